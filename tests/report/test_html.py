@@ -41,12 +41,12 @@ def test_the_verdict_comes_first_and_each_failure_once():
 
 
 @pytest.mark.parametrize("undated", [None, "last week"])
-def test_a_trend_goes_by_date_or_else_by_order(undated):
+def test_a_trend_goes_by_date_and_an_undated_run_keeps_its_place(undated):
     runs = [results.run(gpu_ms=day, created=f"2025-03-0{day}T00:00:00Z") for day in (3, 1, 2)]
     dots = r"<title>[^<]*: (\d)\.000 ms"
     assert re.findall(dots, render(Result(runs=runs)))[:3] == ["1", "2", "3"]
     runs[1] = replace(runs[1], created=undated)
-    assert re.findall(dots, render(Result(runs=runs)))[:3] == ["3", "1", "2"]
+    assert re.findall(dots, render(Result(runs=runs)))[:3] == ["2", "1", "3"]
 
 
 def test_thinning_keeps_a_lone_outlier():

@@ -1,15 +1,36 @@
-"""Reading a folder of past jobs: where its level stepped, what was retired, what is there twice."""
+"""Reading a folder of past jobs: their order, steps in their level, retired cases and copies."""
 
 import itertools
 import math
+import re
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from datetime import datetime, timezone
 
 from trtbench.result import Run
 
 _LEAST_STEP = 0.05
 _TIMES_THE_USUAL = 10  # so that noise is seldom taken for a step, which would narrow the interval
+
+
+def date_of(run: Run) -> datetime | None:
+    """When it was measured. A date with no zone is taken as UTC."""
+    # Python 3.10 reads neither Z nor +0100, and only 3 or 6 decimals of a second.
+    text = re.sub(r"(:\d\d[.\d]*[+-]\d\d)(\d\d)$", r"\1:\2", run.created or "")
+    text = re.sub(r"(?<=\.)\d+", lambda decimals: decimals[0][:6].ljust(6, "0"), text)
+    try:
+        date = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        return None
+    return date if date.tzinfo else date.replace(tzinfo=timezone.utc)
+
+
+def by_date(runs: Sequence[Run]) -> list[Run]:
+    """Oldest first. A run with no date keeps its place."""
+    dates = [date_of(run) for run in runs]
+    in_order = iter(sorted((date, index) for index, date in enumerate(dates) if date))
+    return [runs[next(in_order)[1]] if date else run for run, date in zip(runs, dates, strict=True)]
 
 
 def levels(figures: Sequence[float]) -> list[Sequence[float]]:

@@ -5,7 +5,6 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -239,25 +238,7 @@ def _merged(results: Sequence[Result]) -> Result:
         if isinstance(value, list)
     }
     lists["runs"] = list({history.identity(run): run for run in lists["runs"]}.values())
-    lists |= {name: _by_date(lists[name]) for name in ("runs", "base_runs")}
+    lists |= {name: history.by_date(lists[name]) for name in ("runs", "base_runs")}
     versions = {result.trtbench_version for result in results}
     merged = Result(trtbench_version=versions.pop() if len(versions) == 1 else None, **lists)
     return dataclasses.replace(merged, conclusion=conclude(merged) if merged.base_runs else None)
-
-
-def _by_date(runs: list[Run]) -> list[Run]:
-    """Oldest first. A run with no date keeps its place."""
-    dates = [_date(run) for run in runs]
-    in_order = iter(sorted((date, index) for index, date in enumerate(dates) if date))
-    return [runs[next(in_order)[1]] if date else run for run, date in zip(runs, dates, strict=True)]
-
-
-def _date(run: Run) -> datetime | None:
-    # Python 3.10 reads neither Z nor +0100, and only 3 or 6 decimals of a second.
-    text = re.sub(r"(:\d\d[.\d]*[+-]\d\d)(\d\d)$", r"\1:\2", run.created or "")
-    text = re.sub(r"(?<=\.)\d+", lambda decimals: decimals[0][:6].ljust(6, "0"), text)
-    try:
-        date = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except ValueError:
-        return None
-    return date if date.tzinfo else date.replace(tzinfo=timezone.utc)

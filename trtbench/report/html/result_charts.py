@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
+from trtbench.analysis.history import date_of
 from trtbench.analysis.limits import memory_figure
 from trtbench.report.html.chart import Axis, Chart, Point, axis, clipped
 from trtbench.report.html.run_charts import charted_metrics
@@ -85,20 +86,8 @@ def intervals(comparisons: Sequence[Comparison]) -> Chart | None:
 
 
 def _seconds(run: Run) -> float | None:
-    try:
-        # Python 3.10 does not read the Z.
-        moment = datetime.fromisoformat((run.created or "").replace("Z", "+00:00"))
-    except ValueError:
-        return None
-    if not 1970 < moment.year < 9999:
-        return None
-    return (moment.replace(tzinfo=moment.tzinfo or timezone.utc) - _EPOCH).total_seconds()
-
-
-def in_order(runs: Sequence[Run]) -> list[Run]:
-    """By date if all have one, or else as they were read."""
-    dated = all(map(_seconds, runs))
-    return sorted(runs, key=lambda run: _seconds(run) or 0) if dated else list(runs)
+    date = date_of(run)
+    return (date - _EPOCH).total_seconds() if date and 1970 < date.year < 9999 else None
 
 
 def _time_axis(runs: Sequence[Run]) -> tuple[Axis, list[float]]:
@@ -123,7 +112,7 @@ def _figure(run: Run, metric: str) -> tuple[float | None, Interval | None]:
 
 
 def trends(runs: Sequence[Run], most_dots: int) -> Iterator[Chart]:
-    """One case's figures, the main one first. The runs are `in_order`."""
+    """One case's figures, the main one first. The runs are oldest first."""
     x, places = _time_axis(runs)
     units = {m: ("median, ms", 1) for run in runs[::-1] for m in charted_metrics(run)}
     units |= {"throughput_per_s": ("inferences/s", 1), "memory_bytes": ("MiB", 2**20)}

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from trtbench.analysis.history import by_date
 from trtbench.analysis.limits import memory_figure
 from trtbench.analysis.pairing import by_case
 from trtbench.report import overview_page, result_page, run_page
@@ -91,7 +92,7 @@ def _run(run: Run, room: int) -> Iterator[Block]:
 
 
 def _by_name(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    return {name: result_charts.in_order(own) for name, own in by_case(runs).items()}
+    return {name: by_date(own) for name, own in by_case(runs).items()}
 
 
 def _trends(cases: Iterable[list[Run]]) -> Iterator[Block]:
@@ -136,7 +137,7 @@ def _several(result: Result) -> Iterator[Block]:
     yield _sweeps(result, cases)
     yield from _trends(cases.values())
     yield Line("Runs", "heading")
-    listed = result_charts.in_order(result.runs) if len(cases) < len(result.runs) else result.runs
+    listed = by_date(result.runs) if len(cases) < len(result.runs) else result.runs
     for part in overview_page.overview(result, listed[-_MOST_RUNS:]):
         yield layers.Sortable(part) if isinstance(part, Table) else part
     yield from _left_out(_MOST_RUNS, len(listed), "runs", ", the last ones")
@@ -158,7 +159,7 @@ def _comparison(result: Result) -> Iterator[Block]:
     names = [name for name in new if name in base]
     stored = {row.name for row in result.comparisons if row.evidence in ("jobs", "assumed-noise")}
     histories = (base[name] + new[name] for name in names if name in stored and base[name][1:])
-    yield from _trends(map(result_charts.in_order, histories))
+    yield from _trends(map(by_date, histories))
     failed = {row.name for row in result.comparisons if row.failed}
     names.sort(key=lambda name: name not in failed)
     changes = {name: [row for row in result.layer_changes if row.name == name] for name in names}
