@@ -6,10 +6,10 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from tests.results import EXAMPLES, HOSTILE_NAMES, profiled_run, run
+from tests.results import EXAMPLES, HOSTILE_NAMES, profiled_run, row, run
 from trtbench.report import formats
 from trtbench.report.text import visible
-from trtbench.result import Layer, Result
+from trtbench.result import Layer, Method, Result
 
 
 @pytest.mark.parametrize("details", [False, True])
@@ -41,3 +41,28 @@ def test_the_layer_table_is_costliest_first_and_adds_up():
 def test_figures_are_never_cut():
     slow = run(gpu_ms=123_456.0)
     assert "123,456" in formats.render(Result(runs=[slow]), "table")
+
+
+def test_a_comparison_gives_each_case_s_own_setting():
+    runs = [run("plain"), run("fast", method=Method(graph="captured", transfers=True))]
+    result = Result(runs=runs, base_runs=runs, comparisons=[row("plain"), row("fast")])
+    assert formats.render(result, "table").splitlines()[:3] == [
+        "Test GPU, TensorRT 10.16.1",
+        "plain: no graph",
+        "fast: graph",
+    ]
+
+
+def test_a_sweep_does_not_repeat_what_its_names_say():
+    runs = [run(f"net streams={n}", method=Method(graph="off", streams=n)) for n in (2, 4)]
+    lines = formats.render(Result(runs=runs), "table").splitlines()
+    assert lines[0] == "Test GPU, TensorRT 10.16.1, no graph"
+    assert lines[1].startswith("Run")
+
+
+@pytest.mark.parametrize("others", [[], [run("bert")]])
+def test_a_history_s_dates_are_never_broken(others):
+    runs = [run("resnet18", created=f"2025-03-{day}T09:26:53Z") for day in (14, 15)]
+    text = formats.render(Result(runs=[*runs, *others]), "table")
+    assert re.search(r"2025-03-15 09:26 +2\.000", text)
+    assert max(map(cell_len, text.splitlines())) <= 80

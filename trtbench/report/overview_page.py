@@ -1,32 +1,30 @@
 """Several runs side by side: their table, the best of each sweep, and their warnings."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from trtbench.analysis import limits
+from trtbench.analysis import history, limits
 from trtbench.report.page import GAP, Line, Part, Table, warning_lines
-from trtbench.report.run_page import LABELS, figure, meanings, setting
+from trtbench.report.run_page import LABELS, figure, meanings, setting_parts
 from trtbench.result import Notice, Result, Run, Summary
-from trtbench.units import (
-    format_bytes,
-    format_number,
-)
+from trtbench.units import format_bytes, format_number, plural
+
+_MOST_SETTINGS = 4
 
 
 def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
     """A row for each run. Runs that share a name are a history, and are told apart by date."""
-    settings = list(dict.fromkeys(map(setting, runs)))
     best = {sweep.best for sweep in result.sweeps}
     dated = len({run.name for run in runs}) < len(runs)
-    if len({run.environment.gpu for run in runs}) == 1 and result.sweeps:
-        settings = settings[:1] if len(settings) == 1 else [settings[0].partition(", profile")[0]]
+    alone = len({run.name for run in runs}) == 1
     shared = ""  # the model's name, where every row would start with it
     if len(result.sweeps) == 1 and {run.name for run in runs} <= set(result.sweeps[0].runs):
         shared = f"{result.sweeps[0].name} "
         yield Line(result.sweeps[0].name, "strong")
-    for text in filter(None, settings[:4]):
-        owners = _listed([run.name for run in runs if setting(run) == text])
-        yield Line(f"{owners}: {text}" if settings[1:] else text, "faint")
+    elif dated and alone:
+        shared = runs[0].name
+        yield Line(shared, "strong")
+    yield from setting_lines(runs)
     main = "gpu_ms" if any("gpu_ms" in run.metrics for run in runs) else "pipelined_gpu_ms"
     if not all(main in run.metrics for run in runs) and all(run.main_metric for run in runs):
         main = "pipelined_gpu_ms" if all(run.median("pipelined_gpu_ms") for run in runs) else main
@@ -41,7 +39,8 @@ def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
             state = Line("over", "bad" if result.breaks_limits(run) else "faint")
         name = run.name.removeprefix(shared)
         rows.append([
-            f"{name} {(run.created or '')[:16].replace('T', ' ')}" if dated else name,
+            name,
+            _date(run) if dated else "",
             figure(run.median(main)),
             figure(run.median(latency)),
             figure(run.metrics.get(latency, Summary()).p99),
@@ -52,6 +51,7 @@ def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
         ])  # fmt: skip
     columns = [
         "Run",
+        "Date",
         LABELS[main],
         LABELS[latency],
         "p99",
@@ -60,10 +60,48 @@ def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
         "Memory",
         "Limit",
     ]
-    yield Table(columns, "wnnnnnnw", rows).without_empty_columns()
+    yield Table(columns, "wnnnnnnnw", rows).without_empty_columns()
     shown = [metric for metric in (main, latency) if any(metric in run.metrics for run in runs)]
     yield Line(f"Medians in ms. {meanings(shown).text}", "faint")
     yield from sweep_lines(result)
+
+
+def _date(run: Run) -> str:
+    date = history.date_of(run)
+    return f"{date:%Y-%m-%d %H:%M}" if date else "undated"
+
+
+def setting_lines(runs: Sequence[Run]) -> Iterator[Line]:
+    """What all the runs' settings share, then what is left of each, with the runs that have it.
+
+    A sweep's cases are named after what sets them apart, so that is not said again.
+    """
+    each = [setting_parts(run) for run in runs]
+    common = [part for part in each[0] if all(part in own for own in each)] if runs else []
+    if common:
+        yield Line(", ".join(common), "faint")
+    owners: defaultdict[str, list[Run]] = defaultdict(list)
+    for run, parts in zip(runs, each, strict=True):
+        said = {*common, *_named_parts(run)}
+        if rest := ", ".join(part for part in parts if part not in said):
+            owners[rest].append(run)
+    cases = Counter(run.name for run in runs)
+
+    def label(run: Run) -> str:
+        if cases[run.name] == 1:
+            return run.name
+        return _date(run) if len(cases) == 1 else f"{run.name} {_date(run)}"
+
+    for rest, own in list(owners.items())[:_MOST_SETTINGS]:
+        yield Line(f"{_listed([label(run) for run in own])}: {rest}", "faint")
+    if (more := len(owners) - _MOST_SETTINGS) > 0:
+        yield Line(f"--details shows {plural(more, 'more setting')}.", "faint")
+
+
+def _named_parts(run: Run) -> Iterator[str]:
+    for word in run.name.split():
+        key, _, value = word.partition("=")
+        yield {"profile": f"profile {value}", "streams": f"{value} streams"}.get(key, "")
 
 
 def sweep_lines(result: Result) -> Iterator[Part]:

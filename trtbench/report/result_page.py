@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from trtbench.analysis.pairing import by_case
 from trtbench.report import layer_page, overview_page, run_page
 from trtbench.report.page import GAP, Line, Part, Table, Tone
 from trtbench.result import Comparison, Result
@@ -58,7 +59,7 @@ def comparison_parts(result: Result, details: bool) -> Iterator[Part]:
             yield (
                 Line(f"{own[-1].engine.path or own[-1].name}{more}", "strong", side) if own else GAP
             )
-    yield Line(run_page.setting(result.runs[-1]) if result.runs else "", "faint")
+    yield from overview_page.setting_lines([own[-1] for own in by_case(result.runs).values()])
     if result.differences:
         yield _differences(result, named=len(names) > 1)
         yield GAP

@@ -76,6 +76,10 @@ def meanings(metrics: Sequence[str], with_parts: bool = False) -> Line:
 
 def setting(run: Run) -> str:
     """Where and how it ran, in one line."""
+    return ", ".join(setting_parts(run))
+
+
+def setting_parts(run: Run) -> list[str]:
     environment, method = run.environment, run.method
     runtime = RUNTIMES.get(environment.runtime or "", environment.runtime)
     parts = (
@@ -90,7 +94,7 @@ def setting(run: Run) -> str:
         method.idle_ms and f"{method.idle_ms:g} ms idle",
         method.tool != "trtbench" and f"measured by {method.tool}",
     )
-    return ", ".join(part for part in parts if isinstance(part, str) and part)
+    return [part for part in parts if isinstance(part, str) and part]
 
 
 def run_parts(run: Run) -> Iterator[Part]:
