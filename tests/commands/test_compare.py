@@ -62,6 +62,22 @@ def test_a_stored_baseline_is_rerun_with_its_settings(machine):
     assert new["metrics"]["gpu_ms"]["count"] == 20
 
 
+@pytest.mark.parametrize(
+    ("swept", "picked", "name"),
+    [
+        (("--batch", "1,2,4"), ("--batch", "2"), "affine batch=2"),
+        (("--streams", "1,2"), ("--streams", "1"), "affine streams=1"),
+        (("--shapes", "x:1/3x16"), ("--shapes", "x:3x16"), "affine x:3x16"),
+    ],
+)
+def test_a_flag_picks_its_case_out_of_a_stored_sweep(standin, swept, picked, name):
+    engine = standin.engine("affine")
+    standin.cli("run", engine, *QUICK, *swept, "-o", "base.json")
+    result = standin.json("compare", "base.json", engine, *picked)
+    assert {row["name"] for row in result["comparisons"]} == {name}
+    assert "case-left-out" in codes(result)
+
+
 def test_a_stored_baseline_cannot_load_code_or_write_files(standin):
     result = standin.json("run", standin.engine("affine"), *QUICK)
     result["runs"][0]["settings"] |= {"plugins": ["evil.so"], "allow_host_code": True}

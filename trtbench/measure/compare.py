@@ -99,7 +99,7 @@ def _compare_results(
     missing = [name for name in found.vanished if name not in failed]
     warnings = comparison.unmatched(found)
     if only_models:
-        warnings += comparison.left_out(missing, "it is of a model that was not named")
+        warnings += comparison.left_out(missing, "another model or setting was named")
     else:
         failures += [comparison.vanished(name, verdict) for name in missing]
     paired_as = {id(run): pair.name for pair in found.pairs for run in pair.new}

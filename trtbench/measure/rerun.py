@@ -37,7 +37,7 @@ def rerun(
 ) -> Result:
     """Run the model at `path` once for each case of `template` that is about it."""
     models = builds_in(path)
-    cases = _cases_for(template, path)
+    cases = _at_settings(_cases_for(template, path), given, typed)
     runs = []
     with Workspace(progress) as workspace:
         for name, run in cases.items():
@@ -64,6 +64,24 @@ def _cases_for(template: Result, path: Path) -> dict[str, Run]:
             "Compare a suite's baseline with `trtbench suite --baseline`.",
         )
     return cases
+
+
+def _at_settings(
+    cases: dict[str, Run], given: RunSettings, typed: Collection[str]
+) -> dict[str, Run]:
+    """Of a sweep's cases, those that ran with the batch, shapes, streams and profile asked for."""
+    asked = {*typed, *changed(given)}
+
+    def fits(run: Run) -> bool:
+        agrees = {
+            "batch": run.batch == given.batch,
+            "streams": (run.method.streams or 1) == given.streams,
+            "opt_profile": run.method.opt_profile == given.opt_profile,
+            "shapes": _stored_values(run).get("shapes") == changed(given).get("shapes"),
+        }
+        return all(agrees[field] for field in asked & agrees.keys())
+
+    return {name: run for name, run in cases.items() if fits(run)} or cases
 
 
 def _settings_like(
