@@ -70,6 +70,13 @@ def test_its_own_modes_give_the_same_outputs(gpu, flags):
     assert run["method"]["graph"] == ("runtime" if "--rtx-graph" in flags else "off")
 
 
+def test_its_own_graph_is_not_claimed_while_weights_stream(gpu):
+    run = gpu.run("streamed", "--rtx-graph", "--weight-budget", "0%")
+    assert run["method"]["graph"] == "fell-back"
+    assert "--weight-budget" in message(run, "graph-fallback")
+    assert gpu.run("streamed", "--rtx-graph")["method"]["graph"] == "runtime"
+
+
 def test_what_it_accepts_but_does_not_do_is_reported(gpu):
     assert "--persistent-l2" in gpu.error("run", gpu.engine("mlp"), "--persistent-l2", "1MiB")
     assert "never reports" in message(gpu.run("marked", "--debug-tensors", "seen"), "no-effect")

@@ -64,10 +64,9 @@ class EngineModel:
             debug.save_debug_tensors(self.engine, self.lanes[0], Path(folder))
         self._graph: Literal["off", "captured", "fell-back", "runtime"] = "off"
         if settings.context.rtx_graph:
-            self._graph = "runtime"
-        elif (
-            settings.wants_graph and not self.allocates_per_inference
-        ):  # then a second load follows
+            self._graph = "runtime" if self._can_capture_itself() else "fell-back"
+        # With allocations to count, a second load follows, and that one captures.
+        elif settings.wants_graph and not self.allocates_per_inference:
             self._graph = "captured" if self._capture() else "fell-back"
 
     def _reserve_l2(self, gpu: Gpu) -> None:
@@ -103,6 +102,17 @@ class EngineModel:
             lane.stream.synchronize()
             times.append((time.perf_counter() - start) * 1e3)
         return times
+
+    def _can_capture_itself(self) -> bool:
+        """TensorRT-RTX gives up its own graph in silence, so look for the cause instead."""
+        if self.engine.resident_streamable_bytes() >= self.engine.streamable_bytes():
+            return True
+        self._warn(
+            "graph-fallback",
+            "TensorRT-RTX captures no graph while it streams weights, so this run has none. "
+            "Leave out --weight-budget to get one.",
+        )
+        return False
 
     def _capture(self) -> bool:
         try:
