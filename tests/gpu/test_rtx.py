@@ -35,6 +35,7 @@ def test_a_weight_budget_keeps_less_on_the_gpu(gpu):
     streamed, run = gpu.outputs("streamed", "--weight-budget", "0%", "--cuda-graph")
     np.testing.assert_allclose(streamed["y"], whole["y"], atol=1e-3)
     assert run["memory_bytes"]["weights"] < held["memory_bytes"]["weights"] / 2
+    assert "tensorrt" not in codes(held)
 
 
 def test_auxiliary_streams_of_our_own(gpu):

@@ -39,7 +39,7 @@ class CudaGraph:
             check(result)
 
     def launch_times(self, count: int) -> None:
-        """The same, with no Python code between one launch and the next."""
+        """With no Python code between launches, which would add a tenth to a small graph's."""
         self.launches += count
         results = starmap(driver.cuGraphLaunch, repeat((self.handle, self._stream), count))
         for failure in filter(itemgetter(0), results):

@@ -12,7 +12,9 @@ from trtbench.settings import LogLevel
 
 _LEVELS: tuple[LogLevel, ...] = ("error", "error", "warning", "info", "verbose")  # by severity
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|OUT_OF_MEMORY|allocation fail", re.IGNORECASE)
-_NEEDLESS = re.compile(r"has Int64 binding")  # every buffer is given its tensor's own type
+# These are addressed to the calling code, and no user can act on them. Every buffer is given its
+# tensor's own type, and the memory that a plan is read from is a mapped file.
+_NEEDLESS = re.compile(r"has Int64 binding|user-owned deserialization memory")
 _MOST_WARNINGS = 5
 
 
