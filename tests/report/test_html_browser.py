@@ -12,6 +12,7 @@ import pytest
 from tests import results
 from trtbench.report.html import render
 from trtbench.report.text import visible
+from trtbench.result import Result
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
@@ -86,6 +87,15 @@ def test_the_layer_table_sorts_and_filters(browse):
         "",
         "(idle (not conv copy pool",
     ]
+
+
+def test_a_history_sorts_by_date(browse):
+    runs = [results.run(created=f"2025-{month:02}-01T00:00:00Z") for month in (2, 9, 11)]
+    steps = """const box = all(".sortable")[0];
+        box.querySelector("button").click();
+        return [...box.querySelectorAll("tbody tr")].map((row) => row.cells[0].innerText);"""
+    dates = browse(Result(runs=runs), steps)
+    assert [date[:7] for date in dates] == ["2025-11", "2025-09", "2025-02"]
 
 
 @pytest.mark.parametrize("example", [results.hostile, results.hostile_comparison])

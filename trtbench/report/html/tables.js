@@ -21,7 +21,8 @@ for (const box of document.querySelectorAll(".sortable")) {
       const down = was ? was === "ascending" : numeric && button.textContent !== "#";
       heads.forEach((other) => other.removeAttribute("aria-sort"));
       head.setAttribute("aria-sort", down ? "descending" : "ascending");
-      const order = (a, b) => (numeric ? number(a) - number(b) : words(a, b)) * (down ? -1 : 1);
+      // Dates of one year tie as numbers, and are then told apart as words.
+      const order = (a, b) => ((numeric && number(a) - number(b)) || words(a, b)) * (down ? -1 : 1);
       // An empty cell is not a zero, so it goes last either way.
       const sorted = [...rows].sort(({ cells: { [column]: a } }, { cells: { [column]: b } }) =>
         a && b ? order(a, b) : !a - !b);
