@@ -8,10 +8,17 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import files, layers, scale, timing, verdicts
+from benchmarks import files, layers, noise, scale, timing, verdicts
 from benchmarks.harness import MODELS, ROOT, Bench
 
-SECTIONS = {"timing": timing, "compare": verdicts, "layers": layers, "scale": scale, "files": files}
+SECTIONS = {
+    "timing": timing,
+    "compare": verdicts,
+    "layers": layers,
+    "scale": scale,
+    "noise": noise,
+    "files": files,
+}
 
 
 def main(names):

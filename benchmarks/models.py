@@ -79,9 +79,25 @@ def branching():
     return _head(g, x, before, 1)
 
 
-def bert(layers=6, width=384, tokens=128, heads=6):
-    g = Graph()
+def bert(layers=6, width=384, tokens=128, heads=6, dtype=np.float16):
+    g = Graph(dtype)
+    x = g.op(
+        "Gather", g.random((30522, width), 1), g.input("ids", [1, tokens], np.int64), scope="/embed"
+    )
+    return _encoder(g, x, layers, width, tokens, heads)
 
+
+def vit(dtype=np.float16):
+    """BERT's encoder on 196 patches of an image."""
+    g = Graph(dtype)
+    x, weights = g.input("x", [1, 3, 224, 224]), g.random((384, 3, 16, 16), 1 / 16)
+    x = g.reshape(
+        g.op("Conv", x, weights, scope="/embed", strides=[16, 16]), [1, 384, 196], "/embed"
+    )
+    return _encoder(g, g.op("Transpose", x, scope="/embed", perm=[0, 2, 1]), 6, 384, 196, 6)
+
+
+def _encoder(g, x, layers, width, tokens, heads):
     def norm(x, scope):
         weights = g.constant(np.ones(width)), g.constant(np.zeros(width))
         return g.op("LayerNormalization", x, *weights, scope=scope)
@@ -90,8 +106,6 @@ def bert(layers=6, width=384, tokens=128, heads=6):
         x = g.reshape(g.linear(x, width, width, scope), [0, 0, heads, width // heads], scope)
         return g.op("Transpose", x, scope=scope, perm=order)
 
-    ids = g.input("ids", [1, tokens], np.int64)
-    x = g.op("Gather", g.random((30522, width), 1), ids, scope="/embed")
     x = norm(g.op("Add", x, g.random((tokens, width), 1), scope="/embed"), "/embed")
     for layer in range(layers):
         at = f"/layer{layer}/attention"

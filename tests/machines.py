@@ -83,6 +83,13 @@ class Machine:
         with np.load(self.folder / "out.npz") as saved:
             return dict(saved), run
 
+    def calls(self, *kinds):
+        """What the stand-in has logged since the last time, from all processes and in order."""
+        path = self.folder / ".device" / "calls"
+        found = [json.loads(line) for line in path.read_text().splitlines()]
+        path.unlink()
+        return [call for call in found if call["call"] in kinds]
+
     def leftovers(self):
         return [*self.workers(), *self.scratch.glob("trtbench-*/")]
 

@@ -27,6 +27,13 @@ def mlp(widths=(64, 64, 64), batch=4):
     return g
 
 
+def classifier(seed):
+    g = Graph(np.float32, seed)
+    logits = g.op("MatMul", g.input("x", [1, 16]), g.random((16, 1000), 0.1))
+    g.output(g.op("Softmax", logits), "y", [1, 1000])
+    return g
+
+
 def convolutions(kernels):
     g = Graph()
     x = g.input("x", [4, 64, 56, 56])
@@ -86,6 +93,8 @@ MODELS = {
     "hosted": (affine, (*DYNAMIC, "--version-compatible")),
     "odd-names": (lambda: affine(2, name="[bold]in:0|<b>"), ()),
     "mlp": (mlp, ()),
+    "classifier": (lambda: classifier(0), ()),
+    "other-classifier": (lambda: classifier(1), ()),
     "deep": (lambda: mlp((64,) * 12), ()),
     "heavy": (lambda: mlp((1024, 1024, 1024)), ()),
     "streamed": (lambda: mlp((2048, 2048, 2048)), ("--allow-weight-streaming",)),

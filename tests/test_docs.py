@@ -44,17 +44,9 @@ def files(tmp_path_factory, shared):
     shutil.copy(machine.engine("text"), folder / "text.engine")
     np.save(folder / "image.npy", np.ones((1, 3, 224, 224), np.float32))
     (folder / "bench.toml").write_text(*blocks(TEXT["suites.md"], "toml"))
-    outputs = (
-        "-o",
-        "result.json",
-        "-o",
-        "baseline.json",
-        "-o",
-        "history/1.json",
-        "-o",
-        "shard-1.json",
-    )
-    machine.cli("run", "model.engine", *QUICK, "--iterations", "100", *outputs)
+    for names in (["baseline.json", "history/1.json"], ["result.json", "shard-1.json"]):
+        outputs = (f"--output={name}" for name in names)
+        machine.cli("run", "model.engine", *QUICK, "--iterations", "100", *outputs)
     exports = ("--exportTimes=times.json", "--exportProfile=profile.json", "--duration=0")
     (folder / "trtexec.log").write_text(
         machine.cli("trtexec", "--loadEngine=model.engine", *exports).stdout

@@ -123,6 +123,7 @@ def test_damage_in_a_folder_is_an_error(tmp_path, content):
         (f"```json\n{times()}\n```", "text before its JSON, which starts at line 2"),
         (f"{document()}\nDone.", "more text follows its JSON, at line 2"),
         (document()[:-2] + "," + "[" * 100_000, "too deep"),
+        (document(settings={"a": 7}).replace("7", "[" * 800 + "]" * 800), "more than 64 levels"),
         ('{"runs": []}', "is not a result"),
         ("[1, 2]", "is not a result"),
         (" \n", "is empty"),

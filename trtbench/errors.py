@@ -2,11 +2,17 @@
 
 from collections.abc import Iterable
 
+INTERRUPTED = 130  # the exit code
+
 
 class TrtbenchError(Exception):
-    """What went wrong and, where there is one, what to do about it."""
+    """What went wrong and, where there is one, what to do about it.
+
+    It is `unexplained` if a model failed in a library's hands, for a cause that we cannot see.
+    """
 
     exit_code = 3
+    unexplained = False
 
     def __init__(self, message: str, remedy: str | None = None) -> None:
         super().__init__(message)
@@ -33,6 +39,11 @@ class GpuMemoryError(MachineError):
 
 class NoGpuError(MachineError):
     """There is no driver, or it shows no GPU."""
+
+
+def unexplained(error: TrtbenchError) -> TrtbenchError:
+    error.unexplained = True
+    return error
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

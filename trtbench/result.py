@@ -23,6 +23,7 @@ class Notice:
 
 
 Warn = Callable[[str, str], None]  # records a Notice from its code and message
+MADE_UP = "made-up"  # the code of a notice that is shown only if the model then fails
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +123,10 @@ class Span:
 
 @dataclass(frozen=True, kw_only=True)
 class LayerProfile:
-    """How the layers were timed, and the time that belongs to none of them."""
+    """How the layers were timed, and the time that belongs to none of them.
+
+    `idle_ms` is the gaps between kernels as traced, which tracing itself widens.
+    """
 
     method: Literal["cupti", "profiler", "onnxruntime"]
     iterations: int | None = None
@@ -152,6 +156,7 @@ class Process:
     metrics: dict[str, Summary] = field(default_factory=dict)
     throughput_per_s: float | None = None
     total_memory_bytes: int | None = None
+    engine_memory_bytes: int | None = None
     samples: dict[str, list[float]] = field(default_factory=dict)
     readings: list[Reading] = field(default_factory=list)
 
@@ -280,6 +285,15 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Unjudged:
+    """A case that has a run but got no verdict. It is `failed` under --fail-on inconclusive."""
+
+    name: str
+    message: str
+    failed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sweep:
     """Runs of one model that differ in a setting. `best` is the fastest within the limits.
 
@@ -307,6 +321,7 @@ class Result:
     differences: list[Difference] = field(default_factory=list)
     layer_changes: list[LayerChange] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    unjudged: list[Unjudged] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     sweeps: list[Sweep] = field(default_factory=list)
     runs: list[Run]
@@ -317,14 +332,18 @@ class Result:
         excused = any(run.name in sweep.runs and sweep.best for sweep in self.sweeps)
         return not excused and not all(limit.passed for limit in run.limits)
 
+    def lacks_a_figure(self, run: Run) -> bool:
+        """Whether it fails a limit for want of a measurement, which is the machine's fault."""
+        return self.breaks_limits(run) and any(limit.value is None for limit in run.limits)
+
     @property
     def exit_code(self) -> int:
         """The command's exit code: 0 if every case ran and passed."""
-        failed = any(row.failed for row in self.comparisons) or any(
-            self.breaks_limits(run) or not all(check.passed for check in run.output_checks)
-            for run in self.runs
+        failed = (
+            any(row.failed for row in self.comparisons)
+            or any(case.failed for case in self.unjudged)
+            or any(map(self.breaks_limits, self.runs))
+            or not all(check.passed for run in self.runs for check in run.output_checks)
         )
         codes = [int(failed), *(failure.exit_code for failure in self.failures)]
-        broken = filter(self.breaks_limits, self.runs)
-        unmeasured = any(limit.value is None for run in broken for limit in run.limits)
-        return max(*codes, 3 if unmeasured else 0)
+        return max(*codes, 3 if any(map(self.lacks_a_figure, self.runs)) else 0)

@@ -18,7 +18,7 @@ Flavour = Literal["tensorrt", "rtx", "lean", "dispatch"]
 Provider = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx"]
 Precision = Literal["fp16", "bf16", "fp8", "int8", "int4"]
 LogLevel = Literal["error", "warning", "info", "verbose"]
-Gate = Literal["gpu", "latency", "p99", "throughput", "memory"]
+Gate = Literal["gpu", "latency", "p99", "throughput", "memory", "engine-memory"]
 
 T = TypeVar("T")
 S = TypeVar("S", bound="_Checked")
@@ -132,13 +132,29 @@ class Limits(_Checked):
     memory_bytes: int | None = _size()
 
 
+class _Default(float):
+    """A default that can be told from the same number given on purpose."""
+
+
+_ATOL = _Default(1e-2)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Tolerance(_Checked):
-    """How far outputs may be from their reference: |error| <= atol + rtol * |reference|."""
+    """How far outputs may be from their reference: |error| <= atol + rtol * |reference|.
 
-    atol: float = _within(1e-2, 0, 1e30)
+    Unless `atol` is given, `scaled` is true, and each output's own scale takes its place.
+    """
+
+    atol: float = _within(_ATOL, 0, 1e30)
     rtol: float = _within(1e-2, 0, 1e30)
     min_cosine: float | None = _within(None, -1, 1)
+    scaled: bool | None = None
+
+    def __post_init__(self) -> None:
+        left_out = self.atol is _ATOL if self.scaled is None else self.scaled
+        super().__post_init__()
+        object.__setattr__(self, "scaled", left_out and self.atol == _ATOL)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -102,3 +102,9 @@ def format_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """As in `'a', 'b' and 3 more`."""
+    more = f" and {len(names) - most} more" if names[most:] else ""
+    return ", ".join(f"'{name}'" for name in names[:most]) + more

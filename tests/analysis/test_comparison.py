@@ -7,6 +7,7 @@ import pytest
 import trtbench
 from tests.results import run, summary
 from trtbench import CompareSettings, InputError
+from trtbench.analysis import noise
 from trtbench.report import json
 from trtbench.result import Environment, Failure, Limit, Method, Result, Sweep
 
@@ -42,7 +43,7 @@ def test_the_last_sentence(compare, gpu_ms, sentence):
 
 def test_each_gate_judges_its_own_figure(compare):
     larger = run(gpu_ms=2.4, memory_bytes={"total": 32 << 20})
-    result = compare([run()], [larger], gate=("p99", "throughput", "memory"))
+    result = compare([run()], [larger], gate=("p99", "throughput", "memory"), noise=0.01)
     assert [(row.metric, row.statistic, row.verdict, row.gated) for row in result.comparisons] == [
         ("latency_ms", "p99", "regressed", True),
         ("throughput_per_s", None, "regressed", True),
@@ -99,10 +100,10 @@ def test_one_unlike_job_in_a_history_is_noticed(compare):
 
 
 def test_a_case_that_vanished_fails_and_a_new_one_is_noted(compare):
-    result = compare([run("a"), run("b")], [run("a"), run("c")])
+    result = compare([run("a"), run("b")], [run("a", 2.001), run("c")])
     assert [(failure.name, failure.exit_code) for failure in result.failures] == [("b", 1)]
     assert "'c' is new" in result.warnings[0].message
-    assert compare([run("a"), run("b")], [run("a")], [run("b")]).exit_code == 0
+    assert compare([run("a"), run("b")], [run("a", 2.001)], [run("b", 2.001)]).exit_code == 0
 
 
 def test_a_case_that_crashed_keeps_its_reason(compare):
@@ -118,7 +119,7 @@ def test_sides_with_nothing_in_common_are_an_error(compare):
 
 
 def test_merged_shards_get_one_conclusion(compare, tmp_path):
-    for name, gpu_ms in (("a", 2.0), ("b", 3.0)):
+    for name, gpu_ms in (("a", 2.001), ("b", 3.0)):
         (tmp_path / f"{name}.out").write_text(
             json.render(compare([run(name)], [run(name, gpu_ms)]))
         )
@@ -135,7 +136,8 @@ def test_a_past_speed_up_does_not_blind_the_gate(compare):
     result = compare(history, [run(gpu_ms=1.0)])
     assert result.conclusion.startswith("new is 42.9% slower")
     assert "newest 4 of 8" in result.warnings[0].message
-    assert compare(history[:5], [run(gpu_ms=0.7)]).comparisons[0].verdict == "same"
+    verdicts = [compare(history[:n], [run(gpu_ms=0.7)]).comparisons[0].verdict for n in (5, 6)]
+    assert verdicts == ["improved", "same"]
 
 
 def test_a_run_counts_once_and_is_not_its_own_baseline(tmp_path):
@@ -159,11 +161,11 @@ def test_a_sweep_keeps_its_excuse_among_several_sides(compare):
         for name, value in (("a", 0.5), ("b", 2))
     ]
     sweep = Result(runs=runs, sweeps=[Sweep(name="net", runs=["a", "b"], best="a")])
-    assert compare(sweep, sweep, sweep).exit_code == 0
+    assert compare([run("a", 2.001), run("b", 2.001)], sweep, sweep).exit_code == 0
 
 
 def test_any_setting_that_shapes_the_work_is_shown(compare):
-    old = run(settings={"seed": 0, "context": {"allocation": "static"}})
+    old = run(created="2025-01-01", settings={"seed": 0, "context": {"allocation": "static"}})
     new = run(settings={"seed": 4, "context": {"allocation": "shapes"}})
     assert [row.what for row in compare([old], [new]).differences] == ["seed", "context.allocation"]
 
@@ -185,3 +187,59 @@ def test_a_stored_cpu_run_is_unlike_a_gpu_s(compare):
 def test_the_api_names_an_argument_of_the_wrong_type(call):
     with pytest.raises(InputError, match="Expected a "):
         call()
+
+
+@pytest.mark.parametrize("gate", ["gpu", "throughput"])
+@pytest.mark.parametrize(
+    ("gpu_ms", "verdict"), [(20, "regressed"), (4.4, "regressed"), (3.6, "same"), (0.9, "improved")]
+)
+def test_a_threshold_is_the_same_factor_for_a_time_and_a_rate(compare, gate, gpu_ms, verdict):
+    result = compare([run()], [run(gpu_ms=gpu_ms)], gate=(gate,), threshold=1)
+    assert result.comparisons[0].verdict == verdict
+
+
+def test_cuda_s_overhead_does_not_hide_the_engine_s_own_growth(compare):
+    base, new = (
+        [
+            run(
+                memory_bytes={
+                    "weights": weights << 20,
+                    "other": 536 << 20,
+                    "total": 536 + weights << 20,
+                }
+            )
+        ]
+        for weights in (100, 108)
+    )
+    result = compare(base, new, gate=("memory",))
+    assert [(row.metric, row.verdict, row.gated) for row in result.comparisons[:2]] == [
+        ("memory_bytes", "same", True),
+        ("engine_memory_bytes", "regressed", False),
+    ]
+    assert [notice.code for notice in result.warnings] == ["engine-memory-regressed"]
+    result = compare(base, new, gate=("engine-memory",))
+    assert (result.exit_code, result.comparisons[0].ratio) == (1, 1.08)
+
+
+@pytest.mark.parametrize(
+    ("gate", "enqueue_ms", "provider", "kind"),
+    [
+        ("gpu", 3, None, noise.GPU),
+        ("throughput", 0.2, None, noise.GPU),
+        ("throughput", 3, None, noise.LAUNCH_BOUND),
+        ("latency", 0.2, None, noise.LATENCY),
+        ("latency", 3, None, noise.LAUNCH_BOUND),
+        ("latency", 0.2, "cpu", noise.CPU),
+        ("p99", 0.2, None, noise.TAIL),
+        ("p99", 3, None, noise.HOST_TAIL),
+    ],
+)
+def test_each_kind_of_figure_has_its_own_noise(compare, gate, enqueue_ms, provider, kind):
+    metrics = run().metrics | {"enqueue_ms": summary(enqueue_ms)}
+    base, new = (
+        [replace(job, metrics=metrics, method=Method(provider=provider))] for job in jobs(2, 2)
+    )
+    result = compare(base, new, gate=(gate,))
+    assert result.comparisons[0].interval[1] == pytest.approx(1 + kind.fraction)
+    assert f"noise of {kind.kind}" in result.warnings[0].message
+    assert compare(base, new, gate=(gate,), noise=0.01).comparisons[0].interval[1] == 1.01

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from trtbench.analysis import outputs, summary
@@ -89,3 +89,10 @@ def test_stored_samples_keep_their_order_and_the_slowest():
     values = np.arange(1000.0)
     values[501] = 9999
     assert summary.thinned(values, 4) == [0, 333, 9999, 999]
+
+
+@given(st.lists(st.floats(1e-3, 1e3), min_size=2, max_size=20))
+@example([1.0] * 6 + [1.03] * 4)
+def test_a_figure_over_processes_lies_in_its_own_interval(medians):
+    figure, (low, high) = summary.over_processes(medians)
+    assert low <= figure <= high

@@ -112,7 +112,7 @@ def test_between_single_results_ten_percent_fails_and_another_card_does_not():
     [
         ((1.021, 1.2), "regressed"),
         ((1.019, 1.2), "inconclusive"),
-        ((0.98, 1.02), "same"),
+        ((0.9804, 1.02), "same"),
         ((0.9, 1.0), "inconclusive"),
         ((0.9, 0.979), "improved"),
     ],

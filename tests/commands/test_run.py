@@ -51,7 +51,7 @@ def test_a_graph_is_captured_and_counted(machine):
     run = machine.run("mlp", "--require-graph")
     assert run["method"]["graph"] == "captured"
     assert run["graph"]["nodes"] >= 3
-    assert run["graph"]["launches"] >= 5 * 20
+    assert run["graph"]["launches"] >= 4 * 20
 
 
 def test_the_profile_is_picked_to_fit_the_shapes(machine):

@@ -54,6 +54,15 @@ def test_header_gives_version_and_missing_bytes(tmp_path, data, flavour, version
     assert "is cut short by 100 bytes." in refusal(write(path, data[:500]))
 
 
+@pytest.mark.parametrize("size", [600, 0x20A])
+@pytest.mark.parametrize("version", [(10, 3, 0, 26), (8, 6, 1, 6), (11, 0, 0, 10)])
+def test_a_plan_that_has_grown_is_refused(tmp_path, version, size):
+    data = make_plan(size, version=version)
+    for grown in (data.replace(b"\n", b"\r\n"), data + b"\0"):
+        words = "longer than its header says, as after a text-mode copy"
+        assert words in refusal(write(tmp_path / "a.engine", grown))
+
+
 def test_size_is_not_trusted_in_unconfirmed_layouts(tmp_path):
     moved = bytearray(make_plan(version=(11, 0, 0, 1)))
     struct.pack_into("<Q", moved, 16, 1 << 20)

@@ -66,3 +66,13 @@ def test_a_mistake_is_named(tmp_path, old, new, words):
     with pytest.raises(InputError) as error:
         read_suite(tmp_path / "bench.toml", {})
     assert words in str(error.value)
+
+
+def test_a_list_of_shapes_sweeps_and_a_default_tolerance_is_for_those_that_expect(tmp_path):
+    (tmp_path / "bench.toml").write_text(
+        "[defaults]\nmodel = 'm'\natol = 0.5\n[[case]]\nname = 'a'\nexpect = 'y.npz'\n"
+        "[[case]]\nshapes = ['x:64x16', 'x:1x16']"
+    )
+    checked, swept = read_suite(tmp_path / "bench.toml", {})
+    assert checked.settings[0].tolerance.atol == 0.5
+    assert [each.shapes["x"] for each in swept.settings] == [(64, 16), (1, 16)]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from trtbench import codec, units
 from trtbench.errors import InputError
 from trtbench.files import flags, options
-from trtbench.files.inputs import Values, read_sources
+from trtbench.files.inputs import Values, as_stored, read_sources
 from trtbench.files.shapes import by_name, parse_choices, parse_shapes
 from trtbench.files.trtexec.flags import translate
 from trtbench.settings import CompareSettings, RunSettings, changed, from_paths
@@ -109,6 +109,58 @@ def test_a_bad_value_names_its_flag(name, text, words):
     assert words in str(error.value)
 
 
+@pytest.mark.parametrize(
+    ("name", "texts", "values"),
+    [
+        ("--batch", ["1", "8,1"], [1, 8]),
+        ("--streams", ["1", "2"], [1, 2]),
+        ("--opt-profile", ["0", "1"], [0, 1]),
+        ("--shapes", ["x:64x16", "x:1x16"], [{"x": (64, 16)}, {"x": (1, 16)}]),
+        ("--shapes", ["a:1", "b:2", "a:1"], [{"a": (1,), "b": (2,)}]),
+        ("--shapes", ["a:1/2", "a:2/3"], [{"a": (1,)}, {"a": (2,)}, {"a": (3,)}]),
+        ("--shapes", ["a:1,b:1", "b:2,a:2"], [{"a": (1,), "b": (1,)}, {"a": (2,), "b": (2,)}]),
+    ],
+)
+def test_a_repeated_flag_sweeps(name, texts, values):
+    each = options.run_settings({FLAGS[name]: texts})
+    assert [getattr(settings, FLAGS[name].field) for settings in each] == values
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        ("--shapes", ["a:1,b:1", "a:2"]),
+        ("--shapes", ["a:1", "b:1", "a:2", "b:2"]),
+        ("--expect", ["a.npz", "b.npz"]),
+        ("--provider-option", ["a=1", "a=2"]),
+    ],
+)
+def test_a_repeat_that_cannot_sweep_is_refused(name, texts):
+    with pytest.raises(InputError, match=name):
+        options.run_settings({FLAGS[name]: texts})
+
+
+def test_a_value_that_a_later_one_replaces_is_warned_of(host):
+    said = host.cli("run", "m.engine", "--max-p99", "1ms", "--max-p99", "9ms", code=2).stderr
+    assert "warning: --max-p99 takes one value, so only the last counts: 9ms." in said
+
+
+@pytest.mark.parametrize("inputs", [["x=0,5"], ["x=[0, 5]"], ["x=1,2,3"], ["x=1", "x=2"]])
+def test_an_ambiguous_input_is_refused(inputs):
+    with pytest.raises(InputError, match=r"a list, a range or a decimal|given twice"):
+        read_sources(inputs)
+
+
+def test_a_stored_run_s_inputs_mean_what_they_did_then():
+    found = read_sources(as_stored(["x=1", "x=[0, 5]", "y=2"]))
+    assert found == {"x": Values(0, 5), "y": Values(2, 2)}
+
+
+def test_trtexec_s_shapes_override_its_opt_shapes():
+    typed = translate(["--loadEngine=m", "--optShapes=a:1,b:1", "--shapes=a:2"]).typed
+    assert [each.shapes for each in options.run_settings(typed)] == [{"a": (2,), "b": (1,)}]
+
+
 _VALUES = st.text("x19:=,/%-.esmGiB ", max_size=8) | st.sampled_from(["nan", "1e999s", "9" * 30])
 
 
@@ -142,5 +194,7 @@ def test_every_setting_has_a_flag():
             nested = dataclasses.is_dataclass(value)
             yield from (f"{name}.{path}" for path in paths(value)) if nested else [name]
 
-    assert sorted(flag.field for flag in flags.RUN) == sorted(paths(RunSettings()))
+    assert sorted(flag.field for flag in flags.RUN) == sorted(
+        set(paths(RunSettings())) - {"tolerance.scaled"}  # which follows from --atol
+    )
     assert sorted(flag.field for flag in flags.COMPARE) == sorted(paths(CompareSettings()))

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from benchmarks.models import resnet
+from benchmarks.models import bert, resnet, vit
 from tests.machines import QUICK, codes, message
 
 pytestmark = pytest.mark.gpu
@@ -149,3 +149,21 @@ def test_a_busy_neighbour_is_noticed(gpu):
     assert "shared-gpu" in codes(run)
     assert busy.returncode == 130
     assert not gpu.leftovers()
+
+
+@pytest.mark.parametrize(
+    "model", [lambda **own: resnet(18, **own), bert, vit], ids=["resnet", "bert", "vit"]
+)
+def test_fp16_passes_for_fp32_by_default(gpu, model):
+    exact = model(dtype=np.float32).save(gpu.folder / "fp32.onnx")
+    gpu.run(exact, "--provider", "cpu", "--iterations", "1", "--save-outputs", "y.npz")
+    (check,) = gpu.run(model().save(gpu.folder / "fp16.onnx"), "--expect", "y.npz")["output_checks"]
+    assert 0 < check["max_abs_error"] < 0.1
+
+
+def test_it_still_ignores_no_tf32(gpu):
+    """When this fails, the warning must go."""
+    usual, _ = gpu.outputs(gpu.onnx("heavy"))
+    asked, run = gpu.outputs(gpu.onnx("heavy"), "--no-tf32")
+    np.testing.assert_array_equal(asked["y"], usual["y"])
+    assert "TF32" in message(run, "no-effect")

@@ -6,10 +6,10 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from tests.results import EXAMPLES, HOSTILE_NAMES, profiled_run, row, run
+from tests.results import EXAMPLES, HOSTILE_NAMES, p99_limit, profiled_run, row, run
 from trtbench.report import formats
 from trtbench.report.text import visible
-from trtbench.result import Layer, Method, Result
+from trtbench.result import Layer, LayerProfile, Method, Result
 
 
 @pytest.mark.parametrize("details", [False, True])
@@ -34,8 +34,27 @@ def test_the_layer_table_is_costliest_first_and_adds_up():
     text = formats.render(Result(runs=[profiled_run()]), "table")
     rows = re.findall(r"^ *([\d.]+) +([\d.]+)% +([\d.]+)% +(?:FP16 +)?(\S+)", text, re.MULTILINE)
     assert [row[3] for row in rows] == ["conv", "pool", "(reformat)", "(not", "(idle"]
-    assert (rows[0][:3], rows[-1][2]) == (("1.200", "54.3", "54.3"), "100.0")
+    assert (rows[0][:3], rows[-1][2]) == (("1.200", "60.0", "60.0"), "100.0")
     assert "The layers sum to 1.900 ms, 95% of the 2.000 ms GPU time." in text
+
+
+def test_the_gaps_that_tracing_adds_are_not_idle_time():
+    traced = LayerProfile(method="cupti", idle_ms=0.35, unattributed_ms=0.0)
+    result = Result(runs=[run(layers=[Layer(name="all", ms=1.96)], layer_profile=traced)])
+    text = formats.render(result, "table")
+    assert re.search(r"1\.960 +98\.0% +98\.0% +all", text)
+    assert re.search(r"0\.04000 +2\.0% +100\.0% +\(idle", text)
+
+
+def test_energy_says_what_it_is_for():
+    text = formats.render(Result(runs=[run(batch=32, energy_per_inference_j=0.228)]), "table")
+    assert "228 mJ an inference of 32 samples, 7.12 mJ a sample" in text
+
+
+def test_a_limit_that_was_not_measured_is_an_error_in_every_format():
+    result = Result(runs=[run(limits=[p99_limit(None)])])
+    assert "\nresnet18,error," in formats.render(result, "csv")
+    assert "<error " in formats.render(result, "junit")
 
 
 def test_figures_are_never_cut():

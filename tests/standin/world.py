@@ -1,6 +1,8 @@
 """The stand-in's settings, its clock, and the memory that its processes share."""
 
+import functools
 import json
+import mmap
 import os
 import time
 from pathlib import Path
@@ -16,6 +18,9 @@ SETTINGS = SimpleNamespace(
         "node_us": 100,  # the GPU's time for each node
         "launch_us": 3,  # the host's time to launch each
         "drift": 0,  # by how much the GPU slows in each second
+        "wear": 0,  # by how much each second of any process's work slows it for all of them
+        "wake_us": 0,  # what the host's next launch costs after a pause; it halves with each launch
+        "log": False,  # whether to record calls, for `Machine.calls`
         "queue": 1000,  # the launches that a stream holds before it blocks
         "nvml": True,
         "can_hold": True,
@@ -39,13 +44,48 @@ class Clock:
 def use_virtual_clock():
     time.perf_counter = lambda: tick(0.05)
     real_sleep = time.sleep
-    time.sleep = lambda seconds: tick(seconds * 1e6)
+    time.sleep = lambda seconds: (log("sleep", seconds=seconds), tick(seconds * 1e6))
     return real_sleep
 
 
 def tick(microseconds):
     Clock.now += microseconds * 1e-6
     return Clock.now
+
+
+def log(call, **details):
+    if SETTINGS.log:
+        with Path(SETTINGS.folder, "calls").open("a") as file:
+            file.write(json.dumps({"call": call, "process": os.getpid(), **details}) + "\n")
+
+
+@functools.cache
+def _busy_seconds():
+    with Path(SETTINGS.folder, "busy").open("a+b") as file:
+        file.truncate(8)
+        return memoryview(mmap.mmap(file.fileno(), 8)).cast("d")
+
+
+def worn(seconds):
+    """How long this much work takes, on a GPU that all the processes' work has slowed."""
+    if not SETTINGS.wear:
+        return seconds
+    _busy_seconds()[0] += seconds
+    return seconds * (1 + SETTINGS.wear * _busy_seconds()[0])
+
+
+class Host:
+    """Linux counts the times that a thread has slept, as a worker does between blocks."""
+
+    slept, penalty_us = 0, 0.0
+
+    @classmethod
+    def launch_us(cls):
+        status = Path("/proc/thread-self/status").read_text() if SETTINGS.wake_us else ""
+        slept = status.partition("voluntary_ctxt_switches:")[2].split()[:1]
+        cls.penalty_us = SETTINGS.wake_us if slept != cls.slept else cls.penalty_us / 2
+        cls.slept = slept
+        return cls.penalty_us
 
 
 def hold(size):

@@ -11,7 +11,7 @@ _DRIFT = {"gpu_ms": 0.02, "latency_ms": 0.15}
 
 
 def is_launch_bound(run: Run) -> bool:
-    enqueue, gpu = run.median("enqueue_ms"), run.median("gpu_ms")
+    enqueue, gpu = run.median("enqueue_ms"), run.median("gpu_ms") or run.median("pipelined_gpu_ms")
     return bool(enqueue and gpu and enqueue > _LAUNCH_BOUND * gpu)
 
 
@@ -21,7 +21,7 @@ def advise(run: Run) -> list[Notice]:
 
 
 def _bottlenecks(run: Run) -> Iterator[tuple[str, str]]:
-    if is_launch_bound(run):
+    if run.median("gpu_ms") and is_launch_bound(run):  # an enqueue that waits is not at fault
         remedy = "Try --cuda-graph." if run.method.graph == "off" else "Try a larger batch."
         yield "launch-bound", f"Launching takes about as long as the GPU's work, or more. {remedy}"
     gpu = run.median("gpu_ms") or run.median("pipelined_gpu_ms")

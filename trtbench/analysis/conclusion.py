@@ -8,6 +8,7 @@ from trtbench.units import plural
 _WORDS = {  # for a figure that went up, and one that went down
     "throughput_per_s": ("higher in throughput", "lower in throughput"),
     "memory_bytes": ("larger in memory", "smaller in memory"),
+    "engine_memory_bytes": ("larger in the engine's memory", "smaller in the engine's memory"),
 }
 
 
@@ -24,12 +25,16 @@ def conclude(result: Result) -> str | None:
         layer = (first.new_layers or first.base_layers)[0][:80]
         sentence = f"{layer} changed most" if first.change_ms else "no layer changed"
         sentence += "; layer times alone give no verdict"
+    unjudged = len(result.unjudged) if gated or not result.layer_changes else 0
+    unmeasured = sum(map(result.lacks_a_figure, result.runs))
     faults = [
         f"{plural(count, *nouns)} {what}"
         for count, nouns, what in (
             (len(result.failures), ("case",), "could not be compared"),
+            (unjudged, ("case was", "cases were"), "not judged"),
             (_wrong_outputs(result), ("output is", "outputs are"), "wrong"),
-            (sum(map(result.breaks_limits, result.runs)), ("run",), "broke a limit"),
+            (sum(map(result.breaks_limits, result.runs)) - unmeasured, ("run",), "broke a limit"),
+            (unmeasured, ("run",), "had a limit that could not be measured"),
         )
         if count
     ]

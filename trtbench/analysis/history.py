@@ -1,17 +1,11 @@
-"""Reading a folder of past jobs: their order, steps in their level, retired cases and copies."""
+"""Reading a folder of past jobs: their order, retired cases and copies."""
 
-import itertools
-import math
 import re
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
 from trtbench.result import Run
-
-_LEAST_STEP = 0.05
-_TIMES_THE_USUAL = 10  # so that noise is seldom taken for a step, which would narrow the interval
 
 
 def date_of(run: Run) -> datetime | None:
@@ -33,16 +27,6 @@ def by_date(runs: Sequence[Run]) -> list[Run]:
     return [runs[next(in_order)[1]] if date else run for run, date in zip(runs, dates, strict=True)]
 
 
-def levels(figures: Sequence[float]) -> list[Sequence[float]]:
-    """The figures, oldest first, cut wherever one job jumps far more than the others do."""
-    jumps = [abs(math.log(after / before)) for before, after in itertools.pairwise(figures)]
-    if len(jumps) < 3:
-        return [figures]
-    least = max(math.log1p(_LEAST_STEP), _TIMES_THE_USUAL * statistics.median(jumps))
-    cuts = [0, *(index for index, jump in enumerate(jumps, 1) if jump > least), len(figures)]
-    return [figures[start:end] for start, end in itertools.pairwise(cuts)]
-
-
 def retired(runs: Sequence[Run]) -> set[str]:
     """Cases that a later job did without: another case has run twice since they last did."""
     later: Counter[str] = Counter()
@@ -55,7 +39,9 @@ def retired(runs: Sequence[Run]) -> set[str]:
 
 
 def identity(run: Run) -> object:
-    """Equal for copies of one measurement, in whichever files they lie."""
-    medians = [summary.median for summary in run.metrics.values()]
-    figures = (*medians, run.throughput_per_s, *run.memory_bytes.values())
-    return (run.name, run.created, figures) if run.created and run.processes else id(run)
+    """Equal for copies of one measurement, in whichever files and under whichever names."""
+    if not run.metrics or not (run.method.tool == "trtexec" or (run.created and run.processes)):
+        return id(run)  # too little is known of it to tell a copy from a second, equal result
+    # trtexec's exports are named after their files, and know no engine.
+    where = (run.created, run.engine.path, run.environment, run.method, repr(run.shapes))
+    return (*where, *run.metrics.values(), run.throughput_per_s, *run.memory_bytes.values())

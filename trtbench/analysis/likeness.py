@@ -1,5 +1,6 @@
 """What differs between two runs, other than their speed."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from typing import Any
@@ -54,6 +55,7 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
 }
 _METHOD = ("gpu", "transfers", "streams", "flush_l2", "idle_ms", "layer_method")
 _BUILDS_APART = 1.5
+_BATCH_FLAG = re.compile(r"--batch[= ](\d{1,18})")
 
 
 def _text(value: Any) -> str:
@@ -75,6 +77,17 @@ def _is_unlike(what: str, base: Run, new: Run, live: bool) -> bool:
     return what in _METHOD and not (live and what == "gpu")  # live, the CPU was asked for
 
 
+def _implicit_batches(base: Run, new: Run) -> tuple[str, str] | None:
+    """Batch sizes that differ though the shapes do not show it, as trtexec's --batch makes them."""
+    if base.shapes and new.shapes and base.shapes != new.shapes:
+        return None
+    ours, theirs = base.batch, new.batch
+    if base.method.command and new.method.command and not (ours and theirs and ours != theirs):
+        given = (_BATCH_FLAG.search(run.method.command or "") for run in (base, new))
+        ours, theirs = (int(match[1]) if match else 1 for match in given)
+    return (str(ours), str(theirs)) if ours and theirs and ours != theirs else None
+
+
 def differences(pair: Pair, force: bool, layers: bool) -> list[Difference]:
     """Every run against the newest of the other side. Unlike ones are refused without `force`."""
     name, base, new = pair.name, pair.base, pair.new
@@ -85,6 +98,8 @@ def differences(pair: Pair, force: bool, layers: bool) -> list[Difference]:
             if None not in values and values[0] != values[1] and (layers or what != "layer_method"):
                 row = Difference(name=name, what=what, base=_text(values[0]), new=_text(values[1]))
                 found[row] = _is_unlike(what, before, after, pair.live)
+        if batches := _implicit_batches(before, after):
+            found[Difference(name=name, what="batch", base=batches[0], new=batches[1])] = True
     if not force and (unlike := [row for row, refused in found.items() if refused]):
         lines = "".join(f"\n  {row.what}: base {row.base}, new {row.new}" for row in unlike)
         raise InputError(

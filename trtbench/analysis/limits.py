@@ -11,6 +11,13 @@ def memory_figure(run: Run) -> int | None:
     return run.memory_bytes.get("host_peak" if run.method.provider == "cpu" else "total")
 
 
+def engine_memory(run: Run) -> int | None:
+    """What the engine itself takes, without CUDA's overhead. Only TensorRT's own can be counted."""
+    parts = ("weights", "activations", "io", "context", "temporary")
+    memory = run.memory_bytes
+    return sum(memory.get(part, 0) for part in parts) if "weights" in memory else None
+
+
 def check(run: Run, limits: Limits) -> list[Limit]:
     latency = run.metrics.get("latency_ms", Summary())
     return [

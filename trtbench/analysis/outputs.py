@@ -6,42 +6,24 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtbench.analysis.summary import rounded
-from trtbench.errors import InputError, suggest
 from trtbench.files.dtypes import Array
 from trtbench.result import OutputCheck, Warn
 from trtbench.settings import Tolerance
-from trtbench.units import format_shape
+from trtbench.units import format_shape, listed
 
 Arrays = Mapping[str, Array]
 
+_SHARE_OF_PEAK = 0.04  # FP16 moves a trained ResNet-50's softmax by up to 3% of its peak
+
 
 def warn_of_non_finite(outputs: Arrays, warn: Warn) -> None:
-    bad = [f"'{name}'" for name, array in outputs.items() if not np.isfinite(array).all()]
+    bad = [name for name, array in outputs.items() if not np.isfinite(array).all()]
     if bad:
         warn(
             "non-finite-outputs",
-            f"NaN or infinity is in {', '.join(bad[:5])}{' and more' if bad[5:] else ''}. "
+            f"NaN or infinity is in {listed(bad)}. "
             "Random inputs can cause that: give real ones with --input.",
         )
-
-
-def named_reference(reference: Arrays | Array, outputs: Arrays, origin: str) -> Arrays:
-    """What `--expect` gave, once it is sure to be about these outputs."""
-    if isinstance(reference, np.ndarray):
-        if len(outputs) != 1:
-            raise InputError(
-                f"{origin} holds one array, but the model has {len(outputs)} outputs.",
-                f"Save an .npz with their names: {', '.join(outputs)}.",
-            )
-        reference = dict.fromkeys(outputs, reference)
-    for name, array in reference.items():
-        if name not in outputs:
-            raise InputError(
-                f"{origin} holds '{name}', which is no output.", suggest(name, outputs)
-            )
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"'{name}' in {origin} is not numbers.", "Save it as float32.")
-    return reference
 
 
 def check(outputs: Arrays, reference: Arrays, tolerance: Tolerance) -> list[OutputCheck]:
@@ -69,8 +51,10 @@ def _check(name: str, found: Array, expected: Array, tolerance: Tolerance) -> Ou
     if found.dtype.kind in "biu" and expected.dtype.kind in "biu":
         wrong, fault = np.count_nonzero(found != expected), "differ"  # an index is right or wrong
     else:
-        allowed = tolerance.atol + tolerance.rtol * np.abs(theirs)
-        wrong, fault = np.count_nonzero(error > allowed), "are outside --atol and --rtol"
+        wrong = np.count_nonzero(error > _allowed(np.abs(theirs), error, tolerance))
+        fault = "are outside --atol and --rtol"
+        if tolerance.scaled:
+            fault = "are outside the tolerance for this output's scale, which --atol overrides"
     least, why = tolerance.min_cosine, None
     if unmatched:
         why = f"{unmatched:,} of {found.size:,} values are NaN, or infinite on one side"
@@ -86,6 +70,21 @@ def _check(name: str, found: Array, expected: Array, tolerance: Tolerance) -> Ou
         cosine=cosine,
         problem=why,
     )
+
+
+def _allowed(size: Array, error: Array, tolerance: Tolerance) -> Array:
+    """How far each value may be from a reference of this `size`."""
+    relative: Array = tolerance.rtol * size
+    if not tolerance.scaled:
+        return tolerance.atol + relative
+    peak = float(size.max(initial=0))
+    allowed: Array = min(tolerance.atol, _SHARE_OF_PEAK * peak) + relative
+    if tolerance.rtol != Tolerance().rtol or not error.any():
+        return allowed
+    # In an output of large values, those near zero have the rounding error of the rest. Its scale
+    # is taken from the low end, or coordinates and masks would excuse the scores beside them.
+    low_end = float(np.quantile(size[error > 0], 0.1, method="lower"))
+    return allowed.clip(min=min(0.1 * low_end, tolerance.rtol * peak))
 
 
 def _cosine(first: Array, second: Array) -> float:

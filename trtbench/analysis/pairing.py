@@ -11,7 +11,10 @@ from trtbench.result import Run
 
 @dataclass(frozen=True)
 class Pair:
-    """One case's runs on each side, oldest first. `live` runs took turns, round by round."""
+    """One case's runs on each side, oldest first. `live` runs took turns, round by round.
+
+    `base` is empty if it held nothing but the new side's own runs.
+    """
 
     name: str
     base: Sequence[Run]
@@ -72,7 +75,7 @@ def pair_by_name(base: Sequence[Run], sides: Mapping[str, Sequence[Run]], strict
 def _without(base: Sequence[Run], new: Sequence[Run]) -> Sequence[Run]:
     """A new result may already lie in the folder of past ones, and is not its own baseline."""
     known = set(map(history.identity, new))
-    return [run for run in base if history.identity(run) not in known] or base
+    return [run for run in base if history.identity(run) not in known]
 
 
 def _is_one_case(runs: Sequence[Run]) -> bool:

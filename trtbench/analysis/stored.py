@@ -237,8 +237,9 @@ def _merged(results: Sequence[Result]) -> Result:
         for name, value in vars(results[0]).items()
         if isinstance(value, list)
     }
-    lists["runs"] = list({history.identity(run): run for run in lists["runs"]}.values())
+    lists["runs"] = list({(run.name, history.identity(run)): run for run in lists["runs"]}.values())
     lists |= {name: history.by_date(lists[name]) for name in ("runs", "base_runs")}
     versions = {result.trtbench_version for result in results}
     merged = Result(trtbench_version=versions.pop() if len(versions) == 1 else None, **lists)
-    return dataclasses.replace(merged, conclusion=conclude(merged) if merged.base_runs else None)
+    compared = merged.base_runs or merged.unjudged
+    return dataclasses.replace(merged, conclusion=conclude(merged) if compared else None)

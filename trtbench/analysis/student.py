@@ -32,3 +32,11 @@ def half_width(values: Sequence[float], confidence: float) -> float:
     count, mean = len(values), statistics.fmean(values)
     variance = sum((value - mean) ** 2 for value in values) / (count - 1)
     return critical(confidence, count - 1) * math.sqrt(variance / count)
+
+
+def pooled_variance(groups: Sequence[Sequence[float]]) -> tuple[float, int]:
+    """The variance within groups that scatter alike, and its degrees of freedom."""
+    means = [statistics.fmean(group) for group in groups]
+    squares = sum((x - mean) ** 2 for group, mean in zip(groups, means, strict=True) for x in group)
+    degrees = sum(len(group) - 1 for group in groups)
+    return squares / degrees if degrees else 0.0, degrees

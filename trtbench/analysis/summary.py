@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from trtbench.analysis import student
+from trtbench.analysis import student, verdict
 from trtbench.result import Interval, Process, Summary
 
 CONFIDENCE = 0.95
@@ -114,13 +114,13 @@ def process_of(samples: Mapping[str, ArrayLike], processes: int = 1) -> Process:
     )
 
 
-def interval_over(figures: Sequence[float]) -> Interval | None:
-    """Where the typical process lies, from one figure a process. One process gives no interval."""
+def over_processes(figures: Sequence[float]) -> tuple[float, Interval | None]:
+    """The typical process's figure and its interval, from one estimator. One process gives none."""
     if len(figures) < 2 or min(figures) <= 0:
-        return None
-    logs = [math.log(figure) for figure in figures]
-    centre, half = sum(logs) / len(logs), student.half_width(logs, CONFIDENCE)
-    return rounded(math.exp(centre - half)), rounded(math.exp(centre + half))
+        return rounded(sum(figures) / len(figures)), None
+    centre = verdict.typical(figures)
+    factor = math.exp(student.half_width([math.log(figure) for figure in figures], CONFIDENCE))
+    return rounded(centre), (rounded(centre / factor), rounded(centre * factor))
 
 
 def rank_percentile(ordered: NDArray[np.float64], percent: float) -> float:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trtbench.analysis import student
+from trtbench.analysis.levels import Creep
 from trtbench.result import Interval, Verdict
 
 Evidence = Literal["rounds", "builds", "jobs", "assumed-noise"]
 
-# The same engine on two cards of one model has been seen to differ by 1.6%.
-DEFAULT_NOISE = 0.017
 FEWEST_DEGREES = 3  # with fewer, the scatter between jobs is itself too uncertain to go by
 
 
@@ -44,7 +43,8 @@ def _logs(figures: Sequence[float]) -> list[float]:
     return [math.log(figure) for figure in figures]
 
 
-def _mean(figures: Sequence[float]) -> float:
+def typical(figures: Sequence[float]) -> float:
+    """The geometric mean, which is the centre of an interval over logs."""
     return figures[0] if len(set(figures)) == 1 else statistics.geometric_mean(figures)
 
 
@@ -52,7 +52,7 @@ def paired(base: Sequence[float], new: Sequence[float], confidence: float) -> Es
     """Each round gives one log ratio, so what the sides shared in that round drops out."""
     ratios = [after - before for before, after in zip(_logs(base), _logs(new), strict=True)]
     half = student.half_width(ratios, confidence)
-    return Estimate(_mean(base), _mean(new), half, "rounds", len(ratios))
+    return Estimate(typical(base), typical(new), half, "rounds", len(ratios))
 
 
 def unpaired(
@@ -66,29 +66,34 @@ def unpaired(
 
     So do its `earlier` levels.
     """
-    groups = [_logs(group) for group in (base, new, *earlier)]
-    means = [statistics.fmean(group) for group in groups]
-    squares = sum((x - mean) ** 2 for group, mean in zip(groups, means, strict=True) for x in group)
-    degrees = sum(len(group) - 1 for group in groups)
-    error = math.sqrt(squares / degrees * (1 / len(base) + 1 / len(new)))
+    variance, degrees = student.pooled_variance([_logs(group) for group in (base, new, *earlier)])
+    error = math.sqrt(variance * (1 / len(base) + 1 / len(new)))
     half = student.critical(confidence, degrees) * error
-    return Estimate(_mean(base), _mean(new), half, evidence, len(base) + len(new))
+    return Estimate(typical(base), typical(new), half, evidence, len(base) + len(new))
+
+
+def along(trend: Creep, past: int, new: Sequence[float], confidence: float) -> Estimate:
+    """Against where a creeping history of `past` jobs has got to, and not against its mean."""
+    error = math.sqrt(trend.variance * (trend.leverage + 1 / len(new)))
+    half = student.critical(confidence, past - 2) * error
+    return Estimate(trend.latest, typical(new), half, "jobs", past + len(new))
 
 
 def assumed(base: Sequence[float], new: Sequence[float], noise: float) -> Estimate:
     """`noise` either way, or more if a side's own jobs are further apart than that."""
     sides = _logs(base), _logs(new)
     half = max(math.log1p(noise), *(max(side) - min(side) for side in sides))
-    return Estimate(_mean(base), _mean(new), half, "assumed-noise", len(base) + len(new))
+    return Estimate(typical(base), typical(new), half, "assumed-noise", len(base) + len(new))
 
 
 def judge(interval: Interval, threshold: float, higher_is_better: bool = False) -> Verdict:
-    low, high = interval
-    if low > 1 + threshold:
+    """The threshold is a factor either way, so that twice the time is also half the rate."""
+    (low, high), up, down = interval, 1 + threshold, 1 / (1 + threshold)
+    if low > up:
         return "improved" if higher_is_better else "regressed"
-    if high < 1 - threshold:
+    if high < down:
         return "regressed" if higher_is_better else "improved"
-    return "same" if low >= 1 - threshold and high <= 1 + threshold else "inconclusive"
+    return "same" if low >= down and high <= up else "inconclusive"
 
 
 def advice(estimate: Estimate, threshold: float) -> str:
@@ -98,8 +103,7 @@ def advice(estimate: Estimate, threshold: float) -> str:
             "Compare the engines themselves, or give a folder of four or more past results, so "
             "that the noise is measured."
         )
-    edges = [math.log(1 + threshold), *([math.log(1 - threshold)] if threshold < 1 else [])]
-    gap = min(abs(estimate.centre - edge) for edge in edges)
+    gap = abs(abs(estimate.centre) - math.log1p(threshold))
     needed = estimate.count * (estimate.half / gap) ** 2 * 1.2 if gap else math.inf
     if needed > 200:
         if estimate.half > max(threshold, 0.01):

@@ -1,20 +1,20 @@
 """Saving a suite's runs as its baseline, without losing the cases that were not run this time."""
 
-import contextlib
+import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import filelock
 
 from trtbench.analysis.stored import load
 from trtbench.cli.command import complain
-from trtbench.errors import InputError
+from trtbench.errors import InputError, MachineError
 from trtbench.files import disk
 from trtbench.report import json
 from trtbench.result import Result
 
-_LOCK_WAIT_S = 20
+_LOCK_WAIT_S = 60
 
 
 def check_baseline(path: Path) -> Result:
@@ -30,35 +30,48 @@ def check_baseline(path: Path) -> Result:
         ) from None
 
 
-@contextlib.contextmanager
-def _turn_at(path: Path) -> Iterator[None]:
-    """The lock lies beside the file, since jobs may each have a temporary folder of their own."""
-    lock = filelock.SoftFileLock(path.with_name(f".{path.name}.lock"))
-    with contextlib.suppress(OSError):  # as after a wait for one that a killed job left behind
-        lock.acquire(timeout=_LOCK_WAIT_S)
+def save(path: Path, result: Result, cases: Sequence[str]) -> None:
+    """`cases` are all the suite's. Shards may save to one file, so it is locked meanwhile.
+
+    The lock lies beside the file, since jobs may each have a temporary folder of their own. It is
+    the system's, so it ends with the job that holds it, however that job ends.
+    """
+    real = path.resolve()
+    lock = filelock.FileLock(real.with_name(f".{real.name}.lock"))
     try:
-        yield
+        lock.acquire(timeout=_LOCK_WAIT_S)
+    except (OSError, NotImplementedError) as error:
+        aside = path.with_name(f"{path.stem}.unsaved-{os.urandom(3).hex()}{path.suffix}")
+        disk.write_text(aside, json.render(_merged(Result(runs=[]), result, cases)))
+        raise MachineError(
+            f"Cannot lock {path}, so it is unchanged: {error}",
+            f"This job's runs are in {aside}. Run it again, or merge them with `trtbench show`.",
+        ) from None
+    try:
+        old = check_baseline(path)
+        disk.write_text(path, json.render(_merged(old, result, cases)))
     finally:
         lock.release()
-
-
-def save(path: Path, result: Result, cases: Sequence[str]) -> None:
-    """`cases` are all the suite's. Shards may save to one file, so it is locked meanwhile."""
-    with _turn_at(path):
-        old = check_baseline(path)
-        owners = {
-            name: sweep.name for sweep in (*old.sweeps, *result.sweeps) for name in sweep.runs
-        }
-        failed = {failure.name for failure in result.failures if failure.exit_code > 1}
-        measured = {owners.get(run.name, run.name) for run in result.runs}
-        waiting = set(cases) - measured
-        kept = [r for r in old.runs if r.name in failed or owners.get(r.name, r.name) in waiting]
-        fresh = {run.name for run in result.runs}
-        merged = Result(
-            trtbench_version=result.trtbench_version,
-            runs=[*(run for run in kept if run.name not in fresh), *result.runs],
-            sweeps=[*(sweep for sweep in old.sweeps if sweep.name in waiting), *result.sweeps],
-        )
-        disk.write_text(path, json.render(merged))
+    owners = _owners(old)
     if gone := sorted({owners.get(run.name, run.name) for run in old.runs} - set(cases)):
         complain(f"warning: Dropped from {path}, since the suite lacks them: {', '.join(gone)}.")
+
+
+def _owners(*results: Result) -> dict[str, str]:
+    return {name: sweep.name for each in results for sweep in each.sweeps for name in sweep.runs}
+
+
+def _merged(old: Result, result: Result, cases: Sequence[str]) -> Result:
+    """An old run stays if its case was not run this time, or could not be finished."""
+    owners = _owners(old, result)
+    failed = {failure.name for failure in result.failures if failure.exit_code > 1}
+    fresh = {run.name for run in result.runs}
+    waiting = set(cases) - {owners.get(name, name) for name in fresh}
+    kept = [r for r in old.runs if r.name in failed or owners.get(r.name, r.name) in waiting]
+    runs = [*(run for run in kept if run.name not in fresh), *result.runs]
+    sweeps = [
+        dataclasses.replace(sweep, runs=own)
+        for sweep in {sweep.name: sweep for sweep in (*old.sweeps, *result.sweeps)}.values()
+        if (own := [run.name for run in runs if owners.get(run.name) == sweep.name])
+    ]
+    return Result(trtbench_version=result.trtbench_version, runs=runs, sweeps=sweeps)

@@ -10,12 +10,10 @@ from typing import Annotated, Any
 import typer
 
 from trtbench.cli import help
-from trtbench.errors import TrtbenchError
-from trtbench.files import flags
+from trtbench.errors import INTERRUPTED, TrtbenchError
+from trtbench.files import flags, options
 from trtbench.files.flags import Flag
 from trtbench.report.text import visible_lines
-
-INTERRUPTED = 130
 
 Panels = Mapping[str, Sequence[Flag]]
 
@@ -55,6 +53,8 @@ class Command:
                     for flag, value in values.items()
                     if value
                 }
+                for warning in options.overridden(given["typed"]):
+                    complain(f"warning: {warning}")
             raise SystemExit(guarded(lambda: self.function(**given)))
 
         parameters = [*own.values(), *(_parameter(key, *entry) for key, entry in table.items())]

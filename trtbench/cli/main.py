@@ -42,7 +42,17 @@ def _root(
     """
 
 
+def _leave_ascii() -> None:
+    """In an ASCII locale, paths and names from files would never equal those that were typed."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        variables = {"PYTHONIOENCODING": "ascii", **os.environ, "PYTHONUTF8": "1"}
+        os.execve(sys.executable, sys.orig_argv, variables)
+
+
 def main() -> None:
+    _leave_ascii()
+    if sys.stderr is None:  # it was closed, and print would take stdout in its place
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError):  # names stay printable in an ASCII locale
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

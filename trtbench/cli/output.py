@@ -53,7 +53,9 @@ class Output:
 
         self._format, self._details = formats.check_name(format), details
         self._files = [formats.destination(text) for text in files or ()]
-        taken = {os.path.realpath(path): "is also an input" for path in inputs}
+        taken = {
+            os.path.realpath(path): "is also an input, or another flag's file" for path in inputs
+        }
         for file in self._files:
             if problem := taken.get(real := os.path.realpath(file.path)):
                 raise InputError(f"-o {file.path} {problem}.", "Give it a path of its own.")

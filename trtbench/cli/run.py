@@ -31,7 +31,8 @@ def run(
     from trtbench.files.options import run_settings
 
     each = run_settings(typed)
-    out = Output(format, output, details, models)
+    written = [Path(path) for path in (each[0].save_outputs, each[0].log_file) if path]
+    out = Output(format, output, details, [*models, *written])
     out.require_layers(each[0].wants_layers)
 
     def measure() -> "Result":

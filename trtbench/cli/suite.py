@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trtbench.cli.command import Command, complain
+from trtbench.cli.command import Command
 from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
 from trtbench.errors import InputError
 from trtbench.files import disk, flags
@@ -24,7 +24,8 @@ def suite(
     typed: Typed,
     file: Annotated[Path, typer.Argument(metavar="FILE.toml")],
     baseline: Annotated[
-        Path | None, _option("--baseline", "PATH", "A stored result, or a folder of past ones.")
+        list[Path] | None,
+        _option("--baseline", "PATH", "A stored result, or a folder of past ones. May repeat."),
     ] = None,
     save_baseline: Annotated[
         Path | None,
@@ -63,14 +64,12 @@ def suite(
 
     entries, part = read_suite(file, typed), _parse_shard(shard)
     chosen = select(entries, filter or [], part)
-    stored = [path for path in (baseline, save_baseline) if path]
+    stored = [path for path in (*(baseline or ()), save_baseline) if path]
     out = Output(format, output, details, [file, *stored, *(entry.model for entry in entries)])
     out.require_layers(any(entry.settings[0].wants_layers for entry in entries))
     past = load(baseline) if baseline else None
     if past:
-        check_overlap(past, entries, str(baseline))
-    elif idle := [flag.name for flag in typed if flag in flags.VERDICT]:
-        complain(f"warning: Without --baseline, {', '.join(idle)} can change nothing.")
+        check_overlap(past, entries, ", ".join(map(str, baseline or ())))
     if save_baseline:
         disk.check_writable(save_baseline)
         check_baseline(save_baseline)
@@ -81,7 +80,7 @@ def suite(
     def measure() -> "Result":
         try:
             with progress() as shown, Workspace(shown) as workspace:
-                measured.append(run_suite(workspace, chosen, past, others))
+                measured.append(run_suite(workspace, chosen, past, others, bool(save_baseline)))
         except Interrupted as interruption:
             measured.append(interruption.result)
             raise

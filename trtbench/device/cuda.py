@@ -24,6 +24,8 @@ _ILLEGAL_ADDRESS = 700
 
 
 class CudaError(MachineError):
+    unexplained = True
+
     def __init__(self, status: Any) -> None:
         self.status = int(status)
         text = driver.cuGetErrorString(status)[1] or b"unknown error"

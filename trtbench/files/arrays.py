@@ -1,8 +1,11 @@
 """Reading and writing .npy and .npz files. Nothing is ever unpickled."""
 
+import contextlib
+import functools
 import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -16,58 +19,91 @@ from trtbench.units import format_bytes
 LARGEST_ARRAY = 16 << 30
 
 
-def read_arrays(path: Path) -> dict[str, Array] | Array | None:
-    """An .npz's arrays or an .npy's array, in native byte order. None for any other file."""
-    with open_input(path) as file:
+@dataclass(frozen=True)
+class SavedArray:
+    """An .npy file, or the `member` of an .npz. Nothing of it is read until it is asked for."""
+
+    path: Path
+    member: str | None = None
+
+    def __str__(self) -> str:
+        return str(self.path) if self.member is None else f"'{self.member}' in {self.path}"
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[tuple[IO[bytes], int]]:
+        with open_input(self.path) as file, _reporting_damage(self.path):
+            if self.member is None:
+                yield file, self.path.stat().st_size
+                return
+            with zipfile.ZipFile(file) as archive, archive.open(f"{self.member}.npy") as stream:
+                yield stream, archive.getinfo(f"{self.member}.npy").file_size
+
+    @functools.cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The header is checked first, since NumPy would allocate whatever it claims."""
+        npy = np.lib.format
+        with self._opened() as (file, size):
+            first = npy.read_magic(file) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+                file
+            )
+            needed, present = math.prod(shape) * dtype.itemsize, size - file.tell()
+        if dtype.kind not in "biufV" or dtype.hasobject or dtype.names:
+            raise InputError(f"{self} holds {dtype} values, not numbers.")
+        if needed > present:
+            raise InputError(f"{self} is cut short by {needed - present:,} bytes.")
+        if needed > LARGEST_ARRAY:
+            raise InputError(f"{self} is larger than {format_bytes(LARGEST_ARRAY)}.")
+        return tuple(shape)
+
+    def read(self) -> Array:
+        """In native byte order and row-major."""
+        shape = self.shape
+        with self._opened() as (file, _):
+            array = np.lib.format.read_array(file, allow_pickle=False)
+        return array.astype(array.dtype.newbyteorder("="), order="C", copy=False).reshape(shape)
+
+
+@contextlib.contextmanager
+def _reporting_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # NumPy and zipfile raise a dozen kinds for a damaged file
+        raise InputError(f"{path} is damaged: {error}.", "Save it again.") from None
+
+
+def find_arrays(path: Path) -> dict[str, SavedArray] | SavedArray | None:
+    """An .npz's arrays or an .npy's array. None for any other file."""
+    with open_input(path) as file, _reporting_damage(path):
         magic = file.read(6)
-        file.seek(0)
-        try:
-            if magic == b"\x93NUMPY":
-                return _read_npy(file, path.stat().st_size, str(path))
-            if magic[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
-                return _read_npz(file, path)
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:  # NumPy and zipfile raise a dozen kinds for a damaged file
-            raise InputError(f"{path} is damaged: {error}.", "Save it again.") from None
+        if magic == b"\x93NUMPY":
+            return SavedArray(path)
+        if magic[:4] in (b"PK\x03\x04", b"PK\x05\x06"):
+            with zipfile.ZipFile(file) as archive:
+                return _members(path, archive.namelist())
     if path.suffix.lower() in (".npy", ".npz"):
         raise InputError(f"{path} is not a NumPy file.", "Write it with numpy.save or numpy.savez.")
     return None
 
 
-def _read_npz(file: IO[bytes], path: Path) -> dict[str, Array]:
-    arrays = {}
-    with zipfile.ZipFile(file) as archive:
-        for member in archive.infolist():
-            if not member.filename.endswith(".npy"):
-                raise InputError(
-                    f"{path} holds '{member.filename}', which is not an array.",
-                    "Write it with numpy.savez.",
-                )
-            name = member.filename.removesuffix(".npy")
-            with archive.open(member) as stream:
-                arrays[name] = _read_npy(stream, member.file_size, f"'{name}' in {path}")
-    if not arrays:
+def _members(path: Path, names: list[str]) -> dict[str, SavedArray]:
+    if other := next((name for name in names if not name.endswith(".npy")), None):
+        raise InputError(
+            f"{path} holds '{other}', which is not an array.", "Write it with numpy.savez."
+        )
+    if not names:
         raise InputError(f"{path} holds no arrays.")
-    return arrays
+    return {name[:-4]: SavedArray(path, name[:-4]) for name in names}
 
 
-def _read_npy(file: IO[bytes], size: int, what: str) -> Array:
-    """The header is checked first, since NumPy would allocate whatever it claims."""
-    npy = np.lib.format
-    first_version = npy.read_magic(file) == (1, 0)
-    read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
-    if dtype.kind not in "biufV" or dtype.hasobject or dtype.names:
-        raise InputError(f"{what} holds {dtype} values, not numbers.")
-    needed, present = math.prod(shape) * dtype.itemsize, size - file.tell()
-    if needed > present:
-        raise InputError(f"{what} is cut short by {needed - present:,} bytes.")
-    if needed > LARGEST_ARRAY:
-        raise InputError(f"{what} is larger than {format_bytes(LARGEST_ARRAY)}.")
-    file.seek(0)
-    array = npy.read_array(file, allow_pickle=False)
-    return array.astype(dtype.newbyteorder("="), order="C", copy=False)
+def read_arrays(path: Path) -> dict[str, Array] | Array | None:
+    """All that `find_arrays` finds."""
+    found = find_arrays(path)
+    if isinstance(found, dict):
+        return {name: each.read() for name, each in found.items()}
+    return found.read() if found else None
 
 
 def write_npy(path: Path, array: Array) -> None:

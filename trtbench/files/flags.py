@@ -67,16 +67,18 @@ def _pair(text: str) -> tuple[str, str]:
 WORKLOAD = (
     Flag("--shapes", "shapes", "Input shapes: x:1x3x224x224,mask:1x128. Left out, the profile's "
          "opt. Alternatives sweep: ids:1/8x128/512.", "SHAPES", parse_choices, repeats=True),
-    Flag("--batch", "batch", "The leading dynamic dimension. A list sweeps.", "N,...", _counts),
+    Flag("--batch", "batch", "The leading dynamic dimension. A list sweeps.", "N,...", _counts,
+         repeats=True),
     Flag("--opt-profile", "opt_profile", "Optimisation profile; 'all' sweeps. Default: the one "
-         "that fits best.", "N|all", _profiles),
+         "that fits best.", "N|all", _profiles, repeats=True),
     Flag("--input", "inputs", "NAME=file.npy, NAME=raw.bin, NAME=1.5, NAME=0..100, or all.npz. "
          "Default: seeded random values.", "NAME=VALUE", repeats=True),
     Flag("--seed", "seed", "Seed of the random inputs. Default: 0.", "N", parse_int),
     Flag("--cuda-graph", "cuda_graph", "Capture the inference in a CUDA graph."),
     Flag("--require-graph", "require_graph", "The same, but fail if it cannot be captured."),
     Flag("--no-transfers", "transfers", "Leave out the copies to and from the GPU.", value=False),
-    Flag("--streams", "streams", "Contexts running at once. A list sweeps.", "N,...", _counts),
+    Flag("--streams", "streams", "Contexts running at once. A list sweeps.", "N,...", _counts,
+         repeats=True),
 )
 
 ONE_SHAPE = (
@@ -112,7 +114,8 @@ OUTPUTS = (
 )
 
 TOLERANCE = (
-    Flag("--atol", "tolerance.atol", "Absolute error allowed. Default: 0.01.", "X", parse_float),
+    Flag("--atol", "tolerance.atol", "Absolute error allowed. Default: by each output's scale.",
+         "X", parse_float),
     Flag("--rtol", "tolerance.rtol", "Relative error allowed. Default: 0.01.", "X", parse_float),
     Flag("--min-cosine", "tolerance.min_cosine", "Least cosine similarity.", "X", parse_float),
 )
@@ -157,7 +160,8 @@ BUILDING = (
          "earlier).", "TYPE,...", _words, repeats=True),
     Flag("--strongly-typed", "build.strongly_typed", "Take each type from the model, as TensorRT "
          "11 and TensorRT-RTX always do."),
-    Flag("--no-tf32", "build.tf32", "Keep FP32 arithmetic exact.", value=False),
+    Flag("--no-tf32", "build.tf32", "Keep FP32 arithmetic exact. TensorRT-RTX ignores it.",
+         value=False),
     Flag("--workspace", "build.workspace_bytes", "Workspace limit, as 2GiB.", "SIZE", parse_bytes),
     Flag("--shared-memory", "build.shared_memory_bytes", "Shared memory limit for a kernel.",
          "SIZE", parse_bytes),
@@ -206,12 +210,12 @@ NAME = Flag("--name", "name", "The run's name in results. Default: the file's.",
 VERDICT = (
     Flag("--threshold", "threshold", "The change that matters. Default: 2%.", "PERCENT",
          parse_fraction),
-    Flag("--gate", "gate", "What to judge: gpu (the default), latency, p99, throughput, memory.",
-         "NAME,...", _words, repeats=True),
+    Flag("--gate", "gate", "What to judge: gpu (the default), latency, p99, throughput, memory, "
+         "engine-memory.", "NAME,...", _words, repeats=True),
     Flag("--fail-on", "fail_on", "Exit 1 on: regressed (the default), inconclusive too, or never.",
          "VERDICT", _word),
-    Flag("--noise", "noise", "Noise to assume between stored results. Default: 1.7%.", "PERCENT",
-         parse_fraction),
+    Flag("--noise", "noise", "Noise to assume between stored results. Default: by the kind of "
+         "figure, from 1.7%.", "PERCENT", parse_fraction),
     Flag("--force", "force", "Compare even unlike GPUs, shapes or methods."),
 )
 CHECK_OUTPUTS = Flag("--check-outputs", "check_outputs", "Exit 1 unless both sides' outputs agree.")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtbench.errors import InputError
-from trtbench.files.arrays import read_arrays
-from trtbench.files.dtypes import Array
+from trtbench.files.arrays import SavedArray, find_arrays
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d{1,3})?"
-_RANGE = re.compile(rf"\[?\s*({_NUMBER})\s*(?:(?:\.\.|:|,)\s*({_NUMBER}))?\s*\]?")
+_RANGE = re.compile(rf"\[?\s*({_NUMBER})\s*(?:(?:\.\.|:)\s*({_NUMBER}))?\s*\]?")
+_LIST = re.compile(rf"[\[(]?\s*{_NUMBER}(?:\s*,\s*{_NUMBER})+\s*[\])]?")
 _WORDS = {"zeros": "0", "ones": "1", "false": "0", "true": "1"}
 
 
@@ -24,19 +24,13 @@ class Values:
 
 
 @dataclass(frozen=True)
-class Loaded:
-    array: Array
-    origin: str
-
-
-@dataclass(frozen=True)
 class Raw:
     """A file of bytes, already in the tensor's type and layout."""
 
     path: Path
 
 
-Source = Values | Loaded | Raw
+Source = Values | SavedArray | Raw
 
 
 def split_input(text: str) -> tuple[str | None, str]:
@@ -48,6 +42,12 @@ def split_input(text: str) -> tuple[str | None, str]:
 
 
 def parse_values(text: str) -> Values | None:
+    if _LIST.fullmatch(text):
+        raise InputError(
+            f"The input {text} could be a list, a range or a decimal.",
+            "Write a range as 0..5 and a decimal as 0.5. Put a list of values in an .npy file or, "
+            "for a shape tensor, in --shapes.",
+        )
     match = _RANGE.fullmatch(_WORDS.get(text.lower(), text))
     if not match:
         return None
@@ -63,8 +63,9 @@ def _number(text: str) -> float:
 
 
 def read_sources(inputs: Iterable[str]) -> dict[str, Source]:
-    """Each name or pattern's source. A later `--input` overrides an earlier one."""
+    """Each name or pattern's source. A later `--input` overrides the member of a whole .npz."""
     sources: dict[str, Source] = {}
+    named: dict[str, str] = {}
     for text in inputs:
         name, value = split_input(text)
         if not value or name == "":
@@ -72,7 +73,14 @@ def read_sources(inputs: Iterable[str]) -> dict[str, Source]:
                 f"Cannot read the input '{text}'.",
                 "Write NAME=file.npy, NAME=1.5, NAME=0..100, or all.npz.",
             )
-        sources |= _read_source(name, value)
+        found = _read_source(name, value)
+        own = name or ("*" if "*" in found else None)
+        if own and named.setdefault(own, value) != value:
+            raise InputError(
+                f"The input '{own}' is given twice, as {named[own]} and as {value}.",
+                "Give each a run, or a case of a suite, of its own.",
+            )
+        sources |= found
     return sources
 
 
@@ -80,13 +88,24 @@ def _read_source(name: str | None, value: str) -> dict[str, Source]:
     if values := parse_values(value):
         return {name or "*": values}
     path = Path(os.path.expanduser(value))
-    found = read_arrays(path)
+    found = find_arrays(path)
     if found is None:
         return {name or "*": Raw(path)}
     if not isinstance(found, dict):
-        return {name or "*": Loaded(found, str(path))}
+        return {name or "*": found}
     if name is None:
-        return {key: Loaded(array, f"'{key}' in {path}") for key, array in found.items()}
+        return dict(found)
     if name not in found and len(found) > 1:
         raise InputError(f"{path} has no array named '{name}'.", f"It has {', '.join(found)}.")
-    return {name: Loaded(found.get(name, next(iter(found.values()))), str(path))}
+    return {name: found.get(name, next(iter(found.values())))}
+
+
+def as_stored(inputs: Iterable[str]) -> tuple[str, ...]:
+    """What a stored run's inputs meant: 0.1.0 read `0,5` as a range, and let a repeat override."""
+    found = {}
+    for text in inputs:
+        name, value = split_input(text)
+        if _LIST.fullmatch(value):
+            text = text.removesuffix(value) + value.replace(",", "..")
+        found[name or text] = text
+    return tuple(found.values())

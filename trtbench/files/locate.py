@@ -127,9 +127,18 @@ def _unwrap(source: Path, wrapper: str, chosen: Candidate, scratch: Path) -> Pla
 
 
 def _checked(source: Path, span: Span, what: str) -> Plan:
-    """The plan in `span`, unless its own header shows that part of it is missing."""
+    """The plan in `span`, unless its own header shows that it is not whole and unchanged."""
     head = span.read(0, _HEAD)
     header, expected = parse_header(head), declared_size(head)
+    if expected is None and not re.search(rb"(?<!\r)\n", head):
+        # A text-mode copy puts CR before every LF, which moves the header's own fields.
+        expected = declared_size(head.replace(b"\r\n", b"\n"))
+    if expected is not None and expected < span.size:
+        raise InputError(
+            f"{what} is {plural(span.size - expected, 'byte')} longer than its header says, "
+            "as after a text-mode copy.",
+            COPY_AGAIN,
+        )
     if expected is not None and expected > span.size:
         raise cut_short(what, expected - span.size)
     if span.size < SHORTEST_HEADER and any(magic.startswith(head[:4]) for magic in MAGICS):

@@ -26,12 +26,16 @@ _LAYOUT = 'Give each case a [[case]] table with name = "..." and model = "...".'
 
 @dataclass(frozen=True)
 class Entry:
-    """One [[case]]. It has several `settings` if it is a sweep."""
+    """One [[case]]. It has several `settings` if it is a sweep.
+
+    `verdict_flags` names those that it was given, which need a baseline to mean anything.
+    """
 
     name: str
     model: Path
     settings: list[RunSettings]
     verdict: CompareSettings
+    verdict_flags: tuple[str, ...] = ()
 
 
 def read_suite(path: Path, overrides: flags.Typed) -> list[Entry]:
@@ -61,6 +65,7 @@ def _entries(document: dict[str, Any], folder: Path, overrides: flags.Typed) -> 
         raise InputError("it has no [[case]] tables.", _LAYOUT)
     shared = _read_table(defaults, folder, "[defaults]", ("model",))
     entries: dict[str, Entry] = {}
+    some_expect = any("expect" in case for case in cases)
     for number, case in enumerate(cases, 1):
         model = case.get("model", defaults.get("model"))
         name = case.get("name", Path(model).stem if isinstance(model, str) else "")
@@ -71,13 +76,17 @@ def _entries(document: dict[str, Any], folder: Path, overrides: flags.Typed) -> 
         if name in entries:
             raise InputError(f"two cases are named '{name}'.", "Give each its own name.")
         merged = shared | own | dict(overrides)
+        if some_expect and _KEYS["expect"] not in merged:  # a default tolerance is for the others
+            merged = {f: t for f, t in merged.items() if f in own or f not in flags.TOLERANCE}
         typed = {flag: texts for flag, texts in merged.items() if texts is not None}
         try:
             settings, verdict = options.run_settings(typed), options.compare_settings(typed)
+            options.check_tolerance(settings[0])
         except InputError as error:
             message = re.sub(r"(?<![\w-])--(?=[a-z])", "", error.message)
             raise InputError(f"in {where}, {message}", error.remedy) from None
-        entries[name] = Entry(name, Path(_beside(folder, model)), settings, verdict)
+        asked = tuple(flag.name for flag in typed if flag in flags.VERDICT)
+        entries[name] = Entry(name, Path(_beside(folder, model)), settings, verdict, asked)
     return list(entries.values())
 
 
@@ -100,6 +109,8 @@ def _read_table(
         if isinstance(value, bool) != (flag.metavar is None):
             wanted = "true or false, with no quotes" if flag.metavar is None else flag.metavar
             raise InputError(f"'{key}' in {where} takes {wanted}.")
+        if isinstance(value, list) and len(value) > 1 and not flag.repeats:
+            raise InputError(f"'{key}' in {where} takes one value.", "Give each a case of its own.")
         if flag.metavar is None:
             found[flag] = [] if value else None
         else:
@@ -110,8 +121,7 @@ def _read_table(
 def _texts(flag: Flag, value: Any) -> list[str]:
     """A value as it would be typed: a list repeats the flag, and a table is NAME=VALUE pairs."""
     if isinstance(value, list):
-        texts = [text for item in value for text in _texts(flag, item)]
-        return texts if flag.repeats else [",".join(texts)]
+        return [text for item in value for text in _texts(flag, item)]
     if not isinstance(value, dict):
         return [str(value)]
     if flag.metavar == "SHAPES":
@@ -126,11 +136,15 @@ def _located(flag: Flag, text: str, folder: Path) -> str:
             return (f"{name}=" if name is not None else "") + _beside(folder, value)
     # A library's bare name is for the system's loader to find.
     elif (
-        text and flag.is_path and (flag.metavar != "LIB" or "/" in text or (folder / text).exists())
+        text
+        and flag.is_path
+        and (flag.metavar != "LIB" or "/" in text or os.path.exists(_beside(folder, text)))
     ):
         return _beside(folder, text)
     return text
 
 
 def _beside(folder: Path, path: str) -> str:
+    if "\0" in path:
+        raise InputError(f"the path {path} holds a NUL character.")
     return str(folder / os.path.expanduser(path))

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 
 from trtbench import codec
 from trtbench.analysis import advice, limits
-from trtbench.analysis.summary import STORED_SAMPLES, Series, interval_over, rounded, thinned
+from trtbench.analysis.summary import STORED_SAMPLES, Series, over_processes, rounded, thinned
 from trtbench.measure.sampler import Sampler
 from trtbench.result import Process, Run, Summary
 
@@ -40,7 +40,7 @@ def assemble(name: str, samplers: Sequence[Sampler]) -> Run:
     run = as_measured(first)
     processes = [_process(sampler, len(samplers)) for sampler in samplers]
     rates = [process.throughput_per_s for process in processes if process.throughput_per_s]
-    rate = rounded(statistics.median(rates)) if rates else None
+    rate, rate_interval = over_processes(rates) if rates else (None, None)
     energies = [sampler.energy_j for sampler in samplers if sampler.energy_j]
     shared = any(reading.other_processes for each in processes for reading in each.readings)
     graphs = [sampler.run.graph for sampler in samplers if sampler.run.graph]
@@ -54,7 +54,7 @@ def assemble(name: str, samplers: Sequence[Sampler]) -> Run:
             if all(metric in sampler.series for sampler in samplers)
         },
         throughput_per_s=rate,
-        throughput_interval=interval_over(rates),
+        throughput_interval=rate_interval,
         samples_per_s=rounded(rate * run.batch) if rate and run.batch else None,
         # The counter is the whole card's, so it says nothing while others use the card.
         energy_per_inference_j=rounded(statistics.median(energies))
@@ -80,8 +80,8 @@ def _summary(series: Sequence[Series], processes: Sequence[Process], metric: str
     """Each process has one vote for the median, however many samples it took."""
     medians = [process.metrics[metric].median or 0.0 for process in processes]
     pooled = Series.summary(series) if len(series) > 1 else processes[0].metrics[metric]
-    median = rounded(statistics.median(medians))
-    return dataclasses.replace(pooled, median=median, interval=interval_over(medians))
+    median, interval = over_processes(medians)
+    return dataclasses.replace(pooled, median=median, interval=interval)
 
 
 def _process(sampler: Sampler, processes: int) -> Process:
@@ -97,6 +97,7 @@ def _process(sampler: Sampler, processes: int) -> Process:
         metrics={metric: Series.summary([series]) for metric, series in sampler.series.items()},
         throughput_per_s=rate and rounded(rate),
         total_memory_bytes=limits.memory_figure(sampler.run),
+        engine_memory_bytes=limits.engine_memory(sampler.run),
         samples={
             metric: thinned(series.kept, STORED_SAMPLES // processes)
             for metric, series in sampler.series.items()

@@ -32,7 +32,7 @@ class _Rule:
 _RULES: dict[Pass, _Rule] = {
     "gpu": _Rule(0.35, 10, 0.002, 8),
     "latency": _Rule(0.25, 10, 0.02, 2),
-    "parts": _Rule(0.05, 3),
+    "copies": _Rule(0.05, 10),
     "pipelined": _Rule(0.10, 4),
     "throughput": _Rule(0.25, 4, 0.02, 2),
 }

@@ -59,6 +59,25 @@ def check_models(models: Sequence[Path], settings: RunSettings) -> None:
         disk.check_writable(Path(folder, "tensor.npy"))
 
 
+def check_apart(cases: Sequence[Case]) -> None:
+    """No case may overwrite what another has written, or take its name."""
+    owners: dict[tuple[str, str], Case] = {}
+    for case in cases:
+        settings = case.settings
+        for flag, path in (
+            ("--save-outputs", settings.save_outputs),
+            ("--debug-tensors", settings.context.debug_tensors),
+        ):
+            other = owners.setdefault((flag, os.path.realpath(path)), case) if path else case
+            if other is not case:
+                raise InputError(
+                    f"'{other.name}' and '{case.name}' would both write {path}.",
+                    f"{flag} names one place, so it needs one model and no sweep.",
+                )
+        if owners.setdefault(("name", case.name), case) is not case:
+            raise InputError(f"Two cases are named '{case.name}'.", "Give each its own name.")
+
+
 def settings_for(onnx: bool, settings: RunSettings) -> RunSettings:
     """Where engines and ONNX models are named together, each takes the flags that apply to it."""
     values = changed(settings)

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from trtbench.analysis import comparison, pairing, stored
-from trtbench.errors import InputError
+from trtbench.errors import INTERRUPTED, InputError
 from trtbench.files.options import flags_for
 from trtbench.measure.progress import Progress
-from trtbench.result import Result, Sweep
+from trtbench.result import Failure, Result, Sweep, Unjudged
 from trtbench.settings import (
     CompareSettings,
     PathLike,
@@ -48,7 +48,7 @@ def compare_paths(
     progress: Progress,
     typed: Collection[str] = (),
 ) -> Result:
-    """The `typed` fields of `settings` override a baseline's, even at their default values."""
+    """`typed` names the fields that the user set, even if to their default values."""
     if settings.tolerance != Tolerance() and not verdict.check_outputs:
         raise InputError("--atol, --rtol and --min-cosine need --check-outputs.")
     is_stored = {path: stored.is_stored(path) for path in (base, *new)}
@@ -77,7 +77,29 @@ def compare_paths(
             results[path] = rerun(template, path, settings, typed, verdict, progress)
     sides = {str(path): results[path] for path in new}
     only_models = not any(is_stored[path] for path in new)
-    return _compare_results(results[base], sides, settings, verdict, only_models)
+    result = _compare_results(results[base], sides, settings, verdict, only_models)
+    _check_judged(result, verdict, {*typed, *changed(verdict)})
+    return result
+
+
+def _check_judged(result: Result, verdict: CompareSettings, asked: set[str]) -> None:
+    """A comparison that judged nothing must not end as if it had passed."""
+    if result.comparisons or any(failure.exit_code for failure in result.failures):
+        return
+    gates = asked & {"gate", "threshold", "noise"} or (
+        "fail_on" in asked and verdict.fail_on != "never"
+    )
+    if result.layer_changes and not gates:
+        return
+    remedy = "Give each side a measurement of its own."
+    if result.layer_changes:
+        remedy = (
+            "Give each side its trtexec log or --exportTimes file too. For the layers' changes "
+            "alone, leave out --gate, --threshold, --noise and --fail-on."
+        )
+    cases: list[Failure | Unjudged] = [*result.unjudged, *result.failures]
+    reasons = "".join(f"\n  {case.name}: {case.message}" for case in cases[:8])
+    raise InputError(f"There is nothing to judge.{reasons}", remedy)
 
 
 def _compare_results(
@@ -94,9 +116,17 @@ def _compare_results(
         base.runs, {label: side.runs for label, side in sides.items()}, strict=False
     )
     # A side that is itself a comparison remembers cases that vanished from its own base.
-    failures = [f for side in sides.values() for f in side.failures if f.exit_code > 1]
+    lost = [f for side in sides.values() for f in side.failures if f.exit_code > 1]
+    failures = [failure for failure in lost if failure.exit_code != INTERRUPTED]
+    failures += [
+        comparison.vanished(failure.name, verdict, "was interrupted on")
+        for failure in lost
+        if failure.exit_code == INTERRUPTED and failure.name in found.vanished
+    ]
     failed = {failure.name for failure in failures}
     missing = [name for name in found.vanished if name not in failed]
+    without_base = dict.fromkeys(run.name for run in found.added)
+    unjudged = [comparison.unjudged(name, "it has no baseline", verdict) for name in without_base]
     warnings = comparison.unmatched(found)
     if only_models:
         warnings += comparison.left_out(missing, "another model or setting was named")
@@ -108,7 +138,9 @@ def _compare_results(
         for side in sides.values()
         for sweep in side.sweeps
     ]
-    rest = Result(runs=found.added, failures=failures, warnings=warnings, sweeps=sweeps)
+    rest = Result(
+        runs=found.added, failures=failures, unjudged=unjudged, warnings=warnings, sweeps=sweeps
+    )
     cases = [comparison.Case(pair, verdict, settings.wants_layers) for pair in found.pairs]
     return comparison.compare_cases(cases, rest)
 

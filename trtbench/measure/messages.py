@@ -8,7 +8,7 @@ from trtbench.result import Layer, LayerProfile, Notice, Reading, Run
 
 # `trace` is the pipelined pass with a time stamp on every step, as trtexec exports it.
 # `serial-trace` is the same with one inference in flight.
-Pass = Literal["gpu", "latency", "parts", "pipelined", "throughput", "trace", "serial-trace"]
+Pass = Literal["gpu", "latency", "copies", "pipelined", "throughput", "trace", "serial-trace"]
 
 _ERRORS = (errors.InputError, errors.MachineError, errors.GpuMemoryError, errors.NoGpuError)
 
@@ -18,15 +18,23 @@ class Problem:
     kind: str
     message: str
     remedy: str | None = None
+    unexplained: bool = False
 
     @classmethod
     def of(cls, error: errors.TrtbenchError) -> "Problem":
         kind = next((kind for kind in type(error).__mro__ if kind in _ERRORS), errors.MachineError)
-        return cls(kind=kind.__name__, message=error.message, remedy=error.remedy)
+        return cls(
+            kind=kind.__name__,
+            message=error.message,
+            remedy=error.remedy,
+            unexplained=error.unexplained,
+        )
 
     def error(self) -> errors.TrtbenchError:
         kind = next(kind for kind in _ERRORS if kind.__name__ == self.kind)
-        return kind(self.message, self.remedy)
+        error = kind(self.message, self.remedy)
+        error.unexplained = self.unexplained
+        return error
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,14 +8,13 @@ from trtbench.device.cuda import CudaError, DeviceBuffer, Event
 from trtbench.device.gate import Gate
 from trtbench.device.gpu import Gpu
 from trtbench.device.markers import Markers, under_nsight
-from trtbench.measure.host_passes import without_collector
+from trtbench.measure.host_passes import with_lead_in, without_collector
 from trtbench.measure.messages import Block, Pass
 from trtbench.measure.pipeline import Pipelines
 from trtbench.result import Warn
 from trtbench.runtime.lane import Lane
 from trtbench.settings import RunSettings
 
-_PRIMED_FROM = 8  # a block this long starts with an untimed inference, to wake the GPU
 _LEAST_PATIENCE_S = 0.2
 
 
@@ -23,11 +22,13 @@ class GpuPasses:
     def __init__(
         self, lanes: Sequence[Lane], gpu: Gpu, settings: RunSettings, request_s: float, warn: Warn
     ) -> None:
-        self.names: list[Pass] = ["gpu", "latency", "parts", "pipelined", "throughput"]
+        self.names: list[Pass] = ["gpu", "latency", "pipelined", "throughput"]
+        self.names += ["copies"] if settings.transfers else []
+        self._request_s = request_s + settings.idle_s
         self._lanes, self._lane = lanes, lanes[0]
         self._settings, self._warn = settings, warn
         self._gpu = gpu
-        self._events = [Event() for _ in range(4)]
+        self._events = [Event() for _ in range(3)]
         self._pipelines = Pipelines(lanes, settings)
         self._flush: DeviceBuffer | None = None
         marked = under_nsight() or settings.context.nvtx not in (None, "none")
@@ -44,7 +45,7 @@ class GpuPasses:
         method = {
             "gpu": self._held,
             "latency": self._latency if len(self._lanes) == 1 else self._concurrent_latency,
-            "parts": self._parts,
+            "copies": self._copies,
             "pipelined": self._pipelines.two_in_flight,
             "trace": lambda count: self._pipelines.trace(count, overlap=True),
             "serial-trace": lambda count: self._pipelines.trace(count, overlap=False),
@@ -52,11 +53,10 @@ class GpuPasses:
         }[name]
         if self._settings.flush_l2 and self._flush is None:
             self._flush = DeviceBuffer(2 * self._gpu.attribute("L2_CACHE_SIZE"))
-        if count >= _PRIMED_FROM and name in ("gpu", "latency", "parts"):
-            self._lane.launch()
-            self._lane.stream.synchronize()
         mark = self._markers.timed(name) if self._markers and not warming else None
         with without_collector(), mark or contextlib.nullcontext():
+            if name in ("gpu", "latency", "copies", "pipelined"):
+                return with_lead_in(method, count, self._request_s)
             return method(count)
 
     def finish(self) -> None:
@@ -110,21 +110,32 @@ class GpuPasses:
         )
         return Block(impossible=True)
 
+    def _request(self, lane: Lane) -> float:
+        """Queue one request, and give the milliseconds that its launch took."""
+        if transfers := self._settings.transfers:
+            lane.upload(lane.stream)
+        start = time.perf_counter()
+        lane.launch()
+        enqueue_s = time.perf_counter() - start
+        if transfers:
+            lane.download(lane.stream)
+        return enqueue_s * 1e3
+
     def _latency(self, count: int) -> Block:
-        lane, clock, samples = self._lane, time.perf_counter, []
-        request = lane.request if self._settings.transfers else lane.launch
+        lane, clock, waits, enqueues = self._lane, time.perf_counter, [], []
         for _ in range(count):
             self._between_requests(lane)
             start = clock()
-            request()
+            enqueues.append(self._request(lane))
             lane.stream.synchronize()
-            samples.append((clock() - start) * 1e3)
-        return Block(samples={"latency_ms": samples})
+            waits.append((clock() - start) * 1e3)
+        return Block(samples={"latency_ms": waits, "enqueue_ms": enqueues})
 
     def _concurrent_latency(self, count: int) -> Block:
         """Every stream keeps one request in flight until the slowest has made `count`."""
         clock, idle_s = time.perf_counter, self._settings.idle_s
         samples: dict[Lane, list[float]] = {lane: [] for lane in self._lanes}
+        enqueues: dict[Lane, list[float]] = {lane: [] for lane in self._lanes}
         started: dict[Lane, float] = {}
         ready_at = dict.fromkeys(self._lanes, 0.0)
         while (more := min(map(len, samples.values())) < count) or started:
@@ -137,30 +148,33 @@ class GpuPasses:
                         self._flush.clear(lane.stream)
                         lane.stream.synchronize()
                     started[lane] = clock()
-                    (lane.request if self._settings.transfers else lane.launch)()
-        each = [times[:count] for times in samples.values()]
-        pooled = [sample for turn in zip(*each, strict=True) for sample in turn]
-        return Block(samples={"latency_ms": pooled}, stream_latency_ms=each)
+                    enqueues[lane].append(self._request(lane))
 
-    def _parts(self, count: int) -> Block:
-        lane, clock, transfers = self._lane, time.perf_counter, self._settings.transfers
-        stream, (first, copied, computed, last) = lane.stream, self._events
-        samples: dict[str, list[float]] = {"enqueue_ms": [], "h2d_ms": [], "d2h_ms": []}
-        for _ in range(count):
-            self._between_requests(lane)
-            if transfers:
-                first.record(stream)
-                lane.upload(stream)
-                copied.record(stream)
-            start = clock()
-            lane.launch()
-            samples["enqueue_ms"].append((clock() - start) * 1e3)
-            if transfers:
-                computed.record(stream)
-                lane.download(stream)
-                last.record(stream)
-            stream.synchronize()
-            if transfers:
+        def pooled(times: dict[Lane, list[float]]) -> list[float]:
+            return [own[turn] for turn in range(count) for own in times.values()]
+
+        return Block(
+            samples={"latency_ms": pooled(samples), "enqueue_ms": pooled(enqueues)},
+            stream_latency_ms=[times[:count] for times in samples.values()],
+        )
+
+    def _copies(self, count: int) -> Block:
+        """With no inference between them they are cheap, so even a slow model has many samples."""
+        gate, lane, (first, copied, last) = self.gate, self._lane, self._events
+        samples: dict[str, list[float]] = {"h2d_ms": [], "d2h_ms": []}
+        with gate.watched() if gate else contextlib.nullcontext():
+            for _ in range(count):
+                self._between_requests(lane)
+                if gate:
+                    gate.hold()
+                first.record(lane.stream)
+                lane.upload(lane.stream)
+                copied.record(lane.stream)
+                lane.download(lane.stream)
+                last.record(lane.stream)
+                if gate:
+                    gate.release()
+                last.synchronize()
                 samples["h2d_ms"].append(copied.ms_since(first))
-                samples["d2h_ms"].append(last.ms_since(computed))
-        return Block(samples={metric: times for metric, times in samples.items() if times})
+                samples["d2h_ms"].append(last.ms_since(copied))
+        return Block(samples=samples)

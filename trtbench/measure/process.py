@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from trtbench import codec
-from trtbench.errors import MachineError
+from trtbench.errors import MachineError, TrtbenchError, unexplained
 from trtbench.files.disk import decode_text
 from trtbench.measure.messages import Message
-from trtbench.result import Notice
+from trtbench.result import MADE_UP, Notice
 
 STALL_S = 15 * 60  # with no --timeout, the longest wait for one answer
 _EXIT_WAIT_S = 30
@@ -48,10 +48,14 @@ def uninterrupted() -> Iterator[None]:
 
 
 class Worker:
-    """`notices` gathers the warnings that the worker sends along the way."""
+    """`notices` gathers the warnings that the worker sends along the way.
+
+    `made_up` has those about shapes and inputs that nobody gave, for when the model fails.
+    """
 
     def __init__(self) -> None:
         self.notices: list[Notice] = []
+        self.made_up: list[Notice] = []
         self._subject = "trtbench"
         self._log: Callable[[str], None] = lambda line: None
         self._timeout_s: float | None = None
@@ -70,10 +74,14 @@ class Worker:
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self) -> None:
+        """Log lines are passed on at once, even while another worker is being waited for."""
         assert self._process.stdout
         with self._process.stdout as stdout:
             for line in stdout:
-                self._lines.put(line)
+                if line.startswith(b'{"log"') and line.endswith(b"\n"):
+                    self._log(json.loads(line)["log"])
+                else:
+                    self._lines.put(line)
         self._lines.put(b"")
 
     def assign(self, subject: str, timeout_s: float | None, log: Callable[[str], None]) -> None:
@@ -94,14 +102,13 @@ class Worker:
         value = None
         while self._unanswered:
             message = codec.decode(Message, json.loads(self._next_line(stall_s)))
-            if message.log is not None:
-                self._log(message.log)
-            elif message.notice:
-                self.notices.append(message.notice)
+            if notice := message.notice:
+                self.notices += [notice] * (notice.code != MADE_UP)
+                self.made_up += [notice] * (notice.code in (MADE_UP, "shapes-guessed"))
             else:
                 self._unanswered -= 1
                 if message.problem:
-                    raise message.problem.error()
+                    raise self._with_causes(message.problem.error())
                 value = message.value
         return codec.coerce(hint, value, "answer")
 
@@ -117,23 +124,36 @@ class Worker:
             with contextlib.suppress(queue.Empty):
                 line = self._lines.get(timeout=0.05)  # on Windows, Ctrl-C cannot break a wait
                 if not line.endswith(b"\n"):
-                    raise self._crash()
+                    raise self._with_causes(unexplained(self._crash()))
                 return line
         self.kill()
-        raise MachineError(
+        self._last_words()
+        error = MachineError(
             f"The worker for {self._subject} was stopped after {limit:g} s.",
             "Allow longer with --timeout. If it hung, --log-level verbose shows where.",
         )
+        raise self._with_causes(unexplained(error))
+
+    def _with_causes(self, error: TrtbenchError) -> TrtbenchError:
+        if not error.unexplained or not self.made_up:
+            return error
+        causes = "".join(f"\n  {notice.message}" for notice in dict.fromkeys(self.made_up))
+        message = f"{error.message}\nThe cause may be something that trtbench made up:{causes}"
+        return type(error)(message, error.remedy)
+
+    def _last_words(self) -> str:
+        """The end of its stderr, which also goes to the log."""
+        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - 16384, 0))
+        words = decode_text(self._stderr.read())
+        for line in words.splitlines():
+            self._log(line)
+        return words
 
     def _crash(self) -> MachineError:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_WAIT_S)
         code = self._process.returncode or 0
-        self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - 16384, 0))
-        words = decode_text(self._stderr.read())
-        for line in words.splitlines():
-            self._log(line)
-        said = words.partition("Fatal Python error")[0].strip().splitlines()[-3:]
+        said = self._last_words().partition("Fatal Python error")[0].strip().splitlines()[-3:]
         cause, remedy = f"exit code {code}", "--log-level verbose shows what led up to it."
         if code < 0:
             cause = signal.strsignal(-code) or f"signal {-code}"

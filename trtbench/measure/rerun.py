@@ -9,6 +9,7 @@ from trtbench import codec
 from trtbench.analysis.pairing import by_case
 from trtbench.errors import InputError
 from trtbench.files.builds import builds_in
+from trtbench.files.inputs import as_stored
 from trtbench.measure.cases import Case, check_models
 from trtbench.measure.progress import Progress
 from trtbench.measure.run import run_case
@@ -112,7 +113,8 @@ def _settings_like(
 
 def _stored_values(run: Run) -> dict[str, Any]:
     if run.settings:
-        return changed(codec.decode(RunSettings, run.settings, "settings"))
+        values = changed(codec.decode(RunSettings, run.settings, "settings"))
+        return values | ({"inputs": as_stored(values["inputs"])} if "inputs" in values else {})
     method = run.method  # trtexec's
     return {
         "cuda_graph": method.graph == "captured",

@@ -5,16 +5,24 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trtbench.analysis import limits
-from trtbench.errors import InputError, TrtbenchError
+from trtbench.errors import INTERRUPTED, TrtbenchError
+from trtbench.files.options import check_tolerance
 from trtbench.measure import turns, verify
 from trtbench.measure.assemble import assemble
 from trtbench.measure.budget import RUN_S
-from trtbench.measure.cases import Case, check_models, expand, model_names, settings_for
+from trtbench.measure.cases import (
+    Case,
+    check_apart,
+    check_models,
+    expand,
+    model_names,
+    settings_for,
+)
 from trtbench.measure.progress import Interrupted
 from trtbench.measure.sampler import Sampler
 from trtbench.measure.workspace import Workspace, is_onnx
 from trtbench.result import Failure, Result, Run
-from trtbench.settings import PathLike, RunSettings, Tolerance, as_paths, expected
+from trtbench.settings import PathLike, RunSettings, as_paths, expected
 from trtbench.version import __version__
 
 
@@ -37,17 +45,12 @@ def run_models(workspace: Workspace, models: Sequence[Path], each: Sequence[RunS
     names = model_names(models, each[0].name)
     for settings in each:
         check_models(models, settings)
-        if settings.tolerance != Tolerance() and not settings.expect:
-            raise InputError("--atol, --rtol and --min-cosine need --expect.")
+        check_tolerance(settings)
     kinds = [is_onnx(model, each[0]) for model in models]
     groups = {}
     for name, model, onnx in zip(names, models, kinds, strict=True):
         own = [settings_for(onnx, settings) for settings in each] if len(set(kinds)) > 1 else each
         groups[name] = expand(workspace, name, model, own)
-    cases = [case for group in groups.values() for case in group]
-    saved = [case.settings.save_outputs for case in cases if case.settings.save_outputs]
-    if len(set(saved)) < len(saved):
-        raise InputError("--save-outputs names one file, so it needs one model and no sweep.")
     errors: list[TrtbenchError] = []
     result = run_groups(workspace, groups, on_error=errors.append)
     if not result.runs:
@@ -61,6 +64,8 @@ def run_groups(
     on_error: Callable[[TrtbenchError], None] = lambda error: None,
 ) -> Result:
     """A group of several cases is a sweep. A case that fails does not lose the others."""
+    cases = [case for group in groups.values() for case in group]
+    check_apart(cases)
     runs: dict[str, Run] = {}
     failures: list[Failure] = []
 
@@ -74,7 +79,8 @@ def run_groups(
             trtbench_version=__version__, runs=list(runs.values()), failures=failures, sweeps=sweeps
         )
 
-    cases = [case for group in groups.values() for case in group]
+    for case in cases:
+        workspace.will_use(case.model, case.settings)
     for index, case in enumerate(cases):
         try:
             count = f" ({index + 1} of {len(cases)})" if len(cases) > 1 else ""
@@ -84,7 +90,9 @@ def run_groups(
             failures.append(Failure(name=case.name, message=str(error), exit_code=error.exit_code))
         except KeyboardInterrupt:
             failures += [
-                Failure(name=left.name, message="Interrupted before it finished.", exit_code=130)
+                Failure(
+                    name=left.name, message="Interrupted before it finished.", exit_code=INTERRUPTED
+                )
                 for left in cases[index:]
                 if left.name not in runs
             ]
@@ -93,6 +101,13 @@ def run_groups(
 
 
 def run_case(workspace: Workspace, case: Case, count: str = "") -> Run:
+    try:
+        return _measure(workspace, case, count)
+    finally:
+        workspace.has_used(case.model, case.settings)
+
+
+def _measure(workspace: Workspace, case: Case, count: str) -> Run:
     settings, progress = case.settings, workspace.progress
     reference = verify.read_expected(settings)
     target = workspace.target(case.model, settings)

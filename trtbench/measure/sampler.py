@@ -18,7 +18,7 @@ from trtbench.settings import RunSettings
 _READING_EVERY_S = 0.25
 _ENERGY_NEEDS_S = 2.0  # the card's counter moves only every 20 to 100 ms
 _LAYERS_S = 0.5
-_MAIN_SAMPLES = ("gpu_ms", "latency_ms", "pipelined_gpu_ms", "enqueue_ms")
+_MAIN_SAMPLES = ("gpu_ms", "latency_ms", "pipelined_gpu_ms", "h2d_ms")
 
 
 class Sampler:
@@ -46,12 +46,14 @@ class Sampler:
 
     def _start(self, count_memory: bool) -> None:
         self.worker = self._workspace.worker(self.target.path, self.settings)
+        self.worker.made_up += [n for n in self.target.notices if n.code == "shapes-guessed"]
         source = self.target.plan or str(self.target.path)
         self.worker.send("load", source=source, settings=self.settings, count_memory=count_memory)
 
     @property
     def notices(self) -> list[Notice]:
-        return [*self.target.notices, *self._earlier_notices, *self.worker.notices]
+        own = [*self.target.notices, *self._earlier_notices, *self.worker.notices]
+        return [*own, *self._workspace.log_notices(self.settings)]
 
     def wait_for_load(self) -> None:
         self.target.engine  # noqa: B018 (hashed now, so that it is over before the timing)

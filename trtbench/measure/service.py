@@ -70,7 +70,7 @@ class Service:
         else:
             from trtbench.measure.host_passes import HostPasses
 
-            self._passes = HostPasses(self._model, settings)
+            self._passes = HostPasses(self._model, settings, request_s)
         return Loaded(
             run=self._describe(),
             passes=self._passes.names,

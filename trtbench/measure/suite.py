@@ -5,13 +5,14 @@ import fnmatch
 from collections.abc import Sequence
 
 from trtbench.analysis import comparison, pairing
+from trtbench.analysis.conclusion import conclude
 from trtbench.errors import InputError, TrtbenchError, suggest
 from trtbench.files.suite import Entry
 from trtbench.measure.cases import Case, check_models, expand
 from trtbench.measure.progress import Interrupted
 from trtbench.measure.run import run_groups
 from trtbench.measure.workspace import Workspace
-from trtbench.result import Failure, Result
+from trtbench.result import Failure, Notice, Result
 
 
 def select(
@@ -45,10 +46,12 @@ def run_suite(
     chosen: Sequence[Entry],
     baseline: Result | None,
     others: Sequence[Entry] | None,
+    saving: bool = False,
 ) -> Result:
     """`others` are the suite's cases that were not chosen.
 
     With None, a baseline case that is not run is no concern of this job, since another reports it.
+    A job that is `saving` the first baseline is not expected to have one.
     """
     groups: dict[str, list[Case]] = {}
     failures = []
@@ -66,12 +69,32 @@ def run_suite(
     def judged(result: Result) -> Result:
         sweeps = [dataclasses.replace(sweep, best=None, strict=True) for sweep in result.sweeps]
         result = dataclasses.replace(result, sweeps=sweeps, failures=[*failures, *result.failures])
-        return _against(baseline, result, chosen, groups, others) if baseline else result
+        if baseline:
+            return _against(baseline, result, chosen, groups, others)
+        return _without_baseline(result, chosen, groups, saving)
 
     try:
         return judged(run_groups(workspace, groups))
     except Interrupted as interruption:
         raise Interrupted(judged(interruption.result)) from None
+
+
+def _without_baseline(
+    result: Result, chosen: Sequence[Entry], groups: dict[str, list[Case]], saving: bool
+) -> Result:
+    idle = ", ".join(dict.fromkeys(flag for entry in chosen for flag in entry.verdict_flags))
+    if not idle:
+        return result
+    ran = {run.name for run in result.runs}
+    unjudged = [
+        comparison.unjudged(case.name, "no --baseline was given", entry.verdict)
+        for entry in chosen
+        for case in groups.get(entry.name, [])
+        if entry.verdict_flags and case.name in ran and not saving
+    ]
+    notice = Notice(code="no-baseline", message=f"Without --baseline, {idle} can change nothing.")
+    result = dataclasses.replace(result, unjudged=unjudged, warnings=[notice])
+    return dataclasses.replace(result, conclusion=conclude(result) if unjudged else None)
 
 
 def _against(
@@ -96,6 +119,10 @@ def _against(
         result,
         runs=found.added,
         failures=[*result.failures, *vanished],
+        unjudged=[
+            comparison.unjudged(run.name, "it has no baseline", entries[run.name].verdict)
+            for run in found.added
+        ],
         warnings=comparison.unmatched(found),
     )
     cases = [

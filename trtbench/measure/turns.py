@@ -11,7 +11,7 @@ from trtbench.measure.sampler import Sampler
 _DOING: dict[Pass, str] = {
     "gpu": "GPU time",
     "latency": "latency",
-    "parts": "enqueue and copies",
+    "copies": "copies",
     "pipelined": "pipelined GPU time",
     "throughput": "throughput",
 }

@@ -3,20 +3,20 @@
 from pathlib import Path
 
 from trtbench.analysis import outputs
-from trtbench.errors import InputError
-from trtbench.files.arrays import read_arrays, write_npy, write_npz
+from trtbench.errors import InputError, suggest
+from trtbench.files.arrays import SavedArray, find_arrays, write_npy, write_npz
 from trtbench.files.dtypes import Array
 from trtbench.measure.sampler import Sampler
 from trtbench.result import OutputCheck
 from trtbench.settings import RunSettings
 
-Expected = dict[str, Array] | Array | None
+Expected = dict[str, SavedArray] | SavedArray | None
 
 
 def read_expected(settings: RunSettings) -> Expected:
     if settings.expect is None:
         return None
-    expected = read_arrays(Path(settings.expect))
+    expected = find_arrays(Path(settings.expect))
     if expected is None:
         raise InputError(f"{settings.expect} is not a NumPy file.", "--expect takes .npz or .npy.")
     return expected
@@ -33,8 +33,28 @@ def check_and_save(sampler: Sampler, expected: Expected) -> list[OutputCheck]:
         _save(Path(settings.save_outputs), arrays)
     if expected is None:
         return []
-    reference = outputs.named_reference(expected, arrays, str(settings.expect))
+    reference = _reference(expected, arrays, str(settings.expect))
     return outputs.check(arrays, reference, settings.tolerance)
+
+
+def _reference(
+    saved: dict[str, SavedArray] | SavedArray, arrays: dict[str, Array], origin: str
+) -> dict[str, Array]:
+    """What `--expect` gave, read only once it is sure to be about these outputs."""
+    if isinstance(saved, SavedArray):
+        if len(arrays) != 1:
+            raise InputError(
+                f"{origin} holds one array, but the model has {len(arrays)} outputs.",
+                f"Save an .npz with their names: {', '.join(arrays)}.",
+            )
+        saved = dict.fromkeys(arrays, saved)
+    for name in saved.keys() - arrays.keys():
+        raise InputError(f"{origin} holds '{name}', which is no output.", suggest(name, arrays))
+    reference = {name: each.read() for name, each in saved.items()}
+    for name, array in reference.items():
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"'{name}' in {origin} is not numbers.", "Save it as float32.")
+    return reference
 
 
 def _save(path: Path, arrays: dict[str, Array]) -> None:

@@ -7,6 +7,7 @@ import hashlib
 import os
 import shutil
 import tempfile
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from trtbench.errors import MachineError
 from trtbench.files import disk
 from trtbench.files.locate import is_onnx_model, locate
 from trtbench.files.plan import Plan
+from trtbench.measure.log_file import LogFile
 from trtbench.measure.process import Worker, uninterrupted
 from trtbench.measure.progress import Progress
 from trtbench.result import Engine, Notice
@@ -62,8 +64,9 @@ class Workspace(contextlib.ExitStack):
         self.progress = progress or Progress()
         self._workers: list[Worker] = []
         self._spares: dict[Worker, Target | None] = {}
-        self._built: dict[str, Target] = {}
-        self._logs: dict[str, list[str]] = {}
+        self._targets: dict[str, Target] = {}
+        self._uses: Counter[str] = Counter()
+        self._logs: dict[str, LogFile] = {}
         self._files = 0
         try:
             self.scratch = Path(tempfile.mkdtemp(prefix="trtbench-"))
@@ -72,7 +75,7 @@ class Workspace(contextlib.ExitStack):
                 f"Cannot make a temporary folder: {error.strerror}.",
                 "Point TMPDIR at a folder that you can write to.",
             ) from None
-        self.callback(self._write_logs)
+        self.callback(self._close_logs)
         self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
         self.callback(self._end_workers)
 
@@ -105,7 +108,9 @@ class Workspace(contextlib.ExitStack):
             self._workers.append(worker := self._take_spare(bool(settings.provider)) or Worker())
         log = self.progress.log if settings.log_level else lambda line: None
         if settings.log_file:
-            log = self._logs.setdefault(settings.log_file, []).append
+            if (real := os.path.realpath(settings.log_file)) not in self._logs:
+                self._logs[real] = LogFile(Path(settings.log_file))
+            log = self._logs[real].write
         worker.assign(str(subject), settings.timeout_s, log)
         return worker
 
@@ -121,23 +126,36 @@ class Workspace(contextlib.ExitStack):
         self._workers += self._spares
         self.release_workers()
 
-    def _write_logs(self) -> None:
-        for path, lines in self._logs.items():
-            disk.write_text(Path(path), "".join(f"{line}\n" for line in lines))
+    def log_notices(self, settings: RunSettings) -> list[Notice]:
+        log = self._logs.get(os.path.realpath(settings.log_file)) if settings.log_file else None
+        return log.notices if log else []
+
+    def _close_logs(self) -> None:
+        for log in self._logs.values():
+            log.close()
 
     def target(self, path: Path, settings: RunSettings) -> Target:
         """What to load for `path`. An ONNX model is built, unless a provider is to run it."""
-        if not is_onnx(path, settings):
-            plan = locate(path, settings.pick, self.scratch)
-            return Target(path, plan, unwrapping_notices(plan))
-        if settings.provider:
+        onnx = is_onnx(path, settings)
+        if onnx and settings.provider:
             return Target(path)
-        shaping = settings.build, settings.shapes, settings.batch, settings.inputs
-        building = settings.runtime, settings.device, settings.plugins, settings.context.dla_core
-        key = repr((os.path.realpath(path), shaping, building))
-        if key not in self._built:
-            self._built[key] = self.build(path, self.new_file(".engine"), settings)
-        return self._built[key]
+        if (key := _target_key(path, settings)) not in self._targets:
+            if onnx:
+                self._targets[key] = self.build(path, self.new_file(".engine"), settings)
+            else:
+                plan = locate(path, settings.pick, self.scratch)
+                self._targets[key] = Target(path, plan, unwrapping_notices(plan))
+        return self._targets[key]
+
+    def will_use(self, path: Path, settings: RunSettings) -> None:
+        self._uses[_target_key(path, settings)] += 1
+
+    def has_used(self, path: Path, settings: RunSettings) -> None:
+        """After its last use, an engine that was built or unpacked here is removed."""
+        self._uses[key := _target_key(path, settings)] -= 1
+        target = self._targets.pop(key, None) if self._uses[key] <= 0 else None
+        if target and target.plan and Path(target.plan.path).is_relative_to(self.scratch):
+            os.remove(target.plan.path)
 
     def contents(self, target: Target, settings: RunSettings) -> Contents:
         """An engine's tensors and profiles, from a worker of its own."""
@@ -157,7 +175,13 @@ class Workspace(contextlib.ExitStack):
         finally:
             worker.close()
         plan = dataclasses.replace(locate(engine, None, self.scratch), source=str(model))
-        return Target(model, plan, worker.notices)
+        return Target(model, plan, [*worker.notices, *self.log_notices(settings)])
+
+
+def _target_key(path: Path, settings: RunSettings) -> str:
+    shaping = settings.build, settings.shapes, settings.batch, settings.inputs
+    building = settings.runtime, settings.device, settings.plugins, settings.context.dla_core
+    return repr((str(path), settings.pick, shaping, building))
 
 
 def unwrapping_notices(plan: Plan) -> list[Notice]:

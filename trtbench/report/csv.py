@@ -106,16 +106,26 @@ def _outcome(result: Result, runs: Sequence[Run], rows: Sequence[Comparison] = (
     """How a case ended, and which of its limits and outputs did not pass."""
     broken = [limit for run in runs for limit in run.limits if not limit.passed]
     wrong = [check for run in runs for check in run.output_checks if not check.passed]
+    unjudged = [case for case in result.unjudged if any(run.name == case.name for run in runs)]
     failed = wrong or any(map(result.breaks_limits, runs)) or any(row.failed for row in rows)
+    failed = failed or any(case.failed for case in unjudged)
     problems = [
-        *(f"limit on {limit.metric} {limit.statistic or ''}".rstrip() for limit in broken),
+        *(case.message for case in unjudged),
+        *(
+            f"limit on {limit.metric} {limit.statistic or ''}".rstrip()
+            + " was not measured" * (limit.value is None)
+            for limit in broken
+        ),
         *(f"output {check.name}: {check.problem or 'wrong'}" for check in wrong),
     ]
-    return {"status": "failed" if failed else "over-limit" if broken else "ok", "message": problems}
+    status = "failed" if failed else "over-limit" if broken else "not-judged" if unjudged else "ok"
+    if any(map(result.lacks_a_figure, runs)):
+        status = "error"
+    return {"status": status, "message": problems}
 
 
 def _failure_row(failure: Failure) -> _Row:
-    status = "failed" if failure.exit_code == 1 else "error"
+    status = {0: "not-judged", 1: "failed"}.get(failure.exit_code, "error")
     return {"name": failure.name, "status": status, "message": failure.message.replace("\n", " ")}
 
 

@@ -71,7 +71,11 @@ def _add_output(element: ElementTree.Element, text: str) -> None:
 def _cases(result: Result) -> Iterator[_Case]:
     rows = [row for row in result.comparisons if row.gated or row.failed]
     yield from map(_comparison, rows)
-    compared = {row.name for row in rows}
+    for case in result.unjudged:
+        yield _Case(
+            "comparison", case.name, "failure" if case.failed else "skipped", [case.message]
+        )
+    compared = {row.name for row in rows} | {case.name for case in result.unjudged}
     for run in result.runs:
         yield from (_limit(result, run, limit) for limit in run.limits)
         yield from (_output(run, check) for check in run.output_checks)

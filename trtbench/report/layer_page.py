@@ -68,15 +68,24 @@ def layer_parts(run: Run, details: bool) -> Iterator[Part]:
 
 
 def beside(run: Run) -> dict[str, float]:
-    """The time that belongs to no layer."""
-    profile = run.layer_profile
-    rows = {"(not attributed)": profile and profile.unattributed_ms}
-    rows["(idle between kernels)"] = profile and profile.idle_ms
-    return {name: ms for name, ms in rows.items() if isinstance(ms, float)}
+    """The time that belongs to no layer.
+
+    Tracing widens the gaps between kernels, so idle is only what the GPU time has room for.
+    """
+    profile, rows = run.layer_profile, {}
+    if profile and profile.unattributed_ms is not None:
+        rows["(not attributed)"] = profile.unattributed_ms
+    if profile and profile.idle_ms is not None and (real := run.median("gpu_ms")):
+        busy = sum(layer.ms or 0 for layer in run.layers) + sum(rows.values())
+        rows["(idle between kernels)"] = min(profile.idle_ms, max(real - busy, 0.0))
+    return rows
 
 
 def whole_ms(run: Run) -> float:
-    return sum(layer.ms or 0 for layer in run.layers) + sum(beside(run).values())
+    """What shares are of: the GPU time, unless the rows come to more or are not of kernels."""
+    rows = sum(layer.ms or 0 for layer in run.layers) + sum(beside(run).values())
+    traced = run.layer_profile and run.layer_profile.method == "cupti"
+    return max(rows, run.median("gpu_ms") or 0) if traced else rows
 
 
 def _layer_table(run: Run, layers: Sequence[Layer], details: bool) -> Table:
@@ -97,6 +106,12 @@ def _layer_table(run: Run, layers: Sequence[Layer], details: bool) -> Table:
     return Table(columns, "nnnwll", rows).without_empty_columns()
 
 
+def _has_tf32(run: Run) -> bool:
+    """It came with compute capability 8.0."""
+    major = (run.environment.compute_capability or "").partition(".")[0]
+    return major.isdecimal() and int(major) >= 8
+
+
 def accounting(run: Run) -> str:
     """The layers' total beside the time of the whole."""
     total = sum(layer.ms or 0 for layer in run.layers)
@@ -107,8 +122,8 @@ def accounting(run: Run) -> str:
     text += " time." if metric == "pipelined_gpu_ms" else "."
     if run.layer_profile and run.layer_profile.method == "profiler" and total > 1.1 * whole:
         text += " This profiler adds time to every layer and stops them overlapping."
-    elif run.layer_profile and run.layer_profile.idle_ms and whole_ms(run) > 1.05 * whole:
-        text += " Tracing widens the gaps between kernels, so the idle time is an upper bound."
+    if any(layer.precision == "fp32" for layer in run.layers) and _has_tf32(run):
+        text += " fp32 is the tensors' type: products and convolutions may compute in TF32."
     return text
 
 

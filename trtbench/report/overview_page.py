@@ -35,6 +35,8 @@ def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
         state: str | Line = (run.limits and Line("ok", "good")) or ""
         if run.name in best:
             state = Line("best", "good")
+        elif any(limit.value is None for limit in run.limits):
+            state = Line("unknown", "bad" if result.breaks_limits(run) else "faint")
         elif not all(limit.passed for limit in run.limits):
             state = Line("over", "bad" if result.breaks_limits(run) else "faint")
         name = run.name.removeprefix(shared)

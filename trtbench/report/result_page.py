@@ -34,10 +34,18 @@ def result_parts(result: Result, details: bool) -> list[Part]:
     elif not result.failures:
         parts.append(Line("No case was run."))
     parts += overview_page.grouped_warnings([*result.base_runs, *runs], result.warnings)
-    parts += [Line(f"{each.name}: {each.message}", "bad", "FAILED") for each in result.failures]
+    parts += cases_without_verdict(result)
     if result.conclusion:
         parts += [GAP, Line(result.conclusion, "bad" if result.exit_code else "strong")]
     return parts
+
+
+def cases_without_verdict(result: Result) -> Iterator[Line]:
+    for case in result.unjudged:
+        text = f"{case.name}: {case.message}"
+        yield Line(text, "bad", "FAILED") if case.failed else Line(text, "warning", "skipped")
+    for failure in result.failures:
+        yield Line(f"{failure.name}: {failure.message}", "bad", "FAILED")
 
 
 def broken_checks(result: Result) -> Iterator[Part]:

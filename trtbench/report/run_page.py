@@ -24,6 +24,7 @@ LABELS = {
     "d2h_ms": "Copy out",
     "throughput_per_s": "Throughput",
     "memory_bytes": "Memory",
+    "engine_memory_bytes": "Engine memory",
 }
 _MEANINGS = {
     "gpu_ms": "the device's cost",
@@ -139,9 +140,13 @@ def _facts(run: Run) -> Iterator[Part]:
     if rate := run.throughput_per_s:
         text = f"{format_number(rate)} inferences/s"
         text += f", {format_number(run.samples_per_s)} samples/s" if run.samples_per_s else ""
-        joules = run.energy_per_inference_j
-        energy = joules and f", {format_number(joules * 1e3, 3)} mJ each"
-        yield Line(text + (energy or ", back to back"), "strong", "Throughput")
+        yield Line(f"{text}, back to back", "strong", "Throughput")
+    if joules := run.energy_per_inference_j:
+        text = f"{format_number(joules * 1e3, 3)} mJ an inference"
+        if run.batch and run.batch > 1:
+            each = format_number(joules * 1e3 / run.batch, 3)
+            text += f" of {run.batch:,} samples, {each} mJ a sample"
+        yield Line(text, label="Energy")
     intervals = {m: run.metrics.get(m, Summary()).interval for m in (run.main_metric or "", metric)}
     bounds = [
         f"{LABELS[key].replace('Lat', 'lat').replace('Thr', 'thr')} "

@@ -50,7 +50,8 @@ def plan_profiles(
     if guessed:
         warn(
             "shapes-guessed",
-            f"Dynamic dimensions were set to 1: {format_shapes(guessed)}. Give real sizes with "
+            f"Dynamic dimensions had no size, so they were guessed and set to 1: "
+            f"{format_shapes(guessed)}. Give real sizes with "
             "--shapes, or with --min-shapes, --opt-shapes and --max-shapes.",
         )
     return planned

@@ -1,5 +1,6 @@
 """Building an engine from an ONNX model."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,29 @@ from trtbench.runtime.cache import CacheFile
 from trtbench.runtime.engine import load_plugins
 from trtbench.runtime.flavour import TensorRT, dtype_name
 from trtbench.settings import BuildSettings, RunSettings
+
+_QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format."
+# What the parser's errors hold, and the remedy. No plugin exists for ONNX Runtime's own operators.
+_UNREADABLE = (
+    (
+        r"\b(?:DynamicQuantize\w+|(?:MatMul|Conv)Integer\w*|QAttention)\b",
+        "The model was made by ONNX Runtime's dynamic quantisation, whose operators TensorRT "
+        f"lacks. {_QUANTISE}",
+    ),
+    (
+        r"\b(?:QLinear\w+|QGemm|MatMulNBits)\b",
+        f"The model has ONNX Runtime's quantised operators, which TensorRT lacks. {_QUANTISE}",
+    ),
+    (
+        r"\b(?:Fused(?:Conv|Gemm|MatMul)|(?:Skip|Embed)LayerNormalization|(?:Bias|Fast)Gelu)\b",
+        "The model was optimised by ONNX Runtime, into operators of its own. Use it as exported.",
+    ),
+    (
+        "",
+        "If an operator needs a plugin, add --plugin LIB. "
+        "Weights that are stored in other files must lie beside the model.",
+    ),
+)
 
 
 def build_engine(
@@ -52,12 +76,9 @@ def _parse(trt: TensorRT, parser: Any, model: Path) -> None:
     if parser.num_errors:
         trt.log.errors.clear()
         trt.log.errors.extend(str(parser.get_error(i)) for i in range(parser.num_errors))
-    raise trt.log.failure(
-        f"{trt.title} cannot read the ONNX model {model}.",
-        InputError,
-        "If an operator needs a plugin, add --plugin LIB. "
-        "Weights that are stored in other files must lie beside the model.",
-    )
+    logged = "\n".join(trt.log.errors)
+    remedy = next(remedy for sign, remedy in _UNREADABLE if re.search(sign, logged))
+    raise trt.log.failure(f"{trt.title} cannot read the ONNX model {model}.", InputError, remedy)
 
 
 def _add_profiles(
@@ -123,6 +144,12 @@ def _configure(trt: TensorRT, config: Any, options: BuildSettings) -> None:
         config.profiling_verbosity = api.ProfilingVerbosity.DETAILED
     if not options.tf32:
         config.clear_flag(api.BuilderFlag.TF32)
+        if trt.compiles_at_load:
+            trt.log.warn(
+                "no-effect",
+                "--no-tf32 does nothing on TensorRT-RTX 1.6, which takes the flag but still "
+                "computes FP32 matrix products and convolutions in TF32.",
+            )
     for size, pool, flag in (
         (options.workspace_bytes, "WORKSPACE", "--workspace"),
         (options.shared_memory_bytes, "TACTIC_SHARED_MEMORY", "--shared-memory"),

@@ -157,6 +157,9 @@ class Context(Lane):
         trt = self._trt
         if settings.nvtx:
             self._set_nvtx(settings.nvtx)
+        elif getattr(getattr(self.api, "nvtx_verbosity", None), "name", None) == "DETAILED":
+            # A context starts with its engine's verbosity, and this one slows the enqueue.
+            self.api.nvtx_verbosity = trt.api.ProfilingVerbosity.LAYER_NAMES_ONLY
         if settings.own_aux_streams:
             trt.require(self.api, "set_aux_streams", "--own-aux-streams")
             self._aux_streams = [Stream().address for _ in range(self._engine.aux_streams or 0)]

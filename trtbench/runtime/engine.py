@@ -113,7 +113,7 @@ class Engine:
             mode="input" if is_input else "output",
             dtype=dtype_name(engine.get_tensor_dtype(name)),
             shape=shape,
-            format=engine.get_tensor_format_desc(name),
+            format=engine.get_tensor_format_desc(name, 0),
             on_host=engine.get_tensor_location(name) == api.TensorLocation.HOST,
             is_shape_tensor=is_shape_tensor,
             aliases=engine.get_aliased_input_tensor(name) or None if can_alias else None,

@@ -14,9 +14,10 @@ from trtbench.files.plan import Plan
 from trtbench.result import Environment, Graph, Layer, LayerProfile, Method, Run
 from trtbench.runtime import debug, diagnose, profiles
 from trtbench.runtime.allocators import Ledger
+from trtbench.runtime.buffers import GrowingBinding
 from trtbench.runtime.context import Context
 from trtbench.runtime.engine import Engine
-from trtbench.runtime.feed import Feed
+from trtbench.runtime.feed import Feed, note_generated, warn_of_random_work
 from trtbench.runtime.flavour import TensorRT
 from trtbench.runtime.jit import Jit
 from trtbench.runtime.layer_profiler import profile_layers
@@ -53,6 +54,9 @@ class EngineModel:
         if self._weights_bytes < (resident := self.engine.resident_streamable_bytes()):
             # Weights that can be streamed reach the GPU only with the first context.
             self._weights_bytes = min(self._weights_bytes + resident, self._ledger.live_bytes)
+        note_generated(self._feed.generated, self._warn)
+        if any(isinstance(each, GrowingBinding) for each in self.lanes[0].outputs.values()):
+            warn_of_random_work(self._feed.generated, self._warn)
         self._first_inference_ms = self._run_each()[0]
         calls = self._ledger.calls
         self._run_each()

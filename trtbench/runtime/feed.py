@@ -8,13 +8,15 @@ import numpy as np
 from trtbench.description import Tensor
 from trtbench.errors import InputError
 from trtbench.files import dtypes
+from trtbench.files.arrays import SavedArray
 from trtbench.files.disk import open_input
 from trtbench.files.dtypes import Array
-from trtbench.files.inputs import Loaded, Raw, Values, read_sources
+from trtbench.files.inputs import Raw, Values, read_sources
 from trtbench.files.shapes import by_name
+from trtbench.result import MADE_UP, Warn
 from trtbench.runtime.layout import Layout
 from trtbench.settings import RunSettings, Shape
-from trtbench.units import format_shape
+from trtbench.units import format_shape, listed
 
 # Wide integers are mostly indices, masks or segment IDs, and only 0 and 1 are valid as all three.
 _DEFAULTS = {
@@ -31,6 +33,13 @@ class Feed:
         self._sources = by_name(read_sources(settings.inputs), list(self._inputs))
         self._settings = settings
 
+    @property
+    def generated(self) -> list[str]:
+        """The inputs whose values are made up. Integers lead, being lengths or indices."""
+        own = [t for t in self._inputs.values() if t.name not in self._sources]
+        own.sort(key=lambda tensor: not dtypes.is_integer(tensor.dtype))
+        return [tensor.name for tensor in own if not tensor.is_shape_tensor]
+
     def given_shapes(self) -> dict[str, Shape]:
         """What `--shapes` and the input files fix. For a shape tensor, that is its values."""
         shapes = by_name(self._settings.shapes, list(self._inputs))
@@ -39,8 +48,8 @@ class Feed:
             if tensor.is_shape_tensor:
                 values = self.array(Layout(tensor.dtype, tensor.shape), name)
                 found = tuple(int(value) for value in values.flat)
-            elif isinstance(source, Loaded):
-                found = source.array.shape
+            elif isinstance(source, SavedArray):
+                found = source.shape
             else:
                 continue
             if shapes.setdefault(name, found) != found:
@@ -56,11 +65,29 @@ class Feed:
         source = self._sources.get(name, _DEFAULTS.get(layout.dtype, default))
         if isinstance(source, Raw):
             return _from_raw(source, layout, name)
-        if isinstance(source, Loaded):
+        if isinstance(source, SavedArray):
             return _from_array(source, layout, name)
         # Each input has its own stream of numbers, whatever the others are and their order.
         seed = [self._settings.seed, zlib.crc32(name.encode("utf-8", "replace"))]
         return _from_values(source, layout, name, np.random.default_rng(seed))
+
+
+def note_generated(names: Sequence[str], warn: Warn) -> None:
+    """For the error, should the model fail on them."""
+    if names:
+        warn(
+            MADE_UP,
+            f"The values of {listed(names)} were generated at random. Give real ones with --input.",
+        )
+
+
+def warn_of_random_work(names: Sequence[str], warn: Warn) -> None:
+    if names:
+        warn(
+            "data-dependent-work",
+            f"The amount of work depends on the values of {listed(names)}, which are random, so "
+            "these figures may not be those of real data. Give real values with --input.",
+        )
 
 
 def _from_raw(source: Raw, layout: Layout, name: str) -> Array:
@@ -81,13 +108,13 @@ def _from_raw(source: Raw, layout: Layout, name: str) -> Array:
     return layout.unpack(data)
 
 
-def _from_array(source: Loaded, layout: Layout, name: str) -> Array:
-    array, wanted = source.array, dtypes.numpy_dtype(layout.dtype)
-    if array.shape != layout.shape:
+def _from_array(source: SavedArray, layout: Layout, name: str) -> Array:
+    if source.shape != layout.shape:
         raise InputError(
-            f"{source.origin} has the wrong shape for '{name}': expected "
-            f"{format_shape(layout.shape)}, found {format_shape(array.shape)}."
+            f"{source} has the wrong shape for '{name}': expected "
+            f"{format_shape(layout.shape)}, found {format_shape(source.shape)}."
         )
+    array, wanted = source.read(), dtypes.numpy_dtype(layout.dtype)
     if array.dtype == wanted:
         return array
     if dtypes.is_extended(layout.dtype):
@@ -99,7 +126,7 @@ def _from_array(source: Loaded, layout: Layout, name: str) -> Array:
             return array.astype(wanted)
     saved_as = dtypes.portable(np.empty(0, wanted), layout.dtype).dtype
     raise InputError(
-        f"{source.origin} has the wrong type for '{name}': expected {wanted}, found {array.dtype}.",
+        f"{source} has the wrong type for '{name}': expected {wanted}, found {array.dtype}.",
         f"Save it with .astype('{saved_as}').",
     )
 

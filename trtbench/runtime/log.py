@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trtbench.device.cuda import MEMORY_REMEDY
-from trtbench.errors import GpuMemoryError, TrtbenchError
+from trtbench.errors import GpuMemoryError, TrtbenchError, unexplained
 from trtbench.result import Warn
 from trtbench.settings import LogLevel
 
@@ -65,4 +65,5 @@ class Log:
             return type(failure)(failure.message + words, failure.remedy)
         if _OUT_OF_MEMORY.search(words):
             return GpuMemoryError(f"The GPU is out of memory. {message}{words}", MEMORY_REMEDY)
-        return kind(message + words, remedy or "--log-level verbose shows more.")
+        error = kind(message + words, remedy or "--log-level verbose shows more.")
+        return error if remedy else unexplained(error)

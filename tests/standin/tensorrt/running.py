@@ -9,6 +9,7 @@ import signal
 import sys
 
 import numpy as np
+import world
 from cuda.bindings import driver
 from world import SETTINGS
 
@@ -17,7 +18,7 @@ from tensorrt.kinds import _MAJOR, DataType, ProfilingVerbosity, TensorIOMode, T
 __all__ = ["EngineInspector", "ICudaEngine", "IExecutionContext", "Refitter", "Runtime"]
 
 _NUMPY = ("float32", "float16", "int8", "int32", "bool", "uint8", "int64")
-_ERROR, _INFO = 1, 3
+_ERROR, _WARNING, _INFO = 1, 2, 3
 
 
 class Runtime:
@@ -109,7 +110,9 @@ class ICudaEngine:
     def get_tensor_location(self, name):
         return TensorLocation(self.is_shape_inference_io(name))
 
-    def get_tensor_format_desc(self, name):
+    def get_tensor_format_desc(self, name, profile=None):
+        if profile is None and self.num_optimization_profiles > 1:
+            self._runtime._logger.log(_WARNING, "getTensorFormatDesc needs a profile index")
         return "Row major linear format (kLINEAR)"
 
     def get_tensor_vectorized_dim(self, name, profile):
@@ -167,6 +170,8 @@ class IExecutionContext:
         self._shapes = {name: tensor["shape"] for name, tensor in engine._tensors.items()}
         self._addresses, self._allocators, self._results, self._fed = {}, {}, {}, None
         self._listener, self._debugging, self._consumed = None, False, None
+        if self._plan["detailed"]:
+            self.nvtx_verbosity = ProfilingVerbosity.DETAILED
         self._speed = random.gauss(1, 0.002)  # each load is a little different
         if not engine._profiles_in_use:
             self.set_optimization_profile_async(0, 0)
@@ -193,6 +198,7 @@ class IExecutionContext:
         self.device_memory = address
 
     def set_input_consumed_event(self, event):
+        world.log("consumed", event=event)
         self._consumed = event
 
     def set_aux_streams(self, streams):
@@ -263,6 +269,8 @@ class IExecutionContext:
         if SETTINGS.temporary:
             self._engine._runtime._free(self._engine._runtime._allocate(SETTINGS.temporary))
         costs = self._costs_us()
+        world.tick(world.Host.launch_us())
+        world.log("enqueue", nodes=len(costs), nvtx=self.nvtx_verbosity.name)
         for index, cost in enumerate(costs):
             step = driver._work(cost, self._infer) if index == 0 else driver._work(cost)
             driver._queue(stream, step, SETTINGS.launch_us)

@@ -10,6 +10,7 @@ from trtbench.files.layer_info import named_layer, read_layers
 from trtbench.files.trtexec.figures import LONGEST_MS
 from trtbench.result import Layer, LayerProfile
 
+_DEEPEST = 64
 # Each pattern captures what comes before a name, the name, and what comes after it.
 _PROFILE_NAME = re.compile(r'(\{ ?"name" ?: ?)"(.*?)"(, ?"timeMs")')
 _LAYER_NAME = re.compile(
@@ -21,7 +22,7 @@ _NO_PERCENTAGE = re.compile(r'("percentage" ?: ?)-?(?:nan|inf)[\w()]*')
 
 def parse_json(text: str, **options: Any) -> Any:
     try:
-        return json.loads(text, **options)
+        document = json.loads(text, **options)
     except json.JSONDecodeError as error:
         if error.msg == "Extra data":
             raise InputError(
@@ -34,6 +35,13 @@ def parse_json(text: str, **options: Any) -> Any:
         raise InputError(f"its JSON is damaged at {place}: {error.msg}.") from None
     except (ValueError, RecursionError):
         raise InputError("its JSON has a number too long or nesting too deep to read.") from None
+    level = [document]
+    for _ in range(_DEEPEST):
+        nests = (each for each in level if isinstance(each, dict | list))
+        level = [x for nest in nests for x in (nest.values() if isinstance(nest, dict) else nest)]
+    if level:  # what the parser only just took would overflow the stack of whatever comes next
+        raise InputError(f"its JSON is too deep: it nests more than {_DEEPEST} levels.")
+    return document
 
 
 def read_profile(text: str) -> tuple[list[Layer], LayerProfile]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from trtbench.errors import InputError, nearest, suggest
 from trtbench.files import flags
 from trtbench.files.flags import Flag
-from trtbench.units import parse_float, parse_int
+from trtbench.files.shapes import parse_shapes
+from trtbench.units import format_shapes, parse_float, parse_int
 
 _OURS = {flag.name: flag for flag in flags.RUN}
 _FOR_BUILD = {flag.name for flag in (*flags.ONE_SHAPE, *flags.BUILDING, *flags.DLA, *flags.RUNTIME)}
@@ -262,7 +263,10 @@ def _settle(found: Translation) -> None:
     profile = parse_int(found.typed.get(_OURS["--opt-profile"], ["0"])[0])
     if opt := found.typed.get(_OURS["--opt-shapes"], [])[profile : profile + 1]:
         # trtexec runs these for any input that --shapes leaves out, even with a loaded engine.
-        found.typed[_OURS["--shapes"]] = [*opt, *found.typed.get(_OURS["--shapes"], [])]
+        if given := found.typed.get(_OURS["--shapes"]):
+            shapes = parse_shapes(opt[0]) | parse_shapes(given[0])
+            opt = [format_shapes({f"'{n}'" if "," in n else n: s for n, s in shapes.items()})]
+        found.typed[_OURS["--shapes"]] = opt
     if "loadEngine" in own:
         if "saveEngine" in own:
             raise InputError("--saveEngine needs --onnx: a loaded engine is saved already.")

@@ -94,7 +94,8 @@ def _run(transcript: Transcript, default_name: str) -> Run:
         or _shapes(_ASKED_SHAPE, lines)
         or _shapes(_FLAG_SHAPE, flags.get("shapes", "").split(","))
     )
-    batch = implicit_batch if implicit_batch > 1 else _leading_dimension(shapes)
+    implicit = implicit_batch > 1 or flags.keys() & {"batch", "maxBatch", "uff", "deploy"}
+    batch = implicit_batch if implicit else _leading_dimension(shapes)
     throughput = figures.read_throughput(lines, implicit_batch)
     return Run(
         name=PureWindowsPath(path or "").stem or default_name,

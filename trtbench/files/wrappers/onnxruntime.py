@@ -143,7 +143,7 @@ def _text(stream: BinaryIO, field: Field) -> str:
 
 def _beside(model: Path, cache: Span) -> Path:
     """The file that a node names, which must lie in the model's folder."""
-    name = printable(cache.read(0, _LONGEST_TEXT))
+    name = os.fsdecode(printable(cache.read(0, _LONGEST_TEXT)).encode())
     relative = PureWindowsPath(name)  # reads both kinds of separator, and drive letters
     path = model.parent.joinpath(*relative.parts)
     # A download cache links the model and its plan into one store, so that counts as its folder.

@@ -66,7 +66,7 @@ def intervals(comparisons: Sequence[Comparison]) -> Chart | None:
         note = f"{_MOST_INTERVALS} of {len(rows):,} are drawn: failures, then the largest changes."
         del rows[_MOST_INTERVALS:]
     ends = [(end - 1) * 100 for row in rows for end in (*row.interval, row.ratio)]
-    bands = [sign * row.threshold * 100 for row in rows for sign in (-1, 1)]
+    bands = [((1 + row.threshold) ** sign - 1) * 100 for row in rows for sign in (-1, 1)]
     x, y = axis("change from base, %", ends + bands), Axis("", -len(rows), 0)
     legend = {"c4 area": "within the threshold"}
     chart = Chart("Intervals against the threshold", x, y, 44 * len(rows), note, legend)
@@ -76,7 +76,9 @@ def intervals(comparisons: Sequence[Comparison]) -> Chart | None:
         low, high, change = ((value - 1) * 100 for value in (*row.interval, row.ratio))
         name = f"{clipped(row.name, 20)}: " * named + label(row.metric, row.statistic)
         tip = f"{name} {change:+.1f}% ({low:+.1f} to {high:+.1f}%), {row.verdict}"
-        chart.box((-band, -i - 1), (band, -i), "c4 area", f"threshold {band:g}%")
+        chart.box(
+            (-band / (1 + row.threshold), -i - 1), (band, -i), "c4 area", f"threshold {band:g}%"
+        )
         chart.line((0, -i - 1), (0, -i), "edge")
         chart.line((low, level), (high, level), f"{colour} rule thick", tip)
         chart.dot((change, level), f"{colour} dot" + " hollow" * (not row.gated), tip, 5)

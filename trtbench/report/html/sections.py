@@ -55,7 +55,7 @@ def blocks(result: Result) -> Iterator[Block]:
     elif not runs and not result.failures:
         yield Line("No case was run.")
     yield from overview_page.sweep_lines(result)
-    yield from (Line(f"{each.name}: {each.message}", "bad", "FAILED") for each in result.failures)
+    yield from result_page.cases_without_verdict(result)
     checks = list(result_page.broken_checks(result))
     yield from checks
     warnings = overview_page.grouped_warnings([*result.base_runs, *runs], result.warnings)

@@ -128,18 +128,25 @@ class Provider:
             )
 
     @contextlib.contextmanager
-    def checked(self, doing: str, kind: type[TrtbenchError] = MachineError) -> Iterator[None]:
+    def checked(
+        self, doing: str, kind: type[TrtbenchError] = MachineError, ran: bool = False
+    ) -> Iterator[None]:
         try:
             yield
         except (TrtbenchError, MemoryError):
             raise
         except Exception as error:  # its exceptions share no base class
-            raise self.failure(doing, error, kind) from None
+            raise self.failure(doing, error, kind, ran) from None
 
-    def failure(self, doing: str, error: Exception, kind: type[TrtbenchError]) -> TrtbenchError:
+    def failure(
+        self, doing: str, error: Exception, kind: type[TrtbenchError], ran: bool = True
+    ) -> TrtbenchError:
+        """Only a model that `ran` can have failed on its inputs."""
         words = " ".join(str(error).split())[:600]
         kind = GpuMemoryError if self.name != "cpu" and _OUT_OF_MEMORY.search(words) else kind
-        return kind(f"{self.title} could not {doing}.\n  ONNX Runtime says: {words}")
+        failure = kind(f"{self.title} could not {doing}.\n  ONNX Runtime says: {words}")
+        failure.unexplained = ran and kind is not GpuMemoryError
+        return failure
 
     def options(self, stream: int, profiles: Sequence[Mapping[str, Range]]) -> dict[str, str]:
         """`profiles` has the ranges of the dynamic inputs. The user's own options win."""

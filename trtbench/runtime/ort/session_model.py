@@ -19,9 +19,10 @@ from trtbench.files.shapes import by_name
 from trtbench.result import Environment, Layer, LayerProfile, Method, Run
 from trtbench.runtime import profiles
 from trtbench.runtime.build_profiles import Symbols, plan_profiles
-from trtbench.runtime.feed import Feed
+from trtbench.runtime.feed import Feed, note_generated, warn_of_random_work
 from trtbench.runtime.layout import Layout
 from trtbench.runtime.ort.providers import Provider
+from trtbench.runtime.ort.steering import steering_inputs
 from trtbench.settings import Shapes
 
 # ONNX's numbers for the element types that NumPy and ONNX Runtime both have.
@@ -36,7 +37,8 @@ class SessionModel:
         self._provider, self._path = provider, path
         settings = provider.settings
         with provider.checked(f"read {path}", InputError):
-            inputs, symbols = _read_inputs(path)
+            graph = _read_graph(path)
+            inputs, symbols = _inputs_of(graph)
         inputs = _with_shape_tensors(inputs, settings.shapes)
         planned = plan_profiles(inputs, symbols, settings, provider.warn)
         inputs = [dataclasses.replace(t, profiles=[p[t.name] for p in planned]) for t in inputs]
@@ -55,13 +57,16 @@ class SessionModel:
             else feed.array(Layout(t.dtype, shapes[t.name]), t.name)
             for t in inputs
         }
+        steering = steering_inputs(graph)
+        note_generated(sorted(feed.generated, key=lambda name: name not in steering), provider.warn)
+        warn_of_random_work([name for name in feed.generated if name in steering], provider.warn)
         self._output_shapes: dict[str, list[int]] = {}
         self._cold_start_ms: dict[str, float] = {}
 
     def _run_on_host(self, session: Any, options: Any = None) -> dict[str, Array]:
         """One inference from and to NumPy's arrays."""
         names = [output.name for output in session.get_outputs()]
-        with self._provider.checked(f"run {self._path}", InputError):
+        with self._provider.checked(f"run {self._path}", InputError, ran=True):
             outputs = dict(zip(names, session.run(names, self._inputs, options), strict=True))
         for name, value in outputs.items():
             if not hasattr(value, "dtype") or value.dtype.kind not in "biuf":
@@ -136,10 +141,15 @@ def _with_shape_tensors(inputs: Sequence[Tensor], shapes: Shapes) -> list[Tensor
     ]
 
 
-def _read_inputs(path: Path) -> tuple[list[Tensor], Symbols]:
+def _read_graph(path: Path) -> Any:
     import onnx
 
-    graph = onnx.load(str(path), format="protobuf", load_external_data=False).graph
+    return onnx.load(str(path), format="protobuf", load_external_data=False).graph
+
+
+def _inputs_of(graph: Any) -> tuple[list[Tensor], Symbols]:
+    import onnx
+
     weights = {tensor.name for tensor in graph.initializer}
     inputs, symbols = [], {}
     for value in (value for value in graph.input if value.name not in weights):

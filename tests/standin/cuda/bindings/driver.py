@@ -78,7 +78,7 @@ def _queue(handle, step, host_us=1):
 def _work(microseconds, effect=lambda: None):
     def step(start):
         effect()
-        return start + microseconds * 1e-6 * (1 + SETTINGS.drift * start)
+        return start + world.worn(microseconds * 1e-6) * (1 + SETTINGS.drift * start)
 
     return step
 
@@ -174,6 +174,7 @@ cuMemcpyHtoDAsync = cuMemcpyDtoHAsync = _copy
 
 
 def cuMemsetD8Async(address, value, size, stream):
+    world.log("memset", size=size)
     return _queue(stream, _work(2, lambda: ctypes.memset(address, value, size)))
 
 
@@ -216,6 +217,7 @@ def cuEventRecord(handle, stream):
 
 
 def cuStreamWaitEvent(stream, handle, flags):
+    world.log("wait", event=handle)
     record = _events[handle]
     return _queue(stream, lambda start: None if record.at is None else max(start, record.at))
 

@@ -1,0 +1,45 @@
+"""How far separate jobs of one unchanged model differ, beside what `compare` assumes."""
+
+import collections
+import itertools
+import math
+
+import numpy as np
+
+import trtbench
+from benchmarks import models
+from trtbench.analysis import noise
+from trtbench.analysis.evidence import Measure
+
+_JOBS = 10
+_MEASURES = [Measure(m, "median") for m in ("gpu_ms", "pipelined_gpu_ms", "latency_ms")]
+_MEASURES += [Measure("latency_ms", "p99"), Measure("throughput_per_s"), Measure("memory_bytes")]
+
+
+def measure(bench):
+    onnx = models.resnet(18, dtype=np.float32).save(bench.folder / "cpu.onnx")
+    cases = {
+        "ResNet-18": (bench.engine("ResNet-18"),),
+        "ResNet-18, graph": (bench.engine("ResNet-18"), "--cuda-graph"),
+        "BERT": (bench.engine("BERT"),),
+        "ResNet-50": (bench.engine("ResNet-50"),),
+        "ResNet-18, CPU": (onnx, "--provider", "cpu"),
+    }
+    jobs = collections.defaultdict(list)
+    for _, (name, flags) in itertools.product(range(_JOBS), cases.items()):
+        bench.cli("run", *flags, "-o", bench.folder / "job.json")
+        jobs[name] += trtbench.load(bench.folder / "job.json").runs
+
+    gaps = collections.defaultdict(lambda: collections.defaultdict(list))
+    for (name, runs), figure in itertools.product(jobs.items(), _MEASURES):
+        for pair in itertools.combinations(filter(figure.of, runs), 2):
+            kind = noise.assumed(figure.metric, figure.statistic, pair)
+            gap = abs(math.log(figure.of(pair[0]) / figure.of(pair[1])))
+            gaps[kind][f"{name}: `{figure.metric}`"].append(gap)
+
+    bench.table("Noise between jobs", "Kind", "Assumed", "95% of pairs are within", "Noisiest case")
+    for kind, own in gaps.items():
+        gap, case = max((math.expm1(np.quantile(each, 0.95)), case) for case, each in own.items())
+        bench.missed += gap > kind.fraction
+        missed = "**missed:** " * (gap > kind.fraction)
+        bench.row(kind.kind, f"{kind.fraction:.1%}", f"{missed}{gap:.1%}", case)

@@ -1,0 +1,120 @@
+"""Work that must not be lost, and files that must not pile up."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tracemalloc
+
+import filelock
+import numpy as np
+import pytest
+
+from tests import results
+from tests.commands.test_failures import wait_until
+from tests.machines import QUICK, message
+from trtbench import MachineError, RunSettings, load
+from trtbench.cli import baseline
+from trtbench.description import Tensor
+from trtbench.result import Failure, Result, Sweep
+from trtbench.runtime.feed import Feed
+from trtbench.runtime.layout import Layout
+
+
+def swept(*names, **fields):
+    sweep = Sweep(name="net", runs=list(names), strict=True)
+    return Result(runs=[results.run(name) for name in names], sweeps=[sweep], **fields)
+
+
+@pytest.mark.parametrize("code", [3, 130])
+@pytest.mark.parametrize("finished", [[], ["net 1"]])
+def test_a_sweep_s_unfinished_case_stays_in_the_baseline(tmp_path, code, finished):
+    path, names = tmp_path / "base.json", ["net 1", "net 2"]
+    baseline.save(path, swept(*names), ["net", "other"])
+    cut = [Failure(name=n, message="", exit_code=code) for n in names if n not in finished]
+    baseline.save(path, swept(*finished, failures=cut), ["net", "other"])
+    baseline.save(path, Result(runs=[results.run("other")]), ["net", "other"])
+    stored = load(path)
+    assert [sorted(sweep.runs) for sweep in stored.sweeps] == [names]
+    assert sorted(run.name for run in stored.runs) == [*names, "other"]
+
+
+def test_shards_keep_each_other_s_entries_after_a_job_was_killed(tmp_path):
+    (tmp_path / ".base.json.lock").touch()
+    source = """
+import sys, pathlib, trtbench.cli.baseline as b, trtbench.result as r
+for n in range(15):
+    result = r.Result(runs=[r.Run(name=f"{sys.argv[2]}{n}")])
+    b.save(pathlib.Path(sys.argv[1]), result, [f"{s}{n}" for s in "abc" for n in range(15)])
+"""
+    shards = [
+        subprocess.Popen([sys.executable, "-c", source, tmp_path / "base.json", s]) for s in "abc"
+    ]
+    assert [shard.wait() for shard in shards] == [0] * 3
+    assert len(load(tmp_path / "base.json").runs) == 45
+
+
+def test_a_baseline_is_never_written_unlocked(tmp_path, monkeypatch):
+    monkeypatch.setattr(baseline, "_LOCK_WAIT_S", 0)
+    with filelock.FileLock(tmp_path / ".base.json.lock"), pytest.raises(MachineError, match="lock"):
+        baseline.save(tmp_path / "base.json", Result(runs=[results.run("a")]), ["a"])
+    (aside,) = tmp_path.glob("*.json")
+    assert (aside.name[:12], load(aside).runs[0].name) == ("base.unsaved", "a")
+
+
+def test_a_log_on_a_full_disk_costs_only_itself(standin):
+    assert "No space left" in message(
+        standin.run("mlp", "--log-file", "/dev/full"), "log-not-saved"
+    )
+
+
+def test_a_run_that_is_killed_leaves_its_log(standin):
+    log, flags = standin.folder / "trt.log", ("--duration", "9h", "--log-file", "trt.log")
+    with standin.start("run", standin.engine("mlp"), *flags) as process:
+        try:
+            wait_until(lambda: log.exists() and "Loaded engine" in log.read_text())
+        finally:
+            process.send_signal(signal.SIGKILL)
+    assert "Loaded engine" in log.read_text()
+
+
+def test_a_sweep_keeps_a_built_engine_only_while_it_needs_it(standin):
+    flags = ("--batch", "1,2,3", "--streams", "1,2")
+    builds, most = 0, 0
+    with standin.start("run", standin.onnx("affine"), *QUICK, *flags) as process:
+        for line in process.stderr:
+            builds += line.startswith("Building")
+            most = max(most, len(list(standin.scratch.glob("trtbench-*/*.engine"))))
+    assert (process.returncode, builds, most) == (0, 3, 1)
+
+
+@pytest.mark.parametrize("inputs", [["x={}"], ["{}", "big=1"]])
+def test_an_npz_s_unused_members_are_not_read(tmp_path, inputs):
+    np.savez_compressed(tmp_path / "in.npz", x=np.ones(4, np.float32), big=np.zeros(1 << 22))
+    tensors = [Tensor(name=name, mode="input", dtype="fp32", shape=(4,)) for name in ("x", "big")]
+    tracemalloc.start()
+    feed = Feed(tensors, RunSettings(inputs=[text.format(tmp_path / "in.npz") for text in inputs]))
+    found = feed.given_shapes(), feed.array(Layout("fp32", (4,)), "x").tolist()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == ({"x": (4,)}, [1] * 4)
+    assert peak < 1 << 22
+
+
+def test_progress_stays_out_of_stdout_when_stderr_is_closed(standin):
+    arguments = ("run", standin.engine("mlp"), *QUICK, "--format", "json")
+    with standin.start(*arguments, stderr=None, preexec_fn=lambda: os.close(2)) as process:
+        assert json.load(process.stdout)["runs"]
+
+
+def test_names_and_paths_from_files_work_in_an_ascii_locale(standin):
+    shutil.copy(standin.engine("affine"), standin.folder / "é.engine")
+    np.save(standin.folder / "é.npy", np.ones((3, 16), np.float32))
+    case = "[[case]]\nmodel = 'é.engine'\ninput = 'x=é.npy'"
+    (standin.folder / "s.toml").write_text(case, encoding="utf-8")
+    standin.variables |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    standin.cli("suite", "s.toml", *QUICK, "--filter", "é", "-o", "base.json")
+    (run,) = standin.json("compare", "base.json", "é.engine")["runs"]
+    assert (run["name"], run["batch"]) == ("é", 3)

@@ -1,0 +1,103 @@
+"""What the device is really asked to do, from the stand-in's log of calls and its clock."""
+
+import itertools
+
+import pytest
+
+from tests.machines import QUICK, codes
+
+
+def test_the_sides_take_turns_block_by_block(standin):
+    sides = standin.engine("mlp"), standin.engine("deep")
+    standin.world["log"] = True
+    standin.cli("compare", *sides, "--rounds", "2", "--warmup", "0s", code=1)
+    calls = standin.calls("enqueue")
+    first_round = list(dict.fromkeys(call["process"] for call in calls))[:2]
+    turns = itertools.groupby(call["nodes"] for call in calls if call["process"] in first_round)
+    assert len(list(turns)) > 20  # one side after the other, pass by pass, would make about 10
+
+
+def test_a_gpu_that_slows_as_it_works_favours_neither_side(standin):
+    engine = standin.engine("mlp")
+    standin.world["wear"] = 1
+    result = standin.json("compare", engine, engine, "--rounds", "2", "--fail-on", "never")
+    base, new = (
+        [process["metrics"]["gpu_ms"]["median"] for process in result[side][0]["processes"]]
+        for side in ("base_runs", "runs")
+    )
+    assert base[1] > 1.15 * base[0]
+    assert new == pytest.approx(base, rel=0.015)
+
+
+@pytest.mark.parametrize("streams", ["1", "2"])
+def test_l2_is_flushed_before_each_request(standin, streams):
+    engine = standin.engine("mlp")
+    standin.world["log"] = True
+    standin.run(engine, "--streams", streams)
+    assert standin.calls("memset") == []
+    standin.run(engine, "--streams", streams, "--flush-l2")
+    calls = standin.calls("memset", "enqueue")
+    flushed = [
+        a["size"] for a, b in itertools.pairwise(calls) if a["call"] != b["call"] == "enqueue"
+    ]
+    assert len(flushed) >= 20 + 20 * int(streams)
+    assert set(flushed) == {2 << 16}
+
+
+def test_idle_time_comes_before_each_request(standin):
+    engine = standin.engine("mlp")
+    standin.world["log"] = True
+    standin.run(engine, "--idle", "7ms")
+    calls = standin.calls("sleep", "enqueue")
+    waits = [
+        a["seconds"] for a, b in itertools.pairwise(calls) if a["call"] != b["call"] == "enqueue"
+    ]
+    assert len(waits) >= 2 * 20
+    assert set(waits) == {0.007}
+
+
+def test_each_copy_in_waits_until_the_input_is_consumed(standin):
+    engine = standin.engine("mlp")
+    standin.world["log"] = True
+    standin.run(engine, "--input-consumed")
+    given, *waits = standin.calls("consumed", "wait")
+    assert given["call"] == "consumed"
+    assert sum(wait["event"] == given["event"] for wait in waits) >= 2 * 20 + 8
+
+
+@pytest.mark.parametrize("streams", ["1", "2"])
+def test_the_pauses_between_blocks_do_not_make_the_tail(standin, streams):
+    standin.world["wake_us"] = 400
+    (run,) = standin.json("run", standin.engine("mlp"), "--streams", streams)["runs"]
+    for metric in ("latency_ms", "enqueue_ms"):
+        summary = run["metrics"][metric]
+        assert summary["p99"] < summary["median"] + 0.03
+
+
+@pytest.mark.parametrize("flags", [(), ("--streams", "2"), ("--cuda-graph", "--no-transfers")])
+def test_the_enqueue_is_part_of_the_very_requests_whose_latency_is_given(machine, flags):
+    samples = machine.run("mlp", *flags)["processes"][0]["samples"]
+    pairs = zip(samples["enqueue_ms"], samples["latency_ms"], strict=True)
+    assert all(0 < part < whole for part, whole in pairs)
+
+
+def test_a_slow_model_s_copies_have_samples_enough(standin):
+    standin.world["node_us"] = 20_000
+    (run,) = standin.json("run", standin.engine("mlp"))["runs"]
+    assert run["metrics"]["h2d_ms"]["count"] >= 100
+
+
+@pytest.mark.parametrize(
+    ("flags", "level"), [((), "LAYER_NAMES_ONLY"), (("--nvtx", "detailed"), "DETAILED")]
+)
+def test_nvtx_is_detailed_only_when_asked(standin, flags, level):
+    engine = standin.engine("mlp")
+    standin.world["log"] = True
+    standin.run(engine, *flags)
+    assert {call["nvtx"] for call in standin.calls("enqueue")} == {level}
+
+
+def test_an_engine_of_two_profiles_draws_no_warning(machine):
+    engine = machine.engine("profiles")
+    assert machine.json("inspect", engine)["warnings"] == []
+    assert "tensorrt" not in codes(machine.json("run", engine, *QUICK)["runs"][0])

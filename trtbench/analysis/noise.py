@@ -1,0 +1,39 @@
+"""How far two jobs of one unchanged model may differ, where too few are stored to measure it.
+
+docs/comparing.md gives the measurements behind these figures, and `make bench` repeats them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trtbench.analysis.advice import is_launch_bound
+from trtbench.result import Run
+
+
+@dataclass(frozen=True)
+class Noise:
+    """`fraction` is the half-width of the interval that is assumed for this `kind` of figure."""
+
+    kind: str
+    fraction: float
+
+
+GPU = Noise("GPU-bound figures", 0.017)
+LATENCY = Noise("GPU-bound latency", 0.05)
+TAIL = Noise("p99 of GPU-bound latency", 0.25)
+LAUNCH_BOUND = Noise("launch-bound figures", 0.5)
+CPU = Noise("figures on the CPU", 0.5)
+HOST_TAIL = Noise("p99 where the host sets the pace", 1.0)
+HOST_MEMORY = Noise("host memory", 0.02)
+GPU_MEMORY = Noise("GPU memory", 0.0)
+
+
+def assumed(metric: str, statistic: str | None, runs: Sequence[Run]) -> Noise:
+    on_cpu = any(run.method.provider == "cpu" for run in runs)
+    if metric.endswith("_bytes"):
+        return HOST_MEMORY if on_cpu else GPU_MEMORY
+    if metric == "gpu_ms":
+        return GPU
+    if on_cpu or any(map(is_launch_bound, runs)):
+        return HOST_TAIL if statistic == "p99" else CPU if on_cpu else LAUNCH_BOUND
+    return TAIL if statistic == "p99" else LATENCY if metric == "latency_ms" else GPU
