@@ -11,7 +11,7 @@ from benchmarks import models
 from trtbench.analysis import noise
 from trtbench.analysis.evidence import Measure
 
-_JOBS = 10
+_JOBS = 8
 _MEASURES = [Measure(m, "median") for m in ("gpu_ms", "pipelined_gpu_ms", "latency_ms")]
 _MEASURES += [Measure("latency_ms", "p99"), Measure("throughput_per_s"), Measure("memory_bytes")]
 

@@ -224,12 +224,14 @@ def test_cuda_s_overhead_does_not_hide_the_engine_s_own_growth(compare):
 @pytest.mark.parametrize(
     ("gate", "enqueue_ms", "provider", "kind"),
     [
-        ("gpu", 3, None, noise.GPU),
+        ("gpu", 0.2, None, noise.GPU),
+        ("gpu", 3, None, noise.MANY_LAUNCHES),
         ("throughput", 0.2, None, noise.GPU),
         ("throughput", 3, None, noise.LAUNCH_BOUND),
         ("latency", 0.2, None, noise.LATENCY),
         ("latency", 3, None, noise.LAUNCH_BOUND),
         ("latency", 0.2, "cpu", noise.CPU),
+        ("throughput", 0.2, "cpu", noise.CPU_RATE),
         ("p99", 0.2, None, noise.TAIL),
         ("p99", 3, None, noise.HOST_TAIL),
     ],

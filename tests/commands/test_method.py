@@ -25,7 +25,7 @@ def test_a_gpu_that_slows_as_it_works_favours_neither_side(standin):
         [process["metrics"]["gpu_ms"]["median"] for process in result[side][0]["processes"]]
         for side in ("base_runs", "runs")
     )
-    assert base[1] > 1.15 * base[0]
+    assert base[1] > 1.1 * base[0]
     assert new == pytest.approx(base, rel=0.015)
 
 

@@ -166,4 +166,6 @@ def test_it_still_ignores_no_tf32(gpu):
     usual, _ = gpu.outputs(gpu.onnx("heavy"))
     asked, run = gpu.outputs(gpu.onnx("heavy"), "--no-tf32")
     np.testing.assert_array_equal(asked["y"], usual["y"])
-    assert "TF32" in message(run, "no-effect")
+    assert "NVIDIA_TF32_OVERRIDE=0" in message(run, "no-effect")
+    gpu.variables["NVIDIA_TF32_OVERRIDE"] = "0"
+    assert "no-effect" not in codes(gpu.run(gpu.onnx("heavy"), "--no-tf32"))

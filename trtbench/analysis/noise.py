@@ -1,6 +1,6 @@
 """How far two jobs of one unchanged model may differ, where too few are stored to measure it.
 
-docs/comparing.md gives the measurements behind these figures, and `make bench` repeats them.
+docs/benchmarks.md gives the measurements behind these figures, and `make bench` repeats them.
 """
 
 from collections.abc import Sequence
@@ -19,11 +19,13 @@ class Noise:
 
 
 GPU = Noise("GPU-bound figures", 0.017)
-LATENCY = Noise("GPU-bound latency", 0.05)
-TAIL = Noise("p99 of GPU-bound latency", 0.25)
-LAUNCH_BOUND = Noise("launch-bound figures", 0.5)
-CPU = Noise("figures on the CPU", 0.5)
-HOST_TAIL = Noise("p99 where the host sets the pace", 1.0)
+MANY_LAUNCHES = Noise("the GPU time of a launch-bound engine", 0.04)
+LATENCY = Noise("GPU-bound latency", 0.04)
+TAIL = Noise("p99 of GPU-bound latency", 0.2)
+LAUNCH_BOUND = Noise("launch-bound figures", 0.6)
+CPU = Noise("latency on the CPU", 0.4)
+CPU_RATE = Noise("throughput on the CPU", 1.2)  # a mean, which every stall of the host moves
+HOST_TAIL = Noise("p99 where the host sets the pace", 1.5)
 HOST_MEMORY = Noise("host memory", 0.02)
 GPU_MEMORY = Noise("GPU memory", 0.0)
 
@@ -32,8 +34,11 @@ def assumed(metric: str, statistic: str | None, runs: Sequence[Run]) -> Noise:
     on_cpu = any(run.method.provider == "cpu" for run in runs)
     if metric.endswith("_bytes"):
         return HOST_MEMORY if on_cpu else GPU_MEMORY
+    launch_bound = any(map(is_launch_bound, runs))
     if metric == "gpu_ms":
-        return GPU
-    if on_cpu or any(map(is_launch_bound, runs)):
+        return MANY_LAUNCHES if launch_bound else GPU
+    if on_cpu and statistic is None:
+        return CPU_RATE
+    if on_cpu or launch_bound:
         return HOST_TAIL if statistic == "p99" else CPU if on_cpu else LAUNCH_BOUND
     return TAIL if statistic == "p99" else LATENCY if metric == "latency_ms" else GPU

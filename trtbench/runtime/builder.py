@@ -1,5 +1,6 @@
 """Building an engine from an ONNX model."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -144,11 +145,12 @@ def _configure(trt: TensorRT, config: Any, options: BuildSettings) -> None:
         config.profiling_verbosity = api.ProfilingVerbosity.DETAILED
     if not options.tf32:
         config.clear_flag(api.BuilderFlag.TF32)
-        if trt.compiles_at_load:
+        if trt.compiles_at_load and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
             trt.log.warn(
                 "no-effect",
                 "--no-tf32 does nothing on TensorRT-RTX 1.6, which takes the flag but still "
-                "computes FP32 matrix products and convolutions in TF32.",
+                "computes FP32 matrix products and convolutions in TF32. For exact FP32, set "
+                "NVIDIA_TF32_OVERRIDE=0 both where the engine is built and where it runs.",
             )
     for size, pool, flag in (
         (options.workspace_bytes, "WORKSPACE", "--workspace"),
