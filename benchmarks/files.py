@@ -5,9 +5,9 @@ import statistics
 import numpy as np
 
 from trtbench.analysis import summary
-from trtbench.analysis.stored import SIZE_LIMIT
+from trtbench.plan.load import SIZE_LIMIT
 from trtbench.report import json
-from trtbench.result import Layer, LayerProfile, Process, Result, Run
+from trtbench.spec.result import Layer, LayerProfile, Process, Result, Run
 
 _METRICS = ("gpu_ms", "pipelined_gpu_ms", "latency_ms", "enqueue_ms", "h2d_ms", "d2h_ms")
 _STEPS = ("Enq", "H2d", "Compute", "D2h")

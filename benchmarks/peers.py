@@ -10,8 +10,8 @@ from pathlib import Path
 def c_loop(engine, library):
     """The period of the graph that trtbench captures, launched from C."""
     from trtbench.files.locate import locate
-    from trtbench.measure.startup import Machine
-    from trtbench.settings import RunSettings
+    from trtbench.spec.settings import RunSettings
+    from trtbench.worker.machine import Machine
 
     machine = Machine(RunSettings(require_graph=True), print, lambda code, message: None)
     model = machine.load_engine(locate(Path(engine), None, Path()), count_memory=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
+from tests import forking
 from tests.models import MODELS
 
 ROOT = Path(__file__).parent.parent
@@ -46,11 +47,17 @@ class Machine:
 
     def cli(self, *arguments, code=0):
         """Every command must exit as expected, with no traceback and nothing left behind."""
-        with self.start(*arguments) as process:
-            out, err = process.communicate(timeout=240)
-        assert process.returncode == code, f"{out}\n{err}"
+        if self.kind == "gpu" or "LC_ALL" in self.variables:  # an interpreter starts in its locale
+            with self.start(*arguments) as process:
+                out, err = process.communicate(timeout=240)
+            returned, left = process.returncode, self.workers()
+        else:
+            words = list(map(str, arguments))
+            returned, out, err, left = forking.run(words, self.folder, self.environment)
+        assert returned == code, f"{out}\n{err}"
         assert "Traceback" not in err
-        assert not self.leftovers()
+        assert not left
+        assert not list(self.scratch.glob("trtbench-*/"))
         return subprocess.CompletedProcess(arguments, code, out, err)
 
     def python(self, source):
@@ -99,7 +106,7 @@ class Machine:
         for process in Path("/proc").glob("[0-9]*"):
             try:
                 ours = f"TMPDIR={self.scratch}\0".encode() in (process / "environ").read_bytes()
-                if ours and b"measure.worker" in (process / "cmdline").read_bytes():
+                if ours and b"worker.main" in (process / "cmdline").read_bytes():
                     found.append(int(process.name))
             except OSError:
                 continue

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trtbench.result import (
+from trtbench.spec.result import (
     Comparison,
     Difference,
     Engine,

@@ -7,10 +7,11 @@ import typing
 from pathlib import Path
 from typing import Any, Literal
 
-from trtbench import codec, result
+from trtbench import codec
 from trtbench.report.json import dumps
+from trtbench.spec import result
 
-PATH = Path(result.__file__).with_name("result.schema.json")
+PATH = Path(codec.__file__).with_name("result.schema.json")
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 

@@ -11,8 +11,8 @@ import pytest
 
 from benchmarks.graph import Graph
 from tests.machines import QUICK, ROOT, Machine
-from trtbench.files import flags
-from trtbench.files.trtexec import flags as trtexec_flags
+from trtbench.spec import flags
+from trtbench.trtexec import flags as trtexec_flags
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}

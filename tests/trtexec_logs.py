@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from trtbench.analysis.stored import load
-from trtbench.result import Run
+from trtbench.plan.load import load
+from trtbench.spec.result import Run
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 LAYERS = (

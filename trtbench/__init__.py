@@ -7,11 +7,11 @@ from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.version import __version__
 
 if TYPE_CHECKING:
-    from trtbench.analysis.stored import load
-    from trtbench.measure.compare import compare
-    from trtbench.measure.run import run
-    from trtbench.result import Comparison, Result, Run, Summary
-    from trtbench.settings import (
+    from trtbench.plan.compare import compare
+    from trtbench.plan.load import load
+    from trtbench.plan.run import run
+    from trtbench.spec.result import Comparison, Result, Run, Summary
+    from trtbench.spec.settings import (
         BuildSettings,
         CompareSettings,
         ContextSettings,
@@ -40,15 +40,15 @@ __all__ = [
     "run",
 ]
 
-_HOMES = {"load": "analysis.stored", "compare": "measure.compare", "run": "measure.run"}
-_HOMES |= dict.fromkeys(("Comparison", "Result", "Run", "Summary"), "result")
+_HOMES = {name: f"plan.{name}" for name in ("load", "compare", "run")}
+_HOMES |= dict.fromkeys(("Comparison", "Result", "Run", "Summary"), "spec.result")
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and the workers do not pay for the whole API."""
     if name not in __all__:
         raise AttributeError(f"module 'trtbench' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"trtbench.{_HOMES.get(name, 'settings')}"), name)
+    return getattr(importlib.import_module(f"trtbench.{_HOMES.get(name, 'spec.settings')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -9,7 +9,7 @@ from tests.results import run, summary
 from trtbench import CompareSettings, InputError
 from trtbench.analysis import noise
 from trtbench.report import json
-from trtbench.result import Environment, Failure, Limit, Method, Result, Sweep
+from trtbench.spec.result import Environment, Failure, Limit, Method, Result, Sweep
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_the_first_metric_that_both_sides_have_is_gated(compare):
 
 
 def test_worse_latency_behind_a_steady_gpu_time_is_warned_of(compare):
-    metrics = run().metrics | {"latency_ms": summary(4), "enqueue_ms": summary(3.5)}
+    metrics = run().metrics | {"latency_ms": summary(5), "enqueue_ms": summary(3.5)}
     result = compare([run()], [run(metrics=metrics)])
     assert result.exit_code == 0
     assert "launch-bound" in next(

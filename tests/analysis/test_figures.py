@@ -6,8 +6,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from trtbench.analysis import outputs, summary
-from trtbench.measure.budget import RUN_S, Budget, Tally
-from trtbench.settings import RunSettings, Tolerance
+from trtbench.execute.budget import RUN_S, Budget, Tally
+from trtbench.spec.settings import RunSettings, Tolerance
 
 
 @given(st.lists(st.floats(1e-4, 1e4), min_size=1, max_size=200))

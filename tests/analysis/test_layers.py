@@ -6,7 +6,7 @@ from trtbench.analysis import layer_diff, layer_groups
 from trtbench.analysis.attribution import Traced, attribute, shared_times
 from trtbench.analysis.pairing import Pair
 from trtbench.errors import InputError
-from trtbench.result import Layer, Run
+from trtbench.spec.result import Layer, Run
 
 
 def test_overlap_is_shared_and_gaps_are_idle():

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from trtbench.analysis import student, verdict
 from trtbench.analysis.comparison import Case, compare_cases
 from trtbench.analysis.pairing import Pair
-from trtbench.result import Process, Result, Run, Summary
-from trtbench.settings import CompareSettings
+from trtbench.spec.result import Process, Result, Run, Summary
+from trtbench.spec.settings import CompareSettings
 
 RECORDED = json.loads((Path(__file__).parent / "recordings" / "processes.json").read_text())
 SLOWDOWN = "chain100 vs chain101"

@@ -142,7 +142,7 @@ def test_workers_die_with_a_killed_parent(machine):
 def test_an_interrupt_as_a_worker_starts_does_not_lose_it(host):
     said = host.python("""
 import signal, subprocess
-from trtbench.measure.workspace import Workspace
+from trtbench.execute.workspace import Workspace
 started, popen = [], subprocess.Popen
 def interrupted(*arguments, **options):
     started.append(popen(*arguments, **options))

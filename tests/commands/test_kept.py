@@ -17,10 +17,10 @@ from tests.commands.test_failures import wait_until
 from tests.machines import QUICK, message
 from trtbench import MachineError, RunSettings, load
 from trtbench.cli import baseline
-from trtbench.description import Tensor
-from trtbench.result import Failure, Result, Sweep
 from trtbench.runtime.feed import Feed
 from trtbench.runtime.layout import Layout
+from trtbench.spec.description import Tensor
+from trtbench.spec.result import Failure, Result, Sweep
 
 
 def swept(*names, **fields):
@@ -44,7 +44,7 @@ def test_a_sweep_s_unfinished_case_stays_in_the_baseline(tmp_path, code, finishe
 def test_shards_keep_each_other_s_entries_after_a_job_was_killed(tmp_path):
     (tmp_path / ".base.json.lock").touch()
     source = """
-import sys, pathlib, trtbench.cli.baseline as b, trtbench.result as r
+import sys, pathlib, trtbench.cli.baseline as b, trtbench.spec.result as r
 for n in range(15):
     result = r.Result(runs=[r.Run(name=f"{sys.argv[2]}{n}")])
     b.save(pathlib.Path(sys.argv[1]), result, [f"{s}{n}" for s in "abc" for n in range(15)])

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 from benchmarks.graph import Graph
 from tests.machines import codes, message
-from trtbench.runtime.ort.steering import steering_inputs
+from trtbench.runtime.onnxruntime.steering import steering_inputs
 
 CPU = ("--provider", "cpu")
 

@@ -10,7 +10,7 @@ from tests import results
 from tests.machines import QUICK, message
 from tests.trtexec_logs import log, profile, times, write
 from trtbench.report import json as result_json
-from trtbench.result import Failure, Result
+from trtbench.spec.result import Failure, Result
 
 
 def outcomes(path):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from trtbench.errors import InputError
 from trtbench.files.layer_info import describe, read_layers
-from trtbench.result import Layer
+from trtbench.spec.result import Layer
 
 
 def layer_of(**entry):

@@ -1,8 +1,8 @@
 import pytest
 
 from trtbench.errors import InputError
-from trtbench.files import flags
 from trtbench.files.suite import read_suite
+from trtbench.spec import flags
 
 SUITE = """
 [defaults]

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from tests.trtexec_logs import SAMPLES, layer_info, log, profile, run_of, summary, table, times
 from trtbench import codec
-from trtbench.analysis.stored import load
 from trtbench.errors import InputError
-from trtbench.result import LayerProfile
+from trtbench.plan.load import load
+from trtbench.spec.result import LayerProfile
 
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="no real trtexec output here")
 

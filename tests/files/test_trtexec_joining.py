@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from tests.trtexec_logs import layer_info, log, profile, summary, table, times, write
-from trtbench.analysis.stored import load
+from trtbench.plan.load import load
 
 EXPORTS = "--loadEngine=net.plan --exportTimes=out/t.json --exportProfile=out/p.json"
 

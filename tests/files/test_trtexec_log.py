@@ -2,7 +2,7 @@ import pytest
 
 from tests.trtexec_logs import LAYERS, SET_UP, log, run_of, runs_of, summary, table
 from trtbench.errors import InputError
-from trtbench.result import Environment, LayerProfile, Method, Summary
+from trtbench.spec.result import Environment, LayerProfile, Method, Summary
 
 
 def test_a_whole_log(tmp_path):

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 
 from trtbench import codec, units
 from trtbench.errors import InputError
-from trtbench.files import flags, options
+from trtbench.files import options
 from trtbench.files.inputs import Values, as_stored, read_sources
-from trtbench.files.shapes import by_name, parse_choices, parse_shapes
-from trtbench.files.trtexec.flags import translate
-from trtbench.settings import CompareSettings, RunSettings, changed, from_paths
+from trtbench.spec import flags
+from trtbench.spec.settings import CompareSettings, RunSettings, changed, from_paths
+from trtbench.spec.shapes import by_name, parse_choices, parse_shapes
+from trtbench.trtexec.flags import translate
 
 FLAGS = {flag.name: flag for flag in (*flags.RUN, *flags.COMPARE)}
 

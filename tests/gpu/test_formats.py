@@ -78,9 +78,9 @@ def test_an_output_allocator(gpu):
     said = gpu.python(f"""
 import json, pathlib
 from trtbench.files.locate import locate
-from trtbench.measure.service import Service
-from trtbench.runtime import context
-from trtbench.settings import RunSettings
+from trtbench.worker.service import Service
+from trtbench.runtime.tensorrt import context
+from trtbench.spec.settings import RunSettings
 context.depends_on_data = lambda shape: True
 service = Service(print, print)
 plan = locate(pathlib.Path({str(gpu.engine("affine"))!r}), None, pathlib.Path())

@@ -6,7 +6,7 @@ import pytest
 
 from tests import results
 from trtbench.report.csv import render, render_layers
-from trtbench.result import Result, Run
+from trtbench.spec.result import Result, Run
 
 
 def rows(text):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests import results
 from trtbench.analysis import plotting
 from trtbench.report.html import render
-from trtbench.report.text import visible
-from trtbench.result import Layer, Process, Result, Sweep
+from trtbench.spec.result import Layer, Process, Result, Sweep
+from trtbench.text import visible
 
 
 def captions(result):

@@ -11,8 +11,8 @@ import pytest
 
 from tests import results
 from trtbench.report.html import render
-from trtbench.report.text import visible
-from trtbench.result import Result
+from trtbench.spec.result import Result
+from trtbench.text import visible
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")

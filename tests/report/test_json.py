@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import results, schema
-from trtbench.analysis.stored import load
+from trtbench.plan.load import load
 from trtbench.report.json import dumps, render
-from trtbench.report.text import unique_names
-from trtbench.result import Notice, Process, Result, Run
+from trtbench.spec.result import Notice, Process, Result, Run
+from trtbench.text import unique_names
 
 Draft202012Validator = pytest.importorskip("jsonschema").Draft202012Validator
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests import results
 from trtbench.report.junit import render
-from trtbench.result import Failure, OutputCheck, Result, Run, Sweep
+from trtbench.spec.result import Failure, OutputCheck, Result, Run, Sweep
 
 
 def parsed(result):

@@ -8,8 +8,8 @@ from rich.cells import cell_len
 
 from tests.results import EXAMPLES, HOSTILE_NAMES, p99_limit, profiled_run, row, run
 from trtbench.report import formats
-from trtbench.report.text import visible
-from trtbench.result import Layer, LayerProfile, Method, Result
+from trtbench.spec.result import Layer, LayerProfile, Method, Result
+from trtbench.text import visible
 
 
 @pytest.mark.parametrize("details", [False, True])

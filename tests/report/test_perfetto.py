@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests import results
 from trtbench.errors import InputError
 from trtbench.report.perfetto import render
-from trtbench.result import Layer, LayerProfile, Result, Run, Span
+from trtbench.spec.result import Layer, LayerProfile, Result, Run, Span
 
 
 def processes(result):

@@ -6,7 +6,7 @@ import pytest
 
 from tests import results
 from trtbench.report import bencher, github_benchmark
-from trtbench.result import Result, Run, Summary
+from trtbench.spec.result import Result, Run, Summary
 
 
 def entries(result):

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from trtbench.device.cupti import Bracket, Operation
 from trtbench.files import dtypes
-from trtbench.runtime.layer_kernels import Labels
 from trtbench.runtime.layout import Layout
+from trtbench.runtime.tensorrt.layer_kernels import Labels
 
 
 def test_hwc8_pads_the_channels_and_puts_them_last():

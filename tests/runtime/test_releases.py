@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from trtbench.errors import InputError, MachineError
-from trtbench.runtime import flavour
-from trtbench.runtime.log import Log
-from trtbench.runtime.ort import providers
-from trtbench.settings import RunSettings
+from trtbench.runtime.onnxruntime import providers
+from trtbench.runtime.tensorrt import flavour
+from trtbench.runtime.tensorrt.log import Log
+from trtbench.spec.settings import RunSettings
 
 
 def fails(logger):

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
-from trtbench.result import Notice, Run
+from trtbench.spec.result import Notice, Run
 from trtbench.units import format_ms, plural
 
 _LAUNCH_BOUND = 0.8  # enqueue time as a share of GPU time

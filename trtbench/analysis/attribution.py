@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trtbench.result import Layer, LayerProfile, Span
+from trtbench.spec.result import Layer, LayerProfile, Span
 
 _MOST_SPANS = 20_000
 

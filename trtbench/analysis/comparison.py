@@ -9,8 +9,8 @@ from trtbench.analysis import advice, conclusion, layer_diff, likeness, verdict
 from trtbench.analysis.evidence import Measure, weigh
 from trtbench.analysis.pairing import Pair, Pairing
 from trtbench.errors import InputError
-from trtbench.result import MAIN_METRICS, Comparison, Failure, Notice, Result, Run, Unjudged
-from trtbench.settings import CompareSettings, Gate
+from trtbench.spec.result import MAIN_METRICS, Comparison, Failure, Notice, Result, Run, Unjudged
+from trtbench.spec.settings import CompareSettings, Gate
 from trtbench.version import __version__
 
 _RISK = 0.05  # of a wrong interval anywhere among the gated rows

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trtbench.result import Comparison, Result
+from trtbench.spec.result import Comparison, Result
 from trtbench.units import plural
 
 _WORDS = {  # for a figure that went up, and one that went down

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from trtbench.analysis import levels, limits, noise, verdict
 from trtbench.analysis.pairing import Pair
-from trtbench.result import Notice, Process, Run
-from trtbench.settings import CompareSettings
+from trtbench.spec.result import Notice, Process, Run
+from trtbench.spec.settings import CompareSettings
 from trtbench.units import format_value
 
 

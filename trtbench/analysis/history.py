@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
-from trtbench.result import Run
+from trtbench.spec.result import Run
 
 
 def date_of(run: Run) -> datetime | None:

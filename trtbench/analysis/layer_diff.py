@@ -10,7 +10,7 @@ from typing import Literal
 from trtbench.analysis.pairing import Pair
 from trtbench.errors import InputError
 from trtbench.files.layer_info import plain_name
-from trtbench.result import Layer, LayerChange, Run
+from trtbench.spec.result import Layer, LayerChange, Run
 
 # What TensorRT adds to a name shifts whenever a layer comes or goes before it.
 _SERIAL = re.compile(r"_myl\d+_\d+|_0x[0-9a-f]{8,}")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trtbench.result import Layer
+from trtbench.spec.result import Layer
 
 _ENOUGH_GROUPS = 4
 _DEEPEST = 6

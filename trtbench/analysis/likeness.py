@@ -7,8 +7,8 @@ from typing import Any
 
 from trtbench.analysis.pairing import Pair
 from trtbench.errors import InputError
-from trtbench.result import Difference, Run
-from trtbench.settings import BuildSettings, ContextSettings
+from trtbench.spec.result import Difference, Run
+from trtbench.spec.settings import BuildSettings, ContextSettings
 from trtbench.units import format_shapes
 
 

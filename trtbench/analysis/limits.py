@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from trtbench.result import Limit, Run, Summary, Sweep
-from trtbench.settings import Limits
+from trtbench.spec.result import Limit, Run, Summary, Sweep
+from trtbench.spec.settings import Limits
 
 
 def memory_figure(run: Run) -> int | None:

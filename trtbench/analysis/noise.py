@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtbench.analysis.advice import is_launch_bound
-from trtbench.result import Run
+from trtbench.spec.result import Run
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from trtbench.analysis.summary import rounded
 from trtbench.files.dtypes import Array
-from trtbench.result import OutputCheck, Warn
-from trtbench.settings import Tolerance
+from trtbench.spec.result import OutputCheck, Warn
+from trtbench.spec.settings import Tolerance
 from trtbench.units import format_shape, listed
 
 Arrays = Mapping[str, Array]

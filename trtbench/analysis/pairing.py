@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from trtbench.analysis import history
 from trtbench.errors import InputError
-from trtbench.result import Run
+from trtbench.spec.result import Run
 
 
 @dataclass(frozen=True)

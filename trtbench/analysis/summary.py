@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from trtbench.analysis import student, verdict
-from trtbench.result import Interval, Process, Summary
+from trtbench.spec.result import Interval, Process, Summary
 
 CONFIDENCE = 0.95
 STORED_SAMPLES = 10_000  # of each metric, over all of a run's processes

@@ -8,7 +8,7 @@ from typing import Literal
 
 from trtbench.analysis import student
 from trtbench.analysis.levels import Creep
-from trtbench.result import Interval, Verdict
+from trtbench.spec.result import Interval, Verdict
 
 Evidence = Literal["rounds", "builds", "jobs", "assumed-noise"]
 

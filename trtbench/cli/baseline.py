@@ -7,12 +7,12 @@ from pathlib import Path
 
 import filelock
 
-from trtbench.analysis.stored import load
 from trtbench.cli.command import complain
 from trtbench.errors import InputError, MachineError
 from trtbench.files import disk
+from trtbench.plan.load import load
 from trtbench.report import json
-from trtbench.result import Result
+from trtbench.spec.result import Result
 
 _LOCK_WAIT_S = 60
 

@@ -8,9 +8,9 @@ import typer
 
 from trtbench.cli.command import Command, complain
 from trtbench.cli.output import print_text
-from trtbench.files import flags
-from trtbench.files.flags import Typed
-from trtbench.report.text import visible
+from trtbench.spec import flags
+from trtbench.spec.flags import Typed
+from trtbench.text import visible
 from trtbench.units import format_bytes
 
 
@@ -34,9 +34,9 @@ def build(
     TensorRT-RTX builds without a GPU.
     """
     from trtbench.cli.status import progress
+    from trtbench.execute.workspace import Workspace
     from trtbench.files.options import one_run_settings
-    from trtbench.measure import survey
-    from trtbench.measure.workspace import Workspace
+    from trtbench.plan import inspection as survey
 
     settings, start = one_run_settings(typed, "build"), time.monotonic()
     engine = output or model.parent / f"{model.stem}.engine"

@@ -11,9 +11,10 @@ import typer
 
 from trtbench.cli import help
 from trtbench.errors import INTERRUPTED, TrtbenchError
-from trtbench.files import flags, options
-from trtbench.files.flags import Flag
-from trtbench.report.text import visible_lines
+from trtbench.files import options
+from trtbench.spec import flags
+from trtbench.spec.flags import Flag
+from trtbench.text import visible_lines
 
 Panels = Mapping[str, Sequence[Flag]]
 

@@ -7,11 +7,11 @@ import typer
 
 from trtbench.cli.command import LOADING, Command
 from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
-from trtbench.files import flags
-from trtbench.files.flags import Typed
+from trtbench.spec import flags
+from trtbench.spec.flags import Typed
 
 if TYPE_CHECKING:
-    from trtbench.result import Result
+    from trtbench.spec.result import Result
 
 
 def compare(
@@ -34,7 +34,7 @@ def compare(
     """
     from trtbench.cli.status import progress
     from trtbench.files.options import compare_settings, one_run_settings
-    from trtbench.measure.compare import compare_paths
+    from trtbench.plan.compare import compare_paths
 
     settings, verdict = one_run_settings(typed, "compare"), compare_settings(typed)
     out = Output(format, output, details, [base, *new])

@@ -13,9 +13,10 @@ def doctor(format: SurveyFormatOption = "table") -> int:
 
     It exits 3 if this machine cannot run an engine.
     """
-    from trtbench.measure import survey
-    from trtbench.measure.workspace import Workspace
-    from trtbench.report import formats, json, survey_page
+    from trtbench.execute.workspace import Workspace
+    from trtbench.plan import inspection as survey
+    from trtbench.report import formats, json
+    from trtbench.report import inspect_page as survey_page
     from trtbench.version import __version__
 
     format = formats.check_name(format, SURVEY_FORMATS)

@@ -7,8 +7,8 @@ import typer
 
 from trtbench.cli.command import Command
 from trtbench.cli.output import SURVEY_FORMATS, SurveyFormatOption, print_parts, print_text
-from trtbench.files import flags
-from trtbench.files.flags import Typed
+from trtbench.spec import flags
+from trtbench.spec.flags import Typed
 
 
 def inspect(
@@ -25,14 +25,19 @@ def inspect(
     The header needs no GPU and no TensorRT. The rest is added where the engine can be loaded.
     """
     from trtbench.cli.status import progress
-    from trtbench.measure.workspace import Workspace
+    from trtbench.execute.workspace import Workspace
 
     with progress() as shown, Workspace(shown) as workspace:
         workspace.start_spare()  # it boots during the imports
         from trtbench import codec
         from trtbench.files.options import one_run_settings
-        from trtbench.measure import survey
-        from trtbench.report import formats, json, survey_page, terminal  # noqa: F401
+        from trtbench.plan import inspection as survey
+        from trtbench.report import (
+            formats,
+            json,
+            terminal,  # noqa: F401
+        )
+        from trtbench.report import inspect_page as survey_page
 
         format = formats.check_name(format, SURVEY_FORMATS)
         found = survey.inspect(workspace, engine, one_run_settings(typed, "inspect"))

@@ -13,7 +13,7 @@ from trtbench.files import disk
 
 if TYPE_CHECKING:
     from trtbench.report.page import Part
-    from trtbench.result import Result
+    from trtbench.spec.result import Result
 
 FormatOption = Annotated[
     str,
@@ -71,7 +71,7 @@ class Output:
 
     def deliver(self, measure: "Callable[[], Result]") -> int:
         """Measure, write the result, and give its exit code. Ctrl-C keeps what had finished."""
-        from trtbench.measure.progress import Interrupted
+        from trtbench.execute.progress import Interrupted
 
         try:
             result = measure()

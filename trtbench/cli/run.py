@@ -7,11 +7,11 @@ import typer
 
 from trtbench.cli.command import LOADING, Command
 from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
-from trtbench.files import flags
-from trtbench.files.flags import Typed
+from trtbench.spec import flags
+from trtbench.spec.flags import Typed
 
 if TYPE_CHECKING:
-    from trtbench.result import Result
+    from trtbench.spec.result import Result
 
 
 def run(
@@ -37,11 +37,11 @@ def run(
 
     def measure() -> "Result":
         from trtbench.cli.status import progress
-        from trtbench.measure.workspace import Workspace
+        from trtbench.execute.workspace import Workspace
 
         with progress() as shown, Workspace(shown) as workspace:
             workspace.start_spare()  # it boots while this process imports NumPy
-            from trtbench.measure.run import run_models
+            from trtbench.plan.run import run_models
 
             return run_models(workspace, models, each)
 

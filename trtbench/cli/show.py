@@ -24,7 +24,7 @@ def show(
 
     It needs no GPU, and exits 0 whatever the results say.
     """
-    from trtbench.analysis.stored import load
+    from trtbench.plan.load import load
 
     Output(format, output, details, results).write(load(*results))
     return 0

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from trtbench.cli.command import complain
-from trtbench.measure.progress import Progress
-from trtbench.report.text import visible, visible_lines
+from trtbench.execute.progress import Progress
+from trtbench.text import visible, visible_lines
 
 
 class _Plain(Progress):

@@ -9,11 +9,12 @@ import typer
 from trtbench.cli.command import Command
 from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
 from trtbench.errors import InputError
-from trtbench.files import disk, flags
-from trtbench.files.flags import Typed
+from trtbench.files import disk
+from trtbench.spec import flags
+from trtbench.spec.flags import Typed
 
 if TYPE_CHECKING:
-    from trtbench.result import Result
+    from trtbench.spec.result import Result
 
 
 def _option(name: str, metavar: str, text: str) -> object:
@@ -54,13 +55,13 @@ def suite(
     Their other keys are the flags of run and compare, as in max-p99 = "5ms". Flags given here
     override the file.
     """
-    from trtbench.analysis.stored import load
     from trtbench.cli.baseline import check_baseline, save
     from trtbench.cli.status import progress
+    from trtbench.execute.progress import Interrupted
+    from trtbench.execute.workspace import Workspace
     from trtbench.files.suite import read_suite
-    from trtbench.measure.progress import Interrupted
-    from trtbench.measure.suite import check_overlap, run_suite, select
-    from trtbench.measure.workspace import Workspace
+    from trtbench.plan.load import load
+    from trtbench.plan.suite import check_overlap, run_suite, select
 
     entries, part = read_suite(file, typed), _parse_shard(shard)
     chosen = select(entries, filter or [], part)

@@ -20,7 +20,7 @@ def trtexec(
     build` has. One that cannot be honoured is an error. The defaults are those of the installed
     TensorRT's trtexec. docs/trtexec.md lists the flags.
     """
-    from trtbench.cli.trtexec_script import Script
+    from trtbench.trtexec.script import Script
 
     return Script(arguments or []).play()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from trtbench.device.cuda import DeviceBuffer
 from trtbench.errors import MachineError
-from trtbench.result import Reading
+from trtbench.spec.result import Reading
 
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
 _THROTTLES = {

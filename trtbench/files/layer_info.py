@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.result import Layer
+from trtbench.spec.result import Layer
 
 # TensorRT writes a type alone ("Half") or within a phrase ("Row major linear FP16 format").
 _TYPES = {"float": "fp32", "float32": "fp32", "half": "fp16", "float16": "fp16"}

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.files import flags
-from trtbench.files.flags import Flag, Typed
-from trtbench.files.shapes import Choices, combinations, count_combinations
-from trtbench.settings import CompareSettings, RunSettings, S, Tolerance, from_paths
+from trtbench.spec import flags
+from trtbench.spec.flags import Flag, Typed
+from trtbench.spec.settings import CompareSettings, RunSettings, S, Tolerance, from_paths
+from trtbench.spec.shapes import Choices, combinations, count_combinations
 
 MOST_CASES = 128
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError, suggest
-from trtbench.files import disk, flags, options
-from trtbench.files.flags import Flag
+from trtbench.files import disk, options
 from trtbench.files.inputs import parse_values, split_input
-from trtbench.settings import CompareSettings, RunSettings
+from trtbench.spec import flags
+from trtbench.spec.flags import Flag
+from trtbench.spec.settings import CompareSettings, RunSettings
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -3,8 +3,8 @@
 import hashlib
 
 from trtbench.report.json import dumps
-from trtbench.report.text import unique_names
-from trtbench.result import MAIN_METRICS, Interval, Result, Run
+from trtbench.spec.result import MAIN_METRICS, Interval, Result, Run
+from trtbench.text import unique_names
 
 _NAME_BYTES = 1024
 _NS_PER_MS = 1e6

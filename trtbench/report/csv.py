@@ -4,8 +4,8 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
-from trtbench.report.text import visible
-from trtbench.result import Comparison, Failure, Interval, Result, Run
+from trtbench.spec.result import Comparison, Failure, Interval, Result, Run
+from trtbench.text import visible
 from trtbench.units import format_shapes
 
 _Row = dict[str, object]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtbench.errors import InputError, nearest, suggest
-from trtbench.result import Result
+from trtbench.spec.result import Result
 
 # Each format's module and function. They are imported on use, so none pays for another's library.
 _RENDERERS = {

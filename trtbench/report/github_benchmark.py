@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from trtbench.report.json import dumps
-from trtbench.report.text import unique_names, visible
-from trtbench.result import MAIN_METRICS, Result, Run, Summary
+from trtbench.spec.result import MAIN_METRICS, Result, Run, Summary
+from trtbench.text import unique_names, visible
 from trtbench.units import format_ms, format_number, format_shapes, plural
 
 # The action holds every entry to one threshold, so the noisy parts of latency are left out.

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from trtbench import codec
-from trtbench.result import Result
+from trtbench.spec.result import Result
 
 # ASCII only: a name from a file system can hold a lone surrogate, which UTF-8 cannot.
 _one_line = json.JSONEncoder(allow_nan=False, ensure_ascii=True).encode

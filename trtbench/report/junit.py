@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from trtbench.report.text import unique_names, visible, visible_lines
-from trtbench.result import Comparison, Failure, Limit, OutputCheck, Result, Run
+from trtbench.spec.result import Comparison, Failure, Limit, OutputCheck, Result, Run
+from trtbench.text import unique_names, visible, visible_lines
 from trtbench.units import format_value
 
 _Outcome = Literal["passed", "failure", "error", "skipped"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from trtbench.analysis import layer_groups
 from trtbench.report.page import GAP, Line, Part, Table
 from trtbench.report.run_page import figure, label
-from trtbench.result import Layer, LayerChange, Run
+from trtbench.spec.result import Layer, LayerChange, Run
 from trtbench.units import format_ms, plural
 
 _TOP = 12

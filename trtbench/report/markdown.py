@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from trtbench.report.page import Line, Part, Table, as_line
-from trtbench.report.text import visible
+from trtbench.text import visible
 
 _SPECIAL = re.compile(r"[\\`*_\[\]|~$]|^[#+=-](?=[\s#+=-]|$)|(?<=^\d)[.)](?=\s)")
 # As entities, so that they start no tag, mention, issue link or emoji.

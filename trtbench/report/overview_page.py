@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from trtbench.analysis import history, limits
 from trtbench.report.page import GAP, Line, Part, Table, warning_lines
 from trtbench.report.run_page import LABELS, figure, meanings, setting_parts
-from trtbench.result import Notice, Result, Run, Summary
+from trtbench.spec.result import Notice, Result, Run, Summary
 from trtbench.units import format_bytes, format_number, plural
 
 _MOST_SETTINGS = 4

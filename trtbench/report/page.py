@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from trtbench.result import Notice
+from trtbench.spec.result import Notice
 
 Tone = Literal["plain", "heading", "strong", "faint", "good", "warning", "bad"]
 

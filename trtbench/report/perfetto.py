@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from trtbench.errors import InputError
 from trtbench.report.json import dumps
-from trtbench.report.text import unique_names, visible
-from trtbench.result import Layer, Result, Run, Span
+from trtbench.spec.result import Layer, Result, Run, Span
+from trtbench.text import unique_names, visible
 
 _Event = dict[str, object]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from trtbench.analysis.pairing import by_case
 from trtbench.report import layer_page, overview_page, run_page
 from trtbench.report.page import GAP, Line, Part, Table, Tone
-from trtbench.result import Comparison, Result
+from trtbench.spec.result import Comparison, Result
 from trtbench.units import format_value
 
 VERDICT_TONES: dict[str, Tone] = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from trtbench.analysis.histogram import histogram
 from trtbench.report.page import Histogram, Line, Part, Table
-from trtbench.result import Limit, Run, Summary
+from trtbench.spec.result import Limit, Run, Summary
 from trtbench.units import (
     format_bytes,
     format_ms,

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from trtbench.report.page import Histogram, Line, Part, Table, Tone, as_line
-from trtbench.report.text import visible, visible_lines
+from trtbench.text import visible, visible_lines
 
 _STYLES: dict[Tone, str] = {
     "plain": "",

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from trtbench.description import Range, Tensor
 from trtbench.errors import InputError
-from trtbench.files.shapes import by_name
-from trtbench.result import Warn
 from trtbench.runtime.feed import Feed
 from trtbench.runtime.profiles import check_batch, with_batch
-from trtbench.settings import RunSettings, Shape
+from trtbench.spec.description import Range, Tensor
+from trtbench.spec.result import Warn
+from trtbench.spec.settings import RunSettings, Shape
+from trtbench.spec.shapes import by_name
 from trtbench.units import format_shape, format_shapes
 
 Symbols = Mapping[str, Sequence[str]]  # each input's dimensions' names; empty for an unnamed one

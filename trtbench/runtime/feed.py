@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtbench.description import Tensor
 from trtbench.errors import InputError
 from trtbench.files import dtypes
 from trtbench.files.arrays import SavedArray
 from trtbench.files.disk import open_input
 from trtbench.files.dtypes import Array
 from trtbench.files.inputs import Raw, Values, read_sources
-from trtbench.files.shapes import by_name
-from trtbench.result import MADE_UP, Warn
 from trtbench.runtime.layout import Layout
-from trtbench.settings import RunSettings, Shape
+from trtbench.spec.description import Tensor
+from trtbench.spec.result import MADE_UP, Warn
+from trtbench.spec.settings import RunSettings, Shape
+from trtbench.spec.shapes import by_name
 from trtbench.units import format_shape, listed
 
 # Wide integers are mostly indices, masks or segment IDs, and only 0 and 1 are valid as all three.

@@ -7,7 +7,7 @@ import numpy as np
 
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
-from trtbench.settings import Shape
+from trtbench.spec.settings import Shape
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
 from trtbench.files.dtypes import Array
-from trtbench.result import Layer, LayerProfile, Run
+from trtbench.spec.result import Layer, LayerProfile, Run
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
     from trtbench.runtime.lane import Lane

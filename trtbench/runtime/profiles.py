@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from trtbench.description import Range, Tensor
 from trtbench.errors import InputError
-from trtbench.settings import Shape, Shapes
+from trtbench.spec.description import Range, Tensor
+from trtbench.spec.settings import Shape, Shapes
 from trtbench.units import format_shape, plural
 
 

@@ -7,8 +7,8 @@ from importlib import resources
 import jinja2
 
 from trtbench.report.html.sections import blocks, title
-from trtbench.report.text import visible
-from trtbench.result import Result
+from trtbench.spec.result import Result
+from trtbench.text import visible
 
 
 def _read(name: str) -> str:

@@ -7,7 +7,7 @@ from trtbench.report import layer_page
 from trtbench.report.html.chart import clipped
 from trtbench.report.page import Line, Part, Table
 from trtbench.report.run_page import figure
-from trtbench.result import LayerChange, Run
+from trtbench.spec.result import LayerChange, Run
 
 MOST_ROWS = 10_000  # of layers, in the whole report
 _MOST_GROUPS = 200

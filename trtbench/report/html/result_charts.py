@@ -9,7 +9,7 @@ from trtbench.analysis.limits import memory_figure
 from trtbench.report.html.chart import Axis, Chart, Point, axis, clipped
 from trtbench.report.html.run_charts import charted_metrics
 from trtbench.report.run_page import label, setting
-from trtbench.result import Comparison, Interval, Run, Summary, Sweep
+from trtbench.spec.result import Comparison, Interval, Run, Summary, Sweep
 from trtbench.units import format_ms, format_number, format_value
 
 _MOST_INTERVALS = 60

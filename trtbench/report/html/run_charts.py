@@ -6,7 +6,7 @@ from dataclasses import replace
 from trtbench.analysis import plotting
 from trtbench.report.html.chart import Axis, Chart, axis, clipped
 from trtbench.report.run_page import MEMORY_LABELS, figure, label
-from trtbench.result import Run, Summary
+from trtbench.spec.result import Run, Summary
 from trtbench.units import format_bytes, format_ms, plural
 
 _COLUMNS = 240

@@ -11,7 +11,7 @@ from trtbench.report import overview_page, result_page, run_page
 from trtbench.report.html import layers, result_charts, run_charts
 from trtbench.report.html.chart import Chart
 from trtbench.report.page import Line, Part, Table
-from trtbench.result import Result, Run, Summary
+from trtbench.spec.result import Result, Run, Summary
 from trtbench.units import format_value, plural
 
 _MOST_DETAILS = 12

@@ -1,0 +1,137 @@
+"""Running the command in forks of a warm interpreter, since imports are most of a short test.
+
+The server below has imported all that does not depend on a test's settings. It forks for each
+command, and that fork forks its workers. All else is as in a real process: pipes, signals and exits.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import functools
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+
+_PR_SET_CHILD_SUBREAPER = 36
+_LONGEST_S = 240
+_LIBRARIES = ("numpy.random", "ml_dtypes", "onnx", "onnxruntime", "filelock", "platformdirs")
+_LIBRARIES += ("rich.console", "jinja2", "tensorrt_rtx")
+# These import CUDA, and the stand-in reads its settings as it is imported.
+_COLD = ("trtbench.device", "trtbench.__main__")
+
+
+@functools.cache
+def _server(python_path):
+    environment = os.environ | {"PYTHONPATH": python_path, "OPENBLAS_NUM_THREADS": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    server = subprocess.Popen([sys.executable, "-m", __name__], env=environment, **pipes)
+    atexit.register(server.communicate)
+    return server
+
+
+def run(arguments, folder, environment):
+    """The exit code, stdout and stderr, and whether it left a process behind."""
+    server = _server(environment["PYTHONPATH"])
+    print(json.dumps([arguments, str(folder), environment]), file=server.stdin, flush=True)
+    return json.loads(server.stdout.readline())
+
+
+def _fork(work, *descriptors):
+    """A child that has these as its stdin, stdout and stderr, and no other file."""
+    if pid := os.fork():
+        return pid
+    code = 1
+    try:
+        for number, descriptor in enumerate(descriptors):
+            os.dup2(descriptor, number)
+        os.closerange(3, 1024)
+        work()
+    except SystemExit as ending:
+        code = ending.code or 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        os._exit(code)
+
+
+class _ForkedWorker:
+    """As much of Popen as a worker's parent uses."""
+
+    returncode = None
+
+    def __init__(self, stderr):
+        (their_in, our_in), (our_out, their_out) = os.pipe(), os.pipe()
+        self.pid = _fork(self._work, their_in, their_out, stderr.fileno())
+        os.close(their_in)
+        os.close(their_out)
+        self.stdin, self.stdout = os.fdopen(our_in, "wb"), os.fdopen(our_out, "rb")
+
+    @staticmethod
+    def _work():
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        importlib.import_module("trtbench.worker.main").main()
+
+    def wait(self, timeout):
+        deadline = time.monotonic() + timeout
+        while self.returncode is None:
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
+            if pid:
+                self.returncode = os.waitstatus_to_exitcode(status)
+            elif time.monotonic() > deadline:
+                raise subprocess.TimeoutExpired("worker", timeout)
+            time.sleep(0.001)
+
+    def kill(self):
+        if self.returncode is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+
+def _command(arguments, folder, environment):
+    signal.alarm(_LONGEST_S)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    tempfile.tempdir, sys.argv = None, ["trtbench", *arguments]
+    importlib.import_module("trtbench.execute.process").spawn = _ForkedWorker
+    importlib.import_module("trtbench.cli.main").main()
+
+
+def _warm_up():
+    sys.modules["cuda.bindings"] = None  # so that whatever imports it fails, and stays cold
+    ours = pkgutil.walk_packages(importlib.import_module("trtbench").__path__, "trtbench.")
+    for name in (*_LIBRARIES, *(each.name for each in ours if not each.name.startswith(_COLD))):
+        with contextlib.suppress(Exception):
+            importlib.import_module(name)
+    del sys.modules["cuda.bindings"]
+    gc.freeze()
+
+
+def _serve():
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a worker that is left becomes our child
+    _warm_up()
+    with open(os.dup(0)) as requests, open(os.devnull) as nothing:
+        for line in requests:
+            with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+                files = (nothing.fileno(), out.fileno(), err.fileno())
+                pid = _fork(functools.partial(_command, *json.loads(line)), *files)
+                code, left = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), False
+                with contextlib.suppress(ChildProcessError):
+                    while os.wait():
+                        left = True
+                out.seek(0)
+                err.seek(0)
+                print(json.dumps([code, out.read(), err.read(), left]), flush=True)
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,1 @@
+"""Where trials run: worker processes, the protocol to them, and the journal."""

@@ -1,0 +1,42 @@
+"""The file behind `--log-file`."""
+
+import contextlib
+import threading
+from pathlib import Path
+
+from trtbench.spec.result import Notice
+
+
+class LogFile:
+    """Each line is written as it comes, so that a run that hangs and is killed leaves its log.
+
+    A log that cannot be written costs only itself: `notices` then says so.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.notices: list[Notice] = []
+        self._path, self._lock = path, threading.Lock()  # each worker's lines come on a thread
+        self._file = None
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = path.open("w", encoding="utf-8", errors="backslashreplace", buffering=1)
+        except OSError as error:
+            self._give_up(error)
+
+    def write(self, line: str) -> None:
+        with self._lock:
+            try:
+                if self._file and not self.notices:
+                    self._file.write(f"{line}\n")
+            except OSError as error:
+                self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        message = f"The log {self._path} is incomplete: {error.strerror}."
+        self.notices.append(Notice(code="log-not-saved", message=message))
+
+    def close(self) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            file, self._file = self._file, None
+            if file:
+                file.close()

@@ -1,0 +1,24 @@
+"""How the measuring code tells the user where it has got to, without printing."""
+
+from trtbench.spec.result import Result
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with what had finished by then."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+class Progress:
+    """This one says nothing. The command line has its own."""
+
+    def stage(self, text: str) -> None:
+        """A step that deserves a line in a CI log: a model, a build, a round."""
+
+    def update(self, text: str, fraction: float | None = None) -> None:
+        """A passing state within the stage."""
+
+    def log(self, line: str) -> None:
+        """A line of TensorRT's log that the user asked to see."""

@@ -1,0 +1,68 @@
+"""`--save-outputs` and `--expect`: keeping a worker's outputs, or holding them to a reference."""
+
+from pathlib import Path
+
+from trtbench.analysis import outputs
+from trtbench.errors import InputError, suggest
+from trtbench.execute.sampler import Sampler
+from trtbench.files.arrays import SavedArray, find_arrays, write_npy, write_npz
+from trtbench.files.dtypes import Array
+from trtbench.spec.result import OutputCheck
+from trtbench.spec.settings import RunSettings
+
+Expected = dict[str, SavedArray] | SavedArray | None
+
+
+def read_expected(settings: RunSettings) -> Expected:
+    if settings.expect is None:
+        return None
+    expected = find_arrays(Path(settings.expect))
+    if expected is None:
+        raise InputError(f"{settings.expect} is not a NumPy file.", "--expect takes .npz or .npy.")
+    return expected
+
+
+def check_and_save(sampler: Sampler, expected: Expected) -> list[OutputCheck]:
+    """Do what `--save-outputs` and `--expect` ask. Outputs are always looked over for NaN."""
+    settings = sampler.settings
+    if expected is None and not settings.save_outputs:
+        sampler.look_over_outputs()
+        return []
+    arrays = sampler.outputs()
+    if settings.save_outputs:
+        _save(Path(settings.save_outputs), arrays)
+    if expected is None:
+        return []
+    reference = _reference(expected, arrays, str(settings.expect))
+    return outputs.check(arrays, reference, settings.tolerance)
+
+
+def _reference(
+    saved: dict[str, SavedArray] | SavedArray, arrays: dict[str, Array], origin: str
+) -> dict[str, Array]:
+    """What `--expect` gave, read only once it is sure to be about these outputs."""
+    if isinstance(saved, SavedArray):
+        if len(arrays) != 1:
+            raise InputError(
+                f"{origin} holds one array, but the model has {len(arrays)} outputs.",
+                f"Save an .npz with their names: {', '.join(arrays)}.",
+            )
+        saved = dict.fromkeys(arrays, saved)
+    for name in saved.keys() - arrays.keys():
+        raise InputError(f"{origin} holds '{name}', which is no output.", suggest(name, arrays))
+    reference = {name: each.read() for name, each in saved.items()}
+    for name, array in reference.items():
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"'{name}' in {origin} is not numbers.", "Save it as float32.")
+    return reference
+
+
+def _save(path: Path, arrays: dict[str, Array]) -> None:
+    if path.suffix.lower() != ".npy":
+        write_npz(path, arrays)
+    elif len(arrays) == 1:
+        write_npy(path, *arrays.values())
+    else:
+        raise InputError(
+            f"{path} can hold one array, but there are {len(arrays)} outputs.", "Use .npz."
+        )

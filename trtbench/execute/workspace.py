@@ -1,0 +1,192 @@
+"""What one command holds while it measures: workers, built engines, logs and scratch files."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trtbench.errors import MachineError
+from trtbench.execute.log_file import LogFile
+from trtbench.execute.process import Worker, uninterrupted
+from trtbench.execute.progress import Progress
+from trtbench.files import disk
+from trtbench.files.locate import is_onnx_model, locate
+from trtbench.files.plan import Plan
+from trtbench.spec.description import Contents
+from trtbench.spec.result import Engine, Notice
+from trtbench.spec.settings import RunSettings
+
+
+@dataclass
+class Target:
+    """A model that a worker can load. With no `plan`, ONNX Runtime reads `path` itself."""
+
+    path: Path
+    plan: Plan | None = None
+    notices: list[Notice] = field(default_factory=list)
+
+    @functools.cached_property
+    def engine(self) -> Engine:
+        plan = self.plan
+        file, start = (Path(plan.path), plan.offset) if plan else (self.path, 0)
+        size = left = plan.size if plan else file.stat().st_size
+        digest = hashlib.sha256()
+        with disk.open_input(file) as stream:
+            stream.seek(start)
+            while data := stream.read(min(left, 1 << 20)):
+                digest.update(data)
+                left -= len(data)
+        return Engine(
+            path=str(self.path),
+            size_bytes=size,
+            sha256=digest.hexdigest(),
+            tensorrt_version=plan.header.version if plan and plan.header else None,
+            wrapper=plan.wrapper if plan else None,
+        )
+
+
+def is_onnx(path: Path, settings: RunSettings) -> bool:
+    """A model that wraps an engine is unwrapped, unless it was ONNX Runtime that was asked for."""
+    return is_onnx_model(path) or (bool(settings.provider) and path.suffix.lower() == ".onnx")
+
+
+class Workspace(contextlib.ExitStack):
+    """Leaving it, however that happens, ends every worker and removes every scratch file."""
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        super().__init__()
+        self.progress = progress or Progress()
+        self._workers: list[Worker] = []
+        self._spares: dict[Worker, Target | None] = {}
+        self._targets: dict[str, Target] = {}
+        self._uses: Counter[str] = Counter()
+        self._logs: dict[str, LogFile] = {}
+        self._files = 0
+        try:
+            self.scratch = Path(tempfile.mkdtemp(prefix="trtbench-"))
+        except OSError as error:
+            raise MachineError(
+                f"Cannot make a temporary folder: {error.strerror}.",
+                "Point TMPDIR at a folder that you can write to.",
+            ) from None
+        self.callback(self._close_logs)
+        self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
+        self.callback(self._end_workers)
+
+    def new_file(self, suffix: str) -> Path:
+        self._files += 1
+        return self.scratch / f"{self._files}{suffix}"
+
+    def start_spare(self, target: Target | None = None) -> None:
+        """Start a worker ahead of its turn. Told what it will load, it does those imports too."""
+        with uninterrupted():
+            self._spares[worker := Worker()] = target
+        if target:
+            worker.send("preload", plan=target.plan)
+
+    def wait_for_spares(self) -> None:
+        """Their imports must not compete with a timed pass for the CPU."""
+        for worker in self._spares:
+            worker.receive()
+
+    def _take_spare(self, for_provider: bool) -> Worker | None:
+        """One with the right imports: the other runtime's would count towards its host memory."""
+        for worker, target in self._spares.items():
+            if target is None or (target.plan is None) == for_provider:
+                del self._spares[worker]
+                return worker
+        return None
+
+    def worker(self, subject: object, settings: RunSettings) -> Worker:
+        with uninterrupted():
+            self._workers.append(worker := self._take_spare(bool(settings.provider)) or Worker())
+        log = self.progress.log if settings.log_level else lambda line: None
+        if settings.log_file:
+            if (real := os.path.realpath(settings.log_file)) not in self._logs:
+                self._logs[real] = LogFile(Path(settings.log_file))
+            log = self._logs[real].write
+        worker.assign(str(subject), settings.timeout_s, log)
+        return worker
+
+    def release_workers(self) -> None:
+        """End the workers that are in use, all at once."""
+        for worker in self._workers:
+            worker.dismiss()
+        while self._workers:
+            self._workers[-1].close()
+            self._workers.pop()
+
+    def _end_workers(self) -> None:
+        self._workers += self._spares
+        self.release_workers()
+
+    def log_notices(self, settings: RunSettings) -> list[Notice]:
+        log = self._logs.get(os.path.realpath(settings.log_file)) if settings.log_file else None
+        return log.notices if log else []
+
+    def _close_logs(self) -> None:
+        for log in self._logs.values():
+            log.close()
+
+    def target(self, path: Path, settings: RunSettings) -> Target:
+        """What to load for `path`. An ONNX model is built, unless a provider is to run it."""
+        onnx = is_onnx(path, settings)
+        if onnx and settings.provider:
+            return Target(path)
+        if (key := _target_key(path, settings)) not in self._targets:
+            if onnx:
+                self._targets[key] = self.build(path, self.new_file(".engine"), settings)
+            else:
+                plan = locate(path, settings.pick, self.scratch)
+                self._targets[key] = Target(path, plan, unwrapping_notices(plan))
+        return self._targets[key]
+
+    def will_use(self, path: Path, settings: RunSettings) -> None:
+        self._uses[_target_key(path, settings)] += 1
+
+    def has_used(self, path: Path, settings: RunSettings) -> None:
+        """After its last use, an engine that was built or unpacked here is removed."""
+        self._uses[key := _target_key(path, settings)] -= 1
+        target = self._targets.pop(key, None) if self._uses[key] <= 0 else None
+        if target and target.plan and Path(target.plan.path).is_relative_to(self.scratch):
+            os.remove(target.plan.path)
+
+    def contents(self, target: Target, settings: RunSettings) -> Contents:
+        """An engine's tensors and profiles, from a worker of its own."""
+        worker = self.worker(target.path, settings)
+        try:
+            found: Contents = worker.ask("inspect", Contents, plan=target.plan, settings=settings)
+        finally:
+            worker.close()
+        return found
+
+    def build(self, model: Path, engine: Path, settings: RunSettings) -> Target:
+        worker = self.worker(model, settings)
+        worker.send("build", model=str(model), target=str(engine), settings=settings)
+        self.progress.stage(f"Building {model}")
+        try:
+            worker.receive(stall_s=None)  # a large build can take hours
+        finally:
+            worker.close()
+        plan = dataclasses.replace(locate(engine, None, self.scratch), source=str(model))
+        return Target(model, plan, [*worker.notices, *self.log_notices(settings)])
+
+
+def _target_key(path: Path, settings: RunSettings) -> str:
+    shaping = settings.build, settings.shapes, settings.batch, settings.inputs
+    building = settings.runtime, settings.device, settings.plugins, settings.context.dla_core
+    return repr((str(path), settings.pick, shaping, building))
+
+
+def unwrapping_notices(plan: Plan) -> list[Notice]:
+    if not plan.wrapper:
+        return []
+    message = f"The engine was unwrapped from its {plan.wrapper} packaging, and is timed alone."
+    note = plan.metadata.get("note")
+    return [Notice(code="unwrapped", message=f"{message} {note}" if note else message)]

@@ -1,1 +1,0 @@
-"""The console logs and JSON exports that trtexec writes."""

@@ -1,1 +1,0 @@
-"""The worker process, its passes, and the code that schedules workers."""

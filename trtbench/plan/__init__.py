@@ -1,0 +1,1 @@
+"""Which trials a command needs, and the result that their records make."""

@@ -1,0 +1,41 @@
+"""An ONNX model on ONNX Runtime's CPU provider."""
+
+import time
+from pathlib import Path
+
+from trtbench.errors import MachineError
+from trtbench.files.dtypes import Array
+from trtbench.runtime.onnxruntime.providers import Provider
+from trtbench.runtime.onnxruntime.session_model import SessionModel, layers_of
+from trtbench.spec.result import Layer, LayerProfile
+
+
+class CpuModel(SessionModel):
+    lanes = ()
+
+    def __init__(self, provider: Provider, path: Path) -> None:
+        super().__init__(provider, path)
+        self._options = provider.options(0, self._ranges)
+        start = time.perf_counter()
+        # Its threads spin for a while after each run, which would slow a worker taking its turn.
+        self._options.setdefault("session.force_spinning_stop", "1")
+        self._session = provider.session(path, self._options)
+        loaded = time.perf_counter()
+        self.outputs()
+        self._cold_start_ms["session"] = (loaded - start) * 1e3
+        self._cold_start_ms["first_inference"] = (time.perf_counter() - loaded) * 1e3
+
+    def request(self) -> None:
+        try:
+            self._session.run(None, self._inputs)
+        except Exception as error:
+            raise self._provider.failure("run the model", error, MachineError) from None
+
+    def outputs(self) -> dict[str, Array]:
+        return self._run_on_host(self._session)
+
+    def memory_bytes(self) -> dict[str, int]:
+        return {}
+
+    def layers(self, iterations: int) -> tuple[list[Layer], LayerProfile]:
+        return layers_of(self._profiled_nodes(self._options, iterations), iterations)

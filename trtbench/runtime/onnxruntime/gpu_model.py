@@ -1,0 +1,141 @@
+"""An ONNX model on one of ONNX Runtime's GPU providers, bound to our own stream and buffers."""
+
+import dataclasses
+import time
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from trtbench.device.gpu import Gpu
+from trtbench.errors import InputError, MachineError
+from trtbench.files.dtypes import Array
+from trtbench.runtime.buffers import Binding
+from trtbench.runtime.lane import Lane
+from trtbench.runtime.layout import Layout
+from trtbench.runtime.onnxruntime.providers import NAMES, Provider
+from trtbench.runtime.onnxruntime.session_model import SessionModel, dtype_of, layers_of
+from trtbench.spec.result import Layer, LayerProfile, Run
+from trtbench.units import plural
+
+
+class _SessionLane(Lane):
+    """A provider takes its stream when its session is made, so each lane has a session."""
+
+    session: Any
+    options: dict[str, str]
+
+    def bind(
+        self,
+        provider: Provider,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        how: Any,
+    ) -> None:
+        self._provider, self._how, self._io = provider, how, self.session.io_binding()
+        for arrays, bindings, bind in (
+            (inputs, self.inputs, self._io.bind_input),
+            (outputs, self.outputs, self._io.bind_output),
+        ):
+            for name, array in arrays.items():
+                bindings[name] = binding = Binding(Layout(dtype_of(array), array.shape))
+                device = provider.settings.device
+                bind(name, "cuda", device, array.dtype.type, list(array.shape), binding.address)
+        for name, array in inputs.items():
+            self.inputs[name].write(array)
+
+    def enqueue(self) -> None:
+        try:
+            self.session.run_with_iobinding(self._io, self._how)
+        except Exception as error:
+            raise self._provider.failure("run the model", error, MachineError) from None
+
+
+class GpuModel(SessionModel):
+    def __init__(self, provider: Provider, path: Path, gpu: Gpu) -> None:
+        super().__init__(provider, path)
+        self._gpu = gpu
+        self.lanes = [self._make_lane() for _ in range(provider.settings.streams)]
+        self._report_fallback()
+        for _ in range(3):  # a provider captures its graph on the second run, and replays the third
+            for lane in self.lanes:
+                lane.infer()
+
+    def _run_options(self, bound: bool) -> Any:
+        how = self._provider.ort.RunOptions()
+        if bound:
+            how.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        else:  # no graph may be captured round buffers that are not ours
+            how.add_run_config_entry("gpu_graph_id", "-1")
+            how.add_run_config_entry("cuda_graph_annotation_id", "-1")
+        if len(self._ranges) > 1:
+            how.add_run_config_entry("nv_profile_index", "0")
+        return how
+
+    def _make_lane(self) -> _SessionLane:
+        provider, lane = self._provider, _SessionLane()
+        lane.options = provider.options(lane.stream.address, self._ranges)
+        start = time.perf_counter()
+        lane.session = provider.session(self._path, lane.options)
+        loaded = time.perf_counter()
+        outputs = self._run_on_host(lane.session, self._run_options(bound=False))
+        self._cold_start_ms.setdefault("session", (loaded - start) * 1e3)
+        self._cold_start_ms.setdefault("first_inference", (time.perf_counter() - loaded) * 1e3)
+        self._gpu.use()
+        with provider.checked("bind the inputs and outputs"):
+            lane.bind(provider, self._inputs, outputs, self._run_options(bound=True))
+        return lane
+
+    def _assignments(self) -> list[tuple[str, str]]:
+        """Each node's provider and operator. Before 1.24 only the profiler tells."""
+        lane = self.lanes[0]
+        if hasattr(lane.session, "get_provider_graph_assignment_info"):
+            parts = lane.session.get_provider_graph_assignment_info()
+            return [(part.ep_name, node.op_type) for part in parts for node in part.get_nodes()]
+        events = self._profiled_nodes(lane.options, 1, self._run_options(bound=False))
+        return [(event["args"]["provider"], event["args"]["op_name"]) for event in events]
+
+    def _report_fallback(self) -> None:
+        provider, nodes = self._provider, self._assignments()
+        on_cpu = Counter(operator for where, operator in nodes if where == NAMES["cpu"])
+        if not on_cpu:
+            return
+        listed = ", ".join(f"{operator} x{count}" for operator, count in on_cpu.most_common(8))
+        if on_cpu.total() == len(nodes):
+            raise InputError(
+                f"{provider.title} takes none of the model's nodes ({listed}).",
+                "--provider cpu times it on the CPU.",
+            )
+        provider.warn(
+            "cpu-fallback",
+            f"{plural(on_cpu.total(), 'node')} of {len(nodes):,} fell back to the CPU: {listed}. "
+            "Data that crosses to the CPU makes the GPU wait. Replace those operators if you can.",
+        )
+
+    def describe(self) -> Run:
+        run = super().describe()
+        method = dataclasses.replace(
+            run.method,
+            graph="runtime" if self._provider.settings.wants_graph else "off",
+            opt_profile=self._profile,
+        )
+        return dataclasses.replace(run, method=method)
+
+    def request(self) -> None:
+        self.lanes[0].request()
+        self.lanes[0].stream.synchronize()
+
+    def outputs(self) -> dict[str, Array]:
+        return self.lanes[0].infer()
+
+    def memory_bytes(self) -> dict[str, int]:
+        return {"io": sum(lane.io_bytes for lane in self.lanes)}
+
+    def layers(self, iterations: int) -> tuple[list[Layer], LayerProfile]:
+        self._provider.warn(
+            "host-layer-times",
+            "ONNX Runtime times each node on the host, and a TensorRT provider shows as one node. "
+            "For GPU times by layer, leave out --provider.",
+        )
+        how = self._run_options(bound=False)
+        return layers_of(self._profiled_nodes(self.lanes[0].options, iterations, how), iterations)

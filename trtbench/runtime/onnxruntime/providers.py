@@ -1,0 +1,227 @@
+"""ONNX Runtime's execution providers, and trtbench's settings in each one's own words."""
+
+import contextlib
+import functools
+import importlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtbench.errors import GpuMemoryError, InputError, MachineError, TrtbenchError
+from trtbench.files.disk import for_library
+from trtbench.files.options import flags_for
+from trtbench.spec.description import Range
+from trtbench.spec.result import Warn
+from trtbench.spec.settings import RunSettings, changed
+from trtbench.units import format_shape
+
+RTX_PACKAGE = "onnxruntime_ep_nv_tensorrt_rtx"
+NAMES = {
+    "cpu": "CPUExecutionProvider",
+    "cuda": "CUDAExecutionProvider",
+    "tensorrt": "TensorrtExecutionProvider",
+    "tensorrt-rtx": "NvTensorRTRTXExecutionProvider",
+}
+_GPU_BUILD = "pip uninstall onnxruntime && pip install onnxruntime-gpu"
+INSTALL = {
+    "cpu": "pip install onnx onnxruntime",
+    "cuda": _GPU_BUILD,
+    "tensorrt": f"{_GPU_BUILD} 'tensorrt<11'",
+    "tensorrt-rtx": "pip install 'onnxruntime-ep-nv-tensorrt-rtx-cu13<0.5' 'onnxruntime>=1.24'",
+}
+
+# The option that each setting becomes. A setting that is only under another provider is refused.
+OPTIONS: dict[str, dict[str, str]] = {
+    "cpu": {},
+    "cuda": {"build.tf32": "use_tf32"},
+    "tensorrt": {
+        "build.workspace_bytes": "trt_max_workspace_size",
+        "build.opt_level": "trt_builder_optimization_level",
+        "build.max_aux_streams": "trt_auxiliary_streams",
+    },
+    "tensorrt-rtx": {
+        "build.workspace_bytes": "nv_max_workspace_size",
+        "build.shared_memory_bytes": "nv_max_shared_mem_size",
+        "runtime_cache": "nv_runtime_cache_path",
+    },
+}
+_PROFILES = ("build.min_shapes", "build.opt_shapes", "build.max_shapes", "opt_profile")
+_ON_GPU = ("device", "cuda_graph", "require_graph", "transfers", "streams", "flush_l2")
+_ALSO = {
+    "cpu": (),
+    "cuda": _ON_GPU,
+    "tensorrt": (*_ON_GPU, *_PROFILES[:3], "build.precision"),
+    "tensorrt-rtx": (*_ON_GPU, *_PROFILES, "use_runtime_cache"),
+}
+_ENGINES_ONLY = ("runtime", "pick", "plugins", "allow_host_code", "layer_method", "log_file")
+_OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate memory", re.IGNORECASE)
+
+
+def import_onnxruntime() -> Any:
+    try:
+        importlib.import_module("onnx")
+        return importlib.import_module("onnxruntime")
+    except ImportError as error:
+        raise MachineError(
+            f"--provider needs ONNX Runtime and onnx: {error}.",
+            f"Run: {INSTALL['cpu']} (the [onnxruntime] extra).",
+        ) from None
+
+
+@functools.cache
+def plugin_devices() -> list[Any]:
+    """The GPUs that the TensorRT-RTX provider offers. It is a library that must be registered."""
+    ort = import_onnxruntime()
+    try:
+        package = importlib.import_module(RTX_PACKAGE)
+    except ModuleNotFoundError:
+        return []
+    try:
+        ort.register_execution_provider_library(package.get_ep_name(), package.get_library_path())
+    except Exception as error:
+        raise MachineError(
+            f"The TensorRT-RTX provider is installed but does not load: {error}",
+            f"Run: {INSTALL['tensorrt-rtx']}",
+        ) from None
+    names = (package.get_ep_name(), NAMES["tensorrt-rtx"])
+    return [device for device in ort.get_ep_devices() if device.ep_name in names]
+
+
+def is_available(name: str) -> bool:
+    if name == "tensorrt-rtx" and plugin_devices():
+        return True
+    return NAMES[name] in import_onnxruntime().get_available_providers()
+
+
+class Provider:
+    def __init__(self, settings: RunSettings, warn: Warn) -> None:
+        assert settings.provider
+        self.name, self.settings, self.warn = settings.provider, settings, warn
+        self._refuse_what_it_lacks()
+        self.ort = import_onnxruntime()
+        self.title = f"ONNX Runtime's {self.name} provider"
+        if not is_available(self.name):
+            raise MachineError(f"{self.title} is not available.", f"Run: {INSTALL[self.name]}")
+        self._load_libraries()
+
+    def _load_libraries(self) -> None:
+        """pip puts CUDA, cuDNN and TensorRT where the providers do not look for them."""
+        if self.name in ("cuda", "tensorrt") and hasattr(self.ort, "preload_dlls"):
+            self.ort.preload_dlls()
+        if self.name == "tensorrt":
+            with contextlib.suppress(Exception):  # it may be the system's, with no Python package
+                importlib.import_module("tensorrt")
+
+    def _refuse_what_it_lacks(self) -> None:
+        special = {*_ENGINES_ONLY, *(path for paths in _ALSO.values() for path in paths)}
+        lacking = [
+            path
+            for path in changed(self.settings)
+            if (path in special or path.startswith(("build.", "context.", "runtime_cache")))
+            and path not in (*OPTIONS[self.name], *_ALSO[self.name])
+        ]
+        if lacking:
+            raise InputError(
+                f"--provider {self.name} cannot honour {flags_for(lacking)}.",
+                "Leave that out. --provider-option KEY=VALUE passes any option that it does have.",
+            )
+
+    @contextlib.contextmanager
+    def checked(
+        self, doing: str, kind: type[TrtbenchError] = MachineError, ran: bool = False
+    ) -> Iterator[None]:
+        try:
+            yield
+        except (TrtbenchError, MemoryError):
+            raise
+        except Exception as error:  # its exceptions share no base class
+            raise self.failure(doing, error, kind, ran) from None
+
+    def failure(
+        self, doing: str, error: Exception, kind: type[TrtbenchError], ran: bool = True
+    ) -> TrtbenchError:
+        """Only a model that `ran` can have failed on its inputs."""
+        words = " ".join(str(error).split())[:600]
+        kind = GpuMemoryError if self.name != "cpu" and _OUT_OF_MEMORY.search(words) else kind
+        failure = kind(f"{self.title} could not {doing}.\n  ONNX Runtime says: {words}")
+        failure.unexplained = ran and kind is not GpuMemoryError
+        return failure
+
+    def options(self, stream: int, profiles: Sequence[Mapping[str, Range]]) -> dict[str, str]:
+        """`profiles` has the ranges of the dynamic inputs. The user's own options win."""
+        settings, given = self.settings, changed(self.settings)
+        found = {key: given[path] for path, key in OPTIONS[self.name].items() if path in given}
+        if self.name != "cpu":
+            graph = "trt_cuda_graph_enable" if self.name == "tensorrt" else "enable_cuda_graph"
+            found |= {"device_id": settings.device, graph: settings.wants_graph}
+            found["user_compute_stream"] = stream
+            if self.name != "tensorrt":  # which refuses this key, and goes by the stream alone
+                found["has_user_compute_stream"] = 1
+        if self.name.startswith("tensorrt") and profiles[0]:
+            prefix = "nv" if self.name == "tensorrt-rtx" else "trt"
+            for bound in ("min", "opt", "max"):
+                found[f"{prefix}_profile_{bound}_shapes"] = ",".join(
+                    f"{name}:{format_shape(getattr(allowed, bound))}"
+                    for profile in profiles
+                    for name, allowed in profile.items()
+                )
+            if len(profiles) > 1 and self.name == "tensorrt-rtx":
+                found["nv_multi_profile_enable"] = 1
+        for precision in settings.build.precision:
+            if precision not in ("fp16", "bf16", "int8"):
+                raise InputError(f"--provider tensorrt cannot honour --precision {precision}.")
+            found[f"trt_{precision}_enable"] = True
+        # The classic TensorRT provider reads True and False; the others read 1 and 0.
+        spell = str if self.name == "tensorrt" else int
+        texts = {k: str(spell(v) if isinstance(v, bool) else v) for k, v in found.items()}
+        texts |= settings.provider_options
+        return {key: for_library(text) for key, text in texts.items()}
+
+    def session(self, model: Path, options: dict[str, str], profile_to: str | None = None) -> Any:
+        ort, config = self.ort, self.ort.SessionOptions()
+        levels = ("verbose", "info", "warning", "error")
+        config.log_severity_level = levels.index(self.settings.log_level or "error")
+        config.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        if profile_to:
+            config.enable_profiling, config.profile_file_prefix = True, for_library(profile_to)
+        with self.checked(f"load {model}", InputError):
+            providers = self._choose(config, options)
+            session = ort.InferenceSession(
+                for_library(model), config, providers, enable_fallback=False
+            )
+        session.disable_fallback()
+        if self.name != "cpu" and session.get_providers() == [NAMES["cpu"]]:
+            raise MachineError(
+                f"{self.title} did not start, and ONNX Runtime would have used the CPU.",
+                "It may lack a CUDA, cuDNN or TensorRT library. --log-level warning says which.",
+            )
+        return session
+
+    def _choose(self, config: Any, options: dict[str, str]) -> list[Any] | None:
+        if self.name == "cpu":
+            _configure_cpu(config, options)
+            return [NAMES["cpu"]]
+        if self.name == "tensorrt-rtx" and (devices := plugin_devices()):
+            device = devices[min(self.settings.device, len(devices) - 1)]
+            config.add_provider_for_devices([device], options)
+            return None
+        providers = [(NAMES[self.name], options)]
+        if self.name == "tensorrt":  # nodes that TensorRT declines stay on the GPU
+            shared = ("device_id", "user_compute_stream")
+            providers.append((NAMES["cuda"], {key: options[key] for key in shared}))
+        return providers
+
+
+def _configure_cpu(config: Any, options: Mapping[str, str]) -> None:
+    """The CPU provider has no options of its own: what tunes it belongs to the session."""
+    for key, value in options.items():
+        if key in ("intra_op_num_threads", "inter_op_num_threads"):
+            setattr(config, key, int(value))
+        elif "." in key:
+            config.add_session_config_entry(key, value)
+        else:
+            raise InputError(
+                f"The cpu provider has no option '{key}'.",
+                "It takes intra_op_num_threads, inter_op_num_threads and session.* entries.",
+            )

@@ -1,0 +1,168 @@
+"""What running an ONNX model has in common on every provider: inputs, description and layers."""
+
+import dataclasses
+import json
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtbench.errors import InputError
+from trtbench.files import dtypes
+from trtbench.files.dtypes import Array
+from trtbench.runtime import profiles
+from trtbench.runtime.build_profiles import Symbols, plan_profiles
+from trtbench.runtime.feed import Feed, note_generated, warn_of_random_work
+from trtbench.runtime.layout import Layout
+from trtbench.runtime.onnxruntime.providers import Provider
+from trtbench.runtime.onnxruntime.steering import steering_inputs
+from trtbench.spec.description import Tensor
+from trtbench.spec.result import Environment, Layer, LayerProfile, Method, Run
+from trtbench.spec.settings import Shapes
+from trtbench.spec.shapes import by_name
+
+# ONNX's numbers for the element types that NumPy and ONNX Runtime both have.
+_DTYPES = {1: "fp32", 2: "uint8", 3: "int8", 5: "int16", 6: "int32", 7: "int64", 9: "bool"}
+_DTYPES |= {10: "fp16", 11: "fp64"}
+
+
+class SessionModel:
+    allocates_per_inference = False
+
+    def __init__(self, provider: Provider, path: Path) -> None:
+        self._provider, self._path = provider, path
+        settings = provider.settings
+        with provider.checked(f"read {path}", InputError):
+            graph = _read_graph(path)
+            inputs, symbols = _inputs_of(graph)
+        inputs = _with_shape_tensors(inputs, settings.shapes)
+        planned = plan_profiles(inputs, symbols, settings, provider.warn)
+        inputs = [dataclasses.replace(t, profiles=[p[t.name] for p in planned]) for t in inputs]
+        feed = Feed(inputs, settings)
+        wanted = None if settings.opt_profile == "all" else settings.opt_profile
+        self._profile, shapes = profiles.choose(
+            inputs, len(planned), feed.given_shapes(), settings.batch, wanted
+        )
+        # The chosen one goes first: the TensorRT-RTX provider runs no other, whatever it is told.
+        planned.insert(0, planned.pop(self._profile))
+        self._ranges = [{t.name: each[t.name] for t in inputs if -1 in t.shape} for each in planned]
+        self._shapes, self._batch = shapes, settings.batch or profiles.batch_of(inputs, shapes)
+        self._inputs = {
+            t.name: np.array(shapes[t.name], dtypes.numpy_dtype(t.dtype)).reshape(t.shape)
+            if t.is_shape_tensor
+            else feed.array(Layout(t.dtype, shapes[t.name]), t.name)
+            for t in inputs
+        }
+        steering = steering_inputs(graph)
+        note_generated(sorted(feed.generated, key=lambda name: name not in steering), provider.warn)
+        warn_of_random_work([name for name in feed.generated if name in steering], provider.warn)
+        self._output_shapes: dict[str, list[int]] = {}
+        self._cold_start_ms: dict[str, float] = {}
+
+    def _run_on_host(self, session: Any, options: Any = None) -> dict[str, Array]:
+        """One inference from and to NumPy's arrays."""
+        names = [output.name for output in session.get_outputs()]
+        with self._provider.checked(f"run {self._path}", InputError, ran=True):
+            outputs = dict(zip(names, session.run(names, self._inputs, options), strict=True))
+        for name, value in outputs.items():
+            if not hasattr(value, "dtype") or value.dtype.kind not in "biuf":
+                raise InputError(f"The output '{name}' is not a tensor of numbers.")
+        self._output_shapes = {name: list(array.shape) for name, array in outputs.items()}
+        return outputs
+
+    def describe(self) -> Run:
+        provider = self._provider
+        return Run(
+            name="",
+            environment=Environment(
+                runtime="onnxruntime", runtime_version=provider.ort.__version__
+            ),
+            method=Method(provider=provider.name),
+            shapes={name: list(shape) for name, shape in self._shapes.items()},
+            output_shapes=self._output_shapes,
+            batch=self._batch,
+            cold_start_ms={step: round(ms, 3) for step, ms in self._cold_start_ms.items()},
+        )
+
+    def _profiled_nodes(self, options: dict[str, str], runs: int, how: Any = None) -> list[Any]:
+        """The profiler's record of every node in every run, from a session of its own."""
+        with tempfile.TemporaryDirectory(prefix="trtbench-") as folder:
+            session = self._provider.session(self._path, options, str(Path(folder, "profile")))
+            for _ in range(runs):
+                self._run_on_host(session, how)
+            events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+        return [e for e in events if e.get("cat") == "Node" and e["name"].endswith("_kernel_time")]
+
+
+def layers_of(events: Sequence[Any], runs: int) -> tuple[list[Layer], LayerProfile]:
+    by_node: defaultdict[str, list[Any]] = defaultdict(list)
+    for event in events:
+        by_node[event["name"].removesuffix("_kernel_time")].append(event)
+    layers = [
+        Layer(
+            name=name,
+            # A node in a loop has a record for each trip.
+            ms=round(statistics.median(e["dur"] for e in seen) * len(seen) / runs / 1e3, 7),
+            type=seen[0]["args"].get("op_name"),
+            precision=_precision(seen[0]["args"].get("input_type_shape")),
+            reformat=seen[0]["args"].get("op_name", "").startswith(("Reorder", "Memcpy")),
+        )
+        for name, seen in by_node.items()
+    ]
+    return layers, LayerProfile(method="onnxruntime", iterations=runs)
+
+
+def _precision(inputs: Any) -> str | None:
+    kind = next(iter(inputs[0]), None) if inputs else None
+    return {"float": "fp32", "float16": "fp16", "double": "fp64"}.get(kind or "", kind)
+
+
+def dtype_of(array: Array) -> str:
+    for name in _DTYPES.values():
+        if dtypes.numpy_dtype(name) == array.dtype:
+            return name
+    raise InputError(f"--provider does not support tensors of type {array.dtype}.")
+
+
+def _with_shape_tensors(inputs: Sequence[Tensor], shapes: Shapes) -> list[Tensor]:
+    """ONNX marks none. They are the integer vectors to which `shapes` gives values, not a shape."""
+    given = by_name(shapes, [tensor.name for tensor in inputs])
+    return [
+        dataclasses.replace(tensor, is_shape_tensor=True)
+        if tensor.dtype in ("int32", "int64")
+        and (values := given.get(tensor.name, tensor.shape)) != tensor.shape
+        and tensor.shape in ((len(values),), ())
+        else tensor
+        for tensor in inputs
+    ]
+
+
+def _read_graph(path: Path) -> Any:
+    import onnx
+
+    return onnx.load(str(path), format="protobuf", load_external_data=False).graph
+
+
+def _inputs_of(graph: Any) -> tuple[list[Tensor], Symbols]:
+    import onnx
+
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs, symbols = [], {}
+    for value in (value for value in graph.input if value.name not in weights):
+        tensor = value.type.tensor_type
+        if tensor.elem_type not in _DTYPES:
+            kind = onnx.TensorProto.DataType.Name(tensor.elem_type)
+            raise InputError(
+                f"--provider does not support the input '{value.name}', of type {kind}."
+            )
+        dims = tensor.shape.dim
+        shape = tuple(dim.dim_value if dim.HasField("dim_value") else -1 for dim in dims)
+        inputs.append(
+            Tensor(name=value.name, mode="input", dtype=_DTYPES[tensor.elem_type], shape=shape)
+        )
+        symbols[value.name] = [dim.dim_param for dim in dims]
+    return inputs, symbols

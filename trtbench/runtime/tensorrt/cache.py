@@ -1,0 +1,103 @@
+"""The files behind TensorRT's timing cache and TensorRT-RTX's runtime cache."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from trtbench.errors import TrtbenchError
+from trtbench.files.disk import write_bytes
+from trtbench.spec.result import Warn
+
+_FOLDER_LIMIT = 2 << 30
+_LOCK_WAIT_S = 30
+_DIGEST_BYTES = 32
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(platformdirs.user_cache_dir("trtbench", appauthor=False))
+
+
+class CacheFile:
+    """A cache that many processes may share. It never fails a run: at worst it is not used.
+
+    A file that the user names holds TensorRT's bytes alone, so that other programs can share it,
+    and TensorRT judges whether it is valid. One of our own is named after all that it is valid
+    for (`key`), and ends in a checksum.
+    """
+
+    def __init__(self, kind: str, named: str | None, key: Sequence[object], warn: Warn) -> None:
+        self._kind, self._warn, self._own = kind, warn, named is None
+        digest = hashlib.sha256(repr(list(key)).encode()).hexdigest()[:24]
+        self.path = Path(named) if named else cache_folder() / f"{digest}.{kind}"
+        self._loaded: bytes | None = None
+        self._rejected = False
+
+    def _read(self) -> bytes | None:
+        """Empty if there is none yet, None if it is damaged."""
+        try:
+            data = self.path.read_bytes()
+        except OSError:
+            return b""
+        if not self._own:
+            return data
+        data, digest = data[:-_DIGEST_BYTES], data[-_DIGEST_BYTES:]
+        return data if hashlib.sha256(data).digest() == digest else None
+
+    def load(self, accept: Callable[[bytes], bool]) -> None:
+        data = self._read()
+        if data == b"":
+            return
+        if data is not None and accept(data):
+            self._loaded = data
+            return
+        self._rejected = True
+        kept = "" if self._own else f" The old file is kept as {self.path.name}.old."
+        self._warn(
+            "cache-rebuilt",
+            f"The {self._kind} cache {self.path} is damaged, or is for another TensorRT, CUDA or "
+            f"GPU, so it is being rebuilt.{kept}",
+        )
+
+    def save(self, data: bytes, merge: Callable[[bytes], bytes] | None = None) -> None:
+        """`merge` adds in what another process has saved in the meantime."""
+        if data == self._loaded:
+            with contextlib.suppress(OSError):
+                self.path.touch()  # so that pruning spares it
+            return
+        import filelock
+
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            lock = self.path.parent / ("cache.lock" if self._own else f"{self.path.name}.lock")
+            with filelock.FileLock(lock, timeout=_LOCK_WAIT_S):
+                self._replace(data, merge)
+        except (OSError, TrtbenchError) as error:
+            reason = getattr(error, "strerror", None) or getattr(error, "message", error)
+            self._warn(
+                "cache-not-saved",
+                f"The {self._kind} cache {self.path} was not saved, so the next start will be as "
+                f"slow ({reason}). Give --{self._kind}-cache a path that can be written.",
+            )
+
+    def _replace(self, data: bytes, merge: Callable[[bytes], bytes] | None) -> None:
+        if self._rejected:
+            old = self.path.with_name(f"{self.path.name}.old")
+            if not self._own and self.path.exists():
+                self.path.replace(old)
+        elif merge and (theirs := self._read()) and theirs != self._loaded:
+            data = merge(theirs)
+        write_bytes(self.path, data + hashlib.sha256(data).digest() if self._own else data)
+        self._loaded, self._rejected = data, False
+        if self._own:
+            self._prune()
+
+    def _prune(self) -> None:
+        files = [(path.stat(), path) for path in self.path.parent.glob(f"*.{self._kind}")]
+        total = 0
+        for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+            total += status.st_size
+            if total > _FOLDER_LIMIT and path != self.path:
+                path.unlink()

@@ -1,0 +1,192 @@
+"""A TensorRT execution context, set up with its shapes and buffers."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from trtbench.device.cuda import DeviceBuffer, Event, Stream
+from trtbench.errors import InputError, MachineError
+from trtbench.files import dtypes
+from trtbench.runtime.buffers import Binding, GrowingBinding
+from trtbench.runtime.feed import Feed
+from trtbench.runtime.lane import Lane
+from trtbench.runtime.layout import Layout
+from trtbench.runtime.tensorrt.allocators import output_allocator
+from trtbench.runtime.tensorrt.engine import Engine
+from trtbench.spec.description import Tensor
+from trtbench.spec.settings import ContextSettings, Shape, Shapes
+from trtbench.units import format_shapes
+
+T = TypeVar("T")
+
+_NVTX = {"none": "NONE", "names": "LAYER_NAMES_ONLY", "detailed": "DETAILED"}
+
+
+def depends_on_data(shape: Shape) -> bool:
+    """An output that is still dynamic once every input's shape is set."""
+    return -1 in shape
+
+
+class Context(Lane):
+    """`api` is TensorRT's object. Set up in order: profile, shapes, buffers, scratch, options.
+
+    The activation memory is always ours. That is the only way to ask how much these shapes need,
+    and it makes the three allocation strategies differ in nothing but a size.
+    """
+
+    def __init__(self, engine: Engine, config: Any) -> None:
+        super().__init__()
+        self._engine, self._trt = engine, engine.trt
+        self._errors = engine.trt.log.errors
+        self._errors.clear()
+        start = time.perf_counter()
+        self.api = self._trt.bare_context(engine.api, config)
+        self.creation_ms = (time.perf_counter() - start) * 1e3
+        if self.api is None:
+            raise self._trt.log.failure("Cannot create an execution context.", MachineError)
+        self.profile = 0
+        self.scratch_bytes = 0
+        self.scratch_bytes_for_shapes: int | None = None
+        self._aux_streams: list[int] = []
+        self._kept: list[Any] = []
+
+    def keep(self, callback: T) -> T:
+        """Keep alive something that TensorRT points to but does not own."""
+        self._kept.append(callback)
+        return callback
+
+    def enqueue(self) -> None:
+        if self._aux_streams:  # TensorRT forgets them after each enqueue
+            self.api.set_aux_streams(self._aux_streams)
+        if not self.api.execute_async_v3(self.stream.address) or self._errors:
+            raise self._trt.log.failure("The inference failed.", MachineError)
+
+    def select_profile(self, choices: Sequence[int]) -> None:
+        """The first that is free. Before TensorRT 10, dynamic contexts cannot share one."""
+        for profile in choices:
+            try:
+                with self._trt.checked(f"select profile {profile}"):
+                    if profile != self.api.active_optimization_profile:
+                        self.api.set_optimization_profile_async(profile, self.stream.address)
+            except MachineError as error:
+                refusal = error
+                continue
+            self.stream.synchronize()
+            self.profile = profile
+            return
+        if type(refusal) is not MachineError:
+            raise refusal
+        raise InputError(
+            refusal.message,
+            "This TensorRT wants a profile for each stream. Use fewer --streams, or build with "
+            "the shape flags repeated once for each stream.",
+        )
+
+    def set_shapes(self, shapes: Shapes) -> None:
+        with self._trt.checked(f"use the shapes {format_shapes(shapes)}", InputError):
+            for tensor in self._engine.inputs:
+                if tensor.is_shape_tensor:
+                    values = np.array(shapes[tensor.name], dtypes.numpy_dtype(tensor.dtype))
+                    binding = Binding(Layout(tensor.dtype, tensor.shape), tensor.on_host)
+                    binding.write(values.reshape(tensor.shape))
+                    self._bind(self.inputs, tensor, binding)
+                elif -1 in tensor.shape:
+                    self.api.set_input_shape(tensor.name, shapes[tensor.name])
+            self.api.infer_shapes()
+
+    def allocate_io(self, feed: Feed) -> None:
+        with self._trt.checked("bind the inputs and outputs"):
+            for tensor in self._engine.inputs:
+                if not tensor.is_shape_tensor:
+                    binding = Binding(self._layout(tensor), tensor.on_host)
+                    binding.write(feed.array(binding.layout, tensor.name))
+                    self._bind(self.inputs, tensor, binding)
+            for tensor in self._engine.outputs:
+                self._allocate_output(tensor)
+
+    def _allocate_output(self, tensor: Tensor) -> None:
+        shape = tuple(self.api.get_tensor_shape(tensor.name))
+        if depends_on_data(shape):
+            growing = GrowingBinding(Layout(tensor.dtype, (0,)))
+            allocator = self.keep(output_allocator(self._trt, growing))
+            self.api.set_output_allocator(tensor.name, allocator)
+            self.outputs[tensor.name] = growing
+        else:
+            shared = self.inputs[tensor.aliases].device if tensor.aliases else None
+            self._bind(self.outputs, tensor, Binding(self._layout(tensor), tensor.on_host, shared))
+
+    def _bind(self, group: dict[str, Binding], tensor: Tensor, binding: Binding) -> None:
+        group[tensor.name] = binding
+        self.api.set_tensor_address(tensor.name, binding.address)
+
+    def _layout(self, tensor: Tensor) -> Layout:
+        name, engine = tensor.name, self._engine.api
+        shape = tuple(self.api.get_tensor_shape(name))
+        if not shape or not all(shape):
+            return Layout(tensor.dtype, shape)
+        strides = tuple(self.api.get_tensor_strides(name))
+        axis = engine.get_tensor_vectorized_dim(name, self.profile)
+        if axis < 0:
+            return Layout(tensor.dtype, shape, strides)
+        size = engine.get_tensor_components_per_element(name, self.profile)
+        return Layout(tensor.dtype, shape, strides, axis, size)
+
+    def allocate_scratch(self, strategy: str) -> None:
+        trt, engine = self._trt, self._engine.api
+        with trt.checked("size the activation memory"):
+            if strategy == "shapes":
+                trt.require(self.api, "update_device_memory_size_for_shapes", "--allocation shapes")
+                size = self.scratch_for_shapes() or 0
+            else:
+                size = trt.scratch_bytes(engine, self.profile if strategy == "profile" else None)
+            trt.give_scratch(self.api, DeviceBuffer(size).address, size)
+        self.scratch_bytes = size
+
+    def scratch_for_shapes(self) -> int | None:
+        """Ask before the first inference or after the last: one that follows would fail."""
+        ask = getattr(self.api, "update_device_memory_size_for_shapes", None)
+        if ask and self.scratch_bytes_for_shapes is None:
+            self._errors.clear()
+            size = int(ask())
+            self.scratch_bytes_for_shapes = None if self._errors else size
+        return self.scratch_bytes_for_shapes
+
+    def apply(self, settings: ContextSettings) -> None:
+        trt = self._trt
+        if settings.nvtx:
+            self._set_nvtx(settings.nvtx)
+        elif getattr(getattr(self.api, "nvtx_verbosity", None), "name", None) == "DETAILED":
+            # A context starts with its engine's verbosity, and this one slows the enqueue.
+            self.api.nvtx_verbosity = trt.api.ProfilingVerbosity.LAYER_NAMES_ONLY
+        if settings.own_aux_streams:
+            trt.require(self.api, "set_aux_streams", "--own-aux-streams")
+            self._aux_streams = [Stream().address for _ in range(self._engine.aux_streams or 0)]
+            if not self._aux_streams:
+                trt.log.warn(
+                    "no-effect",
+                    "--own-aux-streams did nothing: the engine uses no auxiliary streams. "
+                    "Build it with --max-aux-streams.",
+                )
+        if settings.input_consumed:
+            self.input_consumed = Event(timing=False)
+            with trt.checked("set the input-consumed event", InputError):
+                self.api.set_input_consumed_event(int(self.input_consumed.handle))
+        if (limit := settings.persistent_l2_bytes) is not None:
+            with trt.checked("honour --persistent-l2", InputError):
+                self.api.persistent_cache_limit = limit
+                if self.api.persistent_cache_limit != limit:
+                    self._errors.append("the limit was not kept")
+
+    def _set_nvtx(self, level: str) -> None:
+        verbosities = self._trt.require(self._trt.api, "ProfilingVerbosity", "--nvtx")
+        wanted = getattr(verbosities, _NVTX[level])
+        with self._trt.checked(f"honour --nvtx {level}", InputError):
+            self.api.nvtx_verbosity = wanted
+        if self.api.nvtx_verbosity != wanted:
+            self._trt.log.warn(
+                "no-effect",
+                f"--nvtx {level} asks for more than the engine was built to tell. "
+                "Build it again with detailed layer names.",
+            )

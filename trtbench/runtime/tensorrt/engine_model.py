@@ -1,0 +1,202 @@
+"""A TensorRT engine made ready to run: contexts, buffers, the first inference and the graph."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from trtbench.device.gpu import Gpu
+from trtbench.device.graph import CudaGraph
+from trtbench.errors import GpuMemoryError, InputError, MachineError
+from trtbench.files.dtypes import Array
+from trtbench.files.plan import Plan
+from trtbench.runtime import profiles
+from trtbench.runtime.buffers import GrowingBinding
+from trtbench.runtime.feed import Feed, note_generated, warn_of_random_work
+from trtbench.runtime.tensorrt import debug, diagnose
+from trtbench.runtime.tensorrt.allocators import Ledger
+from trtbench.runtime.tensorrt.context import Context
+from trtbench.runtime.tensorrt.engine import Engine
+from trtbench.runtime.tensorrt.flavour import TensorRT
+from trtbench.runtime.tensorrt.jit import Jit
+from trtbench.runtime.tensorrt.layer_profiler import profile_layers
+from trtbench.spec import result
+from trtbench.spec.result import Environment, Graph, Layer, LayerProfile, Method, Run
+from trtbench.spec.settings import RunSettings
+from trtbench.units import format_bytes
+
+
+class EngineModel:
+    def __init__(
+        self,
+        trt: TensorRT,
+        gpu: Gpu,
+        plan: Plan,
+        settings: RunSettings,
+        cache_key: Sequence[object],
+        count_memory: bool,
+    ) -> None:
+        self._trt, self._settings, self._warn = trt, settings, trt.log.warn
+        self._ledger = Ledger(trt)
+        self.engine = Engine(trt, plan, settings, self._ledger if count_memory else None)
+        if self.engine.lacks_weights():
+            raise diagnose.stripped_weights(plan)
+        self.engine.set_weight_budget(settings.context)
+        self._weights_bytes = self._ledger.live_bytes
+        self._reserve_l2(gpu)
+        self._jit = Jit(self.engine, settings, cache_key)
+        self._feed = Feed(self.engine.inputs, settings)
+        self._given = self._feed.given_shapes()
+        wanted = 0 if settings.opt_profile == "all" else settings.opt_profile
+        self._profile, self._shapes = profiles.choose(
+            self.engine.inputs, self.engine.profiles, self._given, settings.batch, wanted
+        )
+        self.lanes = [self._make_context() for _ in range(settings.streams)]
+        if self._weights_bytes < (resident := self.engine.resident_streamable_bytes()):
+            # Weights that can be streamed reach the GPU only with the first context.
+            self._weights_bytes = min(self._weights_bytes + resident, self._ledger.live_bytes)
+        note_generated(self._feed.generated, self._warn)
+        if any(isinstance(each, GrowingBinding) for each in self.lanes[0].outputs.values()):
+            warn_of_random_work(self._feed.generated, self._warn)
+        self._first_inference_ms = self._run_each()[0]
+        calls = self._ledger.calls
+        self._run_each()
+        self.allocates_per_inference = self._ledger.calls > calls
+        self._jit.save_cache()
+        if settings.context.debug_sync:
+            debug.run_with_debug_sync(self.engine, self.lanes[0])
+        if folder := settings.context.debug_tensors:
+            debug.save_debug_tensors(self.engine, self.lanes[0], Path(folder))
+        self._graph: Literal["off", "captured", "fell-back", "runtime"] = "off"
+        if settings.context.rtx_graph:
+            self._graph = "runtime" if self._can_capture_itself() else "fell-back"
+        # With allocations to count, a second load follows, and that one captures.
+        elif settings.wants_graph and not self.allocates_per_inference:
+            self._graph = "captured" if self._capture() else "fell-back"
+
+    def _reserve_l2(self, gpu: Gpu) -> None:
+        if size := self._settings.context.persistent_l2_bytes:
+            if size > (most := gpu.attribute("MAX_PERSISTING_L2_CACHE_SIZE")):
+                raise InputError(f"--persistent-l2 can be at most {format_bytes(most)} here.")
+            gpu.reserve_persistent_l2(size)
+
+    def _make_context(self) -> Context:
+        engine, options = self.engine, self._settings.context
+        context = Context(engine, self._jit.config)
+        others = profiles.fitting(engine.inputs, engine.profiles, self._shapes)
+        context.select_profile([self._profile, *others])
+        try:
+            context.set_shapes(self._shapes)
+        except InputError:
+            # Inputs that share a dimension must agree, and some may have been left at opt.
+            shapes = profiles.following(engine.inputs, self._profile, self._given, self._shapes)
+            if shapes == self._shapes:
+                raise
+            context.set_shapes(shapes)
+            self._shapes = shapes
+        context.allocate_io(self._feed)
+        context.allocate_scratch(options.allocation)
+        context.apply(options)
+        return context
+
+    def _run_each(self) -> list[float]:
+        times = []
+        for lane in self.lanes:
+            start = time.perf_counter()
+            lane.request()
+            lane.stream.synchronize()
+            times.append((time.perf_counter() - start) * 1e3)
+        return times
+
+    def _can_capture_itself(self) -> bool:
+        """TensorRT-RTX gives up its own graph in silence, so look for the cause instead."""
+        if self.engine.resident_streamable_bytes() >= self.engine.streamable_bytes():
+            return True
+        self._warn(
+            "graph-fallback",
+            "TensorRT-RTX captures no graph while it streams weights, so this run has none. "
+            "Leave out --weight-budget to get one.",
+        )
+        return False
+
+    def _capture(self) -> bool:
+        try:
+            graphs = [self._capture_one(lane) for lane in self.lanes]
+        except GpuMemoryError:
+            raise
+        except MachineError as error:
+            self._trt.log.errors.clear()
+            message = f"The CUDA graph could not be captured. {error.message}"
+            if self._settings.require_graph:
+                raise MachineError(message, "Leave out --require-graph to run without.") from None
+            self._warn(
+                "graph-fallback",
+                f"{message}\nThis run has no graph. --require-graph makes that an error.",
+            )
+            self._run_each()
+            return False
+        for lane, graph in zip(self.lanes, graphs, strict=True):
+            lane.use_graph(graph)
+        return True
+
+    def _capture_one(self, lane: Context) -> CudaGraph:
+        capturable = getattr(lane.api, "is_stream_capturable", None)
+        if capturable and not capturable(lane.stream.address):
+            raise MachineError(
+                "TensorRT rules it out, as it does for weight streaming and data-dependent shapes."
+            )
+        return CudaGraph(lane.stream, lane.enqueue)
+
+    def describe(self) -> Run:
+        lane, engine = self.lanes[0], self.engine
+        graph = None
+        if lane.graph:
+            graph = Graph(
+                nodes=lane.graph.nodes,
+                instantiate_ms=round(lane.graph.instantiate_ms, 3),
+                launches=sum(each.graph.launches for each in self.lanes if each.graph),
+            )
+        return Run(
+            name="",
+            engine=result.Engine(profiles=engine.profiles, aux_streams=engine.aux_streams),
+            environment=Environment(runtime=self._trt.flavour, runtime_version=self._trt.version),
+            method=Method(graph=self._graph, opt_profile=self._profile),
+            shapes={name: list(shape) for name, shape in self._shapes.items()},
+            output_shapes={name: list(out.layout.shape) for name, out in lane.outputs.items()},
+            batch=self._settings.batch or profiles.batch_of(engine.inputs, self._shapes),
+            cold_start_ms={
+                "deserialize": round(engine.deserialize_ms, 3),
+                "context": round(lane.creation_ms, 3),
+                "first_inference": round(self._first_inference_ms, 3),
+            },
+            graph=graph,
+        )
+
+    def request(self) -> None:
+        self.lanes[0].request()
+        self.lanes[0].stream.synchronize()
+
+    def outputs(self) -> dict[str, Array]:
+        return self.lanes[0].infer()
+
+    def memory_bytes(self) -> dict[str, int]:
+        if self._settings.context.specialization == "lazy":  # it has had its time by now
+            self._jit.save_cache()
+        ledger = self._ledger
+        held = ledger.live_bytes
+        ledger.peak_bytes = held
+        self._run_each()
+        parts = {
+            "activations": sum(each.scratch_bytes for each in self.lanes),
+            "io": sum(each.io_bytes for each in self.lanes),
+            "context": max(held - self._weights_bytes, 0),
+        }
+        memory = {"weights": self._weights_bytes, **parts, "temporary": ledger.peak_bytes - held}
+        if len(self.lanes) > 1:
+            memory["each_stream"] = sum(parts.values()) // len(self.lanes)
+        memory["activations_for_profile"] = self._trt.scratch_bytes(self.engine.api, self._profile)
+        self._trt.log.errors.clear()
+        return memory
+
+    def layers(self, iterations: int) -> tuple[list[Layer], LayerProfile]:
+        return profile_layers(self.engine, self.lanes[0], iterations)

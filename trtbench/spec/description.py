@@ -1,0 +1,72 @@
+"""What `inspect` and `doctor` report: a model's tensors and layers, and a machine's state."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from trtbench.spec.result import Layer, Notice
+from trtbench.spec.settings import Shape
+
+
+@dataclass(frozen=True, kw_only=True)
+class Range:
+    """What one profile allows for an input: its shape, or a shape tensor's values."""
+
+    min: Shape
+    opt: Shape
+    max: Shape
+
+    def holds(self, shape: Shape) -> bool:
+        return len(shape) == len(self.min) and all(
+            low <= size <= high for low, size, high in zip(self.min, shape, self.max, strict=True)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tensor:
+    """An input or output. A dynamic dimension is -1; an input has one range for each profile."""
+
+    name: str
+    mode: Literal["input", "output"]
+    dtype: str
+    shape: Shape
+    format: str | None = None
+    on_host: bool = False
+    is_shape_tensor: bool = False
+    aliases: str | None = None
+    profiles: list[Range] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What loading an engine reveals."""
+
+    tensors: list[Tensor] = field(default_factory=list)
+    weights_bytes: int | None = None
+    streamable_weights_bytes: int | None = None
+    activations_bytes_by_profile: list[int] = field(default_factory=list)
+    aux_streams: int | None = None
+    layers: list[Layer] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inspection:
+    """An engine file. `contents` is None where it could not be loaded."""
+
+    path: str
+    runtime: str | None
+    tensorrt_version: str | None
+    size_bytes: int
+    wrapper: str | None
+    metadata: dict[str, Any]
+    contents: Contents | None
+    warnings: list[Notice]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One thing that `doctor` looked at. `absent` is for optional parts."""
+
+    part: str
+    status: Literal["ok", "absent", "warning", "problem"]
+    detail: str
+    remedy: str | None = None

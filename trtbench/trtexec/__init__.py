@@ -1,0 +1,1 @@
+"""All that reads trtexec's output or imitates its command line."""

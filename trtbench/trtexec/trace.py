@@ -1,0 +1,103 @@
+"""A run by trtexec's method: one pipelined pass, with a time stamp on every step."""
+
+import dataclasses
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trtbench.analysis.assemble import as_measured
+from trtbench.execute.budget import Tally
+from trtbench.execute.protocol import Pass
+from trtbench.execute.sampler import Sampler
+from trtbench.files.dtypes import Array
+from trtbench.spec.description import Contents
+from trtbench.spec.result import Notice, Run
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import by_name
+from trtbench.units import format_shapes
+
+# The pipeline drains at the end of a block, so blocks are as long as their messages allow.
+_LARGEST_BLOCK = 50_000
+_LONGEST_BLOCK_S = 5.0
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`columns` has `STEP_start` and `STEP_ms` for enqueue, h2d, pipelined_gpu and d2h.
+
+    Starts count from the beginning of the warm-up, and leave out the pauses between blocks.
+    """
+
+    run: Run
+    columns: dict[str, Array]
+    wall_ms: float
+    warm_up_count: int
+    outputs: dict[str, Array]
+    layer_json: Any
+
+
+def with_default_shapes(
+    contents: Contents, settings: RunSettings
+) -> tuple[RunSettings, list[Notice]]:
+    """trtexec runs a dimension that is left out at 1, not at its opt, so the same is done here."""
+    inputs = [tensor for tensor in contents.tensors if tensor.mode == "input"]
+    given, profile = by_name(settings.shapes, [t.name for t in inputs]), settings.opt_profile
+    left_out = {
+        tensor.name: tuple(max(size, 1) for size in tensor.profiles[profile].min)
+        for tensor in inputs
+        if tensor.name not in given and (tensor.is_shape_tensor or -1 in tensor.shape)
+        if isinstance(profile, int) and profile < len(tensor.profiles)
+    }
+    if not left_out:
+        return settings, []
+    message = (
+        f"--shapes leaves out dynamic inputs, so they run as {format_shapes(left_out)}. "
+        "The native command would take their opt shapes."
+    )
+    notice = Notice(code="shapes-guessed", message=message)
+    return dataclasses.replace(settings, shapes=given | left_out), [notice]
+
+
+def trace(sampler: Sampler, overlap: bool, timed: bool, layer_json: bool) -> Trace:
+    """With `timed` off, the model is only loaded and described."""
+    name: Pass = "trace" if overlap else "serial-trace"
+    settings = sampler.settings
+    sampler.wait_for_load()
+    warm_up, tally = sampler.new_tally(), sampler.new_tally()
+    while timed and warm_up.seconds < (settings.warmup_s or 0):
+        sampler.block(name, _size(warm_up, (settings.warmup_s or 0) - warm_up.seconds), warm_up)
+    tally.pace_s = warm_up.pace_s
+    sampler.tallies[name] = tally
+    columns: defaultdict[str, list[Array]] = defaultdict(list)
+    origin_ms, wall_ms = max(warm_up.seconds, settings.warmup_s or 0) * 1e3, 0.0
+    while timed:
+        left_s = (settings.duration_s or 0) - wall_ms / 1e3
+        missing = (settings.iterations or 1) - tally.count
+        if left_s <= 0 and missing <= 0:
+            break
+        count = max(_size(tally, left_s), min(missing, _size(tally, _LONGEST_BLOCK_S)))
+        block = sampler.block(name, count, tally)
+        first = min(block.samples.get("h2d_start") or block.samples["pipelined_gpu_start"])
+        for key, values in block.samples.items():
+            shift = origin_ms + wall_ms - first if key.endswith("_start") else 0
+            columns[key].append(np.array(values) + shift)
+        wall_ms += block.busy_ms
+    outputs = sampler.outputs()
+    document = sampler.worker.ask("layer_json") if layer_json else None
+    sampler.finish(layers=timed and settings.wants_layers)
+    return Trace(
+        run=dataclasses.replace(
+            as_measured(sampler), warnings=list(dict.fromkeys(sampler.notices))
+        ),
+        columns={key: np.concatenate(blocks) for key, blocks in columns.items()},
+        wall_ms=wall_ms,
+        warm_up_count=warm_up.count * settings.streams,
+        outputs=outputs,
+        layer_json=document,
+    )
+
+
+def _size(tally: Tally, seconds: float) -> int:
+    return tally.block_size(seconds, _LONGEST_BLOCK_S, _LARGEST_BLOCK)

@@ -1,0 +1,122 @@
+"""The lines of trtexec's console log that scripts read."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from trtbench.analysis.summary import rank_percentile
+from trtbench.files.dtypes import Array
+from trtbench.spec.description import Contents
+from trtbench.spec.result import Environment, Run
+from trtbench.trtexec.trace import Trace
+from trtbench.trtexec.write_exports import durations, layer_rows
+from trtbench.units import format_shape
+
+_LINES = {
+    "Latency": "latency",
+    "Enqueue Time": "enqueue",
+    "H2D Latency": "h2d",
+    "GPU Compute Time": "pipelined_gpu",
+    "D2H Latency": "d2h",
+}
+_MOST_AVERAGES = 200
+
+
+def banner(status: str, environment: Environment | None, command: str) -> str:
+    """8.6.1 is v8601, and from 10.0 the minor takes two digits: v100300."""
+    version = ""
+    if environment and environment.runtime_version:
+        major, minor, patch = map(int, [*environment.runtime_version.split("."), "0", "0"][:3])
+        version = f" [TensorRT v{major * (1000 if major == 8 else 10000) + minor * 100 + patch}]"
+    return f"&&&& {status} TensorRT.trtexec{version} # {command}"
+
+
+def setup_lines(run: Run) -> Iterator[str]:
+    environment, method, settings = run.environment, run.method, run.settings
+    switch = {True: "Enabled", False: "Disabled"}
+    yield "=== Inference Options ==="
+    yield f"Iterations: {settings['iterations']}"
+    yield f"Duration: {settings['duration_s']:g}s (+ {settings['warmup_s'] * 1e3:g}ms warm up)"
+    yield f"Idle time: {method.idle_ms:g}ms"
+    yield f"Inference Streams: {method.streams}"
+    yield f"Data transfers: {switch[bool(method.transfers)]}"
+    yield f"CUDA Graph: {switch[method.graph != 'off']}"
+    yield f"Optimization Profile Index: {method.opt_profile}"
+    yield "=== Device Information ==="
+    yield f"Selected Device: {environment.gpu}"
+    yield f"Selected Device UUID: {environment.gpu_uuid}"
+    yield f"Compute Capability: {environment.compute_capability}"
+    yield f"Device Global Memory: {(environment.gpu_memory_bytes or 0) >> 20} MiB"
+    library = "TensorRT-RTX" if environment.runtime == "rtx" else "TensorRT"
+    yield f"{library} version: {environment.runtime_version}"
+    yield f"Engine deserialized in {run.cold_start_ms['deserialize'] / 1e3:g} sec."
+    for kind, shapes in (("Input", run.shapes), ("Output", run.output_shapes)):
+        for name, shape in shapes.items():
+            yield f"{kind} binding for {name} with dimensions {format_shape(shape)} is created."
+
+
+def profile_range_lines(contents: Contents) -> Iterator[str]:
+    for tensor in contents.tensors:
+        for index, allowed in enumerate(tensor.profiles):
+            low, opt, high = map(format_shape, vars(allowed).values())
+            yield (f"Model input {tensor.name} (profile {index}): min={low}, opt={opt}, max={high}")
+
+
+def summary_lines(trace: Trace, percentiles: Sequence[float], per_average: int) -> Iterator[str]:
+    times = durations(trace)
+    count, wall_s = len(times["latency"]), trace.wall_ms / 1e3
+    warm_up_ms = trace.run.settings["warmup_s"] * 1e3
+    yield f"Warmup completed {trace.warm_up_count} queries over {warm_up_ms:g} ms"
+    yield f"Timing trace has {count} queries over {wall_s:g} s"
+    yield ""
+    yield "=== Trace details ==="
+    yield f"Trace averages of {per_average} runs:"
+    starts = range(0, count - per_average + 1, per_average)
+    for start in [*starts][: _MOST_AVERAGES // 2] + [*starts][_MOST_AVERAGES // 2 :][-100:]:
+        gpu, latency, enqueue = (
+            times[step][start : start + per_average].mean()
+            for step in ("pipelined_gpu", "latency", "enqueue")
+        )
+        yield (
+            f"Average on {per_average} runs - GPU latency: {gpu:g} ms - "
+            f"Host latency: {latency:g} ms (enqueue {enqueue:g} ms)"
+        )
+    yield ""
+    yield "=== Performance summary ==="
+    yield f"Throughput: {count / wall_s:g} qps"
+    for title, step in _LINES.items():
+        yield f"{title}: {_statistics(times[step], percentiles)}"
+    yield f"Total Host Walltime: {wall_s:g} s"
+    yield f"Total GPU Compute Time: {times['pipelined_gpu'].sum() / 1e3:g} s"
+
+
+def _statistics(times: Array, percentiles: Sequence[float]) -> str:
+    ordered = np.sort(times)
+    figures = {
+        "min": ordered[0],
+        "max": ordered[-1],
+        "mean": times.mean(),
+        "median": np.median(times),
+    }
+    figures |= {f"percentile({p:g}%)": rank_percentile(ordered, p) for p in percentiles}
+    return ", ".join(f"{name} = {value:g} ms" for name, value in figures.items())
+
+
+def profile_lines(run: Run) -> Iterator[str]:
+    head, *rows = layer_rows(run)
+    keys = ("timeMs", "averageMs", "medianMs", "percentage")
+    total = {key: sum(row[key] for row in rows) for key in keys} | {"name": "Total"}
+    yield ""
+    yield f"=== Profile ({head['count']} iterations ) ==="
+    yield "   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer"
+    for row in (*rows, total | {"percentage": 100.0}):
+        yield "{timeMs:11.2f}{averageMs:13.4f}{medianMs:13.4f}{percentage:10.1f}   {name}".format(
+            **row
+        )
+
+
+def output_lines(outputs: dict[str, Array]) -> Iterator[str]:
+    yield "Output Tensors:"
+    for name, array in outputs.items():
+        yield f"{name}: ({format_shape(array.shape)})"
+        yield " ".join(f"{value:g}" for value in array.ravel().tolist())

@@ -1,0 +1,128 @@
+"""What `doctor` looks at. Each part is examined in a worker of its own, in case it crashes."""
+
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from typing import cast
+
+from trtbench.errors import TrtbenchError
+from trtbench.spec.description import Finding
+from trtbench.spec.settings import Flavour
+from trtbench.units import format_bytes, plural
+
+_DISTURBING = {
+    "CUDA_LAUNCH_BLOCKING": "makes every launch wait, so no GPU time can be measured",
+    "CUDA_INJECTION64_PATH": "loads a profiler into every process",
+    "CUDA_DEVICE_MAX_CONNECTIONS": "changes how far streams overlap",
+}
+
+
+def examine(part: str) -> list[Finding]:
+    examiners = {"gpu": _gpus, "onnxruntime": _providers, "extras": _extras}
+    try:
+        return list(examiners[part]() if part in examiners else _flavour(cast(Flavour, part)))
+    except TrtbenchError as error:
+        return [Finding(part=part, status="problem", detail=error.message, remedy=error.remedy)]
+
+
+def _gpus() -> Iterator[Finding]:
+    from trtbench.device.gpu import Gpu, count_gpus, driver_cuda_version
+    from trtbench.device.sensors import Sensors
+
+    def warning(part: str, detail: str, remedy: str) -> Finding:
+        return Finding(part=part, status="warning", detail=detail, remedy=remedy)
+
+    for index in range(count_gpus()):
+        gpu, part = Gpu(index), f"gpu {index}"
+        sensors = Sensors(gpu.uuid)
+        if index == 0:
+            detail = (
+                f"{sensors.driver_version() or 'version unknown'}, CUDA {driver_cuda_version()}"
+            )
+            yield Finding(part="driver", status="ok", detail=detail)
+        detail = f"{gpu.name}, {format_bytes(gpu.memory_bytes)}, compute {gpu.compute_capability}"
+        yield Finding(part=part, status="ok", detail=detail)
+        if not sensors.available:
+            yield warning(part, "NVML cannot see it.", "Runs will lack clocks and total memory.")
+            continue
+        reading = sensors.reading(own_processes=0)
+        if reading.other_processes:
+            busy = f"It is open in {plural(reading.other_processes, 'process', 'processes')}."
+            yield warning(part, busy, "Stop them, or pick a free GPU with --device.")
+        if reading.throttling:
+            throttled = f"It is throttled by {' and '.join(reading.throttling)}."
+            yield warning(part, throttled, "Let it cool, or check its power limit.")
+        if sensors.is_mig:
+            yield warning(part, "It is a MIG slice.", "Compare only with slices of the same size.")
+        if sensors.is_persistent() is False:
+            yield warning(part, "Persistence mode is off, so starts are slow.", "nvidia-smi -pm 1")
+        if gpu.attribute("KERNEL_EXEC_TIMEOUT"):
+            yield warning(part, "It drives a display.", "Use another GPU for steady figures.")
+    for name, effect in _DISTURBING.items():
+        if os.environ.get(name, "0") not in ("", "0"):
+            yield warning("environment", f"{name} {effect}.", f"Unset {name}.")
+
+
+def _flavour(flavour: Flavour) -> Iterator[Finding]:
+    from trtbench.runtime.tensorrt.flavour import MODULES, TensorRT, install_command
+    from trtbench.runtime.tensorrt.log import Log
+
+    if importlib.util.find_spec(MODULES[flavour]) is None:
+        yield Finding(
+            part=flavour, status="absent", detail="not installed", remedy=install_command(flavour)
+        )
+        return
+    trt = TensorRT([flavour], Log(None, lambda line: None, lambda code, message: None))
+    yield Finding(part=flavour, status="ok", detail=trt.title)
+
+
+def _providers() -> Iterator[Finding]:
+    from trtbench.runtime.onnxruntime.providers import (
+        INSTALL,
+        NAMES,
+        import_onnxruntime,
+        is_available,
+    )
+
+    if importlib.util.find_spec("onnxruntime") is None:
+        detail = "not installed; --provider needs it"
+        yield Finding(part="onnxruntime", status="absent", detail=detail, remedy=INSTALL["cpu"])
+        return
+    yield Finding(part="onnxruntime", status="ok", detail=import_onnxruntime().__version__)
+    for name in NAMES:
+        part = f"provider {name}"
+        try:
+            if is_available(name):
+                yield Finding(part=part, status="ok", detail="available")
+            else:
+                yield Finding(
+                    part=part, status="absent", detail="not available", remedy=INSTALL[name]
+                )
+        except TrtbenchError as error:
+            yield Finding(part=part, status="warning", detail=error.message, remedy=error.remedy)
+
+
+def _extras() -> Iterator[Finding]:
+    from trtbench.device.cupti import load_cupti
+    from trtbench.runtime.tensorrt.cache import cache_folder
+
+    try:
+        load_cupti()
+        yield Finding(part="cupti", status="ok", detail="--layers gives rows that add up")
+    except TrtbenchError as error:
+        yield Finding(part="cupti", status="absent", detail=error.message, remedy=error.remedy)
+    if importlib.util.find_spec("nvtx"):
+        yield Finding(part="nvtx", status="ok", detail="passes are marked for Nsight")
+    else:
+        yield Finding(
+            part="nvtx", status="absent", detail="not installed", remedy="pip install nvtx"
+        )
+    folder = cache_folder()
+    if os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
+        yield Finding(part="cache", status="ok", detail=str(folder))
+    else:
+        remedy = "Point XDG_CACHE_HOME at a folder that can be, or every start will be slow."
+        yield Finding(
+            part="cache", status="warning", detail=f"{folder} cannot be written.", remedy=remedy
+        )

@@ -1,0 +1,71 @@
+"""The worker process: read a request, have the service answer it, and write the answer."""
+
+import contextlib
+import ctypes
+import faulthandler
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+import typing
+from typing import Any
+
+from trtbench import codec
+from trtbench.errors import MachineError, TrtbenchError
+from trtbench.execute.protocol import Message, Problem
+from trtbench.spec.result import Notice
+from trtbench.worker.service import Service
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    _die_with_parent()
+    faulthandler.enable()
+    # Libraries print to stdout as they please, so the answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    lock = threading.Lock()  # TensorRT logs from its own threads
+
+    def send(message: Message) -> None:
+        line = json.dumps(codec.encode(message)).encode() + b"\n"
+        with lock:
+            answers.write(line)
+            answers.flush()
+
+    service = Service(
+        emit=lambda line: send(Message(log=line)),
+        warn=lambda code, text: send(Message(notice=Notice(code=code, message=text))),
+    )
+    with contextlib.suppress(BrokenPipeError):
+        for line in sys.stdin.buffer:
+            send(_answer(service, **json.loads(line)))
+    os._exit(0)  # the driver frees everything at once; TensorRT's destructors would take their time
+
+
+def _answer(service: Service, request: str, arguments: dict[str, Any]) -> Message:
+    try:
+        method = getattr(service, request)
+        hints = typing.get_type_hints(method)
+        given = {name: codec.coerce(hints[name], value, name) for name, value in arguments.items()}
+        return Message(value=method(**given))
+    except TrtbenchError as error:
+        failure = error
+    except MemoryError:
+        failure = MachineError("The host is out of memory.", "Try a smaller batch.")
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        failure = MachineError(
+            f"Unexpected {type(error).__name__} at {os.path.basename(place.filename)} line "
+            f"{place.lineno}: {error}",
+            "This may be a bug in trtbench. Please report it, with what `trtbench doctor` prints.",
+        )
+    return Message(problem=Problem.of(failure))
+
+
+def _die_with_parent() -> None:
+    """A closed stdin ends an idle worker. This also ends one that hangs in the driver."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
