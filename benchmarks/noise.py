@@ -9,11 +9,11 @@ import numpy as np
 import trtbench
 from benchmarks import models
 from trtbench.analysis import noise
-from trtbench.analysis.evidence import Measure
+from trtbench.spec.metrics import Figure
 
 _JOBS = 8
-_MEASURES = [Measure(m, "median") for m in ("gpu_ms", "pipelined_gpu_ms", "latency_ms")]
-_MEASURES += [Measure("latency_ms", "p99"), Measure("throughput_per_s"), Measure("memory_bytes")]
+_MEASURES = [Figure(m, "median") for m in ("gpu_ms", "pipelined_gpu_ms", "latency_ms")]
+_MEASURES += [Figure("latency_ms", "p99"), Figure("throughput_per_s"), Figure("memory_bytes")]
 
 
 def measure(bench):
@@ -33,9 +33,9 @@ def measure(bench):
     gaps = collections.defaultdict(lambda: collections.defaultdict(list))
     for (name, runs), figure in itertools.product(jobs.items(), _MEASURES):
         for pair in itertools.combinations(filter(figure.of, runs), 2):
-            kind = noise.assumed(figure.metric, figure.statistic, pair)
+            kind = noise.assumed(figure, pair)
             gap = abs(math.log(figure.of(pair[0]) / figure.of(pair[1])))
-            gaps[kind][f"{name}: `{figure.metric}`"].append(gap)
+            gaps[kind][f"{name}: `{figure.key}`"].append(gap)
 
     bench.table("Noise between jobs", "Kind", "Assumed", "95% of pairs are within", "Noisiest case")
     for kind, own in gaps.items():

@@ -10,11 +10,14 @@ from pathlib import Path
 def c_loop(engine, library):
     """The period of the graph that trtbench captures, launched from C."""
     from trtbench.files.locate import locate
+    from trtbench.runtime.machine import Machine
+    from trtbench.runtime.tensorrt import opening
     from trtbench.spec.settings import RunSettings
-    from trtbench.worker.machine import Machine
+    from trtbench.worker.workloads.one_model import OneModel
 
     machine = Machine(RunSettings(require_graph=True), print, lambda code, message: None)
-    model = machine.load_engine(locate(Path(engine), None, Path()), count_memory=True)
+    model = opening.load(machine, locate(Path(engine), None, Path()), count_memory=True)
+    OneModel(model, machine)
     lane, period = model.lanes[0], ctypes.CDLL(library).period
     period.argtypes, period.restype = (
         (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int),

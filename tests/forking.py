@@ -1,7 +1,7 @@
 """Running the command in forks of a warm interpreter, since imports are most of a short test.
 
 The server below has imported all that does not depend on a test's settings. It forks for each
-command, and that fork forks its workers. All else is as in a real process: pipes, signals and exits.
+command, and that fork forks its workers. Pipes, signals and exits are all real.
 """
 
 import atexit
@@ -12,20 +12,19 @@ import gc
 import importlib
 import json
 import os
-import pkgutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 import traceback
+from pathlib import Path
 
+ROOT = Path(__file__).parent.parent
 _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_S = 240
 _LIBRARIES = ("numpy.random", "ml_dtypes", "onnx", "onnxruntime", "filelock", "platformdirs")
-_LIBRARIES += ("rich.console", "jinja2", "tensorrt_rtx")
-# These import CUDA, and the stand-in reads its settings as it is imported.
-_COLD = ("trtbench.device", "trtbench.__main__")
+_LIBRARIES += ("rich.console", "dateutil.parser", "jinja2", "tensorrt_rtx")
 
 
 @functools.cache
@@ -38,7 +37,10 @@ def _server(python_path):
 
 
 def run(arguments, folder, environment):
-    """The exit code, stdout and stderr, and whether it left a process behind."""
+    """The exit code, stdout and stderr, and whether it left a process behind.
+
+    The arguments are the command's, or `-c` and a program.
+    """
     server = _server(environment["PYTHONPATH"])
     print(json.dumps([arguments, str(folder), environment]), file=server.stdin, flush=True)
     return json.loads(server.stdout.readline())
@@ -103,13 +105,17 @@ def _command(arguments, folder, environment):
     os.environ.update(environment)
     tempfile.tempdir, sys.argv = None, ["trtbench", *arguments]
     importlib.import_module("trtbench.execute.process").spawn = _ForkedWorker
-    importlib.import_module("trtbench.cli.main").main()
+    if arguments[:1] == ["-c"]:
+        exec(arguments[1], {"__name__": "__main__"})
+    else:
+        importlib.import_module("trtbench.cli.main").main()
 
 
 def _warm_up():
-    sys.modules["cuda.bindings"] = None  # so that whatever imports it fails, and stays cold
-    ours = pkgutil.walk_packages(importlib.import_module("trtbench").__path__, "trtbench.")
-    for name in (*_LIBRARIES, *(each.name for each in ours if not each.name.startswith(_COLD))):
+    # The stand-in reads its settings as it is imported, so whatever needs CUDA is made to fail here.
+    sys.modules["cuda.bindings"] = None
+    files = (path.relative_to(ROOT) for path in ROOT.glob("trtbench/**/[a-z]*.py"))
+    for name in (*_LIBRARIES, *(".".join(path.with_suffix("").parts) for path in files)):
         with contextlib.suppress(Exception):
             importlib.import_module(name)
     del sys.modules["cuda.bindings"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from tests import forking
 from tests.models import MODELS
 
-ROOT = Path(__file__).parent.parent
+ROOT = forking.ROOT
 STANDIN = ROOT / "tests" / "standin"
 QUICK = ("--warmup", "0s", "--iterations", "20")
 
@@ -61,6 +62,8 @@ class Machine:
         return subprocess.CompletedProcess(arguments, code, out, err)
 
     def python(self, source):
+        if self.kind != "gpu" and not re.search("sys.modules|subprocess|_exit", source):
+            return self.cli("-c", source).stdout
         command = [sys.executable, "-c", source]
         done = subprocess.run(
             command, cwd=self.folder, env=self.environment, capture_output=True, text=True

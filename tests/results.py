@@ -13,7 +13,6 @@ from trtbench.spec.result import (
     LayerProfile,
     Limit,
     Method,
-    Notice,
     OutputCheck,
     Process,
     Reading,
@@ -23,6 +22,7 @@ from trtbench.spec.result import (
     Summary,
     Sweep,
 )
+from trtbench.spec.warnings import Notice
 
 MIB = 1 << 20
 HOSTILE_NAMES = [

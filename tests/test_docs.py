@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import typing
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from benchmarks.graph import Graph
 from tests.machines import QUICK, ROOT, Machine
 from trtbench.spec import flags
+from trtbench.spec.warnings import Code
 from trtbench.trtexec import flags as trtexec_flags
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -119,6 +121,7 @@ def test_every_flag_in_the_docs_exists():
         "--save-baseline",
         "--filter",
         "--shard",
+        "--resume",
     }
     ours |= {f"--{name}" for name in trtexec_flags.KNOWN}
     others = {
@@ -135,10 +138,9 @@ def test_every_flag_in_the_docs_exists():
 
 def test_every_trtexec_flag_and_warning_code_is_documented():
     assert [name for name in trtexec_flags.KNOWN if f"`--{name}`" not in TEXT["trtexec.md"]] == []
-    source = " ".join(path.read_text(encoding="utf-8") for path in ROOT.glob("trtbench/**/*.py"))
-    found = set(re.findall(r'(?:warn\(\s*|code=)"([a-z-]+)"', source))
-    assert len(found) > 15
-    assert [code for code in found if f"`{code}`" not in TEXT["troubleshooting.md"]] == []
+    table = TEXT["troubleshooting.md"].partition("## Warnings")[2]
+    listed = re.findall(r"`([a-z-]+)`", " ".join(re.findall(r"^\| [^|]*", table, re.MULTILINE)))
+    assert sorted(listed) == sorted(typing.get_args(Code))
 
 
 @pytest.mark.parametrize("page", TEXT)

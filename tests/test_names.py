@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 from tests.machines import ROOT, STANDIN
-from trtbench.runtime.onnxruntime.providers import OPTIONS, RTX_PACKAGE
+from trtbench.runtime.onnxruntime import OPTIONS
+from trtbench.runtime.onnxruntime.providers import RTX_PACKAGE
 
 LEAN = sorted(ROOT.glob("build/lean-*"))
 # What the lean runtime is documented to lack. The product checks for each before it uses it.

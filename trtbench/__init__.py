@@ -10,15 +10,11 @@ if TYPE_CHECKING:
     from trtbench.plan.compare import compare
     from trtbench.plan.load import load
     from trtbench.plan.run import run
+    from trtbench.spec.build_settings import BuildSettings
+    from trtbench.spec.check_settings import CompareSettings, Limits, Tolerance
+    from trtbench.spec.context_settings import ContextSettings
     from trtbench.spec.result import Comparison, Result, Run, Summary
-    from trtbench.spec.settings import (
-        BuildSettings,
-        CompareSettings,
-        ContextSettings,
-        Limits,
-        RunSettings,
-        Tolerance,
-    )
+    from trtbench.spec.settings import RunSettings
 
 __all__ = [
     "BuildSettings",
@@ -42,6 +38,8 @@ __all__ = [
 
 _HOMES = {name: f"plan.{name}" for name in ("load", "compare", "run")}
 _HOMES |= dict.fromkeys(("Comparison", "Result", "Run", "Summary"), "spec.result")
+_HOMES |= dict.fromkeys(("CompareSettings", "Limits", "Tolerance"), "spec.check_settings")
+_HOMES |= {"BuildSettings": "spec.build_settings", "ContextSettings": "spec.context_settings"}
 
 
 def __getattr__(name: str) -> Any:

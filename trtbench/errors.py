@@ -1,7 +1,9 @@
 """The errors that trtbench raises on purpose. Each knows its exit code."""
 
 from collections.abc import Iterable
+from typing import TypeVar
 
+T = TypeVar("T")
 INTERRUPTED = 130  # the exit code
 
 
@@ -44,6 +46,13 @@ class NoGpuError(MachineError):
 def unexplained(error: TrtbenchError) -> TrtbenchError:
     error.unexplained = True
     return error
+
+
+def expected(value: T, kind: type | tuple[type, ...], noun: str) -> T:
+    """An argument of the Python API, once it is known to be of the right type."""
+    if not isinstance(value, kind):
+        raise InputError(f"Expected a {noun}, not a {type(value).__name__}.")
+    return value
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

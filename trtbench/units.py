@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from trtbench.errors import InputError
 
+COUNT = 2**31 - 1  # the largest that a count may be
+SIZES = (0, 2**62)
+
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\S*)")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
 _SECONDS |= {"m": 60.0, "min": 60.0, "h": 3600.0}
@@ -64,6 +67,25 @@ def parse_float(text: str) -> float:
         raise InputError(f"'{text}' is not a number.", "Write it like 0.01 or 1e-3.") from None
 
 
+def parse_word(text: str) -> str:
+    return text.strip().lower()
+
+
+def parse_words(text: str) -> list[str]:
+    return list(map(parse_word, text.split(",")))
+
+
+def parse_ints(text: str) -> list[int]:
+    return list(map(parse_int, parse_words(text)))
+
+
+def parse_pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"'{text}' is not KEY=VALUE.")
+    return key.strip(), value
+
+
 def format_number(value: float, digits: int = 4) -> str:
     """At least `digits` significant digits, never with an exponent."""
     if value == 0:
@@ -81,15 +103,6 @@ def format_bytes(count: float) -> str:
         if abs(count) >= size:
             return f"{format_number(count / size, 3)} {unit}"
     return f"{count:.0f} B"
-
-
-def format_value(metric: str, value: float) -> str:
-    """A figure in the unit that its key ends with."""
-    if metric.endswith("_bytes"):
-        return format_bytes(value)
-    if metric.endswith("_per_s"):
-        return f"{format_number(value)}/s"
-    return format_ms(value) if metric.endswith("_ms") else f"{value:.6g}"
 
 
 def format_shape(shape: Sequence[int]) -> str:

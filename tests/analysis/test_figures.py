@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 
 from trtbench.analysis import outputs, summary
 from trtbench.execute.budget import RUN_S, Budget, Tally
-from trtbench.spec.settings import RunSettings, Tolerance
+from trtbench.execute.protocol import Schedule
+from trtbench.spec.check_settings import Tolerance
+from trtbench.spec.settings import RunSettings
+from trtbench.worker.passes import LATENCY
 
 
 @given(st.lists(st.floats(1e-4, 1e4), min_size=1, max_size=200))
@@ -31,15 +34,41 @@ def test_a_long_series_is_bounded_and_keeps_its_extremes():
     assert (found.p99, found.cv_percent) == pytest.approx((exact.p99, exact.cv_percent), rel=2e-3)
 
 
+def test_records_pool_their_samples_in_bounded_room():
+    values = np.random.default_rng(0).lognormal(0, 0.1, (2, 300_000))
+    pools = []
+    for own in values:
+        (series := summary.Series()).add(own)
+        pools.append(series.pool())
+    found, exact = (
+        summary.Series.summary(list(map(summary.Series.of_pool, pools))),
+        summary.summarize(values),
+    )
+    assert [len(pool.samples) for pool in pools] == [75_000] * 2
+    assert (found.count, found.max, found.mean) == (600_000, exact.max, exact.mean)
+    assert found.p99 == pytest.approx(exact.p99, rel=2e-3)
+
+
 def test_trtexec_s_percentiles():
     ordered = np.arange(1.0, 101)
     assert [summary.rank_percentile(ordered, p) for p in (0, 50, 99, 100)] == [1, 50, 100, 100]
 
 
 def spent(pace_s, noise, name="gpu", needs_tail=False, **settings):
-    budget = Budget(RunSettings(**settings), ["gpu", "latency"], RUN_S, needs_tail)
+    gpu = Schedule(
+        name="gpu",
+        doing="",
+        order=1,
+        metrics=("gpu_ms",),
+        share=0.35,
+        fewest=10,
+        precision=0.002,
+        stretch=8,
+    )
+    rule = gpu if name == "gpu" else LATENCY
+    budget = Budget(RunSettings(**settings), [gpu, LATENCY], RUN_S, ["latency_ms"] * needs_tail)
     tally, rng = Tally(pace_s), np.random.default_rng(0)
-    while count := budget.next_block(name, tally):
+    while count := budget.next_block(rule, tally):
         tally.add(count, count * pace_s, rng.normal(1, noise))
     return tally
 

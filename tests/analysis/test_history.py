@@ -1,9 +1,16 @@
 """A new job against past ones that spike, step and creep."""
 
+import functools
+
 import numpy as np
 import pytest
 
 from tests.analysis.test_verdict import judged, stored
+from trtbench import CompareSettings
+from trtbench.analysis.evidence import weigh
+from trtbench.spec.metrics import Figure
+
+GPU, SETTINGS = Figure("gpu_ms", "median"), CompareSettings()
 
 
 def verdict(past, new):
@@ -70,11 +77,19 @@ def histories(kind, jobs, noise, count=600):
     return figures
 
 
+@functools.cache
+def intervals(kind, jobs, noise):
+    each = (
+        weigh(stored(one[:-1], one[-1:]), GPU, SETTINGS, 0.95)
+        for one in histories(kind, jobs, noise)
+    )
+    return [(found.estimate.interval, found.notices) for found in each]
+
+
 def rates(kind, jobs, noise):
-    """Of false alarms, and of missed slowdowns of 10%."""
-    figures = histories(kind, jobs, noise)
-    alarms = np.mean([verdict(each[:-1], each[-1]) == "regressed" for each in figures])
-    return alarms, np.mean([verdict(each[:-1], 1.1 * each[-1]) != "regressed" for each in figures])
+    """Of false alarms, and of missed slowdowns of 10%, which move the interval by that factor."""
+    lows = np.array([low for (low, _), _ in intervals(kind, jobs, noise)])
+    return np.mean(lows > 1.02), np.mean(1.1 * lows <= 1.02)
 
 
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
@@ -94,5 +109,5 @@ def test_false_alarms_stay_rare_on_a_noisy_machine(kind, jobs):
 @pytest.mark.parametrize(("kind", "least", "most"), [("steady", 0, 0.01), ("drift", 0.45, 0.55)])
 def test_how_often_a_creep_is_reported(kind, least, most):
     """Half of the drifts are improvements."""
-    seen = ["history-creep" in warned(each[:-1], each[-1]) for each in histories(kind, 20, 0.005)]
+    seen = [any(n.code == "history-creep" for n in own) for _, own in intervals(kind, 20, 0.005)]
     assert least <= np.mean(seen) <= most

@@ -7,7 +7,7 @@ import pytest
 
 from trtbench import RunSettings, Tolerance, codec
 from trtbench.analysis import outputs
-from trtbench.spec.settings import changed, from_paths
+from trtbench.spec.declaration import changed, from_paths
 
 RNG = np.random.default_rng(0)
 LOGITS, OTHER = RNG.normal(0, 0.3, (2, 1, 1000))

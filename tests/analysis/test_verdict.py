@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trtbench.analysis import student, verdict
-from trtbench.analysis.comparison import Case, compare_cases
+from trtbench.analysis.comparison import PairToJudge, compare_cases
 from trtbench.analysis.pairing import Pair
+from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.result import Process, Result, Run, Summary
-from trtbench.spec.settings import CompareSettings
 
 RECORDED = json.loads((Path(__file__).parent / "recordings" / "processes.json").read_text())
 SLOWDOWN = "chain100 vs chain101"
@@ -27,7 +27,7 @@ def run(*medians):
 
 
 def judged(*pairs, **settings):
-    cases = [Case(pair, CompareSettings(**settings)) for pair in pairs]
+    cases = [PairToJudge(pair, CompareSettings(**settings)) for pair in pairs]
     return compare_cases(cases, Result(runs=[]))
 
 

@@ -16,7 +16,8 @@ from tests import results
 from tests.commands.test_failures import wait_until
 from tests.machines import QUICK, message
 from trtbench import MachineError, RunSettings, load
-from trtbench.cli import baseline
+from trtbench.plan import baseline
+from trtbench.report.json import render
 from trtbench.runtime.feed import Feed
 from trtbench.runtime.layout import Layout
 from trtbench.spec.description import Tensor
@@ -32,10 +33,10 @@ def swept(*names, **fields):
 @pytest.mark.parametrize("finished", [[], ["net 1"]])
 def test_a_sweep_s_unfinished_case_stays_in_the_baseline(tmp_path, code, finished):
     path, names = tmp_path / "base.json", ["net 1", "net 2"]
-    baseline.save(path, swept(*names), ["net", "other"])
+    baseline.save(path, swept(*names), ["net", "other"], render)
     cut = [Failure(name=n, message="", exit_code=code) for n in names if n not in finished]
-    baseline.save(path, swept(*finished, failures=cut), ["net", "other"])
-    baseline.save(path, Result(runs=[results.run("other")]), ["net", "other"])
+    baseline.save(path, swept(*finished, failures=cut), ["net", "other"], render)
+    baseline.save(path, Result(runs=[results.run("other")]), ["net", "other"], render)
     stored = load(path)
     assert [sorted(sweep.runs) for sweep in stored.sweeps] == [names]
     assert sorted(run.name for run in stored.runs) == [*names, "other"]
@@ -44,10 +45,12 @@ def test_a_sweep_s_unfinished_case_stays_in_the_baseline(tmp_path, code, finishe
 def test_shards_keep_each_other_s_entries_after_a_job_was_killed(tmp_path):
     (tmp_path / ".base.json.lock").touch()
     source = """
-import sys, pathlib, trtbench.cli.baseline as b, trtbench.spec.result as r
+import sys, pathlib, trtbench.plan.baseline as b
+import trtbench.report.json as j, trtbench.spec.result as r
+names = [f"{s}{n}" for s in "abc" for n in range(15)]
 for n in range(15):
     result = r.Result(runs=[r.Run(name=f"{sys.argv[2]}{n}")])
-    b.save(pathlib.Path(sys.argv[1]), result, [f"{s}{n}" for s in "abc" for n in range(15)])
+    b.save(pathlib.Path(sys.argv[1]), result, names, j.render)
 """
     shards = [
         subprocess.Popen([sys.executable, "-c", source, tmp_path / "base.json", s]) for s in "abc"
@@ -59,7 +62,7 @@ for n in range(15):
 def test_a_baseline_is_never_written_unlocked(tmp_path, monkeypatch):
     monkeypatch.setattr(baseline, "_LOCK_WAIT_S", 0)
     with filelock.FileLock(tmp_path / ".base.json.lock"), pytest.raises(MachineError, match="lock"):
-        baseline.save(tmp_path / "base.json", Result(runs=[results.run("a")]), ["a"])
+        baseline.save(tmp_path / "base.json", Result(runs=[results.run("a")]), ["a"], render)
     (aside,) = tmp_path.glob("*.json")
     assert (aside.name[:12], load(aside).runs[0].name) == ("base.unsaved", "a")
 
@@ -81,13 +84,13 @@ def test_a_run_that_is_killed_leaves_its_log(standin):
 
 
 def test_a_sweep_keeps_a_built_engine_only_while_it_needs_it(standin):
-    flags = ("--batch", "1,2,3", "--streams", "1,2")
+    flags = ("--batch", "1,2", "--streams", "1,2")
     builds, most = 0, 0
     with standin.start("run", standin.onnx("affine"), *QUICK, *flags) as process:
         for line in process.stderr:
             builds += line.startswith("Building")
             most = max(most, len(list(standin.scratch.glob("trtbench-*/*.engine"))))
-    assert (process.returncode, builds, most) == (0, 3, 1)
+    assert (process.returncode, builds, most) == (0, 2, 1)
 
 
 @pytest.mark.parametrize("inputs", [["x={}"], ["{}", "big=1"]])
@@ -118,3 +121,16 @@ def test_names_and_paths_from_files_work_in_an_ascii_locale(standin):
     standin.cli("suite", "s.toml", *QUICK, "--filter", "é", "-o", "base.json")
     (run,) = standin.json("compare", "base.json", "é.engine")["runs"]
     assert (run["name"], run["batch"]) == ("é", 3)
+
+
+def test_a_case_keeps_its_baseline_when_its_siblings_rename_it(standin):
+    def suite(keys, *flags):
+        case = f"[[case]]\nname = 'a'\nmodel = '{standin.engine('affine')}'\n{keys}"
+        (standin.folder / "s.toml").write_text(case)
+        result = standin.json("suite", "s.toml", *QUICK, *flags, "--save-baseline", "base.json")
+        return [row["name"] for row in result["comparisons"] if row["gated"]], result["failures"]
+
+    suite("batch = 2")
+    assert suite("batch = [2, 4]", "--baseline", "base.json") == (["a batch=2"], [])
+    wider = suite("batch = [2, 4]\nstreams = [1, 2]", "--baseline", "base.json")
+    assert wider == (["a batch=2 streams=1", "a batch=4 streams=1"], [])

@@ -112,7 +112,7 @@ def test_a_threshold_with_no_baseline(standin, suite):
         ([("a", "streams = [1, 2]\nsave-outputs = 'y.npz'")], "would both write y.npz"),
         ([("a", "save-outputs = 'y.npz'"), ("b", "save-outputs = './y.npz'")], "would both write"),
         ([("a", "streams = [1, 2]"), ("a streams=2", "")], "Two cases are named 'a streams=2'"),
-        ([("a", "atol = 0.5")], "in case 'a', atol, rtol and min-cosine need expect"),
+        ([("a", "atol = 0.5")], "in case 'a', --atol, --rtol and --min-cosine need --expect"),
         ([("a", "expect = ['a.npz', 'b.npz']")], "takes one value"),
     ],
 )

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trtbench.errors import InputError
-from trtbench.files.arrays import read_arrays, write_npz
+from trtbench.files.arrays import find_arrays, write_npz
 
 
 def saved(save, *arrays, **named):
@@ -20,6 +20,13 @@ WHOLE = [
     saved(np.savez, x=np.arange(6)),
     saved(np.savez_compressed, x=np.ones(50), y=np.zeros(2)),
 ]
+
+
+def read_arrays(path):
+    found = find_arrays(path)
+    if isinstance(found, dict):
+        return {name: each.read() for name, each in found.items()}
+    return found and found.read()
 
 
 @settings(max_examples=600)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from trtbench.errors import InputError
 from trtbench.files.layer_info import describe, read_layers
-from trtbench.spec.result import Layer
+from trtbench.spec.result import Layer, LayerTensor
 
 
 def layer_of(**entry):
@@ -13,6 +13,16 @@ def layer_of(**entry):
 
 def tensors(*types):
     return [{"Format/Datatype": kind} for kind in types]
+
+
+def test_a_layer_keeps_its_tensors_dimensions():
+    tensor = {"Name": "x", "Dimensions": [-1, 3, 8], "Format/Datatype": "Half"}
+    layer = layer_of(
+        Inputs=[tensor, {"Dimensions": "?"}], Constants=[{"Dimensions": []}], Outputs=[tensor]
+    )
+    (timed,) = describe([Layer(name="a", ms=1.0)], [layer])
+    assert timed.inputs == timed.outputs == [LayerTensor(shape=[-1, 3, 8], dtype="fp16")]
+    assert timed.constants == [LayerTensor(shape=[])]
 
 
 def test_a_detailed_layer():

@@ -38,7 +38,7 @@ def test_cases_take_the_defaults_and_paths_beside_the_file(tmp_path, encoding):
 
 def test_the_command_line_wins(tmp_path):
     (tmp_path / "bench.toml").write_text(SUITE)
-    entries = read_suite(tmp_path / "bench.toml", {flags.VERDICT[0]: ["9%"]})
+    entries = read_suite(tmp_path / "bench.toml", {flags.BY_NAME["--threshold"]: ["9%"]})
     assert {entry.verdict.threshold for entry in entries} == {0.09}
 
 

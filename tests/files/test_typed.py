@@ -12,7 +12,9 @@ from trtbench.errors import InputError
 from trtbench.files import options
 from trtbench.files.inputs import Values, as_stored, read_sources
 from trtbench.spec import flags
-from trtbench.spec.settings import CompareSettings, RunSettings, changed, from_paths
+from trtbench.spec.check_settings import CompareSettings
+from trtbench.spec.declaration import changed, from_paths
+from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import by_name, parse_choices, parse_shapes
 from trtbench.trtexec.flags import translate
 

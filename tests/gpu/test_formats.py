@@ -78,14 +78,16 @@ def test_an_output_allocator(gpu):
     said = gpu.python(f"""
 import json, pathlib
 from trtbench.files.locate import locate
+from trtbench.execute.protocol import Load
 from trtbench.worker.service import Service
 from trtbench.runtime.tensorrt import context
 from trtbench.spec.settings import RunSettings
 context.depends_on_data = lambda shape: True
 service = Service(print, print)
 plan = locate(pathlib.Path({str(gpu.engine("affine"))!r}), None, pathlib.Path())
-loaded = service.load(plan, RunSettings(batch=3, inputs=("x=2",)), True)
-print(json.dumps([loaded.run.output_shapes, service._model.outputs()["y"].tolist()]), flush=True)
+loaded = service.answer(Load(plan, RunSettings(batch=3, inputs=("x=2",)), True))
+y = service._workload.model.outputs()["y"]
+print(json.dumps([loaded.run.output_shapes, y.tolist()]), flush=True)
 import os; os._exit(0)
 """)
     assert json.loads(said.splitlines()[-1]) == [{"y": [3, 16]}, [[5] * 16] * 3]

@@ -21,6 +21,7 @@ def test_every_kernel_is_charged_to_its_layer(gpu, graph):
     assert len({span["stream"] for span in profile["timeline"]}) > 1
     convolutions = [layer for layer in layers if "/Conv" in " ".join(layer["onnx_nodes"])]
     assert {layer["precision"] for layer in convolutions} == {"fp16"}
+    assert [1, 1000] in [tensor["shape"][:2] for layer in layers for tensor in layer["outputs"]]
     pools = [layer for layer in layers if layer["type"] == "maxpool"]
     assert len(pools) == 13
     assert all("resample" in kernel for layer in pools for kernel in layer["kernels"])

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tests import results, schema
 from trtbench.plan.load import load
 from trtbench.report.json import dumps, render
-from trtbench.spec.result import Notice, Process, Result, Run
+from trtbench.spec.result import Process, Result, Run
+from trtbench.spec.warnings import Notice
 from trtbench.text import unique_names
 
 Draft202012Validator = pytest.importorskip("jsonschema").Draft202012Validator

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from tests.results import EXAMPLES, HOSTILE_NAMES, p99_limit, profiled_run, row, run
 from trtbench.report import formats
-from trtbench.spec.result import Layer, LayerProfile, Method, Result
+from trtbench.spec.result import Layer, LayerProfile, Method, Result, Sweep
 from trtbench.text import visible
 
 
@@ -73,8 +73,12 @@ def test_a_comparison_gives_each_case_s_own_setting():
 
 
 def test_a_sweep_does_not_repeat_what_its_names_say():
-    runs = [run(f"net streams={n}", method=Method(graph="off", streams=n)) for n in (2, 4)]
-    lines = formats.render(Result(runs=runs), "table").splitlines()
+    runs = [
+        run(f"net streams={n}", method=Method(graph="off", streams=n), settings={"streams": n})
+        for n in (2, 4)
+    ]
+    sweep = Sweep(name="net", runs=[each.name for each in runs])
+    lines = formats.render(Result(runs=runs, sweeps=[sweep]), "table").splitlines()[1:]
     assert lines[0] == "Test GPU, TensorRT 10.16.1, no graph"
     assert lines[1].startswith("Run")
 

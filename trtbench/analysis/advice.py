@@ -3,7 +3,8 @@
 import statistics
 from collections.abc import Iterator
 
-from trtbench.spec.result import Notice, Run
+from trtbench.spec.result import Run
+from trtbench.spec.warnings import Code, Notice, notice
 from trtbench.units import format_ms, plural
 
 _LAUNCH_BOUND = 0.8  # enqueue time as a share of GPU time
@@ -17,10 +18,10 @@ def is_launch_bound(run: Run) -> bool:
 
 def advise(run: Run) -> list[Notice]:
     found = (*_bottlenecks(run), *_disturbances(run), *_drift(run))
-    return [Notice(code=code, message=message) for code, message in found]
+    return [notice(code, message) for code, message in found]
 
 
-def _bottlenecks(run: Run) -> Iterator[tuple[str, str]]:
+def _bottlenecks(run: Run) -> Iterator[tuple[Code, str]]:
     if run.median("gpu_ms") and is_launch_bound(run):  # an enqueue that waits is not at fault
         remedy = "Try --cuda-graph." if run.method.graph == "off" else "Try a larger batch."
         yield "launch-bound", f"Launching takes about as long as the GPU's work, or more. {remedy}"
@@ -34,7 +35,7 @@ def _bottlenecks(run: Run) -> Iterator[tuple[str, str]]:
         )
 
 
-def _disturbances(run: Run) -> Iterator[tuple[str, str]]:
+def _disturbances(run: Run) -> Iterator[tuple[Code, str]]:
     readings = [reading for process in run.processes for reading in process.readings]
     if causes := sorted({cause for reading in readings for cause in reading.throttling}):
         clocks = [reading.sm_clock_mhz for reading in readings if reading.sm_clock_mhz]
@@ -52,7 +53,7 @@ def _disturbances(run: Run) -> Iterator[tuple[str, str]]:
         )
 
 
-def _drift(run: Run) -> Iterator[tuple[str, str]]:
+def _drift(run: Run) -> Iterator[tuple[Code, str]]:
     """Whether the first and last thirds of a pass disagree, in most of the run's processes."""
     metric = "gpu_ms" if "gpu_ms" in run.metrics else "latency_ms"
     ends = [

@@ -1,106 +1,140 @@
-"""Several processes' samples put together as one run."""
+"""From one process's samples to its record, and from several records to one run."""
 
 import dataclasses
 import statistics
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timezone
 
-from trtbench import codec
 from trtbench.analysis import advice, limits
 from trtbench.analysis.summary import STORED_SAMPLES, Series, over_processes, rounded, thinned
-from trtbench.execute.sampler import Sampler
-from trtbench.spec.result import Process, Run, Summary
+from trtbench.spec.check_settings import Limits
+from trtbench.spec.result import Process, Reading, Run, Summary
+from trtbench.spec.trial import Pool, Record
 
 _STORED_READINGS = 500
 
 
-def as_measured(sampler: Sampler) -> Run:
-    """What one process ran and how, with its layers but without its timings."""
-    run, settings = sampler.run, sampler.settings
-    return dataclasses.replace(
+class Samples:
+    """All that one process's passes have given so far."""
+
+    def __init__(self) -> None:
+        self.series: defaultdict[str, Series] = defaultdict(Series)
+        self.streams: defaultdict[int, Series] = defaultdict(Series)
+        self.inferences, self.busy_ms = 0, 0.0
+        self.energy_j: float | None = None
+        self.readings: list[tuple[str | None, int, Reading]] = []
+
+    def add(
+        self,
+        samples: Mapping[str, list[float]],
+        by_stream: Sequence[list[float]],
+        inferences: int,
+        busy_ms: float,
+    ) -> None:
+        for metric, values in samples.items():
+            self.series[metric].add(values)
+        for index, values in enumerate(by_stream):
+            self.streams[index].add(values)
+        self.inferences += inferences
+        self.busy_ms += busy_ms
+
+    def count(self, metric: str | None) -> int:
+        """No metric stands for the throughput, which counts inferences."""
+        return self.series[metric].count if metric else self.inferences
+
+    def add_reading(self, metric: str | None, reading: Reading) -> None:
+        self.readings.append((metric, self.count(metric), reading))
+
+    def drop(self, metrics: Iterable[str]) -> None:
+        for metric in metrics:
+            self.series.pop(metric, None)
+            self.readings = [each for each in self.readings if each[0] != metric]
+
+
+def record_of(run: Run, samples: Samples, processes: int) -> Record:
+    """`run` describes one of this many processes, which share the room for stored samples."""
+    readings = [
+        dataclasses.replace(
+            reading,
+            metric=metric or "throughput_per_s",
+            progress=round(done / samples.count(metric), 4),
+        )
+        for metric, done, reading in samples.readings
+    ]
+    series = samples.series
+    process = Process(
+        metrics={metric: Series.summary([own]) for metric, own in series.items()},
+        throughput_per_s=rounded(samples.inferences / samples.busy_ms * 1e3)
+        if samples.busy_ms > 0
+        else None,
+        total_memory_bytes=run.total_memory_bytes,
+        engine_memory_bytes=run.engine_memory_bytes,
+        samples={m: thinned(own.kept, STORED_SAMPLES // processes) for m, own in series.items()},
+        readings=readings[:: len(readings) * processes // _STORED_READINGS + 1],
+    )
+    run = dataclasses.replace(
         run,
-        engine=dataclasses.replace(
-            sampler.target.engine, profiles=run.engine.profiles, aux_streams=run.engine.aux_streams
-        ),
-        settings=codec.encode(settings),
-        method=dataclasses.replace(
-            run.method,
-            transfers=settings.transfers if run.environment.gpu else None,
-            streams=settings.streams,
-            flush_l2=settings.flush_l2 if run.environment.gpu else None,
-            idle_ms=settings.idle_s * 1e3,
-        ),
-        layers=sampler.layers.layers if sampler.layers else [],
-        layer_profile=sampler.layers.profile if sampler.layers else None,
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        energy_per_inference_j=samples.energy_j,
+        stream_latency_ms=[Series.summary([own]) for own in samples.streams.values()],
+        processes=[process],
+    )
+    if processes == 1:
+        return Record(run=run)
+    return Record(
+        run=run,
+        pools={metric: own.pool() for metric, own in series.items()},
+        stream_pools=[own.pool() for own in samples.streams.values()],
     )
 
 
-def assemble(name: str, samplers: Sequence[Sampler]) -> Run:
-    first = samplers[0]
-    run = as_measured(first)
-    processes = [_process(sampler, len(samplers)) for sampler in samplers]
+def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
+    runs, first = [record.run for record in records], records[0].run
+    processes = [process for run in runs for process in run.processes]
     rates = [process.throughput_per_s for process in processes if process.throughput_per_s]
     rate, rate_interval = over_processes(rates) if rates else (None, None)
-    energies = [sampler.energy_j for sampler in samplers if sampler.energy_j]
+    energies = [run.energy_per_inference_j for run in runs if run.energy_per_inference_j]
+    # The counter is the whole card's, so it says nothing while others use the card.
     shared = any(reading.other_processes for each in processes for reading in each.readings)
-    graphs = [sampler.run.graph for sampler in samplers if sampler.run.graph]
+    launches = sum(run.graph.launches for run in runs if run.graph)
+    streams = zip(*(record.stream_pools for record in records), strict=True)
     run = dataclasses.replace(
-        run,
+        first,
         name=name,
-        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        created=runs[-1].created,
         metrics={
-            metric: _summary([sampler.series[metric] for sampler in samplers], processes, metric)
-            for metric in first.series
-            if all(metric in sampler.series for sampler in samplers)
+            metric: _summary(records, metric)
+            for metric in processes[0].metrics
+            if all(metric in process.metrics for process in processes)
         },
         throughput_per_s=rate,
         throughput_interval=rate_interval,
-        samples_per_s=rounded(rate * run.batch) if rate and run.batch else None,
-        # The counter is the whole card's, so it says nothing while others use the card.
+        samples_per_s=rounded(rate * first.batch) if rate and first.batch else None,
         energy_per_inference_j=rounded(statistics.median(energies))
         if energies and not shared
         else None,
-        stream_latency_ms=[
-            Series.summary([sampler.stream_series[index] for sampler in samplers])
-            for index in first.stream_series
-        ],
-        graph=run.graph
-        and dataclasses.replace(run.graph, launches=sum(g.launches for g in graphs)),
+        stream_latency_ms=list(map(_pooled, streams)) or first.stream_latency_ms,
+        graph=first.graph and dataclasses.replace(first.graph, launches=launches),
         processes=processes,
     )
-    notices = [notice for sampler in samplers for notice in sampler.notices]
+    notices = [notice for each in runs for notice in each.warnings]
     return dataclasses.replace(
         run,
-        limits=limits.check(run, first.settings.limits),
+        limits=limits.check(run, bounds),
         warnings=list(dict.fromkeys([*notices, *advice.advise(run)])),
     )
 
 
-def _summary(series: Sequence[Series], processes: Sequence[Process], metric: str) -> Summary:
+def _pooled(pools: Iterable[Pool]) -> Summary:
+    return Series.summary(list(map(Series.of_pool, pools)))
+
+
+def _summary(records: Sequence[Record], metric: str) -> Summary:
     """Each process has one vote for the median, however many samples it took."""
-    medians = [process.metrics[metric].median or 0.0 for process in processes]
-    pooled = Series.summary(series) if len(series) > 1 else processes[0].metrics[metric]
-    median, interval = over_processes(medians)
+    each = [record.run.processes[0].metrics[metric] for record in records]
+    if len(each) == 1:
+        return each[0]
+    median, interval = over_processes([summary.median or 0.0 for summary in each])
+    pooled = _pooled(record.pools[metric] for record in records)
     return dataclasses.replace(pooled, median=median, interval=interval)
-
-
-def _process(sampler: Sampler, processes: int) -> Process:
-    counts = {metric: series.count for metric, series in sampler.series.items()}
-    counts["throughput_per_s"] = sampler.inferences
-    readings = [
-        dataclasses.replace(reading, progress=round(done / counts[reading.metric], 4))
-        for done, reading in sampler.readings
-        if counts.get(reading.metric)
-    ]
-    rate = sampler.inferences / sampler.busy_ms * 1e3 if sampler.busy_ms > 0 else None
-    return Process(
-        metrics={metric: Series.summary([series]) for metric, series in sampler.series.items()},
-        throughput_per_s=rate and rounded(rate),
-        total_memory_bytes=limits.memory_figure(sampler.run),
-        engine_memory_bytes=limits.engine_memory(sampler.run),
-        samples={
-            metric: thinned(series.kept, STORED_SAMPLES // processes)
-            for metric, series in sampler.series.items()
-        },
-        readings=readings[:: len(readings) * processes // _STORED_READINGS + 1],
-    )

@@ -6,28 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtbench.analysis import advice, conclusion, layer_diff, likeness, verdict
-from trtbench.analysis.evidence import Measure, weigh
+from trtbench.analysis.evidence import weigh
 from trtbench.analysis.pairing import Pair, Pairing
 from trtbench.errors import InputError
-from trtbench.spec.result import MAIN_METRICS, Comparison, Failure, Notice, Result, Run, Unjudged
-from trtbench.spec.settings import CompareSettings, Gate
+from trtbench.spec.check_settings import CompareSettings
+from trtbench.spec.metrics import Figure, gate_figures
+from trtbench.spec.result import Comparison, Failure, Result, Run, Unjudged
+from trtbench.spec.warnings import Notice, notice
 from trtbench.version import __version__
 
 _RISK = 0.05  # of a wrong interval anywhere among the gated rows
 _ONLY_LAYERS = "layer times alone give no verdict"
-_LATENCIES = ("latency_ms", "trtexec_latency_ms")
-_CHOICES: dict[Gate, tuple[tuple[str, ...], str | None]] = {
-    "gpu": (MAIN_METRICS, "median"),
-    "latency": (_LATENCIES, "median"),
-    "p99": (_LATENCIES, "p99"),
-    "throughput": (("throughput_per_s",), None),
-    "memory": (("memory_bytes",), None),
-    "engine-memory": (("engine_memory_bytes",), None),
-}
 
 
 @dataclass(frozen=True)
-class Case:
+class PairToJudge:
     """A pair, and the rules by which it is judged."""
 
     pair: Pair
@@ -35,10 +28,10 @@ class Case:
     layers: bool = False
 
 
-def compare_cases(cases: Sequence[Case], rest: Result, keep_going: bool = False) -> Result:
+def compare_cases(cases: Sequence[PairToJudge], rest: Result, keep_going: bool = False) -> Result:
     """`rest` has what could not be paired. With `keep_going`, a refused case becomes a failure."""
     result = dataclasses.replace(rest, trtbench_version=__version__)
-    plans: list[tuple[Case, dict[Measure, bool]]] = []
+    plans: list[tuple[PairToJudge, dict[Figure, bool]]] = []
     for case in cases:
         pair = case.pair
         if not pair.base:
@@ -83,7 +76,7 @@ def _named(runs: Sequence[Run], name: str) -> list[Run]:
     return [dataclasses.replace(run, name=name) for run in runs]
 
 
-def _measures(case: Case) -> dict[Measure, bool]:
+def _measures(case: PairToJudge) -> dict[Figure, bool]:
     """What to compare, and whether each is gated.
 
     Latency is always shown, and so is the engine's own memory beside the process's.
@@ -91,13 +84,11 @@ def _measures(case: Case) -> dict[Measure, bool]:
     runs, gates = [*case.pair.base, *case.pair.new], case.settings.gate
     if not any(run.metrics for run in runs) and all(run.layer_profile for run in runs):
         return {}  # trtexec's profiles hold layers and nothing else
-    shown: tuple[Gate, ...] = ("engine-memory", "latency") if "memory" in gates else ("latency",)
-    found: dict[Measure, bool] = {}
+    shown = ("engine-memory", "latency") if "memory" in gates else ("latency",)
+    found: dict[Figure, bool] = {}
     for gate in (*gates, *shown):
-        metrics, statistic = _CHOICES[gate]
-        measures = (Measure(metric, statistic) for metric in metrics)
-        shared = next((m for m in measures if all(m.of(run) for run in runs)), None)
-        if gate == "memory" and len({run.method.provider == "cpu" for run in runs}) > 1:
+        shared = next((f for f in gate_figures(gate) if all(f.of(run) for run in runs)), None)
+        if shared and shared.key == "memory_bytes" and len({run.on_cpu for run in runs}) > 1:
             shared = None  # the host's memory against the GPU's
         if shared:
             found.setdefault(shared, gate in gates)
@@ -105,22 +96,22 @@ def _measures(case: Case) -> dict[Measure, bool]:
             remedy = "Choose another --gate, or measure both sides with trtbench."
             raise InputError(
                 f"The two sides of '{case.pair.name}' have no {gate} figure in common.",
-                "p99 needs 100 samples or more." if gate == "p99" else remedy,
+                "p99 needs 100 samples or more." if gate.endswith("p99") else remedy,
             )
     return found
 
 
-def _row(case: Case, measure: Measure, gated_rows: int) -> tuple[Comparison, list[Notice]]:
+def _row(case: PairToJudge, measure: Figure, gated_rows: int) -> tuple[Comparison, list[Notice]]:
     """The risk is shared among the `gated_rows` (Bonferroni). 0 marks a row that is not gated."""
     settings, confidence = case.settings, 1 - _RISK / max(gated_rows, 1)
     weighed = weigh(case.pair, measure, settings, confidence)
     estimate = weighed.estimate
     low, high = (round(bound, 7) for bound in estimate.interval)
-    outcome = verdict.judge((low, high), settings.threshold, measure.higher_is_better)
+    outcome = verdict.judge((low, high), settings.threshold, measure.metric.better == "higher")
     failing = {"regressed": ["regressed"], "inconclusive": ["regressed", "inconclusive"]}
     row = Comparison(
         name=case.pair.name,
-        metric=measure.metric,
+        metric=measure.key,
         statistic=measure.statistic,
         base=float(f"{estimate.base:.9g}"),
         new=float(f"{estimate.new:.9g}"),
@@ -139,23 +130,23 @@ def _row(case: Case, measure: Measure, gated_rows: int) -> tuple[Comparison, lis
     return row, [n for n in weighed.notices if n.code != "history-creep" or outcome != "regressed"]
 
 
-def _hidden(case: Case, rows: Sequence[Comparison]) -> Iterator[Notice]:
+def _hidden(case: PairToJudge, rows: Sequence[Comparison]) -> Iterator[Notice]:
     """Regressions that the gated figure does not show."""
-    outcomes = {row.metric: row.verdict for row in rows if row.statistic != "p99"}
+    outcomes = {row.metric: row.verdict for row in rows if row.statistic in (None, "median")}
     held = outcomes.get("gpu_ms", "regressed") != "regressed"
     if held and outcomes.get("latency_ms") == "regressed":
         bound = any(map(advice.is_launch_bound, case.pair.new))
         cause = "It is launch-bound, so look for added launches" if bound else "Look at its copies"
-        yield Notice(
-            code="latency-regressed",
-            message=f"The latency of '{case.pair.name}' got worse while its GPU time held. "
+        yield notice(
+            "latency-regressed",
+            f"The latency of '{case.pair.name}' got worse while its GPU time held. "
             f"{cause}. --gate gpu,latency fails on this.",
         )
     held = outcomes.get("memory_bytes", "regressed") != "regressed"
     if held and outcomes.get("engine_memory_bytes") == "regressed":
-        yield Notice(
-            code="engine-memory-regressed",
-            message=f"The engine's own memory grew in '{case.pair.name}', but CUDA's overhead "
+        yield notice(
+            "engine-memory-regressed",
+            f"The engine's own memory grew in '{case.pair.name}', but CUDA's overhead "
             "hides that in the total. --gate engine-memory fails on this.",
         )
 
@@ -172,13 +163,12 @@ def vanished(name: str, settings: CompareSettings, how: str = "has vanished from
 
 def left_out(names: Sequence[str], why: str) -> list[Notice]:
     return [
-        Notice(code="case-left-out", message=f"'{name}' of the base was not compared: {why}.")
-        for name in names
+        notice("case-left-out", f"'{name}' of the base was not compared: {why}.") for name in names
     ]
 
 
 def unmatched(found: Pairing) -> list[Notice]:
     return left_out(found.retired, "its later jobs do not have it either") + [
-        Notice(code="no-baseline", message=f"'{name}' is new: the base has no case of that name.")
+        notice("no-baseline", f"'{name}' is new: the base has no case of that name.")
         for name in dict.fromkeys(run.name for run in found.added)
     ]

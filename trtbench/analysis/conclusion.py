@@ -2,14 +2,9 @@
 
 from collections.abc import Sequence
 
+from trtbench.spec import metrics
 from trtbench.spec.result import Comparison, Result
 from trtbench.units import plural
-
-_WORDS = {  # for a figure that went up, and one that went down
-    "throughput_per_s": ("higher in throughput", "lower in throughput"),
-    "memory_bytes": ("larger in memory", "smaller in memory"),
-    "engine_memory_bytes": ("larger in the engine's memory", "smaller in the engine's memory"),
-}
 
 
 def conclude(result: Result) -> str | None:
@@ -78,6 +73,10 @@ def _change(row: Comparison) -> str:
     """As in `4.8% slower (4.5 to 5.1%)`. The bounds count in the direction of the change."""
     sign = 1 if row.ratio >= 1 else -1
     low, high = sorted(sign * (bound - 1) * 100 for bound in row.interval)
-    word = _WORDS.get(row.metric, ("slower", "faster"))[sign < 0]
-    where = " at p99" if row.statistic == "p99" else ""
+    metric = metrics.metric(row.metric)
+    up, down = ("larger", "smaller") if metric.unit == "bytes" else ("higher", "lower")
+    word = f"{down if sign < 0 else up} in {metric.noun}"
+    if metric.key in (*metrics.MAIN, *metrics.LATENCIES):
+        word = "faster" if sign < 0 else "slower"
+    where = "" if row.statistic in (None, "median") else f" at {row.statistic}"
     return f"{abs(row.ratio - 1) * 100:.1f}% {word}{where} ({low:.1f} to {high:.1f}%)"

@@ -4,36 +4,12 @@ import dataclasses
 import math
 from dataclasses import dataclass, field
 
-from trtbench.analysis import levels, limits, noise, verdict
+from trtbench.analysis import levels, noise, verdict
 from trtbench.analysis.pairing import Pair
-from trtbench.spec.result import Notice, Process, Run
-from trtbench.spec.settings import CompareSettings
-from trtbench.units import format_value
-
-
-@dataclass(frozen=True)
-class Measure:
-    metric: str
-    statistic: str | None = None
-
-    @property
-    def higher_is_better(self) -> bool:
-        return self.metric == "throughput_per_s"
-
-    def of(self, source: Run | Process) -> float | None:
-        if self.statistic:
-            figure: float | None = getattr(source.metrics.get(self.metric), self.statistic, None)
-            return figure
-        if self.metric == "throughput_per_s":
-            return source.throughput_per_s
-        own = self.metric == "engine_memory_bytes"
-        if isinstance(source, Process):
-            return source.engine_memory_bytes if own else source.total_memory_bytes
-        return limits.engine_memory(source) if own else limits.memory_figure(source)
-
-    def by_process(self, run: Run) -> list[float]:
-        figures = [self.of(process) or 0.0 for process in run.processes]
-        return figures if all(figures) else []
+from trtbench.spec.check_settings import CompareSettings
+from trtbench.spec.metrics import Figure
+from trtbench.spec.result import Run
+from trtbench.spec.warnings import Notice, notice
 
 
 @dataclass(frozen=True)
@@ -44,23 +20,23 @@ class Weighed:
     notices: list[Notice] = field(default_factory=list)
 
 
-def weigh(pair: Pair, measure: Measure, settings: CompareSettings, confidence: float) -> Weighed:
-    base, new = ([measure.of(run) or 0.0 for run in side] for side in (pair.base, pair.new))
+def weigh(pair: Pair, figure: Figure, settings: CompareSettings, confidence: float) -> Weighed:
+    base, new = ([figure.of(run) or 0.0 for run in side] for side in (pair.base, pair.new))
     if pair.live and len(base) + len(new) > 2:
         return Weighed(verdict.unpaired(base, new, confidence, "builds"))
-    before, after = (measure.by_process(side[-1]) for side in (pair.base, pair.new))
+    before, after = (_by_process(figure, side[-1]) for side in (pair.base, pair.new))
     if pair.live and len(before) == len(after) > 1:
         return Weighed(verdict.paired(before, after, confidence))
 
-    assumed = noise.assumed(measure.metric, measure.statistic, [*pair.base, *pair.new])
+    assumed = noise.assumed(figure, [*pair.base, *pair.new])
     if settings.noise is not None:
         assumed = dataclasses.replace(assumed, fraction=settings.noise)
     past = levels.levels(base, assumed.fraction)
-    notices = _history_notices(pair.name, measure, base, past)
+    notices = _history_notices(pair.name, figure, base, past)
     current, *earlier = ([base[i] for i in group] for group in (past.current, *past.earlier))
     trend = levels.creep(current, settings.threshold)
     if crept := trend or levels.creep([*current, *new], settings.threshold):
-        notices += _creep_notices(pair.name, measure, crept, len(current) + len(new) * (not trend))
+        notices += _creep_notices(pair.name, figure, crept, len(current) + len(new) * (not trend))
 
     if trend:
         estimate = verdict.along(trend, len(current), new, confidence)
@@ -78,13 +54,18 @@ def weigh(pair: Pair, measure: Measure, settings: CompareSettings, confidence: f
                 f"{assumed.fraction * 100:g}% is assumed. Set it with --noise, or give a folder of "
                 "four or more past results that agree."
             )
-            notices.append(Notice(code="assumed-noise", message=message))
+            notices.append(notice("assumed-noise", message))
     half = max(estimate.half, math.log1p(settings.noise or 0))
     return Weighed(dataclasses.replace(estimate, half=half), notices)
 
 
+def _by_process(figure: Figure, run: Run) -> list[float]:
+    values = [figure.of(process) or 0.0 for process in run.processes]
+    return values if all(values) else []
+
+
 def _history_notices(
-    name: str, measure: Measure, figures: list[float], past: levels.Levels
+    name: str, figure: Figure, figures: list[float], past: levels.Levels
 ) -> list[Notice]:
     found = []
     if past.earlier:
@@ -92,24 +73,24 @@ def _history_notices(
             f"The past results of '{name}' jumped to a new level, so the base is the newest "
             f"{len(past.current)} of {len(figures)}. The others count only towards the noise."
         )
-        found.append(Notice(code="history-stepped", message=message))
+        found.append(notice("history-stepped", message))
     if past.odd:
-        values = ", ".join(format_value(measure.metric, figures[i]) for i in past.odd[-3:])
+        values = ", ".join(figure.metric.format(figures[i]) for i in past.odd[-3:])
         message = (
             f"{len(past.odd)} of the {len(figures)} past results of '{name}' stood alone, and the "
             f"base leaves them out: {values}."
         )
         if past.odd[-1] == len(figures) - 1:
             message += " The newest is among them. If the next job agrees, they are the new level."
-        found.append(Notice(code="history-outlier", message=message))
+        found.append(notice("history-outlier", message))
     return found
 
 
-def _creep_notices(name: str, measure: Measure, trend: levels.Creep, jobs: int) -> list[Notice]:
-    if (trend.ratio > 1) == measure.higher_is_better:
+def _creep_notices(name: str, figure: Figure, trend: levels.Creep, jobs: int) -> list[Notice]:
+    if (trend.ratio > 1) == (figure.metric.better == "higher"):
         return []
     message = (
-        f"{measure.metric} of '{name}' has crept by {trend.ratio - 1:+.1%} over {jobs} jobs, in "
+        f"{figure.label} of '{name}' has crept by {trend.ratio - 1:+.1%} over {jobs} jobs, in "
         "steps too small to fail. To gate on that, compare with the oldest of them."
     )
-    return [Notice(code="history-creep", message=message)]
+    return [notice("history-creep", message)]

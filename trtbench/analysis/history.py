@@ -1,6 +1,5 @@
 """Reading a folder of past jobs: their order, retired cases and copies."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timezone
@@ -10,12 +9,11 @@ from trtbench.spec.result import Run
 
 def date_of(run: Run) -> datetime | None:
     """When it was measured. A date with no zone is taken as UTC."""
-    # Python 3.10 reads neither Z nor +0100, and only 3 or 6 decimals of a second.
-    text = re.sub(r"(:\d\d[.\d]*[+-]\d\d)(\d\d)$", r"\1:\2", run.created or "")
-    text = re.sub(r"(?<=\.)\d+", lambda decimals: decimals[0][:6].ljust(6, "0"), text)
+    from dateutil.parser import isoparse  # late, since one result has no dates to order
+
     try:
-        date = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except ValueError:
+        date: datetime = isoparse(run.created or "")
+    except (ValueError, OverflowError):
         return None
     return date if date.tzinfo else date.replace(tzinfo=timezone.utc)
 

@@ -1,14 +1,15 @@
 """What differs between two runs, other than their speed."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from typing import Any
 
+from trtbench import codec
 from trtbench.analysis.pairing import Pair
 from trtbench.errors import InputError
+from trtbench.spec.flags import DECLARED
 from trtbench.spec.result import Difference, Run
-from trtbench.spec.settings import BuildSettings, ContextSettings
 from trtbench.units import format_shapes
 
 
@@ -17,28 +18,27 @@ def _runtime(run: Run) -> str | None:
     return " ".join(filter(None, parts)) or None
 
 
-def _setting(path: str) -> Callable[[Run], Any]:
-    def read(run: Run) -> Any:
-        value: Any = run.settings or None
-        if path.startswith("build.") and not (run.engine.path or "").lower().endswith(".onnx"):
-            return None  # an engine does not tell how it was built
-        for key in path.split("."):
-            value = value.get(key, "default") if isinstance(value, dict) else value
-        if isinstance(value, dict):
-            value = [f"{key}={item}" for key, item in value.items()]
-        return ", ".join(map(str, value)) or "default" if isinstance(value, list) else value
+def stored_setting(run: Run, path: str) -> Any:
+    """As text, or None where the run does not tell. An older result lacks the newer settings."""
+    if not run.settings:
+        return None
+    declared = DECLARED[path]
+    if declared.needs == "builder" and not (run.engine.path or "").lower().endswith(".onnx"):
+        return None  # an engine does not tell how it was built
+    value: Any = run.settings
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    value = codec.encode(declared.default) if value is None else value
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    if isinstance(value, list):
+        value = ", ".join(map(str, value)) or None
+    return "default" if value is None else _text(value)
 
-    return read
 
-
-_SETTINGS = [
-    *("inputs", "seed", "provider_options"),
-    *(f"context.{field.name}" for field in fields(ContextSettings)),
-    *(f"build.{field.name}" for field in fields(BuildSettings) if "cache" not in field.name),
-]
 # Whatever is None on either side is unknown, and so no difference.
 _ASPECTS: dict[str, Callable[[Run], Any]] = {
-    "gpu": lambda run: "none" if run.method.provider == "cpu" else run.environment.gpu,
+    "gpu": lambda run: "none" if run.on_cpu else run.environment.gpu,
     "cpu": lambda run: run.environment.cpu,
     "driver": lambda run: run.environment.driver,
     "runtime": _runtime,
@@ -51,7 +51,11 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
     "opt_profile": lambda run: run.method.opt_profile,
     "tool": lambda run: run.method.tool,
     "layer_method": lambda run: run.layer_profile and run.layer_profile.method,
-    **{path: _setting(path) for path in _SETTINGS},
+    **{
+        path: functools.partial(stored_setting, path=path)
+        for path, declared in DECLARED.items()
+        if declared.likeness in ("refused", "shown")
+    },
 }
 _METHOD = ("gpu", "transfers", "streams", "flush_l2", "idle_ms", "layer_method")
 _BUILDS_APART = 1.5
@@ -73,7 +77,9 @@ def _is_unlike(what: str, base: Run, new: Run, live: bool) -> bool:
         shared = base.shapes.keys() & new.shapes.keys()
         return any(base.shapes[n] != new.shapes[n] for n in shared) if shared else ours != theirs
     if what == "cpu":
-        return base.method.provider == new.method.provider == "cpu"
+        return base.on_cpu and new.on_cpu
+    if what in DECLARED and DECLARED[what].likeness == "refused":
+        return True
     return what in _METHOD and not (live and what == "gpu")  # live, the CPU was asked for
 
 
@@ -92,10 +98,10 @@ def differences(pair: Pair, force: bool, layers: bool) -> list[Difference]:
     """Every run against the newest of the other side. Unlike ones are refused without `force`."""
     name, base, new = pair.name, pair.base, pair.new
     found: dict[Difference, bool] = {}
+    aspects = {id(run): [read(run) for read in _ASPECTS.values()] for run in (*base, *new)}
     for before, after in [*((run, new[-1]) for run in base), *((base[-1], run) for run in new)]:
-        for what, read in _ASPECTS.items():
-            values = read(before), read(after)
-            if None not in values and values[0] != values[1] and (layers or what != "layer_method"):
+        for what, *values in zip(_ASPECTS, aspects[id(before)], aspects[id(after)], strict=True):
+            if values[0] != values[1] and None not in values and (layers or what != "layer_method"):
                 row = Difference(name=name, what=what, base=_text(values[0]), new=_text(values[1]))
                 found[row] = _is_unlike(what, before, after, pair.live)
         if batches := _implicit_batches(before, after):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtbench.analysis.advice import is_launch_bound
+from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Run
 
 
@@ -30,15 +31,16 @@ HOST_MEMORY = Noise("host memory", 0.02)
 GPU_MEMORY = Noise("GPU memory", 0.0)
 
 
-def assumed(metric: str, statistic: str | None, runs: Sequence[Run]) -> Noise:
-    on_cpu = any(run.method.provider == "cpu" for run in runs)
-    if metric.endswith("_bytes"):
+def assumed(figure: Figure, runs: Sequence[Run]) -> Noise:
+    metric, on_cpu = figure.metric, any(run.on_cpu for run in runs)
+    if metric.unit == "bytes":
         return HOST_MEMORY if on_cpu else GPU_MEMORY
+    tail = figure.statistic in ("p90", "p95", "p99", "max")
     launch_bound = any(map(is_launch_bound, runs))
-    if metric == "gpu_ms":
+    if metric.paced_by == "gpu" and not tail:
         return MANY_LAUNCHES if launch_bound else GPU
-    if on_cpu and statistic is None:
+    if on_cpu and figure.statistic in (None, "mean"):
         return CPU_RATE
-    if on_cpu or launch_bound:
-        return HOST_TAIL if statistic == "p99" else CPU if on_cpu else LAUNCH_BOUND
-    return TAIL if statistic == "p99" else LATENCY if metric == "latency_ms" else GPU
+    if on_cpu or launch_bound or metric.paced_by == "host":
+        return HOST_TAIL if tail else CPU if on_cpu else LAUNCH_BOUND
+    return TAIL if tail else LATENCY if metric.key == "latency_ms" else GPU

@@ -7,8 +7,9 @@ import numpy as np
 
 from trtbench.analysis.summary import rounded
 from trtbench.files.dtypes import Array
-from trtbench.spec.result import OutputCheck, Warn
-from trtbench.spec.settings import Tolerance
+from trtbench.spec.check_settings import Tolerance
+from trtbench.spec.result import OutputCheck
+from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape, listed
 
 Arrays = Mapping[str, Array]

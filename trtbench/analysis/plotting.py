@@ -17,7 +17,7 @@ class Bins:
 
 
 @dataclass(frozen=True)
-class Trace:
+class InOrder:
     """Samples in order, as (place, low, median, high) and (place, value). Places run from 0 to 1.
 
     `outliers` holds the most extreme of each column, and `outlier_count` counts them all.
@@ -45,7 +45,7 @@ def shared_bins(sides: Sequence[Sequence[float]], reach: float) -> Bins:
     return Bins(edges.tolist(), percents, int((every > edges[-1]).sum()))
 
 
-def trace(samples: Sequence[float], columns: int) -> Trace:
+def trace(samples: Sequence[float], columns: int) -> InOrder:
     """An outlier is over three interquartile ranges, and over 1%, outside the quartiles."""
     values = np.asarray(samples, dtype=np.float64)
     first, third = np.percentile(values, (25, 75))
@@ -65,4 +65,4 @@ def trace(samples: Sequence[float], columns: int) -> Trace:
             for index in sorted({int(part.argmin()), int(part.argmax())})
             if not floor <= part[index] <= ceiling
         ]
-    return Trace(found, outliers, int(((values < floor) | (values > ceiling)).sum()))
+    return InOrder(found, outliers, int(((values < floor) | (values > ceiling)).sum()))

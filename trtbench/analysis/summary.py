@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from trtbench.analysis import student, verdict
 from trtbench.spec.result import Interval, Process, Summary
+from trtbench.spec.trial import Pool
 
 CONFIDENCE = 0.95
 STORED_SAMPLES = 10_000  # of each metric, over all of a run's processes
 _KEPT = 1 << 20  # in memory, of each metric in each process
 
+_POOLED = 1 << 17  # of those, for percentiles over several processes
 # A percentile is given only if at least one sample lies beyond it.
 SAMPLES_NEEDED = {"p90": 10, "p95": 20, "p99": 100}
 
@@ -75,6 +77,27 @@ class Series:
     @property
     def kept(self) -> NDArray[np.float64]:
         return np.concatenate(self._blocks)
+
+    def pool(self) -> Pool:
+        step = 1 << ((self.kept.size - 1) // _POOLED).bit_length()
+        return Pool(
+            count=self.count,
+            least=float(self._least),
+            most=float(self._most),
+            total=float(self._sum),
+            squares=float(self._squares),
+            stride=self._stride * step,
+            samples=self.kept[::step].tolist(),
+        )
+
+    @classmethod
+    def of_pool(cls, pool: Pool) -> "Series":
+        series = cls()
+        series.count, series._stride = pool.count, pool.stride
+        series._least, series._most = pool.least, pool.most
+        series._sum, series._squares = pool.total, pool.squares
+        series._blocks = [np.array(pool.samples)]
+        return series
 
     @staticmethod
     def summary(parts: "Sequence[Series]") -> Summary:

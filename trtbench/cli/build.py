@@ -1,21 +1,22 @@
 """`trtbench build`"""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import Command, complain
+from trtbench.cli.command import Command, warn
 from trtbench.cli.output import print_text
 from trtbench.spec import flags
-from trtbench.spec.flags import Typed
+from trtbench.spec.flags import Given
 from trtbench.text import visible
 from trtbench.units import format_bytes
 
 
 def build(
-    typed: Typed,
+    typed: Given,
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
     output: Annotated[
         Path | None,
@@ -34,26 +35,27 @@ def build(
     TensorRT-RTX builds without a GPU.
     """
     from trtbench.cli.status import progress
+    from trtbench.execute.build import build as build_engine
     from trtbench.execute.workspace import Workspace
     from trtbench.files.options import one_run_settings
-    from trtbench.plan import inspection as survey
 
     settings, start = one_run_settings(typed, "build"), time.monotonic()
     engine = output or model.parent / f"{model.stem}.engine"
     with progress() as shown, Workspace(shown) as workspace:
-        built = survey.build(workspace, model, engine, settings)
-    for notice in dict.fromkeys(built.notices):
-        complain(f"warning: {notice.message}")
+        built = build_engine(workspace, model, engine, settings)
+    warn(built.notices)
     assert built.plan
     size, seconds = format_bytes(built.plan.size), time.monotonic() - start
     print_text(visible(f"Wrote {engine} ({size}) in {seconds:.1f} s.") + "\n", utf8=False)
     return 0
 
 
-COMMAND = Command(
-    build,
-    {
-        "Building": (*flags.ONE_SHAPE, *flags.BUILDING, *flags.DLA),
-        "Runtime": flags.RUNTIME,
-    },
-)
+_ONE_SHAPE = {
+    "shapes": ("Build for just these shapes: x:1x3x224x224,mask:1x128.", "SHAPES"),
+    "batch": ("Build for just this batch size.", "N"),
+}
+_BUILDING = [
+    replace(flag, help=own[0], metavar=own[1]) if (own := _ONE_SHAPE.get(flag.field)) else flag
+    for flag in flags.FOR_BUILD
+]
+COMMAND = Command(build, {"Building": _BUILDING, "Runtime": flags.group("runtime")})

@@ -3,7 +3,7 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -13,15 +13,16 @@ from trtbench.cli import help
 from trtbench.errors import INTERRUPTED, TrtbenchError
 from trtbench.files import options
 from trtbench.spec import flags
-from trtbench.spec.flags import Flag
+from trtbench.spec.declaration import Flag
+from trtbench.spec.warnings import Notice
 from trtbench.text import visible_lines
 
 Panels = Mapping[str, Sequence[Flag]]
 
 LOADING: Panels = {
-    "Runtime": (*flags.RUNTIME, *flags.ENGINE_FILE, *flags.RUNTIME_CACHE, *flags.PROVIDER),
-    "Building an ONNX model": flags.BUILDING,
-    "Advanced: the execution context": flags.ADVANCED,
+    "Runtime": flags.group("runtime", "engine file", "runtime cache", "provider"),
+    "Building an ONNX model": flags.group("building"),
+    "Advanced: the execution context": flags.group("advanced"),
 }
 
 
@@ -54,8 +55,7 @@ class Command:
                     for flag, value in values.items()
                     if value
                 }
-                for warning in options.overridden(given["typed"]):
-                    complain(f"warning: {warning}")
+                warn(options.overridden(given["typed"]))
             raise SystemExit(guarded(lambda: self.function(**given)))
 
         parameters = [*own.values(), *(_parameter(key, *entry) for key, entry in table.items())]
@@ -64,7 +64,7 @@ class Command:
         callback.__annotations__ = {each.name: each.annotation for each in parameters}
         app.command(
             self.name,
-            cls=help.Command,
+            cls=help.CommandHelp,
             help=inspect.getdoc(self.function),
             context_settings={"ignore_unknown_options": self.passes_unknown_flags},
         )(callback)
@@ -99,6 +99,11 @@ def guarded(work: Callable[[], int]) -> int:
 
         complain(f"{traceback.format_exc()}This is a bug in trtbench. Please report it.")
         return 3
+
+
+def warn(notices: Iterable[Notice]) -> None:
+    for notice in dict.fromkeys(notices):
+        complain(f"warning: {notice.message}")
 
 
 def complain(message: str) -> None:

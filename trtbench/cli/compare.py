@@ -6,21 +6,23 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trtbench.cli.command import LOADING, Command
-from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
+from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 from trtbench.spec import flags
-from trtbench.spec.flags import Typed
+from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
+    from trtbench.execute.local import LocalExecutor
     from trtbench.spec.result import Result
 
 
 def compare(
-    typed: Typed,
+    typed: Given,
     base: Annotated[Path, typer.Argument(metavar="BASE")],
     new: Annotated[list[Path], typer.Argument(metavar="NEW...")],
     format: FormatOption = "table",
     output: FilesOption = None,
     details: DetailsOption = False,
+    resume: ResumeOption = False,
 ) -> int:
     """Say whether NEW is slower than BASE, and exit 1 if it is.
 
@@ -32,7 +34,7 @@ def compare(
     A side is an engine, an ONNX model, a folder of builds of one model, a stored result, trtexec's
     output, or a folder of past results. Stored sides need no GPU.
     """
-    from trtbench.cli.status import progress
+    from trtbench.cli.measuring import deliver
     from trtbench.files.options import compare_settings, one_run_settings
     from trtbench.plan.compare import compare_paths
 
@@ -40,24 +42,21 @@ def compare(
     out = Output(format, output, details, [base, *new])
     out.require_layers(settings.wants_layers)
 
-    def measure() -> "Result":
-        with progress() as shown:
-            return compare_paths(
-                base, new, settings, verdict, shown, [flag.field for flag in typed]
-            )
+    def measure(executor: "LocalExecutor") -> "Result":
+        return compare_paths(base, new, settings, verdict, executor, [flag.field for flag in typed])
 
-    return out.deliver(measure)
+    return deliver(measure, out, resume)
 
 
 COMMAND = Command(
     compare,
     {
-        "Output": (flags.NAME,),
-        "Verdict": flags.VERDICT,
-        "Workload": flags.WORKLOAD,
-        "Measuring": flags.MEASURING,
-        "Limits, which exit 1 when broken": flags.LIMITS,
-        "The models' outputs": (flags.CHECK_OUTPUTS, *flags.TOLERANCE),
+        "Output": flags.group("name"),
+        "Verdict": flags.group("verdict"),
+        "Workload": flags.group("workload"),
+        "Measuring": flags.group("measuring"),
+        "Limits, which exit 1 when broken": flags.group("limits"),
+        "The models' outputs": flags.group("check outputs", "tolerance"),
         **LOADING,
     },
 )

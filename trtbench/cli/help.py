@@ -12,7 +12,7 @@ from typer.core import TyperCommand, TyperGroup
 _INDENT = 28
 
 
-class Command(TyperCommand):
+class CommandHelp(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         panels: dict[str, list[tuple[str, str]]] = {}
         parameters: list[Any] = self.get_params(ctx)
@@ -28,7 +28,7 @@ class Command(TyperCommand):
         formatter.write("\n".join(_page(usage, self.help or "", panels)))
 
 
-class Group(TyperGroup):
+class GroupHelp(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         commands = [(name, (c.help or "").partition("\n")[0]) for name, c in self.commands.items()]
         codes = [

@@ -6,15 +6,15 @@ from typing import Annotated
 import typer
 
 from trtbench.cli.command import Command
-from trtbench.cli.output import SURVEY_FORMATS, SurveyFormatOption, print_parts, print_text
+from trtbench.cli.output import PLAIN_FORMATS, PlainFormatOption, print_parts, print_text
 from trtbench.spec import flags
-from trtbench.spec.flags import Typed
+from trtbench.spec.flags import Given
 
 
 def inspect(
-    typed: Typed,
+    typed: Given,
     engine: Annotated[Path, typer.Argument(metavar="ENGINE")],
-    format: SurveyFormatOption = "table",
+    format: PlainFormatOption = "table",
     details: Annotated[bool, typer.Option("--details", help="List every layer.")] = False,
 ) -> int:
     """Say what an engine file is: its version, tensors, profiles and layers.
@@ -31,21 +31,21 @@ def inspect(
         workspace.start_spare()  # it boots during the imports
         from trtbench import codec
         from trtbench.files.options import one_run_settings
-        from trtbench.plan import inspection as survey
+        from trtbench.plan import inspection
         from trtbench.report import (
             formats,
+            inspect_page,
             json,
             terminal,  # noqa: F401
         )
-        from trtbench.report import inspect_page as survey_page
 
-        format = formats.check_name(format, SURVEY_FORMATS)
-        found = survey.inspect(workspace, engine, one_run_settings(typed, "inspect"))
+        format = formats.check_name(format, PLAIN_FORMATS)
+        found = inspection.inspect(workspace, engine, one_run_settings(typed, "inspect"))
     if format == "json":  # here what is absent is null, so that every key is always there
         print_text(json.dumps({key: codec.encode(value) for key, value in vars(found).items()}))
     else:
-        print_parts(survey_page.inspection_parts(found, details), format)
+        print_parts(inspect_page.inspection_parts(found, details), format)
     return 0
 
 
-COMMAND = Command(inspect, {"Runtime": (*flags.ENGINE_FILE, *flags.RUNTIME)})
+COMMAND = Command(inspect, {"Runtime": flags.group("engine file", "runtime")})

@@ -11,7 +11,7 @@ import typer
 
 from trtbench.cli import build, compare, doctor, inspect, run, show, suite, trtexec
 from trtbench.cli.command import complain
-from trtbench.cli.help import Group
+from trtbench.cli.help import GroupHelp
 from trtbench.version import __version__
 
 _COMMANDS = [
@@ -49,6 +49,21 @@ def _leave_ascii() -> None:
         os.execve(sys.executable, sys.orig_argv, variables)
 
 
+def _end_on_signals() -> None:
+    """CI cancels a job with SIGTERM, and a dropped connection sends SIGHUP. Both are as Ctrl-C."""
+    terminals = [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]
+
+    def hang_up(*_: object) -> None:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the shell sends it again
+        for descriptor in terminals:  # writing to them would now fail, before the files are saved
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, hang_up)
+
+
 def main() -> None:
     _leave_ascii()
     if sys.stderr is None:  # it was closed, and print would take stdout in its place
@@ -56,10 +71,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError):  # names stay printable in an ASCII locale
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
+    _end_on_signals()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a busy thread on each core
     app = typer.Typer(
-        cls=Group,
+        cls=GroupHelp,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,

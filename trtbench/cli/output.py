@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -37,10 +37,18 @@ FilesOption = Annotated[
 DetailsOption = Annotated[
     bool, typer.Option("--details", help="Print every run and layer in full.")
 ]
-SurveyFormatOption = Annotated[
+ResumeOption = Annotated[
+    bool,
+    typer.Option(
+        "--resume",
+        help="Measure only what an earlier try did not finish.",
+        rich_help_panel="Measuring",
+    ),
+]
+PlainFormatOption = Annotated[
     str, typer.Option("--format", metavar="NAME", help="table (the default), json or markdown.")
 ]
-SURVEY_FORMATS = ("table", "json", "markdown")
+PLAIN_FORMATS = ("table", "json", "markdown")
 
 
 class Output:
@@ -68,19 +76,6 @@ class Output:
         for name in (self._format, *(file.format for file in self._files)):
             if name in NEED_LAYERS and not has_layers:
                 raise InputError(f"The {name} format holds layer times.", "Add --layers.")
-
-    def deliver(self, measure: "Callable[[], Result]") -> int:
-        """Measure, write the result, and give its exit code. Ctrl-C keeps what had finished."""
-        from trtbench.execute.progress import Interrupted
-
-        try:
-            result = measure()
-        except Interrupted as interruption:
-            if interruption.result.runs:
-                self.write(interruption.result)
-            raise
-        self.write(result)
-        return result.exit_code
 
     def write(self, result: "Result") -> None:
         """Every destination is tried, so that one that fails does not lose the measurement."""

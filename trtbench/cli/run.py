@@ -6,20 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trtbench.cli.command import LOADING, Command
-from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
+from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 from trtbench.spec import flags
-from trtbench.spec.flags import Typed
+from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
+    from trtbench.execute.local import LocalExecutor
     from trtbench.spec.result import Result
 
 
 def run(
-    typed: Typed,
+    typed: Given,
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...")],
     format: FormatOption = "table",
     output: FilesOption = None,
     details: DetailsOption = False,
+    resume: ResumeOption = False,
 ) -> int:
     """Time engines, or ONNX models built on the spot.
 
@@ -28,6 +30,7 @@ def run(
     trtbench run model.engine --batch 1,2,4,8 --max-p99 50ms -o report.html
     trtbench run model.onnx --provider cpu -o result.json
     """
+    from trtbench.cli.measuring import deliver
     from trtbench.files.options import run_settings
 
     each = run_settings(typed)
@@ -35,27 +38,23 @@ def run(
     out = Output(format, output, details, [*models, *written])
     out.require_layers(each[0].wants_layers)
 
-    def measure() -> "Result":
-        from trtbench.cli.status import progress
-        from trtbench.execute.workspace import Workspace
+    def measure(executor: "LocalExecutor") -> "Result":
+        executor.workspace.start_spare()  # it boots while this process imports NumPy
+        from trtbench.plan.run import run_models
 
-        with progress() as shown, Workspace(shown) as workspace:
-            workspace.start_spare()  # it boots while this process imports NumPy
-            from trtbench.plan.run import run_models
+        return run_models(executor, models, each)
 
-            return run_models(workspace, models, each)
-
-    return out.deliver(measure)
+    return deliver(measure, out, resume)
 
 
 COMMAND = Command(
     run,
     {
-        "Output": (flags.NAME,),
-        "Workload": flags.WORKLOAD,
-        "Measuring": flags.MEASURING,
-        "Limits, which exit 1 when broken": flags.LIMITS,
-        "The model's outputs": (*flags.OUTPUTS, *flags.TOLERANCE),
+        "Output": flags.group("name"),
+        "Workload": flags.group("workload"),
+        "Measuring": flags.group("measuring"),
+        "Limits, which exit 1 when broken": flags.group("limits"),
+        "The model's outputs": flags.group("outputs", "tolerance"),
         **LOADING,
     },
 )

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trtbench.cli.command import Command
-from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
+from trtbench.cli.command import Command, warn
+from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.spec import flags
-from trtbench.spec.flags import Typed
+from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
+    from trtbench.execute.local import LocalExecutor
     from trtbench.spec.result import Result
 
 
@@ -22,7 +23,7 @@ def _option(name: str, metavar: str, text: str) -> object:
 
 
 def suite(
-    typed: Typed,
+    typed: Given,
     file: Annotated[Path, typer.Argument(metavar="FILE.toml")],
     baseline: Annotated[
         list[Path] | None,
@@ -44,6 +45,7 @@ def suite(
     format: FormatOption = "table",
     output: FilesOption = None,
     details: DetailsOption = False,
+    resume: ResumeOption = False,
 ) -> int:
     """Run many cases against their limits and their baseline.
 
@@ -55,13 +57,12 @@ def suite(
     Their other keys are the flags of run and compare, as in max-p99 = "5ms". Flags given here
     override the file.
     """
-    from trtbench.cli.baseline import check_baseline, save
-    from trtbench.cli.status import progress
-    from trtbench.execute.progress import Interrupted
-    from trtbench.execute.workspace import Workspace
+    from trtbench.cli.measuring import deliver
     from trtbench.files.suite import read_suite
+    from trtbench.plan.baseline import check_baseline, save
     from trtbench.plan.load import load
     from trtbench.plan.suite import check_overlap, run_suite, select
+    from trtbench.report import json
 
     entries, part = read_suite(file, typed), _parse_shard(shard)
     chosen = select(entries, filter or [], part)
@@ -76,22 +77,15 @@ def suite(
         check_baseline(save_baseline)
     # A case that has left the suite is reported once: by the first shard of an unfiltered run.
     others = [e for e in entries if e not in chosen] if part[0] == 1 and not filter else None
-    measured: list[Result] = []
 
-    def measure() -> "Result":
-        try:
-            with progress() as shown, Workspace(shown) as workspace:
-                measured.append(run_suite(workspace, chosen, past, others, bool(save_baseline)))
-        except Interrupted as interruption:
-            measured.append(interruption.result)
-            raise
-        return measured[0]
+    def measure(executor: "LocalExecutor") -> "Result":
+        return run_suite(executor, chosen, past, others, saving=bool(save_baseline))
 
-    try:
-        return out.deliver(measure)
-    finally:
-        if save_baseline and measured and measured[0].runs:
-            save(save_baseline, measured[0], [entry.name for entry in entries])
+    def keep(result: "Result") -> None:
+        if save_baseline:
+            warn(save(save_baseline, result, [entry.name for entry in entries], json.render))
+
+    return deliver(measure, out, resume, keep)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:
@@ -104,8 +98,8 @@ def _parse_shard(text: str) -> tuple[int, int]:
 COMMAND = Command(
     suite,
     {
-        "Verdict": flags.VERDICT,
-        "Measuring": flags.MEASURING,
-        "Runtime": (*flags.RUNTIME, *flags.RUNTIME_CACHE, *flags.PROVIDER),
+        "Verdict": flags.group("verdict"),
+        "Measuring": flags.group("measuring"),
+        "Runtime": flags.group("runtime", "runtime cache", "provider"),
     },
 )

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import Command
+from trtbench.cli.command import Command, complain
+from trtbench.cli.output import print_text
 
 
 def trtexec(
@@ -20,9 +21,9 @@ def trtexec(
     build` has. One that cannot be honoured is an error. The defaults are those of the installed
     TensorRT's trtexec. docs/trtexec.md lists the flags.
     """
-    from trtbench.trtexec.script import Script
+    from trtbench.trtexec.script import Printer, Script
 
-    return Script(arguments or []).play()
+    return Script(arguments or [], Printer(print_text, complain)).play()
 
 
 COMMAND = Command(trtexec, passes_unknown_flags=True)

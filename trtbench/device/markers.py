@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from trtbench.device.cuda import check, driver
-from trtbench.spec.result import Warn
+from trtbench.spec.warnings import Warn
 
 
 def under_nsight() -> bool:

@@ -2,11 +2,12 @@
 
 import math
 import statistics
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from trtbench.analysis import student
 from trtbench.analysis.summary import SAMPLES_NEEDED
-from trtbench.execute.protocol import Pass
+from trtbench.execute.protocol import Schedule
 from trtbench.spec.settings import RunSettings
 
 RUN_S = 0.5  # the least measuring time of a process; a comparison has many, so gives each less
@@ -17,25 +18,6 @@ _TAIL_WAIT_S = 1.5  # how long a pass may go on to collect the samples that p99 
 
 WARM_UP_MOST_S = 2.0
 _SETTLED = 0.01
-
-
-@dataclass(frozen=True)
-class _Rule:
-    """A pass may run `stretch` times its share of the time, to know its median to `precision`."""
-
-    share: float
-    fewest: int
-    precision: float = math.inf
-    stretch: float = 1.0
-
-
-_RULES: dict[Pass, _Rule] = {
-    "gpu": _Rule(0.35, 10, 0.002, 8),
-    "latency": _Rule(0.25, 10, 0.02, 2),
-    "copies": _Rule(0.05, 10),
-    "pipelined": _Rule(0.10, 4),
-    "throughput": _Rule(0.25, 4, 0.02, 2),
-}
 
 
 @dataclass
@@ -71,32 +53,32 @@ class Tally:
 
 
 class Budget:
-    """`needs_tail` makes the latency pass go on until it supports p99, however long that takes.
-
-    So does a limit on p99.
-    """
+    """The pass of a metric that `needs_tail` goes on until it supports p99."""
 
     def __init__(
-        self, settings: RunSettings, passes: list[Pass], least_s: float, needs_tail: bool
+        self,
+        settings: RunSettings,
+        passes: Sequence[Schedule],
+        least_s: float,
+        needs_tail: Collection[str],
     ) -> None:
-        self._settings, self._least_s = settings, least_s
-        self._needs_tail = needs_tail or settings.limits.p99_ms is not None
-        self._shares = sum(_RULES[name].share for name in passes)
+        self._settings, self._least_s, self._needs_tail = settings, least_s, set(needs_tail)
+        self._shares = sum(each.share for each in passes)
 
-    def seconds(self, name: Pass) -> float:
+    def seconds(self, rule: Schedule) -> float:
         duration = self._settings.duration_s
         if duration is None:
             duration = 0.0 if self._settings.iterations else self._least_s
-        return duration * _RULES[name].share / self._shares
+        return duration * rule.share / self._shares
 
-    def next_block(self, name: Pass, tally: Tally) -> int:
+    def next_block(self, rule: Schedule, tally: Tally) -> int:
         """How many inferences to time next. None are needed once the pass is done."""
-        settings, rule, least_s = self._settings, _RULES[name], self.seconds(name)
+        settings, least_s = self._settings, self.seconds(rule)
         size = tally.block_size(least_s / 6 or _LONGEST_BLOCK_S)
         if tally.seconds < least_s:
             return size
         tail = SAMPLES_NEEDED["p99"]
-        fewest = tail if self._needs_tail and name == "latency" else 1
+        fewest = 1 if self._needs_tail.isdisjoint(rule.metrics) else tail
         if settings.iterations:
             return min(size, max(max(settings.iterations, fewest) - tally.count, 0))
         if tally.count < fewest:
@@ -105,25 +87,25 @@ class Budget:
             return 0
         if tally.count < rule.fewest:
             return size
-        if self._least_s < RUN_S or math.isinf(rule.precision):
+        if self._least_s < RUN_S or rule.precision is None:
             return 0
-        if name != "throughput" and tally.count < tail and tally.seconds < _TAIL_WAIT_S:
+        if rule.metrics and tally.count < tail and tally.seconds < _TAIL_WAIT_S:
             return size
         return (
             0 if tally.is_within(rule.precision) or tally.seconds > least_s * rule.stretch else size
         )
 
-    def next_warm_up_block(self, name: Pass, tally: Tally) -> int:
+    def next_warm_up_block(self, rule: Schedule, tally: Tally) -> int:
         least_s, asked = self._least_s * 0.3, self._settings.warmup_s
         if asked is not None:
             return tally.block_size(asked - tally.seconds) if tally.seconds < asked else 0
         # Host times may never settle to 1%, so only the GPU's are waited for at length.
-        most_s = WARM_UP_MOST_S if name == "gpu" else 3 * least_s
+        most_s = WARM_UP_MOST_S if rule.settles else 3 * least_s
         done = tally.seconds >= most_s or (tally.seconds >= least_s and tally.has_settled())
         return 0 if done else tally.block_size(least_s / 5)
 
-    def fraction_done(self, name: Pass, tally: Tally) -> float:
-        parts = [tally.seconds / seconds] if (seconds := self.seconds(name)) else []
+    def fraction_done(self, rule: Schedule, tally: Tally) -> float:
+        parts = [tally.seconds / seconds] if (seconds := self.seconds(rule)) else []
         if self._settings.iterations:
             parts.append(tally.count / self._settings.iterations)
         return min([1.0, *parts])

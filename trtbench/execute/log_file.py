@@ -4,7 +4,7 @@ import contextlib
 import threading
 from pathlib import Path
 
-from trtbench.spec.result import Notice
+from trtbench.spec.warnings import Notice, notice
 
 
 class LogFile:
@@ -33,7 +33,7 @@ class LogFile:
 
     def _give_up(self, error: OSError) -> None:
         message = f"The log {self._path} is incomplete: {error.strerror}."
-        self.notices.append(Notice(code="log-not-saved", message=message))
+        self.notices.append(notice("log-not-saved", message))
 
     def close(self) -> None:
         with self._lock, contextlib.suppress(OSError):

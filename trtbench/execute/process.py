@@ -10,15 +10,19 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, TypeVar, cast
 
 from trtbench import codec
 from trtbench.errors import MachineError, TrtbenchError, unexplained
-from trtbench.execute.protocol import Message
+from trtbench.execute.protocol import Message, Request
 from trtbench.files.disk import decode_text
-from trtbench.spec.result import MADE_UP, Notice
+from trtbench.spec.warnings import Notice
 
+T = TypeVar("T")
+
+_ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_MADE_UP = ("shapes-guessed", "inputs-generated")
 STALL_S = 15 * 60  # with no --timeout, the longest wait for one answer
 _EXIT_WAIT_S = 30
 
@@ -30,11 +34,11 @@ _BOOT = (
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C and SIGTERM: a worker that has started but is not yet listed would be lost."""
+    """Put off the signals that end us: a worker that has started but is not yet listed would be lost."""
     handlers: dict[int, Any] = {}
     caught: list[int] = []
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in _ENDING:
             if callable(signal.getsignal(number)):
                 handlers[number] = signal.signal(number, lambda got, _: caught.append(got))
     try:
@@ -58,14 +62,11 @@ def spawn(stderr: IO[bytes]) -> "subprocess.Popen[bytes]":
 
 
 class Worker:
-    """`notices` gathers the warnings that the worker sends along the way.
-
-    `made_up` has those about shapes and inputs that nobody gave, for when the model fails.
-    """
+    """`notices` gathers the warnings that the worker sends along the way."""
 
     def __init__(self) -> None:
         self.notices: list[Notice] = []
-        self.made_up: list[Notice] = []
+        self._made_up: list[Notice] = []
         self._subject = "trtbench"
         self._log: Callable[[str], None] = lambda line: None
         self._timeout_s: float | None = None
@@ -92,32 +93,44 @@ class Worker:
         self._subject, self._timeout_s, self._log = subject, timeout_s, log
         self._started = time.monotonic()
 
-    def send(self, request: str, **arguments: Any) -> None:
+    def send(self, request: Request[T], stall_s: float | None = STALL_S) -> Callable[[], T]:
+        """Ask without waiting. What it returns waits for the answer, until the next is sent."""
         assert self._process.stdin
-        line = json.dumps({"request": request, "arguments": codec.encode(arguments)})
+        line = json.dumps({"request": type(request).__name__, "arguments": codec.encode(request)})
         self._unanswered += 1
-        with contextlib.suppress(OSError):  # `receive` explains a worker that has died
+        with contextlib.suppress(OSError):  # waiting explains a worker that has died
             self._process.stdin.write(line.encode() + b"\n")
             self._process.stdin.flush()
 
-    def receive(self, hint: Any = Any, stall_s: float | None = STALL_S) -> Any:
-        """The answer to the last request that was sent, as the type `hint`."""
+        def answer() -> T:
+            value = self.wait(stall_s)
+            return cast(
+                T, None if value is None else codec.coerce(request.answer_type(), value, "answer")
+            )
+
+        return answer
+
+    def ask(self, request: Request[T], stall_s: float | None = STALL_S) -> T:
+        return self.send(request, stall_s)()
+
+    def wait(self, stall_s: float | None = STALL_S) -> object:
+        """Until all that was sent is answered."""
         value = None
         while self._unanswered:
             message = codec.decode(Message, json.loads(self._next_line(stall_s)))
-            if notice := message.notice:
-                self.notices += [notice] * (notice.code != MADE_UP)
-                self.made_up += [notice] * (notice.code in (MADE_UP, "shapes-guessed"))
-            else:
-                self._unanswered -= 1
-                if message.problem:
-                    raise self._with_causes(message.problem.error())
-                value = message.value
-        return codec.coerce(hint, value, "answer")
+            if message.notice:
+                self.heed([message.notice])
+                continue
+            self._unanswered -= 1
+            if message.problem:
+                raise self._with_causes(message.problem.error())
+            value = message.value
+        return value
 
-    def ask(self, request: str, hint: Any = Any, /, **arguments: Any) -> Any:
-        self.send(request, **arguments)
-        return self.receive(hint)
+    def heed(self, notices: Sequence[Notice]) -> None:
+        """That inputs were generated is worth saying only when the model fails."""
+        self.notices += [each for each in notices if each.code != "inputs-generated"]
+        self._made_up += [each for each in notices if each.code in _MADE_UP]
 
     def _next_line(self, stall_s: float | None) -> bytes:
         limit, since = self._timeout_s, self._started
@@ -138,9 +151,9 @@ class Worker:
         raise self._with_causes(unexplained(error))
 
     def _with_causes(self, error: TrtbenchError) -> TrtbenchError:
-        if not error.unexplained or not self.made_up:
+        if not error.unexplained or not self._made_up:
             return error
-        causes = "".join(f"\n  {notice.message}" for notice in dict.fromkeys(self.made_up))
+        causes = "".join(f"\n  {notice.message}" for notice in dict.fromkeys(self._made_up))
         message = f"{error.message}\nThe cause may be something that trtbench made up:{causes}"
         return type(error)(message, error.remedy)
 

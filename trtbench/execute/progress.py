@@ -1,5 +1,8 @@
 """How the measuring code tells the user where it has got to, without printing."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+
 from trtbench.spec.result import Result
 
 
@@ -9,6 +12,15 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result) -> None:
         super().__init__()
         self.result = result
+
+    @classmethod
+    @contextlib.contextmanager
+    def finishing(cls, finish: Callable[[Result], Result]) -> Iterator[None]:
+        """Have `finish` do to a partial result what is done next to a whole one."""
+        try:
+            yield
+        except Interrupted as interruption:
+            raise cls(finish(interruption.result)) from None
 
 
 class Progress:

@@ -1,14 +1,17 @@
-"""What a worker sends back. Each message is one line of JSON, so nothing is unpickled."""
+"""What a worker is asked and what it answers. Each is one line of JSON, so nothing is unpickled."""
 
+import typing
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Generic, TypeVar
 
 from trtbench import errors
-from trtbench.spec.result import Layer, LayerProfile, Notice, Reading, Run
+from trtbench.files.plan import Header, Plan
+from trtbench.spec.description import Contents, Finding
+from trtbench.spec.result import Environment, Reading, Run
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Notice
 
-# `trace` is the pipelined pass with a time stamp on every step, as trtexec exports it.
-# `serial-trace` is the same with one inference in flight.
-Pass = Literal["gpu", "latency", "copies", "pipelined", "throughput", "trace", "serial-trace"]
+T = TypeVar("T")
 
 _ERRORS = (errors.InputError, errors.MachineError, errors.GpuMemoryError, errors.NoGpuError)
 
@@ -48,11 +51,33 @@ class Message:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """A pass as the parent knows it: when it runs, and for how long.
+
+    Passes run in `order`, each for its `share` of the time; one with none runs only when it is
+    named. It takes at least `fewest` samples of its `metrics`, and may go on for `stretch` times
+    its share to know its median to `precision`. The first pass that `warms_up` is used for that,
+    at length if it `settles`. A pass with no metrics counts inferences.
+    """
+
+    name: str
+    doing: str
+    order: int
+    metrics: tuple[str, ...] = ()
+    share: float = 0.0
+    fewest: int = 1
+    precision: float | None = None
+    stretch: float = 1.0
+    warms_up: bool = False
+    settles: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Loaded:
     """`request_s` is how long one whole request took, which sizes the first blocks."""
 
     run: Run
-    passes: list[Pass]
+    passes: list[Schedule]
     request_s: float
     allocates_per_inference: bool
 
@@ -67,7 +92,13 @@ class Block:
     busy_ms: float = 0.0
     seconds: float = 0.0
     reading: Reading | None = None
-    impossible: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unavailable:
+    """A pass that turns out to be impossible here. Its figures are then absent."""
+
+    notice: Notice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +109,89 @@ class Energy:
     inferences: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Layers:
-    layers: list[Layer]
-    profile: LayerProfile
+class Request(Generic[T]):
+    """`T` is the type of the answer."""
+
+    @classmethod
+    def answer_type(cls) -> Any:
+        return typing.get_args(vars(cls)["__orig_bases__"][0])[0]
+
+
+@dataclass(frozen=True)
+class Preload(Request[None]):
+    """Do a provider's imports, or an engine's, ahead of time."""
+
+    provider: str | None = None
+
+
+@dataclass(frozen=True)
+class Load(Request[Loaded]):
+    """`source` is a plan or, for a provider, the path of an ONNX model. A worker loads only one."""
+
+    source: Plan | str
+    settings: RunSettings
+    count_memory: bool
+
+
+@dataclass(frozen=True)
+class TakeBlock(Request[Unavailable | Block]):
+    """`count` inferences. Given the number of our `workers`, the sensors are read after them."""
+
+    name: str
+    count: int
+    warming: bool
+    workers: int | None = None
+
+
+@dataclass(frozen=True)
+class ReadEnergy(Request[Energy]):
+    pass
+
+
+@dataclass(frozen=True)
+class Infer(Request[None]):
+    """Run once, warn of outputs that are not finite, and save them if there is a `path`."""
+
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class DescribeLayers(Request[Any]):
+    """The runtime's own document."""
+
+
+@dataclass(frozen=True)
+class Finish(Request[Run]):
+    """The run's description, with its memory and any layers. No inference can follow it."""
+
+    layer_iterations: int = 0
+
+
+@dataclass(frozen=True)
+class Build(Request[None]):
+    model: str
+    target: str
+    settings: RunSettings
+
+
+@dataclass(frozen=True)
+class Inspect(Request[Contents]):
+    plan: Plan
+    settings: RunSettings
+
+
+@dataclass(frozen=True)
+class Identify(Request[Environment]):
+    """The library that would load a plan with this `header` and, `with_device`, its machine."""
+
+    settings: RunSettings
+    header: Header | None = None
+    with_device: bool = False
+
+
+@dataclass(frozen=True)
+class Examine(Request[list[Finding]]):
+    part: str
+
+
+REQUESTS = {kind.__name__: kind for kind in Request.__subclasses__()}

@@ -1,148 +1,158 @@
-"""One worker's measurement of one model, block by block."""
+"""One worker's measurement of one trial, block by block."""
 
 import dataclasses
 import statistics
 import time
 from collections import defaultdict
+from pathlib import Path
 
-from trtbench.analysis.summary import Series
-from trtbench.execute.budget import Budget, Tally
+from trtbench import codec
+from trtbench.analysis.assemble import Samples, record_of
+from trtbench.execute import protocol
+from trtbench.execute.budget import ROUND_S, RUN_S, Budget, Tally
 from trtbench.execute.process import STALL_S
-from trtbench.execute.protocol import Block, Energy, Layers, Loaded, Pass
+from trtbench.execute.protocol import Block, Energy, Schedule, Unavailable
 from trtbench.execute.workspace import Target, Workspace
-from trtbench.files.arrays import read_arrays
-from trtbench.files.dtypes import Array
-from trtbench.spec.result import Notice, Reading, Run
-from trtbench.spec.settings import RunSettings
+from trtbench.spec.result import Run
+from trtbench.spec.trial import Record, Trial
 
 _READING_EVERY_S = 0.25
 _ENERGY_NEEDS_S = 2.0  # the card's counter moves only every 20 to 100 ms
 _LAYERS_S = 0.5
-_MAIN_SAMPLES = ("gpu_ms", "latency_ms", "pipelined_gpu_ms", "h2d_ms")
 
 
 class Sampler:
     """Making one starts the load, and `wait_for_load` ends it, so several can load at once."""
 
-    loaded: Loaded
     budget: Budget
     run: Run  # the worker's description, which `finish` completes
 
-    def __init__(self, workspace: Workspace, target: Target, settings: RunSettings) -> None:
-        self.target, self.settings, self._workspace = target, settings, workspace
-        self.series: defaultdict[str, Series] = defaultdict(Series)
-        self.stream_series: defaultdict[int, Series] = defaultdict(Series)
-        self.tallies: dict[Pass, Tally] = {}
-        self.passes: list[Pass] = []
-        self.readings: list[tuple[int, Reading]] = []  # with its metric's sample count by then
-        self.inferences, self.busy_ms = 0, 0.0
-        self.energy_j: float | None = None
-        self.layers: Layers | None = None
+    def __init__(self, workspace: Workspace, target: Target, trial: Trial) -> None:
+        self.target, self.trial, self.settings, self._workspace = (
+            target,
+            trial,
+            trial.settings,
+            workspace,
+        )
+        self.passes: dict[str, Schedule] = {}
+        self.tallies: dict[str, Tally] = {}
+        self._warm_ups: defaultdict[str, Tally] = defaultdict(self.new_tally)
+        self._samples = Samples()
         self._counted_memory: dict[str, int] = {}
-        self._earlier_notices: list[Notice] = []
         self._read_at = 0.0
         self._first_energy: Energy | None = None
         self._start(count_memory=True)
+        self.worker.heed(target.notices)
 
     def _start(self, count_memory: bool) -> None:
         self.worker = self._workspace.worker(self.target.path, self.settings)
-        self.worker.made_up += [n for n in self.target.notices if n.code == "shapes-guessed"]
         source = self.target.plan or str(self.target.path)
-        self.worker.send("load", source=source, settings=self.settings, count_memory=count_memory)
-
-    @property
-    def notices(self) -> list[Notice]:
-        own = [*self.target.notices, *self._earlier_notices, *self.worker.notices]
-        return [*own, *self._workspace.log_notices(self.settings)]
+        self._loading = self.worker.send(protocol.Load(source, self.settings, count_memory))
 
     def wait_for_load(self) -> None:
         self.target.engine  # noqa: B018 (hashed now, so that it is over before the timing)
-        self.loaded = self.worker.receive(Loaded)
-        if self.loaded.allocates_per_inference:
+        loaded = self._loading()
+        if loaded.allocates_per_inference:
             # Python would be called in every timed inference, so this process only counts.
-            self._counted_memory = self.worker.ask("finish", Run).memory_bytes
-            self._earlier_notices = self.worker.notices
-            self.worker.close()
+            self._counted_memory = self.worker.ask(protocol.Finish()).memory_bytes
+            earlier = self.worker
+            earlier.close()
             self._start(count_memory=False)
-            self.loaded = self.worker.receive(Loaded)
-        self.run, self.passes = self.loaded.run, list(self.loaded.passes)
+            self.worker.heed(earlier.notices)
+            loaded = self._loading()
+        self.run, self._request_s = loaded.run, loaded.request_s
+        self.passes = {own.name: own for own in sorted(loaded.passes, key=lambda own: own.order)}
+        least_s = ROUND_S if self.trial.effort == "round" else RUN_S
+        self.budget = Budget(self.settings, loaded.passes, least_s, self.trial.needs_tail)
 
-    def look_over_outputs(self) -> None:
-        """Have the worker warn of values that are not finite."""
-        self.worker.ask("outputs", path=None)
-
-    def outputs(self) -> dict[str, Array]:
+    def save_outputs(self) -> Path:
         path = self._workspace.new_file(".npz")
-        self.worker.ask("outputs", path=str(path))
-        arrays = read_arrays(path)
-        path.unlink()
-        assert isinstance(arrays, dict)
-        return arrays
+        self.worker.ask(protocol.Infer(str(path)))
+        return path
 
     def new_tally(self) -> Tally:
-        return Tally(pace_s=self.loaded.request_s * self.settings.streams + self.settings.idle_s)
+        return Tally(pace_s=self._request_s * self.settings.streams + self.settings.idle_s)
 
-    def block(self, name: Pass, count: int, tally: Tally, workers: int | None = None) -> Block:
-        """Time one block. It is warm-up unless `tally` is the pass's own."""
-        warming = tally is not self.tallies.get(name)
-        self.worker.send("block", name=name, count=count, warming=warming, workers=workers)
-        block: Block = self.worker.receive(Block, STALL_S + 2 * count * self.settings.idle_s)
-        if block.impossible:
-            self.passes.remove(name)
-            self.series.pop("gpu_ms", None)
-        elif samples := next(filter(None, map(block.samples.get, _MAIN_SAMPLES)), None):
-            tally.add(count, block.seconds, statistics.median(samples))
-        else:
-            tally.add(count, block.seconds, block.busy_ms / block.inferences)
+    def block(
+        self, name: str, count: int, tally: Tally, workers: int | None = None
+    ) -> Block | None:
+        """Time one block, which is warm-up unless `tally` is the pass's own. None ends the pass."""
+        request = protocol.TakeBlock(name, count, tally is not self.tallies.get(name), workers)
+        block = self.worker.ask(request, STALL_S + 2 * count * self.settings.idle_s)
+        metrics = self.passes[name].metrics
+        if isinstance(block, Unavailable):
+            self.worker.heed([block.notice])
+            self._samples.drop(metrics)
+            del self.passes[name]
+            return None
+        typical = (
+            statistics.median(block.samples[metrics[0]])
+            if metrics
+            else block.busy_ms / block.inferences
+        )
+        tally.add(count, block.seconds, typical)
         return block
 
-    def warm_up(self, name: Pass, tally: Tally) -> bool:
+    def warm_up(self) -> bool:
         """One more block of warm-up, or False if it needs none."""
-        count = self.budget.next_warm_up_block(name, tally) if name in self.passes else 0
-        if count:
-            self.block(name, count, tally)
+        schedule = next(own for own in self.passes.values() if own.warms_up)
+        tally = self._warm_ups[schedule.name]
+        if count := self.budget.next_warm_up_block(schedule, tally):
+            self.block(schedule.name, count, tally)
         return bool(count)
 
-    def sample(self, name: Pass, workers: int) -> bool:
+    def sample(self, name: str, workers: int) -> bool:
         """One more block of a pass, or False if it needs none. `workers` of ours share the GPU."""
-        tally = self.tallies.setdefault(name, self.new_tally())
-        count = self.budget.next_block(name, tally) if name in self.passes else 0
-        if name == "throughput" and workers == 1:
-            self._meter(tally, finished=not count)
-        if not count:
+        if (schedule := self.passes.get(name)) is None:
             return False
+        tally = self.tallies.setdefault(name, self.new_tally())
+        count = self.budget.next_block(schedule, tally)
+        if not schedule.metrics and workers == 1:
+            self._meter(schedule, tally, finished=not count)
         reads = not tally.count or time.monotonic() - self._read_at > _READING_EVERY_S
-        block = self.block(name, count, tally, workers if reads else None)
-        for metric, samples in block.samples.items():
-            self.series[metric].add(samples)
-        for index, samples in enumerate(block.stream_latency_ms):
-            self.stream_series[index].add(samples)
-        self.inferences += block.inferences
-        self.busy_ms += block.busy_ms
+        block = self.block(name, count, tally, workers if reads else None) if count else None
+        if block is None:
+            return False
+        self._samples.add(block.samples, block.stream_latency_ms, block.inferences, block.busy_ms)
         if block.reading:
             self._read_at = time.monotonic()
-            metric = next(iter(block.samples), "throughput_per_s")
-            done = self.series[metric].count if block.samples else self.inferences
-            self.readings.append((done, dataclasses.replace(block.reading, metric=metric)))
+            self._samples.add_reading(next(iter(schedule.metrics), None), block.reading)
         return True
 
-    def _meter(self, tally: Tally, finished: bool) -> None:
+    def _meter(self, schedule: Schedule, tally: Tally, finished: bool) -> None:
         """Read the energy counter round the throughput pass, if that may last long enough."""
-        long = self.settings.iterations or self.budget.seconds("throughput") >= _ENERGY_NEEDS_S
+        long = self.settings.iterations or self.budget.seconds(schedule) >= _ENERGY_NEEDS_S
         if long and not tally.count:
-            self._first_energy = self.worker.ask("energy", Energy)
+            self._first_energy = self.worker.ask(protocol.ReadEnergy())
         elif finished and self._first_energy and tally.seconds >= _ENERGY_NEEDS_S:
-            first, last = self._first_energy, self.worker.ask("energy", Energy)
+            first, last = self._first_energy, self.worker.ask(protocol.ReadEnergy())
             if first.joules is not None and last.joules and last.joules > first.joules:
-                self.energy_j = (last.joules - first.joules) / (last.inferences - first.inferences)
+                used = (last.joules - first.joules) / (last.inferences - first.inferences)
+                self._samples.energy_j = used
             self._first_energy = None
 
     def finish(self, layers: bool) -> None:
-        run = self.worker.ask("finish", Run)
-        memory = self._counted_memory or run.memory_bytes
-        if layers:
-            iterations = min(max(round(_LAYERS_S / max(self.loaded.request_s, 1e-6)), 5), 40)
-            self.layers = self.worker.ask("layers", Layers, iterations=iterations)
-        if self.target.plan and (needed := self.worker.ask("activations_for_shapes")) is not None:
-            memory = memory | {"activations_for_shapes": needed}
-        self.run = dataclasses.replace(run, memory_bytes=memory)
+        iterations = min(max(round(_LAYERS_S / max(self._request_s, 1e-6)), 5), 40)
+        run = self.worker.ask(protocol.Finish(iterations if layers else 0))
+        self.run = dataclasses.replace(run, memory_bytes=self._counted_memory or run.memory_bytes)
+
+    def record(self) -> Record:
+        run, settings, on_gpu = self.run, self.settings, bool(self.run.environment.gpu)
+        run = dataclasses.replace(
+            run,
+            engine=dataclasses.replace(
+                self.target.engine, profiles=run.engine.profiles, aux_streams=run.engine.aux_streams
+            ),
+            settings=codec.encode(settings),
+            method=dataclasses.replace(
+                run.method,
+                transfers=settings.transfers if on_gpu else None,
+                streams=settings.streams,
+                flush_l2=settings.flush_l2 if on_gpu else None,
+                idle_ms=settings.idle_s * 1e3,
+            ),
+            warnings=list(
+                dict.fromkeys([*self.worker.notices, *self._workspace.log_notices(settings)])
+            ),
+        )
+        return record_of(run, self._samples, self.trial.repeats)

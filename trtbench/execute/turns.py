@@ -3,18 +3,8 @@
 import random
 from collections.abc import Callable, Sequence
 
-from trtbench.execute.budget import Budget
 from trtbench.execute.progress import Progress
-from trtbench.execute.protocol import Pass
 from trtbench.execute.sampler import Sampler
-
-_DOING: dict[Pass, str] = {
-    "gpu": "GPU time",
-    "latency": "latency",
-    "copies": "copies",
-    "pipelined": "pipelined GPU time",
-    "throughput": "throughput",
-}
 
 
 def take_turns(samplers: Sequence[Sampler], step: Callable[[Sampler], bool]) -> None:
@@ -28,32 +18,27 @@ def take_turns(samplers: Sequence[Sampler], step: Callable[[Sampler], bool]) -> 
         busy = any([step(sampler) for sampler in order + order[::-1]])  # noqa: C419
 
 
-def measure(
-    samplers: Sequence[Sampler], least_s: float, needs_tail: bool, progress: Progress
-) -> None:
-    """Warm up and time loaded workers, each for `least_s` or what its settings say."""
-    for sampler in samplers:
-        sampler.budget = Budget(sampler.settings, sampler.passes, least_s, needs_tail)
+def measure(samplers: Sequence[Sampler], progress: Progress) -> None:
+    """Warm up and time loaded workers."""
     progress.update("warming up")
-    _warm_up(samplers, "gpu")
-    _warm_up([sampler for sampler in samplers if "gpu" not in sampler.passes], "latency")
-    for name in _DOING:
-        _time_pass(samplers, name, progress)
+    take_turns(samplers, Sampler.warm_up)
+    each = (own for sampler in samplers for own in sampler.passes.values() if own.share)
+    names = list(dict.fromkeys(own.name for own in sorted(each, key=lambda own: own.order)))
+    for index, name in enumerate(names):
+        _time_pass(samplers, name, progress, index, len(names))
 
 
-def _time_pass(samplers: Sequence[Sampler], name: Pass, progress: Progress) -> None:
+def _time_pass(
+    samplers: Sequence[Sampler], name: str, progress: Progress, index: int, count: int
+) -> None:
     on_gpu = sum(bool(sampler.run.environment.gpu) for sampler in samplers)
 
     def step(sampler: Sampler) -> bool:
         if not sampler.sample(name, on_gpu):
             return False
-        done = sampler.budget.fraction_done(name, sampler.tallies[name])
-        progress.update(_DOING[name], (list(_DOING).index(name) + done) / len(_DOING))
+        schedule = sampler.passes[name]
+        done = sampler.budget.fraction_done(schedule, sampler.tallies[name])
+        progress.update(schedule.doing, (index + done) / count)
         return True
 
     take_turns(samplers, step)
-
-
-def _warm_up(samplers: Sequence[Sampler], name: Pass) -> None:
-    tallies = {sampler: sampler.new_tally() for sampler in samplers}
-    take_turns(samplers, lambda sampler: sampler.warm_up(name, tallies[sampler]))

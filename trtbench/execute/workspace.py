@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import os
 import shutil
 import tempfile
@@ -15,17 +14,20 @@ from trtbench.errors import MachineError
 from trtbench.execute.log_file import LogFile
 from trtbench.execute.process import Worker, uninterrupted
 from trtbench.execute.progress import Progress
+from trtbench.execute.protocol import Build, Inspect, Preload
 from trtbench.files import disk
 from trtbench.files.locate import is_onnx_model, locate
 from trtbench.files.plan import Plan
+from trtbench.spec.declaration import declarations, value_at
 from trtbench.spec.description import Contents
-from trtbench.spec.result import Engine, Notice
+from trtbench.spec.result import Engine
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Notice, notice
 
 
 @dataclass
 class Target:
-    """A model that a worker can load. With no `plan`, ONNX Runtime reads `path` itself."""
+    """A model that a worker can load. With no `plan`, a provider reads `path` itself."""
 
     path: Path
     plan: Plan | None = None
@@ -35,24 +37,18 @@ class Target:
     def engine(self) -> Engine:
         plan = self.plan
         file, start = (Path(plan.path), plan.offset) if plan else (self.path, 0)
-        size = left = plan.size if plan else file.stat().st_size
-        digest = hashlib.sha256()
-        with disk.open_input(file) as stream:
-            stream.seek(start)
-            while data := stream.read(min(left, 1 << 20)):
-                digest.update(data)
-                left -= len(data)
+        size = plan.size if plan else file.stat().st_size
         return Engine(
             path=str(self.path),
             size_bytes=size,
-            sha256=digest.hexdigest(),
+            sha256=disk.digest(file, start, size),
             tensorrt_version=plan.header.version if plan and plan.header else None,
             wrapper=plan.wrapper if plan else None,
         )
 
 
 def is_onnx(path: Path, settings: RunSettings) -> bool:
-    """A model that wraps an engine is unwrapped, unless it was ONNX Runtime that was asked for."""
+    """A model that wraps an engine is unwrapped, unless it was a provider that was asked for."""
     return is_onnx_model(path) or (bool(settings.provider) and path.suffix.lower() == ".onnx")
 
 
@@ -63,49 +59,54 @@ class Workspace(contextlib.ExitStack):
         super().__init__()
         self.progress = progress or Progress()
         self._workers: list[Worker] = []
-        self._spares: dict[Worker, Target | None] = {}
+        self._spares: dict[Worker, Preload | None] = {}
         self._targets: dict[str, Target] = {}
         self._uses: Counter[str] = Counter()
         self._logs: dict[str, LogFile] = {}
         self._files = 0
+        self.callback(self._close_logs)
+        self._cleanups = self.enter_context(contextlib.ExitStack())
+        self.callback(self._end_workers)
+
+    @functools.cached_property
+    def scratch(self) -> Path:
         try:
-            self.scratch = Path(tempfile.mkdtemp(prefix="trtbench-"))
+            folder = Path(tempfile.mkdtemp(prefix="trtbench-"))
         except OSError as error:
             raise MachineError(
                 f"Cannot make a temporary folder: {error.strerror}.",
                 "Point TMPDIR at a folder that you can write to.",
             ) from None
-        self.callback(self._close_logs)
-        self.callback(shutil.rmtree, self.scratch, ignore_errors=True)
-        self.callback(self._end_workers)
+        self._cleanups.callback(shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def new_file(self, suffix: str) -> Path:
         self._files += 1
         return self.scratch / f"{self._files}{suffix}"
 
-    def start_spare(self, target: Target | None = None) -> None:
+    def start_spare(self, preload: Preload | None = None) -> None:
         """Start a worker ahead of its turn. Told what it will load, it does those imports too."""
         with uninterrupted():
-            self._spares[worker := Worker()] = target
-        if target:
-            worker.send("preload", plan=target.plan)
+            self._spares[worker := Worker()] = preload
+        if preload:
+            worker.send(preload)
 
     def wait_for_spares(self) -> None:
         """Their imports must not compete with a timed pass for the CPU."""
         for worker in self._spares:
-            worker.receive()
+            worker.wait()
 
-    def _take_spare(self, for_provider: bool) -> Worker | None:
+    def _take_spare(self, provider: str | None) -> Worker | None:
         """One with the right imports: the other runtime's would count towards its host memory."""
-        for worker, target in self._spares.items():
-            if target is None or (target.plan is None) == for_provider:
+        for worker, preload in self._spares.items():
+            if preload is None or preload.provider == provider:
                 del self._spares[worker]
                 return worker
         return None
 
     def worker(self, subject: object, settings: RunSettings) -> Worker:
         with uninterrupted():
-            self._workers.append(worker := self._take_spare(bool(settings.provider)) or Worker())
+            self._workers.append(worker := self._take_spare(settings.provider) or Worker())
         log = self.progress.log if settings.log_level else lambda line: None
         if settings.log_file:
             if (real := os.path.realpath(settings.log_file)) not in self._logs:
@@ -159,19 +160,19 @@ class Workspace(contextlib.ExitStack):
 
     def contents(self, target: Target, settings: RunSettings) -> Contents:
         """An engine's tensors and profiles, from a worker of its own."""
+        assert target.plan
         worker = self.worker(target.path, settings)
         try:
-            found: Contents = worker.ask("inspect", Contents, plan=target.plan, settings=settings)
+            return worker.ask(Inspect(target.plan, settings))
         finally:
             worker.close()
-        return found
 
     def build(self, model: Path, engine: Path, settings: RunSettings) -> Target:
         worker = self.worker(model, settings)
-        worker.send("build", model=str(model), target=str(engine), settings=settings)
+        built = worker.send(Build(str(model), str(engine), settings), None)  # it can take hours
         self.progress.stage(f"Building {model}")
         try:
-            worker.receive(stall_s=None)  # a large build can take hours
+            built()
         finally:
             worker.close()
         plan = dataclasses.replace(locate(engine, None, self.scratch), source=str(model))
@@ -179,9 +180,8 @@ class Workspace(contextlib.ExitStack):
 
 
 def _target_key(path: Path, settings: RunSettings) -> str:
-    shaping = settings.build, settings.shapes, settings.batch, settings.inputs
-    building = settings.runtime, settings.device, settings.plugins, settings.context.dla_core
-    return repr((str(path), settings.pick, shaping, building))
+    paths = (path for path, own in declarations(RunSettings).items() if own.rebuild)
+    return repr((str(path), [value_at(settings, each) for each in paths]))
 
 
 def unwrapping_notices(plan: Plan) -> list[Notice]:
@@ -189,4 +189,4 @@ def unwrapping_notices(plan: Plan) -> list[Notice]:
         return []
     message = f"The engine was unwrapped from its {plan.wrapper} packaging, and is timed alone."
     note = plan.metadata.get("note")
-    return [Notice(code="unwrapped", message=f"{message} {note}" if note else message)]
+    return [notice("unwrapped", f"{message} {note}" if note else message)]

@@ -98,12 +98,11 @@ def _members(path: Path, names: list[str]) -> dict[str, SavedArray]:
     return {name[:-4]: SavedArray(path, name[:-4]) for name in names}
 
 
-def read_arrays(path: Path) -> dict[str, Array] | Array | None:
-    """All that `find_arrays` finds."""
+def read_npz(path: Path) -> dict[str, Array]:
     found = find_arrays(path)
-    if isinstance(found, dict):
-        return {name: each.read() for name, each in found.items()}
-    return found.read() if found else None
+    if not isinstance(found, dict):
+        raise InputError(f"{path} is not an .npz file.")
+    return {name: each.read() for name, each in found.items()}
 
 
 def write_npy(path: Path, array: Array) -> None:

@@ -2,16 +2,31 @@
 
 import codecs
 import contextlib
+import hashlib
+import io
+import json
+import math
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from trtbench.errors import InputError, MachineError, TrtbenchError, nearest
+from trtbench.errors import InputError, MachineError, TrtbenchError, expected, nearest
 from trtbench.units import format_bytes
 
 _DISK_FULL = (28, 122)  # ENOSPC, EDQUOT
+
+
+PathLike = str | os.PathLike[str]
+
+
+def as_paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    each = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    paths = [Path(expected(path, (str, os.PathLike), "path")) for path in each]
+    if not paths:
+        raise InputError("No file was named.")
+    return paths
 
 
 def open_input(path: Path) -> BinaryIO:
@@ -32,6 +47,12 @@ def _near_miss(path: Path) -> str | None:
         return None
     stem = nearest(path.stem, stems)
     return None if stem is None else f"Did you mean '{stem}{path.suffix}'?"
+
+
+def cache_folder() -> Path:
+    import platformdirs
+
+    return Path(platformdirs.user_cache_dir("trtbench", appauthor=False))
 
 
 def for_library(path: Path | str) -> str:
@@ -57,18 +78,32 @@ def _read_up_to(file: BinaryIO, limit: int) -> bytes:
     return file.read() if stat.S_ISREG(status.st_mode) else file.read(limit)
 
 
+def _as_cp1252(error: Any) -> tuple[str, int]:
+    """Bytes that are not UTF-8 are taken for Windows's usual code page."""
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("cp1252", _as_cp1252)
+
+
+def as_text(file: BinaryIO, head: bytes) -> io.TextIOWrapper:
+    """A file that starts with `head`, as text whose lines end in LF."""
+    return io.TextIOWrapper(file, json.detect_encoding(head), "cp1252")
+
+
 def decode_text(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    elif len(data) >= 4 and (data[0] == data[2] == 0) != (data[1] == data[3] == 0):
-        text = data.decode("utf-16-le" if data[0] else "utf-16-be", "replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            cut_short = error.end == len(error.object) and "end of data" in error.reason
-            text = data.decode("utf-8-sig" if cut_short else "cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    return as_text(io.BytesIO(data), data).read()
+
+
+def digest(path: Path, start: int = 0, size: int | None = None) -> str:
+    """The SHA-256 of a file, or of `size` bytes of it."""
+    found, left = hashlib.sha256(), math.inf if size is None else size
+    with open_input(path) as file:
+        file.seek(start)
+        while data := file.read(int(min(left, 1 << 20))):
+            found.update(data)
+            left -= len(data)
+    return found.hexdigest()
 
 
 def _is_device(path: Path) -> bool:

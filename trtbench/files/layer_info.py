@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.spec.result import Layer
+from trtbench.spec.result import Layer, LayerTensor
 
 # TensorRT writes a type alone ("Half") or within a phrase ("Row major linear FP16 format").
 _TYPES = {"float": "fp32", "float32": "fp32", "half": "fp16", "float16": "fp16"}
@@ -68,6 +68,9 @@ def _with_details(layer: Layer, details: Layer) -> Layer:
         reformat=details.reformat or (layer.reformat and details.type is None),
         onnx_nodes=details.onnx_nodes or layer.onnx_nodes,
         kernels=layer.kernels or details.kernels,
+        inputs=details.inputs,
+        constants=details.constants,
+        outputs=details.outputs,
     )
 
 
@@ -86,7 +89,19 @@ def _layer(entry: Any, number: int) -> Layer:
         reformat=copies or kind.lower() == "reformat",
         onnx_nodes=list(dict.fromkeys(_ONNX_NODE.findall(_text(entry, "Metadata")))),
         kernels=[tactic] if tactic else [],
+        inputs=_tensors(entry.get("Inputs")),
+        constants=_tensors(entry.get("Constants")),
+        outputs=_tensors(entry.get("Outputs")),
     )
+
+
+def _tensors(entries: Any) -> list[LayerTensor]:
+    return [
+        LayerTensor(shape=shape, dtype=_tensor_type(entry))
+        for entry in (entries if isinstance(entries, list) else ())
+        if isinstance(entry, dict) and isinstance(shape := entry.get("Dimensions"), list)
+        if all(type(size) is int and abs(size) < 1 << 63 for size in shape)
+    ]
 
 
 def _text(entry: dict[str, Any], key: str) -> str:

@@ -17,7 +17,7 @@ from trtbench.files.wrappers import (
     triton,
     ultralytics,
 )
-from trtbench.files.wrappers.span import COPY_AGAIN, Candidate, Span, cut_short
+from trtbench.files.wrappers.extent import COPY_AGAIN, Candidate, Extent, cut_short
 from trtbench.units import format_bytes, plural
 
 _HEAD = 4096
@@ -41,7 +41,7 @@ def is_onnx_model(path: Path) -> bool:
     if os.path.isdir(path):
         return False
     try:
-        file = Span.of_file(path)
+        file = Extent.of_file(path)
         if _is_engine(file.read(0, _HEAD)):
             return False
         try:
@@ -56,7 +56,7 @@ def is_onnx_model(path: Path) -> bool:
 def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
     if os.path.isdir(path):
         return _unwrap(path, "triton", _choose(path, triton.find(path), pick), scratch)
-    file = Span.of_file(path)
+    file = Extent.of_file(path)
     head = file.read(0, _HEAD)
     if head.startswith(archive.MAGIC):
         return _from_archive(file, pick, scratch)
@@ -81,7 +81,7 @@ def _is_engine(head: bytes) -> bool:
     return head.startswith(MAGICS) or ultralytics.matches(head)
 
 
-def _from_engine_file(file: Span) -> Plan:
+def _from_engine_file(file: Extent) -> Plan:
     """A file that should be one plan, bare or behind Ultralytics' metadata."""
     path, head = file.path, file.read(0, _HEAD)
     if re.fullmatch(r"\.rank\d+", path.suffix):
@@ -101,7 +101,7 @@ def _from_engine_file(file: Span) -> Plan:
     return _checked(path, file, str(path))
 
 
-def _from_archive(file: Span, pick: str | None, scratch: Path) -> Plan:
+def _from_archive(file: Extent, pick: str | None, scratch: Path) -> Plan:
     with tempfile.TemporaryDirectory(dir=scratch) as unpacked:
         contents = archive.Archive(file, Path(unpacked))
         if not torch_tensorrt.matches(contents.names()):
@@ -112,11 +112,11 @@ def _from_archive(file: Span, pick: str | None, scratch: Path) -> Plan:
 
 def _unwrap(source: Path, wrapper: str, chosen: Candidate, scratch: Path) -> Plan:
     content, what = chosen.content, f"The plan in {source}"
-    if isinstance(content, Span):
-        span = torch_tensorrt.decode(content, scratch, what) if chosen.base64 else content
-        plan = _checked(source, span, what)
+    if isinstance(content, Extent):
+        extent = torch_tensorrt.decode(content, scratch, what) if chosen.base64 else content
+        plan = _checked(source, extent, what)
     elif os.path.exists(content):
-        plan = _from_engine_file(Span.of_file(content))
+        plan = _from_engine_file(Extent.of_file(content))
     else:
         raise InputError(
             f"{source} keeps its plan in {content}, which does not exist.",
@@ -126,30 +126,30 @@ def _unwrap(source: Path, wrapper: str, chosen: Candidate, scratch: Path) -> Pla
     return replace(plan, source=str(source), wrapper=wrapper, metadata=metadata)
 
 
-def _checked(source: Path, span: Span, what: str) -> Plan:
-    """The plan in `span`, unless its own header shows that it is not whole and unchanged."""
-    head = span.read(0, _HEAD)
+def _checked(source: Path, extent: Extent, what: str) -> Plan:
+    """The plan in `extent`, unless its own header shows that it is not whole and unchanged."""
+    head = extent.read(0, _HEAD)
     header, expected = parse_header(head), declared_size(head)
     if expected is None and not re.search(rb"(?<!\r)\n", head):
         # A text-mode copy puts CR before every LF, which moves the header's own fields.
         expected = declared_size(head.replace(b"\r\n", b"\n"))
-    if expected is not None and expected < span.size:
+    if expected is not None and expected < extent.size:
         raise InputError(
-            f"{what} is {plural(span.size - expected, 'byte')} longer than its header says, "
+            f"{what} is {plural(extent.size - expected, 'byte')} longer than its header says, "
             "as after a text-mode copy.",
             COPY_AGAIN,
         )
-    if expected is not None and expected > span.size:
-        raise cut_short(what, expected - span.size)
-    if span.size < SHORTEST_HEADER and any(magic.startswith(head[:4]) for magic in MAGICS):
+    if expected is not None and expected > extent.size:
+        raise cut_short(what, expected - extent.size)
+    if extent.size < SHORTEST_HEADER and any(magic.startswith(head[:4]) for magic in MAGICS):
         raise InputError(
-            f"{what} is cut short: it ends after {plural(span.size, 'byte')}.", COPY_AGAIN
+            f"{what} is cut short: it ends after {plural(extent.size, 'byte')}.", COPY_AGAIN
         )
     return Plan(
         source=str(source),
-        path=str(span.path.absolute()),
-        offset=span.offset,
-        size=span.size,
+        path=str(extent.path.absolute()),
+        offset=extent.offset,
+        size=extent.size,
         header=header,
     )
 

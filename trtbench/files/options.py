@@ -2,36 +2,34 @@
 
 import itertools
 import math
+import typing
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.spec import flags
-from trtbench.spec.flags import Flag, Typed
-from trtbench.spec.settings import CompareSettings, RunSettings, S, Tolerance, from_paths
+from trtbench.spec.check_settings import CompareSettings, Tolerance
+from trtbench.spec.declaration import Flag, from_paths
+from trtbench.spec.flags import DECLARED, Given
+from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Choices, combinations, count_combinations
+from trtbench.spec.warnings import Notice, notice
 
 MOST_CASES = 128
 
-_SWEPT = ("opt_profile", "batch", "streams")
+Spell = Callable[[Flag], str]  # how a flag was written, for messages
 
 
-def flags_for(fields: Iterable[str]) -> str:
-    """The flags behind these settings, for a message."""
-    wanted = set(fields)
-    return ", ".join(flag.name for flag in flags.RUN if flag.field in wanted)
+def _as_flag(flag: Flag) -> str:
+    return flag.name
 
 
-def run_settings(typed: Typed) -> list[RunSettings]:
+def run_settings(given: Given, spell: Spell = _as_flag) -> list[RunSettings]:
     """One for each case of the sweep."""
-    values = {
-        flag.field: _value(flag, texts)
-        for flag, texts in typed.items()
-        if flag not in flags.COMPARE
-    }
+    values = _values(given, flags.RUN, spell)
     alternatives = values.pop("shapes", [{}])
-    axes = {field: list(dict.fromkeys(values.pop(field))) for field in _SWEPT if field in values}
+    axes = {flag.field: values.pop(flag.field) for flag in flags.SWEPT if flag.field in values}
     count = sum(map(count_combinations, alternatives)) * math.prod(map(len, axes.values()))
     if count > MOST_CASES:
         raise InputError(
@@ -41,21 +39,20 @@ def run_settings(typed: Typed) -> list[RunSettings]:
     shapes = [each for choices in alternatives for each in combinations(choices)]
     axes = {"shapes": [each for i, each in enumerate(shapes) if each not in shapes[:i]], **axes}
     return [
-        _make(RunSettings, values | dict(zip(axes, pick, strict=True)), flags.RUN)
+        from_paths(RunSettings, values | dict(zip(axes, pick, strict=True)))
         for pick in itertools.product(*axes.values())
     ]
 
 
-def one_run_settings(typed: Typed, command: str) -> RunSettings:
-    settings, *others = run_settings(typed)
+def one_run_settings(given: Given, command: str) -> RunSettings:
+    settings, *others = run_settings(given)
     if others or settings.opt_profile == "all":
         raise InputError(f"`{command}` takes one value for each flag, not a sweep.")
     return settings
 
 
-def compare_settings(typed: Typed) -> CompareSettings:
-    values = {f.field: _value(f, texts) for f, texts in typed.items() if f in flags.COMPARE}
-    return _make(CompareSettings, values, flags.COMPARE)
+def compare_settings(given: Given, spell: Spell = _as_flag) -> CompareSettings:
+    return from_paths(CompareSettings, _values(given, flags.COMPARE, spell))
 
 
 def check_tolerance(settings: RunSettings) -> None:
@@ -63,32 +60,47 @@ def check_tolerance(settings: RunSettings) -> None:
         raise InputError("--atol, --rtol and --min-cosine need --expect.")
 
 
-def overridden(typed: Typed) -> list[str]:
+def overridden(given: Given) -> list[Notice]:
     """Warnings of values that a later one replaces, as scripts do to override their defaults."""
     return [
-        f"{flag.name} takes one value, so only the last counts: {texts[-1]}."
-        for flag, texts in typed.items()
+        notice("no-effect", f"{flag.name} takes one value, so only the last counts: {texts[-1]}.")
+        for flag, texts in given.items()
         if not flag.repeats and len(set(texts)) > 1
     ]
 
 
-def _value(flag: Flag, texts: Sequence[str]) -> Any:
+def _values(given: Given, table: Sequence[Flag], spell: Spell) -> dict[str, Any]:
+    """By field. A flag that sweeps has a list of values, and so does --shapes."""
+    found: dict[str, Any] = {}
+    for flag in (flag for flag in given if flag in table):
+        declared, where = DECLARED[flag.field], spell(flag)
+        try:
+            value = _parsed(flag, given[flag])
+        except InputError as error:
+            raise InputError(f"{where}: {error.message}", error.remedy) from None
+        if flag.sweeps:
+            value = [declared.checked(each, where) for each in dict.fromkeys(value)]
+        elif flag.field != "shapes":
+            value = declared.checked(value, where)
+        found[flag.field] = value
+    return found
+
+
+def _parsed(flag: Flag, texts: Sequence[str]) -> Any:
+    declared = DECLARED[flag.field]
     if flag.metavar is None:
-        return flag.value
-    try:
-        if not all(text.strip() for text in texts):
-            raise InputError("the value is empty.")
-        parsed = [flag.parse(text) for text in texts]
-        if flag.field == "expect" and len(set(parsed)) > 1:
-            raise InputError("only one file can be checked.", "Put all the outputs in one .npz.")
-        if flag.field == "shapes":
-            return _shape_alternatives(parsed)
-        if flag.field == "provider_options":
-            return _options(parsed)
-    except InputError as error:
-        raise InputError(f"{flag.name}: {error.message}", error.remedy) from None
+        return not declared.default
+    if not all(text.strip() for text in texts):
+        raise InputError("the value is empty.")
+    parsed = [flag.parse(text) for text in texts]
     if not flag.repeats:
+        if flag.file == "read" and len(set(parsed)) > 1:
+            raise InputError("only one file can be read.", "Put it all in one.")
         return parsed[-1]
+    if flag.field == "shapes":
+        return _shape_alternatives(parsed)
+    if typing.get_origin(declared.hint) is Mapping:
+        return _mapping(parsed)
     return [item for each in parsed for item in (each if isinstance(each, list) else [each])]
 
 
@@ -110,22 +122,9 @@ def _shape_alternatives(given: Sequence[dict[str, Choices]]) -> list[dict[str, C
     ]
 
 
-def _options(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
-    found: dict[str, str] = {}
+def _mapping(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
     for key, value in pairs:
         if found.setdefault(key, value) != value:
             raise InputError(f"'{key}' is given twice.", "Give each value a run of its own.")
     return found
-
-
-def _make(cls: type[S], values: Mapping[str, Any], table: Sequence[Flag]) -> S:
-    """Settings speak of their fields, and the user typed flags."""
-    try:
-        return from_paths(cls, values)
-    except InputError as error:
-        subject, _, rest = error.message.partition(" ")
-        field = subject.partition("[")[0]
-        for flag in table:
-            if flag.field in values and field in (flag.field, flag.field.rpartition(".")[2]):
-                raise InputError(f"{flag.name} {rest}", error.remedy) from None
-        raise

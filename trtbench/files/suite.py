@@ -1,7 +1,6 @@
 """Reading a suite file: named cases in TOML, whose keys are the command line's flags."""
 
 import os
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ from trtbench.errors import InputError, suggest
 from trtbench.files import disk, options
 from trtbench.files.inputs import parse_values, split_input
 from trtbench.spec import flags
-from trtbench.spec.flags import Flag
-from trtbench.spec.settings import CompareSettings, RunSettings
+from trtbench.spec.check_settings import CompareSettings
+from trtbench.spec.declaration import Flag
+from trtbench.spec.settings import RunSettings
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -21,7 +21,7 @@ else:
     import tomli as tomllib
 
 _SIZE_LIMIT = 4 << 20
-_KEYS = {flag.name[2:]: flag for flag in (*flags.RUN, *flags.VERDICT) if flag is not flags.NAME}
+_KEYS = {f.name[2:]: f for f in (*flags.RUN, *flags.group("verdict")) if f.field != "name"}
 _LAYOUT = 'Give each case a [[case]] table with name = "..." and model = "...".'
 
 
@@ -39,7 +39,7 @@ class Entry:
     verdict_flags: tuple[str, ...] = ()
 
 
-def read_suite(path: Path, overrides: flags.Typed) -> list[Entry]:
+def read_suite(path: Path, overrides: flags.Given) -> list[Entry]:
     """`overrides` come from the command line, and win over the file."""
     text = disk.read_text(path, _SIZE_LIMIT)
     try:
@@ -53,7 +53,7 @@ def read_suite(path: Path, overrides: flags.Typed) -> list[Entry]:
         raise InputError(f"{path}: {error.message}", error.remedy) from None
 
 
-def _entries(document: dict[str, Any], folder: Path, overrides: flags.Typed) -> list[Entry]:
+def _entries(document: dict[str, Any], folder: Path, overrides: flags.Given) -> list[Entry]:
     for key in document.keys() - {"defaults", "case"}:
         remedy = "Put it under [defaults]." if _key(key) in _KEYS else None
         raise InputError(
@@ -78,17 +78,21 @@ def _entries(document: dict[str, Any], folder: Path, overrides: flags.Typed) -> 
             raise InputError(f"two cases are named '{name}'.", "Give each its own name.")
         merged = shared | own | dict(overrides)
         if some_expect and _KEYS["expect"] not in merged:  # a default tolerance is for the others
-            merged = {f: t for f, t in merged.items() if f in own or f not in flags.TOLERANCE}
+            merged = {f: t for f, t in merged.items() if f in own or f.group != "tolerance"}
         typed = {flag: texts for flag, texts in merged.items() if texts is not None}
         try:
-            settings, verdict = options.run_settings(typed), options.compare_settings(typed)
+            settings = options.run_settings(typed, _as_key)
+            verdict = options.compare_settings(typed, _as_key)
             options.check_tolerance(settings[0])
         except InputError as error:
-            message = re.sub(r"(?<![\w-])--(?=[a-z])", "", error.message)
-            raise InputError(f"in {where}, {message}", error.remedy) from None
-        asked = tuple(flag.name for flag in typed if flag in flags.VERDICT)
+            raise InputError(f"in {where}, {error.message}", error.remedy) from None
+        asked = tuple(flag.name for flag in typed if flag.group == "verdict")
         entries[name] = Entry(name, Path(_beside(folder, model)), settings, verdict, asked)
     return list(entries.values())
+
+
+def _as_key(flag: Flag) -> str:
+    return flag.name[2:]
 
 
 def _key(key: str) -> str:
@@ -138,7 +142,7 @@ def _located(flag: Flag, text: str, folder: Path) -> str:
     # A library's bare name is for the system's loader to find.
     elif (
         text
-        and flag.is_path
+        and flag.file
         and (flag.metavar != "LIB" or "/" in text or os.path.exists(_beside(folder, text)))
     ):
         return _beside(folder, text)

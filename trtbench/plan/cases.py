@@ -2,27 +2,51 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, get_args
 
 from trtbench.errors import InputError
-from trtbench.execute.workspace import Workspace, is_onnx
+from trtbench.execute.executor import Executor
+from trtbench.execute.workspace import is_onnx
 from trtbench.files import disk
-from trtbench.files.inputs import split_input
-from trtbench.files.options import MOST_CASES, flags_for
-from trtbench.spec.settings import RunSettings, changed, from_paths
+from trtbench.files.inputs import files_named
+from trtbench.files.options import MOST_CASES
+from trtbench.spec import flags, metrics
+from trtbench.spec.backends import all_backends
+from trtbench.spec.declaration import Capability, changed, from_paths, value_at
+from trtbench.spec.flags import DECLARED, flags_for
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.trial import Trial
 from trtbench.units import format_shapes
+
+_ONNX_ONLY = ("builder", "provider")
 
 
 @dataclass(frozen=True)
 class Case:
-    """`needs_tail` is set where p99 will be judged, so that there must be samples enough for it."""
+    """`gates` are what it will be judged by, which may need more samples than usual."""
 
     name: str
     model: Path
     settings: RunSettings
-    needs_tail: bool = False
+    gates: tuple[str, ...] = ()
+
+    def trial(
+        self, effort: Literal["run", "round"], repeat: int, repeats: int, side: int = 0
+    ) -> Trial:
+        judged = [figure for gate in self.gates for figure in metrics.gate_figures(gate)]
+        judged += [figure for figure, _ in self.settings.limits.bounds()]
+        return Trial(
+            model=str(self.model),
+            settings=self.settings,
+            effort=effort,
+            repeat=repeat,
+            repeats=repeats,
+            side=side,
+            needs_tail=metrics.needing_tails(judged),
+        )
 
 
 def model_names(models: Sequence[Path], given: str | None) -> list[str]:
@@ -43,36 +67,50 @@ def model_names(models: Sequence[Path], given: str | None) -> list[str]:
 def check_models(models: Sequence[Path], settings: RunSettings) -> None:
     """Fail before anything is measured, on a flag that no model can use or a path that is wrong."""
     onnx = [is_onnx(model, settings) for model in models]
-    if not any(onnx):
-        unused = list(filter(_is_for_onnx, changed(settings)))
-        if unused:
-            raise InputError(
-                f"{flags_for(unused)} can only be used with an ONNX model, not with an engine."
-            )
-    elif all(onnx) and settings.pick is not None:
+    if not any(onnx) and (unused := _needing(settings, _ONNX_ONLY)):
+        raise InputError(
+            f"{flags_for(unused)} can only be used with an ONNX model, not with an engine."
+        )
+    if all(onnx) and settings.pick is not None:
         raise InputError("--pick chooses among the plans in a file, and an ONNX model has none.")
-    values = [os.path.expanduser(split_input(text)[1]) for text in settings.inputs]
-    inputs = [*map(str, models), *values, *settings.plugins, *filter(None, [settings.expect])]
-    for path in filter(None, (settings.save_outputs, settings.log_file)):
-        disk.check_writable(Path(path), inputs)
-    if folder := settings.context.debug_tensors:
-        disk.check_writable(Path(folder, "tensor.npy"))
+    if any(onnx) and settings.provider:
+        _check_provider(settings if all(onnx) else settings_for(True, settings))
+    inputs = [*map(str, models), *files_named(settings, "read")]
+    for flag in flags.RUN:
+        if flag.file in ("written", "log") and (path := value_at(settings, flag.field)):
+            disk.check_writable(Path(path, "file" if flag.metavar == "DIR" else ""), inputs)
+
+
+def _needing(settings: RunSettings, capabilities: Collection[str]) -> list[str]:
+    """The settings that were changed, and that need one of these."""
+    return [p for p in changed(settings) if p in DECLARED and DECLARED[p].needs in capabilities]
+
+
+def _lacking(settings: RunSettings) -> set[str]:
+    """What an ONNX model does without, on the backend that these settings choose."""
+    return set(get_args(Capability)) - {"provider", *all_backends()[settings.provider].capabilities}
+
+
+def _check_provider(settings: RunSettings) -> None:
+    translated = all_backends()[settings.provider].translates
+    if refused := set(_needing(settings, _lacking(settings))) - translated:
+        raise InputError(
+            f"--provider {settings.provider} cannot honour {flags_for(refused)}.",
+            "Leave that out. --provider-option KEY=VALUE passes any option that it does have.",
+        )
 
 
 def check_apart(cases: Sequence[Case]) -> None:
     """No case may overwrite what another has written, or take its name."""
     owners: dict[tuple[str, str], Case] = {}
     for case in cases:
-        settings = case.settings
-        for flag, path in (
-            ("--save-outputs", settings.save_outputs),
-            ("--debug-tensors", settings.context.debug_tensors),
-        ):
-            other = owners.setdefault((flag, os.path.realpath(path)), case) if path else case
+        for flag in (flag for flag in flags.RUN if flag.file == "written"):
+            path = value_at(case.settings, flag.field)
+            other = owners.setdefault((flag.name, os.path.realpath(path)), case) if path else case
             if other is not case:
                 raise InputError(
                     f"'{other.name}' and '{case.name}' would both write {path}.",
-                    f"{flag} names one place, so it needs one model and no sweep.",
+                    f"{flag.name} names one place, so it needs one model and no sweep.",
                 )
         if owners.setdefault(("name", case.name), case) is not case:
             raise InputError(f"Two cases are named '{case.name}'.", "Give each its own name.")
@@ -80,26 +118,17 @@ def check_apart(cases: Sequence[Case]) -> None:
 
 def settings_for(onnx: bool, settings: RunSettings) -> RunSettings:
     """Where engines and ONNX models are named together, each takes the flags that apply to it."""
-    values = changed(settings)
-    if not onnx:
-        return from_paths(RunSettings, {k: v for k, v in values.items() if not _is_for_onnx(k)})
-    dropped: tuple[str, ...] = ("pick",)
-    if settings.provider:
-        dropped += ("context.", "runtime", "use_runtime", "plugins", "allow_host_code", "log_file")
-        dropped += ("layer_method", "opt_profile")
-    if settings.provider == "cpu":
-        dropped += ("device", "cuda_graph", "require_graph", "transfers", "flush_l2")
-    return from_paths(RunSettings, {k: v for k, v in values.items() if not k.startswith(dropped)})
+    # No engine could take a builder's option, and unlike streams would make the sides unlike.
+    dropped = _needing(
+        settings, _lacking(settings) - {"builder", "streams"} if onnx else _ONNX_ONLY
+    )
+    return from_paths(RunSettings, {k: v for k, v in changed(settings).items() if k not in dropped})
 
 
-def _is_for_onnx(path: str) -> bool:
-    return path.startswith(("build.", "provider"))
-
-
-def expand(workspace: Workspace, name: str, model: Path, each: Sequence[RunSettings]) -> list[Case]:
+def expand(executor: Executor, name: str, model: Path, each: Sequence[RunSettings]) -> list[Case]:
     """One case for each of the settings, named by what sets it apart."""
     if any(settings.opt_profile == "all" for settings in each):
-        profiles = range(_count_profiles(workspace, model, each[0]))
+        profiles = range(_count_profiles(executor, model, each[0]))
         each = [
             dataclasses.replace(settings, opt_profile=profile)
             for settings in each
@@ -125,17 +154,16 @@ def expand(workspace: Workspace, name: str, model: Path, each: Sequence[RunSetti
 def _labels(settings: RunSettings, tensors: Sequence[str]) -> list[str]:
     """Inputs that move together have the same shape, and one of them stands for all."""
     firsts = {settings.shapes[t]: t for t in reversed(tensors) if t in settings.shapes}
-    return [
-        *([f"profile={settings.opt_profile}"] if settings.opt_profile is not None else []),
-        *([f"batch={settings.batch}"] if settings.batch else []),
-        *([format_shapes({t: s for s, t in reversed(firsts.items())})] if firsts else []),
-        f"streams={settings.streams}",
-    ]
+    labels = [format_shapes({t: s for s, t in reversed(firsts.items())})] if firsts else []
+    for flag in flags.SWEPT:
+        if (value := value_at(settings, flag.field)) is not None:
+            # Those that choose the shapes, and so have no default, come before them.
+            place = len(labels) if DECLARED[flag.field].default else len(labels) - bool(firsts)
+            labels.insert(place, f"{flag.sweeps}={value}")
+    return labels
 
 
-def _count_profiles(workspace: Workspace, model: Path, settings: RunSettings) -> int:
+def _count_profiles(executor: Executor, model: Path, settings: RunSettings) -> int:
     if is_onnx(model, settings):
-        build = settings.build
-        return max(1, *map(len, (build.min_shapes, build.opt_shapes, build.max_shapes)))
-    contents = workspace.contents(workspace.target(model, settings), settings)
-    return len(contents.activations_bytes_by_profile)
+        return settings.build.profiles
+    return len(executor.contents(model, settings).activations_bytes_by_profile)

@@ -1,25 +1,24 @@
 """`compare`: work out what each side is, get its runs, and have them judged."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from trtbench.analysis import comparison, pairing
-from trtbench.errors import INTERRUPTED, InputError
-from trtbench.execute.progress import Progress
-from trtbench.files.options import flags_for
+from trtbench.analysis import case_identity, comparison, pairing
+from trtbench.errors import INTERRUPTED, InputError, expected
+from trtbench.execute.executor import Executor
+from trtbench.execute.local import LocalExecutor
+from trtbench.execute.progress import Interrupted
+from trtbench.execute.workspace import Workspace
+from trtbench.files.disk import PathLike, as_paths
 from trtbench.plan import load as stored
+from trtbench.spec.check_settings import CompareSettings, Tolerance
+from trtbench.spec.declaration import changed
+from trtbench.spec.flags import flags_for
 from trtbench.spec.result import Failure, Result, Sweep, Unjudged
-from trtbench.spec.settings import (
-    CompareSettings,
-    PathLike,
-    RunSettings,
-    Tolerance,
-    as_paths,
-    changed,
-    expected,
-)
+from trtbench.spec.settings import RunSettings
 
 
 def compare(
@@ -32,13 +31,14 @@ def compare(
 
     A side is an engine, an ONNX model, a folder of builds, a stored result or a folder of those.
     """
-    return compare_paths(
-        Path(expected(base, (str, os.PathLike), "path")),
-        as_paths(new),
-        expected(settings or RunSettings(), RunSettings, "RunSettings"),
-        expected(compare_settings or CompareSettings(), CompareSettings, "CompareSettings"),
-        Progress(),
-    )
+    with Workspace() as workspace:
+        return compare_paths(
+            Path(expected(base, (str, os.PathLike), "path")),
+            as_paths(new),
+            expected(settings or RunSettings(), RunSettings, "RunSettings"),
+            expected(compare_settings or CompareSettings(), CompareSettings, "CompareSettings"),
+            LocalExecutor(workspace),
+        )
 
 
 def compare_paths(
@@ -46,7 +46,7 @@ def compare_paths(
     new: Sequence[Path],
     settings: RunSettings,
     verdict: CompareSettings,
-    progress: Progress,
+    executor: Executor,
     typed: Collection[str] = (),
 ) -> Result:
     """`typed` names the fields that the user set, even if to their default values."""
@@ -54,31 +54,38 @@ def compare_paths(
         raise InputError("--atol, --rtol and --min-cosine need --check-outputs.")
     is_stored = {path: stored.is_stored(path) for path in (base, *new)}
     if not any(is_stored.values()):
-        from trtbench.plan.live_comparison import duel  # late: stored results do without NumPy
+        from trtbench.plan.live_comparison import (
+            compare_live,  # late: stored results do without NumPy
+        )
 
         if verdict.noise is not None:
             raise InputError("--noise is for stored results: a live comparison measures its own.")
-        pairs = duel(base, new, settings, verdict, progress)
-        cases = [comparison.Case(pair, verdict, settings.wants_layers) for pair in pairs]
+        pairs = compare_live(base, new, settings, verdict, executor)
+        cases = [comparison.PairToJudge(pair, verdict, settings.wants_layers) for pair in pairs]
         return comparison.compare_cases(cases, Result(runs=[]))
     if verdict.check_outputs:
         raise InputError("--check-outputs needs a model on each side: results hold no outputs.")
     results = {path: stored.load(path) for path, yes in is_stored.items() if yes}
-    if all(is_stored.values()):
-        unused = [path for path in changed(settings) if path != "layers"]
-        if unused:
-            raise InputError(
-                f"{flags_for(unused)} cannot apply to results that are already stored."
-            )
-    else:
+    models = [path for path, yes in is_stored.items() if not yes]
+    if not models and (unused := [path for path in changed(settings) if path != "layers"]):
+        raise InputError(f"{flags_for(unused)} cannot apply to results that are already stored.")
+    template = results[base] if base in results else next(iter(results.values()))
+
+    def judged(each: dict[Path, Result]) -> Result:
+        sides = {str(path): each[path] for path in new if path in each}
+        failed = [failure for path in models if path in each for failure in each[path].failures]
+        only_models = not any(is_stored[path] for path in new)
+        return _compare_results(each[base], sides, failed, settings, verdict, only_models)
+
+    def so_far(path: Path, part: Result) -> Result:
+        return judged(results | {path: part}) if part.runs else part
+
+    for path in models:
         from trtbench.plan.rerun import rerun
 
-        template = results[base] if base in results else next(iter(results.values()))
-        for path in (path for path, yes in is_stored.items() if not yes):
-            results[path] = rerun(template, path, settings, typed, verdict, progress)
-    sides = {str(path): results[path] for path in new}
-    only_models = not any(is_stored[path] for path in new)
-    result = _compare_results(results[base], sides, settings, verdict, only_models)
+        with Interrupted.finishing(functools.partial(so_far, path)):
+            results[path] = rerun(template, path, settings, typed, verdict, executor)
+    result = judged(results)
     _check_judged(result, verdict, {*typed, *changed(verdict)})
     return result
 
@@ -106,6 +113,7 @@ def _check_judged(result: Result, verdict: CompareSettings, asked: set[str]) -> 
 def _compare_results(
     base: Result,
     sides: dict[str, Result],
+    just_failed: list[Failure],
     settings: RunSettings,
     verdict: CompareSettings,
     only_models: bool,
@@ -113,12 +121,14 @@ def _compare_results(
     """If the new sides were `only_models`, the base's cases of other models have not vanished."""
     if not base.runs:
         raise InputError("The base has no runs in it: all its cases had failed.")
+    base = case_identity.renamed_like(base, *sides.values())
     found = pairing.pair_by_name(
         base.runs, {label: side.runs for label, side in sides.items()}, strict=False
     )
     # A side that is itself a comparison remembers cases that vanished from its own base.
     lost = [f for side in sides.values() for f in side.failures if f.exit_code > 1]
-    failures = [failure for failure in lost if failure.exit_code != INTERRUPTED]
+    lost = [failure for failure in lost if failure not in just_failed]
+    failures = [*just_failed, *(failure for failure in lost if failure.exit_code != INTERRUPTED)]
     failures += [
         comparison.vanished(failure.name, verdict, "was interrupted on")
         for failure in lost
@@ -142,7 +152,7 @@ def _compare_results(
     rest = Result(
         runs=found.added, failures=failures, unjudged=unjudged, warnings=warnings, sweeps=sweeps
     )
-    cases = [comparison.Case(pair, verdict, settings.wants_layers) for pair in found.pairs]
+    cases = [comparison.PairToJudge(pair, verdict, settings.wants_layers) for pair in found.pairs]
     return comparison.compare_cases(cases, rest)
 
 

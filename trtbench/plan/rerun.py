@@ -1,6 +1,5 @@
 """Measuring a live model the way that a stored result was measured."""
 
-import dataclasses
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,24 +7,18 @@ from typing import Any
 from trtbench import codec
 from trtbench.analysis.pairing import by_case
 from trtbench.errors import InputError
-from trtbench.execute.progress import Progress
-from trtbench.execute.workspace import Workspace, is_onnx
+from trtbench.execute.executor import Executor
+from trtbench.execute.workspace import is_onnx
 from trtbench.files.builds import builds_in
 from trtbench.files.inputs import as_stored
 from trtbench.plan.cases import Case, check_models
-from trtbench.plan.run import run_case
+from trtbench.plan.run import run_cases
+from trtbench.spec.backends import all_backends
+from trtbench.spec.check_settings import CompareSettings
+from trtbench.spec.declaration import changed, from_paths
+from trtbench.spec.flags import DECLARED
 from trtbench.spec.result import Result, Run
-from trtbench.spec.settings import CompareSettings, RunSettings, changed, from_paths
-
-# A result may come from anyone, so it never gets to load a library, run host code or write a file.
-_WORKLOAD = (
-    "shapes", "batch", "opt_profile", "inputs", "seed", "cuda_graph", "require_graph", "transfers",
-    "streams", "flush_l2", "idle_s", "warmup_s", "iterations", "duration_s", "rounds",
-    "context.allocation", "context.own_aux_streams", "context.weight_budget",
-    "context.persistent_l2_bytes", "context.input_consumed", "context.dla_core",
-    "context.rtx_graph", "context.specialization",
-)  # fmt: skip
-_NOT_BUILT_AGAIN = ("build.timing_cache", "build.use_timing_cache")
+from trtbench.spec.settings import RunSettings
 
 
 def rerun(
@@ -34,21 +27,24 @@ def rerun(
     given: RunSettings,
     typed: Collection[str],
     verdict: CompareSettings,
-    progress: Progress,
+    executor: Executor,
 ) -> Result:
     """Run the model at `path` once for each case of `template` that is about it."""
-    models = builds_in(path)
-    cases = _at_settings(_cases_for(template, path), given, typed)
-    runs = []
-    with Workspace(progress) as workspace:
-        for name, run in cases.items():
-            for model in models:
-                settings = _settings_like(run, model, given, typed)
-                check_models([model], settings)
-                runs.append(run_case(workspace, Case(name, model, settings, "p99" in verdict.gate)))
-    if len(cases) == 1 and len(by_case(template.runs)) == 1:
-        runs = [dataclasses.replace(run, name=given.name or path.stem) for run in runs]
-    return Result(runs=runs)
+    stored = _at_settings(_cases_for(template, path), given, typed)
+    alone = len(stored) == 1 and len(by_case(template.runs)) == 1
+    cases = [
+        Case(
+            (given.name or path.stem) if alone else name,
+            model,
+            _settings_like(run, model, given, typed),
+            verdict.gate,
+        )
+        for name, run in stored.items()
+        for model in builds_in(path)
+    ]
+    for case in cases:
+        check_models([case.model], case.settings)
+    return run_cases(executor, cases, must_measure=True)
 
 
 def _cases_for(template: Result, path: Path) -> dict[str, Run]:
@@ -71,14 +67,15 @@ def _at_settings(
     cases: dict[str, Run], given: RunSettings, typed: Collection[str]
 ) -> dict[str, Run]:
     """Of a sweep's cases, those that ran with the batch, shapes, streams and profile asked for."""
-    asked = {*typed, *changed(given)}
+    overrides = changed(given)
+    asked = {*typed, *overrides}
 
     def fits(run: Run) -> bool:
         agrees = {
             "batch": run.batch == given.batch,
             "streams": (run.method.streams or 1) == given.streams,
             "opt_profile": run.method.opt_profile == given.opt_profile,
-            "shapes": _stored_values(run).get("shapes") == changed(given).get("shapes"),
+            "shapes": _stored_values(run).get("shapes") == overrides.get("shapes"),
         }
         return all(agrees[field] for field in asked & agrees.keys())
 
@@ -95,13 +92,12 @@ def _settings_like(
     values = {
         path: value
         for path, value in stored.items()
-        if path in _WORKLOAD
-        or (onnx and path.startswith(("build.", "provider")) and path not in _NOT_BUILT_AGAIN)
+        if path in DECLARED and DECLARED[path].replay
+        if onnx or DECLARED[path].needs not in ("builder", "provider")
     }
-    if values.get("provider") != "cpu" or "provider" in overrides:
-        values.pop("provider_options", None)  # a GPU provider's options name files and libraries
-    elif options := values.get("provider_options"):
-        values["provider_options"] = {k: v for k, v in options.items() if k.endswith("_threads")}
+    safe = () if "provider" in overrides else all_backends()[values.get("provider")].safe_options
+    options = values.pop("provider_options", {})
+    values["provider_options"] = {key: value for key, value in options.items() if key in safe}
     if run.shapes and not {"shapes", "batch", "inputs"} & overrides.keys():
         values["shapes"] = run.shapes  # what was left to the profile then must not move now
     elif "shapes" in overrides:

@@ -1,28 +1,22 @@
 """`run`: time each case in fresh workers, one after another."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from trtbench.analysis import limits
 from trtbench.analysis.assemble import assemble
-from trtbench.errors import INTERRUPTED, TrtbenchError
-from trtbench.execute import turns, verify
-from trtbench.execute.budget import RUN_S
+from trtbench.errors import INTERRUPTED, TrtbenchError, expected
+from trtbench.execute.executor import Executor
+from trtbench.execute.local import LocalExecutor
 from trtbench.execute.progress import Interrupted
-from trtbench.execute.sampler import Sampler
 from trtbench.execute.workspace import Workspace, is_onnx
+from trtbench.files.disk import PathLike, as_paths
 from trtbench.files.options import check_tolerance
-from trtbench.plan.cases import (
-    Case,
-    check_apart,
-    check_models,
-    expand,
-    model_names,
-    settings_for,
-)
+from trtbench.plan.cases import Case, check_apart, check_models, expand, model_names, settings_for
 from trtbench.spec.result import Failure, Result, Run
-from trtbench.spec.settings import PathLike, RunSettings, as_paths, expected
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.trial import Round
 from trtbench.version import __version__
 
 
@@ -38,10 +32,10 @@ def run(
     given = settings if isinstance(settings, Sequence) else [settings or RunSettings()]
     each = [expected(one, RunSettings, "RunSettings") for one in given or [RunSettings()]]
     with Workspace() as workspace:
-        return run_models(workspace, as_paths(model), each)
+        return run_models(LocalExecutor(workspace), as_paths(model), each)
 
 
-def run_models(workspace: Workspace, models: Sequence[Path], each: Sequence[RunSettings]) -> Result:
+def run_models(executor: Executor, models: Sequence[Path], each: Sequence[RunSettings]) -> Result:
     names = model_names(models, each[0].name)
     for settings in each:
         check_models(models, settings)
@@ -50,83 +44,68 @@ def run_models(workspace: Workspace, models: Sequence[Path], each: Sequence[RunS
     groups = {}
     for name, model, onnx in zip(names, models, kinds, strict=True):
         own = [settings_for(onnx, settings) for settings in each] if len(set(kinds)) > 1 else each
-        groups[name] = expand(workspace, name, model, own)
-    errors: list[TrtbenchError] = []
-    result = run_groups(workspace, groups, on_error=errors.append)
-    if not result.runs:
-        raise errors[0]
-    return result
+        groups[name] = expand(executor, name, model, own)
+    return run_groups(executor, groups, must_measure=True)
 
 
 def run_groups(
-    workspace: Workspace,
-    groups: dict[str, list[Case]],
-    on_error: Callable[[TrtbenchError], None] = lambda error: None,
+    executor: Executor, groups: dict[str, list[Case]], must_measure: bool = False
 ) -> Result:
-    """A group of several cases is a sweep. A case that fails does not lose the others."""
+    """A group of several cases is a sweep."""
     cases = [case for group in groups.values() for case in group]
     check_apart(cases)
-    runs: dict[str, Run] = {}
-    failures: list[Failure] = []
 
-    def so_far() -> Result:
+    def with_sweeps(result: Result) -> Result:
+        runs = {run.name: run for run in result.runs}
         sweeps = [
             limits.sweep_of(name, [runs[case.name] for case in group if case.name in runs])
             for name, group in groups.items()
             if len(group) > 1
         ]
-        return Result(
-            trtbench_version=__version__, runs=list(runs.values()), failures=failures, sweeps=sweeps
-        )
+        return dataclasses.replace(result, sweeps=sweeps)
 
+    with Interrupted.finishing(with_sweeps):
+        result = run_cases(executor, cases, must_measure)
+    return with_sweeps(result)
+
+
+def run_cases(executor: Executor, cases: Sequence[Case], must_measure: bool) -> Result:
+    """A case that fails does not lose the others. If all do and one `must_measure`, that raises."""
+    runs: list[Run] = []
+    failures: list[Failure] = []
+    errors = []
     for case in cases:
-        workspace.will_use(case.model, case.settings)
-    for index, case in enumerate(cases):
-        try:
-            count = f" ({index + 1} of {len(cases)})" if len(cases) > 1 else ""
-            runs[case.name] = run_case(workspace, case, count)
-        except TrtbenchError as error:
-            on_error(error)
-            failures.append(Failure(name=case.name, message=str(error), exit_code=error.exit_code))
-        except KeyboardInterrupt:
-            failures += [
-                Failure(
-                    name=left.name, message="Interrupted before it finished.", exit_code=INTERRUPTED
-                )
-                for left in cases[index:]
-                if left.name not in runs
-            ]
-            raise Interrupted(so_far()) from None
-    return so_far()
-
-
-def run_case(workspace: Workspace, case: Case, count: str = "") -> Run:
+        executor.will_use(case.model, case.settings)
     try:
-        return _measure(workspace, case, count)
-    finally:
-        workspace.has_used(case.model, case.settings)
+        for index, case in enumerate(cases):
+            try:
+                count = f" ({index + 1} of {len(cases)})" if len(cases) > 1 else ""
+                runs.append(_run_case(executor, case, count))
+            except TrtbenchError as error:
+                errors.append(error)
+                failures.append(
+                    Failure(name=case.name, message=str(error), exit_code=error.exit_code)
+                )
+            executor.has_used(case.model, case.settings)
+    except KeyboardInterrupt:
+        failures += [
+            Failure(
+                name=left.name, message="Interrupted before it finished.", exit_code=INTERRUPTED
+            )
+            for left in cases[len(runs) + len(failures) :]
+        ]
+        raise Interrupted(
+            Result(trtbench_version=__version__, runs=runs, failures=failures)
+        ) from None
+    if must_measure and not runs:
+        raise errors[0]
+    return Result(trtbench_version=__version__, runs=runs, failures=failures)
 
 
-def _measure(workspace: Workspace, case: Case, count: str) -> Run:
-    settings, progress = case.settings, workspace.progress
-    reference = verify.read_expected(settings)
-    target = workspace.target(case.model, settings)
-    rounds, samplers, checks = settings.rounds or 1, [], []
+def _run_case(executor: Executor, case: Case, count: str) -> Run:
+    rounds, records = case.settings.rounds or 1, []
     for index in range(rounds):
-        try:
-            samplers.append(sampler := Sampler(workspace, target, settings))
-            turn = f", round {index + 1} of {rounds}" if rounds > 1 else ""
-            progress.stage(f"Measuring {case.name}{count}{turn}")
-            progress.update("loading")
-            sampler.wait_for_load()
-            if index == 0:
-                checks = verify.check_and_save(sampler, reference)
-            turns.measure([sampler], RUN_S, case.needs_tail, progress)
-            progress.update("memory and layers" if settings.wants_layers else "memory", 1.0)
-            sampler.finish(layers=settings.wants_layers and index == 0)
-            sampler.worker.dismiss()  # it takes a while to exit, and the sums are done meanwhile
-            if index == rounds - 1:
-                measured = assemble(case.name, samplers)
-        finally:
-            workspace.release_workers()
-    return dataclasses.replace(measured, output_checks=checks)
+        turn = f", round {index + 1} of {rounds}" if rounds > 1 else ""
+        trial = case.trial("run", index, rounds)
+        records += executor.run(Round(f"Measuring {case.name}{count}{turn}", [trial]))
+    return assemble(case.name, records, case.settings.limits)

@@ -4,15 +4,16 @@ import dataclasses
 import fnmatch
 from collections.abc import Sequence
 
-from trtbench.analysis import comparison, pairing
+from trtbench.analysis import case_identity, comparison, pairing
 from trtbench.analysis.conclusion import conclude
 from trtbench.errors import InputError, TrtbenchError, suggest
+from trtbench.execute.executor import Executor
 from trtbench.execute.progress import Interrupted
-from trtbench.execute.workspace import Workspace
 from trtbench.files.suite import Entry
 from trtbench.plan.cases import Case, check_models, expand
 from trtbench.plan.run import run_groups
-from trtbench.spec.result import Failure, Notice, Result
+from trtbench.spec.result import Failure, Result
+from trtbench.spec.warnings import notice
 
 
 def select(
@@ -42,7 +43,7 @@ def check_overlap(baseline: Result, entries: Sequence[Entry], path: str) -> None
 
 
 def run_suite(
-    workspace: Workspace,
+    executor: Executor,
     chosen: Sequence[Entry],
     baseline: Result | None,
     others: Sequence[Entry] | None,
@@ -59,12 +60,11 @@ def run_suite(
         try:
             for settings in entry.settings:
                 check_models([entry.model], settings)
-            cases = expand(workspace, entry.name, entry.model, entry.settings)
+            cases = expand(executor, entry.name, entry.model, entry.settings)
         except TrtbenchError as error:
             failures.append(Failure(name=entry.name, message=str(error), exit_code=error.exit_code))
             continue
-        tail = "p99" in entry.verdict.gate
-        groups[entry.name] = [dataclasses.replace(case, needs_tail=tail) for case in cases]
+        groups[entry.name] = [dataclasses.replace(case, gates=entry.verdict.gate) for case in cases]
 
     def judged(result: Result) -> Result:
         sweeps = [dataclasses.replace(sweep, best=None, strict=True) for sweep in result.sweeps]
@@ -73,10 +73,9 @@ def run_suite(
             return _against(baseline, result, chosen, groups, others)
         return _without_baseline(result, chosen, groups, saving)
 
-    try:
-        return judged(run_groups(workspace, groups))
-    except Interrupted as interruption:
-        raise Interrupted(judged(interruption.result)) from None
+    with Interrupted.finishing(judged):
+        result = run_groups(executor, groups)
+    return judged(result)
 
 
 def _without_baseline(
@@ -92,8 +91,8 @@ def _without_baseline(
         for case in groups.get(entry.name, [])
         if entry.verdict_flags and case.name in ran and not saving
     ]
-    notice = Notice(code="no-baseline", message=f"Without --baseline, {idle} can change nothing.")
-    result = dataclasses.replace(result, unjudged=unjudged, warnings=[notice])
+    warning = notice("no-baseline", f"Without --baseline, {idle} can change nothing.")
+    result = dataclasses.replace(result, unjudged=unjudged, warnings=[warning])
     return dataclasses.replace(result, conclusion=conclude(result) if unjudged else None)
 
 
@@ -105,8 +104,9 @@ def _against(
     others: Sequence[Entry] | None,
 ) -> Result:
     entries = {case.name: e for e in chosen for case in groups.get(e.name, [])}
+    baseline = case_identity.renamed_like(baseline, result)
     found = pairing.pair_by_name(baseline.runs, {"": result.runs}, strict=True)
-    owners = {run: sweep.name for sweep in baseline.sweeps for run in sweep.runs}
+    owners = case_identity.owners(baseline)
     failed = {failure.name for failure in result.failures}
     ours, elsewhere = {e.name: e for e in chosen}, {entry.name for entry in others or ()}
     vanished = [
@@ -126,7 +126,7 @@ def _against(
         warnings=comparison.unmatched(found),
     )
     cases = [
-        comparison.Case(
+        comparison.PairToJudge(
             pair, entries[pair.name].verdict, all(side[-1].layers for side in (pair.base, pair.new))
         )
         for pair in found.pairs

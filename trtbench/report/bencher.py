@@ -3,7 +3,8 @@
 import hashlib
 
 from trtbench.report.json import dumps
-from trtbench.spec.result import MAIN_METRICS, Interval, Result, Run
+from trtbench.spec import metrics
+from trtbench.spec.result import Interval, Result, Run
 from trtbench.text import unique_names
 
 _NAME_BYTES = 1024
@@ -34,7 +35,7 @@ def _measures(run: Run) -> dict[str, dict[str, float]]:
             found["latency"] = _metric(summary.median, summary.interval, _NS_PER_MS)
         else:
             found[slug] = _metric(summary.median, summary.interval)
-        if metric in MAIN_METRICS:
+        if metric in metrics.MAIN:
             found[slug.removesuffix("ms") + "p99-ms"] = _metric(summary.p99)
     found["throughput"] = _metric(run.throughput_per_s, run.throughput_interval)
     found["memory-bytes"] = _metric(run.memory_bytes.get("total"))

@@ -4,12 +4,14 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
+from trtbench.spec import metrics
 from trtbench.spec.result import Comparison, Failure, Interval, Result, Run
 from trtbench.text import visible
 from trtbench.units import format_shapes
 
 _Row = dict[str, object]
 
+# The metrics whose columns lie in the middle. Those of every other come at the end.
 _METRICS = "gpu_ms pipelined_gpu_ms latency_ms enqueue_ms h2d_ms d2h_ms trtexec_latency_ms"
 _STATISTICS = "count min median mean p90 p95 p99 max cv_percent median_low median_high"
 _MEMORY = "total weights activations io context temporary other host_peak"
@@ -43,7 +45,14 @@ def render(result: Result) -> str:
     failures = map(_failure_row, result.failures)
     if result.comparisons:
         return _table(_COMPARISON_COLUMNS, [*_comparison_rows(result), *failures])
-    return _table(_RUN_COLUMNS, [*(_run_row(result, run) for run in result.runs), *failures])
+    sampled = [key for key, each in metrics.METRICS.items() if not each.read]
+    keys = dict.fromkeys([*sampled, *(key for run in result.runs for key in run.metrics)])
+    later = [
+        f"{key}_{s}" for key in keys if key not in _METRICS.split() for s in _STATISTICS.split()
+    ]
+    return _table(
+        [*_RUN_COLUMNS, *later], [*(_run_row(result, run) for run in result.runs), *failures]
+    )
 
 
 def render_layers(result: Result) -> str:

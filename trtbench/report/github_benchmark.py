@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from trtbench.report.json import dumps
-from trtbench.spec.result import MAIN_METRICS, Result, Run, Summary
+from trtbench.spec import metrics
+from trtbench.spec.result import Result, Run, Summary
 from trtbench.text import unique_names, visible
-from trtbench.units import format_ms, format_number, format_shapes, plural
-
-# The action holds every entry to one threshold, so the noisy parts of latency are left out.
-_METRICS = (*MAIN_METRICS, "trtexec_latency_ms")
+from trtbench.units import format_number, format_shapes, plural
 
 
 def render(result: Result) -> str:
@@ -34,12 +32,16 @@ def _entries(name: str, run: Run) -> Iterator[dict[str, object]]:
         }
         return {key: item for key, item in fields.items() if item is not None}
 
-    for metric in _METRICS:
-        if median := run.median(metric):
-            summary = run.metrics[metric]
+    # The action holds every entry to one threshold, so the noisy parts of latency are left out.
+    for metric in metrics.in_order(run.metrics):
+        if not metric.part and (median := run.median(metric.key)):
+            summary = run.metrics[metric.key]
             count = f"median of {plural(summary.count, 'sample')}" if summary.count else "median"
-            tail = f"p99 {format_ms(summary.p99)}" if summary.p99 else None
-            yield entry(metric, median, "ms", _spread(summary), count, tail)
+            tail = f"p99 {metric.format(summary.p99)}" if summary.p99 else None
+            if metric.better == "lower":
+                yield entry(metric.key, median, metric.unit, _spread(summary), count, tail)
+            else:
+                yield entry(f"1/{metric.key}", 1 / median, f"1/({metric.unit})", None, count)
     if rate := run.throughput_per_s:
         low, high = run.throughput_interval or (0, 0)
         spread = _range("interval", 1e3 / high, 1e3 / low) if low and high else None

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
+from trtbench.spec import metrics
 from trtbench.spec.result import Comparison, Failure, Limit, OutputCheck, Result, Run
 from trtbench.text import unique_names, visible, visible_lines
-from trtbench.units import format_value
 
 _Outcome = Literal["passed", "failure", "error", "skipped"]
 
 
 @dataclass(frozen=True)
-class _Case:
+class _Test:
     """A test. CI tracks it by `name`, so that holds no figure; the first of `lines` sums it up."""
 
     kind: str
@@ -46,7 +46,7 @@ def render(result: Result) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
 
 
-def _element(case: _Case, name: str) -> ElementTree.Element:
+def _element(case: _Test, name: str) -> ElementTree.Element:
     # Jenkins splits a class name at its dots, so no name of the user's goes there.
     element = ElementTree.Element(
         "testcase", classname=f"trtbench.{case.kind}", name=name, time="0"
@@ -68,11 +68,11 @@ def _add_output(element: ElementTree.Element, text: str) -> None:
         ElementTree.SubElement(element, "system-out").text = text
 
 
-def _cases(result: Result) -> Iterator[_Case]:
+def _cases(result: Result) -> Iterator[_Test]:
     rows = [row for row in result.comparisons if row.gated or row.failed]
     yield from map(_comparison, rows)
     for case in result.unjudged:
-        yield _Case(
+        yield _Test(
             "comparison", case.name, "failure" if case.failed else "skipped", [case.message]
         )
     compared = {row.name for row in rows} | {case.name for case in result.unjudged}
@@ -88,9 +88,9 @@ def _figure(metric: str, statistic: str | None) -> str:
     return f"{metric} {statistic}" if statistic else metric
 
 
-def _comparison(row: Comparison) -> _Case:
+def _comparison(row: Comparison) -> _Test:
     figure = _figure(row.metric, row.statistic)
-    base, new = (format_value(row.metric, value) for value in (row.base, row.new))
+    base, new = (metrics.metric(row.metric).format(value) for value in (row.base, row.new))
     low, high = (f"{end - 1:+.2%}" for end in row.interval)
     lines = [
         f"{row.verdict}: {figure} went from {base} to {new} ({row.ratio - 1:+.2%}).",
@@ -100,46 +100,49 @@ def _comparison(row: Comparison) -> _Case:
     ]
     name = f"{row.name}: {figure}"
     if row.verdict == "inconclusive" and not row.failed:
-        return _Case("comparison", name, "skipped", [f"{lines[0]} {lines[2]}".strip(), lines[1]])
-    return _Case("comparison", name, "failure" if row.failed else "passed", lines)
+        return _Test("comparison", name, "skipped", [f"{lines[0]} {lines[2]}".strip(), lines[1]])
+    return _Test("comparison", name, "failure" if row.failed else "passed", lines)
 
 
-def _limit(result: Result, run: Run, limit: Limit) -> _Case:
+def _limit(result: Result, run: Run, limit: Limit) -> _Test:
     figure = _figure(limit.metric, limit.statistic)
-    side = "at least" if limit.metric.endswith("_per_s") else "at most"
-    value = "not measured" if limit.value is None else format_value(limit.metric, limit.value)
-    lines = [f"{figure} was {value}; it must be {side} {format_value(limit.metric, limit.bound)}."]
+    side = "at least" if metrics.metric(limit.metric).better == "higher" else "at most"
+    value = (
+        "not measured" if limit.value is None else metrics.metric(limit.metric).format(limit.value)
+    )
+    bound = metrics.metric(limit.metric).format(limit.bound)
+    lines = [f"{figure} was {value}; it must be {side} {bound}."]
     name = f"{run.name}: limit on {figure}"
     if not limit.passed and not result.breaks_limits(run):
-        return _Case(
+        return _Test(
             "limit", name, "skipped", [*lines, "Another run of the sweep keeps the limits."]
         )
     broken: _Outcome = "error" if limit.value is None else "failure"
-    return _Case("limit", name, "passed" if limit.passed else broken, lines)
+    return _Test("limit", name, "passed" if limit.passed else broken, lines)
 
 
-def _output(run: Run, check: OutputCheck) -> _Case:
+def _output(run: Run, check: OutputCheck) -> _Test:
     figures = {"Largest absolute error": check.max_abs_error, "Cosine similarity": check.cosine}
     lines = [
         check.problem or f"It {'matches' if check.passed else 'does not match'} its reference.",
         *(f"{label}: {value:.6g}" for label, value in figures.items() if value is not None),
     ]
     name = f"{run.name}: output {check.name}"
-    return _Case("output", name, "passed" if check.passed else "failure", lines)
+    return _Test("output", name, "passed" if check.passed else "failure", lines)
 
 
-def _plain_run(run: Run) -> _Case:
+def _plain_run(run: Run) -> _Test:
     figures = {f"{metric} median": (metric, run.median(metric)) for metric in run.metrics}
     figures["throughput"] = ("throughput_per_s", run.throughput_per_s)
     lines = [
-        f"{label}: {format_value(metric, value)}"
+        f"{label}: {metrics.metric(metric).format(value)}"
         for label, (metric, value) in figures.items()
         if value is not None
     ]
-    return _Case("run", run.name, "passed", [*lines, *(notice.message for notice in run.warnings)])
+    return _Test("run", run.name, "passed", [*lines, *(notice.message for notice in run.warnings)])
 
 
-def _failure(failure: Failure) -> _Case:
+def _failure(failure: Failure) -> _Test:
     code = failure.exit_code
     outcome: _Outcome = "error" if code > 1 else "failure" if code == 1 else "skipped"
-    return _Case("run", failure.name, outcome, [failure.message])
+    return _Test("run", failure.name, outcome, [failure.message])

@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from trtbench.analysis import layer_groups
-from trtbench.report.page import GAP, Line, Part, Table
-from trtbench.report.run_page import figure, label
+from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
+from trtbench.report.run_page import figure
+from trtbench.spec import metrics
 from trtbench.spec.result import Layer, LayerChange, Run
 from trtbench.units import format_ms, plural
 
@@ -29,23 +30,38 @@ def described_layers(layers: Sequence[Layer], details: bool) -> Iterator[Part]:
     """Layers without times."""
     shown = layers if details else layers[:_TOP]
     rows = [[x.type or "", x.precision or "", _name(x), ", ".join(x.onnx_nodes)] for x in shown]
-    yield Table(["Type", "Precision", "Layer", "ONNX nodes"], "wwll", rows).without_empty_columns()
+    yield Table(
+        words("Type", "Precision") + names("Layer", "ONNX nodes"), rows
+    ).without_empty_columns()
     if len(shown) < len(layers):
         yield Line(f"and {len(layers) - len(shown):,} more, which --details shows", "faint")
 
 
+def _timed(run: Run) -> list[Layer]:
+    timed = (layer for layer in run.layers if layer.ms is not None and run.layer_profile)
+    return sorted(timed, key=lambda layer: -(layer.ms or 0))
+
+
+def heading(run: Run) -> Line:
+    if run.layer_profile and _timed(run):
+        return Line(f"Layers of {run.name}, {_METHODS[run.layer_profile.method]}", "heading")
+    return Line(f"{plural(len(run.layers), 'layer')} of {run.name}, not timed", "heading")
+
+
 def layer_parts(run: Run, details: bool) -> Iterator[Part]:
-    profile = run.layer_profile
-    layers = sorted((x for x in run.layers if x.ms is not None), key=lambda x: -(x.ms or 0))
     if not run.layers:
         return
-    yield GAP
-    if not layers or profile is None:
-        yield Line(f"{plural(len(run.layers), 'layer')} of {run.name}, not timed", "heading")
+    yield from (GAP, heading(run))
+    if layers := _timed(run):
+        yield from (_layer_table(run, layers, details), *totals(run, details))
+    else:
         yield from described_layers(run.layers, details)
+
+
+def totals(run: Run, details: bool) -> Iterator[Part]:
+    """What the timed layers come to: in all, and by their groups."""
+    if not (layers := _timed(run)):
         return
-    yield Line(f"Layers of {run.name}, {_METHODS[profile.method]}", "heading")
-    yield _layer_table(run, layers, details)
     yield Line(accounting(run), "faint")
     total = sum(layer.ms or 0 for layer in layers)
     if reformats := [layer.ms or 0 for layer in layers if layer.reformat]:
@@ -64,7 +80,7 @@ def layer_parts(run: Run, details: bool) -> Iterator[Part]:
                 for group in (groups if details else groups[: _TOP // 2])
             ]
             yield GAP
-            yield Table(["ms", "share", "layers", title], "nnnl", rows)
+            yield Table(figures("ms", "share", "layers") + names(title), rows)
 
 
 def beside(run: Run) -> dict[str, float]:
@@ -99,11 +115,11 @@ def _layer_table(run: Run, layers: Sequence[Layer], details: bool) -> Table:
     items += [(ms, "", Line(name, "faint"), "") for name, ms in beside(run).items()]
     whole, running = whole_ms(run), itertools.accumulate(item[0] for item in items)
     rows = [
-        [figure(ms), _percent(ms, whole), _percent(so_far, whole), *words]
-        for (ms, *words), so_far in zip(items, running, strict=True)
+        [figure(ms), _percent(ms, whole), _percent(so_far, whole), *texts]
+        for (ms, *texts), so_far in zip(items, running, strict=True)
     ]
-    columns = ["ms", "share", "cumul.", "dtype", "Layer", "ONNX nodes"]
-    return Table(columns, "nnnwll", rows).without_empty_columns()
+    columns = figures("ms", "share", "cumul.") + words("dtype") + names("Layer", "ONNX nodes")
+    return Table(columns, rows).without_empty_columns()
 
 
 def _has_tf32(run: Run) -> bool:
@@ -118,7 +134,7 @@ def accounting(run: Run) -> str:
     text = f"The layers sum to {format_ms(total)}"
     if not (metric := run.main_metric) or not (whole := run.median(metric)):
         return f"{text}."
-    text += f", {total / whole:.0%} of the {format_ms(whole)} {label(metric).replace('Lat', 'lat')}"
+    text += f", {total / whole:.0%} of the {format_ms(whole)} {metrics.metric(metric).noun}"
     text += " time." if metric == "pipelined_gpu_ms" else "."
     if run.layer_profile and run.layer_profile.method == "profiler" and total > 1.1 * whole:
         text += " This profiler adds time to every layer and stops them overlapping."
@@ -138,8 +154,8 @@ def change_parts(changes: Sequence[LayerChange], details: bool) -> Iterator[Part
         )
         yield GAP
         yield Line(f"Layers of {name}: {total:+.4f} ms in all", "heading")
-        columns = ["change", "share", "base ms", "new ms", "Layer", "Note"]
-        yield Table(columns, "nnnnlw", list(map(_change_row, shown))).without_empty_columns()
+        columns = figures("change", "share", "base ms", "new ms") + names("Layer") + words("Note")
+        yield Table(columns, list(map(_change_row, shown))).without_empty_columns()
         if len(shown) < len(rows):
             noted = sum(bool(change_note(row)) for row in rows) - sum(
                 bool(change_note(r)) for r in shown

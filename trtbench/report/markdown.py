@@ -39,12 +39,12 @@ def _line(line: Line) -> str:
 
 def _table(table: Table) -> str:
     def cell(line: Line, kind: str) -> str:
-        text = _escaped(line.text if kind == "w" else visible(line.text))
+        text = _escaped(line.text if kind == "words" else visible(line.text))
         return f"**{text}**" if text and line.tone in ("strong", "bad", "good") else text
 
     rows = [
-        [_escaped(name) for name in table.columns],
-        ["---:" if kind == "n" else "---" for kind in table.kinds],
+        [_escaped(column.title) for column in table.columns],
+        ["---:" if kind == "figure" else "---" for kind in table.kinds],
         *(list(map(cell, map(as_line, row), table.kinds)) for row in table.rows),
     ]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -3,10 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from trtbench.analysis import history, limits
-from trtbench.report.page import GAP, Line, Part, Table, warning_lines
-from trtbench.report.run_page import LABELS, figure, meanings, setting_parts
-from trtbench.spec.result import Notice, Result, Run, Summary
+from trtbench.analysis import history
+from trtbench.report.page import GAP, Line, Part, Table, figures, warning_lines, words
+from trtbench.report.run_page import figure, heading, meanings, setting_parts
+from trtbench.spec import metrics
+from trtbench.spec.flags import SWEPT
+from trtbench.spec.metrics import Figure
+from trtbench.spec.result import Result, Run, Sweep
+from trtbench.spec.warnings import Notice
 from trtbench.units import format_bytes, format_number, plural
 
 _MOST_SETTINGS = 4
@@ -24,14 +28,11 @@ def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
     elif dated and alone:
         shared = runs[0].name
         yield Line(shared, "strong")
-    yield from setting_lines(runs)
-    main = "gpu_ms" if any("gpu_ms" in run.metrics for run in runs) else "pipelined_gpu_ms"
-    if not all(main in run.metrics for run in runs) and all(run.main_metric for run in runs):
-        main = "pipelined_gpu_ms" if all(run.median("pipelined_gpu_ms") for run in runs) else main
-    latency = "latency_ms" if any("latency_ms" in r.metrics for r in runs) else "trtexec_latency_ms"
+    yield from setting_lines(runs, result.sweeps)
+    shown = _overview_figures(runs)
     rows = []
     for run in runs:
-        memory = limits.memory_figure(run)
+        memory = run.total_memory_bytes
         state: str | Line = (run.limits and Line("ok", "good")) or ""
         if run.name in best:
             state = Line("best", "good")
@@ -43,29 +44,41 @@ def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
         rows.append([
             name,
             _date(run) if dated else "",
-            figure(run.median(main)),
-            figure(run.median(latency)),
-            figure(run.metrics.get(latency, Summary()).p99),
+            *(figure(each.of(run)) for each in shown),
             format_number(run.throughput_per_s) if run.throughput_per_s else "",
             format_number(run.samples_per_s) if run.samples_per_s else "",
             format_bytes(memory) if memory else "",
             state,
         ])  # fmt: skip
-    columns = [
-        "Run",
-        "Date",
-        LABELS[main],
-        LABELS[latency],
-        "p99",
-        "infer/s",
-        "samples/s",
-        "Memory",
-        "Limit",
-    ]
-    yield Table(columns, "wnnnnnnnw", rows).without_empty_columns()
-    shown = [metric for metric in (main, latency) if any(metric in run.metrics for run in runs)]
-    yield Line(f"Medians in ms. {meanings(shown).text}", "faint")
+    titles = (heading(each.metric) if each.statistic == "median" else "p99" for each in shown)
+    columns = (
+        words("Run") + figures("Date", *titles, "infer/s", "samples/s", "Memory") + words("Limit")
+    )
+    yield Table(columns, rows).without_empty_columns()
+    keys = [each.key for each in shown if any(each.key in run.metrics for run in runs)]
+    yield Line(f"Medians in ms. {meanings(keys).text}", "faint")
     yield from sweep_lines(result)
+
+
+def _overview_figures(runs: Sequence[Run]) -> list[Figure]:
+    """The best GPU time that all the runs have, a latency, and every metric of another kind."""
+
+    def best(keys: Sequence[str]) -> str:
+        ranked = [
+            key for have in (all, any) for key in keys if have(key in r.metrics for r in runs)
+        ]
+        return [*ranked, *keys][0]
+
+    main, latency = (
+        best([k for k in metrics.MAIN if k not in metrics.LATENCIES]),
+        best(metrics.LATENCIES),
+    )
+    others = [
+        Figure(each.key, "median")
+        for each in metrics.in_order(key for run in runs for key in run.metrics)
+        if not each.part and each.key not in (*metrics.MAIN, *metrics.LATENCIES)
+    ]
+    return [Figure(main, "median"), Figure(latency, "median"), Figure(latency, "p99"), *others]
 
 
 def _date(run: Run) -> str:
@@ -73,19 +86,26 @@ def _date(run: Run) -> str:
     return f"{date:%Y-%m-%d %H:%M}" if date else "undated"
 
 
-def setting_lines(runs: Sequence[Run]) -> Iterator[Line]:
+def setting_lines(runs: Sequence[Run], sweeps: Sequence[Sweep]) -> Iterator[Line]:
     """What all the runs' settings share, then what is left of each, with the runs that have it.
 
     A sweep's cases are named after what sets them apart, so that is not said again.
     """
     each = [setting_parts(run) for run in runs]
-    common = [part for part in each[0] if all(part in own for own in each)] if runs else []
+    common = [p for p in each[0].values() if all(p in own.values() for own in each)] if runs else []
     if common:
         yield Line(", ".join(common), "faint")
+    swept = {name for sweep in sweeps for name in sweep.runs}
     owners: defaultdict[str, list[Run]] = defaultdict(list)
     for run, parts in zip(runs, each, strict=True):
-        said = {*common, *_named_parts(run)}
-        if rest := ", ".join(part for part in parts if part not in said):
+        named = [
+            flag.field
+            for flag in SWEPT
+            if run.name in swept and run.settings.get(flag.field) is not None
+        ]
+        if rest := ", ".join(
+            p for name, p in parts.items() if p not in common and name not in named
+        ):
             owners[rest].append(run)
     cases = Counter(run.name for run in runs)
 
@@ -100,20 +120,12 @@ def setting_lines(runs: Sequence[Run]) -> Iterator[Line]:
         yield Line(f"--details shows {plural(more, 'more setting')}.", "faint")
 
 
-def _named_parts(run: Run) -> Iterator[str]:
-    for word in run.name.split():
-        key, _, value = word.partition("=")
-        yield {"profile": f"profile {value}", "streams": f"{value} streams"}.get(key, "")
-
-
 def sweep_lines(result: Result) -> Iterator[Part]:
     by_name = {run.name: run for run in result.runs}
     for sweep in result.sweeps:
         if best := by_name.get(sweep.best or ""):
-            rate, unit = best.samples_per_s, "samples/s"
-            if not rate:
-                rate, unit = best.throughput_per_s or 0, "inferences/s"
-            text = f"{best.name}, with {format_number(rate)} {unit} within the limits"
+            unit, rate = metrics.rate_of([by_name[n] for n in sweep.runs if n in by_name] or [best])
+            text = f"{best.name}, with {format_number(rate(best) or 0)} {unit} within the limits"
             yield Line(text, "good", "Best")
         elif not sweep.strict and any(by_name[n].limits for n in sweep.runs if n in by_name):
             yield Line(f"No setting of {sweep.name} keeps within the limits.", "bad", "FAILED")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from trtbench.spec.result import Notice
+from trtbench.spec.warnings import Notice
 
 Tone = Literal["plain", "heading", "strong", "faint", "good", "warning", "bad"]
 
@@ -19,20 +19,37 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Table:
-    """`kinds` has a letter for each column: `n` figures, `w` words, `l` long names to shorten."""
+class Column:
+    """Figures are never cut, words are wrapped, and a name that is too long is shortened."""
 
-    columns: Sequence[str]
-    kinds: str
+    title: str
+    kind: Literal["figure", "words", "name"]
+
+
+def figures(*titles: str) -> list[Column]:
+    return [Column(title, "figure") for title in titles]
+
+
+def words(*titles: str) -> list[Column]:
+    return [Column(title, "words") for title in titles]
+
+
+def names(*titles: str) -> list[Column]:
+    return [Column(title, "name") for title in titles]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
     rows: Sequence[Sequence[str | Line]]
+
+    @property
+    def kinds(self) -> list[str]:
+        return [column.kind for column in self.columns]
 
     def without_empty_columns(self) -> "Table":
         kept = [i for i in range(len(self.columns)) if any(row[i] for row in self.rows)]
-        return Table(
-            [self.columns[i] for i in kept],
-            "".join(self.kinds[i] for i in kept),
-            [[row[i] for i in kept] for row in self.rows],
-        )
+        return Table([self.columns[i] for i in kept], [[row[i] for i in kept] for row in self.rows])
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from trtbench.analysis.pairing import by_case
 from trtbench.report import layer_page, overview_page, run_page
-from trtbench.report.page import GAP, Line, Part, Table, Tone
+from trtbench.report.page import GAP, Line, Part, Table, Tone, figures, words
+from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Result
-from trtbench.units import format_value
+from trtbench.units import format_number
 
 VERDICT_TONES: dict[str, Tone] = {
     "regressed": "bad",
@@ -67,7 +68,9 @@ def comparison_parts(result: Result, details: bool) -> Iterator[Part]:
             yield (
                 Line(f"{own[-1].engine.path or own[-1].name}{more}", "strong", side) if own else GAP
             )
-    yield from overview_page.setting_lines([own[-1] for own in by_case(result.runs).values()])
+    yield from overview_page.setting_lines(
+        [own[-1] for own in by_case(result.runs).values()], result.sweeps
+    )
     if result.differences:
         yield _differences(result, named=len(names) > 1)
         yield GAP
@@ -91,25 +94,27 @@ def _differences(result: Result, named: bool) -> Table:
         [*key, ", ".join(names) if named and set(names) != cases else ""]
         for key, names in owners.items()
     ]
-    return Table(["Differs", "base", "new", "in"], "wwww", rows).without_empty_columns()
+    return Table(words("Differs", "base", "new", "in"), rows).without_empty_columns()
 
 
 def _verdicts(rows: list[Comparison], named: bool) -> Iterator[Part]:
     table: list[list[str | Line]] = []
     for index, row in enumerate(rows):
         low, high = ((bound - 1) * 100 for bound in row.interval)
+        judged = Figure(row.metric, row.statistic)
+        written = format_number if judged.metric.unit == "ms" else judged.metric.format
         verdict = Line(row.verdict, VERDICT_TONES[row.verdict])
         table.append([
             row.name if named and (index == 0 or rows[index - 1].name != row.name) else "",
-            run_page.label(row.metric, row.statistic),
-            format_value(row.metric, row.base).removesuffix(" ms"),
-            format_value(row.metric, row.new).removesuffix(" ms"),
+            judged.label,
+            written(row.base),
+            written(row.new),
             f"{(row.ratio - 1) * 100:+.1f}%",
             f"{low:+.1f} to {high:+.1f}%",
             verdict if row.gated else Line(f"({row.verdict})", "faint"),
         ])  # fmt: skip
-    columns = ["Case", "ms", "base", "new", "change", "interval", "verdict"]
-    yield Table(columns, "wwnnnnw", table).without_empty_columns()
+    columns = words("Case", "ms") + figures("base", "new", "change", "interval") + words("verdict")
+    yield Table(columns, table).without_empty_columns()
     yield Line(_method(rows), "faint")
     advice = [row for row in rows if row.gated and row.advice]
     for text in dict.fromkeys(row.advice or "" for row in advice):

@@ -1,51 +1,25 @@
 """One run in full."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from trtbench.analysis.histogram import histogram
-from trtbench.report.page import Histogram, Line, Part, Table
+from trtbench.report.page import Histogram, Line, Part, Table, figures, words
+from trtbench.spec import backends, metrics
 from trtbench.spec.result import Limit, Run, Summary
 from trtbench.units import (
     format_bytes,
     format_ms,
     format_number,
     format_shapes,
-    format_value,
     plural,
 )
 
-LABELS = {
-    "gpu_ms": "GPU time",
-    "pipelined_gpu_ms": "Pipelined",
-    "latency_ms": "Latency",
-    "trtexec_latency_ms": "Latency*",
-    "enqueue_ms": "Enqueue",
-    "h2d_ms": "Copy in",
-    "d2h_ms": "Copy out",
-    "throughput_per_s": "Throughput",
-    "memory_bytes": "Memory",
-    "engine_memory_bytes": "Engine memory",
-}
-_MEANINGS = {
-    "gpu_ms": "the device's cost",
-    "pipelined_gpu_ms": "trtexec's GPU Compute Time, with waits for the host",
-    "latency_ms": "a caller's wait, made of the parts below it",
-    "trtexec_latency_ms": "trtexec's, which is the copies plus the pipelined time",
-}
-RUNTIMES = {
-    "tensorrt": "TensorRT",
-    "rtx": "TensorRT-RTX",
-    "lean": "TensorRT lean",
-    "dispatch": "TensorRT dispatch",
-    "onnxruntime": "ONNX Runtime",
-}
 _GRAPHS = {
     "off": "no graph",
     "captured": "graph",
     "fell-back": "graph failed",
     "runtime": "own graph",
 }
-_STATISTICS = ("min", "median", "mean", "p90", "p95", "p99", "max")
 MEMORY_LABELS = {
     "weights": "weights",
     "activations": "activations",
@@ -65,37 +39,38 @@ def figure(value: float | None) -> str:
     return f"{value:.5f}" if 0 < abs(value) < 0.01 else format_number(value)
 
 
-def label(metric: str, statistic: str | None = None) -> str:
-    return LABELS.get(metric, metric) + (" p99" if statistic == "p99" else "")
-
-
-def meanings(metrics: Sequence[str], with_parts: bool = False) -> Line:
-    found = [f"{LABELS[metric]}: {_MEANINGS[metric]}." for metric in _MEANINGS if metric in metrics]
-    text = " ".join(found)
-    return Line(text if with_parts else text.replace(", made of the parts below it", ""), "faint")
+def meanings(keys: Iterable[str], with_parts: bool = False) -> Line:
+    parts = ", made of the parts below it" if with_parts else ""
+    found = (
+        f"{metric.label}: {metric.meaning}{parts if metric.key == 'latency_ms' else ''}."
+        for metric in metrics.in_order(keys)
+        if metric.meaning
+    )
+    return Line(" ".join(found), "faint")
 
 
 def setting(run: Run) -> str:
     """Where and how it ran, in one line."""
-    return ", ".join(setting_parts(run))
+    return ", ".join(setting_parts(run).values())
 
 
-def setting_parts(run: Run) -> list[str]:
-    environment, method = run.environment, run.method
-    runtime = RUNTIMES.get(environment.runtime or "", environment.runtime)
-    parts = (
-        f"CPU ({environment.cpu})" if method.provider == "cpu" else environment.gpu,
-        runtime and f"{runtime} {environment.runtime_version or ''}".strip(),
-        method.provider != "cpu" and method.provider and f"{method.provider} provider",
-        _GRAPHS.get(method.graph or ""),
-        method.transfers is False and "no copies",
-        (run.engine.profiles or 1) > 1 and f"profile {method.opt_profile}",
-        (method.streams or 1) > 1 and f"{method.streams} streams",
-        method.flush_l2 and "L2 flushed",
-        method.idle_ms and f"{method.idle_ms:g} ms idle",
-        method.tool != "trtbench" and f"measured by {method.tool}",
-    )
-    return [part for part in parts if isinstance(part, str) and part]
+def setting_parts(run: Run) -> dict[str, str]:
+    """By the settings' own names, where they have one."""
+    environment, method, runtime = run.environment, run.method, run.environment.runtime
+    parts = {
+        "device": f"CPU ({environment.cpu})" if run.on_cpu else environment.gpu,
+        "runtime": runtime
+        and f"{backends.title(runtime)} {environment.runtime_version or ''}".strip(),
+        "provider": method.provider != "cpu" and method.provider and f"{method.provider} provider",
+        "cuda_graph": _GRAPHS.get(method.graph or ""),
+        "transfers": method.transfers is False and "no copies",
+        "opt_profile": (run.engine.profiles or 1) > 1 and f"profile {method.opt_profile}",
+        "streams": (method.streams or 1) > 1 and f"{method.streams} streams",
+        "flush_l2": method.flush_l2 and "L2 flushed",
+        "idle_s": method.idle_ms and f"{method.idle_ms:g} ms idle",
+        "tool": method.tool != "trtbench" and f"measured by {method.tool}",
+    }
+    return {name: part for name, part in parts.items() if isinstance(part, str) and part}
 
 
 def run_parts(run: Run) -> Iterator[Part]:
@@ -119,20 +94,25 @@ def _sensors(run: Run) -> str:
 
 def _timings(run: Run) -> Table:
     def row(name: str, summary: Summary) -> list[str | Line]:
-        times = [figure(getattr(summary, statistic)) for statistic in _STATISTICS]
+        times = [figure(getattr(summary, statistic)) for statistic in metrics.STATISTICS]
         spread = "" if summary.cv_percent is None else f"{summary.cv_percent:.1f}%"
         count = summary.count or 0
         shown = f"{count / 1e6:.1f}M" if count >= 1e6 else str(count or "")
         return [name, times[0], times[1] and Line(times[1], "strong"), *times[2:], spread, shown]
 
-    rows = [row(LABELS[metric], run.metrics[metric]) for metric in LABELS if metric in run.metrics]
+    rows = [row(heading(each), run.metrics[each.key]) for each in metrics.in_order(run.metrics)]
     rows += [row(f"Stream {i}", summary) for i, summary in enumerate(run.stream_latency_ms)]
-    columns = ["ms", *_STATISTICS, "spread", "count"]
-    return Table(columns, "w" + "n" * 9, rows).without_empty_columns()
+    columns = words("ms") + figures(*metrics.STATISTICS, "spread", "count")
+    return Table(columns, rows).without_empty_columns()
+
+
+def heading(metric: metrics.Metric) -> str:
+    """Its label, in a table whose figures are in ms unless it says otherwise."""
+    return metric.label if metric.unit in ("ms", "") else f"{metric.label}, {metric.unit}"
 
 
 def _facts(run: Run) -> Iterator[Part]:
-    metric = next((m for m in ("latency_ms", "trtexec_latency_ms") if m in run.metrics), "")
+    metric = run.latency_metric or ""
     samples = [sample for process in run.processes for sample in process.samples.get(metric, [])]
     if len(samples) >= 20:
         counts, low, high = histogram(samples, 40)
@@ -149,8 +129,8 @@ def _facts(run: Run) -> Iterator[Part]:
         yield Line(text, label="Energy")
     intervals = {m: run.metrics.get(m, Summary()).interval for m in (run.main_metric or "", metric)}
     bounds = [
-        f"{LABELS[key].replace('Lat', 'lat').replace('Thr', 'thr')} "
-        f"{format_number(interval[0])} to {format_value(key, interval[1])}"
+        f"{metrics.metric(key).noun} {format_number(interval[0])} to "
+        f"{metrics.metric(key).format(interval[1])}"
         for key, interval in (intervals | {"throughput_per_s": run.throughput_interval}).items()
         if interval
     ]
@@ -177,7 +157,7 @@ def _memory(run: Run) -> Iterator[Part]:
     keys = [key for key in MEMORY_LABELS if key in memory and (memory[key] or key not in optional)]
     if keys:
         row = ["", *(format_bytes(memory[key]) for key in keys)]
-        yield Table(["Memory", *(MEMORY_LABELS[key] for key in keys)], "w" + "n" * len(keys), [row])
+        yield Table(words("Memory") + figures(*(MEMORY_LABELS[key] for key in keys)), [row])
     needs = [
         f"{format_bytes(memory[key])} for {what}"
         for key, what in (
@@ -193,11 +173,12 @@ def _memory(run: Run) -> Iterator[Part]:
 
 
 def limit_text(limit: Limit) -> str:
-    name, bound = label(limit.metric, limit.statistic), format_value(limit.metric, limit.bound)
+    bounded = metrics.Figure(limit.metric, limit.statistic)
+    name, bound = bounded.label, bounded.metric.format(limit.bound)
     if limit.value is None:
         return f"{name} was not measured, so its limit of {bound} cannot be checked"
-    past = "under" if limit.metric == "throughput_per_s" else "over"
-    value = format_value(limit.metric, limit.value)
+    past = "under" if bounded.metric.better == "higher" else "over"
+    value = bounded.metric.format(limit.value)
     return f"{name} {value} is {'within' if limit.passed else past} its limit of {bound}"
 
 

@@ -70,7 +70,7 @@ def _histogram(part: Histogram, console: Console) -> Line:
 
 def _pieces(text: str, kind: str) -> list[str]:
     """Words keep their line breaks. In a name, one is spelled out."""
-    return text.split("\n") if kind == "w" else [text]
+    return text.split("\n") if kind == "words" else [text]
 
 
 def _longest_word(texts: Iterable[str]) -> int:
@@ -85,10 +85,10 @@ def _widths(table: Table, cells: Sequence[Sequence[Line]], room: int) -> list[in
         for i, kind in enumerate(table.kinds)
     ]
     widths = [min(width, room) for width in widths]
-    yielding = [i for i, kind in enumerate(table.kinds) if kind != "n"]
+    yielding = [i for i, kind in enumerate(table.kinds) if kind != "figure"]
     whole = {i: _longest_word(row[i].text for row in cells) for i in yielding}
     while sum(widths) > room and yielding:
-        spare = [i for i in yielding if table.kinds[i] != "w" or widths[i] > whole[i]]
+        spare = [i for i in yielding if table.kinds[i] != "words" or widths[i] > whole[i]]
         widest = max(
             [i for i in spare if widths[i] > _NARROWEST] or yielding, key=widths.__getitem__
         )
@@ -99,11 +99,11 @@ def _widths(table: Table, cells: Sequence[Sequence[Line]], room: int) -> list[in
 
 
 def _table(table: Table, console: Console) -> list[Text]:
-    cells = [[Line(name, "faint") for name in table.columns]]
+    cells = [[Line(column.title, "faint") for column in table.columns]]
     cells += [[as_line(cell) for cell in row] for row in table.rows]
     gaps = len(table.columns) - 1
     figures = sum(
-        w for w, k in zip(_widths(table, cells, 10**6), table.kinds, strict=True) if k == "n"
+        w for w, k in zip(_widths(table, cells, 10**6), table.kinds, strict=True) if k == "figure"
     )
     gap = 2 if figures + 2 * gaps + 16 <= console.width else 1
     widths = _widths(table, cells, console.width - gap * gaps)
@@ -117,14 +117,14 @@ def _table(table: Table, console: Console) -> list[Text]:
             pieces = [column[depth] if depth < len(column) else Text() for column in columns]
             for piece, kind, width in zip(pieces, table.kinds, widths, strict=True):
                 piece.rstrip()
-                piece.align("right" if kind == "n" else "left", width)
+                piece.align("right" if kind == "figure" else "left", width)
             lines.append(Text(" " * gap).join(pieces))
     return lines
 
 
 def _cell(cell: Line, kind: str, width: int, console: Console) -> list[Text]:
     style = _STYLES[cell.tone]
-    if kind == "w":
+    if kind == "words":
         return _wrapped(cell.text, style, width, console)
     text = Text(visible(cell.text), style)
     if text.cell_len > width:

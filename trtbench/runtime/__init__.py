@@ -1,1 +1,1 @@
-"""TensorRT and ONNX Runtime. Imported only inside a worker."""
+"""One package for each runtime. Its `__init__` says what it can do; the rest is for workers."""

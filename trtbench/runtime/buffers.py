@@ -1,5 +1,7 @@
 """A tensor's memory on the host and on the GPU."""
 
+from dataclasses import dataclass, field
+
 from trtbench.device.cuda import DeviceBuffer, PinnedBuffer, Stream, check, driver
 from trtbench.files.dtypes import Array
 from trtbench.runtime.layout import Layout
@@ -15,6 +17,21 @@ class Binding:
         self.size = layout.size_bytes
         self.device = None if on_host else shared or DeviceBuffer(self.size)
         self.host = PinnedBuffer(self.size)
+        self._shared = shared is not None
+
+    def resize(self, layout: Layout) -> None:
+        """The buffers are kept if they are large enough, and their addresses with them."""
+        self.reserve(layout.size_bytes)
+        self.layout, self.size = layout, layout.size_bytes
+
+    def reserve(self, size: int) -> int:
+        if size > self.host.size:
+            larger = self.device and DeviceBuffer(size), PinnedBuffer(size)
+            if self.device and not self._shared:
+                self.device.close()
+            self.host.close()
+            (self.device, self.host), self._shared = larger, False
+        return self.address
 
     @property
     def address(self) -> int:
@@ -37,19 +54,9 @@ class Binding:
             check(driver.cuMemcpyDtoHAsync(target, source, self.size, stream.handle))
 
 
-class GrowingBinding(Binding):
-    """An output whose shape depends on the data. Its buffers only ever grow."""
+@dataclass
+class Bindings:
+    """A lane's tensors by name. One that the caller puts here is used as it is, with its values."""
 
-    def reserve(self, size: int) -> int:
-        assert self.device is not None
-        if size > self.device.size:
-            larger = DeviceBuffer(size), PinnedBuffer(size)
-            self.device.close()
-            self.host.close()
-            self.device, self.host = larger
-        return self.device.address
-
-    def reshape(self, shape: tuple[int, ...]) -> None:
-        if shape != self.layout.shape:
-            self.layout = Layout(self.layout.dtype, shape)
-            self.size = self.layout.size_bytes
+    inputs: dict[str, Binding] = field(default_factory=dict)
+    outputs: dict[str, Binding] = field(default_factory=dict)

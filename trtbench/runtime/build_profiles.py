@@ -6,9 +6,9 @@ from trtbench.errors import InputError
 from trtbench.runtime.feed import Feed
 from trtbench.runtime.profiles import check_batch, with_batch
 from trtbench.spec.description import Range, Tensor
-from trtbench.spec.result import Warn
-from trtbench.spec.settings import RunSettings, Shape
-from trtbench.spec.shapes import by_name
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import Shape, by_name
+from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape, format_shapes
 
 Symbols = Mapping[str, Sequence[str]]  # each input's dimensions' names; empty for an unnamed one
@@ -27,7 +27,7 @@ def plan_profiles(
     lists = (build.min_shapes, build.opt_shapes, build.max_shapes)
     guessed: dict[str, Shape] = {}
     planned = []
-    for index in range(max(1, *map(len, lists))):
+    for index in range(build.profiles):
         low, opt, high = (
             _completed(inputs, symbols, by_name(each[index], names)) if each else {}
             for each in lists
@@ -42,7 +42,7 @@ def plan_profiles(
                     guessed[name] = with_batch(tensor, shape, settings.batch)
             if name not in opt:
                 shape = with_batch(tensor, shape, settings.batch)
-            if name not in opt and max(map(len, lists)) > 1:
+            if name not in opt and build.profiles > 1:
                 shape = _clamped(shape, low.get(name, shape), high.get(name, shape))
             ranges[name] = Range(min=low.get(name, shape), opt=shape, max=high.get(name, shape))
             _check(tensor, ranges[name])

@@ -13,9 +13,9 @@ from trtbench.files.dtypes import Array
 from trtbench.files.inputs import Raw, Values, read_sources
 from trtbench.runtime.layout import Layout
 from trtbench.spec.description import Tensor
-from trtbench.spec.result import MADE_UP, Warn
-from trtbench.spec.settings import RunSettings, Shape
-from trtbench.spec.shapes import by_name
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import Shape, by_name
+from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape, listed
 
 # Wide integers are mostly indices, masks or segment IDs, and only 0 and 1 are valid as all three.
@@ -76,7 +76,7 @@ def note_generated(names: Sequence[str], warn: Warn) -> None:
     """For the error, should the model fail on them."""
     if names:
         warn(
-            MADE_UP,
+            "inputs-generated",
             f"The values of {listed(names)} were generated at random. Give real ones with --input.",
         )
 

@@ -6,25 +6,44 @@ from trtbench.device.cuda import Event, Stream
 from trtbench.device.graph import CudaGraph
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
-from trtbench.runtime.buffers import Binding
+from trtbench.runtime.buffers import Binding, Bindings
+from trtbench.runtime.layout import Layout
+from trtbench.spec.shapes import Shapes
 
 
 class Lane:
-    """One execution context with its own stream and buffers.
+    """One execution context on the stream and the buffers that its caller gave it.
 
     `launch` queues one inference and returns: it is `enqueue`, or the captured graph's launch.
     """
 
-    def __init__(self) -> None:
-        self.stream = Stream()
-        self.inputs: dict[str, Binding] = {}
-        self.outputs: dict[str, Binding] = {}
+    def __init__(self, stream: Stream, bindings: Bindings) -> None:
+        self.stream, self.inputs, self.outputs = stream, bindings.inputs, bindings.outputs
+        self._given = set(bindings.inputs)
         self.input_consumed: Event | None = None
         self.graph: CudaGraph | None = None
         self.launch: Callable[[], None] = self.enqueue
 
     def enqueue(self) -> None:
         raise NotImplementedError
+
+    def _take_shapes(self, shapes: Shapes) -> None:
+        raise NotImplementedError
+
+    def reshape(self, shapes: Shapes) -> None:
+        """Launch with these input shapes from now on. A graph of the old ones is dropped."""
+        self.stream.synchronize()
+        self.use_graph(None)
+        self._take_shapes(shapes)
+
+    def _fit(
+        self, group: dict[str, Binding], name: str, layout: Layout, on_host: bool = False
+    ) -> Binding:
+        if name in group:
+            group[name].resize(layout)
+        else:
+            group[name] = Binding(layout, on_host)
+        return group[name]
 
     def use_graph(self, graph: CudaGraph | None) -> None:
         self.graph = graph

@@ -7,7 +7,7 @@ import numpy as np
 
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
-from trtbench.spec.settings import Shape
+from trtbench.spec.shapes import Shape
 
 
 @dataclass(frozen=True)

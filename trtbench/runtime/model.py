@@ -1,34 +1,84 @@
-"""What the worker needs from a loaded model, whichever runtime is behind it."""
+"""What the worker needs from a runtime and from a model that it has loaded."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+import abc
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from trtbench.files.dtypes import Array
-from trtbench.spec.result import Layer, LayerProfile, Run
+from trtbench.files.plan import Header, Plan
+from trtbench.runtime.machine import Machine
+from trtbench.spec.description import Finding
+from trtbench.spec.result import Environment, Layer, LayerProfile, Run
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
+    from trtbench.device.cuda import Stream
+    from trtbench.device.gate import Gate
+    from trtbench.runtime.buffers import Bindings
     from trtbench.runtime.lane import Lane
 
 
-class Model(Protocol):
-    @property
-    def lanes(self) -> Sequence["Lane"]:
-        """One for each stream. A model on the CPU has none."""
+class Model(abc.ABC):
+    allocates_per_inference = False  # if so, counting its memory would disturb its timing
 
-    @property
-    def allocates_per_inference(self) -> bool:
-        """Whether counting its memory would disturb its timing."""
-
+    @abc.abstractmethod
     def describe(self) -> Run:
         """All of the run that loading reveals."""
 
+    @abc.abstractmethod
     def request(self) -> None:
         """One whole inference, waited for."""
 
+    @abc.abstractmethod
     def outputs(self) -> dict[str, Array]: ...
 
-    def memory_bytes(self) -> dict[str, int]:
-        """Call it only after the timing."""
+    @abc.abstractmethod
+    def layers(self, iterations: int, gate: "Gate | None") -> tuple[list[Layer], LayerProfile]:
+        """It comes after the timing and the memory, since it may leave a profiler attached."""
 
-    def layers(self, iterations: int) -> tuple[list[Layer], LayerProfile]:
-        """Call it last: it may leave a profiler attached."""
+    def memory_bytes(self) -> dict[str, int]:
+        """It comes after the timing."""
+        return {}
+
+    def last_memory_bytes(self) -> dict[str, int]:
+        """What can be asked only when no inference is to follow."""
+        return {}
+
+    def layer_json(self) -> Any:
+        """The runtime's own description of its layers, for the shapes that were run."""
+        return None
+
+
+class GpuModel(Model):
+    """Its caller makes its lanes, and then starts it."""
+
+    lanes: "Sequence[Lane]"
+
+    @abc.abstractmethod
+    def lane(self, stream: "Stream", bindings: "Bindings") -> "Lane":
+        """One more execution context. Tensors that `bindings` lacks are added to it."""
+
+    @abc.abstractmethod
+    def start(self) -> None:
+        """Run the first inferences, and capture the graphs."""
+
+    def request(self) -> None:
+        self.lanes[0].request()
+        self.lanes[0].stream.synchronize()
+
+    def outputs(self) -> dict[str, Array]:
+        return self.lanes[0].infer()
+
+
+class Runtime(Protocol):
+    """The module that a Backend names."""
+
+    def preload(self) -> None:
+        """Import what every load needs, and leave the GPU alone."""
+
+    def load(self, machine: Machine, source: Plan | str, count_memory: bool) -> Model:
+        """`source` is a plan or, for a provider, the path of an ONNX model."""
+
+    def identify(self, machine: Machine, header: Header | None) -> Environment:
+        """The library that would load a plan with this header."""
+
+    def examine(self, part: str) -> Iterator[Finding]: ...

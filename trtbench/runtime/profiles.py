@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from trtbench.errors import InputError
 from trtbench.spec.description import Range, Tensor
-from trtbench.spec.settings import Shape, Shapes
+from trtbench.spec.shapes import Shape, Shapes, common_batch
 from trtbench.units import format_shape, plural
 
 
@@ -15,8 +15,7 @@ def is_batched(tensor: Tensor) -> bool:
 def batch_of(inputs: Sequence[Tensor], shapes: Shapes) -> int | None:
     """The first dimension, if the inputs that look like batches agree on it."""
     data = [tensor for tensor in inputs if not tensor.is_shape_tensor and len(tensor.shape) > 1]
-    leading = {shapes[tensor.name][0] for tensor in list(filter(is_batched, data)) or data}
-    return leading.pop() or None if len(leading) == 1 else None
+    return common_batch(shapes[tensor.name] for tensor in list(filter(is_batched, data)) or data)
 
 
 def check_batch(inputs: Sequence[Tensor], batch: int | None) -> None:

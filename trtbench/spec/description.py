@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trtbench.spec.result import Layer, Notice
-from trtbench.spec.settings import Shape
+from trtbench.spec.result import Layer
+from trtbench.spec.shapes import Shape
+from trtbench.spec.warnings import Notice
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,26 +4,18 @@ Units are in the names. A figure that the source could not give is None, and abs
 Released names stay: add fields with defaults, and never rename or remove one.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from trtbench.spec import metrics as registry
+from trtbench.spec.backends import is_on_cpu
+from trtbench.spec.warnings import Notice
+
 SCHEMA = "trtbench.result/1"
+LONGEST_MS = 1e12  # past this a figure is damage, and sums of such figures overflow
 
 Interval = tuple[float, float]
 Verdict = Literal["regressed", "improved", "same", "inconclusive"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Notice:
-    """A warning. `code` is stable; `message` says what it means and what to do."""
-
-    code: str
-    message: str = ""
-
-
-Warn = Callable[[str, str], None]  # records a Notice from its code and message
-MADE_UP = "made-up"  # the code of a notice that is shown only if the model then fails
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +89,14 @@ class Graph:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LayerTensor:
+    """A tensor that a layer reads or writes. A dimension that is not known is -1."""
+
+    shape: list[int]
+    dtype: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Layer:
     """One layer's typical time in one inference. `ms` is absent if it was only described."""
 
@@ -108,6 +108,9 @@ class Layer:
     reformat: bool = False
     onnx_nodes: list[str] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
+    inputs: list[LayerTensor] = field(default_factory=list)
+    constants: list[LayerTensor] = field(default_factory=list)
+    outputs: list[LayerTensor] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,10 +221,26 @@ class Run:
     @property
     def main_metric(self) -> str | None:
         """The best measure of one inference's cost that this run has."""
-        return next((metric for metric in MAIN_METRICS if self.median(metric)), None)
+        return next((metric for metric in registry.MAIN if self.median(metric)), None)
 
+    @property
+    def latency_metric(self) -> str | None:
+        return next((metric for metric in registry.LATENCIES if metric in self.metrics), None)
 
-MAIN_METRICS = ("gpu_ms", "pipelined_gpu_ms", "latency_ms")
+    @property
+    def on_cpu(self) -> bool:
+        return is_on_cpu(self.method.provider)
+
+    @property
+    def total_memory_bytes(self) -> int | None:
+        """What memory is judged by: the process's total on the GPU, or on the CPU its host peak."""
+        return self.memory_bytes.get("host_peak" if self.on_cpu else "total")
+
+    @property
+    def engine_memory_bytes(self) -> int | None:
+        """What the engine itself takes, without CUDA's overhead, where that can be counted."""
+        memory, parts = self.memory_bytes, ("weights", "activations", "io", "context", "temporary")
+        return sum(memory.get(part, 0) for part in parts) if "weights" in memory else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,209 +1,158 @@
 """What to measure and how. Settings are checked when they are made and never change."""
 
-import dataclasses
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal, TypeVar
+from functools import partial
+from typing import Literal
 
-from trtbench import codec
+from trtbench import units
 from trtbench.errors import InputError
-from trtbench.units import parse_bytes, parse_fraction
+from trtbench.spec import backends
+from trtbench.spec.build_settings import BuildSettings
+from trtbench.spec.check_settings import Limits, Tolerance, check
+from trtbench.spec.context_settings import ContextSettings
+from trtbench.spec.declaration import Flag, Settings, setting
+from trtbench.spec.shapes import Shapes, parse_choices
+from trtbench.units import COUNT, parse_int, parse_seconds, parse_word
 
-PathLike = str | os.PathLike[str]
-Shape = tuple[int, ...]
-Shapes = Mapping[str, Shape]
 Flavour = Literal["tensorrt", "rtx", "lean", "dispatch"]
-Provider = Literal["cpu", "cuda", "tensorrt", "tensorrt-rtx"]
-Precision = Literal["fp16", "bf16", "fp8", "int8", "int4"]
 LogLevel = Literal["error", "warning", "info", "verbose"]
-Gate = Literal["gpu", "latency", "p99", "throughput", "memory", "engine-memory"]
 
-T = TypeVar("T")
-S = TypeVar("S", bound="_Checked")
-
-_INT32_MAX = 2**31 - 1
 _YEAR_S = 365 * 86400
 
 
-def _within(default: Any, least: float, most: float = _INT32_MAX) -> Any:
-    return field(default=default, metadata={"range": (least, most)})
+def _profiles(text: str) -> list[int] | list[str]:
+    return ["all"] if parse_word(text) == "all" else units.parse_ints(text)
 
 
-def _size() -> Any:
-    return _within(None, 0, 2**62)
+_work = partial(
+    setting, group="workload", needs=None, replay=True, likeness="as-run", rebuild=False
+)
+_timing = partial(
+    setting, group="measuring", needs=None, replay=True, likeness="ignored", rebuild=False
+)
+_loading = partial(
+    setting, group="runtime", needs="engine", replay=False, likeness="ignored", rebuild=False
+)
 
 
+# fmt: off
 @dataclass(frozen=True, kw_only=True)
-class _Checked:
-    """Checks every field's type and range, and turns lists into tuples and paths into text."""
+class RunSettings(Settings):
+    """One way to run a model."""
 
-    def __post_init__(self) -> None:
-        cls: type = type(self)
-        for item in dataclasses.fields(self):
-            hint = codec.hints(cls)[item.name]
-            value = codec.coerce(hint, getattr(self, item.name), item.name)
-            object.__setattr__(self, item.name, value)
-            if "range" in item.metadata and isinstance(value, int | float):
-                least, most = item.metadata["range"]
-                if not least <= value <= most:
-                    bound = f"at least {least:g}" if value < least else f"at most {most:,}"
-                    raise InputError(f"{item.name} must be {bound}, not {value:,}.")
+    name: str | None = _loading(
+        None, Flag("--name", "The run's name in results. Default: the file's.", "TEXT"),
+        group="name", needs=None)
 
-
-@dataclass(frozen=True, kw_only=True)
-class BuildSettings(_Checked):
-    """How an ONNX model becomes an engine. The Nth entry of each shape list is profile N."""
-
-    min_shapes: tuple[Shapes, ...] = ()
-    opt_shapes: tuple[Shapes, ...] = ()
-    max_shapes: tuple[Shapes, ...] = ()
-    workspace_bytes: int | None = _size()
-    shared_memory_bytes: int | None = _size()
-    precision: tuple[Precision, ...] = ()
-    strongly_typed: bool = False
-    tf32: bool = True
-    opt_level: int | None = _within(None, 0, 5)
-    max_aux_streams: int | None = _within(None, 0, 64)
-    layer_details: bool = True
-    allow_weight_streaming: bool = False
-    version_compatible: bool = False
-    mark_debug: tuple[str, ...] = ()
-    timing_cache: str | None = None
-    use_timing_cache: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if (
-            len({len(part) for part in (self.min_shapes, self.opt_shapes, self.max_shapes)} - {0})
-            > 1
-        ):
-            raise InputError(
-                "--min-shapes, --opt-shapes and --max-shapes are given unequal numbers of times.",
-                "Give each of them once for every profile, or leave it out.",
-            )
-        if self.timing_cache and not self.use_timing_cache:
-            raise InputError("--timing-cache and --no-timing-cache contradict each other.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ContextSettings(_Checked):
-    """Options of TensorRT's execution context."""
-
-    allocation: Literal["static", "profile", "shapes"] = "static"
-    own_aux_streams: bool = False
-    weight_budget: str | None = None
-    persistent_l2_bytes: int | None = _size()
-    input_consumed: bool = False
-    debug_sync: bool = False
-    debug_tensors: str | None = None
-    nvtx: Literal["none", "names", "detailed"] | None = None
-    dla_core: int | None = _within(None, 0)
-    rtx_graph: bool = False
-    specialization: Literal["eager", "lazy", "none"] | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.resident_weight_bytes(streamable=0, automatic=0)
-
-    def resident_weight_bytes(self, streamable: int, automatic: int) -> int:
-        """How much of the streamable weights `weight_budget` keeps on the GPU."""
-        budget = self.weight_budget
-        if budget is None:
-            return streamable
-        if budget == "auto":
-            return automatic
-        if not budget.endswith("%"):
-            return min(parse_bytes(budget), streamable)
-        if parse_fraction(budget) > 1:
-            raise InputError(f"A weight budget cannot be {budget}.", "Use 0% to 100%.")
-        return round(streamable * parse_fraction(budget))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Limits(_Checked):
-    """Absolute bounds that a run must keep."""
-
-    gpu_ms: float | None = _within(None, 0)
-    latency_ms: float | None = _within(None, 0)
-    p99_ms: float | None = _within(None, 0)
-    throughput_per_s: float | None = _within(None, 0)
-    memory_bytes: int | None = _size()
-
-
-class _Default(float):
-    """A default that can be told from the same number given on purpose."""
-
-
-_ATOL = _Default(1e-2)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tolerance(_Checked):
-    """How far outputs may be from their reference: |error| <= atol + rtol * |reference|.
-
-    Unless `atol` is given, `scaled` is true, and each output's own scale takes its place.
-    """
-
-    atol: float = _within(_ATOL, 0, 1e30)
-    rtol: float = _within(1e-2, 0, 1e30)
-    min_cosine: float | None = _within(None, -1, 1)
-    scaled: bool | None = None
-
-    def __post_init__(self) -> None:
-        left_out = self.atol is _ATOL if self.scaled is None else self.scaled
-        super().__post_init__()
-        object.__setattr__(self, "scaled", left_out and self.atol == _ATOL)
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunSettings(_Checked):
-    """One way to run a model. files/flags.py has the flag behind each field."""
-
-    name: str | None = None
-
-    # The work
-    shapes: Shapes = field(default_factory=dict)
-    batch: int | None = _within(None, 1)
-    opt_profile: int | Literal["all"] | None = _within(None, 0)
-    inputs: tuple[str, ...] = ()
-    seed: int = _within(0, 0, 2**63)
-    cuda_graph: bool = False
-    require_graph: bool = False
-    transfers: bool = True
-    streams: int = _within(1, 1, 256)
-    flush_l2: bool = False
-    idle_s: float = _within(0.0, 0, 3600)
+    shapes: Shapes = _work(
+        {}, Flag("--shapes", "Input shapes: x:1x3x224x224,mask:1x128. Left out, the profile's opt. "
+                 "Alternatives sweep: ids:1/8x128/512.", "SHAPES", parse_choices, repeats=True),
+        rebuild=True)
+    opt_profile: int | Literal["all"] | None = _work(
+        None, Flag("--opt-profile", "Optimisation profile; 'all' sweeps. Default: the one that "
+                   "fits best.", "N|all", _profiles, repeats=True, sweeps="profile"),
+        needs="engine", within=(0, COUNT))
+    batch: int | None = _work(
+        None, Flag("--batch", "The leading dynamic dimension. A list sweeps.", "N,...",
+                   units.parse_ints, repeats=True, sweeps="batch"),
+        rebuild=True, within=(1, COUNT))
+    inputs: tuple[str, ...] = _work(
+        (), Flag("--input", "NAME=file.npy, NAME=raw.bin, NAME=1.5, NAME=0..100, or all.npz. "
+                 "Default: seeded random values.", "NAME=VALUE", repeats=True),
+        likeness="shown", rebuild=True)
+    seed: int = _work(
+        0, Flag("--seed", "Seed of the random inputs. Default: 0.", "N", parse_int),
+        likeness="shown", within=(0, 2**63))
+    cuda_graph: bool = _work(
+        False, Flag("--cuda-graph", "Capture the inference in a CUDA graph."), needs="gpu")
+    require_graph: bool = _work(
+        False, Flag("--require-graph", "The same, but fail if it cannot be captured."), needs="gpu")
+    transfers: bool = _work(
+        True, Flag("--no-transfers", "Leave out the copies to and from the GPU."), needs="gpu")
+    streams: int = _work(
+        1, Flag("--streams", "Contexts running at once. A list sweeps.", "N,...", units.parse_ints,
+                repeats=True, sweeps="streams"),
+        needs="streams", within=(1, 256))
+    flush_l2: bool = _work(
+        False, Flag("--flush-l2", "Empty the L2 cache before each request."),
+        group="advanced", needs="gpu")
+    idle_s: float = _work(
+        0.0, Flag("--idle", "Wait this long before each request.", "TIME", parse_seconds),
+        group="advanced", within=(0, 3600))
     context: ContextSettings = field(default_factory=ContextSettings)
 
-    # The measuring
-    warmup_s: float | None = _within(None, 0, _YEAR_S)
-    iterations: int | None = _within(None, 1)
-    duration_s: float | None = _within(None, 0, _YEAR_S)
-    rounds: int | None = _within(None, 1, 1000)
-    layers: bool = False
-    layer_method: Literal["cupti", "profiler"] | None = None
-    timeout_s: float | None = _within(None, 0.001, _YEAR_S)
+    warmup_s: float | None = _timing(
+        None, Flag("--warmup", "Default: until times settle.", "TIME", parse_seconds),
+        within=(0, _YEAR_S))
+    duration_s: float | None = _timing(
+        None, Flag("--duration", "Measuring time, shared among the passes. Default: until the "
+                   "median is known well.", "TIME", parse_seconds),
+        within=(0, _YEAR_S))
+    iterations: int | None = _timing(
+        None, Flag("--iterations", "Samples in each pass.", "N", parse_int), within=(1, COUNT))
+    rounds: int | None = _timing(
+        None, Flag("--rounds", "Fresh processes; several give intervals. Default: 1, or 10 to "
+                   "compare engines.", "N", parse_int),
+        within=(1, 1000))
+    layers: bool = _timing(
+        False, Flag("--layers", "Time each layer, in a pass of its own."), replay=False)
+    layer_method: Literal["cupti", "profiler"] | None = _timing(
+        None, Flag("--layer-method", "cupti or profiler. Default: cupti if installed.", "NAME",
+                   parse_word),
+        needs="engine", replay=False, likeness="as-run")
 
-    # The checks
     limits: Limits = field(default_factory=Limits)
-    expect: str | None = None
+    save_outputs: str | None = check(
+        None, Flag("--save-outputs", "Write the outputs to an .npz file.", "FILE", file="written"),
+        group="outputs")
+    expect: str | None = check(
+        None, Flag("--expect", "Exit 1 unless the outputs match this .npz file.", "FILE",
+                   file="read"),
+        group="outputs")
     tolerance: Tolerance = field(default_factory=Tolerance)
-    save_outputs: str | None = None
 
-    # The loading
-    runtime: Flavour | None = None
-    provider: Provider | None = None
-    provider_options: Mapping[str, str] = field(default_factory=dict)
-    device: int = _within(0, 0)
-    pick: str | None = None
-    plugins: tuple[str, ...] = ()
-    allow_host_code: bool = False
-    runtime_cache: str | None = None
-    use_runtime_cache: bool = True
-    log_level: LogLevel | None = None
-    log_file: str | None = None
+    runtime: Flavour | None = _loading(
+        None, Flag("--runtime", "tensorrt, rtx, lean or dispatch. Default: what the engine needs, "
+                   "or for a build the first installed.", "NAME", parse_word),
+        likeness="as-run", rebuild=True)
+    device: int = _loading(
+        0, Flag("--device", "GPU index. Default: 0.", "N", parse_int),
+        needs="gpu", rebuild=True, within=(0, COUNT))
+    plugins: tuple[str, ...] = _loading(
+        (), Flag("--plugin", "Load a plugin library. May repeat.", "LIB", repeats=True,
+                 file="read"),
+        rebuild=True)
+    timeout_s: float | None = _loading(
+        None, Flag("--timeout", "Stop a worker process after this long.", "TIME", parse_seconds),
+        needs=None, within=(0.001, _YEAR_S))
+    log_level: LogLevel | None = _loading(
+        None, Flag("--log-level", "Show TensorRT's log: error, warning, info or verbose.", "LEVEL",
+                   parse_word),
+        needs=None)
+    log_file: str | None = _loading(
+        None, Flag("--log-file", "Write that log here, verbose by default.", "FILE", file="log"))
+    pick: str | None = _loading(
+        None, Flag("--pick", "Which plan, in a file that holds several.", "NAME|N"),
+        group="engine file", needs="plan", rebuild=True)
+    allow_host_code: bool = _loading(
+        False, Flag("--allow-host-code", "Trust code that is inside the engine."),
+        group="engine file")
+    runtime_cache: str | None = _loading(
+        None, Flag("--runtime-cache", "TensorRT-RTX's kernel cache. Default: in your cache folder.",
+                   "FILE", file="cache"),
+        group="runtime cache")
+    use_runtime_cache: bool = _loading(
+        True, Flag("--no-runtime-cache", "Compile its kernels afresh."), group="runtime cache")
+    provider: str | None = _loading(
+        None, Flag("--provider", "Run the ONNX model with ONNX Runtime: cpu, cuda, tensorrt or "
+                   "tensorrt-rtx.", "NAME", parse_word),
+        group="provider", needs="provider", replay=True, likeness="as-run",
+        choices=backends.providers)
+    provider_options: Mapping[str, str] = _loading(
+        {}, Flag("--provider-option", "Pass an option to the provider. May repeat.", "KEY=VALUE",
+                 units.parse_pair, repeats=True),
+        group="provider", needs="provider", replay=True, likeness="shown")
     build: BuildSettings = field(default_factory=BuildSettings)
 
     def __post_init__(self) -> None:
@@ -227,56 +176,4 @@ class RunSettings(_Checked):
     @property
     def wants_layers(self) -> bool:
         return self.layers or self.layer_method is not None
-
-
-@dataclass(frozen=True, kw_only=True)
-class CompareSettings(_Checked):
-    """How a difference becomes a verdict. `threshold` and `noise` are fractions: 0.02 is 2%."""
-
-    threshold: float = _within(0.02, 0, 100)
-    noise: float | None = _within(None, 0, 100)
-    gate: tuple[Gate, ...] = ("gpu",)
-    fail_on: Literal["regressed", "inconclusive", "never"] = "regressed"
-    force: bool = False
-    check_outputs: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.gate:
-            raise InputError("gate must name at least one metric.")
-
-
-def changed(settings: _Checked) -> dict[str, Any]:
-    """The fields that are not at their defaults, by dotted path: `context.allocation`."""
-    found: dict[str, Any] = {}
-    defaults = type(settings)()
-    for name, value in vars(settings).items():
-        if isinstance(value, _Checked):
-            found |= {f"{name}.{path}": item for path, item in changed(value).items()}
-        elif value != getattr(defaults, name):
-            found[name] = value
-    return found
-
-
-def from_paths(cls: type[S], values: Mapping[str, Any]) -> S:
-    """The settings that have these values. It undoes `changed`."""
-    tree: dict[str, Any] = {}
-    for path, value in values.items():
-        group, _, name = path.rpartition(".")
-        (tree.setdefault(group, {}) if group else tree)[name] = value
-    return codec.decode(cls, tree)
-
-
-def expected(value: T, kind: type | tuple[type, ...], noun: str) -> T:
-    """An argument of the Python API, once it is known to be of the right type."""
-    if not isinstance(value, kind):
-        raise InputError(f"Expected a {noun}, not a {type(value).__name__}.")
-    return value
-
-
-def as_paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    each = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    paths = [Path(expected(path, (str, os.PathLike), "path")) for path in each]
-    if not paths:
-        raise InputError("No file was named.")
-    return paths
+# fmt: on

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from trtbench.errors import InputError, suggest
-from trtbench.spec.settings import Shape
 
 T = TypeVar("T")
 
+Shape = tuple[int, ...]
+Shapes = Mapping[str, Shape]
 Choices = tuple[tuple[int, ...], ...]  # for each dimension, its alternatives: 1/8x128
 
 _FORM = "Write NAME:1x3x224x224, with commas between inputs."
@@ -75,6 +76,12 @@ def combinations(choices: Mapping[str, Choices]) -> list[dict[str, Shape]]:
         {name: tuple(pick[size] for size in shape) for name, shape in choices.items()}
         for pick in picks
     ]
+
+
+def common_batch(shapes: Iterable[Sequence[int]]) -> int | None:
+    """The first dimension, if all the shapes that have a second one agree on it."""
+    leading = {shape[0] for shape in shapes if len(shape) > 1}
+    return leading.pop() or None if len(leading) == 1 else None
 
 
 def _matches(pattern: str, names: Iterable[str]) -> list[str]:

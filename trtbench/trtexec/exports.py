@@ -6,11 +6,10 @@ from typing import Any
 
 from trtbench import codec
 from trtbench.errors import InputError
+from trtbench.files.json_text import parse_json
 from trtbench.files.layer_info import named_layer, read_layers
-from trtbench.spec.result import Layer, LayerProfile
-from trtbench.trtexec.figures import LONGEST_MS
+from trtbench.spec.result import LONGEST_MS, Layer, LayerProfile
 
-_DEEPEST = 64
 # Each pattern captures what comes before a name, the name, and what comes after it.
 _PROFILE_NAME = re.compile(r'(\{ ?"name" ?: ?)"(.*?)"(, ?"timeMs")')
 _LAYER_NAME = re.compile(
@@ -18,30 +17,6 @@ _LAYER_NAME = re.compile(
 )
 # The share of a total of zero prints as nan.
 _NO_PERCENTAGE = re.compile(r'("percentage" ?: ?)-?(?:nan|inf)[\w()]*')
-
-
-def parse_json(text: str, **options: Any) -> Any:
-    try:
-        document = json.loads(text, **options)
-    except json.JSONDecodeError as error:
-        if error.msg == "Extra data":
-            raise InputError(
-                f"more text follows its JSON, at line {error.lineno}.",
-                "Keep one JSON document in a file, and nothing else.",
-            ) from None
-        if not text.rstrip().endswith(("]", "}")) or error.pos >= len(text.rstrip()):
-            raise InputError("its JSON is cut off.", "Use the whole file.") from None
-        place = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"its JSON is damaged at {place}: {error.msg}.") from None
-    except (ValueError, RecursionError):
-        raise InputError("its JSON has a number too long or nesting too deep to read.") from None
-    level = [document]
-    for _ in range(_DEEPEST):
-        nests = (each for each in level if isinstance(each, dict | list))
-        level = [x for nest in nests for x in (nest.values() if isinstance(nest, dict) else nest)]
-    if level:  # what the parser only just took would overflow the stack of whatever comes next
-        raise InputError(f"its JSON is too deep: it nests more than {_DEEPEST} levels.")
-    return document
 
 
 def read_profile(text: str) -> tuple[list[Layer], LayerProfile]:

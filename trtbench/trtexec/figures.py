@@ -5,11 +5,10 @@ from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.files.layer_info import named_layer
-from trtbench.spec.result import Layer, LayerProfile, Summary
+from trtbench.spec.result import LONGEST_MS, Layer, LayerProfile, Summary
 
 COMPUTE = "pipelined_gpu_ms"
 COPIES = ("h2d_ms", "d2h_ms")
-LONGEST_MS = 1e12  # past this a figure is damage, and sums of such figures overflow
 
 _METRICS = {
     "GPU Compute Time": COMPUTE,

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from trtbench.errors import InputError, nearest, suggest
 from trtbench.spec import flags
-from trtbench.spec.flags import Flag
+from trtbench.spec.declaration import Flag
 from trtbench.spec.shapes import parse_shapes
+from trtbench.spec.warnings import Notice, notice
 from trtbench.units import format_shapes, parse_float, parse_int
 
-_OURS = {flag.name: flag for flag in flags.RUN}
-_FOR_BUILD = {flag.name for flag in (*flags.ONE_SHAPE, *flags.BUILDING, *flags.DLA, *flags.RUNTIME)}
+_OURS = flags.BY_NAME
+_FOR_BUILD = {flag.name for flag in (*flags.FOR_BUILD, *flags.group("runtime"))}
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Translation:
 
     typed: dict[Flag, list[str]] = field(default_factory=dict)
     own: dict[str, str] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
     def add(self, name: str, *texts: str) -> None:
         self.typed.setdefault(_OURS[name], []).extend(texts)
@@ -244,7 +245,9 @@ def _translate_one(found: Translation, name: str, value: str) -> None:
     elif name in (*_OWN_VALUED, *_OWN_SWITCHES):
         found.own[name] = value
     elif name in _HARMLESS:
-        found.notices.append(f"--{name} changes nothing here: {_HARMLESS[name]}.")
+        found.notices.append(
+            notice("no-effect", f"--{name} changes nothing here: {_HARMLESS[name]}.")
+        )
     elif name != "persistentCacheRatio" or parse_float(value):
         general = "Build the engine with trtexec itself, and give it here with --loadEngine."
         remedy = _REFUSED.get(name) or (suggest(name, KNOWN) if nearest(name, KNOWN) else general)
@@ -270,8 +273,10 @@ def _settle(found: Translation) -> None:
     if "loadEngine" in own:
         if "saveEngine" in own:
             raise InputError("--saveEngine needs --onnx: a loaded engine is saved already.")
-        if unused := [flag for flag in found.typed if flag.field.startswith("build.")]:
-            found.notices.append("Build flags change nothing here: the engine is built already.")
+        if unused := [flag for flag in found.typed if flag.group == "building"]:
+            found.notices.append(
+                notice("no-effect", "Build flags change nothing here: the engine is built already.")
+            )
             found.typed = {flag: texts for flag, texts in found.typed.items() if flag not in unused}
     if "threads" in own and found.typed.get(_OURS["--streams"], ["1"]) != ["1"]:
         raise InputError(

@@ -14,9 +14,9 @@ from trtbench.files.layer_info import describe
 from trtbench.spec.result import Run
 from trtbench.trtexec.figures import COMPUTE
 from trtbench.trtexec.kinds import Kind
-from trtbench.trtexec.parts import Part
+from trtbench.trtexec.parts import RunPart
 
-Group = dict[Kind, Part]
+RunFiles = dict[Kind, RunPart]
 
 # Both a log and its export give six digits. A median further off than this is another run's.
 _SAME_MEDIAN, _OTHER_MEDIAN = 2e-5, 0.01
@@ -36,12 +36,14 @@ class Naming(enum.IntEnum):
     EXPORTED = 2
 
 
-def group_parts(parts: list[Part]) -> list[Group]:
+def group_parts(parts: list[RunPart]) -> list[RunFiles]:
     """The parts by run. A group's first part is its log, or else its times, or else its profile."""
-    groups: list[Group] = [{"log": part} for part in parts if part.kind == "log"]
+    groups: list[RunFiles] = [{"log": part} for part in parts if part.kind == "log"]
     kinds: tuple[Kind, ...] = ("times", "profile", "layers")
     for kind in kinds:
-        by_folder: defaultdict[Path, tuple[list[Group], list[Part]]] = defaultdict(lambda: ([], []))
+        by_folder: defaultdict[Path, tuple[list[RunFiles], list[RunPart]]] = defaultdict(
+            lambda: ([], [])
+        )
         for group in groups:
             by_folder[leader(group).path.absolute().parent][0].append(group)
         for part in parts:
@@ -57,11 +59,11 @@ def group_parts(parts: list[Part]) -> list[Group]:
     return groups
 
 
-def leader(group: Group) -> Part:
+def leader(group: RunFiles) -> RunPart:
     return next(iter(group.values()))
 
 
-def described_run(group: Group) -> Run:
+def described_run(group: RunFiles) -> Run:
     """The run that a group's log, profile and layer information tell of, without its samples."""
     run = leader(group).run
     if profile := group.get("profile"):
@@ -73,7 +75,7 @@ def described_run(group: Group) -> Run:
     return run
 
 
-def _place(parts: list[Part], groups: list[Group], *, alone: bool) -> list[Part]:
+def _place(parts: list[RunPart], groups: list[RunFiles], *, alone: bool) -> list[RunPart]:
     """Put each part in the group with the best claim to it, and return those that are left."""
     claims = [
         (strength, part, index)
@@ -82,11 +84,11 @@ def _place(parts: list[Part], groups: list[Group], *, alone: bool) -> list[Part]
         if part.kind not in group and (strength := _strength(group, part, alone))
     ]
     claims.sort(key=lambda claim: claim[0], reverse=True)
-    placed: set[Part] = set()
-    settled: set[Part | int] = set()
+    placed: set[RunPart] = set()
+    settled: set[RunPart | int] = set()
     for _, equals in itertools.groupby(claims, key=lambda claim: claim[0]):
         pairs = [(part, index) for _, part, index in equals if settled.isdisjoint((part, index))]
-        rivals: Counter[Part | int] = Counter(itertools.chain.from_iterable(pairs))
+        rivals: Counter[RunPart | int] = Counter(itertools.chain.from_iterable(pairs))
         for part, index in pairs:
             if rivals[part] == rivals[index] == 1:
                 groups[index][part.kind] = part
@@ -95,7 +97,7 @@ def _place(parts: list[Part], groups: list[Group], *, alone: bool) -> list[Part]
     return [part for part in parts if part not in placed]
 
 
-def _strength(group: Group, part: Part, alone: bool) -> tuple[int, ...] | None:
+def _strength(group: RunFiles, part: RunPart, alone: bool) -> tuple[int, ...] | None:
     """How good a claim `group` has to `part`. `alone` means that neither has a rival nearby."""
     naming, content = _naming(group, part), _content(group, part)
     if content is Content.DISAGREES:
@@ -108,7 +110,7 @@ def _strength(group: Group, part: Part, alone: bool) -> tuple[int, ...] | None:
     return naming, content, any(part.stem == each.stem for each in group.values()), position
 
 
-def _naming(group: Group, part: Part) -> Naming:
+def _naming(group: RunFiles, part: RunPart) -> Naming:
     if leader(group).exports.get(part.kind) == part.path.name:
         return Naming.EXPORTED
     if part.stem and any(part.stem == each.stem for each in group.values()):
@@ -116,13 +118,13 @@ def _naming(group: Group, part: Part) -> Naming:
     return Naming.UNRELATED
 
 
-def _named_apart(group: Group, part: Part) -> bool:
+def _named_apart(group: RunFiles, part: RunPart) -> bool:
     if log := group.get("log"):
         return part.kind not in log.exports
     return part.is_labelled and any(each.is_labelled for each in group.values())
 
 
-def _content(group: Group, part: Part) -> Content:
+def _content(group: RunFiles, part: RunPart) -> Content:
     if part.times is not None:
         logged = leader(group).run.median(COMPUTE)
         if not logged:
@@ -142,7 +144,7 @@ def _content(group: Group, part: Part) -> Content:
     return Content.AGREES
 
 
-def _total_fits(group: Group, part: Part) -> Content:
+def _total_fits(group: RunFiles, part: RunPart) -> Content:
     first = leader(group)
     whole = first.times.median_ms(None) if first.times else first.run.median(COMPUTE)
     total = sum(layer.ms or 0 for layer in part.run.layers)

@@ -29,7 +29,6 @@ _EXPORTS: dict[Kind, re.Pattern[str]] = {
     "layers": re.compile(r'\s*\{\s*"(?:Layers|Bindings|I/O Tensors)"\s*:\s*\['),
 }
 
-_COLOUR = re.compile(r"\x1b\[[0-9;:?]*[A-Za-z]")
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
 _CLOCK = r"(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _SERVICE = r"[\w.-]+ +\| "
@@ -37,7 +36,11 @@ _PREFIX = re.compile(rf"^(?:\[{_CLOCK}\] ?|{_CLOCK}(?: \d\d[OE][ +]| |$)|{_SERVI
 
 
 def without_colour(text: str) -> str:
-    return _COLOUR.sub("", text) if "\x1b" in text else text
+    if "\x1b" not in text:
+        return text
+    from rich.ansi import re_ansi
+
+    return re_ansi.sub("", text)
 
 
 def bare_json(text: str) -> str:
@@ -71,16 +74,15 @@ def head_of(path: Path) -> str:
 def kind_of_file(path: Path) -> Kind | None:
     """Reads a few KiB, and goes on only in text that has not yet shown what it is."""
     with disk.open_input(path) as file:
-        data = file.read(_HEAD)
-        head = disk.decode_text(data)
+        stream = disk.as_text(file, file.read(4))
+        file.seek(0)
+        text = head = stream.read(_HEAD)
         kind = kind_of_text(head)
         if kind or len(_CONTROL.findall(head)) > len(head) / 100:
             return kind
         is_object = bool(_OBJECT.match(bare_json(head)))
-        while not kind and file.tell() < _SEARCHED and (more := file.read(_CHUNK)):
-            data = data[-1024:] + more
-            # The marks are ASCII, so dropping zero bytes is all the decoding that UTF-16 needs.
-            kind = _marked(data.replace(b"\0", b"").decode("latin-1"), is_object)
+        while not kind and file.tell() < _SEARCHED and (more := stream.read(_CHUNK)):
+            kind = _marked(text := text[-1024:] + more, is_object)
         return kind
 
 

@@ -8,7 +8,9 @@ from pathlib import PureWindowsPath
 
 from trtbench.errors import InputError
 from trtbench.files.layer_info import plain_name
-from trtbench.spec.result import Engine, Environment, Method, Notice, Run
+from trtbench.spec.result import Engine, Environment, Method, Run
+from trtbench.spec.shapes import common_batch
+from trtbench.spec.warnings import Notice, notice
 from trtbench.trtexec import figures
 from trtbench.trtexec.kinds import Kind
 from trtbench.trtexec.transcript import Transcript, quoted_errors, read_transcripts
@@ -95,7 +97,7 @@ def _run(transcript: Transcript, default_name: str) -> Run:
         or _shapes(_FLAG_SHAPE, flags.get("shapes", "").split(","))
     )
     implicit = implicit_batch > 1 or flags.keys() & {"batch", "maxBatch", "uff", "deploy"}
-    batch = implicit_batch if implicit else _leading_dimension(shapes)
+    batch = implicit_batch if implicit else common_batch(shapes.values())
     throughput = figures.read_throughput(lines, implicit_batch)
     return Run(
         name=PureWindowsPath(path or "").stem or default_name,
@@ -134,11 +136,6 @@ def _shapes(pattern: re.Pattern[str], lines: list[str]) -> dict[str, list[int]]:
         plain_name(match[1]): [int(size) for size in re.findall(r"\d+", match[2])]
         for match in filter(None, map(pattern.match, lines))
     }
-
-
-def _leading_dimension(shapes: dict[str, list[int]]) -> int | None:
-    sizes = {shape[0] for shape in shapes.values() if shape}
-    return sizes.pop() or None if len(sizes) == 1 else None
 
 
 def _environment(transcript: Transcript, options: dict[str, str]) -> Environment:
@@ -194,9 +191,9 @@ def _warnings(transcript: Transcript, method: Method) -> list[Notice]:
     found = []
     if not transcript.started:
         message = "The log's start is cut off, so the GPU and the shapes may be unknown."
-        found.append(Notice(code="log-start-missing", message=message))
+        found.append(notice("log-start-missing", message))
     # A capture that fails logs errors too, and the method already records those.
     if transcript.errors and method.graph != "fell-back":
         message = f"trtexec passed, yet reported an error: {quoted_errors(transcript)}"
-        found.append(Notice(code="trtexec-error", message=message))
+        found.append(notice("trtexec-error", message))
     return found

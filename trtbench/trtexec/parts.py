@@ -23,7 +23,7 @@ _KIND_WORDS = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Part:
+class RunPart:
     """An export, or one run of a log: then `position` counts the runs before it."""
 
     path: Path
@@ -63,11 +63,11 @@ def stem_of(path: Path, kind: Kind) -> str:
     return before + (separator if before else "") + after
 
 
-def read_parts(path: Path, kind: Kind, text: str) -> list[Part]:
+def read_parts(path: Path, kind: Kind, text: str) -> list[RunPart]:
     name = stem_of(path, kind) or path.stem
     if kind == "log":
         return [
-            Part(
+            RunPart(
                 path=path,
                 kind=kind,
                 run=logged.run,
@@ -86,5 +86,5 @@ def read_parts(path: Path, kind: Kind, text: str) -> list[Part]:
         layer_profile=layer_profile,
     )
     return [
-        Part(path=path, kind=kind, run=run, times=read_times(text) if kind == "times" else None)
+        RunPart(path=path, kind=kind, run=run, times=read_times(text) if kind == "times" else None)
     ]

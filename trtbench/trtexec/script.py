@@ -3,25 +3,26 @@
 import json
 import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from trtbench.cli.command import complain
-from trtbench.cli.output import print_text
 from trtbench.errors import InputError, TrtbenchError
+from trtbench.execute.build import build
 from trtbench.execute.progress import Progress
+from trtbench.execute.protocol import Identify
 from trtbench.execute.sampler import Sampler
 from trtbench.execute.workspace import Target, Workspace
 from trtbench.files import disk
 from trtbench.files.locate import is_onnx_model
 from trtbench.files.options import one_run_settings
-from trtbench.plan import inspection as survey
-from trtbench.spec.result import Environment, Notice
+from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.trial import Trial
+from trtbench.spec.warnings import Notice
 from trtbench.text import visible
 from trtbench.trtexec import trace
-from trtbench.trtexec import write_exports as trtexec_exports
-from trtbench.trtexec import write_log as trtexec_log
+from trtbench.trtexec import write_exports as write_exports
+from trtbench.trtexec import write_log as write_log
 from trtbench.trtexec.flags import Translation, translate
 from trtbench.version import __version__
 
@@ -29,44 +30,47 @@ _EXPORTS = ("exportTimes", "exportProfile", "exportLayerInfo", "exportOutput")
 _LAYER_INFO = {"dumpLayerInfo", "exportLayerInfo"}
 
 
-def _say(level: str, lines: Iterable[str]) -> None:
-    stamp = time.strftime("[%m/%d/%Y-%H:%M:%S]")
-    text = "".join(f"{stamp} [{level}] {visible(line)}\n" for line in lines)
-    if level in "IV":
-        print_text(text)
-    elif text:
-        complain(text.rstrip("\n"))
+class Printer(Progress):
+    """Lines in trtexec's style, given to the functions that write stdout and stderr."""
 
+    def __init__(self, out: Callable[[str], None], err: Callable[[str], None]) -> None:
+        self.out, self._err = out, err
 
-def _warn(notices: Iterable[Notice]) -> None:
-    for notice in notices:
-        _say("W", notice.message.split("\n"))
-        if notice.code == "graph-fallback":  # the words that scripts look for
-            _say("W", ["The inference will run without using CUDA graph launch."])
+    def say(self, level: str, lines: Iterable[str]) -> None:
+        stamp = time.strftime("[%m/%d/%Y-%H:%M:%S]")
+        text = "".join(f"{stamp} [{level}] {visible(line)}\n" for line in lines)
+        if level in "IV":
+            self.out(text)
+        elif text:
+            self._err(text.rstrip("\n"))
 
+    def warn(self, notices: Iterable[Notice]) -> None:
+        for notice in notices:
+            self.say("W", notice.message.split("\n"))
+            if notice.code == "graph-fallback":  # the words that scripts look for
+                self.say("W", ["The inference will run without using CUDA graph launch."])
 
-class _Log(Progress):
     def log(self, line: str) -> None:
-        _say("V", [line])
+        self.say("V", [line])
 
 
 class Script:
-    def __init__(self, arguments: list[str]) -> None:
-        self._arguments = arguments
+    def __init__(self, arguments: list[str], printer: Printer) -> None:
+        self._arguments, self._print = arguments, printer
         self._environment: Environment | None = None
 
     def _banner(self, status: str) -> None:
         command = " ".join(["trtbench trtexec", *self._arguments])
-        print_text(visible(trtexec_log.banner(status, self._environment, command)) + "\n")
+        self._print.out(visible(write_log.banner(status, self._environment, command)) + "\n")
 
     def play(self) -> int:
         try:
-            with Workspace(_Log()) as workspace:
+            with Workspace(self._print) as workspace:
                 self._play(workspace, translate(self._arguments))
         except TrtbenchError as error:
             if self._environment is None:  # `_begin` has not printed it
                 self._banner("RUNNING")
-            _say("E", str(error).split("\n"))
+            self._print.say("E", str(error).split("\n"))
             self._banner("FAILED")
             return error.exit_code
         self._banner("PASSED")
@@ -84,26 +88,26 @@ class Script:
         if target is None:
             engine = Path(own.get("saveEngine") or workspace.new_file(".engine"))
             start = time.monotonic()
-            target = survey.build(workspace, asked.model, engine, settings)
-            _say("I", [f"Engine built in {time.monotonic() - start:g} sec."])
+            target = build(workspace, asked.model, engine, settings)
+            self._print.say("I", [f"Engine built in {time.monotonic() - start:g} sec."])
         timed = not own.keys() & {"skipInference", "buildOnly", "timeDeserialize"}
         if not timed and "onnx" in own and not own.keys() & {*_LAYER_INFO, "timeDeserialize"}:
-            _warn(target.notices)
+            self._print.warn(target.notices)
             return
         if "loadEngine" in own or "dumpOptimizationProfile" in own:
             contents = workspace.contents(target, settings)
             if "dumpOptimizationProfile" in own:
-                _say("I", trtexec_log.profile_range_lines(contents))
+                self._print.say("I", write_log.profile_range_lines(contents))
             if "loadEngine" in own:
                 settings, notices = trace.with_default_shapes(contents, settings)
-                _warn(notices)
-        sampler = Sampler(workspace, target, settings)
+                self._print.warn(notices)
+        sampler = Sampler(workspace, target, Trial(model=str(asked.model), settings=settings))
         found = trace.trace(sampler, "exposeDMA" not in own, timed, bool(own.keys() & _LAYER_INFO))
-        _warn(found.run.warnings)
-        _say("I", trtexec_log.setup_lines(found.run))
+        self._print.warn(found.run.warnings)
+        self._print.say("I", write_log.setup_lines(found.run))
         if timed:
-            _report_times(asked, found)
-        _report_contents(asked, found, timed)
+            _report_times(self._print, asked, found)
+        _report_contents(self._print, asked, found, timed)
 
     def _begin(
         self, workspace: Workspace, asked: Translation, target: Target | None, settings: RunSettings
@@ -111,43 +115,45 @@ class Script:
         """Find which TensorRT is installed, since the defaults are its trtexec's."""
         header = target.plan.header if target and target.plan else None
         worker = workspace.worker(asked.model, settings)
-        found: Environment = worker.ask("identify", Environment, header=header, settings=settings)
+        found = worker.ask(Identify(settings, header))
         workspace.release_workers()
         self._environment = found
         flipped = found.runtime == "rtx" or int((found.runtime_version or "0").split(".")[0]) >= 11
         asked.apply_defaults(flipped)
         defaults = "11: CUDA graph on, transfers off" if flipped else "10: no graph, transfers on"
         self._banner("RUNNING")
-        _say("I", [f"This is trtbench {__version__}, standing in for trtexec."])
-        _say("I", [f"The defaults are those of trtexec {defaults}."])
-        _say("I", [f"The native command is {shlex.join(asked.native_arguments())}"])
-        _say("W", asked.notices)
+        self._print.say("I", [f"This is trtbench {__version__}, standing in for trtexec."])
+        self._print.say("I", [f"The defaults are those of trtexec {defaults}."])
+        self._print.say("I", [f"The native command is {shlex.join(asked.native_arguments())}"])
+        self._print.warn(asked.notices)
         return one_run_settings(asked.typed, "trtexec")
 
 
-def _report_times(asked: Translation, found: trace.Trace) -> None:
+def _report_times(printer: Printer, asked: Translation, found: trace.Trace) -> None:
     own = asked.own
-    _say("I", trtexec_log.summary_lines(found, asked.percentiles, int(own.get("avgRuns", 10))))
+    printer.say("I", write_log.summary_lines(found, asked.percentiles, int(own.get("avgRuns", 10))))
     if "dumpProfile" in own:
-        _say("I", trtexec_log.profile_lines(found.run))
+        printer.say("I", write_log.profile_lines(found.run))
     if path := own.get("exportTimes"):
-        disk.write_text(Path(path), trtexec_exports.times_json(found))
+        disk.write_text(Path(path), write_exports.times_json(found))
     if path := own.get("exportProfile"):
-        disk.write_text(Path(path), trtexec_exports.profile_json(found.run))
+        disk.write_text(Path(path), write_exports.profile_json(found.run))
 
 
-def _report_contents(asked: Translation, found: trace.Trace, timed: bool) -> None:
+def _report_contents(printer: Printer, asked: Translation, found: trace.Trace, timed: bool) -> None:
     own = asked.own
     if own.keys() & _LAYER_INFO and found.layer_json is None:
         raise InputError("This runtime has no inspector, so there is no layer information.")
     text = json.dumps(found.layer_json, indent=1) + "\n"
     if "dumpLayerInfo" in own:
-        _say("I", ["Layer Information:", *text.splitlines()])
+        printer.say("I", ["Layer Information:", *text.splitlines()])
     if path := own.get("exportLayerInfo"):
         disk.write_text(Path(path), text)
     if "dumpOutput" in own:
-        _say("I", trtexec_log.output_lines(found.outputs))
+        printer.say("I", write_log.output_lines(found.outputs))
     if path := own.get("exportOutput"):
-        disk.write_text(Path(path), trtexec_exports.output_json(found.outputs))
+        disk.write_text(Path(path), write_exports.output_json(found.outputs))
     if not timed and (unmade := own.keys() & {"exportTimes", "exportProfile", "dumpProfile"}):
-        _say("W", [f"--{name} changes nothing here: nothing was timed." for name in sorted(unmade)])
+        printer.say(
+            "W", [f"--{name} changes nothing here: nothing was timed." for name in sorted(unmade)]
+        )

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtbench.errors import InputError
-from trtbench.trtexec.exports import parse_json
-from trtbench.trtexec.figures import COMPUTE, COPIES, LONGEST_MS
+from trtbench.files.json_text import parse_json
+from trtbench.spec.result import LONGEST_MS
+from trtbench.trtexec.figures import COMPUTE, COPIES
 
 DEFAULT_WARM_UP_MS = 200.0
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from trtbench.analysis.assemble import as_measured
 from trtbench.execute.budget import Tally
-from trtbench.execute.protocol import Pass
+from trtbench.execute.output_files import take_arrays
+from trtbench.execute.protocol import DescribeLayers
 from trtbench.execute.sampler import Sampler
 from trtbench.files.dtypes import Array
 from trtbench.spec.description import Contents
-from trtbench.spec.result import Notice, Run
+from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import by_name
+from trtbench.spec.warnings import Notice, notice
 from trtbench.units import format_shapes
 
 # The pipeline drains at the end of a block, so blocks are as long as their messages allow.
@@ -56,13 +57,14 @@ def with_default_shapes(
         f"--shapes leaves out dynamic inputs, so they run as {format_shapes(left_out)}. "
         "The native command would take their opt shapes."
     )
-    notice = Notice(code="shapes-guessed", message=message)
-    return dataclasses.replace(settings, shapes=given | left_out), [notice]
+    return dataclasses.replace(settings, shapes=given | left_out), [
+        notice("shapes-guessed", message)
+    ]
 
 
 def trace(sampler: Sampler, overlap: bool, timed: bool, layer_json: bool) -> Trace:
     """With `timed` off, the model is only loaded and described."""
-    name: Pass = "trace" if overlap else "serial-trace"
+    name = "trace" if overlap else "serial-trace"
     settings = sampler.settings
     sampler.wait_for_load()
     warm_up, tally = sampler.new_tally(), sampler.new_tally()
@@ -79,18 +81,17 @@ def trace(sampler: Sampler, overlap: bool, timed: bool, layer_json: bool) -> Tra
             break
         count = max(_size(tally, left_s), min(missing, _size(tally, _LONGEST_BLOCK_S)))
         block = sampler.block(name, count, tally)
+        assert block
         first = min(block.samples.get("h2d_start") or block.samples["pipelined_gpu_start"])
         for key, values in block.samples.items():
             shift = origin_ms + wall_ms - first if key.endswith("_start") else 0
             columns[key].append(np.array(values) + shift)
         wall_ms += block.busy_ms
-    outputs = sampler.outputs()
-    document = sampler.worker.ask("layer_json") if layer_json else None
+    outputs = take_arrays(sampler.save_outputs())
+    document = sampler.worker.ask(DescribeLayers()) if layer_json else None
     sampler.finish(layers=timed and settings.wants_layers)
     return Trace(
-        run=dataclasses.replace(
-            as_measured(sampler), warnings=list(dict.fromkeys(sampler.notices))
-        ),
+        run=sampler.record().run,
         columns={key: np.concatenate(blocks) for key, blocks in columns.items()},
         wall_ms=wall_ms,
         warm_up_count=warm_up.count * settings.streams,

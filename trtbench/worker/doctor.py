@@ -4,11 +4,10 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Iterator
-from typing import cast
 
 from trtbench.errors import TrtbenchError
+from trtbench.spec.backends import all_backends
 from trtbench.spec.description import Finding
-from trtbench.spec.settings import Flavour
 from trtbench.units import format_bytes, plural
 
 _DISTURBING = {
@@ -19,9 +18,12 @@ _DISTURBING = {
 
 
 def examine(part: str) -> list[Finding]:
-    examiners = {"gpu": _gpus, "onnxruntime": _providers, "extras": _extras}
+    own = {"gpu": _gpus, "extras": _extras}
     try:
-        return list(examiners[part]() if part in examiners else _flavour(cast(Flavour, part)))
+        if part in own:
+            return list(own[part]())
+        backend = next(each for each in all_backends().values() if part in each.parts)
+        return list(importlib.import_module(backend.module).examine(part))
     except TrtbenchError as error:
         return [Finding(part=part, status="problem", detail=error.message, remedy=error.remedy)]
 
@@ -64,48 +66,9 @@ def _gpus() -> Iterator[Finding]:
             yield warning("environment", f"{name} {effect}.", f"Unset {name}.")
 
 
-def _flavour(flavour: Flavour) -> Iterator[Finding]:
-    from trtbench.runtime.tensorrt.flavour import MODULES, TensorRT, install_command
-    from trtbench.runtime.tensorrt.log import Log
-
-    if importlib.util.find_spec(MODULES[flavour]) is None:
-        yield Finding(
-            part=flavour, status="absent", detail="not installed", remedy=install_command(flavour)
-        )
-        return
-    trt = TensorRT([flavour], Log(None, lambda line: None, lambda code, message: None))
-    yield Finding(part=flavour, status="ok", detail=trt.title)
-
-
-def _providers() -> Iterator[Finding]:
-    from trtbench.runtime.onnxruntime.providers import (
-        INSTALL,
-        NAMES,
-        import_onnxruntime,
-        is_available,
-    )
-
-    if importlib.util.find_spec("onnxruntime") is None:
-        detail = "not installed; --provider needs it"
-        yield Finding(part="onnxruntime", status="absent", detail=detail, remedy=INSTALL["cpu"])
-        return
-    yield Finding(part="onnxruntime", status="ok", detail=import_onnxruntime().__version__)
-    for name in NAMES:
-        part = f"provider {name}"
-        try:
-            if is_available(name):
-                yield Finding(part=part, status="ok", detail="available")
-            else:
-                yield Finding(
-                    part=part, status="absent", detail="not available", remedy=INSTALL[name]
-                )
-        except TrtbenchError as error:
-            yield Finding(part=part, status="warning", detail=error.message, remedy=error.remedy)
-
-
 def _extras() -> Iterator[Finding]:
     from trtbench.device.cupti import load_cupti
-    from trtbench.runtime.tensorrt.cache import cache_folder
+    from trtbench.files.disk import cache_folder
 
     try:
         load_cupti()

@@ -9,13 +9,12 @@ import signal
 import sys
 import threading
 import traceback
-import typing
 from typing import Any
 
 from trtbench import codec
 from trtbench.errors import MachineError, TrtbenchError
-from trtbench.execute.protocol import Message, Problem
-from trtbench.spec.result import Notice
+from trtbench.execute.protocol import REQUESTS, Message, Problem
+from trtbench.spec.warnings import notice
 from trtbench.worker.service import Service
 
 _PR_SET_PDEATHSIG = 1
@@ -37,7 +36,7 @@ def main() -> None:
 
     service = Service(
         emit=lambda line: send(Message(log=line)),
-        warn=lambda code, text: send(Message(notice=Notice(code=code, message=text))),
+        warn=lambda code, text: send(Message(notice=notice(code, text))),
     )
     with contextlib.suppress(BrokenPipeError):
         for line in sys.stdin.buffer:
@@ -47,10 +46,7 @@ def main() -> None:
 
 def _answer(service: Service, request: str, arguments: dict[str, Any]) -> Message:
     try:
-        method = getattr(service, request)
-        hints = typing.get_type_hints(method)
-        given = {name: codec.coerce(hints[name], value, name) for name, value in arguments.items()}
-        return Message(value=method(**given))
+        return Message(value=service.answer(codec.decode(REQUESTS[request], arguments)))
     except TrtbenchError as error:
         failure = error
     except MemoryError:

@@ -1,179 +1,114 @@
-"""The requests that a worker answers. Imports are late, so each pays only for what it uses."""
+"""The answer to each request. Imports are late, so that a worker pays only for what it uses."""
 
 import contextlib
-import dataclasses
+import functools
 import importlib
 import os
-import platform
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from trtbench.device import host
 from trtbench.errors import NoGpuError
-from trtbench.execute.protocol import Block, Energy, Layers, Loaded, Pass
-from trtbench.files.plan import Header, Plan
+from trtbench.execute import protocol
+from trtbench.runtime.machine import Machine
+from trtbench.spec.backends import all_backends, is_on_cpu
 from trtbench.spec.description import Contents, Finding
-from trtbench.spec.result import Environment, Run, Warn
+from trtbench.spec.result import Environment, Run
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Warn
 
 if TYPE_CHECKING:
-    from trtbench.runtime.model import Model
-    from trtbench.runtime.tensorrt.engine_model import EngineModel
-    from trtbench.worker.gpu_passes import GpuPasses
-    from trtbench.worker.host_passes import HostPasses
-    from trtbench.worker.machine import Machine
+    from trtbench.runtime.model import Runtime
+    from trtbench.worker.workloads.one_model import OneModel
+
+
+def _runtime(provider: str | None) -> "Runtime":
+    return cast("Runtime", importlib.import_module(all_backends()[provider].module))
 
 
 class Service:
-    """Every public method is a request. A worker loads one model in its life."""
-
-    _machine: "Machine"
-    _model: "Model"
-    _passes: "GpuPasses | HostPasses"
-    _settings: RunSettings
+    _workload: "OneModel"
 
     def __init__(self, emit: Callable[[str], None], warn: Warn) -> None:
         self._emit, self._warn = emit, warn
 
-    def _start(self, settings: RunSettings) -> "Machine":
-        from trtbench.worker.machine import Machine
+    def _machine(self, settings: RunSettings) -> Machine:
+        return Machine(settings, self._emit, self._warn)
 
-        self._settings = settings
-        self._machine = Machine(settings, self._emit, self._warn)
-        return self._machine
+    @functools.singledispatchmethod
+    def answer(self, request: object) -> Any:
+        raise NotImplementedError
 
-    def preload(self, plan: Plan | None) -> None:
-        """Import ahead of time what every load of this kind needs. It leaves the GPU alone."""
-        modules = ["trtbench.runtime.tensorrt.engine_model", "trtbench.worker.gpu_passes"]
-        for module in modules if plan else ["onnx", "onnxruntime"]:
-            with contextlib.suppress(Exception):  # `load` will say what is wrong
-                importlib.import_module(module)
+    @answer.register
+    def _preload(self, request: protocol.Preload) -> None:
+        with contextlib.suppress(Exception):  # loading will say what is wrong
+            _runtime(request.provider).preload()
+            from trtbench.worker.workloads.one_model import pass_classes
 
-    def load(self, source: Plan | str, settings: RunSettings, count_memory: bool) -> Loaded:
-        """`source` is a plan for TensorRT, or the path of a model for ONNX Runtime."""
-        machine = self._start(settings)
-        if isinstance(source, Plan):
-            self._model = machine.load_engine(source, count_memory)
-        else:
-            self._model = machine.load_onnx(Path(source))
-        start = time.perf_counter()
-        self._model.request()
-        request_s = time.perf_counter() - start
-        if self._model.lanes:
-            from trtbench.worker.gpu_passes import GpuPasses
+            pass_classes(on_gpu=not is_on_cpu(request.provider))
 
-            self._passes = GpuPasses(
-                self._model.lanes, machine.gpu, settings, request_s, self._warn
-            )
-        else:
-            from trtbench.worker.host_passes import HostPasses
+    @answer.register
+    def _load(self, request: protocol.Load) -> protocol.Loaded:
+        machine = self._machine(request.settings)
+        runtime = _runtime(request.settings.provider)
+        model = runtime.load(machine, request.source, request.count_memory)
+        from trtbench.worker.workloads.one_model import OneModel
 
-            self._passes = HostPasses(self._model, settings, request_s)
-        return Loaded(
-            run=self._describe(),
-            passes=self._passes.names,
-            request_s=request_s,
-            allocates_per_inference=self._model.allocates_per_inference,
-        )
+        self._workload = OneModel(model, machine)
+        return self._workload.loaded()
 
-    def _describe(self) -> Run:
-        run = self._model.describe()
-        environment = dataclasses.replace(
-            self._machine.environment() if self._model.lanes else Environment(),
-            runtime=run.environment.runtime,
-            runtime_version=run.environment.runtime_version,
-            cpu=host.cpu_name(),
-            platform=f"{platform.system()} {platform.release()} {platform.machine()}",
-            python=platform.python_version(),
-        )
-        return dataclasses.replace(run, environment=environment)
+    @answer.register
+    def _block(self, request: protocol.TakeBlock) -> protocol.Block | protocol.Unavailable:
+        return self._workload.block(request)
 
-    def block(self, name: Pass, count: int, warming: bool, workers: int | None) -> Block:
-        """`count` inferences. Given the number of our `workers`, the sensors are read after it."""
-        start = time.perf_counter()
-        block = self._passes.run(name, count, warming)
-        seconds = time.perf_counter() - start
-        reading = None
-        if workers is not None and self._model.lanes and self._machine.sensors.available:
-            reading = self._machine.sensors.reading(workers)
-        return dataclasses.replace(block, seconds=seconds, reading=reading)
+    @answer.register
+    def _energy(self, request: protocol.ReadEnergy) -> protocol.Energy:
+        return self._workload.energy()
 
-    def energy(self) -> Energy:
-        joules = self._machine.sensors.energy_j() if self._model.lanes else None
-        return Energy(joules=joules, inferences=self._passes.sustained)
-
-    def outputs(self, path: str | None) -> None:
-        """Run once, warn of values that are not finite, and save the outputs if asked."""
+    @answer.register
+    def _infer(self, request: protocol.Infer) -> None:
         from trtbench.analysis.outputs import warn_of_non_finite
         from trtbench.files.arrays import write_npz
 
-        arrays = self._model.outputs()
+        arrays = self._workload.model.outputs()
         warn_of_non_finite(arrays, self._warn)
-        if path:
-            write_npz(Path(path), arrays)
+        if request.path:
+            write_npz(Path(request.path), arrays)
 
-    def finish(self) -> Run:
-        """The run's description with its memory. The timing must be over."""
-        self._passes.finish()
-        run = self._describe()
-        memory = self._model.memory_bytes()
-        if self._model.lanes and (total := self._machine.sensors.process_memory_bytes()):
-            counted = sum(
-                memory.get(part, 0) for part in ("weights", "activations", "io", "context")
-            )
-            memory |= {"other": max(total - counted, 0), "total": total}
-        if peak := host.peak_memory_bytes():
-            memory["host_peak"] = peak
-        return dataclasses.replace(run, memory_bytes=memory)
+    @answer.register
+    def _layers(self, request: protocol.DescribeLayers) -> Any:
+        return self._workload.model.layer_json()
 
-    def layers(self, iterations: int) -> Layers:
-        if self._settings.provider:
-            layers, profile = self._model.layers(iterations)
-            return Layers(layers=layers, profile=profile)
-        from trtbench.runtime.tensorrt.layer_times import time_layers
-        from trtbench.worker.gpu_passes import GpuPasses
+    @answer.register
+    def _finish(self, request: protocol.Finish) -> Run:
+        return self._workload.finish(request.layer_iterations)
 
-        assert isinstance(self._passes, GpuPasses)
-        model, gate = self._engine_model(), self._passes.gate
-        return time_layers(model, gate, self._settings, iterations, self._warn)
+    @answer.register
+    def _build(self, request: protocol.Build) -> None:
+        from trtbench.runtime.tensorrt import opening
 
-    def activations_for_shapes(self) -> int | None:
-        """The last request: no inference can follow it."""
-        return self._engine_model().lanes[0].scratch_for_shapes()
+        opening.build(self._machine(request.settings), Path(request.model), Path(request.target))
 
-    def _engine_model(self) -> "EngineModel":
-        from trtbench.runtime.tensorrt.engine_model import EngineModel
+    @answer.register
+    def _inspect(self, request: protocol.Inspect) -> Contents:
+        if request.plan.header:  # with no GPU, TensorRT would be imported in vain
+            if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # the driver is slow to say the same
+                raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")
+            from trtbench.device.gpu import count_gpus
 
-        assert isinstance(self._model, EngineModel)
-        return self._model
+            count_gpus()
+        from trtbench.runtime.tensorrt import opening
 
-    def layer_json(self) -> Any:
-        """The inspector's own document, for the shapes that were run."""
-        model = self._engine_model()
-        return model.engine.layer_json(model.lanes[0].api)
+        return opening.inspect(self._machine(request.settings), request.plan)
 
-    def build(self, model: str, target: str, settings: RunSettings) -> None:
-        self._start(settings).build(Path(model), Path(target))
+    @answer.register
+    def _identify(self, request: protocol.Identify) -> Environment:
+        machine = self._machine(request.settings)
+        library = _runtime(request.settings.provider).identify(machine, request.header)
+        return machine.environment(library) if request.with_device else library
 
-    def find_gpu(self) -> None:
-        """Raise NoGpuError if there is none."""
-        if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # the driver is slow to say the same
-            raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")
-        from trtbench.device.gpu import count_gpus
-
-        count_gpus()
-
-    def inspect(self, plan: Plan, settings: RunSettings) -> Contents:
-        return self._start(settings).inspect(plan)
-
-    def identify(self, header: Header | None, settings: RunSettings) -> Environment:
-        """The TensorRT that would load a plan with this header."""
-        trt = self._start(settings).tensorrt(header)
-        return Environment(runtime=trt.flavour, runtime_version=trt.version)
-
-    def examine(self, part: str) -> list[Finding]:
+    @answer.register
+    def _examine(self, request: protocol.Examine) -> list[Finding]:
         from trtbench.worker.doctor import examine
 
-        return examine(part)
+        return examine(request.part)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.disk import atomic_write
-from trtbench.files.wrappers.span import COPY_AGAIN, Span, SpanReader, printable
+from trtbench.files.wrappers.extent import COPY_AGAIN, Extent, SpanReader, printable
 from trtbench.units import format_bytes
 
 MAGIC = b"PK\x03\x04"
@@ -33,7 +33,7 @@ _DAMAGE = (
 class Archive:
     """Stored members are read in place; compressed ones are unpacked into `scratch`."""
 
-    def __init__(self, file: Span, scratch: Path) -> None:
+    def __init__(self, file: Extent, scratch: Path) -> None:
         self.path = file.path
         self._file = file
         self._scratch = scratch
@@ -47,7 +47,7 @@ class Archive:
         except _DAMAGE:
             raise self._damaged() from None
 
-    def members(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Span]]:
+    def members(self, wanted: Callable[[str], bool]) -> Iterator[tuple[str, Extent]]:
         """Each wanted member with its name. One that is a zip gives its own members instead."""
         try:
             yield from self._members(self._file, wanted, "", 1)
@@ -55,8 +55,8 @@ class Archive:
             raise self._damaged() from None
 
     def _members(
-        self, file: Span, wanted: Callable[[str], bool], prefix: str, depth: int
-    ) -> Iterator[tuple[str, Span]]:
+        self, file: Extent, wanted: Callable[[str], bool], prefix: str, depth: int
+    ) -> Iterator[tuple[str, Extent]]:
         if depth > _DEEPEST:
             raise InputError(f"{self.path} holds zip archives nested more than {_DEEPEST} deep.")
         with zipfile.ZipFile(SpanReader(file)) as archive:
@@ -70,7 +70,7 @@ class Archive:
                 else:
                     yield name, member
 
-    def _open(self, archive: zipfile.ZipFile, file: Span, info: zipfile.ZipInfo) -> Span:
+    def _open(self, archive: zipfile.ZipFile, file: Extent, info: zipfile.ZipInfo) -> Extent:
         # Stored members count too, since a crafted archive can list the same bytes many times.
         self._taken += info.file_size
         if self._taken > self._bound:
@@ -89,7 +89,7 @@ class Archive:
             target = self._scratch / os.urandom(8).hex()
             with archive.open(info) as source, atomic_write(target) as sink:
                 shutil.copyfileobj(source, sink, 1 << 20)
-            return Span.of_file(target)
+            return Extent.of_file(target)
         if info.header_offset < 0:
             raise self._damaged()
         magic, *lengths = _LOCAL_HEADER.unpack(file.read(info.header_offset, _LOCAL_HEADER.size))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.disk import decode_text
-from trtbench.files.wrappers.span import printable
+from trtbench.files.wrappers.extent import printable
 from trtbench.units import format_bytes
 
 UNPACK = "Unpack it, and name the engine inside."

@@ -8,6 +8,14 @@ from typing import BinaryIO
 
 from trtbench.errors import InputError
 from trtbench.files.disk import open_input
+from trtbench.files.wrappers.extent import (
+    COPY_AGAIN,
+    Candidate,
+    Extent,
+    cut_short,
+    printable,
+    untimed_note,
+)
 from trtbench.files.wrappers.protobuf import (
     BYTES,
     VARINT,
@@ -16,14 +24,6 @@ from trtbench.files.wrappers.protobuf import (
     children,
     content,
     fields,
-)
-from trtbench.files.wrappers.span import (
-    COPY_AGAIN,
-    Candidate,
-    Span,
-    cut_short,
-    printable,
-    untimed_note,
 )
 
 # Field numbers, from onnx.proto.
@@ -39,22 +39,22 @@ _DESCRIPTIVE = ("source", "hardware_architecture", "onnx_model_filename", "ep_sd
 
 
 @dataclass(frozen=True)
-class Context:
+class ContextNode:
     """An EPContext node. `cache` holds the plan where `embedded`, and else a path to it."""
 
     name: str
     embedded: bool
-    cache: Span | None
+    cache: Extent | None
     metadata: dict[str, str]
 
 
 @dataclass(frozen=True)
-class Model:
-    contexts: list[Context]
+class OnnxOutline:
+    contexts: list[ContextNode]
     nodes: int
 
 
-def read_model(file: Span) -> Model | None:
+def read_model(file: Extent) -> OnnxOutline | None:
     """The top-level graph of an ONNX model, or None where the file is something else."""
     with open_input(file.path) as stream:
         graph = _graph(stream, file)
@@ -68,10 +68,10 @@ def read_model(file: Span) -> Model | None:
                     contexts.append(context)
         except WireError:
             raise InputError(f"{file.path} is a damaged ONNX model.", COPY_AGAIN) from None
-    return Model(contexts, nodes)
+    return OnnxOutline(contexts, nodes)
 
 
-def find(path: Path, model: Model) -> list[Candidate]:
+def find(path: Path, model: OnnxOutline) -> list[Candidate]:
     plans = [
         Candidate(
             name=context.name,
@@ -92,7 +92,7 @@ def find(path: Path, model: Model) -> list[Candidate]:
     return [replace(plan, metadata=plan.metadata | note) for plan in plans]
 
 
-def _graph(stream: BinaryIO, file: Span) -> Field | None:
+def _graph(stream: BinaryIO, file: Extent) -> Field | None:
     """Protobuf has no magic, so a model is known by its fields having ONNX's types."""
     seen: dict[int, Field] = {}
     try:
@@ -111,7 +111,7 @@ def _graph(stream: BinaryIO, file: Span) -> Field | None:
     return seen.get(_MODEL_GRAPH)
 
 
-def _context(stream: BinaryIO, file: Span, node: Field) -> Context | None:
+def _context(stream: BinaryIO, file: Extent, node: Field) -> ContextNode | None:
     if node.value <= _LONGEST_TEXT and b"EPContext" not in content(stream, node, _LONGEST_TEXT):
         return None  # spares parsing every node of a large ordinary model
     parts = list(children(stream, node))
@@ -134,14 +134,14 @@ def _context(stream: BinaryIO, file: Span, node: Field) -> Context | None:
                 cache = file.part(string.offset, string.value)
             elif name in _DESCRIPTIVE:
                 metadata[name] = _text(stream, string)
-    return Context(texts.get(_NODE_NAME) or "EPContext", embedded, cache, metadata)
+    return ContextNode(texts.get(_NODE_NAME) or "EPContext", embedded, cache, metadata)
 
 
 def _text(stream: BinaryIO, field: Field) -> str:
     return printable(content(stream, field, _LONGEST_TEXT))
 
 
-def _beside(model: Path, cache: Span) -> Path:
+def _beside(model: Path, cache: Extent) -> Path:
     """The file that a node names, which must lie in the model's folder."""
     name = os.fsdecode(printable(cache.read(0, _LONGEST_TEXT)).encode())
     relative = PureWindowsPath(name)  # reads both kinds of separator, and drive letters

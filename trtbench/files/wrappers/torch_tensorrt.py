@@ -14,8 +14,8 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files.disk import atomic_write
 from trtbench.files.wrappers.archive import Archive
+from trtbench.files.wrappers.extent import COPY_AGAIN, Candidate, Extent, printable, untimed_note
 from trtbench.files.wrappers.lookalikes import checkpoint_error
-from trtbench.files.wrappers.span import COPY_AGAIN, Candidate, Span, printable, untimed_note
 
 _PYTORCH = re.compile(r"(^|/)(data\.pkl|archive_format|serialized_exported_program\.json)$")
 # Pickles, graphs and code. Tensors, which are most of an archive, are never read.
@@ -67,11 +67,11 @@ def find(archive: Archive) -> list[Candidate]:
     return [replace(plan, metadata=plan.metadata | note) for plan in plans]
 
 
-def decoded_size(text: Span) -> int:
+def decoded_size(text: Extent) -> int:
     return text.size // 4 * 3 - text.read(max(text.size - 2, 0), 2).count(b"=")
 
 
-def decode(text: Span, scratch: Path, what: str) -> Span:
+def decode(text: Extent, scratch: Path, what: str) -> Extent:
     """Write the plan that `text` encodes to a new file in `scratch`."""
     target = scratch / f"{os.urandom(8).hex()}.plan"
     with atomic_write(target) as file:
@@ -80,10 +80,10 @@ def decode(text: Span, scratch: Path, what: str) -> Span:
                 file.write(base64.b64decode(text.read(start, _CHUNK), validate=True))
             except binascii.Error:
                 raise InputError(f"{what} is damaged: it is not base64.", COPY_AGAIN) from None
-    return Span.of_file(target)
+    return Extent.of_file(target)
 
 
-def _plans(member_name: str, member: Span) -> Iterator[Candidate]:
+def _plans(member_name: str, member: Extent) -> Iterator[Candidate]:
     end = 0
     while (start := next(_positions(_PLAN, member, end), None)) is not None:
         before = member.read(max(start - _LOOK_BEHIND, 0), min(start, _LOOK_BEHIND))
@@ -135,7 +135,7 @@ def _last_string(data: bytes) -> tuple[str, bytes]:
     return "", b""
 
 
-def _positions(pattern: re.Pattern[bytes], member: Span, start: int) -> Iterator[int]:
+def _positions(pattern: re.Pattern[bytes], member: Extent, start: int) -> Iterator[int]:
     step = 4096  # grows, so that a match nearby is cheap and a long search is fast
     while start < member.size:
         for match in pattern.finditer(member.read(start, step + _LONGEST_MATCH)):
@@ -145,5 +145,5 @@ def _positions(pattern: re.Pattern[bytes], member: Span, start: int) -> Iterator
         step = min(2 * step, _CHUNK)
 
 
-def _count(pattern: re.Pattern[bytes], member: Span) -> int:
+def _count(pattern: re.Pattern[bytes], member: Extent) -> int:
     return sum(1 for _ in _positions(pattern, member, 0))

@@ -8,7 +8,7 @@ from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.files.disk import read_text
-from trtbench.files.wrappers.span import Candidate, printable
+from trtbench.files.wrappers.extent import Candidate, printable
 
 _CONFIG = "config.pbtxt"
 _LARGEST_CONFIG = 1 << 20

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.files.wrappers.span import Span, cut_short
+from trtbench.files.wrappers.extent import Extent, cut_short
 
 _LONGEST_METADATA = 16 << 20
 _DEEPEST_METADATA = 32
@@ -16,7 +16,7 @@ def matches(head: bytes) -> bool:
     return 2 <= length <= _LONGEST_METADATA and head[4:6] in (b'{"', b"{}")
 
 
-def split(file: Span) -> tuple[Span, dict[str, Any]]:
+def split(file: Extent) -> tuple[Extent, dict[str, Any]]:
     """The plan and its metadata."""
     length = int.from_bytes(file.read(0, 4), "little")
     if 4 + length > file.size:

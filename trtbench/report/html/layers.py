@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from trtbench.report import layer_page
 from trtbench.report.html.chart import clipped
-from trtbench.report.page import Line, Part, Table
+from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
 from trtbench.report.run_page import figure
 from trtbench.spec.result import LayerChange, Run
 
@@ -28,7 +28,7 @@ def name_length(rows: int) -> int:
 
 
 def capped(table: Table, most: int, bars: Sequence[float] = ()) -> Iterator[Part | Sortable]:
-    shown = Table(table.columns, table.kinds, table.rows[:most]).without_empty_columns()
+    shown = Table(table.columns, table.rows[:most]).without_empty_columns()
     longest = max(bars, default=0) or 1
     yield Sortable(shown, [bar / longest for bar in bars])
     if len(table.rows) > most:
@@ -51,20 +51,18 @@ def _layer_table(run: Run, room: int) -> Iterator[Part | Sortable]:
     for name, ms in layer_page.beside(run).items():
         rows.append((ms, ["", *times(ms), Line(name, "faint"), "", "", "", ""]))
     rows.sort(key=lambda row: -row[0])
-    columns = ["#", "ms", "share", "Layer", "Type", "Precision", "ONNX nodes", "Kernels"]
-    table = Table(columns, "nnnlwwll", [cells for _, cells in rows])
+    columns = figures("#", "ms", "share") + names("Layer") + words("Type", "Precision")
+    table = Table(columns + names("ONNX nodes", "Kernels"), [cells for _, cells in rows])
     return capped(table, MOST_ROWS, [ms for ms, _ in rows])
 
 
 def layer_blocks(run: Run, room: int) -> Iterator[Part | Sortable]:
-    """The terminal's page of layers, with a fuller table in place of its first."""
-    replaced = False
-    for part in layer_page.layer_parts(run, details=True):
-        if not isinstance(part, Table):
-            yield part
-        else:
-            yield from capped(part, _MOST_GROUPS) if replaced else _layer_table(run, room)
-            replaced = True
+    """The terminal's page of layers, with a fuller table of them."""
+    if not run.layers:
+        return
+    yield from (GAP, layer_page.heading(run), *_layer_table(run, room))
+    for part in layer_page.totals(run, details=True):
+        yield from capped(part, _MOST_GROUPS) if isinstance(part, Table) else [part]
 
 
 def change_blocks(changes: Sequence[LayerChange], room: int) -> Iterator[Part | Sortable]:
@@ -72,6 +70,6 @@ def change_blocks(changes: Sequence[LayerChange], room: int) -> Iterator[Part | 
         if isinstance(part, Table):
             rows = [[clipped(c, room) if isinstance(c, str) else c for c in r] for r in part.rows]
             bars = [abs(change.change_ms) for change in changes]
-            yield from capped(Table(part.columns, part.kinds, rows), MOST_ROWS, bars)
+            yield from capped(Table(part.columns, rows), MOST_ROWS, bars)
         else:
             yield part

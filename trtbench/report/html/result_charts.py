@@ -5,12 +5,13 @@ from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 from trtbench.analysis.history import date_of
-from trtbench.analysis.limits import memory_figure
 from trtbench.report.html.chart import Axis, Chart, Point, axis, clipped
 from trtbench.report.html.run_charts import charted_metrics
-from trtbench.report.run_page import label, setting
+from trtbench.report.run_page import setting
+from trtbench.spec import metrics
+from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Interval, Run, Summary, Sweep
-from trtbench.units import format_ms, format_number, format_value
+from trtbench.units import format_ms, format_number
 
 _MOST_INTERVALS = 60
 _VERDICTS = {"regressed": "bad", "improved": "c0", "same": "ink", "inconclusive": "c1"}
@@ -21,19 +22,13 @@ def sweep_chart(sweep: Sweep, runs: Sequence[Run]) -> Chart | None:
     """The time drawn is the one that the limit is on, so that the line parts pass from fail."""
     limits = [limit for run in runs for limit in run.limits]
     limit = next((each for each in limits[::-1] if each.metric.endswith("_ms")), None)
-    metric, statistic = (limit.metric, limit.statistic) if limit else ("latency_ms", "median")
-    batched = all(run.samples_per_s for run in runs)
-    unit = "samples/s" if batched else "inferences/s"
-    points = []
-    for run in runs:
-        summary = run.metrics.get(metric, Summary())
-        ms = summary.p99 if statistic == "p99" else summary.median
-        if ms and (rate := run.samples_per_s if batched else run.throughput_per_s):
-            points.append((run, (ms, rate)))
+    drawn = Figure(limit.metric, limit.statistic) if limit else Figure("latency_ms", "median")
+    unit, rate_of = metrics.rate_of(runs)
+    points = [(run, (ms, rate)) for run in runs if (ms := drawn.of(run)) and (rate := rate_of(run))]
     if not points:
         return None
     times = [ms for _, (ms, _) in points] + ([limit.bound] if limit else [])
-    x = axis(f"{label(metric)} {statistic or 'median'}, ms", times, log=True)
+    x = axis(f"{drawn.metric.label} {drawn.statistic or 'median'}, ms", times, log=True)
     y = axis(unit, [0, *(rate for _, (_, rate) in points)])
     chart = Chart(f"{sweep.name}: throughput against latency", x, y, 300)
     if limit:
@@ -74,7 +69,7 @@ def intervals(comparisons: Sequence[Comparison]) -> Chart | None:
     for i, row in enumerate(rows):
         band, level, colour = row.threshold * 100, -i - 0.7, _VERDICTS[row.verdict]
         low, high, change = ((value - 1) * 100 for value in (*row.interval, row.ratio))
-        name = f"{clipped(row.name, 20)}: " * named + label(row.metric, row.statistic)
+        name = f"{clipped(row.name, 20)}: " * named + Figure(row.metric, row.statistic).label
         tip = f"{name} {change:+.1f}% ({low:+.1f} to {high:+.1f}%), {row.verdict}"
         chart.box(
             (-band / (1 + row.threshold), -i - 1), (band, -i), "c4 area", f"threshold {band:g}%"
@@ -108,9 +103,7 @@ def _time_axis(runs: Sequence[Run]) -> tuple[Axis, list[float]]:
 def _figure(run: Run, metric: str) -> tuple[float | None, Interval | None]:
     if metric == "throughput_per_s":
         return run.throughput_per_s, run.throughput_interval
-    if metric == "memory_bytes":
-        return memory_figure(run), None
-    return run.median(metric), run.metrics.get(metric, Summary()).interval
+    return Figure(metric).of(run), run.metrics.get(metric, Summary()).interval
 
 
 def trends(runs: Sequence[Run], most_dots: int) -> Iterator[Chart]:
@@ -126,7 +119,7 @@ def trends(runs: Sequence[Run], most_dots: int) -> Iterator[Chart]:
         if len(points) < 2:
             continue
         y = axis(unit, [v / size for *_, value, ends in points for v in (value, *(ends or ()))])
-        chart = Chart(f"{runs[0].name}: {label(metric)}", x, y)
+        chart = Chart(f"{runs[0].name}: {Figure(metric).label}", x, y)
         chart.path([(at, value / size) for _, at, value, _ in points], "c0 rule")
         for i in changes[-max(most_dots // 5, 1) :]:
             chart.upright(places[i], "c1 rule p99", f"From here: {setups[i]}")
@@ -135,6 +128,6 @@ def trends(runs: Sequence[Run], most_dots: int) -> Iterator[Chart]:
             if bounds:
                 chart.line((at, bounds[0]), (at, bounds[1]), "c4 rule thick")
                 chart.legend["c4 rule thick"] = "95% range"
-            tip = f"{run.created or 'undated'}: {format_value(metric, value)}"
+            tip = f"{run.created or 'undated'}: {metrics.metric(metric).format(value)}"
             chart.dot((at, value / size), "c0 dot", tip, 3)
         yield chart

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from trtbench.analysis import plotting
 from trtbench.report.html.chart import Axis, Chart, axis, clipped
-from trtbench.report.run_page import MEMORY_LABELS, figure, label
+from trtbench.report.run_page import MEMORY_LABELS, figure
+from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Run, Summary
 from trtbench.units import format_bytes, format_ms, plural
 
@@ -15,8 +16,7 @@ _MEMORY_PARTS = ("weights", "activations", "io", "context", "other")
 
 
 def charted_metrics(run: Run) -> list[str]:
-    latency = "latency_ms" if "latency_ms" in run.metrics else "trtexec_latency_ms"
-    return [m for m in dict.fromkeys([run.main_metric, latency]) if m and m in run.metrics]
+    return [key for key in dict.fromkeys([run.main_metric, run.latency_metric]) if key]
 
 
 def distribution(sides: Mapping[str, Run], metric: str) -> Chart | None:
@@ -30,7 +30,7 @@ def distribution(sides: Mapping[str, Run], metric: str) -> Chart | None:
     marks = [value for each in summaries for value in (each.median, each.p99) if value]
     bins = plotting.shared_bins(samples, max(marks, default=0))
     y = axis("% of samples", [0, *map(max, bins.percents)])
-    chart = Chart(f"{label(metric)}: distribution", axis("ms", bins.edges + marks, 0.02), y)
+    chart = Chart(f"{Figure(metric).label}: distribution", axis("ms", bins.edges + marks, 0.02), y)
     for index, side in enumerate(sides):
         colour = f"c{index}"
         for low, high, part in zip(bins.edges, bins.edges[1:], bins.percents[index], strict=False):
@@ -62,7 +62,7 @@ def series(run: Run, metric: str) -> Chart | None:
     if count > 1:
         ticks = [(i + 0.5, str(i + 1)) for i in range(0, count, count // 13 + 1)]
         x, width = Axis("process", 0, count, ticks), 1
-    chart = Chart(f"{label(metric)}: samples in order", x, axis("ms", values, log=True))
+    chart = Chart(f"{Figure(metric).label}: samples in order", x, axis("ms", values, log=True))
     chart.legend = {"c0 rule": "median", "c0 area": "range"} if stored > _COLUMNS else {}
     for i, trace in enumerate(traces):
         columns = [((i + at) * width, *rest) for at, *rest in trace.columns]

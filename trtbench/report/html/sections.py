@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from trtbench.analysis.history import by_date
-from trtbench.analysis.limits import memory_figure
 from trtbench.analysis.pairing import by_case
 from trtbench.report import overview_page, result_page, run_page
 from trtbench.report.html import layers, result_charts, run_charts
 from trtbench.report.html.chart import Chart
 from trtbench.report.page import Line, Part, Table
-from trtbench.spec.result import Result, Run, Summary
-from trtbench.units import format_value, plural
+from trtbench.spec.metrics import Figure
+from trtbench.spec.result import Result, Run
+from trtbench.units import plural
 
 _MOST_DETAILS = 12
 _MOST_TRENDS = 200
@@ -32,10 +32,10 @@ class Charts:
 @dataclass(frozen=True)
 class Details:
     title: str
-    blocks: "list[Block]"
+    blocks: "list[Section]"
 
 
-Block = Part | layers.Sortable | Tiles | Charts | Details
+Section = Part | layers.Sortable | Tiles | Charts | Details
 
 
 def title(result: Result) -> str:
@@ -45,7 +45,7 @@ def title(result: Result) -> str:
     return f"{subject}: new against base" if result.base_runs else subject
 
 
-def blocks(result: Result) -> Iterator[Block]:
+def blocks(result: Result) -> Iterator[Section]:
     runs = result.runs
     alone = len(runs) == 1 and not result.base_runs
     if result.conclusion:
@@ -54,7 +54,8 @@ def blocks(result: Result) -> Iterator[Block]:
         yield _headline(runs[0])
     elif not runs and not result.failures:
         yield Line("No case was run.")
-    yield from overview_page.sweep_lines(result)
+    best = list(overview_page.sweep_lines(result))
+    yield from best
     yield from result_page.cases_without_verdict(result)
     checks = list(result_page.broken_checks(result))
     yield from checks
@@ -62,7 +63,7 @@ def blocks(result: Result) -> Iterator[Block]:
     yield from warnings[:8]
     if rest := warnings[8:]:
         yield Details(plural(len(rest), "more warning"), [*rest])
-    said = [*checks, *overview_page.sweep_lines(result)]
+    said = [*checks, *best]
     if alone:
         body = _run(runs[0], layers.name_length(len(runs[0].layers)))
     else:
@@ -71,15 +72,13 @@ def blocks(result: Result) -> Iterator[Block]:
 
 
 def _headline(run: Run) -> Tiles:
-    metrics = run_charts.charted_metrics(run)
-    figures = [(metric, "median", run.median(metric)) for metric in metrics]
-    figures += [(metric, "p99", run.metrics.get(metric, Summary()).p99) for metric in metrics[-1:]]
-    figures += [("throughput_per_s", "", run.throughput_per_s)]
-    figures += [("memory_bytes", "", memory_figure(run))]
-    return Tiles([Line(format_value(m, v), label=run_page.label(m, s)) for m, s, v in figures if v])
+    keys = run_charts.charted_metrics(run)
+    shown = [*map(Figure, keys), *(Figure(key, "p99") for key in keys[-1:])]
+    shown += [Figure("throughput_per_s"), Figure("memory_bytes")]
+    return Tiles([Line(f.metric.format(v), label=f.label) for f in shown if (v := f.of(run))])
 
 
-def _run(run: Run, room: int) -> Iterator[Block]:
+def _run(run: Run, room: int) -> Iterator[Section]:
     yield from run_page.run_parts(run)
     for metric in run_charts.charted_metrics(run):
         series = run_charts.series(run, metric)
@@ -95,7 +94,7 @@ def _by_name(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return {name: by_date(own) for name, own in by_case(runs).items()}
 
 
-def _trends(cases: Iterable[list[Run]]) -> Iterator[Block]:
+def _trends(cases: Iterable[list[Run]]) -> Iterator[Section]:
     histories = [runs for runs in cases if len(runs) > 1]
     each = None if len(histories) <= 4 else 1
     dots = min(4000 // max(len(histories), 1), 100)
@@ -130,7 +129,7 @@ def _sweeps(result: Result, cases: dict[str, list[Run]]) -> Charts:
     ])  # fmt: skip
 
 
-def _several(result: Result) -> Iterator[Block]:
+def _several(result: Result) -> Iterator[Section]:
     if not result.runs:
         return
     cases = _by_name(result.runs)
@@ -151,7 +150,7 @@ def _several(result: Result) -> Iterator[Block]:
     yield from _left_out(count, len(result.runs), "runs", which)
 
 
-def _comparison(result: Result) -> Iterator[Block]:
+def _comparison(result: Result) -> Iterator[Section]:
     yield from result_page.comparison_parts(replace(result, layer_changes=[]), details=False)
     yield Charts([result_charts.intervals(result.comparisons)])
     base, new = _by_name(result.base_runs), _by_name(result.runs)
@@ -168,7 +167,7 @@ def _comparison(result: Result) -> Iterator[Block]:
         sides = {"base": base[name][-1], "new": new[name][-1]}
         gated = [row.metric for row in result.comparisons if row.name == name and row.gated]
         metrics = dict.fromkeys(gated + run_charts.charted_metrics(sides["new"]))
-        case: list[Block] = [Charts([run_charts.distribution(sides, m) for m in metrics])]
+        case: list[Section] = [Charts([run_charts.distribution(sides, m) for m in metrics])]
         if base[name][1:] or new[name][1:]:
             case.append(Line("Samples and memory are those of each side's last run.", "faint"))
         case += [Charts([run_charts.memory(sides)]), *layers.change_blocks(changes[name], room)]

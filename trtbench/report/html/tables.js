@@ -16,7 +16,7 @@ for (const box of document.querySelectorAll(".sortable")) {
     button.textContent = head.textContent.trim();
     head.replaceChildren(button);
     head.addEventListener("click", () => {
-      const numeric = head.classList.contains("n");
+      const numeric = head.classList.contains("figure");
       const was = head.getAttribute("aria-sort");
       const down = was ? was === "ascending" : numeric && button.textContent !== "#";
       heads.forEach((other) => other.removeAttribute("aria-sort"));

@@ -10,9 +10,7 @@ from trtbench.runtime.onnxruntime.session_model import SessionModel, layers_of
 from trtbench.spec.result import Layer, LayerProfile
 
 
-class CpuModel(SessionModel):
-    lanes = ()
-
+class CpuSession(SessionModel):
     def __init__(self, provider: Provider, path: Path) -> None:
         super().__init__(provider, path)
         self._options = provider.options(0, self._ranges)
@@ -34,8 +32,5 @@ class CpuModel(SessionModel):
     def outputs(self) -> dict[str, Array]:
         return self._run_on_host(self._session)
 
-    def memory_bytes(self) -> dict[str, int]:
-        return {}
-
-    def layers(self, iterations: int) -> tuple[list[Layer], LayerProfile]:
+    def layers(self, iterations: int, gate: object) -> tuple[list[Layer], LayerProfile]:
         return layers_of(self._profiled_nodes(self._options, iterations), iterations)

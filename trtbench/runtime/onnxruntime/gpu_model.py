@@ -7,15 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from trtbench.device.cuda import Stream
 from trtbench.device.gpu import Gpu
 from trtbench.errors import InputError, MachineError
 from trtbench.files.dtypes import Array
-from trtbench.runtime.buffers import Binding
+from trtbench.runtime.buffers import Bindings
 from trtbench.runtime.lane import Lane
 from trtbench.runtime.layout import Layout
+from trtbench.runtime.model import GpuModel
 from trtbench.runtime.onnxruntime.providers import NAMES, Provider
 from trtbench.runtime.onnxruntime.session_model import SessionModel, dtype_of, layers_of
 from trtbench.spec.result import Layer, LayerProfile, Run
+from trtbench.spec.shapes import Shapes
 from trtbench.units import plural
 
 
@@ -25,24 +28,26 @@ class _SessionLane(Lane):
     session: Any
     options: dict[str, str]
 
-    def bind(
-        self,
-        provider: Provider,
-        inputs: Mapping[str, Array],
-        outputs: Mapping[str, Array],
-        how: Any,
-    ) -> None:
-        self._provider, self._how, self._io = provider, how, self.session.io_binding()
-        for arrays, bindings, bind in (
-            (inputs, self.inputs, self._io.bind_input),
-            (outputs, self.outputs, self._io.bind_output),
-        ):
-            for name, array in arrays.items():
-                bindings[name] = binding = Binding(Layout(dtype_of(array), array.shape))
-                device = provider.settings.device
-                bind(name, "cuda", device, array.dtype.type, list(array.shape), binding.address)
-        for name, array in inputs.items():
-            self.inputs[name].write(array)
+    def __init__(self, model: "GpuSession", stream: Stream, bindings: Bindings, how: Any) -> None:
+        super().__init__(stream, bindings)
+        self._model, self._provider, self._how = model, model.provider, how
+
+    def _take_shapes(self, shapes: Shapes) -> None:
+        self.bind(*self._model.try_shapes(self.session, shapes))
+
+    def bind(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Buffers for tensors like these."""
+        self._io, device = self.session.io_binding(), self._provider.settings.device
+        with self._provider.checked("bind the inputs and outputs"):
+            for arrays, group, bind in (
+                (inputs, self.inputs, self._io.bind_input),
+                (outputs, self.outputs, self._io.bind_output),
+            ):
+                for name, array in arrays.items():
+                    address = self._fit(group, name, Layout(dtype_of(array), array.shape)).address
+                    bind(name, "cuda", device, array.dtype.type, list(array.shape), address)
+        for name in inputs.keys() - self._given:
+            self.inputs[name].write(inputs[name])
 
     def enqueue(self) -> None:
         try:
@@ -51,11 +56,14 @@ class _SessionLane(Lane):
             raise self._provider.failure("run the model", error, MachineError) from None
 
 
-class GpuModel(SessionModel):
+class GpuSession(SessionModel, GpuModel):
+    lanes: list[_SessionLane]
+
     def __init__(self, provider: Provider, path: Path, gpu: Gpu) -> None:
         super().__init__(provider, path)
-        self._gpu = gpu
-        self.lanes = [self._make_lane() for _ in range(provider.settings.streams)]
+        self.provider, self._gpu, self.lanes = provider, gpu, []
+
+    def start(self) -> None:
         self._report_fallback()
         for _ in range(3):  # a provider captures its graph on the second run, and replays the third
             for lane in self.lanes:
@@ -72,8 +80,16 @@ class GpuModel(SessionModel):
             how.add_run_config_entry("nv_profile_index", "0")
         return how
 
-    def _make_lane(self) -> _SessionLane:
-        provider, lane = self._provider, _SessionLane()
+    def try_shapes(self, session: Any, shapes: Shapes) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Inputs of these shapes, and their outputs. Only running tells the outputs' shapes."""
+        self._inputs = self._values(shapes)
+        outputs = self._run_on_host(session, self._run_options(bound=False))
+        self._gpu.use()
+        return self._inputs, outputs
+
+    def lane(self, stream: Stream, bindings: Bindings) -> _SessionLane:
+        provider = self._provider
+        lane = _SessionLane(self, stream, bindings, self._run_options(bound=True))
         lane.options = provider.options(lane.stream.address, self._ranges)
         start = time.perf_counter()
         lane.session = provider.session(self._path, lane.options)
@@ -82,8 +98,8 @@ class GpuModel(SessionModel):
         self._cold_start_ms.setdefault("session", (loaded - start) * 1e3)
         self._cold_start_ms.setdefault("first_inference", (time.perf_counter() - loaded) * 1e3)
         self._gpu.use()
-        with provider.checked("bind the inputs and outputs"):
-            lane.bind(provider, self._inputs, outputs, self._run_options(bound=True))
+        lane.bind(self._inputs, outputs)
+        self.lanes.append(lane)
         return lane
 
     def _assignments(self) -> list[tuple[str, str]]:
@@ -121,17 +137,10 @@ class GpuModel(SessionModel):
         )
         return dataclasses.replace(run, method=method)
 
-    def request(self) -> None:
-        self.lanes[0].request()
-        self.lanes[0].stream.synchronize()
-
-    def outputs(self) -> dict[str, Array]:
-        return self.lanes[0].infer()
-
     def memory_bytes(self) -> dict[str, int]:
         return {"io": sum(lane.io_bytes for lane in self.lanes)}
 
-    def layers(self, iterations: int) -> tuple[list[Layer], LayerProfile]:
+    def layers(self, iterations: int, gate: object) -> tuple[list[Layer], LayerProfile]:
         self._provider.warn(
             "host-layer-times",
             "ONNX Runtime times each node on the host, and a TensorRT provider shows as one node. "

@@ -10,10 +10,11 @@ from typing import Any
 
 from trtbench.errors import GpuMemoryError, InputError, MachineError, TrtbenchError
 from trtbench.files.disk import for_library
-from trtbench.files.options import flags_for
+from trtbench.runtime.onnxruntime import OPTIONS
+from trtbench.spec.declaration import changed
 from trtbench.spec.description import Range
-from trtbench.spec.result import Warn
-from trtbench.spec.settings import RunSettings, changed
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape
 
 RTX_PACKAGE = "onnxruntime_ep_nv_tensorrt_rtx"
@@ -31,30 +32,6 @@ INSTALL = {
     "tensorrt-rtx": "pip install 'onnxruntime-ep-nv-tensorrt-rtx-cu13<0.5' 'onnxruntime>=1.24'",
 }
 
-# The option that each setting becomes. A setting that is only under another provider is refused.
-OPTIONS: dict[str, dict[str, str]] = {
-    "cpu": {},
-    "cuda": {"build.tf32": "use_tf32"},
-    "tensorrt": {
-        "build.workspace_bytes": "trt_max_workspace_size",
-        "build.opt_level": "trt_builder_optimization_level",
-        "build.max_aux_streams": "trt_auxiliary_streams",
-    },
-    "tensorrt-rtx": {
-        "build.workspace_bytes": "nv_max_workspace_size",
-        "build.shared_memory_bytes": "nv_max_shared_mem_size",
-        "runtime_cache": "nv_runtime_cache_path",
-    },
-}
-_PROFILES = ("build.min_shapes", "build.opt_shapes", "build.max_shapes", "opt_profile")
-_ON_GPU = ("device", "cuda_graph", "require_graph", "transfers", "streams", "flush_l2")
-_ALSO = {
-    "cpu": (),
-    "cuda": _ON_GPU,
-    "tensorrt": (*_ON_GPU, *_PROFILES[:3], "build.precision"),
-    "tensorrt-rtx": (*_ON_GPU, *_PROFILES, "use_runtime_cache"),
-}
-_ENGINES_ONLY = ("runtime", "pick", "plugins", "allow_host_code", "layer_method", "log_file")
 _OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate memory", re.IGNORECASE)
 
 
@@ -98,7 +75,6 @@ class Provider:
     def __init__(self, settings: RunSettings, warn: Warn) -> None:
         assert settings.provider
         self.name, self.settings, self.warn = settings.provider, settings, warn
-        self._refuse_what_it_lacks()
         self.ort = import_onnxruntime()
         self.title = f"ONNX Runtime's {self.name} provider"
         if not is_available(self.name):
@@ -112,20 +88,6 @@ class Provider:
         if self.name == "tensorrt":
             with contextlib.suppress(Exception):  # it may be the system's, with no Python package
                 importlib.import_module("tensorrt")
-
-    def _refuse_what_it_lacks(self) -> None:
-        special = {*_ENGINES_ONLY, *(path for paths in _ALSO.values() for path in paths)}
-        lacking = [
-            path
-            for path in changed(self.settings)
-            if (path in special or path.startswith(("build.", "context.", "runtime_cache")))
-            and path not in (*OPTIONS[self.name], *_ALSO[self.name])
-        ]
-        if lacking:
-            raise InputError(
-                f"--provider {self.name} cannot honour {flags_for(lacking)}.",
-                "Leave that out. --provider-option KEY=VALUE passes any option that it does have.",
-            )
 
     @contextlib.contextmanager
     def checked(

@@ -18,21 +18,19 @@ from trtbench.runtime import profiles
 from trtbench.runtime.build_profiles import Symbols, plan_profiles
 from trtbench.runtime.feed import Feed, note_generated, warn_of_random_work
 from trtbench.runtime.layout import Layout
+from trtbench.runtime.model import Model
 from trtbench.runtime.onnxruntime.providers import Provider
 from trtbench.runtime.onnxruntime.steering import steering_inputs
 from trtbench.spec.description import Tensor
 from trtbench.spec.result import Environment, Layer, LayerProfile, Method, Run
-from trtbench.spec.settings import Shapes
-from trtbench.spec.shapes import by_name
+from trtbench.spec.shapes import Shapes, by_name
 
 # ONNX's numbers for the element types that NumPy and ONNX Runtime both have.
 _DTYPES = {1: "fp32", 2: "uint8", 3: "int8", 5: "int16", 6: "int32", 7: "int64", 9: "bool"}
 _DTYPES |= {10: "fp16", 11: "fp64"}
 
 
-class SessionModel:
-    allocates_per_inference = False
-
+class SessionModel(Model):
     def __init__(self, provider: Provider, path: Path) -> None:
         self._provider, self._path = provider, path
         settings = provider.settings
@@ -51,17 +49,21 @@ class SessionModel:
         planned.insert(0, planned.pop(self._profile))
         self._ranges = [{t.name: each[t.name] for t in inputs if -1 in t.shape} for each in planned]
         self._shapes, self._batch = shapes, settings.batch or profiles.batch_of(inputs, shapes)
-        self._inputs = {
-            t.name: np.array(shapes[t.name], dtypes.numpy_dtype(t.dtype)).reshape(t.shape)
-            if t.is_shape_tensor
-            else feed.array(Layout(t.dtype, shapes[t.name]), t.name)
-            for t in inputs
-        }
+        self._tensors, self._feed = inputs, feed
+        self._inputs = self._values(shapes)
         steering = steering_inputs(graph)
         note_generated(sorted(feed.generated, key=lambda name: name not in steering), provider.warn)
         warn_of_random_work([name for name in feed.generated if name in steering], provider.warn)
         self._output_shapes: dict[str, list[int]] = {}
         self._cold_start_ms: dict[str, float] = {}
+
+    def _values(self, shapes: Shapes) -> dict[str, Array]:
+        return {
+            t.name: np.array(shapes[t.name], dtypes.numpy_dtype(t.dtype)).reshape(t.shape)
+            if t.is_shape_tensor
+            else self._feed.array(Layout(t.dtype, shapes[t.name]), t.name)
+            for t in self._tensors
+        }
 
     def _run_on_host(self, session: Any, options: Any = None) -> dict[str, Array]:
         """One inference from and to NumPy's arrays."""

@@ -4,7 +4,8 @@ from typing import Any
 
 from trtbench.device.cuda import DeviceBuffer
 from trtbench.errors import TrtbenchError
-from trtbench.runtime.buffers import GrowingBinding
+from trtbench.runtime.buffers import Binding
+from trtbench.runtime.layout import Layout
 from trtbench.runtime.tensorrt.flavour import TensorRT
 
 
@@ -59,7 +60,7 @@ class Ledger:
         return True
 
 
-def output_allocator(trt: TensorRT, binding: GrowingBinding) -> Any:
+def output_allocator(trt: TensorRT, binding: Binding) -> Any:
     class Allocator(trt.api.IOutputAllocator):  # type: ignore[name-defined,misc]
         def reallocate_output(self, _name: str, _memory: int, size: int, *_: Any) -> int:
             try:
@@ -69,7 +70,7 @@ def output_allocator(trt: TensorRT, binding: GrowingBinding) -> Any:
                 return 0
 
         def notify_shape(self, _name: str, shape: Any) -> None:
-            binding.reshape(tuple(shape))
+            binding.resize(Layout(binding.layout.dtype, tuple(shape)))
 
         reallocate_output_async = reallocate_output
 

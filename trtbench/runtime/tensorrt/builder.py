@@ -12,8 +12,9 @@ from trtbench.runtime.build_profiles import plan_profiles
 from trtbench.runtime.tensorrt.cache import CacheFile
 from trtbench.runtime.tensorrt.engine import load_plugins
 from trtbench.runtime.tensorrt.flavour import TensorRT, dtype_name
+from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.description import Tensor
-from trtbench.spec.settings import BuildSettings, RunSettings
+from trtbench.spec.settings import RunSettings
 
 _QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format."
 # What the parser's errors hold, and the remedy. No plugin exists for ONNX Runtime's own operators.

@@ -6,18 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from trtbench.errors import TrtbenchError
-from trtbench.files.disk import write_bytes
-from trtbench.spec.result import Warn
+from trtbench.files.disk import cache_folder, write_bytes
+from trtbench.spec.warnings import Warn
 
 _FOLDER_LIMIT = 2 << 30
 _LOCK_WAIT_S = 30
 _DIGEST_BYTES = 32
-
-
-def cache_folder() -> Path:
-    import platformdirs
-
-    return Path(platformdirs.user_cache_dir("trtbench", appauthor=False))
 
 
 class CacheFile:

@@ -9,14 +9,15 @@ import numpy as np
 from trtbench.device.cuda import DeviceBuffer, Event, Stream
 from trtbench.errors import InputError, MachineError
 from trtbench.files import dtypes
-from trtbench.runtime.buffers import Binding, GrowingBinding
+from trtbench.runtime.buffers import Binding, Bindings
 from trtbench.runtime.feed import Feed
 from trtbench.runtime.lane import Lane
 from trtbench.runtime.layout import Layout
 from trtbench.runtime.tensorrt.allocators import output_allocator
-from trtbench.runtime.tensorrt.engine import Engine
+from trtbench.runtime.tensorrt.engine import LoadedEngine
+from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.description import Tensor
-from trtbench.spec.settings import ContextSettings, Shape, Shapes
+from trtbench.spec.shapes import Shape, Shapes
 from trtbench.units import format_shapes
 
 T = TypeVar("T")
@@ -36,8 +37,13 @@ class Context(Lane):
     and it makes the three allocation strategies differ in nothing but a size.
     """
 
-    def __init__(self, engine: Engine, config: Any) -> None:
-        super().__init__()
+    def __init__(
+        self, engine: LoadedEngine, config: Any, feed: Feed, stream: Stream, bindings: Bindings
+    ) -> None:
+        super().__init__(stream, bindings)
+        self._feed = feed
+        self.data_dependent: set[str] = set()  # the outputs whose shapes are
+        self._fits_any_shapes = True
         self._engine, self._trt = engine, engine.trt
         self._errors = engine.trt.log.errors
         self._errors.clear()
@@ -89,37 +95,46 @@ class Context(Lane):
             for tensor in self._engine.inputs:
                 if tensor.is_shape_tensor:
                     values = np.array(shapes[tensor.name], dtypes.numpy_dtype(tensor.dtype))
-                    binding = Binding(Layout(tensor.dtype, tensor.shape), tensor.on_host)
+                    layout = Layout(tensor.dtype, tensor.shape)
+                    binding = self._bind(self.inputs, tensor, layout)
                     binding.write(values.reshape(tensor.shape))
-                    self._bind(self.inputs, tensor, binding)
                 elif -1 in tensor.shape:
                     self.api.set_input_shape(tensor.name, shapes[tensor.name])
             self.api.infer_shapes()
 
-    def allocate_io(self, feed: Feed) -> None:
+    def _take_shapes(self, shapes: Shapes) -> None:
+        if not self._fits_any_shapes:
+            raise InputError("--allocation shapes cannot serve shapes that change.")
+        self.set_shapes(shapes)
+        self.bind_tensors()
+
+    def bind_tensors(self) -> None:
         with self._trt.checked("bind the inputs and outputs"):
             for tensor in self._engine.inputs:
                 if not tensor.is_shape_tensor:
-                    binding = Binding(self._layout(tensor), tensor.on_host)
-                    binding.write(feed.array(binding.layout, tensor.name))
-                    self._bind(self.inputs, tensor, binding)
+                    binding = self._bind(self.inputs, tensor, self._layout(tensor))
+                    if tensor.name not in self._given:
+                        binding.write(self._feed.array(binding.layout, tensor.name))
             for tensor in self._engine.outputs:
-                self._allocate_output(tensor)
+                self._bind_output(tensor)
 
-    def _allocate_output(self, tensor: Tensor) -> None:
-        shape = tuple(self.api.get_tensor_shape(tensor.name))
-        if depends_on_data(shape):
-            growing = GrowingBinding(Layout(tensor.dtype, (0,)))
-            allocator = self.keep(output_allocator(self._trt, growing))
-            self.api.set_output_allocator(tensor.name, allocator)
-            self.outputs[tensor.name] = growing
-        else:
-            shared = self.inputs[tensor.aliases].device if tensor.aliases else None
-            self._bind(self.outputs, tensor, Binding(self._layout(tensor), tensor.on_host, shared))
+    def _bind_output(self, tensor: Tensor) -> None:
+        name = tensor.name
+        if depends_on_data(tuple(self.api.get_tensor_shape(name))):
+            binding = self._fit(self.outputs, name, Layout(tensor.dtype, (0,)))
+            if name not in self.data_dependent:
+                self.api.set_output_allocator(name, self.keep(output_allocator(self._trt, binding)))
+                self.data_dependent.add(name)
+            return
+        shared = self.inputs[tensor.aliases].device if tensor.aliases else None
+        if shared and (name not in self.outputs or self.outputs[name].device is not shared):
+            self.outputs[name] = Binding(self._layout(tensor), tensor.on_host, shared)
+        self._bind(self.outputs, tensor, self._layout(tensor))
 
-    def _bind(self, group: dict[str, Binding], tensor: Tensor, binding: Binding) -> None:
-        group[tensor.name] = binding
+    def _bind(self, group: dict[str, Binding], tensor: Tensor, layout: Layout) -> Binding:
+        binding = self._fit(group, tensor.name, layout, tensor.on_host)
         self.api.set_tensor_address(tensor.name, binding.address)
+        return binding
 
     def _layout(self, tensor: Tensor) -> Layout:
         name, engine = tensor.name, self._engine.api
@@ -142,7 +157,7 @@ class Context(Lane):
             else:
                 size = trt.scratch_bytes(engine, self.profile if strategy == "profile" else None)
             trt.give_scratch(self.api, DeviceBuffer(size).address, size)
-        self.scratch_bytes = size
+        self.scratch_bytes, self._fits_any_shapes = size, strategy != "shapes"
 
     def scratch_for_shapes(self) -> int | None:
         """Ask before the first inference or after the last: one that follows would fail."""

@@ -14,11 +14,11 @@ from trtbench.files.arrays import write_npy
 from trtbench.files.dtypes import Array
 from trtbench.runtime.layout import Layout
 from trtbench.runtime.tensorrt.context import Context
-from trtbench.runtime.tensorrt.engine import Engine
+from trtbench.runtime.tensorrt.engine import LoadedEngine
 from trtbench.runtime.tensorrt.flavour import dtype_name
 
 
-def run_with_debug_sync(engine: Engine, context: Context) -> None:
+def run_with_debug_sync(engine: LoadedEngine, context: Context) -> None:
     """Synchronise after every layer, so that a fault names its layer. Enqueue would ignore it."""
     bindings = context.inputs | context.outputs
     context.upload(context.stream)
@@ -30,7 +30,7 @@ def run_with_debug_sync(engine: Engine, context: Context) -> None:
         context.api.debug_sync = False
 
 
-def save_debug_tensors(engine: Engine, context: Context, folder: Path) -> None:
+def save_debug_tensors(engine: LoadedEngine, context: Context, folder: Path) -> None:
     trt, flag = engine.trt, "--debug-tensors"
     arrays: dict[str, Array] = {}
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.files.plan import Plan
-from trtbench.runtime.tensorrt.flavour import TITLES, TensorRT, install_command
+from trtbench.runtime.tensorrt import TITLES
+from trtbench.runtime.tensorrt.flavour import TensorRT, install_command
 
 _REBUILD = "Build it again on this machine: trtbench build MODEL.onnx"
 

@@ -15,9 +15,10 @@ from trtbench.files.plan import Plan
 from trtbench.runtime.tensorrt import diagnose
 from trtbench.runtime.tensorrt.allocators import Ledger
 from trtbench.runtime.tensorrt.flavour import TensorRT, dtype_name
+from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.description import Contents, Range, Tensor
 from trtbench.spec.result import Layer
-from trtbench.spec.settings import ContextSettings, RunSettings
+from trtbench.spec.settings import RunSettings
 
 
 def load_plugins(trt: TensorRT, libraries: tuple[str, ...]) -> None:
@@ -40,7 +41,7 @@ def load_plugins(trt: TensorRT, libraries: tuple[str, ...]) -> None:
     trt.log.errors.clear()  # a plugin that is registered twice is logged, and harmless
 
 
-class Engine:
+class LoadedEngine:
     """`api` is TensorRT's object. With a `ledger`, TensorRT's allocations are counted."""
 
     def __init__(

@@ -3,30 +3,33 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from trtbench.device.cuda import Stream
+from trtbench.device.gate import Gate
 from trtbench.device.gpu import Gpu
 from trtbench.device.graph import CudaGraph
 from trtbench.errors import GpuMemoryError, InputError, MachineError
-from trtbench.files.dtypes import Array
 from trtbench.files.plan import Plan
 from trtbench.runtime import profiles
-from trtbench.runtime.buffers import GrowingBinding
+from trtbench.runtime.buffers import Bindings
 from trtbench.runtime.feed import Feed, note_generated, warn_of_random_work
+from trtbench.runtime.model import GpuModel
 from trtbench.runtime.tensorrt import debug, diagnose
 from trtbench.runtime.tensorrt.allocators import Ledger
 from trtbench.runtime.tensorrt.context import Context
-from trtbench.runtime.tensorrt.engine import Engine
+from trtbench.runtime.tensorrt.engine import LoadedEngine
 from trtbench.runtime.tensorrt.flavour import TensorRT
 from trtbench.runtime.tensorrt.jit import Jit
-from trtbench.runtime.tensorrt.layer_profiler import profile_layers
 from trtbench.spec import result
 from trtbench.spec.result import Environment, Graph, Layer, LayerProfile, Method, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.units import format_bytes
 
 
-class EngineModel:
+class EngineModel(GpuModel):
+    lanes: list[Context]
+
     def __init__(
         self,
         trt: TensorRT,
@@ -38,7 +41,7 @@ class EngineModel:
     ) -> None:
         self._trt, self._settings, self._warn = trt, settings, trt.log.warn
         self._ledger = Ledger(trt)
-        self.engine = Engine(trt, plan, settings, self._ledger if count_memory else None)
+        self.engine = LoadedEngine(trt, plan, settings, self._ledger if count_memory else None)
         if self.engine.lacks_weights():
             raise diagnose.stripped_weights(plan)
         self.engine.set_weight_budget(settings.context)
@@ -51,12 +54,15 @@ class EngineModel:
         self._profile, self._shapes = profiles.choose(
             self.engine.inputs, self.engine.profiles, self._given, settings.batch, wanted
         )
-        self.lanes = [self._make_context() for _ in range(settings.streams)]
+        self.lanes = []
+
+    def start(self) -> None:
+        settings = self._settings
         if self._weights_bytes < (resident := self.engine.resident_streamable_bytes()):
             # Weights that can be streamed reach the GPU only with the first context.
             self._weights_bytes = min(self._weights_bytes + resident, self._ledger.live_bytes)
         note_generated(self._feed.generated, self._warn)
-        if any(isinstance(each, GrowingBinding) for each in self.lanes[0].outputs.values()):
+        if self.lanes[0].data_dependent:
             warn_of_random_work(self._feed.generated, self._warn)
         self._first_inference_ms = self._run_each()[0]
         calls = self._ledger.calls
@@ -80,9 +86,9 @@ class EngineModel:
                 raise InputError(f"--persistent-l2 can be at most {format_bytes(most)} here.")
             gpu.reserve_persistent_l2(size)
 
-    def _make_context(self) -> Context:
+    def lane(self, stream: Stream, bindings: Bindings) -> Context:
         engine, options = self.engine, self._settings.context
-        context = Context(engine, self._jit.config)
+        context = Context(engine, self._jit.config, self._feed, stream, bindings)
         others = profiles.fitting(engine.inputs, engine.profiles, self._shapes)
         context.select_profile([self._profile, *others])
         try:
@@ -94,9 +100,10 @@ class EngineModel:
                 raise
             context.set_shapes(shapes)
             self._shapes = shapes
-        context.allocate_io(self._feed)
+        context.bind_tensors()
         context.allocate_scratch(options.allocation)
         context.apply(options)
+        self.lanes.append(context)
         return context
 
     def _run_each(self) -> list[float]:
@@ -172,13 +179,6 @@ class EngineModel:
             graph=graph,
         )
 
-    def request(self) -> None:
-        self.lanes[0].request()
-        self.lanes[0].stream.synchronize()
-
-    def outputs(self) -> dict[str, Array]:
-        return self.lanes[0].infer()
-
     def memory_bytes(self) -> dict[str, int]:
         if self._settings.context.specialization == "lazy":  # it has had its time by now
             self._jit.save_cache()
@@ -198,5 +198,14 @@ class EngineModel:
         self._trt.log.errors.clear()
         return memory
 
-    def layers(self, iterations: int) -> tuple[list[Layer], LayerProfile]:
-        return profile_layers(self.engine, self.lanes[0], iterations)
+    def last_memory_bytes(self) -> dict[str, int]:
+        needed = self.lanes[0].scratch_for_shapes()
+        return {} if needed is None else {"activations_for_shapes": needed}
+
+    def layers(self, iterations: int, gate: Gate | None) -> tuple[list[Layer], LayerProfile]:
+        from trtbench.runtime.tensorrt.layer_times import time_layers
+
+        return time_layers(self.engine, self.lanes[0], gate, self._settings, iterations)
+
+    def layer_json(self) -> Any:
+        return self.engine.layer_json(self.lanes[0].api)

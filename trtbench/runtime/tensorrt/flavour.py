@@ -13,6 +13,7 @@ from typing import Any
 
 from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.files.plan import Header
+from trtbench.runtime.tensorrt import TITLES
 from trtbench.runtime.tensorrt.log import Log
 from trtbench.spec.settings import Flavour
 
@@ -21,12 +22,6 @@ MODULES: dict[Flavour, str] = {
     "rtx": "tensorrt_rtx",
     "lean": "tensorrt_lean",
     "dispatch": "tensorrt_dispatch",
-}
-TITLES: dict[Flavour, str] = {
-    "tensorrt": "TensorRT",
-    "rtx": "TensorRT-RTX",
-    "lean": "TensorRT lean",
-    "dispatch": "TensorRT dispatch",
 }
 _JETSON_MARK = "/etc/nv_tegra_release"
 _DTYPES = {"FLOAT": "fp32", "HALF": "fp16"}

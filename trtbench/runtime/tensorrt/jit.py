@@ -5,14 +5,16 @@ from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.runtime.tensorrt.cache import CacheFile
-from trtbench.runtime.tensorrt.engine import Engine
+from trtbench.runtime.tensorrt.engine import LoadedEngine
 from trtbench.spec.settings import RunSettings
 
 
 class Jit:
     """`config` is for creating contexts, and None for a TensorRT that compiles ahead of time."""
 
-    def __init__(self, engine: Engine, settings: RunSettings, cache_key: Sequence[object]) -> None:
+    def __init__(
+        self, engine: LoadedEngine, settings: RunSettings, cache_key: Sequence[object]
+    ) -> None:
         self.config: Any = None
         self._cache: Any = None
         self._file: CacheFile | None = None

@@ -10,12 +10,16 @@ from collections.abc import Sequence
 
 from trtbench.device.cupti import Bracket, Operation, Tracer
 from trtbench.runtime.tensorrt.context import Context
-from trtbench.runtime.tensorrt.engine import Engine
+from trtbench.runtime.tensorrt.engine import LoadedEngine
 from trtbench.runtime.tensorrt.layer_profiler import attach_profiler
 
 
 class Labels:
-    """Every inference queues alike kernels in the same order, so the Nth of a kind is the Nth."""
+    """The layers of the kernels in one inference, carried over to other inferences.
+
+    Kernels with one signature are queued in the same order every time. So the third such kernel of
+    any inference belongs to the layer that queued the third in the inference that was watched.
+    """
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class Labels:
             self._layers[operation.signature].append(owners.get(operation.call))
 
     def of(self, operations: Sequence[Operation]) -> list[str | None]:
-        """None where it cannot be told: a kind that ran more or less often belongs to several."""
+        """None for a kernel that several layers use, if it ran more or less often than before."""
         counts = Counter(operation.signature for operation in operations)
         seen: Counter[object] = Counter()
         found = []
@@ -50,7 +54,7 @@ class Labels:
         return found
 
 
-def label_operations(engine: Engine, context: Context, tracer: Tracer) -> Labels:
+def label_operations(engine: LoadedEngine, context: Context, tracer: Tracer) -> Labels:
     reports = attach_profiler(engine, context)
     context.enqueue()  # the first makes the profiler's events
     context.stream.synchronize()

@@ -5,11 +5,11 @@ from typing import Any
 
 from trtbench.files.layer_info import describe
 from trtbench.runtime.tensorrt.context import Context
-from trtbench.runtime.tensorrt.engine import Engine
+from trtbench.runtime.tensorrt.engine import LoadedEngine
 from trtbench.spec.result import Layer, LayerProfile
 
 
-def attach_profiler(engine: Engine, context: Context) -> list[tuple[str, float]]:
+def attach_profiler(engine: LoadedEngine, context: Context) -> list[tuple[str, float]]:
     """The list to which each enqueue now adds its layers. A profiler cannot be taken off again."""
     reports: list[tuple[str, float]] = []
 
@@ -23,7 +23,7 @@ def attach_profiler(engine: Engine, context: Context) -> list[tuple[str, float]]
 
 
 def profile_layers(
-    engine: Engine, context: Context, iterations: int
+    engine: LoadedEngine, context: Context, iterations: int
 ) -> tuple[list[Layer], LayerProfile]:
     """Always outside the graph: TensorRT-RTX cannot report on a graph's launch."""
     reports = attach_profiler(engine, context)

@@ -7,12 +7,13 @@ from trtbench.device.cupti import Operation, Tracer
 from trtbench.device.gate import Gate
 from trtbench.device.markers import under_nsight
 from trtbench.errors import MachineError
-from trtbench.execute.protocol import Layers
 from trtbench.files.layer_info import describe
 from trtbench.runtime.lane import Lane
-from trtbench.runtime.tensorrt.engine_model import EngineModel
+from trtbench.runtime.tensorrt.context import Context
+from trtbench.runtime.tensorrt.engine import LoadedEngine
 from trtbench.runtime.tensorrt.layer_kernels import label_operations
-from trtbench.spec.result import Warn
+from trtbench.runtime.tensorrt.layer_profiler import profile_layers
+from trtbench.spec.result import Layer, LayerProfile
 from trtbench.spec.settings import RunSettings
 
 _SETTLING = 3  # the first traced launches pay for setting the tracing up
@@ -20,13 +21,14 @@ _LEAST_ATTRIBUTED = 0.5
 
 
 def time_layers(
-    model: EngineModel, gate: Gate | None, settings: RunSettings, iterations: int, warn: Warn
-) -> Layers:
+    engine: LoadedEngine, lane: Context, gate: Gate | None, settings: RunSettings, iterations: int
+) -> tuple[list[Layer], LayerProfile]:
+    warn = engine.trt.log.warn
     if settings.flush_l2:
         warn("no-effect", "--flush-l2 does not apply to layers, which are timed with a warm L2.")
     if settings.layer_method != "profiler":
         try:
-            return _from_kernels(model, gate, iterations)
+            return _from_kernels(engine, lane, gate, iterations)
         except MachineError as error:
             if settings.layer_method == "cupti":
                 raise
@@ -35,17 +37,18 @@ def time_layers(
                 "Layer times are from TensorRT's profiler, which inflates them. "
                 f"{error.message} {error.remedy or ''}".rstrip(),
             )
-    layers, profile = model.layers(iterations)
-    return Layers(layers=layers, profile=profile)
+    return profile_layers(engine, lane, iterations)
 
 
-def _from_kernels(model: EngineModel, gate: Gate | None, iterations: int) -> Layers:
+def _from_kernels(
+    engine: LoadedEngine, lane: Context, gate: Gate | None, iterations: int
+) -> tuple[list[Layer], LayerProfile]:
     if under_nsight():
         raise MachineError("CUPTI is in use by Nsight.")
-    lane, tracer = model.lanes[0], Tracer()
+    tracer = Tracer()
     with tracer.tracing():
         runs = [_trace_once(lane, gate, tracer) for _ in range(_SETTLING + iterations)][_SETTLING:]
-        labels = label_operations(model.engine, lane, tracer)  # last, since it leaves a profiler on
+        labels = label_operations(engine, lane, tracer)  # last, since it leaves a profiler on
     if not all(runs):
         raise MachineError("CUPTI saw no work on the GPU.")
     layers, profile = attribute(
@@ -60,7 +63,7 @@ def _from_kernels(model: EngineModel, gate: Gate | None, iterations: int) -> Lay
     charged = sum(layer.ms or 0 for layer in layers)
     if charged < _LEAST_ATTRIBUTED * (charged + (profile.unattributed_ms or 0)):
         raise MachineError("This TensorRT's kernels could not be matched to its layers.")
-    return Layers(layers=describe(layers, model.engine.layers(lane.api)), profile=profile)
+    return describe(layers, engine.layers(lane.api)), profile
 
 
 def _trace_once(lane: Lane, gate: Gate | None, tracer: Tracer) -> list[Operation]:

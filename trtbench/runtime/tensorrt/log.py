@@ -7,8 +7,8 @@ from typing import Any
 
 from trtbench.device.cuda import MEMORY_REMEDY
 from trtbench.errors import GpuMemoryError, TrtbenchError, unexplained
-from trtbench.spec.result import Warn
 from trtbench.spec.settings import LogLevel
+from trtbench.spec.warnings import Warn
 
 _LEVELS: tuple[LogLevel, ...] = ("error", "error", "warning", "info", "verbose")  # by severity
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|OUT_OF_MEMORY|allocation fail", re.IGNORECASE)

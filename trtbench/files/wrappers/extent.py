@@ -18,23 +18,23 @@ COPY_AGAIN = "Copy or download it again, and check that the disk is not full."
 
 
 @dataclass(frozen=True)
-class Span:
+class Extent:
     path: Path
     offset: int
     size: int
 
     @classmethod
-    def of_file(cls, path: Path) -> "Span":
+    def of_file(cls, path: Path) -> "Extent":
         # Opening a pipe would wait for its writer, so look before opening.
         if os.path.exists(path) and not stat.S_ISREG(path.stat().st_mode):
             raise InputError(f"{path} is not a regular file.", "Name a file on a disk.")
         with open_input(path) as file:
             return cls(path, 0, os.fstat(file.fileno()).st_size)
 
-    def part(self, start: int, size: int) -> "Span":
-        """Up to `size` bytes from `start`; never more than this span holds."""
+    def part(self, start: int, size: int) -> "Extent":
+        """Up to `size` bytes from `start`; never more than this extent holds."""
         start = min(start, self.size)
-        return Span(self.path, self.offset + start, min(size, self.size - start))
+        return Extent(self.path, self.offset + start, min(size, self.size - start))
 
     def read(self, start: int, size: int) -> bytes:
         part = self.part(start, size)
@@ -44,10 +44,10 @@ class Span:
 
 
 class SpanReader(io.RawIOBase):
-    """A span as a file of its own."""
+    """A extent as a file of its own."""
 
-    def __init__(self, span: Span) -> None:
-        self._span = span
+    def __init__(self, extent: Extent) -> None:
+        self._span = extent
         self._position = 0
 
     def readable(self) -> bool:
@@ -79,7 +79,7 @@ class Candidate:
     """
 
     name: str
-    content: Span | Path
+    content: Extent | Path
     base64: bool = False
     metadata: dict[str, Any] = field(default_factory=dict)
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 from trtbench.analysis import outputs
 from trtbench.errors import InputError, suggest
+from trtbench.execute.protocol import Infer
 from trtbench.execute.sampler import Sampler
-from trtbench.files.arrays import SavedArray, find_arrays, write_npy, write_npz
+from trtbench.files.arrays import SavedArray, find_arrays, read_npz, write_npy, write_npz
 from trtbench.files.dtypes import Array
 from trtbench.spec.result import OutputCheck
 from trtbench.spec.settings import RunSettings
@@ -22,13 +23,20 @@ def read_expected(settings: RunSettings) -> Expected:
     return expected
 
 
+def take_arrays(path: Path) -> dict[str, Array]:
+    """What a worker saved. The file is not needed after that."""
+    arrays = read_npz(path)
+    path.unlink()
+    return arrays
+
+
 def check_and_save(sampler: Sampler, expected: Expected) -> list[OutputCheck]:
     """Do what `--save-outputs` and `--expect` ask. Outputs are always looked over for NaN."""
     settings = sampler.settings
     if expected is None and not settings.save_outputs:
-        sampler.look_over_outputs()
+        sampler.worker.ask(Infer())
         return []
-    arrays = sampler.outputs()
+    arrays = take_arrays(sampler.save_outputs())
     if settings.save_outputs:
         _save(Path(settings.save_outputs), arrays)
     if expected is None:

@@ -2,17 +2,17 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import filelock
 
-from trtbench.cli.command import complain
+from trtbench.analysis.case_identity import owners, renamed_like
 from trtbench.errors import InputError, MachineError
 from trtbench.files import disk
 from trtbench.plan.load import load
-from trtbench.report import json
 from trtbench.spec.result import Result
+from trtbench.spec.warnings import Notice, notice
 
 _LOCK_WAIT_S = 60
 
@@ -30,7 +30,9 @@ def check_baseline(path: Path) -> Result:
         ) from None
 
 
-def save(path: Path, result: Result, cases: Sequence[str]) -> None:
+def save(
+    path: Path, result: Result, cases: Sequence[str], render: Callable[[Result], str]
+) -> list[Notice]:
     """`cases` are all the suite's. Shards may save to one file, so it is locked meanwhile.
 
     The lock lies beside the file, since jobs may each have a temporary folder of their own. It is
@@ -42,36 +44,34 @@ def save(path: Path, result: Result, cases: Sequence[str]) -> None:
         lock.acquire(timeout=_LOCK_WAIT_S)
     except (OSError, NotImplementedError) as error:
         aside = path.with_name(f"{path.stem}.unsaved-{os.urandom(3).hex()}{path.suffix}")
-        disk.write_text(aside, json.render(_merged(Result(runs=[]), result, cases)))
+        disk.write_text(aside, render(_merged(Result(runs=[]), result, cases)))
         raise MachineError(
             f"Cannot lock {path}, so it is unchanged: {error}",
             f"This job's runs are in {aside}. Run it again, or merge them with `trtbench show`.",
         ) from None
     try:
         old = check_baseline(path)
-        disk.write_text(path, json.render(_merged(old, result, cases)))
+        disk.write_text(path, render(_merged(old, result, cases)))
     finally:
         lock.release()
-    owners = _owners(old)
-    if gone := sorted({owners.get(run.name, run.name) for run in old.runs} - set(cases)):
-        complain(f"warning: Dropped from {path}, since the suite lacks them: {', '.join(gone)}.")
-
-
-def _owners(*results: Result) -> dict[str, str]:
-    return {name: sweep.name for each in results for sweep in each.sweeps for name in sweep.runs}
+    owner = owners(old)
+    gone = ", ".join(sorted({owner.get(run.name, run.name) for run in old.runs} - set(cases)))
+    message = f"Dropped from {path}, since the suite lacks them: {gone}."
+    return [notice("baseline-shrunk", message)] if gone else []
 
 
 def _merged(old: Result, result: Result, cases: Sequence[str]) -> Result:
     """An old run stays if its case was not run this time, or could not be finished."""
-    owners = _owners(old, result)
+    old = renamed_like(old, result)
+    owner = owners(old, result)
     failed = {failure.name for failure in result.failures if failure.exit_code > 1}
     fresh = {run.name for run in result.runs}
-    waiting = set(cases) - {owners.get(name, name) for name in fresh}
-    kept = [r for r in old.runs if r.name in failed or owners.get(r.name, r.name) in waiting]
+    waiting = set(cases) - {owner.get(name, name) for name in fresh}
+    kept = [r for r in old.runs if r.name in failed or owner.get(r.name, r.name) in waiting]
     runs = [*(run for run in kept if run.name not in fresh), *result.runs]
     sweeps = [
         dataclasses.replace(sweep, runs=own)
         for sweep in {sweep.name: sweep for sweep in (*old.sweeps, *result.sweeps)}.values()
-        if (own := [run.name for run in runs if owners.get(run.name) == sweep.name])
+        if (own := [run.name for run in runs if owner.get(run.name) == sweep.name])
     ]
     return Result(trtbench_version=result.trtbench_version, runs=runs, sweeps=sweeps)

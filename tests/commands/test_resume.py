@@ -1,0 +1,166 @@
+"""After any ending, the same command with --resume measures only what is missing."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+
+from tests.commands.test_failures import wait_until
+from tests.machines import QUICK
+
+# The last case fails, so that the journal is kept.
+SWEEP = ("run", "m.engine", *QUICK, "--streams", "1,2,256")
+
+
+@pytest.fixture
+def user(standin):
+    shutil.copy(standin.engine("affine"), standin.folder / "m.engine")
+    standin.cache = standin.folder / "cache"
+    standin.world["memory"] = (8 << 20) + 100_000
+    return standin
+
+
+def entries(machine):
+    return sorted(machine.cache.glob("trtbench/journal/[!.]*"), key=os.path.getmtime)
+
+
+def reused(done):
+    return [
+        line.endswith("done before") for line in done.stderr.splitlines() if "Measuring" in line
+    ]
+
+
+@pytest.mark.parametrize(
+    "signals", [[signal.SIGKILL], [signal.SIGHUP], [signal.SIGINT, signal.SIGINT]], ids=str
+)
+def test_a_suite_loses_nothing_that_finished(machine, signals):
+    engine, machine.cache = machine.engine("mlp"), machine.folder / "cache"
+    text = f"[defaults]\nmodel = '{engine}'\niterations = 5\n[[case]]\nname = 'quick'\n"
+    (machine.folder / "s.toml").write_text(text + "[[case]]\nname = 'last'\nduration = '9h'")
+    with machine.start("suite", "s.toml", "-o", "first.json") as process:
+        next(line for line in process.stderr if "Measuring last" in line)
+        for number in signals:
+            process.send_signal(number)
+        process.communicate()
+    wait_until(lambda: not machine.workers())
+    for folder in machine.scratch.glob("trtbench-*"):
+        shutil.rmtree(folder)
+    (kept,) = (json.loads(path.read_text())["0"]["run"] for path in entries(machine))
+    if signals == [signal.SIGHUP]:
+        assert process.returncode == 130
+        assert machine.json("show", "first.json")["runs"][0]["name"] == "quick"
+
+    (machine.folder / "s.toml").write_text(text + "[[case]]\nname = 'last'\nseed = 1")
+    done = machine.cli("suite", "s.toml", "--resume", "--format", "json")
+    assert reused(done) == [True, False]
+    assert json.loads(done.stdout)["runs"][0]["processes"] == kept["processes"]
+    assert entries(machine) == []
+
+
+def test_a_terminal_that_hangs_up_still_gets_its_files_written(user):
+    user.variables |= {"TERM": "xterm", "CI": ""}
+    cases = "[[case]]\nname = 'a'\niterations = 5\n[[case]]\nname = 'b'\nduration = '9h'"
+    (user.folder / "s.toml").write_text(f"[defaults]\nmodel = 'm.engine'\n{cases}")
+    ours, theirs = os.openpty()
+    with user.start("suite", "s.toml", "-o", "out.json", stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        subprocess.run(["grep", "-qa", "Measuring b"], stdin=ours, check=True)
+        process.send_signal(signal.SIGHUP)
+        os.close(ours)
+    assert process.returncode == 130
+    assert [run["name"] for run in user.json("show", "out.json")["runs"]] == ["a"]
+
+
+def test_a_live_comparison_keeps_its_rounds_and_its_outputs(user):
+    flags = (*QUICK, "--rounds", "3", "--check-outputs", "--fail-on", "never", "--input", "x=4")
+    command = ("compare", "m.engine", user.engine("tripled"), *flags)
+    user.world["memory"] = 1 << 30
+    with user.start(*command) as process:
+        next(line for line in process.stderr if "Round 3" in line)
+        process.terminate()
+    done = user.cli(*command, "--resume", "--format", "json", code=1)
+    assert done.stderr.count("done before") == 2
+    result = json.loads(done.stdout)
+    assert result["comparisons"][0]["count"] == 3
+    assert result["runs"][0]["output_checks"][0]["max_abs_error"] == 4
+    assert entries(user) == []
+
+
+def test_a_case_that_dies_does_not_lose_a_stored_sweep_s_comparison(user):
+    little, user.world["memory"] = user.world["memory"], 1 << 30
+    user.cli(
+        "run",
+        "m.engine",
+        "--warmup",
+        "0s",
+        "--iterations",
+        "2",
+        "--streams",
+        "1,99",
+        "-o",
+        "base.json",
+    )
+    plenty, user.world["memory"] = user.world["memory"], little
+    result = user.json("compare", "base.json", "m.engine", code=3)
+    assert {row["name"] for row in result["comparisons"]} == {"m streams=1"}
+    assert [failure["name"] for failure in result["failures"]] == ["m streams=99"]
+    user.world["memory"] = plenty
+    assert reused(user.cli("compare", "base.json", "m.engine", "--resume")) == [True, False]
+
+
+def test_nothing_is_reused_unless_asked_and_a_torn_entry_is_dropped(user):
+    user.cli(*SWEEP, code=3)
+    assert reused(user.cli(*SWEEP, code=3)) == [False] * 3
+    assert len(entries(user)) == 2
+    os.truncate(entries(user)[-1], 200)
+    assert reused(user.cli(*SWEEP, "--resume", "--timeout", "99s", code=3)) == [True, False, False]
+
+
+@pytest.mark.parametrize("change", ["engine", "input", "setting", "gpu", "saved file"])
+def test_a_record_is_reused_only_for_the_same_trial(user, change):
+    np.save(user.folder / "x.npy", np.ones((2, 16), np.float32))
+    flags = ("--input", "x=x.npy", "--save-outputs", "y.npz", "--resume", "-o", "json:/dev/full")
+    command = ["run", "m.engine", *QUICK, *flags]
+    assert [reused(user.cli(*command, code=3)) for _ in range(2)] == [[False], [True]]
+    if change == "engine":
+        shutil.copy(user.engine("tripled"), user.folder / "m.engine")
+    elif change == "input":
+        np.save(user.folder / "x.npy", np.zeros((2, 16), np.float32))
+    elif change == "gpu":
+        user.world["name"] = "Other GPU"
+    elif change == "setting":
+        command.append("--flush-l2")
+        user.world["memory"] = 1 << 30
+    else:
+        (user.folder / "y.npz").unlink()
+    assert reused(user.cli(*command, code=3)) == [False]
+
+
+def test_an_onnx_model_s_external_weights_count_as_its_bytes(host):
+    import onnx
+
+    host.cache = host.folder / "cache"
+    model = onnx.load(host.onnx("mlp"))
+    onnx.save(model, host.folder / "m.onnx", save_as_external_data=True, location="w.bin")
+    command = ("run", "m.onnx", *QUICK, "--provider", "cpu", "--resume", "-o", "json:/dev/full")
+    assert [reused(host.cli(*command, code=3)) for _ in range(2)] == [[False], [True]]
+    (host.folder / "w.bin").write_bytes(bytes((host.folder / "w.bin").stat().st_size))
+    assert reused(host.cli(*command, code=3)) == [False]
+
+
+def test_one_record_never_stands_for_two_measurements(user):
+    command = ("run", "m.engine", "m.engine", *QUICK, "--resume", "-o", "json:/dev/full")
+    assert reused(user.cli(*command, code=3)) == [False, False]
+
+
+def test_what_was_never_resumed_goes_after_a_week(user):
+    user.cli(*SWEEP, code=3)
+    old, recent = entries(user)
+    os.utime(old, (time.time() - 8 * 86400,) * 2)
+    user.run(user.folder / "m.engine", "--seed", "5")
+    assert entries(user) == [recent]

@@ -1,0 +1,60 @@
+"""A lane runs on its caller's stream and buffers, and its shapes can change between launches."""
+
+import importlib.util
+import json
+
+import pytest
+
+from trtbench.runtime.onnxruntime.providers import RTX_PACKAGE
+
+PROGRAM = """
+import importlib, json, os, pathlib
+import numpy as np
+from trtbench import BuildSettings, RunSettings
+from trtbench.files.locate import locate
+from trtbench.runtime.machine import Machine
+from trtbench.spec.backends import all_backends
+
+path, provider = pathlib.Path(PATH), PROVIDER
+ranges = BuildSettings(min_shapes=[{"x": [1, 16]}], max_shapes=[{"x": [8, 16]}])
+own = {"provider": provider, "build": ranges} if provider else {"cuda_graph": True}
+machine = Machine(RunSettings(batch=2, inputs=["x=1"], **own), print, lambda code, text: None)
+runtime = importlib.import_module(all_backends()[provider].module)
+model = runtime.load(machine, str(path) if provider else locate(path, None, path.parent), False)
+
+from trtbench.device.cuda import Stream
+from trtbench.runtime.buffers import Bindings
+
+stream, ours = Stream(), Bindings()
+first = model.lane(stream, ours)
+second = model.lane(stream, Bindings(inputs={"x": ours.outputs["y"]}))
+model.start()
+seen = []
+for batch in (2, 8, 1):
+    for lane in (first, second) if batch != 2 else ():
+        lane.reshape({"x": (batch, 16)})
+    first.request()
+    second.launch()  # it reads the first's output where that lies on the GPU
+    second.download(stream)
+    stream.synchronize()
+    y = second.outputs["y"].read()
+    seen.append([list(y.shape), np.unique(y).tolist()])
+print(json.dumps(seen), flush=True)
+os._exit(0)
+"""
+TWICE = [[[batch, 16], [7]] for batch in (2, 8, 1)]  # 2 * (2 * 1 + 1) + 1
+
+
+def chained(machine, path, provider=None):
+    source = PROGRAM.replace("PATH", repr(str(path))).replace("PROVIDER", repr(provider))
+    return json.loads(machine.python(source).splitlines()[-1])
+
+
+def test_an_engine_s_lanes(machine):
+    assert chained(machine, machine.engine("affine")) == TWICE
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not importlib.util.find_spec(RTX_PACKAGE), reason="no TensorRT-RTX provider")
+def test_a_provider_s_lanes(gpu):
+    assert chained(gpu, gpu.onnx("affine"), "tensorrt-rtx") == TWICE

@@ -1,0 +1,85 @@
+"""One declaration is enough for a metric or a setting to work everywhere."""
+
+import dataclasses
+import json
+
+import pytest
+
+import trtbench
+from tests import results
+from trtbench.analysis import limits
+from trtbench.files import options
+from trtbench.report import formats
+from trtbench.spec import flags, metrics
+from trtbench.spec.declaration import Flag, Settings, declarations, setting
+from trtbench.spec.result import Result
+
+WITH_METRICS = [name for name in formats.NAMES if name not in formats.NEED_LAYERS]
+
+
+@pytest.fixture
+def wobble(monkeypatch):
+    metric = metrics.Metric("wobble_hz", "wobble", "how it shakes", unit="Hz", better="higher")
+    monkeypatch.setitem(metrics.METRICS, metric.key, metric)
+
+
+def run(hertz, name="net"):
+    plain = results.run(name, created=f"2026-01-01T00:00:{hertz:02.0f}Z")
+    return dataclasses.replace(plain, metrics=plain.metrics | {"wobble_hz": results.summary(hertz)})
+
+
+@pytest.mark.parametrize("name", WITH_METRICS)
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_made_up_metric_is_in_every_format(wobble, name, count):
+    text = formats.render(Result(runs=[run(12.5, f"net{i}") for i in range(count)]), name)
+    assert "wobble" in text.lower()
+    assert ("0.08" if name == "github-benchmark" else "12.5") in text  # where smaller is better
+
+
+def test_a_later_release_s_metric_is_shown_by_its_key():
+    assert "wobble_hz" in formats.render(Result(runs=[run(12.5)]), "table")
+
+
+def test_it_can_be_gated(wobble, tmp_path):
+    for name, hertz in (("base", 20), ("new", 10)):
+        (tmp_path / name).write_text(formats.render(Result(runs=[run(hertz)]), "json"))
+    gate = trtbench.CompareSettings(gate=("wobble_hz",))
+    result = trtbench.compare(tmp_path / "base", tmp_path / "new", compare_settings=gate)
+    assert (result.exit_code, result.conclusion[:29]) == (1, "new is 50.0% lower in wobble ")
+
+
+def test_it_can_be_limited(wobble):
+    (settings,) = options.run_settings({flags.BY_NAME["--limit"]: ["wobble_hz.min=15Hz"]})
+    checks = [limits.check(run(hertz), settings.limits)[0] for hertz in (20, 10)]
+    assert [(each.value, each.passed) for each in checks] == [(18, True), (9, False)]
+
+
+def test_a_limit_on_any_figure_gets_its_samples_and_its_exit_code(standin):
+    (limit,) = standin.run("mlp", "--limit", "enqueue_ms.p99=1ns", code=1)["limits"]
+    assert (limit["metric"], limit["statistic"], limit["value"] > 0) == ("enqueue_ms", "p99", True)
+    assert "Did you mean 'enqueue_ms'?" in standin.error("run", "m", "--limit", "enqueue=1ms")
+
+
+def test_a_setting_cannot_leave_its_meaning_out():
+    with pytest.raises(TypeError, match="'replay' and 'likeness'"):
+        setting(0, Flag("--x", ""), group="advanced", needs=None, rebuild=False)
+
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Forgetful(Settings):
+        bare: int = 0
+
+    with pytest.raises(TypeError, match="must be declared"):
+        declarations(Forgetful)
+
+
+def test_nothing_that_names_a_file_is_replayed():
+    assert [
+        each.flag.name for each in flags.DECLARED.values() if each.replay and each.flag.file
+    ] == []
+
+
+def test_an_older_result_has_the_default_of_a_setting_that_it_lacks(standin):
+    result = standin.json("run", standin.engine("mlp"), "--iterations", "3", "--warmup", "0s")
+    del result["runs"][0]["settings"]["context"]["rtx_graph"]
+    (standin.folder / "old.json").write_text(json.dumps(result))
+    assert standin.json("compare", "old.json", standin.engine("mlp"))["differences"] == []

@@ -1,0 +1,46 @@
+"""The course of every command that measures: progress, workers, the journal and the output."""
+
+from collections.abc import Callable
+
+from trtbench.cli.command import warn
+from trtbench.cli.output import Output
+from trtbench.cli.status import progress
+from trtbench.errors import InputError
+from trtbench.execute.journal import Journal
+from trtbench.execute.local import LocalExecutor
+from trtbench.execute.progress import Interrupted
+from trtbench.execute.workspace import Workspace
+from trtbench.spec.result import Result
+
+
+def deliver(
+    measure: Callable[[LocalExecutor], Result],
+    out: Output,
+    resume: bool,
+    save: Callable[[Result], None] = lambda result: None,
+) -> int:
+    """Measure, write the result, and give its exit code. Ctrl-C keeps what had finished.
+
+    The journal stays for `--resume` unless every case was measured and every file written.
+    """
+    journal = Journal(resume)
+
+    def write(result: Result) -> None:
+        warn(journal.notices)
+        try:
+            out.write(result)
+        finally:
+            if result.runs:
+                save(result)
+
+    try:
+        with progress() as shown, Workspace(shown) as workspace:
+            result = measure(LocalExecutor(workspace, journal))
+    except Interrupted as interruption:
+        if interruption.result.runs:
+            write(interruption.result)
+        raise
+    write(result)
+    if all(failure.exit_code < InputError.exit_code for failure in result.failures):
+        journal.clear()
+    return result.exit_code

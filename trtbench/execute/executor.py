@@ -1,0 +1,20 @@
+"""What a plan needs from wherever its trials run."""
+
+from pathlib import Path
+from typing import Protocol
+
+from trtbench.spec.description import Contents
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.trial import Record, Round
+
+
+class Executor(Protocol):
+    def run(self, round: Round) -> list[Record]:
+        """One record for each trial, in their order."""
+
+    def contents(self, engine: Path, settings: RunSettings) -> Contents: ...
+
+    def will_use(self, model: Path, settings: RunSettings) -> None:
+        """What is built for it is kept until `has_used` has been called as often as this."""
+
+    def has_used(self, model: Path, settings: RunSettings) -> None: ...

@@ -1,0 +1,32 @@
+"""JSON from outside, with errors that say what is wrong with it."""
+
+import json
+from typing import Any
+
+from trtbench.errors import InputError
+
+_DEEPEST = 64
+
+
+def parse_json(text: str, **options: Any) -> Any:
+    try:
+        document = json.loads(text, **options)
+    except json.JSONDecodeError as error:
+        if error.msg == "Extra data":
+            raise InputError(
+                f"more text follows its JSON, at line {error.lineno}.",
+                "Keep one JSON document in a file, and nothing else.",
+            ) from None
+        if not text.rstrip().endswith(("]", "}")) or error.pos >= len(text.rstrip()):
+            raise InputError("its JSON is cut off.", "Use the whole file.") from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"its JSON is damaged at {place}: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        raise InputError("its JSON has a number too long or nesting too deep to read.") from None
+    level = [document]
+    for _ in range(_DEEPEST):
+        nests = (each for each in level if isinstance(each, dict | list))
+        level = [x for nest in nests for x in (nest.values() if isinstance(nest, dict) else nest)]
+    if level:  # what the parser only just took would overflow the stack of whatever comes next
+        raise InputError(f"its JSON is too deep: it nests more than {_DEEPEST} levels.")
+    return document

@@ -1,0 +1,81 @@
+"""What a worker gives a runtime: the settings, the GPU, and a way to report.
+
+Starting CUDA takes most of a short run, so it goes on in a thread while Python imports the rest.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import platform
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from trtbench.device import host
+from trtbench.spec.backends import is_on_cpu
+from trtbench.spec.result import Environment
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Warn
+
+if TYPE_CHECKING:
+    from trtbench.device.gpu import Gpu
+    from trtbench.device.sensors import Sensors
+
+
+class Machine:
+    def __init__(self, settings: RunSettings, emit: Callable[[str], None], warn: Warn) -> None:
+        self.settings, self.emit, self.warn = settings, emit, warn
+        self.uses_gpu = not is_on_cpu(settings.provider)
+        self._threads = ThreadPoolExecutor(2)
+
+    @functools.cached_property
+    def _opening(self) -> "Future[tuple[Gpu, Future[Sensors]]]":
+        from trtbench.device.gpu import Gpu
+        from trtbench.device.sensors import Sensors
+
+        def open_gpu() -> "tuple[Gpu, Future[Sensors]]":
+            gpu = Gpu(self.settings.device)
+            sensors = self._threads.submit(Sensors, gpu.uuid)
+            return gpu.use(), sensors
+
+        return self._threads.submit(open_gpu)
+
+    @contextlib.contextmanager
+    def opening_gpu(self) -> Iterator[None]:
+        """The GPU opens while the body runs, and its error wins over the body's."""
+        opening = self._opening
+        try:
+            yield
+        finally:
+            opening.result()
+        self.gpu.use()
+
+    @functools.cached_property
+    def gpu(self) -> "Gpu":
+        return self._opening.result()[0].use()
+
+    @property
+    def sensors(self) -> "Sensors":
+        return self._opening.result()[1].result()
+
+    def environment(self, library: Environment) -> Environment:
+        """What a runtime says of itself, with the host and the GPU added."""
+        found = dataclasses.replace(
+            library,
+            cpu=host.cpu_name(),
+            platform=f"{platform.system()} {platform.release()} {platform.machine()}",
+            python=platform.python_version(),
+        )
+        if not self.uses_gpu:
+            return found
+        from trtbench.device.gpu import driver_cuda_version
+
+        return dataclasses.replace(
+            found,
+            gpu=self.gpu.name,
+            gpu_uuid=f"GPU-{self.gpu.uuid}",
+            compute_capability=self.gpu.compute_capability,
+            gpu_memory_bytes=self.gpu.memory_bytes,
+            driver=self.sensors.driver_version(),
+            cuda=driver_cuda_version(),
+        )

@@ -1,0 +1,57 @@
+"""What a worker asks of ONNX Runtime."""
+
+import importlib.util
+from collections.abc import Iterator
+from pathlib import Path
+
+from trtbench.errors import TrtbenchError
+from trtbench.files.plan import Header, Plan
+from trtbench.runtime.machine import Machine
+from trtbench.runtime.model import Model
+from trtbench.runtime.onnxruntime.providers import (
+    INSTALL,
+    NAMES,
+    Provider,
+    import_onnxruntime,
+    is_available,
+)
+from trtbench.spec.description import Finding
+from trtbench.spec.result import Environment
+
+
+def preload() -> None:
+    import_onnxruntime()
+
+
+def load(machine: Machine, source: Plan | str, count_memory: bool) -> Model:
+    provider, path = Provider(machine.settings, machine.warn), Path(str(source))
+    if provider.name == "cpu":
+        from trtbench.runtime.onnxruntime.cpu_model import CpuSession
+
+        return CpuSession(provider, path)
+    from trtbench.runtime.onnxruntime.gpu_model import GpuSession
+
+    return GpuSession(provider, path, machine.gpu)
+
+
+def identify(machine: Machine, header: Header | None) -> Environment:
+    return Environment(runtime="onnxruntime", runtime_version=import_onnxruntime().__version__)
+
+
+def examine(part: str) -> Iterator[Finding]:
+    if importlib.util.find_spec("onnxruntime") is None:
+        detail = "not installed; --provider needs it"
+        yield Finding(part="onnxruntime", status="absent", detail=detail, remedy=INSTALL["cpu"])
+        return
+    yield Finding(part="onnxruntime", status="ok", detail=import_onnxruntime().__version__)
+    for name in NAMES:
+        part = f"provider {name}"
+        try:
+            if is_available(name):
+                yield Finding(part=part, status="ok", detail="available")
+            else:
+                yield Finding(
+                    part=part, status="absent", detail="not available", remedy=INSTALL[name]
+                )
+        except TrtbenchError as error:
+            yield Finding(part=part, status="warning", detail=error.message, remedy=error.remedy)

@@ -1,0 +1,111 @@
+"""What a worker asks of TensorRT. Imports are late, so that they overlap with CUDA's start."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from trtbench.errors import InputError, MachineError
+from trtbench.files.plan import Header, Plan
+from trtbench.runtime.machine import Machine
+from trtbench.spec.description import Contents, Finding
+from trtbench.spec.result import Environment
+from trtbench.spec.settings import Flavour
+
+if TYPE_CHECKING:
+    from trtbench.runtime.model import Model
+    from trtbench.runtime.tensorrt.flavour import TensorRT
+
+
+def preload() -> None:
+    importlib.import_module("trtbench.runtime.tensorrt.engine_model")
+
+
+def load(machine: Machine, source: Plan | str, count_memory: bool) -> "Model":
+    assert isinstance(source, Plan)
+    trt = _tensorrt_on_gpu(machine, source)
+    from trtbench.runtime.tensorrt.engine_model import EngineModel
+
+    key = [*_cache_key(machine, trt), _fingerprint(source)]
+    return EngineModel(trt, machine.gpu, source, machine.settings, key, count_memory)
+
+
+def identify(machine: Machine, header: Header | None) -> Environment:
+    trt = _tensorrt(machine, header)
+    return Environment(runtime=trt.flavour, runtime_version=trt.version)
+
+
+def inspect(machine: Machine, plan: Plan) -> Contents:
+    trt = _tensorrt_on_gpu(machine, plan)
+    from trtbench.runtime.tensorrt.engine import LoadedEngine
+
+    return LoadedEngine(trt, plan, machine.settings, None).contents()
+
+
+def build(machine: Machine, model: Path, target: Path) -> None:
+    from trtbench.runtime.tensorrt.builder import build_engine
+
+    trt = _tensorrt(machine, None)
+    # Classic TensorRT times kernels on the GPU as it builds. TensorRT-RTX needs none.
+    key = [] if trt.compiles_at_load else _cache_key(machine, trt)
+    build_engine(trt, model, target, machine.settings, key)
+
+
+def examine(part: str) -> Iterator[Finding]:
+    from trtbench.runtime.tensorrt.flavour import MODULES, TensorRT, install_command
+    from trtbench.runtime.tensorrt.log import Log
+
+    flavour = cast(Flavour, part)
+    if importlib.util.find_spec(MODULES[flavour]) is None:
+        yield Finding(
+            part=flavour, status="absent", detail="not installed", remedy=install_command(flavour)
+        )
+        return
+    trt = TensorRT([flavour], Log(None, lambda line: None, lambda code, message: None))
+    yield Finding(part=flavour, status="ok", detail=trt.title)
+
+
+def _tensorrt(machine: Machine, header: Header | None) -> "TensorRT":
+    from trtbench.runtime.tensorrt.flavour import TensorRT, candidates
+    from trtbench.runtime.tensorrt.log import Log
+
+    settings = machine.settings
+    level = settings.log_level or ("verbose" if settings.log_file else None)
+    log = Log(level, machine.emit, machine.warn)
+    return TensorRT(candidates(settings.runtime, header), log, header.version if header else None)
+
+
+def _tensorrt_on_gpu(machine: Machine, plan: Plan) -> "TensorRT":
+    """With neither a GPU nor TensorRT, it is the GPU that the user hears of."""
+    try:
+        with machine.opening_gpu():
+            trt = _tensorrt(machine, plan.header)
+            preload()
+    except MachineError as error:
+        if plan.header is not None:
+            raise
+        raise InputError(
+            f"{plan.source} is not a TensorRT engine: it does not start as any known one does.",
+            f"Check how the file was made. TensorRT could not be asked. {error.message}",
+        ) from None
+    return trt
+
+
+def _cache_key(machine: Machine, trt: "TensorRT") -> list[object]:
+    from trtbench.device.gpu import driver_cuda_version
+
+    return [trt.title, driver_cuda_version(), machine.gpu.name, machine.gpu.compute_capability]
+
+
+def _fingerprint(plan: Plan) -> str:
+    """Tells models apart well enough to give each its own cache. A clash would only share one."""
+    path = plan.source if os.path.isfile(plan.source) else plan.path
+    digest = hashlib.sha256(str(size := os.path.getsize(path)).encode())
+    with open(path, "rb") as file:
+        for part in range(16):
+            file.seek(size * part // 16)
+            digest.update(file.read(1 << 14))
+    return digest.hexdigest()

@@ -1,0 +1,111 @@
+"""What is done with the figures once they are measured: limits, tolerances and verdicts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from trtbench import units
+from trtbench.errors import InputError
+from trtbench.spec import metrics
+from trtbench.spec.declaration import Flag, Settings, derived, setting
+from trtbench.units import COUNT, SIZES, parse_float, parse_fraction, parse_ms, parse_word
+
+check = partial(setting, needs=None, replay=False, likeness="ignored", rebuild=False)
+_limit = partial(check, group="limits", within=(0, COUNT))
+_tolerance = partial(check, group="tolerance", within=(0, 1e30))
+_verdict = partial(check, group="verdict")
+
+
+class _Default(float):
+    """A default that can be told from the same number given on purpose."""
+
+
+_ATOL = _Default(1e-2)
+
+
+def _bound(text: str) -> tuple[str, float]:
+    name, bound = units.parse_pair(text)
+    return name.lower(), metrics.figure_named(name.lower()).metric.parse(bound)
+
+
+# fmt: off
+@dataclass(frozen=True, kw_only=True)
+class Limits(Settings):
+    """Absolute bounds that a run must keep. `others` are by the figures' names, as `h2d_ms.p99`."""
+
+    gpu_ms: float | None = _limit(
+        None, Flag("--max-gpu-time", "Median GPU time, as 2ms.", "TIME", parse_ms))
+    latency_ms: float | None = _limit(
+        None, Flag("--max-latency", "Median latency.", "TIME", parse_ms))
+    p99_ms: float | None = _limit(
+        None, Flag("--max-p99", "99th percentile of latency.", "TIME", parse_ms))
+    throughput_per_s: float | None = _limit(
+        None, Flag("--min-throughput", "Inferences a second, as 1000/s.", "RATE", units.parse_rate))
+    memory_bytes: int | None = _limit(
+        None, Flag("--max-memory", "The process's GPU memory, as 2GiB.", "SIZE", units.parse_bytes),
+        within=SIZES)
+    others: Mapping[str, float] = _limit(
+        {}, Flag("--limit", "A bound on any figure, as enqueue_ms.p99=1ms. May repeat.",
+                 "FIGURE=BOUND", _bound, repeats=True),
+        choices=metrics.figure_names)
+
+    def bounds(self) -> list[tuple[metrics.Figure, float]]:
+        own = {"latency_ms.p99" if name == "p99_ms" else name: bound
+               for name, bound in vars(self).items() if isinstance(bound, int | float)}
+        named = (*own.items(), *self.others.items())
+        return [(metrics.figure_named(name), bound) for name, bound in named]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerance(Settings):
+    """How far outputs may be from their reference: |error| <= atol + rtol * |reference|.
+
+    Unless `atol` is given, `scaled` is true, and each output's own scale takes its place.
+    """
+
+    atol: float = _tolerance(
+        _ATOL, Flag("--atol", "Absolute error allowed. Default: by each output's scale.", "X",
+                    parse_float))
+    rtol: float = _tolerance(
+        1e-2, Flag("--rtol", "Relative error allowed. Default: 0.01.", "X", parse_float))
+    min_cosine: float | None = _tolerance(
+        None, Flag("--min-cosine", "Least cosine similarity.", "X", parse_float), within=(-1, 1))
+    scaled: bool | None = derived()
+
+    def __post_init__(self) -> None:
+        left_out = self.atol is _ATOL if self.scaled is None else self.scaled
+        super().__post_init__()
+        object.__setattr__(self, "scaled", left_out and self.atol == _ATOL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareSettings(Settings):
+    """How a difference becomes a verdict. `threshold` and `noise` are fractions: 0.02 is 2%."""
+
+    threshold: float = _verdict(
+        0.02, Flag("--threshold", "The change that matters. Default: 2%.", "PERCENT",
+                   parse_fraction),
+        within=(0, 100))
+    gate: tuple[str, ...] = _verdict(
+        ("gpu",), Flag("--gate", "What to judge: gpu (the default), latency, p99, throughput, "
+                       "memory, engine-memory, or any figure, as enqueue_ms.p99.", "NAME,...",
+                       units.parse_words, repeats=True),
+        choices=lambda: (*metrics.GATES, *metrics.figure_names()))
+    fail_on: Literal["regressed", "inconclusive", "never"] = _verdict(
+        "regressed", Flag("--fail-on", "Exit 1 on: regressed (the default), inconclusive too, or "
+                          "never.", "VERDICT", parse_word))
+    noise: float | None = _verdict(
+        None, Flag("--noise", "Noise to assume between stored results. Default: by the kind of "
+                   "figure, from 1.7%.", "PERCENT", parse_fraction),
+        within=(0, 100))
+    force: bool = _verdict(False, Flag("--force", "Compare even unlike GPUs, shapes or methods."))
+    check_outputs: bool = _verdict(
+        False, Flag("--check-outputs", "Exit 1 unless both sides' outputs agree."),
+        group="check outputs")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.gate:
+            raise InputError("gate must name at least one metric.")
+# fmt: on

@@ -1,0 +1,150 @@
+"""Every figure that can be shown, gated or limited. One entry here reaches every format."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from trtbench import units
+from trtbench.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from trtbench.spec.result import Process, Run
+
+STATISTICS = ("min", "median", "mean", "p90", "p95", "p99", "max")
+_UNITS: dict[str, tuple[Callable[[str], float], Callable[[float], str]]] = {
+    "ms": (units.parse_ms, units.format_ms),
+    "/s": (units.parse_rate, lambda value: f"{units.format_number(value)}/s"),
+    "bytes": (units.parse_bytes, units.format_bytes),
+}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A pass samples it under `key`, unless it has one value a run, which `read` then gives.
+
+    `noun` is its name within a sentence. A `part` of another metric stays out of overviews and
+    trackers. `paced_by` says whose speed its noise follows; `either` is the slower of the two.
+    """
+
+    key: str
+    noun: str
+    meaning: str = ""
+    unit: str = "ms"
+    better: Literal["lower", "higher"] = "lower"
+    paced_by: Literal["gpu", "host", "either"] = "either"
+    part: bool = False
+    read: "Callable[[Run | Process], float | None] | None" = None
+
+    @property
+    def label(self) -> str:
+        return self.noun[:1].upper() + self.noun[1:]
+
+    def parse(self, text: str) -> float:
+        if self.unit in _UNITS:
+            return _UNITS[self.unit][0](text)
+        return units.parse_float(text.removesuffix(self.unit))
+
+    def format(self, value: float) -> str:
+        if self.unit in _UNITS:
+            return _UNITS[self.unit][1](value)
+        return f"{units.format_number(value)} {self.unit}".strip()
+
+    def keeps(self, bound: float, value: float) -> bool:
+        return value >= bound if self.better == "higher" else value <= bound
+
+
+# fmt: off
+METRICS = {each.key: each for each in (
+    Metric("gpu_ms", "GPU time", "the device's cost", paced_by="gpu"),
+    Metric("pipelined_gpu_ms", "pipelined", "trtexec's GPU Compute Time, with waits for the host"),
+    Metric("latency_ms", "latency", "a caller's wait"),
+    Metric("trtexec_latency_ms", "latency*",
+           "trtexec's, which is the copies plus the pipelined time"),
+    Metric("enqueue_ms", "enqueue", paced_by="host", part=True),
+    Metric("h2d_ms", "copy in", paced_by="host", part=True),
+    Metric("d2h_ms", "copy out", paced_by="host", part=True),
+    Metric("throughput_per_s", "throughput", unit="/s", better="higher",
+           read=lambda source: source.throughput_per_s),
+    Metric("memory_bytes", "memory", unit="bytes", read=lambda source: source.total_memory_bytes),
+    Metric("engine_memory_bytes", "engine memory", unit="bytes",
+           read=lambda source: source.engine_memory_bytes),
+)}
+# fmt: on
+
+# Measures of one thing, of which the first that a run has is the best.
+MAIN = ("gpu_ms", "pipelined_gpu_ms", "latency_ms")
+LATENCIES = ("latency_ms", "trtexec_latency_ms")
+# Each short name of a gate stands for the first of these figures that both sides have.
+GATES = {
+    "gpu": MAIN,
+    "latency": LATENCIES,
+    "p99": tuple(f"{key}.p99" for key in LATENCIES),
+    "throughput": ("throughput_per_s",),
+    "memory": ("memory_bytes",),
+    "engine-memory": ("engine_memory_bytes",),
+}
+
+
+def metric(key: str) -> Metric:
+    """One that a later release stored is known only by its key, which ends with its unit."""
+    endings = {"_ms": "ms", "_per_s": "/s", "_bytes": "bytes"}
+    unit = next((unit for ending, unit in endings.items() if key.endswith(ending)), "")
+    return METRICS.get(key) or Metric(key, key, "", unit, "higher" if unit == "/s" else "lower")
+
+
+def in_order(keys: Iterable[str]) -> list[Metric]:
+    own = dict.fromkeys(keys)
+    return [metric(key) for key in dict.fromkeys([*METRICS, *own]) if key in own]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One number of a run: a statistic of a sampled metric, or a metric that has only one."""
+
+    key: str
+    statistic: str | None = None
+
+    @property
+    def metric(self) -> Metric:
+        return metric(self.key)
+
+    @property
+    def label(self) -> str:
+        return self.metric.label + f" {self.statistic}" * (self.statistic not in (None, "median"))
+
+    def of(self, source: "Run | Process") -> float | None:
+        if read := self.metric.read:
+            return read(source)
+        value: float | None = getattr(
+            source.metrics.get(self.key), self.statistic or "median", None
+        )
+        return value
+
+
+def figure_names() -> tuple[str, ...]:
+    sampled = (key for key, each in METRICS.items() if not each.read)
+    return (*METRICS, *(f"{key}.{statistic}" for key in sampled for statistic in STATISTICS))
+
+
+def figure_named(name: str) -> Figure:
+    """`gpu_ms` is its median, and `gpu_ms.p99` that statistic."""
+    if name not in figure_names():
+        raise InputError(f"There is no figure named '{name}'.", suggest(name, figure_names()))
+    key, _, statistic = name.partition(".")
+    return Figure(key, None if METRICS[key].read else statistic or "median")
+
+
+def gate_figures(gate: str) -> list[Figure]:
+    return list(map(figure_named, GATES.get(gate, (gate,))))
+
+
+def needing_tails(figures: Iterable[Figure]) -> tuple[str, ...]:
+    """The metrics of which a percentile is to be judged."""
+    return tuple(sorted({f.key for f in figures if (f.statistic or "").startswith("p")}))
+
+
+def rate_of(runs: "Sequence[Run]") -> "tuple[str, Callable[[Run], float | None]]":
+    """The unit in which these runs' rates can be set side by side, and how to read one."""
+    if all(run.samples_per_s for run in runs):
+        return "samples/s", lambda run: run.samples_per_s
+    return "inferences/s", lambda run: run.throughput_per_s

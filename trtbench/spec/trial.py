@@ -1,0 +1,67 @@
+"""The unit of work and what comes of it. Both are plain data, so they can be hashed and stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from trtbench.spec.result import Run
+from trtbench.spec.settings import RunSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One model, run one way, in one fresh process. `settings` hold its load and its device.
+
+    `effort` is that of a `run`, the less of one `round` of a comparison, or `none`, which only
+    loads. It is number `repeat` of the `repeats` that make one run, and the first of them also
+    checks the outputs and times the layers. `side` tells like trials of one round apart.
+    `needs_tail` names the metrics that must have samples enough for p99.
+    """
+
+    model: str
+    settings: RunSettings
+    effort: Literal["run", "round", "none"] = "run"
+    repeat: int = 0
+    repeats: int = 1
+    side: int = 0
+    needs_tail: tuple[str, ...] = ()
+    keeps_outputs: bool = False
+
+
+@dataclass(frozen=True)
+class Round:
+    """Trials that share one GPU and take turns on it. They load in this order.
+
+    If it is `followed` by a round like it, that one's workers may be started early.
+    """
+
+    label: str
+    trials: Sequence[Trial]
+    followed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool:
+    """A metric's samples, for pooling over processes. `samples` has every `stride`th one."""
+
+    count: int
+    least: float
+    most: float
+    total: float
+    squares: float
+    stride: int
+    samples: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """What one trial measured: a `run` of that one process, which is not yet judged.
+
+    A trial that is one of several also has `pools`, by metric, and `stream_pools` of latency.
+    `outputs` is the path of an .npz file, if the trial keeps them.
+    """
+
+    run: Run
+    pools: dict[str, Pool] = field(default_factory=dict)
+    stream_pools: list[Pool] = field(default_factory=list)
+    outputs: str | None = None

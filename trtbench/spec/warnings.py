@@ -1,0 +1,37 @@
+"""Every warning's code. Codes are stable, and docs/troubleshooting.md says what each means."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+# fmt: off
+Code = Literal[
+    # The measurement
+    "launch-bound", "copy-bound", "throttled", "shared-gpu", "unsettled", "stream-not-held",
+    "graph-fallback", "layers-from-profiler", "host-layer-times", "cpu-fallback", "no-nvtx-ranges",
+    # The model and its inputs
+    "non-finite-outputs", "shapes-guessed", "inputs-generated", "data-dependent-work", "unwrapped",
+    "not-loaded", "tensorrt",
+    # Flags and files
+    "no-effect", "cache-rebuilt", "cache-not-saved", "log-not-saved", "journal-not-saved",
+    "baseline-shrunk", "log-start-missing", "trtexec-error",
+    # Comparisons
+    "assumed-noise", "latency-regressed", "engine-memory-regressed", "loaded-in-turn",
+    "single-build", "history-stepped", "history-outlier", "history-creep", "no-baseline",
+    "case-left-out",
+]
+# fmt: on
+
+Warn = Callable[[Code, str], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    """A warning. `code` is stable; `message` says what it means and what to do."""
+
+    code: str  # not Code, since a later release's results may hold others
+    message: str = ""
+
+
+def notice(code: Code, message: str) -> Notice:
+    return Notice(code=code, message=message)

@@ -1,0 +1,47 @@
+"""trtexec's files, joined into runs that have their samples."""
+
+import dataclasses
+
+from trtbench.analysis import summary
+from trtbench.spec.result import Run, Summary
+from trtbench.trtexec.figures import COPIES
+from trtbench.trtexec.joining import RunFiles, described_run, group_parts, leader
+from trtbench.trtexec.parts import RunPart
+
+
+def runs_of(parts: list[RunPart]) -> dict[RunPart, Run]:
+    """Each run, under the part that leads it."""
+    return {
+        leader(group): _with_samples(described_run(group), group) for group in group_parts(parts)
+    }
+
+
+def _with_samples(run: Run, group: RunFiles) -> Run:
+    export = group["times"].times if "times" in group else None
+    if export is None:
+        return run
+    times = export.after_warm_up(leader(group).warm_up_in(export))
+    samples = times.samples()
+    transfers = run.method.transfers
+    if transfers is None:
+        transfers = not samples.keys().isdisjoint(COPIES)
+    process = summary.process_of({m: v for m, v in samples.items() if transfers or m not in COPIES})
+    rate = run.throughput_per_s or times.throughput_per_s()
+    throughput = summary.rounded(rate) if rate else None
+    return dataclasses.replace(
+        run,
+        method=dataclasses.replace(run.method, transfers=transfers),
+        metrics=run.metrics
+        | {m: _as_logged(s, run.metrics.get(m)) for m, s in process.metrics.items()},
+        throughput_per_s=throughput,
+        samples_per_s=summary.rounded(rate * run.batch) if rate and run.batch else None,
+        processes=[dataclasses.replace(process, throughput_per_s=throughput)],
+    )
+
+
+def _as_logged(computed: Summary, logged: Summary | None) -> Summary:
+    """trtexec picks its percentiles its own way, and the figures that it printed stand."""
+    printed = {
+        name: value for name, value in vars(logged or Summary()).items() if value is not None
+    }
+    return dataclasses.replace(computed, **printed)

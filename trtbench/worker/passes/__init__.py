@@ -1,0 +1,81 @@
+"""The ways to time a model. Each is one file in `gpu/` or `cpu/`, which lists it in `PASSES`."""
+
+import abc
+import contextlib
+import dataclasses
+import math
+import time
+from typing import Generic, TypeVar
+
+from trtbench.execute.protocol import Block, Schedule, Unavailable
+from trtbench.runtime.machine import Machine
+from trtbench.runtime.model import Model
+
+_LEAD_IN_MOST = 8
+_LEAD_IN_S = 0.005
+_SLOW_S = 0.05  # beside a request this long, the cost of a pause is lost
+
+# These two are timed on either device, and the sides of a comparison take turns at them.
+LATENCY = Schedule(
+    name="latency", doing="latency", order=20, metrics=("latency_ms", "enqueue_ms"),
+    share=0.25, fewest=10, precision=0.02, stretch=2, warms_up=True,
+)  # fmt: skip
+THROUGHPUT = Schedule(
+    name="throughput", doing="throughput", order=50, share=0.25, fewest=4, precision=0.02, stretch=2
+)
+
+
+class Rig:
+    """What the passes of one worker share. `request_s` is how long one whole request took."""
+
+    def __init__(self, model: Model, machine: Machine) -> None:
+        self.model, self.settings = model, machine.settings
+        start = time.perf_counter()
+        model.request()
+        self.request_s = time.perf_counter() - start
+
+    def timing(self, name: str, warming: bool) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def idle(self) -> None:
+        if self.settings.idle_s:
+            time.sleep(self.settings.idle_s)
+
+
+R = TypeVar("R", bound=Rig)
+
+
+class Pass(abc.ABC, Generic[R]):
+    schedule: Schedule
+    leads_in = True
+
+    def __init__(self, rig: R) -> None:
+        self.rig = rig
+
+    def applies(self) -> bool:
+        return True
+
+    @abc.abstractmethod
+    def sample(self, count: int) -> Block | Unavailable:
+        """Time `count` inferences on each lane that it uses."""
+
+    def block(self, count: int) -> Block | Unavailable:
+        """If it `leads_in`, a block's first requests are made like the rest, but not kept.
+
+        Between blocks the worker sleeps, and the host's next few requests are up to 60% slower.
+        """
+        pace_s = max(self.rig.request_s + self.rig.settings.idle_s, 1e-9)
+        if not self.leads_in or pace_s >= _SLOW_S:
+            return self.sample(count)
+        lead = min(math.ceil(_LEAD_IN_S / pace_s), _LEAD_IN_MOST)
+        if isinstance(block := self.sample(count + lead), Unavailable):
+            return block
+
+        def kept(samples: list[float]) -> list[float]:
+            return samples[len(samples) * lead // (count + lead) :]
+
+        return dataclasses.replace(
+            block,
+            samples={metric: kept(samples) for metric, samples in block.samples.items()},
+            stream_latency_ms=list(map(kept, block.stream_latency_ms)),
+        )

@@ -1,0 +1,19 @@
+"""Requests back to back."""
+
+import time
+
+from trtbench.execute.protocol import Block
+from trtbench.worker.passes import THROUGHPUT, Pass, Rig
+
+
+class CpuThroughput(Pass[Rig]):
+    schedule, leads_in = THROUGHPUT, False
+
+    def sample(self, count: int) -> Block:
+        request, start = self.rig.model.request, time.perf_counter()
+        for _ in range(count):
+            request()
+        return Block(inferences=count, busy_ms=(time.perf_counter() - start) * 1e3)
+
+
+PASSES = (CpuThroughput,)

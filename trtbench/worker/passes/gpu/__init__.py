@@ -1,0 +1,56 @@
+"""The passes of a model on a GPU, and what they share."""
+
+import contextlib
+
+from trtbench.device.cuda import CudaError, DeviceBuffer
+from trtbench.device.gate import Gate
+from trtbench.device.markers import Markers, under_nsight
+from trtbench.runtime.lane import Lane
+from trtbench.runtime.machine import Machine
+from trtbench.runtime.model import GpuModel
+from trtbench.worker.passes import Rig
+from trtbench.worker.passes.pipeline import Pipeline
+
+_LEAST_PATIENCE_S = 0.2
+
+
+class GpuRig(Rig):
+    """`gate` holds the first lane's stream, where that can be done.
+
+    `sustained` counts the inferences that the throughput pass has made, timed or not.
+    """
+
+    def __init__(self, model: GpuModel, machine: Machine) -> None:
+        super().__init__(model, machine)
+        self.lanes, self.lane, self._gpu = model.lanes, model.lanes[0], machine.gpu
+        self.pipelines = [Pipeline(lane, self.settings.transfers) for lane in self.lanes]
+        self.sustained = 0
+        self._flush: DeviceBuffer | None = None
+        marked = under_nsight() or self.settings.context.nvtx not in (None, "none")
+        self._markers = Markers(machine.warn) if marked else None
+        self.gate: Gate | None = None
+        with contextlib.suppress(CudaError):
+            self.gate = Gate(self.lane.stream, max(_LEAST_PATIENCE_S, 3 * self.request_s))
+
+    def timing(self, name: str, warming: bool) -> contextlib.AbstractContextManager[None]:
+        if self.settings.flush_l2 and self._flush is None:
+            self._flush = DeviceBuffer(2 * self._gpu.attribute("L2_CACHE_SIZE"))
+        if self._markers and not warming:
+            return self._markers.timed(name)
+        return contextlib.nullcontext()
+
+    def flush_l2(self, lane: Lane) -> None:
+        if self._flush:
+            self._flush.clear(lane.stream)
+            lane.stream.synchronize()
+
+    def before_request(self) -> None:
+        self.flush_l2(self.lane)
+        self.idle()
+
+    def finish(self) -> None:
+        if self._markers:
+            self._markers.finish()
+        if self._flush:  # it is not the engine's memory
+            self._flush.close()
+            self._flush = None

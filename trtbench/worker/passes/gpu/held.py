@@ -1,0 +1,57 @@
+"""GPU time. The GPU starts only once the whole inference is queued, so it never waits for us."""
+
+from trtbench.device.cuda import Event
+from trtbench.execute.protocol import Block, Schedule, Unavailable
+from trtbench.spec.warnings import notice
+from trtbench.worker.passes import Pass
+from trtbench.worker.passes.gpu import GpuRig
+
+
+class Held(Pass[GpuRig]):
+    schedule = Schedule(
+        name="gpu", doing="GPU time", order=10, metrics=("gpu_ms",),
+        share=0.35, fewest=10, precision=0.002, stretch=8, warms_up=True, settles=True,
+    )  # fmt: skip
+
+    def __init__(self, rig: GpuRig) -> None:
+        super().__init__(rig)
+        self._events = Event(), Event()
+
+    def sample(self, count: int) -> Block | Unavailable:
+        rig, gate, lane, (start, end) = self.rig, self.rig.gate, self.rig.lane, self._events
+        if gate is None:
+            return _cannot_hold("this platform has no stream memory operations")
+        samples: list[float] = []
+        trips = 0
+        with gate.watched():
+            while len(samples) < count and trips < 2:
+                rig.before_request()
+                gate.hold()
+                start.record(lane.stream)
+                lane.launch()
+                end.record(lane.stream)
+                held = gate.release()
+                end.synchronize()
+                trips = 0 if held else trips + 1  # once could be the host's scheduler
+                if held:
+                    samples.append(end.ms_since(start))
+        if not trips:
+            return Block(samples={"gpu_ms": samples})
+        rig.gate = None
+        return _cannot_hold(
+            "the runtime waits for the GPU, as some providers do after a graph or a CPU node"
+            if rig.settings.provider
+            else "the enqueue waits for the GPU, as it does with data-dependent shapes, some "
+            "plugins, or over a thousand launches (which --cuda-graph mends)"
+        )
+
+
+def _cannot_hold(reason: str) -> Unavailable:
+    message = (
+        f"There is no GPU time, because the stream cannot be held: {reason}. "
+        "Go by the pipelined time, which includes waits for the host."
+    )
+    return Unavailable(notice=notice("stream-not-held", message))
+
+
+PASSES = (Held,)

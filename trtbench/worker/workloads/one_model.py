@@ -1,0 +1,92 @@
+"""One model in a closed loop: its lanes, the passes that time it, and its memory."""
+
+import dataclasses
+import gc
+import importlib
+import pkgutil
+import time
+from typing import TYPE_CHECKING, Any
+
+from trtbench.device import host
+from trtbench.execute.protocol import Block, Energy, Loaded, TakeBlock, Unavailable
+from trtbench.runtime.machine import Machine
+from trtbench.runtime.model import GpuModel, Model
+from trtbench.spec.result import Run
+from trtbench.worker.passes import Pass, Rig
+
+if TYPE_CHECKING:
+    from trtbench.worker.passes.gpu import GpuRig
+
+
+def pass_classes(on_gpu: bool) -> list[type[Pass[Any]]]:
+    """The `PASSES` of every module in the device's folder."""
+    folder = importlib.import_module(f"trtbench.worker.passes.{'gpu' if on_gpu else 'cpu'}")
+    modules = pkgutil.iter_modules(folder.__path__, f"{folder.__name__}.")
+    return [kind for each in modules for kind in importlib.import_module(each.name).PASSES]
+
+
+class OneModel:
+    def __init__(self, model: Model, machine: Machine) -> None:
+        self.model, self._machine = model, machine
+        self._gpu_rig: GpuRig | None = None
+        if isinstance(model, GpuModel):
+            from trtbench.device.cuda import Stream
+            from trtbench.runtime.buffers import Bindings
+            from trtbench.worker.passes import gpu
+
+            for _ in range(machine.settings.streams):
+                model.lane(Stream(), Bindings())
+            model.start()
+            self._gpu_rig = gpu.GpuRig(model, machine)
+        self._rig = self._gpu_rig or Rig(model, machine)
+        each = (kind(self._rig) for kind in pass_classes(on_gpu=bool(self._gpu_rig)))
+        self._passes = {own.schedule.name: own for own in each if own.applies()}
+
+    def _describe(self) -> Run:
+        run = self.model.describe()
+        return dataclasses.replace(run, environment=self._machine.environment(run.environment))
+
+    def loaded(self) -> Loaded:
+        return Loaded(
+            run=self._describe(),
+            passes=[each.schedule for each in self._passes.values()],
+            request_s=self._rig.request_s,
+            allocates_per_inference=self.model.allocates_per_inference,
+        )
+
+    def block(self, request: TakeBlock) -> Block | Unavailable:
+        start = time.perf_counter()
+        gc.disable()  # a collection in the middle of a sample would be timed with it
+        try:
+            with self._rig.timing(request.name, request.warming):
+                block = self._passes[request.name].block(request.count)
+        finally:
+            gc.enable()
+        if isinstance(block, Unavailable):
+            return block
+        seconds, reading = time.perf_counter() - start, None
+        if request.workers is not None and self._gpu_rig and self._machine.sensors.available:
+            reading = self._machine.sensors.reading(request.workers)
+        return dataclasses.replace(block, seconds=seconds, reading=reading)
+
+    def energy(self) -> Energy:
+        if not self._gpu_rig:
+            return Energy()
+        return Energy(joules=self._machine.sensors.energy_j(), inferences=self._gpu_rig.sustained)
+
+    def finish(self, layer_iterations: int) -> Run:
+        if self._gpu_rig:
+            self._gpu_rig.finish()
+        run, memory = self._describe(), self.model.memory_bytes()
+        if self._gpu_rig and (total := self._machine.sensors.process_memory_bytes()):
+            counted = sum(
+                memory.get(part, 0) for part in ("weights", "activations", "io", "context")
+            )
+            memory |= {"other": max(total - counted, 0), "total": total}
+        if peak := host.peak_memory_bytes():
+            memory["host_peak"] = peak
+        if layer_iterations:
+            gate = self._gpu_rig.gate if self._gpu_rig else None
+            layers, profile = self.model.layers(layer_iterations, gate)
+            run = dataclasses.replace(run, layers=layers, layer_profile=profile)
+        return dataclasses.replace(run, memory_bytes=memory | self.model.last_memory_bytes())
