@@ -28,10 +28,11 @@ _LIBRARIES += ("rich.console", "dateutil.parser", "jinja2", "tensorrt_rtx")
 
 
 @functools.cache
-def _server(python_path):
-    environment = os.environ | {"PYTHONPATH": python_path, "OPENBLAS_NUM_THREADS": "1"}
+def _server():
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    server = subprocess.Popen([sys.executable, "-m", __name__], env=environment, **pipes)
+    server = subprocess.Popen([sys.executable, "-m", __name__], cwd=ROOT, env=environment, **pipes)
     atexit.register(server.communicate)
     return server
 
@@ -41,7 +42,7 @@ def run(arguments, folder, environment):
 
     The arguments are the command's, or `-c` and a program.
     """
-    server = _server(environment["PYTHONPATH"])
+    server = _server()
     print(json.dumps([arguments, str(folder), environment]), file=server.stdin, flush=True)
     return json.loads(server.stdout.readline())
 
@@ -56,6 +57,7 @@ def _fork(work, *descriptors):
             os.dup2(descriptor, number)
         os.closerange(3, 1024)
         work()
+        code = 0
     except SystemExit as ending:
         code = ending.code or 0
     except BaseException:
@@ -103,6 +105,7 @@ def _command(arguments, folder, environment):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    sys.path[:0] = environment["PYTHONPATH"].split(os.pathsep)
     tempfile.tempdir, sys.argv = None, ["trtbench", *arguments]
     importlib.import_module("trtbench.execute.process").spawn = _ForkedWorker
     if arguments[:1] == ["-c"]:
@@ -112,13 +115,14 @@ def _command(arguments, folder, environment):
 
 
 def _warm_up():
-    # The stand-in reads its settings as it is imported, so whatever needs CUDA is made to fail here.
+    # The stand-in reads its settings as it is imported, so what needs CUDA is made to fail here.
     sys.modules["cuda.bindings"] = None
     files = (path.relative_to(ROOT) for path in ROOT.glob("trtbench/**/[a-z]*.py"))
     for name in (*_LIBRARIES, *(".".join(path.with_suffix("").parts) for path in files)):
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    del sys.modules["cuda.bindings"]
+    for name in [name for name in sys.modules if name.partition(".")[0] == "cuda"]:
+        del sys.modules[name]
     gc.freeze()
 
 

@@ -38,6 +38,7 @@ class Machine:
             "XDG_CACHE_HOME": str(self.cache),
             "TMPDIR": str(self.scratch),
             "COLUMNS": "80",
+            "PYTHONDONTWRITEBYTECODE": "",  # or every process would compile the package again
             **self.variables,
         }
 

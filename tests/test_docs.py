@@ -59,6 +59,7 @@ def files(tmp_path_factory, shared):
 @pytest.fixture
 def reader(standin, files):
     shutil.copytree(files, standin.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+    standin.world["launch_us"] = 2000  # so that a default run is few inferences
     return standin
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ UNCHANGED = [name for name in RECORDED["pairs"] if name != SLOWDOWN]
 
 def run(*medians):
     processes = [Process(metrics={"gpu_ms": Summary(median=float(each))}) for each in medians]
-    whole = {"gpu_ms": Summary(median=float(np.median(medians)))}
+    whole = {"gpu_ms": Summary(median=float(statistics.median(medians)))}
     return Run(name="net", metrics=whole, processes=processes)
 
 

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import time
 
 import numpy as np
@@ -14,14 +13,14 @@ from tests.commands.test_failures import wait_until
 from tests.machines import QUICK
 
 # The last case fails, so that the journal is kept.
-SWEEP = ("run", "m.engine", *QUICK, "--streams", "1,2,256")
+SWEEP = ("run", "m.engine", *QUICK, "--streams", "1,2,12")
 
 
 @pytest.fixture
 def user(standin):
     shutil.copy(standin.engine("affine"), standin.folder / "m.engine")
     standin.cache = standin.folder / "cache"
-    standin.world["memory"] = (8 << 20) + 100_000
+    standin.world["memory"] = (8 << 20) + 30_000
     return standin
 
 
@@ -69,9 +68,13 @@ def test_a_terminal_that_hangs_up_still_gets_its_files_written(user):
     ours, theirs = os.openpty()
     with user.start("suite", "s.toml", "-o", "out.json", stdout=theirs, stderr=theirs) as process:
         os.close(theirs)
-        subprocess.run(["grep", "-qa", "Measuring b"], stdin=ours, check=True)
-        process.send_signal(signal.SIGHUP)
+        seen = b""
+        while b"Measuring b" not in seen:
+            seen += os.read(ours, 4096)
+        process.send_signal(signal.SIGSTOP)  # so that it finds both as it wakes
         os.close(ours)
+        process.send_signal(signal.SIGHUP)
+        process.send_signal(signal.SIGCONT)
     assert process.returncode == 130
     assert [run["name"] for run in user.json("show", "out.json")["runs"]] == ["a"]
 
@@ -101,14 +104,14 @@ def test_a_case_that_dies_does_not_lose_a_stored_sweep_s_comparison(user):
         "--iterations",
         "2",
         "--streams",
-        "1,99",
+        "1,12",
         "-o",
         "base.json",
     )
     plenty, user.world["memory"] = user.world["memory"], little
     result = user.json("compare", "base.json", "m.engine", code=3)
     assert {row["name"] for row in result["comparisons"]} == {"m streams=1"}
-    assert [failure["name"] for failure in result["failures"]] == ["m streams=99"]
+    assert [failure["name"] for failure in result["failures"]] == ["m streams=12"]
     user.world["memory"] = plenty
     assert reused(user.cli("compare", "base.json", "m.engine", "--resume")) == [True, False]
 

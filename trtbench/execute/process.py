@@ -34,7 +34,7 @@ _BOOT = (
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off the signals that end us: a worker that has started but is not yet listed would be lost."""
+    """Put off the signals that end us, or a worker that is not yet listed would be lost."""
     handlers: dict[int, Any] = {}
     caught: list[int] = []
     if threading.current_thread() is threading.main_thread():

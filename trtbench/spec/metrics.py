@@ -37,7 +37,7 @@ class Metric:
 
     @property
     def label(self) -> str:
-        return self.noun[:1].upper() + self.noun[1:]
+        return self.noun if self.noun == self.key else self.noun[:1].upper() + self.noun[1:]
 
     def parse(self, text: str) -> float:
         if self.unit in _UNITS:
@@ -87,9 +87,11 @@ GATES = {
 
 def metric(key: str) -> Metric:
     """One that a later release stored is known only by its key, which ends with its unit."""
+    if key in METRICS:
+        return METRICS[key]
     endings = {"_ms": "ms", "_per_s": "/s", "_bytes": "bytes"}
     unit = next((unit for ending, unit in endings.items() if key.endswith(ending)), "")
-    return METRICS.get(key) or Metric(key, key, "", unit, "higher" if unit == "/s" else "lower")
+    return Metric(key, key, "", unit, "higher" if unit == "/s" else "lower")
 
 
 def in_order(keys: Iterable[str]) -> list[Metric]:

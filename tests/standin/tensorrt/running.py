@@ -21,6 +21,14 @@ _NUMPY = ("float32", "float16", "int8", "int32", "bool", "uint8", "int64")
 _ERROR, _WARNING, _INFO = 1, 2, 3
 
 
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
+
+
+def _identical(one, other):
+    return one.shape == other.shape and not _memcmp(one.ctypes.data, other.ctypes.data, one.nbytes)
+
+
 class Runtime:
     gpu_allocator = None
     engine_host_code_allowed = False
@@ -238,17 +246,16 @@ class IExecutionContext:
         name, dtype = tensor["name"], np.dtype(_NUMPY[tensor["dtype"]])
         if name not in self._addresses:
             return np.zeros(self._shapes[name], dtype)
-        data = ctypes.string_at(
-            self._addresses[name], math.prod(self._shapes[name]) * dtype.itemsize
-        )
+        size = math.prod(self._shapes[name]) * dtype.itemsize
+        data = (ctypes.c_char * size).from_address(self._addresses[name])
         return np.frombuffer(data, dtype).reshape(self._shapes[name])
 
     def _compute(self):
         feed = {tensor["name"]: self._read(tensor) for tensor in self._plan["inputs"]}
-        if (fed := [(array.shape, array.tobytes()) for array in feed.values()]) != self._fed:
+        if self._fed is None or not all(map(_identical, feed.values(), self._fed)):
             names = [output.name for output in self._session.get_outputs()]
             self._results = dict(zip(names, self._session.run(names, feed), strict=True))
-            self._fed = fed
+            self._fed = [array.copy() for array in feed.values()]
 
     def _infer(self):
         self._compute()
