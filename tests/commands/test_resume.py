@@ -86,6 +86,7 @@ def test_a_live_comparison_keeps_its_rounds_and_its_outputs(user):
     with user.start(*command) as process:
         next(line for line in process.stderr if "Round 3" in line)
         process.terminate()
+        assert "--resume keeps 2 finished rounds" in process.communicate()[1]
     done = user.cli(*command, "--resume", "--format", "json", code=1)
     assert done.stderr.count("done before") == 2
     result = json.loads(done.stdout)

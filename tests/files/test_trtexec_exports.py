@@ -26,7 +26,7 @@ def test_times(tmp_path):
     assert (run.method.tool, run.method.transfers, run.method.graph) == ("trtexec", True, None)
 
 
-def test_a_long_file_reads_the_same_whether_or_not_its_rows_are_uniform(tmp_path):
+def test_a_long_file_reads_the_same_however_its_rows_are_laid_out(tmp_path):
     text = times([1, 2e-05, 3] * 1000)
     run = run_of(tmp_path, text)
     assert run.processes[0].samples["pipelined_gpu_ms"] == [1, 2e-05, 3] * 1000

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 
-from trtbench.cli.command import warn
+from trtbench.cli.command import complain, warn
 from trtbench.cli.output import Output
 from trtbench.cli.status import progress
-from trtbench.errors import InputError
+from trtbench.errors import InputError, MachineError
 from trtbench.execute.journal import Journal
 from trtbench.execute.local import LocalExecutor
 from trtbench.execute.progress import Interrupted
 from trtbench.execute.workspace import Workspace
 from trtbench.spec.result import Result
+from trtbench.units import plural
 
 
 def deliver(
@@ -34,13 +35,20 @@ def deliver(
                 save(result)
 
     try:
-        with progress() as shown, Workspace(shown) as workspace:
-            result = measure(LocalExecutor(workspace, journal))
-    except Interrupted as interruption:
-        if interruption.result.runs:
-            write(interruption.result)
+        try:
+            with progress() as shown, Workspace(shown) as workspace:
+                result = measure(LocalExecutor(workspace, journal))
+        except Interrupted as interruption:
+            if interruption.result.runs:
+                write(interruption.result)
+            raise
+        write(result)
+    except (KeyboardInterrupt, MachineError):
+        if journal.kept:
+            complain(
+                f"The same command with --resume keeps {plural(journal.kept, 'finished round')}."
+            )
         raise
-    write(result)
     if all(failure.exit_code < InputError.exit_code for failure in result.failures):
         journal.clear()
     return result.exit_code

@@ -31,7 +31,7 @@ class Journal:
     """One that cannot be written never fails a command: `notices` then says so."""
 
     def __init__(self, resuming: bool) -> None:
-        self.resuming = resuming
+        self.resuming, self.kept = resuming, 0  # the rounds that it holds of this command
         self.notices: list[Notice] = []
         self._seen: Counter[str] = Counter()
         self._entries: list[Path] = []
@@ -68,6 +68,7 @@ class Journal:
                 return None
             if _kind(record.run.environment) != _kind(here(trial)):
                 return None
+        self.kept += 1
         return records
 
     def add(self, entry: Path, trials: Sequence[Trial], records: Sequence[Record]) -> None:
@@ -80,6 +81,7 @@ class Journal:
                     record = dataclasses.replace(record, outputs=str(kept))
                 stored[str(trial.side)] = codec.encode(record)
             disk.write_text(entry, json.dumps(stored))
+            self.kept += 1
         except TrtbenchError as error:
             message = f"--resume will not work for this command. {error.message}"
             self.notices = self.notices or [notice("journal-not-saved", message)]

@@ -54,9 +54,7 @@ def compare_paths(
         raise InputError("--atol, --rtol and --min-cosine need --check-outputs.")
     is_stored = {path: stored.is_stored(path) for path in (base, *new)}
     if not any(is_stored.values()):
-        from trtbench.plan.live_comparison import (
-            compare_live,  # late: stored results do without NumPy
-        )
+        from trtbench.plan.live_comparison import compare_live  # late, since it needs NumPy
 
         if verdict.noise is not None:
             raise InputError("--noise is for stored results: a live comparison measures its own.")

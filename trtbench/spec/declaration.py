@@ -79,7 +79,7 @@ def setting(default: Any, flag: Flag, **meaning: Any) -> Any:
     """A dataclass field. `meaning` is the rest of a Declaration, of which nothing has a default."""
     metadata = {"declaration": Declaration(default=default, flag=flag, **meaning)}
     if default == {}:
-        return dataclasses.field(default_factory=dict, metadata=metadata)
+        return dataclasses.field(default_factory=dict, hash=False, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
 

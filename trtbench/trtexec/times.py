@@ -1,7 +1,6 @@
 """The times export: one row for each inference."""
 
 import operator
-import re
 from array import array
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,12 +20,6 @@ _METRICS = (COMPUTE, "trtexec_latency_ms", *COPIES)
 _KEYS = ("computeMs", "latencyMs", "h2dMs", "d2hMs", "startH2dMs", "startComputeMs", "endD2hMs")
 _EARLY_KEYS = ("computeMs", "latencyMs", "inMs", "outMs", "startInMs", "startComputeMs", "endOutMs")
 _START, _COMPUTE_START, _END = 4, 5, 6
-
-_LAYOUT = re.compile(r"\s*\[\s*(?P<row>\{[^{}]*\})(?P<gap>\s*,\s*)")
-_BLOCK = 1 << 18
-_NUMERIC = b"0123456789.eE+-"
-_FILLER = bytes(set(range(256)) - set(_NUMERIC + b"{:,"))
-_COLON_TO_COMMA = bytes.maketrans(b":", b",")
 
 Samples = NDArray[np.float64]
 
@@ -65,10 +58,7 @@ def read_times(text: str) -> Times:
     if not text[-4096:].rstrip().endswith("]") and not text[-4096:].isspace():
         raise InputError("its JSON is cut off, or has more after it.", "Use the file as written.")
     keys = _EARLY_KEYS if '"inMs"' in text[:4096] else _KEYS
-    try:
-        rows = _uniform_rows(text, keys)
-    except ValueError:
-        rows = _any_rows(text, keys)
+    rows = _rows(text, keys)
     valid = (rows >= 0) & (rows < LONGEST_MS)
     if not valid.all():
         raise _bad_value(int(valid.argmin()), keys)
@@ -77,33 +67,7 @@ def read_times(text: str) -> Times:
     return Times(rows)
 
 
-def _uniform_rows(text: str, keys: tuple[str, ...]) -> Samples:
-    """Rows that differ only in their numbers, read as a table. Anything else is a ValueError.
-
-    The JSON parser takes three times as long, which tells at a million rows.
-    """
-    layout = _LAYOUT.match(text)
-    start, end = text.index("{"), text.rindex("}") + 1
-    if not layout or text[end:].strip() != "]":
-        raise ValueError("not a list of flat rows")
-    names = re.findall(r'"(\w+)"\s*:', layout["row"])
-    if not len(names) == layout["row"].count(":") == layout["row"].count(",") + 1:
-        raise ValueError("not a row of numbers")
-    columns = [2 * names.index(key) + 1 for key in keys]
-    skeleton = (layout["row"] + layout["gap"]).encode().translate(None, _NUMERIC)
-    blocks = []
-    while start < end:
-        stop = text.find("{", start + _BLOCK)
-        block = (text[start:stop] if stop > 0 else text[start:end] + layout["gap"]).encode()
-        lines = block.translate(_COLON_TO_COMMA, _FILLER).decode().split("{")[1:]
-        if block.translate(None, _NUMERIC) != skeleton * len(lines):
-            raise ValueError("the rows differ")
-        blocks.append(np.loadtxt(lines, delimiter=",", usecols=columns, comments=None, ndmin=2))
-        start = stop if stop > 0 else end
-    return np.concatenate(blocks)
-
-
-def _any_rows(text: str, keys: tuple[str, ...]) -> Samples:
+def _rows(text: str, keys: tuple[str, ...]) -> Samples:
     pick = operator.itemgetter(*keys)
     values = array("d")
 
