@@ -245,3 +245,9 @@ def test_each_kind_of_figure_has_its_own_noise(compare, gate, enqueue_ms, provid
     assert result.comparisons[0].interval[1] == pytest.approx(1 + kind.fraction)
     assert f"noise of {kind.kind}" in result.warnings[0].message
     assert compare(base, new, gate=(gate,), noise=0.01).comparisons[0].interval[1] == 1.01
+
+
+def test_becoming_launch_bound_does_not_excuse_a_slowdown(compare):
+    before = run().metrics | {"latency_ms": summary(2.2), "enqueue_ms": summary(0.02)}
+    after = run().metrics | {"latency_ms": summary(3.3), "enqueue_ms": summary(3.2)}
+    assert compare([run(metrics=before)], [run(metrics=after)], gate=("latency",)).exit_code == 1

@@ -27,6 +27,10 @@ def warned(past, new):
         ([1, 1, 2, 1], 2, "regressed"),
         ([1, 1, 1.2, 1], 1.3, "regressed"),
         ([1.004, 0.997, 1.2, 1.001], 1.1, "regressed"),
+        ([1, 1.02, 1.2, 0.99], 1.3, "regressed"),
+        ([1, 1.015, 1.2, 0.99], 1.2, "regressed"),
+        ([1, 1.016, 1.15, 1], 1.15, "regressed"),
+        ([1, 1.02, 0.99, 1.2], 1.25, "regressed"),
         ([1, 1, 1.04, 1], 1.06, "regressed"),
         ([2, 1, 1, 1], 2, "regressed"),
         ([1, 2, 1], 2, "regressed"),
@@ -104,6 +108,12 @@ def test_false_alarms_and_misses(kind, jobs):
 @pytest.mark.parametrize("jobs", [4, 8, 20])
 def test_false_alarms_stay_rare_on_a_noisy_machine(kind, jobs):
     assert rates(kind, jobs, 0.05)[0] <= 0.05
+
+
+@pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
+@pytest.mark.parametrize("jobs", [4, 8])
+def test_a_slowdown_that_is_missed_is_never_called_the_same(kind, jobs):
+    assert min(1.1 * high for (_, high), _ in intervals(kind, jobs, 0.015)) > 1.02
 
 
 @pytest.mark.parametrize(("kind", "least", "most"), [("steady", 0, 0.01), ("drift", 0.45, 0.55)])

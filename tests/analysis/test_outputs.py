@@ -68,3 +68,13 @@ def test_a_given_atol_is_told_from_the_default_through_every_copy(tolerance, sca
     assert tolerance.scaled == scaled
     assert codec.decode(RunSettings, codec.encode(settings)) == settings
     assert from_paths(RunSettings, changed(settings)) == settings
+
+
+@pytest.mark.parametrize(("rows", "coordinates"), [(100, 14), (1, 14), (4, 14), (100, 136)])
+def test_a_few_scores_are_not_lost_among_many_coordinates(rows, coordinates):
+    expected = np.random.default_rng(1).uniform(20, 640, (rows, coordinates + 1))
+    expected[:, -1] = np.linspace(0.9, 0.1, rows)
+    found = expected.astype(np.float16)
+    assert passes(found, expected)
+    found[:, -1] = 0
+    assert not passes(found, expected)

@@ -28,7 +28,8 @@ def weigh(pair: Pair, figure: Figure, settings: CompareSettings, confidence: flo
     if pair.live and len(before) == len(after) > 1:
         return Weighed(verdict.paired(before, after, confidence))
 
-    assumed = noise.assumed(figure, [*pair.base, *pair.new])
+    # By the base alone, or a change that made an engine launch-bound would excuse itself.
+    assumed = noise.assumed(figure, pair.base)
     if settings.noise is not None:
         assumed = dataclasses.replace(assumed, fraction=settings.noise)
     past = levels.levels(base, assumed.fraction)
@@ -48,6 +49,9 @@ def weigh(pair: Pair, figure: Figure, settings: CompareSettings, confidence: flo
             # Two jobs differ by at least as much as the processes within them.
             within = verdict.unpaired(before, after, confidence, "rounds")
             estimate = dataclasses.replace(estimate, half=max(estimate.half, within.half))
+        if past.odd and len(current) > 2:  # the jobs that are left may agree only by chance
+            among = verdict.unpaired(current, new, confidence, "jobs")
+            estimate = dataclasses.replace(estimate, half=max(estimate.half, among.half))
         if assumed.fraction:
             message = (
                 f"There are too few results to measure the noise of {assumed.kind}, so "

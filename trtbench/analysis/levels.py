@@ -12,6 +12,7 @@ _LEAST_JUMP = 0.03  # two cards of one model differ by about half of this
 _PLAIN_JUMP = 0.15  # what stands out even among too few jobs to know their scatter
 _SURE = 0.999  # of a jump or a slope, since noise that is taken for one narrows the interval
 _MOST_ERRORS = 10  # so that four jobs can show one too
+_PLAIN_ERRORS = 7  # for a spike, if it is as far beyond the assumed noise too
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ def levels(figures: Sequence[float], noise: float) -> Levels:
         variance, degrees = student.pooled_variance(groups)
         needed = math.log1p(max(_PLAIN_JUMP, 2 * noise))
         if degrees > 1:
-            needed = _errors_needed(degrees) * math.sqrt(2 * variance)
+            error = math.sqrt(2 * variance)
+            needed = _errors_needed(degrees) * error
+            if not found.earlier:
+                needed = min(needed, _PLAIN_ERRORS * max(error, math.log1p(noise)))
         if needed <= jump:
             break
         jump = needed

@@ -15,6 +15,7 @@ from trtbench.units import format_shape, listed
 Arrays = Mapping[str, Array]
 
 _SHARE_OF_PEAK = 0.04  # FP16 moves a trained ResNet-50's softmax by up to 3% of its peak
+_FEWEST_FOR_A_PEAK = 16
 
 
 def warn_of_non_finite(outputs: Arrays, warn: Warn) -> None:
@@ -52,7 +53,10 @@ def _check(name: str, found: Array, expected: Array, tolerance: Tolerance) -> Ou
     if found.dtype.kind in "biu" and expected.dtype.kind in "biu":
         wrong, fault = np.count_nonzero(found != expected), "differ"  # an index is right or wrong
     else:
-        wrong = np.count_nonzero(error > _allowed(np.abs(theirs), error, tolerance))
+        size = np.abs(theirs).reshape(expected.shape if finite.all() else -1)
+        wrong = np.count_nonzero(
+            error > _allowed(size, error.reshape(size.shape), tolerance).ravel()
+        )
         fault = "are outside --atol and --rtol"
         if tolerance.scaled:
             fault = "are outside the tolerance for this output's scale, which --atol overrides"
@@ -82,10 +86,28 @@ def _allowed(size: Array, error: Array, tolerance: Tolerance) -> Array:
     allowed: Array = min(tolerance.atol, _SHARE_OF_PEAK * peak) + relative
     if tolerance.rtol != Tolerance().rtol or not error.any():
         return allowed
-    # In an output of large values, those near zero have the rounding error of the rest. Its scale
-    # is taken from the low end, or coordinates and masks would excuse the scores beside them.
-    low_end = float(np.quantile(size[error > 0], 0.1, method="lower"))
-    return allowed.clip(min=min(0.1 * low_end, tolerance.rtol * peak))
+    # In an output of large values, those near zero have the rounding error of the rest. That must
+    # not let coordinates or masks excuse the scores beside them.
+    rounding = np.minimum(_low_end(size[error > 0]), tolerance.rtol * _local_peaks(size))
+    return allowed.clip(min=rounding)
+
+
+def _low_end(sizes: Array) -> float:
+    """A tenth of the first decile, or less if values crowd near zero, as another kind would."""
+    smallest = np.sort(sizes)[: (sizes.size - 1) // 10 + 1]
+    percentiles = smallest / np.arange(1, smallest.size + 1) * sizes.size / 100
+    # Each estimates the first percentile of an even spread. The first few are mostly chance.
+    return float(min(0.1 * smallest[-1], 2 * percentiles[min(9, sizes.size // 100) :].min()))
+
+
+def _local_peaks(size: Array) -> Array:
+    """For each value, the least of the peaks of its row, column, channel and so on."""
+    peaks: Array = np.asarray(size.max())
+    for axis, length in enumerate(size.shape):
+        if size.size // length >= _FEWEST_FOR_A_PEAK:
+            others = tuple(other for other in range(size.ndim) if other != axis)
+            peaks = np.minimum(peaks, size.max(axis=others, keepdims=True))
+    return peaks
 
 
 def _cosine(first: Array, second: Array) -> float:
