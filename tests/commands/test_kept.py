@@ -134,3 +134,10 @@ def test_a_case_keeps_its_baseline_when_its_siblings_rename_it(standin):
     assert suite("batch = [2, 4]", "--baseline", "base.json") == (["a batch=2"], [])
     wider = suite("batch = [2, 4]\nstreams = [1, 2]", "--baseline", "base.json")
     assert wider == (["a batch=2 streams=1", "a batch=4 streams=1"], [])
+
+
+def test_each_new_side_may_have_its_own_name_for_a_case(standin):
+    for path, batches in (("base.json", "1,2"), ("both.json", "1,2"), ("one.json", "1")):
+        standin.cli("run", standin.engine("affine"), *QUICK, "--batch", batches, "-o", path)
+    result = standin.json("compare", "base.json", "both.json", "one.json", "--fail-on", "never")
+    assert len([row for row in result["comparisons"] if row["gated"]]) == 3

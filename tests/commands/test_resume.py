@@ -125,7 +125,9 @@ def test_nothing_is_reused_unless_asked_and_a_torn_entry_is_dropped(user):
     assert reused(user.cli(*SWEEP, "--resume", "--timeout", "99s", code=3)) == [True, False, False]
 
 
-@pytest.mark.parametrize("change", ["engine", "input", "setting", "gpu", "saved file"])
+@pytest.mark.parametrize(
+    "change", ["engine", "input", "setting", "gpu", "tf32", "saved file", "replaced file"]
+)
 def test_a_record_is_reused_only_for_the_same_trial(user, change):
     np.save(user.folder / "x.npy", np.ones((2, 16), np.float32))
     flags = ("--input", "x=x.npy", "--save-outputs", "y.npz", "--resume", "-o", "json:/dev/full")
@@ -140,6 +142,10 @@ def test_a_record_is_reused_only_for_the_same_trial(user, change):
     elif change == "setting":
         command.append("--flush-l2")
         user.world["memory"] = 1 << 30
+    elif change == "tf32":
+        user.variables["NVIDIA_TF32_OVERRIDE"] = "0"
+    elif change == "replaced file":
+        user.run(user.engine("tripled"), "--save-outputs", "y.npz")
     else:
         (user.folder / "y.npz").unlink()
     assert reused(user.cli(*command, code=3)) == [False]
@@ -168,3 +174,53 @@ def test_what_was_never_resumed_goes_after_a_week(user):
     os.utime(old, (time.time() - 8 * 86400,) * 2)
     user.run(user.folder / "m.engine", "--seed", "5")
     assert entries(user) == [recent]
+
+
+def test_a_resumed_suite_is_judged_against_the_baseline_that_it_replaced(user):
+    cases = "[[case]]\nname = 'a'\n[[case]]\nname = 'b'\nstreams = 12"
+    (user.folder / "s.toml").write_text(f"[defaults]\nmodel = 'm.engine'\n{cases}")
+    command = ("suite", "s.toml", *QUICK, "--save-baseline", "b.json")
+    user.cli(*command, code=3)
+    baseline = json.loads((user.folder / "b.json").read_text())
+    for each in (baseline["runs"][0], *baseline["runs"][0]["processes"]):
+        each["metrics"]["gpu_ms"]["median"] /= 4
+    (user.folder / "b.json").write_text(json.dumps(baseline))
+    for flags in ((), ("--resume",)):
+        user.cli(*command, "--baseline", "b.json", *flags, code=3)
+    user.world["memory"] = 1 << 30
+    result = user.json(*command, "--baseline", "b.json", "--resume", code=1)
+    assert [result["comparisons"][0][key] for key in ("name", "verdict")] == ["a", "regressed"]
+
+
+def test_a_model_that_changes_after_its_build_is_not_credited_with_that_build(user):
+    shutil.copy(user.onnx("affine"), user.folder / "m.onnx")
+    other, user.world["memory"] = user.onnx("tripled"), 1 << 30
+    command = ("run", "m.onnx", "--runtime", "tensorrt", *QUICK, "--streams", "1,2")
+    with user.start(*command, "-o", "json:/dev/full") as process:
+        next(line for line in process.stderr if "Measuring" in line)
+        shutil.copy(other, user.folder / "m.onnx")
+        process.communicate()
+    assert len(entries(user)) == 2
+    assert reused(user.cli(*command, "--resume")) == [False, False]
+
+
+def test_a_second_build_is_warned_of(user):
+    command = ("run", user.onnx("affine"), "--runtime", "tensorrt", *QUICK, "--rounds", "2")
+    assert "two builds" not in user.cli(*command, "-o", "json:/dev/full", code=3).stderr
+    entries(user)[-1].unlink()
+    assert "two builds" in " ".join(user.cli(*command, "--resume").stderr.split())
+
+
+def test_a_sweep_that_has_grown_keeps_the_old_run_that_it_could_not_repeat(user):
+    def save(streams, code):
+        case = f"[[case]]\nname = 'a'\nmodel = 'm.engine'\nstreams = {streams}"
+        (user.folder / "s.toml").write_text(case)
+        user.cli("suite", "s.toml", *QUICK, "--save-baseline", "b.json", code=code)
+        runs = json.loads((user.folder / "b.json").read_text())["runs"]
+        return sorted(run["settings"]["streams"] for run in runs)
+
+    little, user.world["memory"] = user.world["memory"], 1 << 30
+    assert save(12, 0) == [12]
+    user.world["memory"] = little
+    assert save([1, 12], 3) == [1, 12]
+    assert save([1, 2], 0) == [1, 2]

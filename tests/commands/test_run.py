@@ -113,8 +113,9 @@ def test_a_sweep_is_one_table_and_keeps_going(machine):
     assert [failure["name"] for failure in result["failures"]] == ["affine batch=99"]
 
 
-def test_every_profile_can_be_swept(machine):
-    result = machine.json("run", machine.engine("profiles"), *QUICK, "--opt-profile", "all")
+@pytest.mark.parametrize("first", [(), ("--opt-profile", "0")])
+def test_every_profile_can_be_swept(machine, first):
+    result = machine.json("run", machine.engine("profiles"), *QUICK, *first, "--opt-profile", "all")
     assert [run["shapes"]["x"][0] for run in result["runs"]] == [2, 32]
 
 

@@ -120,6 +120,11 @@ def test_a_suite_makes_the_checks_that_run_makes(standin, suite, cases, words):
     assert words in standin.error(*suite(*cases))
 
 
+def test_a_suite_s_result_does_not_replace_a_case_s_outputs(standin, suite):
+    command = suite(("a", "save-outputs = 'y.npz'"))
+    assert "another flag's file" in standin.error(*command, "-o", "json:y.npz")
+
+
 def test_a_softmax_is_checked_against_its_own_scale(standin):
     sides = standin.engine("classifier"), standin.engine("other-classifier")
     command = ("compare", *sides, *QUICK, "--rounds", "2", "--check-outputs", "--fail-on", "never")

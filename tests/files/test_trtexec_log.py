@@ -113,6 +113,7 @@ def prefixed(prefix):
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.replace("[I]", "\x1b[1;32m[I]\x1b[0m").replace("\n", "\x1b[K\n"),
+        lambda text: "\0" * 5001 + text,
         lambda text: "Pulling an image\n" * 5000 + text + "[E] another tool's trouble\n",
         lambda text: text + "[03/14/2025-09:26:54] [V] Latency: min = 9 ms, median = 9 ms\n",
         prefixed("2025-03-14T09:26:53.1234567Z "),

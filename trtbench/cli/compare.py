@@ -35,6 +35,7 @@ def compare(
     output, or a folder of past results. Stored sides need no GPU.
     """
     from trtbench.cli.measuring import deliver
+    from trtbench.execute.journal import Journal
     from trtbench.files.options import compare_settings, one_run_settings
     from trtbench.plan.compare import compare_paths
 
@@ -45,7 +46,7 @@ def compare(
     def measure(executor: "LocalExecutor") -> "Result":
         return compare_paths(base, new, settings, verdict, executor, [flag.field for flag in typed])
 
-    return deliver(measure, out, resume)
+    return deliver(measure, out, Journal(resume))
 
 
 COMMAND = Command(

@@ -17,14 +17,13 @@ from trtbench.units import plural
 def deliver(
     measure: Callable[[LocalExecutor], Result],
     out: Output,
-    resume: bool,
+    journal: Journal,
     save: Callable[[Result], None] = lambda result: None,
 ) -> int:
     """Measure, write the result, and give its exit code. Ctrl-C keeps what had finished.
 
     The journal stays for `--resume` unless every case was measured and every file written.
     """
-    journal = Journal(resume)
 
     def write(result: Result) -> None:
         warn(journal.notices)

@@ -38,12 +38,7 @@ DetailsOption = Annotated[
     bool, typer.Option("--details", help="Print every run and layer in full.")
 ]
 ResumeOption = Annotated[
-    bool,
-    typer.Option(
-        "--resume",
-        help="Measure only what an earlier try did not finish.",
-        rich_help_panel="Measuring",
-    ),
+    bool, typer.Option("--resume", help="Measure only what an earlier try did not finish.")
 ]
 PlainFormatOption = Annotated[
     str, typer.Option("--format", metavar="NAME", help="table (the default), json or markdown.")

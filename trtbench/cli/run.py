@@ -31,6 +31,7 @@ def run(
     trtbench run model.onnx --provider cpu -o result.json
     """
     from trtbench.cli.measuring import deliver
+    from trtbench.execute.journal import Journal
     from trtbench.files.options import run_settings
 
     each = run_settings(typed)
@@ -44,7 +45,7 @@ def run(
 
         return run_models(executor, models, each)
 
-    return deliver(measure, out, resume)
+    return deliver(measure, out, Journal(resume))
 
 
 COMMAND = Command(

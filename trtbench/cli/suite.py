@@ -58,6 +58,8 @@ def suite(
     override the file.
     """
     from trtbench.cli.measuring import deliver
+    from trtbench.execute.journal import Journal
+    from trtbench.files.inputs import files_named
     from trtbench.files.suite import read_suite
     from trtbench.plan.baseline import check_baseline, save
     from trtbench.plan.load import load
@@ -67,9 +69,11 @@ def suite(
     entries, part = read_suite(file, typed), _parse_shard(shard)
     chosen = select(entries, filter or [], part)
     stored = [path for path in (*(baseline or ()), save_baseline) if path]
-    out = Output(format, output, details, [file, *stored, *(entry.model for entry in entries)])
+    written = [Path(path) for e in chosen for path in files_named(e.settings[0], "written", "log")]
+    out = Output(format, output, details, [file, *stored, *written, *(e.model for e in entries)])
     out.require_layers(any(entry.settings[0].wants_layers for entry in entries))
-    past = load(baseline) if baseline else None
+    journal = Journal(resume)
+    past = load([journal.original(path) for path in baseline]) if baseline else None
     if past:
         check_overlap(past, entries, ", ".join(map(str, baseline or ())))
     if save_baseline:
@@ -83,9 +87,10 @@ def suite(
 
     def keep(result: "Result") -> None:
         if save_baseline:
-            warn(save(save_baseline, result, [entry.name for entry in entries], json.render))
+            with journal.replacing(save_baseline):
+                warn(save(save_baseline, result, [entry.name for entry in entries], json.render))
 
-    return deliver(measure, out, resume, keep)
+    return deliver(measure, out, journal, keep)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -12,7 +12,7 @@ import json
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from trtbench import codec
@@ -46,7 +46,8 @@ class Journal:
     def entry(self, trials: Sequence[Trial], content: Callable[[Trial], Sequence[str]]) -> Path:
         """A round's file. A command that repeats a round gets another file for each time."""
         described = [[_essence(t), content(t)] for t in sorted(trials, key=lambda t: t.side)]
-        key = hashlib.sha256(json.dumps([__version__, described]).encode()).hexdigest()[:32]
+        whole = [__version__, os.environ.get("NVIDIA_TF32_OVERRIDE"), described]
+        key = hashlib.sha256(json.dumps(whole).encode()).hexdigest()[:32]
         self._seen[key] += 1
         self._entries.append(self._folder / f"{key}-{self._seen[key]}.json")
         return self._entries[-1]
@@ -60,12 +61,13 @@ class Journal:
         try:
             by_side = codec.coerce(dict[str, Record], json.loads(entry.read_bytes()), "entry")
             records: list[Record] = [by_side[str(trial.side)] for trial in trials]
+            written = [record.outputs for record in records if record.outputs]
+            written += [path for t in trials for path in files_named(t.settings, "written")]
+            if any(os.path.getmtime(path) > os.path.getmtime(entry) for path in written):
+                return None  # another command has written it since
         except (OSError, ValueError, KeyError, TrtbenchError):
             return None
         for trial, record in zip(trials, records, strict=True):
-            written = [record.outputs, *files_named(trial.settings, "written")]
-            if not all(map(os.path.exists, filter(None, written))):
-                return None
             if _kind(record.run.environment) != _kind(here(trial)):
                 return None
         self.kept += 1
@@ -84,7 +86,27 @@ class Journal:
             self.kept += 1
         except TrtbenchError as error:
             message = f"--resume will not work for this command. {error.message}"
-            self.notices = self.notices or [notice("journal-not-saved", message)]
+            if all(each.code != "journal-not-saved" for each in self.notices):
+                self.notices.append(notice("journal-not-saved", message))
+
+    def original(self, path: Path) -> Path:
+        """A file as it was before the try that is being resumed replaced it."""
+        if self.resuming and os.path.isfile(path) and os.path.isfile(copy := self._copy_of(path)):
+            return copy
+        return path
+
+    @contextlib.contextmanager
+    def replacing(self, path: Path) -> Iterator[None]:
+        """Keep the `original` of a file that the command both reads and writes."""
+        before = self.original(path).read_bytes() if os.path.isfile(path) else None
+        yield
+        if before:
+            with contextlib.suppress(TrtbenchError):  # then `add` has failed too, and said so
+                disk.write_bytes(self._copy_of(path), before)
+
+    def _copy_of(self, path: Path) -> Path:
+        self._entries.append(self._folder / f"{disk.digest(path)[:32]}-original.json")
+        return self._entries[-1]
 
     def clear(self) -> None:
         """The command has delivered all that it was asked for."""

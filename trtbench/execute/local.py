@@ -9,12 +9,11 @@ from pathlib import Path
 from trtbench.execute.journal import Journal
 from trtbench.execute.protocol import Identify, Preload
 from trtbench.execute.workspace import Workspace, is_onnx
-from trtbench.files import disk
-from trtbench.files.weights import weight_files
 from trtbench.spec.description import Contents
 from trtbench.spec.result import Environment, OutputCheck
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Record, Round, Trial
+from trtbench.spec.warnings import notice
 
 
 class LocalExecutor:
@@ -24,7 +23,7 @@ class LocalExecutor:
         self.workspace, self._journal = workspace, journal
         self.will_use, self.has_used = workspace.will_use, workspace.has_used
         self._environments: dict[str, Environment] = {}
-        self._digests: dict[tuple[object, ...], str] = {}
+        self._reused: set[str] = set()  # the models of rounds that were done before
 
     def contents(self, engine: Path, settings: RunSettings) -> Contents:
         return self.workspace.contents(self.workspace.target(engine, settings), settings)
@@ -36,9 +35,16 @@ class LocalExecutor:
         entry = functools.cache(lambda: journal.entry(round.trials, self._content))
         if journal.resuming and (records := journal.find(entry(), round.trials, self._environment)):
             self.workspace.progress.stage(f"{round.label}: done before")
+            self._reused |= {trial.model for trial in round.trials}
             return records
         records = self._measure(round, entry)
         journal.add(entry(), round.trials, records)
+        for trial in round.trials:
+            built = is_onnx(Path(trial.model), trial.settings) and not trial.settings.provider
+            if built and trial.model in self._reused:
+                self._reused.remove(trial.model)
+                message = f"{trial.model} was built again, so its figures are of two builds."
+                journal.notices.append(notice("resumed-build", message))
         return records
 
     def _measure(self, round: Round, while_loading: Callable[[], object]) -> list[Record]:
@@ -89,17 +95,10 @@ class LocalExecutor:
         model, settings = Path(trial.model), trial.settings
         named = [Path(path) for path in files_named(settings, "read") if os.path.isfile(path)]
         if is_onnx(model, settings):
-            return list(map(self._digest, (model, *weight_files(model), *named)))
-        return [
-            self.workspace.target(model, settings).engine.sha256 or "",
-            *map(self._digest, named),
-        ]
-
-    def _digest(self, path: Path) -> str:
-        status = path.stat()
-        if (key := (path, status.st_size, status.st_mtime_ns)) not in self._digests:
-            self._digests[key] = disk.digest(path)
-        return self._digests[key]
+            own = self.workspace.sources(model, settings)
+        else:
+            own = [self.workspace.target(model, settings).engine.sha256 or ""]
+        return [*own, *map(self.workspace.digest, named)]
 
     def _environment(self, trial: Trial) -> Environment:
         """Where the trial would run now, which takes a worker the first time."""

@@ -18,6 +18,7 @@ from trtbench.execute.protocol import Build, Inspect, Preload
 from trtbench.files import disk
 from trtbench.files.locate import is_onnx_model, locate
 from trtbench.files.plan import Plan
+from trtbench.files.weights import weight_files
 from trtbench.spec.declaration import declarations, value_at
 from trtbench.spec.description import Contents
 from trtbench.spec.result import Engine
@@ -61,7 +62,9 @@ class Workspace(contextlib.ExitStack):
         self._workers: list[Worker] = []
         self._spares: dict[Worker, Preload | None] = {}
         self._targets: dict[str, Target] = {}
+        self._sources: dict[str, list[str]] = {}
         self._uses: Counter[str] = Counter()
+        self._digests: dict[tuple[object, ...], str] = {}
         self._logs: dict[str, LogFile] = {}
         self._files = 0
         self.callback(self._close_logs)
@@ -142,11 +145,24 @@ class Workspace(contextlib.ExitStack):
             return Target(path)
         if (key := _target_key(path, settings)) not in self._targets:
             if onnx:
+                self._sources[key] = [*map(self.digest, (path, *weight_files(path)))]
                 self._targets[key] = self.build(path, self.new_file(".engine"), settings)
             else:
                 plan = locate(path, settings.pick, self.scratch)
                 self._targets[key] = Target(path, plan, unwrapping_notices(plan))
         return self._targets[key]
+
+    def sources(self, model: Path, settings: RunSettings) -> list[str]:
+        """The digests of an ONNX model and its weights: as they were built, or else as they are."""
+        if (key := _target_key(model, settings)) in self._targets and not settings.provider:
+            return self._sources[key]
+        return [*map(self.digest, (model, *weight_files(model)))]
+
+    def digest(self, path: Path) -> str:
+        status = path.stat()
+        if (key := (path, status.st_size, status.st_mtime_ns)) not in self._digests:
+            self._digests[key] = disk.digest(path)
+        return self._digests[key]
 
     def will_use(self, path: Path, settings: RunSettings) -> None:
         self._uses[_target_key(path, settings)] += 1

@@ -88,6 +88,7 @@ codecs.register_error("cp1252", _as_cp1252)
 
 def as_text(file: BinaryIO, head: bytes) -> io.TextIOWrapper:
     """A file that starts with `head`, as text whose lines end in LF."""
+    head = head.replace(b"\0\0", b"  ")  # a log that was rotated in place starts with NULs
     return io.TextIOWrapper(file, json.detect_encoding(head), "cp1252")
 
 

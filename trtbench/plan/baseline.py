@@ -67,6 +67,8 @@ def _merged(old: Result, result: Result, cases: Sequence[str]) -> Result:
     failed = {failure.name for failure in result.failures if failure.exit_code > 1}
     fresh = {run.name for run in result.runs}
     waiting = set(cases) - {owner.get(name, name) for name in fresh}
+    # A run that did not finish has no content to be known by, so its whole sweep's old runs stay.
+    waiting |= {case for case in cases if any(name.startswith(f"{case} ") for name in failed)}
     kept = [r for r in old.runs if r.name in failed or owner.get(r.name, r.name) in waiting]
     runs = [*(run for run in kept if run.name not in fresh), *result.runs]
     sweeps = [

@@ -134,6 +134,7 @@ def expand(executor: Executor, name: str, model: Path, each: Sequence[RunSetting
             for settings in each
             for profile in (profiles if settings.opt_profile == "all" else [settings.opt_profile])
         ]
+        each = list({repr(settings): settings for settings in each}.values())
     if len(each) > MOST_CASES:
         raise InputError(f"This sweep has {len(each):,} cases, and the most is {MOST_CASES}.")
     varying = [

@@ -120,6 +120,8 @@ def _compare_results(
     if not base.runs:
         raise InputError("The base has no runs in it: all its cases had failed.")
     base = case_identity.renamed_like(base, *sides.values())
+    if len(sides) > 1:  # they may each have a name of their own for one case
+        sides = {label: case_identity.renamed_like(side, base) for label, side in sides.items()}
     found = pairing.pair_by_name(
         base.runs, {label: side.runs for label, side in sides.items()}, strict=False
     )

@@ -127,7 +127,7 @@ def _against(
     )
     cases = [
         comparison.PairToJudge(
-            pair, entries[pair.name].verdict, all(side[-1].layers for side in (pair.base, pair.new))
+            pair, entries[pair.name].verdict, all(r.layers for r in (*pair.base[-1:], pair.new[-1]))
         )
         for pair in found.pairs
     ]

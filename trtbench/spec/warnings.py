@@ -14,6 +14,7 @@ Code = Literal[
     "not-loaded", "tensorrt",
     # Flags and files
     "no-effect", "cache-rebuilt", "cache-not-saved", "log-not-saved", "journal-not-saved",
+    "resumed-build",
     "baseline-shrunk", "log-start-missing", "trtexec-error",
     # Comparisons
     "assumed-noise", "latency-regressed", "engine-memory-regressed", "loaded-in-turn",
