@@ -18,7 +18,7 @@ demo:
 	$(RUN) -m demo
 
 test:
-	$(RUN) -m pytest -n auto --maxprocesses 8
+	$(RUN) -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 lint:
 	$(RUN) -m ruff check .

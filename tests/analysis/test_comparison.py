@@ -226,7 +226,7 @@ def test_cuda_s_overhead_does_not_hide_the_engine_s_own_growth(compare):
     [
         ("gpu", 0.2, None, noise.GPU),
         ("gpu", 3, None, noise.MANY_LAUNCHES),
-        ("throughput", 0.2, None, noise.GPU),
+        ("throughput", 0.2, None, noise.RATE),
         ("throughput", 3, None, noise.LAUNCH_BOUND),
         ("latency", 0.2, None, noise.LATENCY),
         ("latency", 3, None, noise.LAUNCH_BOUND),

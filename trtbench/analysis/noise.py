@@ -22,6 +22,7 @@ class Noise:
 GPU = Noise("GPU-bound figures", 0.017)
 MANY_LAUNCHES = Noise("the GPU time of a launch-bound engine", 0.04)
 LATENCY = Noise("GPU-bound latency", 0.04)
+RATE = Noise("GPU-bound throughput", 0.04)
 TAIL = Noise("p99 of GPU-bound latency", 0.2)
 LAUNCH_BOUND = Noise("launch-bound figures", 0.6)
 CPU = Noise("latency on the CPU", 0.4)
@@ -43,4 +44,6 @@ def assumed(figure: Figure, runs: Sequence[Run]) -> Noise:
         return CPU_RATE
     if on_cpu or launch_bound or metric.paced_by == "host":
         return HOST_TAIL if tail else CPU if on_cpu else LAUNCH_BOUND
+    if metric.better == "higher":
+        return RATE
     return TAIL if tail else LATENCY if metric.key == "latency_ms" else GPU
