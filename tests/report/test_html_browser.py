@@ -79,8 +79,8 @@ def test_the_layer_table_sorts_and_filters(browse):
         return [sort(1), sort(1), sort(0), sort(3), filter("fp16 GEMM"), filter("zz"), filter("")]
           .map((found) => found.join(" ").replace("(not ", "(not"));"""
     assert browse(results.plain(), steps) == [
-        "conv pool (idle copy (not",
-        "(not copy (idle pool conv",
+        "conv pool copy (not (idle",
+        "(idle (not copy pool conv",
         "conv pool copy (idle (not",
         "(idle (not conv copy pool",
         "conv",
@@ -101,7 +101,7 @@ def test_a_history_sorts_by_date(browse):
 @pytest.mark.parametrize("example", [results.hostile, results.hostile_comparison])
 def test_hostile_names_stay_text(browse, example):
     names = [*results.HOSTILE_NAMES, '"></title></svg><img src=x onerror=alert(1)>', "{{ 1 }}"]
-    steps = """return [all("script, img").length, all("td.l").map((c) => c.textContent.trim())];"""
+    steps = """return [all("script, img").length, all("td.name").map((c) => c.textContent.trim())];"""
     scripts, cells = browse(example(names), steps)
     assert scripts == 2
     assert set(map(visible, names)) <= set(cells)
