@@ -81,7 +81,7 @@ def test_the_layer_table_sorts_and_filters(browse):
     assert browse(results.plain(), steps) == [
         "conv pool copy (not (idle",
         "(idle (not copy pool conv",
-        "conv pool copy (idle (not",
+        "conv pool copy (not (idle",
         "(idle (not conv copy pool",
         "conv",
         "",
