@@ -101,7 +101,8 @@ def test_a_history_sorts_by_date(browse):
 @pytest.mark.parametrize("example", [results.hostile, results.hostile_comparison])
 def test_hostile_names_stay_text(browse, example):
     names = [*results.HOSTILE_NAMES, '"></title></svg><img src=x onerror=alert(1)>', "{{ 1 }}"]
-    steps = """return [all("script, img").length, all("td.name").map((c) => c.textContent.trim())];"""
+    steps = """return [all("script, img").length,
+        all("td.name").map((c) => c.textContent.trim())];"""
     scripts, cells = browse(example(names), steps)
     assert scripts == 2
     assert set(map(visible, names)) <= set(cells)
