@@ -33,6 +33,7 @@ class Target:
     path: Path
     plan: Plan | None = None
     notices: list[Notice] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)  # the digests of what it was built from
 
     @functools.cached_property
     def engine(self) -> Engine:
@@ -62,7 +63,6 @@ class Workspace(contextlib.ExitStack):
         self._workers: list[Worker] = []
         self._spares: dict[Worker, Preload | None] = {}
         self._targets: dict[str, Target] = {}
-        self._sources: dict[str, list[str]] = {}
         self._uses: Counter[str] = Counter()
         self._digests: dict[tuple[object, ...], str] = {}
         self._logs: dict[str, LogFile] = {}
@@ -145,8 +145,9 @@ class Workspace(contextlib.ExitStack):
             return Target(path)
         if (key := _target_key(path, settings)) not in self._targets:
             if onnx:
-                self._sources[key] = [*map(self.digest, (path, *weight_files(path)))]
-                self._targets[key] = self.build(path, self.new_file(".engine"), settings)
+                sources = self.sources(path, settings)  # first, as they may change meanwhile
+                built = self.build(path, self.new_file(".engine"), settings)
+                self._targets[key] = dataclasses.replace(built, sources=sources)
             else:
                 plan = locate(path, settings.pick, self.scratch)
                 self._targets[key] = Target(path, plan, unwrapping_notices(plan))
@@ -154,8 +155,8 @@ class Workspace(contextlib.ExitStack):
 
     def sources(self, model: Path, settings: RunSettings) -> list[str]:
         """The digests of an ONNX model and its weights: as they were built, or else as they are."""
-        if (key := _target_key(model, settings)) in self._targets and not settings.provider:
-            return self._sources[key]
+        if not settings.provider and (built := self._targets.get(_target_key(model, settings))):
+            return built.sources
         return [*map(self.digest, (model, *weight_files(model)))]
 
     def digest(self, path: Path) -> str:
