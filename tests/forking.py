@@ -10,6 +10,7 @@ import ctypes
 import functools
 import gc
 import importlib
+import itertools
 import json
 import os
 import signal
@@ -47,15 +48,16 @@ def run(arguments, folder, environment):
     return json.loads(server.stdout.readline())
 
 
-def _fork(work, *descriptors):
-    """A child that has these as its stdin, stdout and stderr, and no other file."""
+def _fork(work, *descriptors, keep=()):
+    """A child that has these as its stdin, stdout and stderr, and no other file but `keep`."""
     if pid := os.fork():
         return pid
     code = 1
     try:
         for number, descriptor in enumerate(descriptors):
             os.dup2(descriptor, number)
-        os.closerange(3, 1024)
+        for low, high in itertools.pairwise([2, *sorted(keep), 1024]):
+            os.closerange(low + 1, high)
         work()
         code = 0
     except SystemExit as ending:
@@ -73,9 +75,9 @@ class _ForkedWorker:
 
     returncode = None
 
-    def __init__(self, stderr):
+    def __init__(self, stderr, descriptors):
         (their_in, our_in), (our_out, their_out) = os.pipe(), os.pipe()
-        self.pid = _fork(self._work, their_in, their_out, stderr.fileno())
+        self.pid = _fork(self._work, their_in, their_out, stderr.fileno(), keep=descriptors)
         os.close(their_in)
         os.close(their_out)
         self.stdin, self.stdout = os.fdopen(our_in, "wb"), os.fdopen(our_out, "rb")
@@ -94,6 +96,7 @@ class _ForkedWorker:
             elif time.monotonic() > deadline:
                 raise subprocess.TimeoutExpired("worker", timeout)
             time.sleep(0.001)
+        return self.returncode
 
     def kill(self):
         if self.returncode is None:
@@ -107,7 +110,7 @@ def _command(arguments, folder, environment):
     os.environ.update(environment)
     sys.path[:0] = environment["PYTHONPATH"].split(os.pathsep)
     tempfile.tempdir, sys.argv = None, ["trtbench", *arguments]
-    importlib.import_module("trtbench.execute.process").spawn = _ForkedWorker
+    importlib.import_module("trtbench.execute.starting").spawn = _ForkedWorker
     if arguments[:1] == ["-c"]:
         exec(arguments[1], {"__name__": "__main__"})
     else:

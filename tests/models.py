@@ -96,6 +96,7 @@ MODELS = {
     "classifier": (lambda: classifier(0), ()),
     "other-classifier": (lambda: classifier(1), ()),
     "deep": (lambda: mlp((64,) * 12), ()),
+    "deeper": (lambda: mlp((64,) * 13), ()),
     "heavy": (lambda: mlp((1024, 1024, 1024)), ()),
     "streamed": (lambda: mlp((2048, 2048, 2048)), ("--allow-weight-streaming",)),
     "narrow": (lambda: convolutions((3, 3, 3, 3)), ()),

@@ -121,3 +121,9 @@ def listed(names: Sequence[str], most: int = 5) -> str:
     """As in `'a', 'b' and 3 more`."""
     more = f" and {len(names) - most} more" if names[most:] else ""
     return ", ".join(f"'{name}'" for name in names[:most]) + more
+
+
+def format_change(ratio: float, interval: tuple[float, float]) -> list[str]:
+    """A ratio and its bounds as signed percentages, with digits enough to tell them apart."""
+    digits = 2 if interval[1] - interval[0] < 0.003 and 0 < abs(ratio - 1) < 0.01 else 1
+    return [f"{(each - 1) * 100:+.{digits}f}" for each in (ratio, *interval)]

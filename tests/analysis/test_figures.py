@@ -6,10 +6,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from trtbench.analysis import outputs, summary
-from trtbench.execute.budget import RUN_S, Budget, Tally
+from trtbench.execute.budget import Budget, Tally
 from trtbench.execute.protocol import Schedule
 from trtbench.spec.check_settings import Tolerance
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.trial import Trial
 from trtbench.worker.passes import LATENCY
 
 
@@ -66,17 +67,20 @@ def spent(pace_s, noise, name="gpu", needs_tail=False, **settings):
         stretch=8,
     )
     rule = gpu if name == "gpu" else LATENCY
-    budget = Budget(RunSettings(**settings), [gpu, LATENCY], RUN_S, ["latency_ms"] * needs_tail)
+    trial = Trial(
+        model="", settings=RunSettings(**settings), needs_tail=("latency_ms",) * needs_tail
+    )
+    budget = Budget(trial, [gpu, LATENCY])
     tally, rng = Tally(pace_s), np.random.default_rng(0)
-    while count := budget.next_block(rule, tally):
-        tally.add(count, count * pace_s, rng.normal(1, noise))
+    while count := budget.next_block(rule, tally, judged=True):
+        tally.add(count, count * pace_s, rng.normal(1, noise), 0)
     return tally
 
 
 def test_measuring_ends_when_the_median_is_known_or_the_bound_is_reached():
     quiet, noisy = spent(1e-4, 1e-4), spent(1e-4, 0.05)
-    assert quiet.seconds < 0.4
-    assert 2 < noisy.seconds < 2.5
+    assert quiet.seconds < 0.16
+    assert 0.9 < noisy.seconds < 1
 
 
 def test_a_slow_model_gets_few_samples_unless_p99_is_judged():

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -88,11 +89,11 @@ def test_a_stored_baseline_cannot_load_code_or_write_files(standin):
     assert "--allow-host-code" in standin.error("compare", "base.json", standin.engine("hosted"))
 
 
-def test_unlike_shapes_are_refused_after_one_round(standin):
+def test_unlike_shapes_are_refused_after_the_first_wave(standin):
     sides = standin.engine("affine"), standin.engine("mlp")
     said = standin.cli("compare", *sides, *QUICK, code=2).stderr
     assert "shapes: base x:2x16, new x:4x16" in said
-    assert "Round 2" not in said
+    assert said.count("Round ") == 1
     assert standin.json("compare", *sides, *FEW, "--force", code=1)["differences"]
 
 
@@ -118,6 +119,56 @@ def test_added_layers_are_blamed(standin):
     sides = standin.engine("mlp"), standin.engine("deep")
     changes = standin.json("compare", *sides, *FEW, "--layers", code=1)["layer_changes"]
     assert [change["status"] for change in changes] == ["added"] * 18 + ["matched"] * 6
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_closing_sentence_names_the_added_module(standin, stored):
+    sides = [standin.engine("deep"), standin.engine("deeper")]
+    flags = ("--layers", "--rounds", "6", *QUICK)
+    if stored:
+        for side, path in zip(sides, ("a.json", "b.json"), strict=True):
+            standin.cli("run", side, *flags, "-o", path)
+        sides, flags = ["a.json", "b.json"], ("--layers",)
+    said = standin.cli("compare", *sides, *flags, "-o", "out.json", code=1).stdout
+    assert re.search(r"\n *\+0\.2\d+ +0\.\d+ +\d+% +/layer12 +added, 2 layers\n", said)
+    assert re.search(r"%\): /layer12 \(added\) accounts for (all|9\d%)", " ".join(said.split()))
+    result = json.loads((standin.folder / "out.json").read_text())
+    whole, findings = result["comparisons"][0], result["layer_findings"]
+    assert [each["kind"] for each in findings] == ["module", "rest", "remainder"]
+    assert sum(each["change_ms"] for each in findings) == pytest.approx(
+        whole["new"] - whole["base"], abs=1e-6
+    )
+    verdicts = [change["verdict"] for change in result["layer_changes"]]
+    assert verdicts == ["regressed"] * 2 + ["same"] * 24
+    low, high = result["layer_changes"][0]["interval_ms"]
+    assert low < result["layer_changes"][0]["change_ms"] < high
+
+
+def test_an_engine_against_itself_blames_no_layer_in_one_line(standin):
+    engine = standin.engine("mlp")
+    said = standin.cli("compare", engine, engine, "--layers", "--rounds", "6", *QUICK).stdout
+    assert "None of the 6 layers of mlp moved beyond its noise." in said
+    assert " share " not in said
+
+
+def test_one_process_a_side_says_that_layers_have_no_interval(standin):
+    for name in ("deep", "deeper"):
+        standin.cli("run", standin.engine(name), "--layers", *QUICK, "-o", f"{name}.json")
+    done = standin.cli("compare", "deep.json", "deeper.json", "--layers", "-o", "out.json", code=1)
+    said = " ".join(done.stdout.split())
+    assert "These have no intervals" in said
+    assert said.endswith("/layer12 (added) changed most, but the layers have no intervals.")
+    changes = json.loads((standin.folder / "out.json").read_text())["layer_changes"]
+    assert not any("verdict" in change or "interval_ms" in change for change in changes)
+
+
+def test_layers_are_set_against_the_gpu_time_whatever_is_gated(standin):
+    sides = standin.engine("deep"), standin.engine("deeper")
+    result = standin.json("compare", *sides, *FEW, "--layers", "--gate", "memory")
+    whole = next(row for row in result["comparisons"] if row["metric"] == "gpu_ms")
+    total = sum(each["change_ms"] for each in result["layer_findings"])
+    assert total == pytest.approx(whole["new"] - whole["base"], abs=1e-6)
+    assert "/layer12" not in result["conclusion"]
 
 
 def test_the_python_api(standin):

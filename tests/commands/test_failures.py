@@ -142,6 +142,7 @@ def test_workers_die_with_a_killed_parent(machine):
 def test_an_interrupt_as_a_worker_starts_does_not_lose_it(host):
     said = host.python("""
 import signal, subprocess
+from trtbench import RunSettings
 from trtbench.execute.workspace import Workspace
 started, popen = [], subprocess.Popen
 def interrupted(*arguments, **options):
@@ -151,7 +152,7 @@ def interrupted(*arguments, **options):
 subprocess.Popen = interrupted
 try:
     with Workspace() as workspace:
-        workspace.start_spare()
+        workspace.worker("m", RunSettings())
 except KeyboardInterrupt:
     print("ended with", started[0].returncode)
 """)

@@ -1,6 +1,7 @@
 """What the device is really asked to do, from the stand-in's log of calls and its clock."""
 
 import itertools
+from collections import Counter
 
 import pytest
 
@@ -10,23 +11,23 @@ from tests.machines import QUICK, codes
 def test_the_sides_take_turns_block_by_block(standin):
     sides = standin.engine("mlp"), standin.engine("deep")
     standin.world["log"] = True
-    standin.cli("compare", *sides, "--rounds", "2", "--warmup", "0s", code=1)
-    calls = standin.calls("enqueue")
-    first_round = list(dict.fromkeys(call["process"] for call in calls))[:2]
-    turns = itertools.groupby(call["nodes"] for call in calls if call["process"] in first_round)
-    assert len(list(turns)) > 20  # one side after the other, pass by pass, would make about 10
+    standin.cli("compare", *sides, "--rounds", "2", "--warmup", "0s", "--no-transfers", code=1)
+    turns = itertools.groupby(call["process"] for call in standin.calls("hold"))
+    each = Counter(process for process, _ in turns)
+    assert len(each) == 4
+    assert min(each.values()) > 1  # one worker after another would have one turn each
 
 
 def test_a_gpu_that_slows_as_it_works_favours_neither_side(standin):
     engine = standin.engine("mlp")
-    standin.world["wear"] = 1
-    result = standin.json("compare", engine, engine, "--rounds", "2", "--fail-on", "never")
-    base, new = (
-        [process["metrics"]["gpu_ms"]["median"] for process in result[side][0]["processes"]]
-        for side in ("base_runs", "runs")
-    )
-    assert base[1] > 1.1 * base[0]
-    assert new == pytest.approx(base, rel=0.015)
+    standin.world["wear"] = 3
+    flags = ("--rounds", "2", "--warmup", "0s", "--fail-on", "never")
+    result = standin.json("compare", engine, engine, *flags)
+    processes = [each for side in ("base_runs", "runs") for each in result[side][0]["processes"]]
+    means = [process["metrics"]["gpu_ms"]["mean"] for process in processes]
+    for samples in (process["samples"]["gpu_ms"] for process in processes):
+        assert samples[-1] > 1.1 * samples[0]
+    assert max(means) < 1.04 * min(means)
 
 
 @pytest.mark.parametrize("streams", ["1", "2"])

@@ -80,9 +80,10 @@ def test_a_terminal_that_hangs_up_still_gets_its_files_written(user):
 
 
 def test_a_live_comparison_keeps_its_rounds_and_its_outputs(user):
-    flags = (*QUICK, "--rounds", "3", "--check-outputs", "--fail-on", "never", "--input", "x=4")
+    flags = ("--rounds", "3", "--check-outputs", "--fail-on", "never", "--input", "x=4")
+    flags += ("--iterations", "1000")  # or the last round could end before the signal comes
     command = ("compare", "m.engine", user.engine("tripled"), *flags)
-    user.world["memory"] = 1 << 30
+    user.world["memory"] = 20 << 20  # room for one round at a time
     with user.start(*command) as process:
         next(line for line in process.stderr if "Round 3" in line)
         process.terminate()

@@ -31,8 +31,13 @@ def test_every_kernel_is_charged_to_its_layer(gpu, graph):
 @pytest.mark.alone
 def test_a_widened_layer_comes_first(gpu):
     sides = gpu.engine("narrow"), gpu.engine("widened")
-    flags = ("--layers", "--cuda-graph", "--rounds", "2", "--fail-on", "never", *QUICK)
-    first = gpu.json("compare", *sides, *flags)["layer_changes"][0]
+    flags = ("--layers", "--cuda-graph", "--rounds", "6", "--fail-on", "never", *QUICK)
+    result = gpu.json("compare", *sides, *flags)
+    first, (run,) = result["layer_changes"][0], result["runs"]
+    assert run["layer_profile"]["method"] == "cupti"
+    assert [len(each["layer_ms"]) for each in run["processes"]] == [len(run["layers"])] * 6
+    assert first["verdict"] == "regressed"
+    assert "/block2 accounts for" in result["conclusion"]
     assert "/block2/Conv" in first["onnx_nodes"]
     assert "/block1/Conv" not in first["onnx_nodes"]
 

@@ -31,10 +31,16 @@ SETTINGS = SimpleNamespace(
         "load_error": None,  # what TensorRT logs as it refuses a plan
         "missing_weights": [],  # those that were stripped from every plan
         "on_load": None,  # "crash" or "hang"
+        "survives_fork": True,  # whether CUDA starts in a fork of the process that imported it
     }
     | json.loads(os.environ.get("STANDIN", "{}"))
 )
 CONTEXT_BYTES = 8 << 20
+_IMPORTED_IN = os.getpid()
+
+
+def is_fork():
+    return os.getpid() != _IMPORTED_IN
 
 
 class Clock:

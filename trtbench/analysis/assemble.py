@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from trtbench.analysis import advice, limits
 from trtbench.analysis.summary import STORED_SAMPLES, Series, over_processes, rounded, thinned
 from trtbench.spec.check_settings import Limits
-from trtbench.spec.result import Process, Reading, Run, Summary
+from trtbench.spec.result import Layer, Process, Reading, Run, Summary
 from trtbench.spec.trial import Pool, Record
 
 _STORED_READINGS = 500
@@ -91,7 +91,15 @@ def record_of(run: Run, samples: Samples, processes: int) -> Record:
 
 def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
     runs, first = [record.run for record in records], records[0].run
-    processes = [process for run in runs for process in run.processes]
+    layers = [_in_order_of(first, run) for run in runs]
+    timed = [own for own in layers if own]
+    processes = [
+        dataclasses.replace(
+            _within_room(run.processes[0], len(runs)),
+            layer_ms=[layer.ms or 0.0 for layer in own] if own and len(timed) > 1 else None,
+        )
+        for run, own in zip(runs, layers, strict=True)
+    ]
     rates = [process.throughput_per_s for process in processes if process.throughput_per_s]
     rate, rate_interval = over_processes(rates) if rates else (None, None)
     energies = [run.energy_per_inference_j for run in runs if run.energy_per_inference_j]
@@ -116,6 +124,7 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
         else None,
         stream_latency_ms=list(map(_pooled, streams)) or first.stream_latency_ms,
         graph=first.graph and dataclasses.replace(first.graph, launches=launches),
+        layers=_mean_layers(timed) if len(timed) > 1 else first.layers,
         processes=processes,
     )
     notices = [notice for each in runs for notice in each.warnings]
@@ -124,6 +133,41 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
         limits=limits.check(run, bounds),
         warnings=list(dict.fromkeys([*notices, *advice.advise(run)])),
     )
+
+
+def _within_room(process: Process, processes: int) -> Process:
+    """A comparison may come to have more processes than it had when this one was recorded."""
+    most = STORED_SAMPLES // processes
+    samples = {m: thinned(own, most) if own[most:] else own for m, own in process.samples.items()}
+    return dataclasses.replace(process, samples=samples)
+
+
+def _in_order_of(first: Run, run: Run) -> list[Layer] | None:
+    """The layers of `run`, if they are those of `first` and were timed in the same way.
+
+    Layers on several streams can start in another order, so they go by name.
+    """
+    ours, theirs = first.layer_profile, run.layer_profile
+    by_name = {layer.name: layer for layer in run.layers}
+    if not ours or not theirs or ours.method != theirs.method:
+        return None
+    same = by_name.keys() == {layer.name for layer in first.layers}
+    return [by_name[layer.name] for layer in first.layers] if same else None
+
+
+def _mean_layers(timed: Sequence[Sequence[Layer]]) -> list[Layer]:
+    """Means over the processes, since those add up as medians do not."""
+
+    def mean(values: Sequence[float | None]) -> float | None:
+        known = [value for value in values if value is not None]
+        return round(statistics.fmean(known), 7) if known else None
+
+    return [
+        dataclasses.replace(
+            each[0], ms=mean([x.ms for x in each]), mean_ms=mean([x.mean_ms for x in each])
+        )
+        for each in zip(*timed, strict=True)
+    ]
 
 
 def _pooled(pools: Iterable[Pool]) -> Summary:

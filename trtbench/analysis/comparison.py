@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtbench.analysis import advice, conclusion, layer_diff, likeness, verdict
-from trtbench.analysis.evidence import weigh
+from trtbench.analysis import advice, conclusion, layer_findings, likeness, noise, verdict
+from trtbench.analysis.evidence import Weighed, weigh
+from trtbench.analysis.layer_evidence import LayerEvidence, with_layers
 from trtbench.analysis.pairing import Pair, Pairing
 from trtbench.errors import InputError
 from trtbench.spec.check_settings import CompareSettings
@@ -41,7 +42,8 @@ def compare_cases(cases: Sequence[PairToJudge], rest: Result, keep_going: bool =
         try:
             found = likeness.differences(pair, case.settings.force, case.layers)
             measures = _measures(case)
-            changes = layer_diff.changes(pair) if case.layers or not measures else []
+            if case.layers or not measures:
+                with_layers(pair)
         except InputError as error:
             if not keep_going:
                 raise
@@ -52,7 +54,6 @@ def compare_cases(cases: Sequence[PairToJudge], rest: Result, keep_going: bool =
         result = _extended(
             result,
             differences=found,
-            layer_changes=changes,
             unjudged=[] if measures else [unjudged(pair.name, _ONLY_LAYERS, case.settings)],
             runs=_named(pair.new, pair.name),
             base_runs=_named(pair.base, pair.name),
@@ -61,10 +62,26 @@ def compare_cases(cases: Sequence[PairToJudge], rest: Result, keep_going: bool =
     for case, measures in plans:
         judged = [_row(case, measure, gated if gates else 0) for measure, gates in measures.items()]
         rows = [row for row, _ in judged]
-        notices = [notice for row, own in judged if row.gated for notice in own]
+        notices = [notice for row, own in judged if row.gated for notice in own.notices]
         result = _extended(result, comparisons=rows, warnings=[*notices, *_hidden(case, rows)])
+        if case.layers or not measures:
+            result = _with_layer_changes(result, case, dict(judged))
     result = dataclasses.replace(result, warnings=list(dict.fromkeys(result.warnings)))
     return dataclasses.replace(result, conclusion=conclusion.conclude(result))
+
+
+def _with_layer_changes(
+    result: Result, case: PairToJudge, judged: dict[Comparison, Weighed]
+) -> Result:
+    """Layers are weighed on the same runs, and with the same noise, as the whole was."""
+    pair, settings = with_layers(case.pair), case.settings
+    between_jobs = noise.GPU.fraction if settings.noise is None else settings.noise
+    if whole := layer_findings.headline(list(judged)):
+        level, between_jobs = set(map(id, judged[whole].level)), judged[whole].noise
+        pair = dataclasses.replace(pair, base=[r for r in pair.base if id(r) in level] or pair.base)
+    evidence = LayerEvidence(pair, settings.threshold, between_jobs)
+    changes, findings = layer_findings.explain(pair.name, evidence, whole, settings.threshold)
+    return _extended(result, layer_changes=changes, layer_findings=findings)
 
 
 def _extended(result: Result, **more: Sequence[object]) -> Result:
@@ -73,20 +90,24 @@ def _extended(result: Result, **more: Sequence[object]) -> Result:
 
 
 def _named(runs: Sequence[Run], name: str) -> list[Run]:
-    return [dataclasses.replace(run, name=name) for run in runs]
+    return [
+        run if run.name == name else dataclasses.replace(run, name=name, original_name=run.name)
+        for run in runs
+    ]
 
 
 def _measures(case: PairToJudge) -> dict[Figure, bool]:
     """What to compare, and whether each is gated.
 
-    Latency is always shown, and so is the engine's own memory beside the process's.
+    Latency is always shown. So is the engine's own memory beside the process's, and the time that
+    layers are to explain.
     """
     runs, gates = [*case.pair.base, *case.pair.new], case.settings.gate
     if not any(run.metrics for run in runs) and all(run.layer_profile for run in runs):
         return {}  # trtexec's profiles hold layers and nothing else
     shown = ("engine-memory", "latency") if "memory" in gates else ("latency",)
     found: dict[Figure, bool] = {}
-    for gate in (*gates, *shown):
+    for gate in (*gates, *["gpu"] * case.layers, *shown):
         shared = next((f for f in gate_figures(gate) if all(f.of(run) for run in runs)), None)
         if shared and shared.key == "memory_bytes" and len({run.on_cpu for run in runs}) > 1:
             shared = None  # the host's memory against the GPU's
@@ -101,7 +122,7 @@ def _measures(case: PairToJudge) -> dict[Figure, bool]:
     return found
 
 
-def _row(case: PairToJudge, measure: Figure, gated_rows: int) -> tuple[Comparison, list[Notice]]:
+def _row(case: PairToJudge, measure: Figure, gated_rows: int) -> tuple[Comparison, Weighed]:
     """The risk is shared among the `gated_rows` (Bonferroni). 0 marks a row that is not gated."""
     settings, confidence = case.settings, 1 - _RISK / max(gated_rows, 1)
     weighed = weigh(case.pair, measure, settings, confidence)
@@ -127,7 +148,8 @@ def _row(case: PairToJudge, measure: Figure, gated_rows: int) -> tuple[Compariso
         advice=verdict.advice(estimate, settings.threshold) if outcome == "inconclusive" else None,
     )
     # A step that is called a regression is no creep, though a line can be drawn through it.
-    return row, [n for n in weighed.notices if n.code != "history-creep" or outcome != "regressed"]
+    kept = [n for n in weighed.notices if n.code != "history-creep" or outcome != "regressed"]
+    return row, dataclasses.replace(weighed, notices=kept)
 
 
 def _hidden(case: PairToJudge, rows: Sequence[Comparison]) -> Iterator[Notice]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from trtbench.analysis.layer_findings import headline
 from trtbench.spec import metrics
-from trtbench.spec.result import Comparison, Result
-from trtbench.units import plural
+from trtbench.spec.result import Comparison, LayerFinding, Result
+from trtbench.units import format_change, plural
 
 
 def conclude(result: Result) -> str | None:
@@ -12,13 +13,13 @@ def conclude(result: Result) -> str | None:
     cases = {row.name for row in gated}
     sentence = None
     if len(cases) == 1 and len({run.name for run in result.runs}) == 1:
-        sentence = _one_case(gated)
+        sentence = _one_case(gated, result)
     elif gated:
-        sentence = _several_cases(gated)
+        sentence = _several_cases(gated, result)
     elif result.layer_changes:
-        first = result.layer_changes[0]
-        layer = (first.new_layers or first.base_layers)[0][:80]
-        sentence = f"{layer} changed most" if first.change_ms else "no layer changed"
+        found = [each for each in result.layer_findings if each.label]
+        first = max(found, key=lambda each: abs(each.change_ms), default=None)
+        sentence = f"{_called(first)} changed most" if first else "no layer stands out"
         sentence += "; layer times alone give no verdict"
     unjudged = len(result.unjudged) if gated or not result.layer_changes else 0
     unmeasured = sum(map(result.lacks_a_figure, result.runs))
@@ -45,23 +46,25 @@ def _gravest(rows: Sequence[Comparison]) -> Comparison:
     return min(rows, key=lambda row: (order.index(row.verdict), -abs(row.ratio - 1)))
 
 
-def _one_case(rows: Sequence[Comparison]) -> str:
+def _one_case(rows: Sequence[Comparison], result: Result) -> str:
     row = _gravest(rows)
     threshold = f"{row.threshold * 100:g}%"
     if row.verdict == "same":
-        low, high = ((bound - 1) * 100 for bound in row.interval)
-        return f"new is the same as base, within {threshold} ({low:+.1f} to {high:+.1f}%)"
+        _, low, high = format_change(row.ratio, row.interval)
+        return f"new is the same as base, within {threshold} ({low} to {high}%)"
     if row.verdict == "inconclusive":
-        return f"new may be {_change(row)}, which is inconclusive against {threshold}"
-    return f"new is {_change(row)}"
+        doubt = f"which is inconclusive against {threshold}"
+        return f"new may be {_change(row)}, {doubt}{_culprit(row, result)}"
+    return f"new is {_change(row)}{_culprit(row, result)}"
 
 
-def _several_cases(rows: Sequence[Comparison]) -> str:
+def _several_cases(rows: Sequence[Comparison], result: Result) -> str:
     cases = [_gravest([r for r in rows if r.name == name]) for name in {r.name: r for r in rows}]
     worst, total = _gravest(cases), plural(len(cases), "case")
     count = sum(row.verdict == worst.verdict for row in cases)
     if worst.verdict == "regressed":
-        return f"{count} of {total} regressed: {worst.name} is {_change(worst)}"
+        culprit = _culprit(worst, result, ", and ")
+        return f"{count} of {total} regressed: {worst.name} is {_change(worst)}{culprit}"
     if worst.verdict == "inconclusive":
         return f"nothing regressed for certain, but {count} of {total} could not be settled"
     if worst.verdict == "improved":
@@ -69,14 +72,45 @@ def _several_cases(rows: Sequence[Comparison]) -> str:
     return f"nothing changed in {total}"
 
 
+def _called(finding: LayerFinding) -> str:
+    label = finding.label or ""
+    label = label if len(label) <= 80 else f"{label[:38]}..{label[-40:]}"
+    return f"{label} ({finding.status})" if finding.status in ("added", "removed") else label
+
+
+def _culprit(row: Comparison, result: Result, joint: str = ": ") -> str:
+    """The layer or module behind a row's change, if its case's time changed in the same way."""
+    whole = headline([each for each in result.comparisons if each.name == row.name])
+    findings = [each for each in result.layer_findings if each.name == row.name]
+    metric = metrics.metric(row.metric)
+    if not whole or not findings or findings[0].share is None or metric.unit == "bytes":
+        return ""
+    if ((row.ratio > 1) != (metric.better == "higher")) != (whole.ratio > 1):
+        return ""
+    sure = ("regressed", "improved", None)
+    suspects = (f for f in findings if f.label and f.verdict in sure and (f.share or 0) > 0)
+    if (first := next(suspects, None)) is None:
+        return f"{joint}no layer accounts for it with certainty"
+    if first.verdict is None:
+        return f"{joint}{_called(first)} changed most, but the layers have no intervals"
+    share = first.share or 0
+    amount = "all" if share >= 0.995 else f"{share:.0%}" if share >= 0.01 else "under 1%"
+    of = " of it" * (amount == "all")
+    if row is not whole:
+        of = f" of the change in {metrics.metric(whole.metric).noun}"
+    most = ", the most of any layer that moved for certain" * (share < 0.5)
+    return f"{joint}{_called(first)} accounts for {amount}{of}{most}"
+
+
 def _change(row: Comparison) -> str:
     """As in `4.8% slower (4.5 to 5.1%)`. The bounds count in the direction of the change."""
     sign = 1 if row.ratio >= 1 else -1
-    low, high = sorted(sign * (bound - 1) * 100 for bound in row.interval)
+    near, far = sorted(1 + sign * (bound - 1) for bound in row.interval)
+    size, low, high = (x.lstrip("+") for x in format_change(1 + abs(row.ratio - 1), (near, far)))
     metric = metrics.metric(row.metric)
     up, down = ("larger", "smaller") if metric.unit == "bytes" else ("higher", "lower")
     word = f"{down if sign < 0 else up} in {metric.noun}"
     if metric.key in (*metrics.MAIN, *metrics.LATENCIES):
         word = "faster" if sign < 0 else "slower"
     where = "" if row.statistic in (None, "median") else f" at {row.statistic}"
-    return f"{abs(row.ratio - 1) * 100:.1f}% {word}{where} ({low:.1f} to {high:.1f}%)"
+    return f"{size}% {word}{where} ({low} to {high}%)"

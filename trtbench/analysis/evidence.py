@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trtbench.analysis import levels, noise, verdict
@@ -14,10 +15,15 @@ from trtbench.spec.warnings import Notice, notice
 
 @dataclass(frozen=True)
 class Weighed:
-    """An estimate, and what a reader should know of how it was reached."""
+    """An estimate, and what a reader should know of how it was reached.
+
+    Of a history, only the runs of its `level` were the base. `noise` was assumed between jobs.
+    """
 
     estimate: verdict.Estimate
     notices: list[Notice] = field(default_factory=list)
+    level: Sequence[Run] = ()
+    noise: float = 0.0
 
 
 def weigh(pair: Pair, figure: Figure, settings: CompareSettings, confidence: float) -> Weighed:
@@ -26,7 +32,7 @@ def weigh(pair: Pair, figure: Figure, settings: CompareSettings, confidence: flo
         return Weighed(verdict.unpaired(base, new, confidence, "builds"))
     before, after = (_by_process(figure, side[-1]) for side in (pair.base, pair.new))
     if pair.live and len(before) == len(after) > 1:
-        return Weighed(verdict.paired(before, after, confidence))
+        return Weighed(verdict.paired(before, after, confidence, pair.sequential))
 
     # By the base alone, or a change that made an engine launch-bound would excuse itself.
     assumed = noise.assumed(figure, pair.base)
@@ -60,7 +66,8 @@ def weigh(pair: Pair, figure: Figure, settings: CompareSettings, confidence: flo
             )
             notices.append(notice("assumed-noise", message))
     half = max(estimate.half, math.log1p(settings.noise or 0))
-    return Weighed(dataclasses.replace(estimate, half=half), notices)
+    level = [pair.base[i] for i in past.current]
+    return Weighed(dataclasses.replace(estimate, half=half), notices, level, assumed.fraction)
 
 
 def _by_process(figure: Figure, run: Run) -> list[float]:

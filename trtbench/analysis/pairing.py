@@ -13,13 +13,15 @@ from trtbench.spec.result import Run
 class Pair:
     """One case's runs on each side, oldest first. `live` runs took turns, round by round.
 
-    `base` is empty if it held nothing but the new side's own runs.
+    `base` is empty if it held nothing but the new side's own runs. Rounds are `sequential` if
+    their scatter decided how many there would be.
     """
 
     name: str
     base: Sequence[Run]
     new: Sequence[Run]
     live: bool = False
+    sequential: bool = False
 
 
 @dataclass(frozen=True)

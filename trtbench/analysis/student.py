@@ -27,11 +27,11 @@ def critical(confidence: float, df: int) -> float:
     return math.sqrt(df) * math.tan(low)
 
 
-def half_width(values: Sequence[float], confidence: float) -> float:
+def half_width(values: Sequence[float], confidence: float, degrees: int | None = None) -> float:
     """Half the confidence interval of the mean of two or more independent values."""
     count, mean = len(values), statistics.fmean(values)
     variance = sum((value - mean) ** 2 for value in values) / (count - 1)
-    return critical(confidence, count - 1) * math.sqrt(variance / count)
+    return critical(confidence, degrees or count - 1) * math.sqrt(variance / count)
 
 
 def pooled_variance(groups: Sequence[Sequence[float]]) -> tuple[float, int]:
@@ -40,3 +40,10 @@ def pooled_variance(groups: Sequence[Sequence[float]]) -> tuple[float, int]:
     squares = sum((x - mean) ** 2 for group, mean in zip(groups, means, strict=True) for x in group)
     degrees = sum(len(group) - 1 for group in groups)
     return squares / degrees if degrees else 0.0, degrees
+
+
+def welch(groups: Sequence[Sequence[float]], least_variance: float) -> tuple[float, int]:
+    """The variance of a difference of means, and its degrees of freedom, if they scatter apart."""
+    parts = [max(pooled_variance([g])[0], least_variance, 1e-30) / len(g) for g in groups]
+    shares = (part**2 / (len(group) - 1) for part, group in zip(parts, groups, strict=True))
+    return sum(parts), max(int(sum(parts) ** 2 / sum(shares) + 1e-9), 1)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from trtbench.analysis import student, verdict
+from trtbench.spec.metrics import SAMPLES_NEEDED
 from trtbench.spec.result import Interval, Process, Summary
 from trtbench.spec.trial import Pool
 
@@ -16,8 +17,6 @@ STORED_SAMPLES = 10_000  # of each metric, over all of a run's processes
 _KEPT = 1 << 20  # in memory, of each metric in each process
 
 _POOLED = 1 << 17  # of those, for percentiles over several processes
-# A percentile is given only if at least one sample lies beyond it.
-SAMPLES_NEEDED = {"p90": 10, "p95": 20, "p99": 100}
 
 
 def rounded(value: float) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from trtbench.analysis import student
+from trtbench.analysis import resolution, student
 from trtbench.analysis.levels import Creep
 from trtbench.spec.result import Interval, Verdict
 
@@ -48,10 +48,12 @@ def typical(figures: Sequence[float]) -> float:
     return figures[0] if len(set(figures)) == 1 else statistics.geometric_mean(figures)
 
 
-def paired(base: Sequence[float], new: Sequence[float], confidence: float) -> Estimate:
+def paired(
+    base: Sequence[float], new: Sequence[float], confidence: float, sequential: bool = False
+) -> Estimate:
     """Each round gives one log ratio, so what the sides shared in that round drops out."""
     ratios = [after - before for before, after in zip(_logs(base), _logs(new), strict=True)]
-    half = student.half_width(ratios, confidence)
+    half = student.half_width(ratios, confidence, resolution.DEGREES if sequential else None)
     return Estimate(typical(base), typical(new), half, "rounds", len(ratios))
 
 

@@ -53,7 +53,7 @@ COMMAND = Command(
     compare,
     {
         "Output": flags.group("name"),
-        "Verdict": flags.group("verdict"),
+        "Verdict": flags.group("verdict", "resolution"),
         "Workload": flags.group("workload"),
         "Measuring": flags.group("measuring"),
         "Limits, which exit 1 when broken": flags.group("limits"),

@@ -6,7 +6,13 @@ from typing import Annotated
 import typer
 
 from trtbench.cli.command import Command
-from trtbench.cli.output import PLAIN_FORMATS, PlainFormatOption, print_parts, print_text
+from trtbench.cli.output import (
+    PLAIN_FORMATS,
+    PlainFormatOption,
+    import_terminal,
+    print_parts,
+    print_text,
+)
 from trtbench.spec import flags
 from trtbench.spec.flags import Given
 
@@ -24,22 +30,16 @@ def inspect(
 
     The header needs no GPU and no TensorRT. The rest is added where the engine can be loaded.
     """
+    from trtbench import codec
     from trtbench.cli.status import progress
     from trtbench.execute.workspace import Workspace
+    from trtbench.files.options import one_run_settings
+    from trtbench.plan import inspection
+    from trtbench.report import formats, inspect_page, json
 
+    import_terminal()  # while the worker boots
+    format = formats.check_name(format, PLAIN_FORMATS)
     with progress() as shown, Workspace(shown) as workspace:
-        workspace.start_spare()  # it boots during the imports
-        from trtbench import codec
-        from trtbench.files.options import one_run_settings
-        from trtbench.plan import inspection
-        from trtbench.report import (
-            formats,
-            inspect_page,
-            json,
-            terminal,  # noqa: F401
-        )
-
-        format = formats.check_name(format, PLAIN_FORMATS)
         found = inspection.inspect(workspace, engine, one_run_settings(typed, "inspect"))
     if format == "json":  # here what is absent is null, so that every key is always there
         print_text(json.dumps({key: codec.encode(value) for key, value in vars(found).items()}))

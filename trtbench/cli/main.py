@@ -1,45 +1,11 @@
-"""The `trtbench` command."""
+"""The `trtbench` process: its locale, its signals and its first worker."""
 
 import contextlib
 import os
-import re
 import signal
 import sys
-from typing import Annotated
 
-import typer
-
-from trtbench.cli import build, compare, doctor, inspect, run, show, suite, trtexec
-from trtbench.cli.command import complain
-from trtbench.cli.help import GroupHelp
-from trtbench.version import __version__
-
-_COMMANDS = [
-    module.COMMAND for module in (run, compare, show, inspect, build, suite, trtexec, doctor)
-]
-_TRTEXEC_FLAG = re.compile(r"--([a-z]+[A-Z]\w*|onnx|fp16|bf16|int8|best)(?==|$)")
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"trtbench {__version__}")
-        raise typer.Exit
-
-
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", help="Print the version.", callback=_print_version, is_eager=True
-        ),
-    ] = False,
-) -> None:
-    """Benchmark TensorRT engines and catch regressions.
-
-    trtbench run model.engine
-    trtbench compare old.engine new.engine
-    trtbench run --help
-    """
+_NEED_A_WORKER = ("run", "suite", "inspect")
 
 
 def _leave_ascii() -> None:
@@ -73,23 +39,12 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     _end_on_signals()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a busy thread on each core
-    app = typer.Typer(
-        cls=GroupHelp,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_root)
     arguments = sys.argv[1:] or ["--help"]
-    foreign = [match[0] for word in arguments if (match := _TRTEXEC_FLAG.match(word))]
-    if foreign and arguments[0] != "trtexec":
-        complain(
-            f"error: {foreign[0]} is spelled as trtexec's flags are.\n"
-            "`trtbench trtexec` takes those, and prints the native command that does the same."
-        )
-        raise SystemExit(2)
-    for command in _COMMANDS:
-        # Typer takes a millisecond for each flag, so only the command in use is given its own.
-        command.register(app, with_flags=command.name == arguments[0])
-    app(arguments, prog_name="trtbench")
+    with contextlib.ExitStack() as stack:
+        if arguments[0] in _NEED_A_WORKER and {"-h", "--help"}.isdisjoint(arguments):
+            from trtbench.execute.starting import head_start
+
+            stack.enter_context(head_start())
+        from trtbench.cli.app import dispatch
+
+        dispatch(arguments)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from trtbench.cli.command import complain, warn
-from trtbench.cli.output import Output
+from trtbench.cli.output import Output, import_terminal
 from trtbench.cli.status import progress
 from trtbench.errors import InputError, MachineError
 from trtbench.execute.journal import Journal
@@ -36,7 +36,7 @@ def deliver(
     try:
         try:
             with progress() as shown, Workspace(shown) as workspace:
-                result = measure(LocalExecutor(workspace, journal))
+                result = measure(LocalExecutor(workspace, journal, import_terminal))
         except Interrupted as interruption:
             if interruption.result.runs:
                 write(interruption.result)

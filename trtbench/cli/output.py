@@ -1,5 +1,6 @@
 """Where a command's result goes: stdout, and the files that -o names."""
 
+import importlib
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -89,6 +90,11 @@ class Output:
             print_text(formats.render(result, self._format, self._details))
         if errors:
             raise errors[0]
+
+
+def import_terminal() -> None:
+    """For a time when this process has nothing to do but wait."""
+    importlib.import_module("trtbench.report.terminal")
 
 
 def print_parts(parts: "Iterable[Part]", format: str) -> None:

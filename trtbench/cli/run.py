@@ -33,16 +33,15 @@ def run(
     from trtbench.cli.measuring import deliver
     from trtbench.execute.journal import Journal
     from trtbench.files.options import run_settings
+    from trtbench.files.paths import files_named
+    from trtbench.plan.run import run_models
 
     each = run_settings(typed)
-    written = [Path(path) for path in (each[0].save_outputs, each[0].log_file) if path]
+    written = [Path(path) for path in files_named(each[0], "written", "log")]
     out = Output(format, output, details, [*models, *written])
     out.require_layers(each[0].wants_layers)
 
     def measure(executor: "LocalExecutor") -> "Result":
-        executor.workspace.start_spare()  # it boots while this process imports NumPy
-        from trtbench.plan.run import run_models
-
         return run_models(executor, models, each)
 
     return deliver(measure, out, Journal(resume))

@@ -59,7 +59,7 @@ def suite(
     """
     from trtbench.cli.measuring import deliver
     from trtbench.execute.journal import Journal
-    from trtbench.files.inputs import files_named
+    from trtbench.files.paths import files_named
     from trtbench.files.suite import read_suite
     from trtbench.plan.baseline import check_baseline, save
     from trtbench.plan.load import load

@@ -89,5 +89,8 @@ class Gpu:
         check(driver.cuCtxSetCurrent(self._context))
         return self
 
+    def free_memory_bytes(self) -> int:
+        return int(check(driver.cuMemGetInfo()))
+
     def reserve_persistent_l2(self, size: int) -> None:
         check(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, size))

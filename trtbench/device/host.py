@@ -22,3 +22,14 @@ def peak_memory_bytes() -> int | None:
     """getrusage would not do: its peak is inherited from the process that started this one."""
     peak = _proc_field("self/status", "VmHWM")
     return int(peak.split()[0]) * 1024 if peak else None
+
+
+def free_memory_bytes() -> int | None:
+    """In a container, no more than half its limit: what the rest of it uses is not known."""
+    if not (available := _proc_field("meminfo", "MemAvailable")):
+        return None
+    free = int(available.split()[0]) * 1024
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):  # cgroup v2, and v1
+        with contextlib.suppress(OSError, ValueError):  # with no limit, v2 says "max"
+            free = min(free, int(Path("/sys/fs/cgroup", name).read_bytes()) // 2)
+    return free

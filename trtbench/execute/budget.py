@@ -2,21 +2,26 @@
 
 import math
 import statistics
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from trtbench.analysis import student
-from trtbench.analysis.summary import SAMPLES_NEEDED
 from trtbench.execute.protocol import Schedule
-from trtbench.spec.settings import RunSettings
+from trtbench.spec.backends import is_on_cpu
+from trtbench.spec.metrics import SAMPLES_NEEDED
+from trtbench.spec.trial import Trial
 
-RUN_S = 0.5  # the least measuring time of a process; a comparison has many, so gives each less
-ROUND_S = 0.2
+# The least seconds of warm-up and of measuring in one process. A CPU is less steady than a GPU.
+_ON_GPU, _ON_CPU, _IN_A_ROUND = (0.1, 0.2), (0.15, 0.5), (0.06, 0.2)
+_JUDGED_S = 0.07  # the least that a round gives to a pass that is judged
+_GLANCE_S = 0.02  # a round's time for all that is not judged
+# GPU times in one process agree far better than processes do, so a round needs few.
+_STEADY_BLOCKS, _STEADY_SAMPLES, _STEADY_BLOCK_S = 4, 16, 0.002
 _LARGEST_BLOCK = 20_000
-_LONGEST_BLOCK_S = 0.1
+_SHORTEST_BLOCK_S, _LONGEST_BLOCK_S = 0.01, 0.1  # a shorter one would be mostly its lead-in
 _TAIL_WAIT_S = 1.5  # how long a pass may go on to collect the samples that p99 needs
 
-WARM_UP_MOST_S = 2.0
+_WARM_UP_MOST_S = 2.0
 _SETTLED = 0.01
 
 
@@ -29,10 +34,10 @@ class Tally:
     seconds: float = 0.0
     figures: list[float] = field(default_factory=list)
 
-    def add(self, count: int, seconds: float, figure: float) -> None:
+    def add(self, count: int, seconds: float, figure: float, lead_in: int) -> None:
         self.count += count
         self.seconds += seconds
-        self.pace_s = seconds / count
+        self.pace_s = seconds / (count + lead_in)
         self.figures.append(figure)
 
     def block_size(
@@ -53,16 +58,13 @@ class Tally:
 
 
 class Budget:
-    """The pass of a metric that `needs_tail` goes on until it supports p99."""
+    """A pass that is not `judged` gets one short block, unless its length was asked for."""
 
-    def __init__(
-        self,
-        settings: RunSettings,
-        passes: Sequence[Schedule],
-        least_s: float,
-        needs_tail: Collection[str],
-    ) -> None:
-        self._settings, self._least_s, self._needs_tail = settings, least_s, set(needs_tail)
+    def __init__(self, trial: Trial, passes: Sequence[Schedule]) -> None:
+        self._settings, self._needs_tail = trial.settings, set(trial.needs_tail)
+        self._in_round = trial.effort == "round"
+        alone = _ON_CPU if is_on_cpu(trial.settings.provider) else _ON_GPU
+        self._warm_up_s, self._least_s = _IN_A_ROUND if self._in_round else alone
         self._shares = sum(each.share for each in passes)
 
     def seconds(self, rule: Schedule) -> float:
@@ -71,10 +73,20 @@ class Budget:
             duration = 0.0 if self._settings.iterations else self._least_s
         return duration * rule.share / self._shares
 
-    def next_block(self, rule: Schedule, tally: Tally) -> int:
+    def next_block(self, rule: Schedule, tally: Tally, judged: bool) -> int:
         """How many inferences to time next. None are needed once the pass is done."""
         settings, least_s = self._settings, self.seconds(rule)
-        size = tally.block_size(least_s / 6 or _LONGEST_BLOCK_S)
+        in_round = self._in_round and settings.duration_s is None and not settings.iterations
+        if in_round:
+            least_s = max(least_s, _JUDGED_S)
+        block_s = max(least_s / 6, min(least_s, _SHORTEST_BLOCK_S))
+        size = tally.block_size(block_s or _LONGEST_BLOCK_S)
+        if in_round and not judged:
+            size = max(tally.block_size(_GLANCE_S * rule.share / self._shares), rule.fewest)
+            least_s = 0
+        elif in_round and rule.settles:
+            size = min(size, max(tally.block_size(_STEADY_BLOCK_S), _STEADY_SAMPLES))
+            least_s = least_s if len(tally.figures) < _STEADY_BLOCKS else 0
         if tally.seconds < least_s:
             return size
         tail = SAMPLES_NEEDED["p99"]
@@ -87,7 +99,7 @@ class Budget:
             return 0
         if tally.count < rule.fewest:
             return size
-        if self._least_s < RUN_S or rule.precision is None:
+        if self._in_round or rule.precision is None:
             return 0
         if rule.metrics and tally.count < tail and tally.seconds < _TAIL_WAIT_S:
             return size
@@ -95,12 +107,14 @@ class Budget:
             0 if tally.is_within(rule.precision) or tally.seconds > least_s * rule.stretch else size
         )
 
-    def next_warm_up_block(self, rule: Schedule, tally: Tally) -> int:
-        least_s, asked = self._least_s * 0.3, self._settings.warmup_s
-        if asked is not None:
+    def next_warm_up_block(self, rule: Schedule, tally: Tally, workers: int) -> int:
+        """The `workers` of a wave warm one GPU, so they share the time that two would take."""
+        if (asked := self._settings.warmup_s) is not None:
             return tally.block_size(asked - tally.seconds) if tally.seconds < asked else 0
+        part = min(2 / workers, 1)
+        least_s = self._warm_up_s * part
         # Host times may never settle to 1%, so only the GPU's are waited for at length.
-        most_s = WARM_UP_MOST_S if rule.settles else 3 * least_s
+        most_s = _WARM_UP_MOST_S * part if rule.settles else 3 * least_s
         done = tally.seconds >= most_s or (tally.seconds >= least_s and tally.has_settled())
         return 0 if done else tally.block_size(least_s / 5)
 

@@ -1,5 +1,6 @@
 """What a plan needs from wherever its trials run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +12,9 @@ from trtbench.spec.trial import Record, Round
 class Executor(Protocol):
     def run(self, round: Round) -> list[Record]:
         """One record for each trial, in their order."""
+
+    def run_wave(self, rounds: Sequence[Round]) -> list[list[Record]]:
+        """The records of as many of the first rounds as can share the GPU, and at least one."""
 
     def contents(self, engine: Path, settings: RunSettings) -> Contents: ...
 

@@ -8,16 +8,17 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from trtbench import codec
 from trtbench.errors import TrtbenchError
 from trtbench.files import disk
+from trtbench.files.paths import files_named
 from trtbench.spec.result import Environment
 from trtbench.spec.trial import Record, Trial
 from trtbench.spec.warnings import Notice, notice
@@ -33,7 +34,7 @@ class Journal:
     def __init__(self, resuming: bool) -> None:
         self.resuming, self.kept = resuming, 0  # the rounds that it holds of this command
         self.notices: list[Notice] = []
-        self._seen: Counter[str] = Counter()
+        self._taken: set[Path] = set()
         self._entries: list[Path] = []
 
     @functools.cached_property
@@ -48,16 +49,14 @@ class Journal:
         described = [[_essence(t), content(t)] for t in sorted(trials, key=lambda t: t.side)]
         whole = [__version__, os.environ.get("NVIDIA_TF32_OVERRIDE"), described]
         key = hashlib.sha256(json.dumps(whole).encode()).hexdigest()[:32]
-        self._seen[key] += 1
-        self._entries.append(self._folder / f"{key}-{self._seen[key]}.json")
+        paths = (self._folder / f"{key}-{number}.json" for number in itertools.count(1))
+        self._entries.append(next(path for path in paths if path not in self._taken))
         return self._entries[-1]
 
     def find(
         self, entry: Path, trials: Sequence[Trial], here: Callable[[Trial], Environment]
     ) -> list[Record] | None:
         """The round's records, if they are whole and are from a machine like this one."""
-        from trtbench.files.inputs import files_named
-
         try:
             by_side = codec.coerce(dict[str, Record], json.loads(entry.read_bytes()), "entry")
             records: list[Record] = [by_side[str(trial.side)] for trial in trials]
@@ -70,11 +69,15 @@ class Journal:
         for trial, record in zip(trials, records, strict=True):
             if _kind(record.run.environment) != _kind(here(trial)):
                 return None
-        self.kept += 1
         return records
+
+    def reuse(self, entry: Path) -> None:
+        self._taken.add(entry)
+        self.kept += 1
 
     def add(self, entry: Path, trials: Sequence[Trial], records: Sequence[Record]) -> None:
         stored = {}
+        self._taken.add(entry)
         try:
             for trial, record in zip(trials, records, strict=True):
                 if record.outputs:

@@ -1,97 +1,106 @@
 """Running rounds in worker processes on this machine."""
 
-import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from trtbench.errors import GpuMemoryError
 from trtbench.execute.journal import Journal
-from trtbench.execute.protocol import Identify, Preload
+from trtbench.execute.protocol import Identify
+from trtbench.execute.wave import Wave
 from trtbench.execute.workspace import Workspace, is_onnx
+from trtbench.files.paths import files_named
 from trtbench.spec.description import Contents
-from trtbench.spec.result import Environment, OutputCheck
+from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Record, Round, Trial
 from trtbench.spec.warnings import notice
 
 
 class LocalExecutor:
-    """Imports are late, since a comparison of stored results has one but does without NumPy."""
+    """`meanwhile` is work for this process to do while it waits for a load."""
 
-    def __init__(self, workspace: Workspace, journal: Journal | None = None) -> None:
-        self.workspace, self._journal = workspace, journal
+    def __init__(
+        self,
+        workspace: Workspace,
+        journal: Journal | None = None,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.workspace, self._journal, self._meanwhile = workspace, journal, meanwhile
         self.will_use, self.has_used = workspace.will_use, workspace.has_used
         self._environments: dict[str, Environment] = {}
         self._reused: set[str] = set()  # the models of rounds that were done before
+        self._room: dict[str, int] = {}  # how many rounds of some models fit in a wave
 
     def contents(self, engine: Path, settings: RunSettings) -> Contents:
         return self.workspace.contents(self.workspace.target(engine, settings), settings)
 
     def run(self, round: Round) -> list[Record]:
+        return self.run_wave([round])[0]
+
+    def run_wave(self, rounds: Sequence[Round]) -> list[list[Record]]:
         journal = self._journal
         if journal is None:
-            return self._measure(round, lambda: None)
-        entry = functools.cache(lambda: journal.entry(round.trials, self._content))
-        if journal.resuming and (records := journal.find(entry(), round.trials, self._environment)):
-            self.workspace.progress.stage(f"{round.label}: done before")
-            self._reused |= {trial.model for trial in round.trials}
-            return records
-        records = self._measure(round, entry)
-        journal.add(entry(), round.trials, records)
-        for trial in round.trials:
-            built = is_onnx(Path(trial.model), trial.settings) and not trial.settings.provider
-            if built and trial.model in self._reused:
-                self._reused.remove(trial.model)
-                message = f"{trial.model} was built again, so its figures are of two builds."
-                journal.notices.append(notice("resumed-build", message))
-        return records
-
-    def _measure(self, round: Round, while_loading: Callable[[], object]) -> list[Record]:
-        from trtbench.execute import output_files, turns
-        from trtbench.execute.sampler import Sampler
-
-        workspace, trials = self.workspace, round.trials
-        expected = [output_files.read_expected(trial.settings) for trial in trials]
-        targets = [workspace.target(Path(trial.model), trial.settings) for trial in trials]
-        checks: list[list[OutputCheck]] = [[] for _ in trials]
-        outputs: list[str | None] = [None] * len(trials)
-        try:
-            samplers = [Sampler(workspace, *each) for each in zip(targets, trials, strict=True)]
-            for trial in trials if round.followed else ():
-                workspace.start_spare(Preload(trial.settings.provider))
-            workspace.progress.stage(round.label)
-            workspace.progress.update("loading")
-            while_loading()
-            for index, sampler in enumerate(samplers):
-                sampler.wait_for_load()
-                if sampler.trial.keeps_outputs:
-                    outputs[index] = str(sampler.save_outputs())
-                elif sampler.trial.repeat == 0:
-                    checks[index] = output_files.check_and_save(sampler, expected[index])
-            workspace.wait_for_spares()
-            if timed := [sampler for sampler in samplers if sampler.trial.effort != "none"]:
-                turns.measure(timed, workspace.progress)
-                layers = any(trial.settings.wants_layers for trial in trials)
-                workspace.progress.update("memory and layers" if layers else "memory", 1.0)
-            for sampler in timed:
-                sampler.finish(layers=sampler.settings.wants_layers and sampler.trial.repeat == 0)
-            for sampler in samplers:
-                sampler.worker.dismiss()  # it exits while the sums are done
-            records = [sampler.record() for sampler in samplers]
-        finally:
-            workspace.release_workers()
-        return [
-            dataclasses.replace(
-                each, run=dataclasses.replace(each.run, output_checks=own), outputs=path
+            return self._measure(rounds, lambda index: None)
+        entry = functools.cache(lambda index: journal.entry(rounds[index].trials, self._content))
+        if journal.resuming:
+            found = (
+                journal.find(entry(index), each.trials, self._environment)
+                for index, each in enumerate(rounds)
             )
-            for each, own, path in zip(records, checks, outputs, strict=True)
-        ]
+            if records := next(found):
+                journal.reuse(entry(0))
+                self.workspace.progress.stage(f"{rounds[0].label}: done before")
+                self._reused |= {trial.model for trial in rounds[0].trials}
+                return [records]
+            rounds = rounds[: 1 + len(list(itertools.takewhile(lambda own: not own, found)))]
+        measured = self._measure(rounds, entry)
+        for index, records in enumerate(measured):
+            journal.add(entry(index), rounds[index].trials, records)
+            for trial in rounds[index].trials:
+                built = is_onnx(Path(trial.model), trial.settings) and not trial.settings.provider
+                if built and trial.model in self._reused:
+                    self._reused.remove(trial.model)
+                    message = f"{trial.model} was built again, so its figures are of two builds."
+                    journal.notices.append(notice("resumed-build", message))
+        return measured
+
+    def _measure(
+        self, rounds: Sequence[Round], note: Callable[[int], object]
+    ) -> list[list[Record]]:
+        """`note` is called with the index of each round as it loads."""
+        workspace = self.workspace
+        for trial in (trial for each in rounds for trial in each.trials):
+            workspace.target(Path(trial.model), trial.settings)  # a build needs the GPU to itself
+        key = repr(sorted((trial.side, trial.model) for trial in rounds[0].trials))
+        workspace.progress.stage(rounds[0].label)
+
+        def load(wave: Wave, count: int) -> None:
+            workspace.progress.update("loading" if count == 1 else f"loading {count} rounds")
+            wave.load(
+                rounds[len(wave.rounds) : count],
+                lambda: (self._meanwhile(), [*map(note, range(count))]),
+            )
+
+        while True:
+            wave = Wave(workspace)
+            try:
+                if len(rounds) > 1 and key not in self._room:
+                    load(wave, 1)  # this also fills the kernel cache for the others
+                    self._room[key] = wave.room()
+                load(wave, min(len(rounds), self._room.get(key, 1)))
+                return wave.measure()
+            except GpuMemoryError:
+                if len(wave.rounds) < 2:
+                    raise
+                self._room[key] = len(wave.rounds) // 2
+            finally:
+                workspace.release_workers()
 
     def _content(self, trial: Trial) -> Sequence[str]:
         """The digests of all the bytes that a trial reads."""
-        from trtbench.files.inputs import files_named
-
         model, settings = Path(trial.model), trial.settings
         named = [Path(path) for path in files_named(settings, "read") if os.path.isfile(path)]
         if is_onnx(model, settings):

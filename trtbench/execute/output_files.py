@@ -9,17 +9,14 @@ from trtbench.execute.sampler import Sampler
 from trtbench.files.arrays import SavedArray, find_arrays, read_npz, write_npy, write_npz
 from trtbench.files.dtypes import Array
 from trtbench.spec.result import OutputCheck
-from trtbench.spec.settings import RunSettings
 
 Expected = dict[str, SavedArray] | SavedArray | None
 
 
-def read_expected(settings: RunSettings) -> Expected:
-    if settings.expect is None:
-        return None
-    expected = find_arrays(Path(settings.expect))
+def read_expected(path: Path) -> Expected:
+    expected = find_arrays(path)
     if expected is None:
-        raise InputError(f"{settings.expect} is not a NumPy file.", "--expect takes .npz or .npy.")
+        raise InputError(f"{path} is not a NumPy file.", "--expect takes .npz or .npy.")
     return expected
 
 

@@ -6,16 +6,15 @@ import os
 import queue
 import signal
 import subprocess
-import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from trtbench import codec
 from trtbench.errors import MachineError, TrtbenchError, unexplained
 from trtbench.execute.protocol import Message, Request
+from trtbench.execute.starting import Started
 from trtbench.files.disk import decode_text
 from trtbench.spec.warnings import Notice
 
@@ -25,11 +24,6 @@ _ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM",
 _MADE_UP = ("shapes-guessed", "inputs-generated")
 STALL_S = 15 * 60  # with no --timeout, the longest wait for one answer
 _EXIT_WAIT_S = 30
-
-# The worker gets the parent's import path, so it runs the same trtbench from wherever that is.
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[1:]; import trtbench.worker.main as worker; worker.main()"
-)
 
 
 @contextlib.contextmanager
@@ -50,21 +44,10 @@ def uninterrupted() -> Iterator[None]:
             signal.raise_signal(each)
 
 
-def spawn(stderr: IO[bytes]) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(
-        [sys.executable, "-c", _BOOT, *sys.path],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=stderr,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's idle threads spin
-        start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers
-    )
-
-
 class Worker:
     """`notices` gathers the warnings that the worker sends along the way."""
 
-    def __init__(self) -> None:
+    def __init__(self, started: Started) -> None:
         self.notices: list[Notice] = []
         self._made_up: list[Notice] = []
         self._subject = "trtbench"
@@ -72,8 +55,7 @@ class Worker:
         self._timeout_s: float | None = None
         self._started = time.monotonic()
         self._unanswered = 0
-        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = spawn(self._stderr)
+        self._process, self._stderr = started
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -140,6 +122,7 @@ class Worker:
             with contextlib.suppress(queue.Empty):
                 line = self._lines.get(timeout=0.05)  # on Windows, Ctrl-C cannot break a wait
                 if not line.endswith(b"\n"):
+                    self._lines.put(b"")  # whoever asks next finds it dead too
                     raise self._with_causes(unexplained(self._crash()))
                 return line
         self.kill()
@@ -166,9 +149,9 @@ class Worker:
         return words
 
     def _crash(self) -> MachineError:
+        code = 0
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_WAIT_S)
-        code = self._process.returncode or 0
+            code = self._process.wait(_EXIT_WAIT_S)
         said = self._last_words().partition("Fatal Python error")[0].strip().splitlines()[-3:]
         cause, remedy = f"exit code {code}", "--log-level verbose shows what led up to it."
         if code < 0:

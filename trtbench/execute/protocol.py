@@ -8,7 +8,7 @@ from trtbench import errors
 from trtbench.files.plan import Header, Plan
 from trtbench.spec.description import Contents, Finding
 from trtbench.spec.result import Environment, Reading, Run
-from trtbench.spec.settings import RunSettings
+from trtbench.spec.settings import Flavour, RunSettings
 from trtbench.spec.warnings import Notice
 
 T = TypeVar("T")
@@ -71,6 +71,10 @@ class Schedule:
     warms_up: bool = False
     settles: bool = False
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.metrics or ("throughput_per_s",)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Loaded:
@@ -84,13 +88,17 @@ class Loaded:
 
 @dataclass(frozen=True, kw_only=True)
 class Block:
-    """One stretch of one pass. The throughput pass gives `inferences` in `busy_ms`."""
+    """One stretch of one pass. The throughput pass gives `inferences` in `busy_ms`.
+
+    Its `seconds` include those of `lead_in` more requests, which were not kept.
+    """
 
     samples: dict[str, list[float]] = field(default_factory=dict)
     stream_latency_ms: list[list[float]] = field(default_factory=list)
     inferences: int = 0
     busy_ms: float = 0.0
     seconds: float = 0.0
+    lead_in: int = 0
     reading: Reading | None = None
 
 
@@ -109,6 +117,14 @@ class Energy:
     inferences: int = 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    """The bytes that a worker takes of the GPU's memory or the host's, and those still free."""
+
+    used: int
+    free: int
+
+
 class Request(Generic[T]):
     """`T` is the type of the answer."""
 
@@ -118,10 +134,27 @@ class Request(Generic[T]):
 
 
 @dataclass(frozen=True)
-class Preload(Request[None]):
-    """Do a provider's imports, or an engine's, ahead of time."""
+class Preload(Request[bool]):
+    """Do the imports of a load, and leave the GPU alone. Answers whether it is safe to fork."""
 
     provider: str | None = None
+    runtime: Flavour | None = None
+    header: Header | None = None
+
+
+@dataclass(frozen=True)
+class Fork(Request[int]):
+    """The ID of a new worker, whose stdin, stdout and stderr wait on the socket `channel`."""
+
+    channel: int
+
+
+@dataclass(frozen=True)
+class Reap(Request[int | None]):
+    """The exit code of a worker that this one forked, or None while it lives."""
+
+    pid: int
+    kill: bool
 
 
 @dataclass(frozen=True)
@@ -144,6 +177,11 @@ class TakeBlock(Request[Unavailable | Block]):
 
 
 @dataclass(frozen=True)
+class MeasureFootprint(Request[dict[str, Footprint]]):
+    """For `gpu` and `host`, where each can be told."""
+
+
+@dataclass(frozen=True)
 class ReadEnergy(Request[Energy]):
     pass
 
@@ -161,10 +199,24 @@ class DescribeLayers(Request[Any]):
 
 
 @dataclass(frozen=True)
+class CountMemory(Request[None]):
+    """Take the memory that `Finish` gives now, before a tracer adds its own."""
+
+
+@dataclass(frozen=True)
+class PrepareLayers(Request[None]):
+    """The slow part of starting to trace, which times nothing and so can be done side by side."""
+
+
+@dataclass(frozen=True)
 class Finish(Request[Run]):
-    """The run's description, with its memory and any layers. No inference can follow it."""
+    """The run's description, with its memory and any layers. No inference can follow it.
+
+    Without `layer_details`, layers have only their names and times.
+    """
 
     layer_iterations: int = 0
+    layer_details: bool = True
 
 
 @dataclass(frozen=True)

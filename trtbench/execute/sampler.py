@@ -1,24 +1,27 @@
 """One worker's measurement of one trial, block by block."""
 
 import dataclasses
+import math
 import statistics
 import time
 from collections import defaultdict
 from pathlib import Path
 
 from trtbench import codec
-from trtbench.analysis.assemble import Samples, record_of
+from trtbench.errors import GpuMemoryError, MachineError
 from trtbench.execute import protocol
-from trtbench.execute.budget import ROUND_S, RUN_S, Budget, Tally
+from trtbench.execute.budget import Budget, Tally
 from trtbench.execute.process import STALL_S
 from trtbench.execute.protocol import Block, Energy, Schedule, Unavailable
 from trtbench.execute.workspace import Target, Workspace
+from trtbench.spec.backends import is_on_cpu
 from trtbench.spec.result import Run
 from trtbench.spec.trial import Record, Trial
 
 _READING_EVERY_S = 0.25
 _ENERGY_NEEDS_S = 2.0  # the card's counter moves only every 20 to 100 ms
 _LAYERS_S = 0.5
+_LAYER_ITERATIONS = 120  # shared among a run's processes, of which each takes from 5 to 40
 
 
 class Sampler:
@@ -37,33 +40,48 @@ class Sampler:
         self.passes: dict[str, Schedule] = {}
         self.tallies: dict[str, Tally] = {}
         self._warm_ups: defaultdict[str, Tally] = defaultdict(self.new_tally)
-        self._samples = Samples()
         self._counted_memory: dict[str, int] = {}
         self._read_at = 0.0
         self._first_energy: Energy | None = None
+        # A fork has a lower peak of host memory, so the process that gives a run's is never one.
+        repeated = trial.repeats > 1 and not is_on_cpu(self.settings.provider)
+        server = workspace.fork_server(target, self.settings) if repeated else None
+        self._server = server if trial.repeat else None
         self._start(count_memory=True)
         self.worker.heed(target.notices)
 
     def _start(self, count_memory: bool) -> None:
-        self.worker = self._workspace.worker(self.target.path, self.settings)
+        self.worker = self._workspace.worker(self.target.path, self.settings, self._server)
         source = self.target.plan or str(self.target.path)
         self._loading = self.worker.send(protocol.Load(source, self.settings, count_memory))
 
+    def _restart(self, count_memory: bool) -> protocol.Loaded:
+        earlier = self.worker
+        earlier.close()
+        self._start(count_memory)
+        self.worker.heed(earlier.notices)
+        return self._loading()
+
     def wait_for_load(self) -> None:
+        from trtbench.analysis.assemble import Samples  # late, so that NumPy does not delay a load
+
+        self._samples = Samples()
         self.target.engine  # noqa: B018 (hashed now, so that it is over before the timing)
-        loaded = self._loading()
+        try:
+            loaded = self._loading()
+        except MachineError as error:
+            if not self._server or isinstance(error, GpuMemoryError):
+                raise
+            # An ordinary process has loaded it, so this TensorRT may not survive a fork.
+            self._server.retire()
+            loaded = self._restart(count_memory=True)
         if loaded.allocates_per_inference:
             # Python would be called in every timed inference, so this process only counts.
             self._counted_memory = self.worker.ask(protocol.Finish()).memory_bytes
-            earlier = self.worker
-            earlier.close()
-            self._start(count_memory=False)
-            self.worker.heed(earlier.notices)
-            loaded = self._loading()
+            loaded = self._restart(count_memory=False)
         self.run, self._request_s = loaded.run, loaded.request_s
         self.passes = {own.name: own for own in sorted(loaded.passes, key=lambda own: own.order)}
-        least_s = ROUND_S if self.trial.effort == "round" else RUN_S
-        self.budget = Budget(self.settings, loaded.passes, least_s, self.trial.needs_tail)
+        self.budget = Budget(self.trial, loaded.passes)
 
     def save_outputs(self) -> Path:
         path = self._workspace.new_file(".npz")
@@ -90,26 +108,27 @@ class Sampler:
             if metrics
             else block.busy_ms / block.inferences
         )
-        tally.add(count, block.seconds, typical)
+        tally.add(count, block.seconds, typical, block.lead_in)
         return block
 
-    def warm_up(self) -> bool:
+    def warm_up(self, workers: int) -> bool:
         """One more block of warm-up, or False if it needs none."""
         schedule = next(own for own in self.passes.values() if own.warms_up)
         tally = self._warm_ups[schedule.name]
-        if count := self.budget.next_warm_up_block(schedule, tally):
+        if count := self.budget.next_warm_up_block(schedule, tally, workers):
             self.block(schedule.name, count, tally)
         return bool(count)
 
-    def sample(self, name: str, workers: int) -> bool:
+    def sample(self, name: str, workers: int, judged: bool) -> bool:
         """One more block of a pass, or False if it needs none. `workers` of ours share the GPU."""
         if (schedule := self.passes.get(name)) is None:
             return False
         tally = self.tallies.setdefault(name, self.new_tally())
-        count = self.budget.next_block(schedule, tally)
+        count = self.budget.next_block(schedule, tally, judged)
         if not schedule.metrics and workers == 1:
             self._meter(schedule, tally, finished=not count)
-        reads = not tally.count or time.monotonic() - self._read_at > _READING_EVERY_S
+        reads = time.monotonic() - self._read_at > _READING_EVERY_S * max(workers, 1)
+        reads |= not tally.count and self.trial.effort == "run"
         block = self.block(name, count, tally, workers if reads else None) if count else None
         if block is None:
             return False
@@ -132,11 +151,14 @@ class Sampler:
             self._first_energy = None
 
     def finish(self, layers: bool) -> None:
-        iterations = min(max(round(_LAYERS_S / max(self._request_s, 1e-6)), 5), 40)
-        run = self.worker.ask(protocol.Finish(iterations if layers else 0))
+        share = math.ceil(_LAYER_ITERATIONS / self.trial.repeats)
+        iterations = min(max(min(round(_LAYERS_S / max(self._request_s, 1e-6)), share), 5), 40)
+        run = self.worker.ask(protocol.Finish(iterations if layers else 0, not self.trial.repeat))
         self.run = dataclasses.replace(run, memory_bytes=self._counted_memory or run.memory_bytes)
 
     def record(self) -> Record:
+        from trtbench.analysis.assemble import record_of
+
         run, settings, on_gpu = self.run, self.settings, bool(self.run.environment.gpu)
         run = dataclasses.replace(
             run,

@@ -21,20 +21,34 @@ def take_turns(samplers: Sequence[Sampler], step: Callable[[Sampler], bool]) -> 
 def measure(samplers: Sequence[Sampler], progress: Progress) -> None:
     """Warm up and time loaded workers."""
     progress.update("warming up")
-    take_turns(samplers, Sampler.warm_up)
+    take_turns(samplers, lambda sampler: sampler.warm_up(len(samplers)))
     each = (own for sampler in samplers for own in sampler.passes.values() if own.share)
     names = list(dict.fromkeys(own.name for own in sorted(each, key=lambda own: own.order)))
     for index, name in enumerate(names):
         _time_pass(samplers, name, progress, index, len(names))
 
 
+def _is_judged(samplers: Sequence[Sampler], name: str) -> bool:
+    """This is asked as a pass begins, since an earlier one may have turned out impossible."""
+    given = [
+        {key: own.name for own in sampler.passes.values() if own.share for key in own.keys}
+        for sampler in samplers
+    ]
+    firsts = (
+        next((given[0][key] for key in keys if all(key in each for each in given)), None)
+        for keys in samplers[0].trial.judged
+    )
+    return name in firsts
+
+
 def _time_pass(
     samplers: Sequence[Sampler], name: str, progress: Progress, index: int, count: int
 ) -> None:
     on_gpu = sum(bool(sampler.run.environment.gpu) for sampler in samplers)
+    judged = _is_judged(samplers, name)
 
     def step(sampler: Sampler) -> bool:
-        if not sampler.sample(name, on_gpu):
+        if not sampler.sample(name, on_gpu, judged):
             return False
         schedule = sampler.passes[name]
         done = sampler.budget.fraction_done(schedule, sampler.tallies[name])

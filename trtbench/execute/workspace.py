@@ -5,12 +5,15 @@ import dataclasses
 import functools
 import os
 import shutil
+import sys
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtbench.errors import MachineError
+from trtbench.execute import starting
+from trtbench.execute.fork_server import ForkServer
 from trtbench.execute.log_file import LogFile
 from trtbench.execute.process import Worker, uninterrupted
 from trtbench.execute.progress import Progress
@@ -61,7 +64,7 @@ class Workspace(contextlib.ExitStack):
         super().__init__()
         self.progress = progress or Progress()
         self._workers: list[Worker] = []
-        self._spares: dict[Worker, Preload | None] = {}
+        self._servers: dict[Preload, ForkServer] = {}
         self._targets: dict[str, Target] = {}
         self._uses: Counter[str] = Counter()
         self._digests: dict[tuple[object, ...], str] = {}
@@ -87,29 +90,28 @@ class Workspace(contextlib.ExitStack):
         self._files += 1
         return self.scratch / f"{self._files}{suffix}"
 
-    def start_spare(self, preload: Preload | None = None) -> None:
-        """Start a worker ahead of its turn. Told what it will load, it does those imports too."""
-        with uninterrupted():
-            self._spares[worker := Worker()] = preload
-        if preload:
-            worker.send(preload)
+    def fork_server(self, target: Target, settings: RunSettings) -> ForkServer | None:
+        """The one that can fork this target's workers. The first call starts it."""
+        if sys.platform != "linux":
+            return None
+        header = target.plan.header if target.plan else None
+        if (preload := Preload(settings.provider, settings.runtime, header)) not in self._servers:
+            with uninterrupted():
+                self._servers[preload] = ForkServer(preload)
+        return self._servers[preload]
 
-    def wait_for_spares(self) -> None:
+    def wait_for_servers(self) -> None:
         """Their imports must not compete with a timed pass for the CPU."""
-        for worker in self._spares:
-            worker.wait()
+        for server in self._servers.values():
+            server.usable()
 
-    def _take_spare(self, provider: str | None) -> Worker | None:
-        """One with the right imports: the other runtime's would count towards its host memory."""
-        for worker, preload in self._spares.items():
-            if preload is None or preload.provider == provider:
-                del self._spares[worker]
-                return worker
-        return None
-
-    def worker(self, subject: object, settings: RunSettings) -> Worker:
+    def worker(
+        self, subject: object, settings: RunSettings, server: ForkServer | None = None
+    ) -> Worker:
+        forks = server and server.usable()
         with uninterrupted():
-            self._workers.append(worker := self._take_spare(settings.provider) or Worker())
+            started = server.fork() if server and forks else None
+            self._workers.append(worker := Worker(started or starting.start()))
         log = self.progress.log if settings.log_level else lambda line: None
         if settings.log_file:
             if (real := os.path.realpath(settings.log_file)) not in self._logs:
@@ -127,8 +129,10 @@ class Workspace(contextlib.ExitStack):
             self._workers.pop()
 
     def _end_workers(self) -> None:
-        self._workers += self._spares
-        self.release_workers()
+        with contextlib.ExitStack() as servers:
+            for server in self._servers.values():
+                servers.callback(server.close)
+            self.release_workers()
 
     def log_notices(self, settings: RunSettings) -> list[Notice]:
         log = self._logs.get(os.path.realpath(settings.log_file)) if settings.log_file else None

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.arrays import SavedArray, find_arrays
-from trtbench.spec import flags
-from trtbench.spec.declaration import value_at
-from trtbench.spec.settings import RunSettings
+from trtbench.files.paths import split_input
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d{1,3})?"
 _RANGE = re.compile(rf"\[?\s*({_NUMBER})\s*(?:(?:\.\.|:)\s*({_NUMBER}))?\s*\]?")
@@ -34,14 +32,6 @@ class Raw:
 
 
 Source = Values | SavedArray | Raw
-
-
-def split_input(text: str) -> tuple[str | None, str]:
-    """`NAME=VALUE`, or a value alone."""
-    name, equals, value = text.partition("=")
-    if not equals or os.path.isfile(text):
-        return None, text.strip()
-    return name.strip().strip("'\""), value.strip()
 
 
 def parse_values(text: str) -> Values | None:
@@ -112,14 +102,3 @@ def as_stored(inputs: Iterable[str]) -> tuple[str, ...]:
             text = text.removesuffix(value) + value.replace(",", "..")
         found[name or text] = text
     return tuple(found.values())
-
-
-def files_named(settings: RunSettings, *kinds: str) -> list[str]:
-    """The paths of the flags whose `file` is one of these kinds."""
-    values = [value_at(settings, flag.field) for flag in flags.RUN if flag.file in kinds]
-    paths = [
-        path for value in values for path in ([value] if isinstance(value, str) else value or ())
-    ]
-    if "read" in kinds:
-        paths += [os.path.expanduser(split_input(text)[1]) for text in settings.inputs]
-    return paths

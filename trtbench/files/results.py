@@ -53,6 +53,7 @@ def _figures(run: Run) -> Iterator[tuple[str, list[float]]]:
             yield metric, [value for value in vars(summary).values() if isinstance(value, float)]
     for process in run.processes:
         yield from process.samples.items()
+        yield "a layer's time", process.layer_ms or []
     spans = run.layer_profile.timeline if run.layer_profile else []
     yield "a layer's time", [layer.ms or 0 for layer in run.layers]
     yield "a kernel's time", [ms for span in spans for ms in (span.ms, abs(span.start_ms))]

@@ -9,7 +9,8 @@ from typing import Any
 
 from trtbench.errors import InputError, suggest
 from trtbench.files import disk, options
-from trtbench.files.inputs import parse_values, split_input
+from trtbench.files.inputs import parse_values
+from trtbench.files.paths import split_input
 from trtbench.spec import flags
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.declaration import Flag

@@ -11,8 +11,8 @@ from trtbench.errors import InputError
 from trtbench.execute.executor import Executor
 from trtbench.execute.workspace import is_onnx
 from trtbench.files import disk
-from trtbench.files.inputs import files_named
 from trtbench.files.options import MOST_CASES
+from trtbench.files.paths import files_named
 from trtbench.spec import flags, metrics
 from trtbench.spec.backends import all_backends
 from trtbench.spec.declaration import Capability, changed, from_paths, value_at
@@ -36,8 +36,10 @@ class Case:
     def trial(
         self, effort: Literal["run", "round"], repeat: int, repeats: int, side: int = 0
     ) -> Trial:
-        judged = [figure for gate in self.gates for figure in metrics.gate_figures(gate)]
-        judged += [figure for figure, _ in self.settings.limits.bounds()]
+        judged = [*map(metrics.gate_figures, self.gates)]
+        judged += [[figure] for figure, _ in self.settings.limits.bounds()]
+        if self.settings.wants_layers:  # their changes are set against the whole's
+            judged.append(metrics.gate_figures("gpu"))
         return Trial(
             model=str(self.model),
             settings=self.settings,
@@ -45,7 +47,9 @@ class Case:
             repeat=repeat,
             repeats=repeats,
             side=side,
-            needs_tail=metrics.needing_tails(judged),
+            judged=tuple(tuple(f.key for f in each) for each in judged if effort == "round"),
+            needs_tail=metrics.needing_tails(figure for each in judged for figure in each),
+            times_layers=self.settings.wants_layers,
         )
 
 

@@ -58,11 +58,14 @@ def compare_paths(
 
         if verdict.noise is not None:
             raise InputError("--noise is for stored results: a live comparison measures its own.")
-        pairs = compare_live(base, new, settings, verdict, executor)
-        cases = [comparison.PairToJudge(pair, verdict, settings.wants_layers) for pair in pairs]
-        return comparison.compare_cases(cases, Result(runs=[]))
+        return compare_live(base, new, settings, verdict, executor)
     if verdict.check_outputs:
         raise InputError("--check-outputs needs a model on each side: results hold no outputs.")
+    if verdict.resolution is not None:
+        raise InputError(
+            "--resolution needs a model on each side: a stored result cannot be measured further.",
+            "Compare the engines themselves, or leave it out.",
+        )
     results = {path: stored.load(path) for path, yes in is_stored.items() if yes}
     models = [path for path, yes in is_stored.items() if not yes]
     if not models and (unused := [path for path in changed(settings) if path != "layers"]):

@@ -4,11 +4,12 @@ import dataclasses
 import functools
 import math
 import random
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trtbench.analysis import likeness, outputs
+from trtbench.analysis import comparison, likeness, outputs, resolution
 from trtbench.analysis.assemble import assemble
 from trtbench.analysis.pairing import Pair
 from trtbench.errors import GpuMemoryError, InputError
@@ -19,12 +20,13 @@ from trtbench.files.builds import builds_in
 from trtbench.files.dtypes import Array
 from trtbench.plan.cases import Case, check_models, model_names, settings_for
 from trtbench.spec.check_settings import CompareSettings
-from trtbench.spec.result import Run
+from trtbench.spec.result import Result, Run
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.trial import Record, Round, Trial
+from trtbench.spec.trial import LARGEST_WAVE, Record, Round, Trial
 from trtbench.spec.warnings import Notice, notice
 
-DEFAULT_ROUNDS = 10
+_MOST_ROUNDS = 1000
+_PATIENCE_S = 7.0  # for rounds beyond the first, where no resolution was asked for
 
 
 @dataclass(eq=False)
@@ -50,7 +52,7 @@ def compare_live(
     settings: RunSettings,
     verdict: CompareSettings,
     executor: Executor,
-) -> list[Pair]:
+) -> Result:
     if settings.rounds == 1:
         raise InputError("One round gives no interval.", "Use --rounds 2 or more; 10 is usual.")
     if settings.opt_profile == "all" or settings.expect or settings.save_outputs:
@@ -59,9 +61,17 @@ def compare_live(
             "--check-outputs holds one side's outputs against the other's.",
         )
     models = [builds_in(path) for path in (base, *new)]
+    if verdict.resolution is not None and settings.rounds:
+        raise InputError("--resolution and --rounds both set the number of rounds.", "Give one.")
+    if verdict.resolution is not None and max(map(len, models)) > 1:
+        raise InputError(
+            "--resolution needs one model on each side: with a folder of builds, the interval is "
+            "over the builds.",
+            "To narrow it, add builds.",
+        )
     check_models([model for side in models for model in side], settings)
     names = model_names(new, settings.name)
-    return _LiveComparison(executor, models, names, settings, verdict).pairs()
+    return _LiveComparison(executor, models, names, settings, verdict).result()
 
 
 class _LiveComparison:
@@ -74,7 +84,7 @@ class _LiveComparison:
         verdict: CompareSettings,
     ) -> None:
         self._executor, self._names, self._verdict = executor, names, verdict
-        self._together = True
+        self._together, self._layers = True, settings.wants_layers
         onnx = {model: is_onnx(model, settings) for side in models for model in side}
         mixed = len(set(onnx.values())) > 1
         if mixed:
@@ -87,7 +97,10 @@ class _LiveComparison:
         self._sides = [[build(model, i) for model in side] for i, side in enumerate(models)]
         # Every build of the larger folder gets as many rounds as every other.
         most = max(map(len, self._sides))
-        self._rounds = math.ceil((settings.rounds or DEFAULT_ROUNDS) / most) * most
+        self._first = math.ceil((settings.rounds or resolution.FIRST_ROUNDS) / most) * most
+        self._sequential = not settings.rounds and most == 1
+        self._orders: list[list[int]] = []
+        self._done = 0
 
     def _loaded(self, model: Path, settings: RunSettings, keeps_outputs: bool = False) -> Record:
         trial = Trial(
@@ -100,51 +113,97 @@ class _LiveComparison:
         shapes = self._loaded(engine, settings_for(False, settings)).run.shapes
         return dataclasses.replace(settings, shapes={n: tuple(s) for n, s in shapes.items()})
 
-    def pairs(self) -> list[Pair]:
-        order = list(range(len(self._sides)))
-        for index in range(self._rounds):
-            # The order of loading is random, and every second round undoes the one before.
-            order = order[::-1] if index % 2 else random.SystemRandom().sample(order, len(order))
-            self._round(
-                index, [self._sides[side][index % len(self._sides[side])] for side in order]
+    def result(self) -> Result:
+        while self._done < self._first:
+            pace_s = self._wave(self._first)
+        deadline, asked = time.monotonic() + _PATIENCE_S, self._verdict.resolution
+        while self._sequential and (needed := self._rounds_needed()) > self._done:
+            if asked is None:
+                needed = min(needed, self._done + (deadline - time.monotonic()) // pace_s)
+            if not self._done < (wanted := math.ceil(needed)) <= _MOST_ROUNDS:
+                break
+            pace_s = self._wave(wanted)
+        warnings = []
+        if asked is not None and (needed := self._rounds_needed()) > self._done:
+            message = (
+                f"--resolution {asked * 100:g}% would take about {needed:,.0f} rounds, and the "
+                f"most is {_MOST_ROUNDS:,}, so it stopped at {self._done}. Ask for less, or "
+                "quieten the machine."
             )
-            if index == 0:
-                self._check_likeness()
+            warnings.append(notice("resolution-not-reached", message))
+        return self._judged(self._new_run, self._layers, Result(runs=[], warnings=warnings))
+
+    def _judged(self, new_run: Callable[[_Build, str], Run], layers: bool, rest: Result) -> Result:
         base, *others = self._sides
         before = [build.run(self._names[0]) for build in base]
-        return [
-            Pair(name, before, [self._new_run(name, build) for build in side], live=True)
+        pairs = [
+            Pair(name, before, [new_run(build, name) for build in side], True, self._sequential)
             for name, side in zip(self._names, others, strict=True)
         ]
+        cases = [comparison.PairToJudge(pair, self._verdict, layers) for pair in pairs]
+        return comparison.compare_cases(cases, rest)
 
-    def _trial(self, build: _Build) -> Trial:
-        repeats = math.ceil(self._rounds / len(self._sides[build.side]))
-        trial = build.case.trial("round", len(build.records), repeats, build.side)
+    def _rounds_needed(self) -> float:
+        wanted = self._verdict.resolution or resolution.default(self._verdict.threshold)
+        rows = self._judged(_Build.run, False, Result(runs=[])).comparisons
+        judged = (row for row in rows if row.gated and row.evidence == "rounds")
+        needed = (resolution.rounds_needed(row.count, row.interval, wanted) for row in judged)
+        return min(max(needed, default=0), 1e12)
+
+    def _builds(self, index: int) -> list[_Build]:
+        """Those of a round. Their order is random, and every second round undoes the one before."""
+        orders, sides = self._orders, range(len(self._sides))
+        while len(orders) <= index:
+            shuffled = random.SystemRandom().sample(sides, len(sides))
+            orders.append(orders[-1][::-1] if len(orders) % 2 else shuffled)
+        return [self._sides[side][index % len(self._sides[side])] for side in orders[index]]
+
+    def _trial(self, build: _Build, index: int) -> Trial:
+        repeat, builds = index // len(self._sides[build.side]), len(self._sides[build.side])
+        trial = build.case.trial("round", repeat, math.ceil(self._first / builds), build.side)
+        # Rounds that are added within a few seconds are better spent on the verdict.
+        layers = index < self._first or self._verdict.resolution is not None
         return dataclasses.replace(
-            trial, keeps_outputs=self._verdict.check_outputs and not build.records
+            trial,
+            keeps_outputs=self._verdict.check_outputs and not repeat,
+            times_layers=trial.times_layers and layers,
         )
 
-    def _round(self, index: int, builds: Sequence[_Build]) -> None:
-        label, trials = f"Round {index + 1} of {self._rounds}", list(map(self._trial, builds))
+    def _wave(self, wanted: int) -> float:
+        """Run some of the rounds up to `wanted`, and give the seconds that each took."""
+        start, first, of = time.monotonic(), self._done, "about " * (wanted > self._first)
+        rounds = [
+            Round(
+                f"Round {index + 1} of {of}{wanted}",
+                [self._trial(build, index) for build in self._builds(index)],
+            )
+            for index in range(first, min(wanted, first + LARGEST_WAVE))
+        ]
         if self._together:
             try:
-                records = self._executor.run(Round(label, trials, index + 1 < self._rounds))
+                measured = self._executor.run_wave(rounds)
             except GpuMemoryError:
                 self._together = False
         if not self._together:
-            records = [self._executor.run(Round(label, [trial]))[0] for trial in trials]
-        for build, record in zip(builds, records, strict=True):
-            build.records.append(record)
+            label, trials = rounds[0].label, rounds[0].trials
+            measured = [[self._executor.run(Round(label, [trial]))[0] for trial in trials]]
+        for records in measured:
+            for build, record in zip(self._builds(self._done), records, strict=True):
+                build.records.append(record)
+            self._done += 1
+        if first == 0:
+            self._check_likeness()
+        return max(time.monotonic() - start, 1e-3) / len(measured)
 
     def _check_likeness(self) -> None:
-        """Refuse after one round and not after ten."""
+        """Refuse after the first wave, and not at the end."""
         base, *others = (side[0].records[0].run for side in self._sides)
         for name, run in zip(self._names, others, strict=True):
             likeness.differences(
                 Pair(name, [base], [run], live=True), self._verdict.force, layers=True
             )
 
-    def _new_run(self, name: str, build: _Build) -> Run:
+    def _new_run(self, build: _Build, name: str) -> Run:
         run, base = build.run(name), self._sides[0][0]
         run = dataclasses.replace(run, warnings=[*run.warnings, *self._notices(build, base)])
         if not self._verdict.check_outputs:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trtbench.analysis import limits
-from trtbench.analysis.assemble import assemble
 from trtbench.errors import INTERRUPTED, TrtbenchError, expected
 from trtbench.execute.executor import Executor
 from trtbench.execute.local import LocalExecutor
@@ -108,4 +107,6 @@ def _run_case(executor: Executor, case: Case, count: str) -> Run:
         turn = f", round {index + 1} of {rounds}" if rounds > 1 else ""
         trial = case.trial("run", index, rounds)
         records += executor.run(Round(f"Measuring {case.name}{count}{turn}", [trial]))
+    from trtbench.analysis.assemble import assemble  # late, so that NumPy does not delay a load
+
     return assemble(case.name, records, case.settings.limits)

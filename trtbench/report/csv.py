@@ -36,7 +36,7 @@ _LAYER_COLUMNS = (
 )
 _CHANGE_COLUMNS = (
     *("name", "status", "base_layers", "new_layers", "base_ms", "new_ms", "change_ms", "share"),
-    *("base_precision", "new_precision"),
+    *("base_precision", "new_precision", "verdict", "change_ms_low", "change_ms_high", "changed"),
 )
 
 
@@ -58,7 +58,8 @@ def render(result: Result) -> str:
 def render_layers(result: Result) -> str:
     """A row for each layer of each run, or for each layer change if there are any."""
     if result.layer_changes:
-        return _table(_CHANGE_COLUMNS, map(vars, result.layer_changes))
+        rows = (vars(row) | _ends("change_ms", row.interval_ms) for row in result.layer_changes)
+        return _table(_CHANGE_COLUMNS, rows)
     return _table(_LAYER_COLUMNS, (row for run in result.runs for row in _layer_rows(run)))
 
 

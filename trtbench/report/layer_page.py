@@ -1,4 +1,4 @@
-"""The tables of layers: where one run's time goes, and what changed between two."""
+"""The tables of one run's layers: where its time goes."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from trtbench.analysis import layer_groups
 from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
 from trtbench.report.run_page import figure
 from trtbench.spec import metrics
-from trtbench.spec.result import Layer, LayerChange, Run
+from trtbench.spec.result import Layer, Run
 from trtbench.units import format_ms, plural
 
 _TOP = 12
@@ -141,51 +141,3 @@ def accounting(run: Run) -> str:
     if any(layer.precision == "fp32" for layer in run.layers) and _has_tf32(run):
         text += " fp32 is the tensors' type: products and convolutions may compute in TF32."
     return text
-
-
-def change_parts(changes: Sequence[LayerChange], details: bool) -> Iterator[Part]:
-    for name, group in itertools.groupby(changes, key=lambda change: change.name):
-        rows = list(group)
-        total = sum(row.change_ms for row in rows)
-        # The list is in order of blame, so large changes the other way are at its far end.
-        largest = sorted(rows, key=lambda row: -abs(row.change_ms))[: None if details else _TOP]
-        shown = (
-            [row for row in rows if any(row is each for each in largest)] if not details else rows
-        )
-        yield GAP
-        yield Line(f"Layers of {name}: {total:+.4f} ms in all", "heading")
-        columns = figures("change", "share", "base ms", "new ms") + names("Layer") + words("Note")
-        yield Table(columns, list(map(_change_row, shown))).without_empty_columns()
-        if len(shown) < len(rows):
-            noted = sum(bool(change_note(row)) for row in rows) - sum(
-                bool(change_note(r)) for r in shown
-            )
-            also = f", {noted} of them with a note" if noted else ""
-            yield Line(
-                f"and {len(rows) - len(shown):,} smaller{also}; --details shows all", "faint"
-            )
-
-
-def change_name(row: LayerChange) -> str:
-    """The ONNX nodes are what the user wrote; TensorRT's names are often its own invention."""
-    return ", ".join(row.onnx_nodes or row.new_layers or row.base_layers)
-
-
-def change_note(row: LayerChange) -> str:
-    notes: list[str] = [row.status] if row.status in ("added", "removed") else []
-    if row.status == "fused-differently":
-        notes.append(f"fused {len(row.base_layers)} to {len(row.new_layers)}")
-    if row.base_precision and row.new_precision and row.base_precision != row.new_precision:
-        notes.append(f"{row.base_precision} to {row.new_precision}")
-    return ", ".join(notes)
-
-
-def _change_row(row: LayerChange) -> list[str | Line]:
-    return [
-        ("+" if row.change_ms > 0 else "") + figure(row.change_ms),
-        "" if row.share is None else f"{row.share:.0%}",
-        figure(row.base_ms),
-        figure(row.new_ms),
-        change_name(row),
-        change_note(row),
-    ]

@@ -7,6 +7,12 @@ from typing import Literal
 from trtbench.spec.warnings import Notice
 
 Tone = Literal["plain", "heading", "strong", "faint", "good", "warning", "bad"]
+VERDICT_TONES: dict[str, Tone] = {
+    "regressed": "bad",
+    "improved": "good",
+    "same": "plain",
+    "inconclusive": "warning",
+}
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,12 @@
 from collections.abc import Iterator
 
 from trtbench.analysis.pairing import by_case
-from trtbench.report import layer_page, overview_page, run_page
-from trtbench.report.page import GAP, Line, Part, Table, Tone, figures, words
+from trtbench.report import change_page, layer_page, overview_page, run_page
+from trtbench.report.page import GAP, VERDICT_TONES, Line, Part, Table, figures, words
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Result
-from trtbench.units import format_number
+from trtbench.units import format_change, format_number
 
-VERDICT_TONES: dict[str, Tone] = {
-    "regressed": "bad",
-    "improved": "good",
-    "same": "plain",
-    "inconclusive": "warning",
-}
 _EVIDENCE = {"rounds": "paired rounds", "builds": "builds", "jobs": "stored jobs"}
 
 
@@ -65,9 +59,8 @@ def comparison_parts(result: Result, details: bool) -> Iterator[Part]:
         for side, runs in (("base", result.base_runs), ("new", result.runs)):
             own = [run for run in runs if run.name == names[0]]
             more = f" and {len(own) - 1} more" if len(own) > 1 else ""
-            yield (
-                Line(f"{own[-1].engine.path or own[-1].name}{more}", "strong", side) if own else GAP
-            )
+            called = [run.engine.path or run.original_name or run.name for run in own]
+            yield Line(f"{called[-1]}{more}", "strong", side) if own else GAP
     yield from overview_page.setting_lines(
         [own[-1] for own in by_case(result.runs).values()], result.sweeps
     )
@@ -78,7 +71,7 @@ def comparison_parts(result: Result, details: bool) -> Iterator[Part]:
         yield from _verdicts(result.comparisons, named=len(names) > 1)
     yield from broken_checks(result)
     yield from overview_page.sweep_lines(result)
-    yield from layer_page.change_parts(result.layer_changes, details)
+    yield from change_page.change_parts(result, details)
     for side, runs in (("Base", result.base_runs), ("New", result.runs)) if details else ():
         for run in runs:
             yield from (GAP, Line(side, "heading"), *run_page.run_parts(run))
@@ -100,7 +93,7 @@ def _differences(result: Result, named: bool) -> Table:
 def _verdicts(rows: list[Comparison], named: bool) -> Iterator[Part]:
     table: list[list[str | Line]] = []
     for index, row in enumerate(rows):
-        low, high = ((bound - 1) * 100 for bound in row.interval)
+        change, low, high = format_change(row.ratio, row.interval)
         judged = Figure(row.metric, row.statistic)
         written = format_number if judged.metric.unit == "ms" else judged.metric.format
         verdict = Line(row.verdict, VERDICT_TONES[row.verdict])
@@ -109,8 +102,8 @@ def _verdicts(rows: list[Comparison], named: bool) -> Iterator[Part]:
             judged.label,
             written(row.base),
             written(row.new),
-            f"{(row.ratio - 1) * 100:+.1f}%",
-            f"{low:+.1f} to {high:+.1f}%",
+            f"{change}%",
+            f"{low} to {high}%",
             verdict if row.gated else Line(f"({row.verdict})", "faint"),
         ])  # fmt: skip
     columns = words("Case", "ms") + figures("base", "new", "change", "interval") + words("verdict")

@@ -9,6 +9,7 @@ from trtbench.files.plan import Header, Plan
 from trtbench.runtime.machine import Machine
 from trtbench.spec.description import Finding
 from trtbench.spec.result import Environment, Layer, LayerProfile, Run
+from trtbench.spec.settings import Flavour
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
     from trtbench.device.cuda import Stream
@@ -34,6 +35,9 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def layers(self, iterations: int, gate: "Gate | None") -> tuple[list[Layer], LayerProfile]:
         """It comes after the timing and the memory, since it may leave a profiler attached."""
+
+    def prepare_layers(self) -> None:  # noqa: B027
+        """Do now what `layers` would do before it times anything. It may be left out."""
 
     def memory_bytes(self) -> dict[str, int]:
         """It comes after the timing."""
@@ -72,8 +76,8 @@ class GpuModel(Model):
 class Runtime(Protocol):
     """The module that a Backend names."""
 
-    def preload(self) -> None:
-        """Import what every load needs, and leave the GPU alone."""
+    def preload(self, flavour: Flavour | None, header: Header | None) -> None:
+        """Import what a load of such a plan needs, and leave the GPU alone."""
 
     def load(self, machine: Machine, source: Plan | str, count_memory: bool) -> Model:
         """`source` is a plan or, for a provider, the path of an ONNX model."""

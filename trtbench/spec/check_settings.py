@@ -81,7 +81,7 @@ class Tolerance(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(Settings):
-    """How a difference becomes a verdict. `threshold` and `noise` are fractions: 0.02 is 2%."""
+    """How a difference becomes a verdict. Percentages are fractions: 0.02 is 2%."""
 
     threshold: float = _verdict(
         0.02, Flag("--threshold", "The change that matters. Default: 2%.", "PERCENT",
@@ -103,6 +103,11 @@ class CompareSettings(Settings):
     check_outputs: bool = _verdict(
         False, Flag("--check-outputs", "Exit 1 unless both sides' outputs agree."),
         group="check outputs")
+    resolution: float | None = _verdict(
+        None, Flag("--resolution", "Add rounds until each gated interval is this narrow either "
+                   "way. Default: a quarter of the threshold, if 7 s more allow.", "PERCENT",
+                   parse_fraction),
+        group="resolution", within=(1e-5, 1))
 
     def __post_init__(self) -> None:
         super().__post_init__()

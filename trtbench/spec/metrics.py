@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from trtbench.spec.result import Process, Run
 
 STATISTICS = ("min", "median", "mean", "p90", "p95", "p99", "max")
+# A percentile is given only if at least one sample lies beyond it.
+SAMPLES_NEEDED = {"p90": 10, "p95": 20, "p99": 100}
 _UNITS: dict[str, tuple[Callable[[str], float], Callable[[float], str]]] = {
     "ms": (units.parse_ms, units.format_ms),
     "/s": (units.parse_rate, lambda value: f"{units.format_number(value)}/s"),

@@ -16,6 +16,7 @@ LONGEST_MS = 1e12  # past this a figure is damage, and sums of such figures over
 
 Interval = tuple[float, float]
 Verdict = Literal["regressed", "improved", "same", "inconclusive"]
+Aspect = Literal["precision", "shape", "fusion", "kernel", "name"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +155,10 @@ class Reading:
 
 @dataclass(frozen=True, kw_only=True)
 class Process:
-    """One process's share of a run. `metrics` covers every sample; `samples` may be thinned."""
+    """One process's share of a run. `metrics` covers every sample; `samples` may be thinned.
+
+    Where several processes timed the run's layers, each has `layer_ms`, in the layers' order.
+    """
 
     metrics: dict[str, Summary] = field(default_factory=dict)
     throughput_per_s: float | None = None
@@ -162,6 +166,7 @@ class Process:
     engine_memory_bytes: int | None = None
     samples: dict[str, list[float]] = field(default_factory=dict)
     readings: list[Reading] = field(default_factory=list)
+    layer_ms: list[float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,7 +193,7 @@ class OutputCheck:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One model, run one way."""
+    """One model, run one way. A comparison that gives it another name keeps the `original_name`."""
 
     name: str
     created: str | None = None
@@ -214,6 +219,7 @@ class Run:
     output_checks: list[OutputCheck] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)
+    original_name: str | None = None
 
     def median(self, metric: str) -> float | None:
         return self.metrics.get(metric, Summary()).median
@@ -279,7 +285,11 @@ class Difference:
 
 @dataclass(frozen=True, kw_only=True)
 class LayerChange:
-    """Layers that do the same work on both sides. `share` is their part of the total change."""
+    """Layers that do the same work on both sides, and what has `changed` about them.
+
+    `interval_ms` and `verdict` need several processes on each side. `share` is their part of all
+    the layers' change, and is absent where a verdict shows that it would be noise.
+    """
 
     name: str
     base_layers: list[str] = field(default_factory=list)
@@ -292,6 +302,22 @@ class LayerChange:
     status: Literal["matched", "fused-differently", "added", "removed"]
     base_precision: str | None = None
     new_precision: str | None = None
+    interval_ms: Interval | None = None
+    verdict: Verdict | None = None
+    changed: list[Aspect] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerFinding(LayerChange):
+    """A part of a case's change, which sums `count` layer changes. A case's parts add up to it.
+
+    It is a `layer` or a `module` that stands out, and has a `label`; the `rest` of the layers; or
+    the `remainder`, which lies in no layer. `share` is of the case's change, unless that is noise.
+    """
+
+    kind: Literal["layer", "module", "rest", "remainder"]
+    label: str | None = None
+    count: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -339,6 +365,7 @@ class Result:
     comparisons: list[Comparison] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     layer_changes: list[LayerChange] = field(default_factory=list)
+    layer_findings: list[LayerFinding] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     unjudged: list[Unjudged] = field(default_factory=list)
     warnings: list[Notice] = field(default_factory=list)

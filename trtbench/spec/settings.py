@@ -92,8 +92,8 @@ class RunSettings(Settings):
     iterations: int | None = _timing(
         None, Flag("--iterations", "Samples in each pass.", "N", parse_int), within=(1, COUNT))
     rounds: int | None = _timing(
-        None, Flag("--rounds", "Fresh processes; several give intervals. Default: 1, or 10 to "
-                   "compare engines.", "N", parse_int),
+        None, Flag("--rounds", "Fresh processes; several give intervals. Default: 1, or 10 or "
+                   "more to compare engines.", "N", parse_int),
         within=(1, 1000))
     layers: bool = _timing(
         False, Flag("--layers", "Time each layer, in a pass of its own."), replay=False)

@@ -7,15 +7,19 @@ from typing import Literal
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 
+LARGEST_WAVE = 16  # workers that share the GPU at once
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     """One model, run one way, in one fresh process. `settings` hold its load and its device.
 
     `effort` is that of a `run`, the less of one `round` of a comparison, or `none`, which only
-    loads. It is number `repeat` of the `repeats` that make one run, and the first of them also
-    checks the outputs and times the layers. `side` tells like trials of one round apart.
-    `needs_tail` names the metrics that must have samples enough for p99.
+    loads. It is number `repeat` of at least `repeats` that make one run, and the first of them also
+    checks the outputs. `side` tells like trials of one round apart.
+
+    A round's time goes to what will be `judged`: of each list of metrics, the first that every side
+    has. `needs_tail` names the metrics that must have samples enough for p99.
     """
 
     model: str
@@ -24,20 +28,18 @@ class Trial:
     repeat: int = 0
     repeats: int = 1
     side: int = 0
+    judged: tuple[tuple[str, ...], ...] = ()
     needs_tail: tuple[str, ...] = ()
+    times_layers: bool = False
     keeps_outputs: bool = False
 
 
 @dataclass(frozen=True)
 class Round:
-    """Trials that share one GPU and take turns on it. They load in this order.
-
-    If it is `followed` by a round like it, that one's workers may be started early.
-    """
+    """Trials that share one GPU and take turns on it. They start loading in this order."""
 
     label: str
     trials: Sequence[Trial]
-    followed: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

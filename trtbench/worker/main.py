@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import traceback
-from typing import Any
+from typing import Any, NoReturn
 
 from trtbench import codec
 from trtbench.errors import MachineError, TrtbenchError
@@ -20,7 +20,7 @@ from trtbench.worker.service import Service
 _PR_SET_PDEATHSIG = 1
 
 
-def main() -> None:
+def main() -> NoReturn:
     _die_with_parent()
     faulthandler.enable()
     # Libraries print to stdout as they please, so the answers get a descriptor of their own.
@@ -34,12 +34,17 @@ def main() -> None:
             answers.write(line)
             answers.flush()
 
+    def start_afresh() -> NoReturn:
+        answers.close()
+        main()
+
     service = Service(
         emit=lambda line: send(Message(log=line)),
         warn=lambda code, text: send(Message(notice=notice(code, text))),
+        start_afresh=start_afresh,
     )
-    with contextlib.suppress(BrokenPipeError):
-        for line in sys.stdin.buffer:
+    with contextlib.suppress(BrokenPipeError), open(0, "rb", closefd=False) as requests:
+        for line in requests:
             send(_answer(service, **json.loads(line)))
     os._exit(0)  # the driver frees everything at once; TensorRT's destructors would take their time
 

@@ -6,7 +6,7 @@ import importlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from trtbench.errors import NoGpuError
 from trtbench.execute import protocol
@@ -21,6 +21,15 @@ if TYPE_CHECKING:
     from trtbench.runtime.model import Runtime
     from trtbench.worker.workloads.one_model import OneModel
 
+# What a load imports as it goes, whichever runtime it uses.
+_NEEDED_LATER = (
+    "trtbench.device.gpu",
+    "trtbench.device.sensors",
+    "cuda.bindings.nvml",
+    "numpy.random",
+    "platformdirs",
+)
+
 
 def _runtime(provider: str | None) -> "Runtime":
     return cast("Runtime", importlib.import_module(all_backends()[provider].module))
@@ -29,8 +38,10 @@ def _runtime(provider: str | None) -> "Runtime":
 class Service:
     _workload: "OneModel"
 
-    def __init__(self, emit: Callable[[str], None], warn: Warn) -> None:
-        self._emit, self._warn = emit, warn
+    def __init__(
+        self, emit: Callable[[str], None], warn: Warn, start_afresh: Callable[[], NoReturn]
+    ) -> None:
+        self._emit, self._warn, self._start_afresh = emit, warn, start_afresh
 
     def _machine(self, settings: RunSettings) -> Machine:
         return Machine(settings, self._emit, self._warn)
@@ -40,12 +51,28 @@ class Service:
         raise NotImplementedError
 
     @answer.register
-    def _preload(self, request: protocol.Preload) -> None:
-        with contextlib.suppress(Exception):  # loading will say what is wrong
-            _runtime(request.provider).preload()
-            from trtbench.worker.workloads.one_model import pass_classes
+    def _preload(self, request: protocol.Preload) -> bool:
+        from trtbench.worker.forking import can_fork
+        from trtbench.worker.workloads.one_model import pass_classes
 
-            pass_classes(on_gpu=not is_on_cpu(request.provider))
+        _runtime(request.provider).preload(request.runtime, request.header)
+        pass_classes(on_gpu=not is_on_cpu(request.provider))
+        for name in _NEEDED_LATER:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
+        return can_fork()
+
+    @answer.register
+    def _fork(self, request: protocol.Fork) -> int:
+        from trtbench.worker.forking import fork
+
+        return fork(request.channel, self._start_afresh)
+
+    @answer.register
+    def _reap(self, request: protocol.Reap) -> int | None:
+        from trtbench.worker.forking import reap
+
+        return reap(request.pid, request.kill)
 
     @answer.register
     def _load(self, request: protocol.Load) -> protocol.Loaded:
@@ -60,6 +87,10 @@ class Service:
     @answer.register
     def _block(self, request: protocol.TakeBlock) -> protocol.Block | protocol.Unavailable:
         return self._workload.block(request)
+
+    @answer.register
+    def _footprint(self, request: protocol.MeasureFootprint) -> dict[str, protocol.Footprint]:
+        return self._workload.footprint()
 
     @answer.register
     def _energy(self, request: protocol.ReadEnergy) -> protocol.Energy:
@@ -80,8 +111,16 @@ class Service:
         return self._workload.model.layer_json()
 
     @answer.register
+    def _count_memory(self, request: protocol.CountMemory) -> None:
+        self._workload.with_memory  # noqa: B018
+
+    @answer.register
+    def _prepare_layers(self, request: protocol.PrepareLayers) -> None:
+        self._workload.model.prepare_layers()
+
+    @answer.register
     def _finish(self, request: protocol.Finish) -> Run:
-        return self._workload.finish(request.layer_iterations)
+        return self._workload.finish(request)
 
     @answer.register
     def _build(self, request: protocol.Build) -> None:

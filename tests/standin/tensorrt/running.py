@@ -64,6 +64,7 @@ class Runtime:
             print("about to go wrong", file=sys.stderr, flush=True)
             os.kill(os.getpid(), signal.SIGSEGV) if SETTINGS.on_load == "crash" else signal.pause()
         self._logger.log(_INFO, "Loaded engine")
+        world.log("load", forked=world.is_fork())
         weights = sum(size for _, _, size in plan["nodes"])
         if weights and not self._allocate(weights):
             return self._fail("Error Code 2: OutOfMemory")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trtbench.report import layer_page
+from trtbench.report import change_page, layer_page
 from trtbench.report.html.chart import clipped
 from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
 from trtbench.report.run_page import figure
-from trtbench.spec.result import LayerChange, Run
+from trtbench.spec.result import LayerChange, LayerFinding, Run
 
 MOST_ROWS = 10_000  # of layers, in the whole report
 _MOST_GROUPS = 200
@@ -16,7 +16,7 @@ _NAME_CHARACTERS = 2_400_000  # shared by the three columns of names in all thos
 
 @dataclass(frozen=True)
 class Sortable:
-    """`bars` has the length, from 0 to 1, of the bar in each row's `share` cell."""
+    """`bars` has the length, from 0 to 1, of the bar in each row's `share` or `change`."""
 
     table: Table
     bars: Sequence[float] = ()
@@ -65,11 +65,17 @@ def layer_blocks(run: Run, room: int) -> Iterator[Part | Sortable]:
         yield from capped(part, _MOST_GROUPS) if isinstance(part, Table) else [part]
 
 
-def change_blocks(changes: Sequence[LayerChange], room: int) -> Iterator[Part | Sortable]:
-    for part in layer_page.change_parts(changes, details=True):
-        if isinstance(part, Table):
-            rows = [[clipped(c, room) if isinstance(c, str) else c for c in r] for r in part.rows]
-            bars = [abs(change.change_ms) for change in changes]
-            yield from capped(Table(part.columns, rows), MOST_ROWS, bars)
-        else:
-            yield part
+def change_blocks(
+    changes: Sequence[LayerChange], findings: Sequence[LayerFinding], room: int
+) -> Iterator[Part | Sortable]:
+    def within_room(table: Table) -> Table:
+        rows = [[clipped(c, room) if isinstance(c, str) else c for c in r] for r in table.rows]
+        return Table(table.columns, rows)
+
+    if not changes:
+        return
+    for part in change_page.finding_parts(changes, findings):
+        yield within_room(part) if isinstance(part, Table) else part
+    yield Line("Every layer", "heading")
+    bars = [abs(change.change_ms) for change in changes]
+    yield from capped(within_room(change_page.every_change(changes)), MOST_ROWS, bars)

@@ -170,7 +170,9 @@ def _comparison(result: Result) -> Iterator[Section]:
         case: list[Section] = [Charts([run_charts.distribution(sides, m) for m in metrics])]
         if base[name][1:] or new[name][1:]:
             case.append(Line("Samples and memory are those of each side's last run.", "faint"))
-        case += [Charts([run_charts.memory(sides)]), *layers.change_blocks(changes[name], room)]
+        case.append(Charts([run_charts.memory(sides)]))
+        findings = [row for row in result.layer_findings if row.name == name]
+        case += layers.change_blocks(changes[name], findings, room)
         for side, run in sides.items() if len(names) <= 4 else ():
             bare = replace(run, layers=[], layer_profile=None)
             case.append(Details(f"The {side} run", list(_run(bare, room))))

@@ -17,9 +17,10 @@ from trtbench.runtime.onnxruntime.providers import (
 )
 from trtbench.spec.description import Finding
 from trtbench.spec.result import Environment
+from trtbench.spec.settings import Flavour
 
 
-def preload() -> None:
+def preload(flavour: Flavour | None, header: Header | None) -> None:
     import_onnxruntime()
 
 

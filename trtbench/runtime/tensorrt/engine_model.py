@@ -202,6 +202,11 @@ class EngineModel(GpuModel):
         needed = self.lanes[0].scratch_for_shapes()
         return {} if needed is None else {"activations_for_shapes": needed}
 
+    def prepare_layers(self) -> None:
+        from trtbench.runtime.tensorrt.layer_times import start_tracer
+
+        start_tracer(self._settings)
+
     def layers(self, iterations: int, gate: Gate | None) -> tuple[list[Layer], LayerProfile]:
         from trtbench.runtime.tensorrt.layer_times import time_layers
 

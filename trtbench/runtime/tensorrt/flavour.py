@@ -61,7 +61,7 @@ class TensorRT:
     """The first of `flavours` that imports. `api` is its module."""
 
     def __init__(self, flavours: list[Flavour], log: Log, built_with: str | None = None) -> None:
-        self.flavour, self.api = _import_first(flavours, built_with)
+        self.flavour, self.api = import_first(flavours, built_with)
         self.version = str(self.api.__version__)
         self.title = f"{TITLES[self.flavour]} {self.version}"
         self.log = log
@@ -166,7 +166,7 @@ class TensorRT:
         return hasattr(self.api, "IRuntimeCache")
 
 
-def _import_first(flavours: list[Flavour], built_with: str | None) -> tuple[Flavour, Any]:
+def import_first(flavours: list[Flavour], built_with: str | None) -> tuple[Flavour, Any]:
     broken = []
     for flavour in flavours:
         try:

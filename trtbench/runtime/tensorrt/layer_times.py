@@ -1,6 +1,7 @@
 """An engine's layer pass: kernels traced as they really run or, failing that, the profiler."""
 
 import contextlib
+import functools
 
 from trtbench.analysis.attribution import Traced, attribute
 from trtbench.device.cupti import Operation, Tracer
@@ -18,6 +19,20 @@ from trtbench.spec.settings import RunSettings
 
 _SETTLING = 3  # the first traced launches pay for setting the tracing up
 _LEAST_ATTRIBUTED = 0.5
+
+
+@functools.cache
+def _tracer() -> Tracer:
+    if under_nsight():
+        raise MachineError("CUPTI is in use by Nsight.")
+    return Tracer()
+
+
+def start_tracer(settings: RunSettings) -> None:
+    """CUPTI sets itself up on its first use. If it cannot, `time_layers` says why."""
+    if settings.layer_method != "profiler":
+        with contextlib.suppress(MachineError), _tracer().tracing():
+            pass
 
 
 def time_layers(
@@ -43,9 +58,7 @@ def time_layers(
 def _from_kernels(
     engine: LoadedEngine, lane: Context, gate: Gate | None, iterations: int
 ) -> tuple[list[Layer], LayerProfile]:
-    if under_nsight():
-        raise MachineError("CUPTI is in use by Nsight.")
-    tracer = Tracer()
+    tracer = _tracer()
     with tracer.tracing():
         runs = [_trace_once(lane, gate, tracer) for _ in range(_SETTLING + iterations)][_SETTLING:]
         labels = label_operations(engine, lane, tracer)  # last, since it leaves a profiler on

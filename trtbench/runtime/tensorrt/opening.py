@@ -20,7 +20,14 @@ if TYPE_CHECKING:
     from trtbench.runtime.tensorrt.flavour import TensorRT
 
 
-def preload() -> None:
+def preload(flavour: Flavour | None, header: Header | None) -> None:
+    from trtbench.runtime.tensorrt.flavour import candidates, import_first
+
+    import_first(candidates(flavour, header), None)
+    _import_engine_model()
+
+
+def _import_engine_model() -> None:
     importlib.import_module("trtbench.runtime.tensorrt.engine_model")
 
 
@@ -83,7 +90,7 @@ def _tensorrt_on_gpu(machine: Machine, plan: Plan) -> "TensorRT":
     try:
         with machine.opening_gpu():
             trt = _tensorrt(machine, plan.header)
-            preload()
+            _import_engine_model()
     except MachineError as error:
         if plan.header is not None:
             raise

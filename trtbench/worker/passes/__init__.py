@@ -78,4 +78,5 @@ class Pass(abc.ABC, Generic[R]):
             block,
             samples={metric: kept(samples) for metric, samples in block.samples.items()},
             stream_latency_ms=list(map(kept, block.stream_latency_ms)),
+            lead_in=lead,
         )

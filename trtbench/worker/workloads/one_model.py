@@ -1,6 +1,7 @@
 """One model in a closed loop: its lanes, the passes that time it, and its memory."""
 
 import dataclasses
+import functools
 import gc
 import importlib
 import pkgutil
@@ -8,10 +9,18 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from trtbench.device import host
-from trtbench.execute.protocol import Block, Energy, Loaded, TakeBlock, Unavailable
+from trtbench.execute.protocol import (
+    Block,
+    Energy,
+    Finish,
+    Footprint,
+    Loaded,
+    TakeBlock,
+    Unavailable,
+)
 from trtbench.runtime.machine import Machine
 from trtbench.runtime.model import GpuModel, Model
-from trtbench.spec.result import Run
+from trtbench.spec.result import Layer, Run
 from trtbench.worker.passes import Pass, Rig
 
 if TYPE_CHECKING:
@@ -74,7 +83,21 @@ class OneModel:
             return Energy()
         return Energy(joules=self._machine.sensors.energy_j(), inferences=self._gpu_rig.sustained)
 
-    def finish(self, layer_iterations: int) -> Run:
+    def footprint(self) -> dict[str, Footprint]:
+        found = {}
+        if (peak := host.peak_memory_bytes()) and (free := host.free_memory_bytes()) is not None:
+            found["host"] = Footprint(used=peak, free=free)
+        if self._gpu_rig:
+            gpu = self._machine.gpu
+            free = gpu.free_memory_bytes()
+            # Where NVML cannot tell this process's share, all that is in use may be its own.
+            used = self._machine.sensors.process_memory_bytes() or gpu.memory_bytes - free
+            found["gpu"] = Footprint(used=used, free=free)
+        return found
+
+    @functools.cached_property
+    def with_memory(self) -> Run:
+        """No timing can follow this."""
         if self._gpu_rig:
             self._gpu_rig.finish()
         run, memory = self._describe(), self.model.memory_bytes()
@@ -85,8 +108,16 @@ class OneModel:
             memory |= {"other": max(total - counted, 0), "total": total}
         if peak := host.peak_memory_bytes():
             memory["host_peak"] = peak
-        if layer_iterations:
+        return dataclasses.replace(run, memory_bytes=memory)
+
+    def finish(self, request: Finish) -> Run:
+        run = self.with_memory
+        if request.layer_iterations:
             gate = self._gpu_rig.gate if self._gpu_rig else None
-            layers, profile = self.model.layers(layer_iterations, gate)
+            layers, profile = self.model.layers(request.layer_iterations, gate)
+            if not request.layer_details:
+                layers = [Layer(name=x.name, ms=x.ms, mean_ms=x.mean_ms) for x in layers]
+                profile = dataclasses.replace(profile, timeline=[])
             run = dataclasses.replace(run, layers=layers, layer_profile=profile)
-        return dataclasses.replace(run, memory_bytes=memory | self.model.last_memory_bytes())
+        memory = run.memory_bytes | self.model.last_memory_bytes()
+        return dataclasses.replace(run, memory_bytes=memory)

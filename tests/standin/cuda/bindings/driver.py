@@ -112,6 +112,8 @@ cuCtxSetCurrent = cuCtxSetLimit = cuProfilerStart = cuProfilerStop = _answer()
 
 
 def cuInit(flags):
+    if world.is_fork() and not SETTINGS.survives_fork:
+        return (CUresult.CUDA_ERROR_NOT_SUPPORTED,)
     visible = SETTINGS.gpus and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
     return (_OK if visible else CUresult.CUDA_ERROR_NO_DEVICE,)
 
@@ -198,6 +200,8 @@ def cuStreamQuery(handle):
 def cuStreamWaitValue32(stream, address, value, flags):
     if not SETTINGS.can_hold:
         return (CUresult.CUDA_ERROR_NOT_SUPPORTED,)
+    if value and SETTINGS.log:
+        world.log("hold", alive=sorted(world.holders()))
     word = ctypes.c_uint32.from_address(address)
     return _queue(stream, lambda start: max(start, Clock.now) if word.value >= value else None)
 

@@ -1,0 +1,67 @@
+"""Starting a worker's interpreter. This imports little, so a command can do it first of all."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import IO, NamedTuple, Protocol
+
+# The worker gets the parent's import path, so it runs the same trtbench from wherever that is.
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[1:]; import trtbench.worker.main as worker; worker.main()"
+)
+
+
+class Process(Protocol):
+    """As much of Popen as a worker's parent uses."""
+
+    stdin: IO[bytes] | None
+    stdout: IO[bytes] | None
+
+    def wait(self, timeout: float) -> int: ...
+
+    def kill(self) -> None: ...
+
+
+class Started(NamedTuple):
+    process: Process
+    stderr: IO[bytes]
+
+
+_early: list[Started] = []
+
+
+def spawn(stderr: IO[bytes], descriptors: Sequence[int]) -> Process:
+    return subprocess.Popen(
+        [sys.executable, "-c", _BOOT, *sys.path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        pass_fds=descriptors,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's idle threads spin
+        start_new_session=True,  # Ctrl-C is for the parent, which then ends its workers
+    )
+
+
+def start(descriptors: Sequence[int] = ()) -> Started:
+    """A worker that has been asked nothing yet, and that inherits these `descriptors`."""
+    if _early and not descriptors:
+        return _early.pop()
+    stderr = tempfile.TemporaryFile()  # noqa: SIM115
+    return Started(spawn(stderr, descriptors), stderr)
+
+
+@contextlib.contextmanager
+def head_start() -> Iterator[None]:
+    """The first worker boots while this process does its own imports and reads its flags."""
+    with contextlib.suppress(OSError):  # it is tried again, and explained, when it is needed
+        _early.append(start())
+    try:
+        yield
+    finally:
+        while _early:
+            unused = _early.pop().process
+            unused.kill()
+            unused.wait(30)
