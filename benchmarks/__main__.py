@@ -8,12 +8,15 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import files, layers, noise, scale, timing, verdicts
+from benchmarks import files, itself, layers, noise, planted, scale, timing, trtexec, verdicts
 from benchmarks.harness import MODELS, ROOT, Bench
 
 SECTIONS = {
     "timing": timing,
     "compare": verdicts,
+    "planted": planted,
+    "itself": itself,
+    "trtexec": trtexec,
     "layers": layers,
     "scale": scale,
     "noise": noise,

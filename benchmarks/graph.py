@@ -48,14 +48,26 @@ class Graph:
         return f"{name}:0"
 
     def conv(self, x, before, after, size, scope, stride=1, relu=True, gain=1.0):
-        scale = gain * math.sqrt(2 / (before * size * size))
-        weights = self.random((after, before, size, size), scale), self.random(after, 0.01)
-        x = self.op("Conv", x, *weights, scope=scope, strides=[stride] * 2, pads=[size // 2] * 4)
+        """`size` is the kernel's side, or its height and width."""
+        kernel = (size, size) if isinstance(size, int) else size
+        scale = gain * math.sqrt(2 / (before * math.prod(kernel)))
+        weights = self.random((after, before, *kernel), scale), self.random(after, 0.01)
+        pads = [side // 2 for side in kernel] * 2
+        x = self.op("Conv", x, *weights, scope=scope, strides=[stride] * 2, pads=pads)
         return self.op("Relu", x, scope=scope) if relu else x
 
     def linear(self, x, before, after, scope):
         x = self.op("MatMul", x, self.random((before, after), before**-0.5), scope=scope)
         return self.op("Add", x, self.random(after, 0.01), scope=scope)
+
+    def norm(self, x, width, scope):
+        weights = self.constant(np.ones(width)), self.constant(np.zeros(width))
+        return self.op("LayerNormalization", x, *weights, scope=scope)
+
+    def gelu(self, x, scope):
+        erf = self.op("Erf", self.op("Div", x, self.constant(2**0.5), scope=scope), scope=scope)
+        x = self.op("Mul", x, self.op("Add", erf, self.constant(1), scope=scope), scope=scope)
+        return self.op("Mul", x, self.constant(0.5), scope=scope)
 
     def reshape(self, x, shape, scope):
         return self.op("Reshape", x, self.constant(shape, np.int64), scope=scope)

@@ -1,7 +1,9 @@
 """Running the real command for a benchmark, and keeping the figures."""
 
+import functools
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from pathlib import Path
 from benchmarks import models
 
 ROOT = Path(__file__).parent.parent
+RELEASE = "84639bd"
 _IMAGES = [f"x:{batch}x3x224x224" for batch in (1, 32, 32)]
 MODELS = {
     "one kernel": (models.one_kernel, ()),
@@ -20,8 +23,8 @@ MODELS = {
         ("--min-shapes", _IMAGES[0], "--opt-shapes", _IMAGES[1], "--max-shapes", _IMAGES[2]),
     ),
     "branching": (models.branching, ("--max-aux-streams", "3")),
-    "chain 100": (lambda: models.chain(100), ()),
-    "chain 105": (lambda: models.chain(105), ()),
+    "ResNet-50, batch 1": (lambda: models.resnet(50), ()),
+    "ConvNeXt": (models.convnext, ()),
 }
 
 # A child's peak memory starts at its parent's, so a fresh, small parent measures it.
@@ -53,10 +56,22 @@ class Bench:
         self.environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has bytecode
 
-    def python(self, *arguments, codes=(0,), **variables):
+    @functools.cached_property
+    def release(self):
+        """A folder with the source of release 0.1.0: RELEASE_SOURCE, or a copy from git."""
+        if named := os.environ.get("RELEASE_SOURCE"):
+            return Path(named).resolve()
+        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            raise RuntimeError(f"git has no commit {RELEASE}. Set RELEASE_SOURCE to a copy of it.")
+        (folder := self.folder / "release").mkdir()
+        subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+        return folder
+
+    def python(self, *arguments, codes=(0,), source=ROOT, **variables):
         command = [sys.executable, "-c", _MEASURED, sys.executable, *map(str, arguments)]
         done = subprocess.run(
-            command, cwd=ROOT, env=self.environment | variables, capture_output=True, text=True
+            command, cwd=source, env=self.environment | variables, capture_output=True, text=True
         )
         if done.returncode not in codes:
             raise RuntimeError(f"{' '.join(command[4:])} failed:\n{done.stderr[-2000:]}")
@@ -72,11 +87,16 @@ class Bench:
     def run(self, *arguments):
         return self.json("run", *arguments)["runs"][0]
 
-    def engine(self, name):
+    def compare(self, base, new, *flags):
+        """The result, and the seconds that it took."""
+        done = self.cli("compare", base, new, *flags, "--format", "json", codes=(0, 1))
+        return json.loads(done.stdout), done.seconds
+
+    def engine(self, name, make=None):
         """Built with TensorRT-RTX and run once, so that its cache is warm."""
-        path = self.folder / f"{name.lower().replace('-', '').replace(' ', '-')}.engine"
+        path = self.folder / f"{re.sub('[^a-z0-9]', '', name.lower())}.engine"
         if not path.exists():
-            make, flags = MODELS[name]
+            make, flags = (make, ()) if make else MODELS[name]
             self.cli("build", make().save(path.with_suffix(".onnx")), "--runtime", "rtx", *flags)
             self.run(path, "--iterations", "1", "--warmup", "0s")
         return path

@@ -1,10 +1,10 @@
 """The models of the demo and the benchmarks. Their weights are random."""
 
-import math
-
 import numpy as np
 
 from benchmarks.graph import Graph
+
+PLANTED_IN = {"ResNet-50": "/layer2/block1/conv2", "BERT": "/layer3/mlp/up"}
 
 
 def one_kernel():
@@ -39,8 +39,11 @@ def _head(g, x, channels, batch):
     return g
 
 
-def resnet(depth, batch=1, dtype=np.float16):
-    """ResNet-18, -34 or -50, with batch normalisation folded in. A named `batch` is dynamic."""
+def resnet(depth, batch=1, dtype=np.float16, planted=3):
+    """ResNet-18, -34 or -50, with batch normalisation folded in. A named `batch` is dynamic.
+
+    `planted` is the kernel of one convolution of ResNet-50.
+    """
     g = Graph(dtype)
     x, before = _stem(g, batch), 64
     for stage, blocks in enumerate((2, 2, 2, 2) if depth == 18 else (3, 4, 6, 3)):
@@ -49,8 +52,9 @@ def resnet(depth, batch=1, dtype=np.float16):
         for block in range(blocks):
             at, stride = f"/layer{stage + 1}/block{block}", 2 if stage and not block else 1
             if depth == 50:
+                kernel = planted if f"{at}/conv2" == PLANTED_IN["ResNet-50"] else 3
                 y = g.conv(x, before, width, 1, f"{at}/conv1")
-                y = g.conv(y, width, width, 3, f"{at}/conv2", stride)
+                y = g.conv(y, width, width, kernel, f"{at}/conv2", stride)
                 y = g.conv(y, width, after, 1, f"{at}/conv3", relu=False, gain=0.2)
             else:
                 y = g.conv(x, before, width, 3, f"{at}/conv1", stride)
@@ -79,12 +83,13 @@ def branching():
     return _head(g, x, before, 1)
 
 
-def bert(layers=6, width=384, tokens=128, heads=6, dtype=np.float16):
+def bert(layers=6, width=384, tokens=128, heads=6, dtype=np.float16, planted=0):
+    """`planted` sines follow one of its products."""
     g = Graph(dtype)
     x = g.op(
         "Gather", g.random((30522, width), 1), g.input("ids", [1, tokens], np.int64), scope="/embed"
     )
-    return _encoder(g, x, layers, width, tokens, heads)
+    return _encoder(g, x, layers, width, tokens, heads, planted)
 
 
 def vit(dtype=np.float16):
@@ -97,10 +102,27 @@ def vit(dtype=np.float16):
     return _encoder(g, g.op("Transpose", x, scope="/embed", perm=[0, 2, 1]), 6, 384, 196, 6)
 
 
-def _encoder(g, x, layers, width, tokens, heads):
+def convnext():
+    """ConvNeXt-T's stages and blocks, at batch 1."""
+    g = Graph()
+    x, before = g.input("x", [1, 3, 224, 224]), 3
+    for stage, (blocks, width) in enumerate(((3, 96), (3, 192), (9, 384), (3, 768))):
+        size = 2 if stage else 4
+        weights = g.random((width, before, size, size), (before * size * size) ** -0.5)
+        x, before = g.op("Conv", x, weights, scope=f"/stage{stage}", strides=[size] * 2), width
+        for block in range(blocks):
+            at, weights = f"/stage{stage}/block{block}", g.random((width, 1, 7, 7), 1 / 7)
+            y = g.op("Conv", x, weights, scope=at, group=width, pads=[3] * 4)
+            y = g.norm(g.op("Transpose", y, scope=at, perm=[0, 2, 3, 1]), width, at)
+            y = g.gelu(g.linear(y, width, 4 * width, f"{at}/up"), at)
+            y = g.op("Mul", g.linear(y, 4 * width, width, f"{at}/down"), g.constant(0.1), scope=at)
+            x = g.op("Add", x, g.op("Transpose", y, scope=at, perm=[0, 3, 1, 2]), scope=at)
+    return _head(g, x, before, 1)
+
+
+def _encoder(g, x, layers, width, tokens, heads, planted=0):
     def norm(x, scope):
-        weights = g.constant(np.ones(width)), g.constant(np.zeros(width))
-        return g.op("LayerNormalization", x, *weights, scope=scope)
+        return g.norm(x, width, scope)
 
     def split(x, scope, order):
         x = g.reshape(g.linear(x, width, width, scope), [0, 0, heads, width // heads], scope)
@@ -118,9 +140,9 @@ def _encoder(g, x, layers, width, tokens, heads):
         x = norm(g.op("Add", x, g.linear(y, width, width, f"{at}/out"), scope=at), at)
         at = f"/layer{layer}/mlp"
         y = g.linear(x, width, 4 * width, f"{at}/up")
-        erf = g.op("Erf", g.op("Div", y, g.constant(math.sqrt(2)), scope=at), scope=at)
-        y = g.op("Mul", y, g.op("Add", erf, g.constant(1), scope=at), scope=at)
-        y = g.linear(g.op("Mul", y, g.constant(0.5), scope=at), 4 * width, width, f"{at}/down")
+        for _ in range(planted if f"{at}/up" == PLANTED_IN["BERT"] else 0):
+            y = g.op("Sin", y, scope=f"{at}/up")
+        y = g.linear(g.gelu(y, at), 4 * width, width, f"{at}/down")
         x = norm(g.op("Add", x, y, scope=at), at)
     g.output(x, "y", [1, tokens, width])
     return g

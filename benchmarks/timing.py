@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import threading
 
-from benchmarks.harness import ROOT, median_us
+from benchmarks.harness import RELEASE, ROOT, median_us
 
 _MODELS = ("one kernel", "ResNet-18", "BERT", "ResNet-50")
 _PROCESSES = 3
@@ -78,21 +78,26 @@ def _figures(bench, name, library):
 
 def _default_run(bench):
     engine, path = bench.engine("ResNet-18"), bench.results / "resnet18.json"
-    seconds, medians = [], []
+    seconds, before, medians = [], [], []
+    bench.cli("run", engine, source=bench.release)  # for its bytecode
     for _ in range(_PROCESSES):
+        before.append(bench.cli("run", engine, "-o", path, source=bench.release).seconds)
         seconds.append(bench.cli("run", engine, "-o", path).seconds)
         medians.append(median_us(json.loads(path.read_text())["runs"][0], "gpu_ms"))
-    slowest = max(seconds)
+    ours, theirs = statistics.median(seconds), statistics.median(before)
     bench.target(
-        "Default run of ResNet-18, slowest of 3",
-        "at most 2.5 s",
-        f"{slowest:.2f} s",
-        slowest <= 2.5,
+        f"Default run of ResNet-18 against {RELEASE}'s, median of 3",
+        "at most 0.65",
+        f"{ours / theirs:.2f}: {ours:.2f} s against {theirs:.2f} s",
+        ours <= 0.65 * theirs,
     )
     long = bench.run(engine, "--duration", "20s", "-o", bench.results / "resnet18-20s.json")
     gap = max((median / median_us(long, "gpu_ms") - 1 for median in medians), key=abs)
     bench.target(
-        "Its median against a 20 s run, furthest of 3", "within 1%", f"{gap:+.2%}", abs(gap) <= 0.01
+        "Its median against a 20 s run, furthest of 3",
+        "within 0.5%",
+        f"{gap:+.2%}",
+        abs(gap) <= 0.005,
     )
 
 

@@ -1,45 +1,58 @@
-"""`compare` with default settings, on an engine against itself and on a slowdown of known size."""
+"""How soon `compare` reaches a resolution, beside release 0.1.0, and where its time goes."""
 
-import json
+import statistics
 
-_REPEATS = 5
+from benchmarks.harness import RELEASE
+
+_REPEATS = 3
+_CASES = (
+    ("ResNet-18", True, 0.002, 10),
+    ("ResNet-50, batch 1", True, 0.002, 10),
+    ("ResNet-18", False, 0.005, 12),
+    ("ConvNeXt", False, 0.005, 12),
+)
 
 
-def _compare(bench, base, new, name, *flags):
-    path = bench.results / name
-    done = bench.cli(
-        "compare", bench.engine(base), bench.engine(new), *flags, "-o", path, codes=(0, 1)
-    )
-    return json.loads(path.read_text())["comparisons"][0], done.seconds
-
-
-def _changes(rows):
-    ratios = [row["ratio"] - 1 for row in rows]
-    return f"changes from {min(ratios):+.2%} to {max(ratios):+.2%}"
+def half_width(row):
+    return (row["interval"][1] / row["interval"][0]) ** 0.5 - 1
 
 
 def measure(bench):
-    flags = [(), ("--cuda-graph",)] * _REPEATS
-    alike = [_compare(bench, "ResNet-18", "ResNet-18", "same.json", *each) for each in flags]
-    slower = [_compare(bench, "chain 100", "chain 105", "slower.json")[0] for _ in range(_REPEATS)]
-    rows, seconds = zip(*alike, strict=True)
-    bench.table("Targets of `compare`", "Figure", "Target", "Measured")
-    same = sum(row["verdict"] == "same" for row in rows)
+    bench.table(f"Speed of `compare`, median of {_REPEATS}", "Figure", "Target", "Measured")
+    for name, graph, resolution, most_s in _CASES:
+        _case(bench, name, graph, resolution, most_s)
+    bench.table("Seconds in a comparison of ResNet-18 under a graph at 0.2%", "Phase", "Seconds")
+    for line in bench.python("-m", "benchmarks.phases", bench.engine("ResNet-18")).stdout.split(
+        "\n"
+    ):
+        if line:
+            bench.row(*line.split("\t"))
+
+
+def _case(bench, name, graph, resolution, most_s):
+    engine, flags = bench.engine(name), ("--require-graph",) * graph
+    kept = bench.results / f"{engine.stem}-{'graph' if graph else 'plain'}-itself.json"
+    ours, theirs = [], []
+    for _ in range(_REPEATS):
+        asked = ("--resolution", f"{resolution * 100:g}%", "-o", kept)
+        ours.append(bench.compare(engine, engine, *flags, *asked))
+        if graph:
+            theirs.append(
+                bench.cli("compare", engine, engine, *flags, source=bench.release).seconds
+            )
+    rows, seconds = [result["comparisons"][0] for result, _ in ours], [each for _, each in ours]
+    typical, widest = statistics.median(seconds), max(map(half_width, rows))
+    what = f"{name}, {'graph' if graph else 'no graph'}, at {resolution:.1%}"
+    rounds = ", ".join(str(row["count"]) for row in rows)
     bench.target(
-        "ResNet-18 against itself, half with a graph",
-        f"`same` {len(rows)} times in {len(rows)}",
-        f"{same}; {_changes(rows)}",
-        same == len(rows),
+        what,
+        f"at most {most_s} s",
+        f"{typical:.1f} s (slowest {max(seconds):.1f}); {rounds} rounds; ±{widest:.2%} at most",
+        typical <= most_s and widest <= resolution,
     )
-    caught = sum(row["verdict"] == "regressed" for row in slower)
-    bench.target(
-        "105 links against 100",
-        f"`regressed` {_REPEATS} times in {_REPEATS}",
-        f"{caught}; {_changes(slower)}",
-        caught == _REPEATS,
-    )
-    bench.target(
-        "Slowest ResNet-18 comparison", "at most 20 s", f"{max(seconds):.1f} s", max(seconds) <= 20
-    )
-    half = max((row["interval"][1] - row["interval"][0]) / 2 for row in rows)
-    bench.target("Its widest interval's half-width", "at most 0.5%", f"{half:.2%}", half <= 0.005)
+    if theirs:
+        ratio = typical / statistics.median(theirs)
+        measured = f"{ratio:.2f} of {statistics.median(theirs):.1f} s"
+        bench.target(
+            f"The same, against {RELEASE}'s default", "at most 0.6", measured, ratio <= 0.6
+        )
