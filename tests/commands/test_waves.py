@@ -203,3 +203,17 @@ def test_a_resolution_that_cannot_apply_is_refused(standin, sides, flags, words)
 def test_a_load_is_not_kept_waiting_by_numpy(host):
     program = "import sys, trtbench.cli.app, trtbench.cli.measuring, trtbench.plan.run\n"
     assert host.python(program + "print('numpy' in sys.modules)") == "False\n"
+
+
+@pytest.mark.parametrize(("gate", "servers"), [("latency", 1), ("memory", 0)])
+def test_on_the_cpu_workers_are_forked_unless_their_memory_is_judged(host, gate, servers):
+    model = str(host.onnx("mlp"))
+    said = host.python(f"""
+import trtbench, trtbench.execute.fork_server as f
+forks, fork = [], f.ForkServer.fork
+f.ForkServer.fork = lambda self: forks.append(self) or fork(self)
+settings = trtbench.RunSettings(provider="cpu", rounds=2, iterations=2, warmup_s=0)
+trtbench.compare({model!r}, {model!r}, settings, trtbench.CompareSettings(gate=({gate!r},)))
+print(len(forks))
+""")
+    assert int(said) == 2 * servers

@@ -24,6 +24,15 @@ _LAYERS_S = 0.5
 _LAYER_ITERATIONS = 120  # shared among a run's processes, of which each takes from 5 to 40
 
 
+def _may_fork(trial: Trial) -> bool:
+    """For a run's later processes. The first gives its host memory, of which a fork has less.
+
+    On the CPU that is the memory that verdicts go by, so there it must be known not to matter.
+    """
+    matters = trial.effort != "round" or any("memory_bytes" in keys for keys in trial.judged)
+    return trial.repeats > 1 and not (matters and is_on_cpu(trial.settings.provider))
+
+
 class Sampler:
     """Making one starts the load, and `wait_for_load` ends it, so several can load at once."""
 
@@ -43,9 +52,7 @@ class Sampler:
         self._counted_memory: dict[str, int] = {}
         self._read_at = 0.0
         self._first_energy: Energy | None = None
-        # A fork has a lower peak of host memory, so the process that gives a run's is never one.
-        repeated = trial.repeats > 1 and not is_on_cpu(self.settings.provider)
-        server = workspace.fork_server(target, self.settings) if repeated else None
+        server = workspace.fork_server(target, self.settings) if _may_fork(trial) else None
         self._server = server if trial.repeat else None
         self._start(count_memory=True)
         self.worker.heed(target.notices)
@@ -72,7 +79,7 @@ class Sampler:
         except MachineError as error:
             if not self._server or isinstance(error, GpuMemoryError):
                 raise
-            # An ordinary process has loaded it, so this TensorRT may not survive a fork.
+            # An ordinary process has loaded it, so this runtime may not survive a fork.
             self._server.retire()
             loaded = self._restart(count_memory=True)
         if loaded.allocates_per_inference:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from trtbench.worker.workloads.one_model import OneModel
 
 # What a load imports as it goes, whichever runtime it uses.
-_NEEDED_LATER = (
+_NEEDED_ON_A_GPU = (
     "trtbench.device.gpu",
     "trtbench.device.sensors",
     "cuda.bindings.nvml",
@@ -57,7 +57,7 @@ class Service:
 
         _runtime(request.provider).preload(request.runtime, request.header)
         pass_classes(on_gpu=not is_on_cpu(request.provider))
-        for name in _NEEDED_LATER:
+        for name in () if is_on_cpu(request.provider) else _NEEDED_ON_A_GPU:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
         return can_fork()

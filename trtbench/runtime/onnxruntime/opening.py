@@ -21,7 +21,9 @@ from trtbench.spec.settings import Flavour
 
 
 def preload(flavour: Flavour | None, header: Header | None) -> None:
-    import_onnxruntime()
+    """ONNX Runtime itself is left out, since importing it starts a thread."""
+    importlib.import_module("onnx")
+    importlib.import_module("trtbench.runtime.onnxruntime.session_model")
 
 
 def load(machine: Machine, source: Plan | str, count_memory: bool) -> Model:
