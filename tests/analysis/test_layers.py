@@ -2,9 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.analysis.layer_cases import layer
 from trtbench.analysis import layer_groups
+from trtbench.analysis.assemble import assemble
 from trtbench.analysis.attribution import Traced, attribute, shared_times
-from trtbench.spec.result import Layer
+from trtbench.spec.check_settings import Limits
+from trtbench.spec.result import LayerProfile, Process, Run
+from trtbench.spec.trial import Record
 
 
 def test_overlap_is_shared_and_gaps_are_idle():
@@ -35,10 +39,6 @@ def test_shared_times_sum_to_the_time_that_the_gpu_was_busy(spans):
     assert sum(shared_times(run)) == pytest.approx(len(busy))
 
 
-def layer(name, ms, *nodes, **fields):
-    return Layer(name=name, ms=ms, onnx_nodes=list(nodes), **fields)
-
-
 def test_prefixes_are_cut_deep_enough_to_tell_parts_apart():
     layers = [layer("", i + 1, f"/model/encoder/layer.{i}/mlp/MatMul") for i in range(4)]
     groups = layer_groups.by_prefix([*layers, layer("__myl_Move", 1)])
@@ -47,3 +47,21 @@ def test_prefixes_are_cut_deep_enough_to_tell_parts_apart():
         "/model/encoder/layer.2",
     ]
     assert sum(group.ms for group in groups) == 11
+
+
+def test_a_run_has_the_mean_of_the_processes_that_timed_the_same_layers_in_the_same_way():
+    def record(method, **times):
+        run = Run(
+            name="",
+            layers=[layer(name, ms) for name, ms in times.items()],
+            layer_profile=LayerProfile(method=method),
+            processes=[Process(samples={"gpu_ms": [1.0] * 5000})],
+        )
+        return Record(run=run)
+
+    records = [record("cupti", a=1, b=2), record("cupti", b=4, a=2)]
+    records += [record("profiler", a=9, b=9), record("cupti", a=9)]
+    run = assemble("net", records, Limits())
+    assert [(each.name, each.ms) for each in run.layers] == [("a", 1.5), ("b", 3)]
+    assert [each.layer_ms for each in run.processes] == [[1, 2], [2, 4], None, None]
+    assert sum(len(each.samples["gpu_ms"]) for each in run.processes) == 10_000

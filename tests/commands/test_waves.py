@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.commands.test_failures import wait_until
@@ -217,3 +218,36 @@ trtbench.compare({model!r}, {model!r}, settings, trtbench.CompareSettings(gate=(
 print(len(forks))
 """)
     assert int(said) == 2 * servers
+
+
+@pytest.mark.parametrize(("flags", "t"), [((), 2.306), (("--rounds", "10"), 2.262)])
+def test_only_rounds_whose_number_was_not_fixed_pay_for_that(standin, flags, t):
+    result = compare(standin, *flags, *BRIEF, "--threshold", "20%")
+    base, new = (
+        np.log([each["metrics"]["gpu_ms"]["median"] for each in result[side][0]["processes"]])
+        for side in ("base_runs", "runs")
+    )
+    error = (new - base).std(ddof=1) / 10**0.5
+    assert np.log1p(half_width(result["comparisons"][0])) / error == pytest.approx(t, abs=0.002)
+
+
+def test_nothing_is_timed_while_the_server_imports(standin):
+    standin.world["memory"] = 20 << 20  # so that the first wave has no fork to wait for
+    slow = """
+import threading, trtbench.runtime.tensorrt.opening as o
+o.preload = lambda *_: (threading.Event().wait(1), __import__("world").log("imported"))
+"""
+    compare(standin, "--rounds", "2", *BRIEF, prelude=slow)
+    assert standin.calls("imported", "hold")[0]["call"] == "imported"
+
+
+def test_a_run_s_one_worker_starts_before_the_command_s_own_imports(standin):
+    said = standin.python(f"""
+import sys, trtbench.execute.starting as s
+spawn = s.spawn
+s.spawn = lambda *given: print("typer" in sys.modules) or spawn(*given)
+sys.argv = ["trtbench", "run", {str(standin.engine("mlp"))!r}, "--format", "csv"]
+from trtbench.cli.main import main
+main()
+""")
+    assert said.startswith("False\nname,")
