@@ -67,7 +67,7 @@ def play(machine, lines):
     for line in lines:
         words = shlex.split(line, comments=True)[1:]
         extra = ()
-        if words[:2] == ["compare", "old.engine"]:
+        if words[:2] == ["compare", "old.engine"] and "--resolution" not in words:
             extra = ("--rounds", "3")
         elif words[:2] == ["compare", "model.onnx"]:  # a real CPU against the stand-in's clock
             extra = ("--rounds", "2", "--fail-on", "never")
