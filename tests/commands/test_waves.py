@@ -251,3 +251,20 @@ from trtbench.cli.main import main
 main()
 """)
     assert said.startswith("False\nname,")
+
+
+def test_a_worker_s_waits_for_the_others_do_not_count_towards_its_timeout(standin):
+    """The clock that the parent reads moves by 1,000 s between requests, and never during one."""
+    slow = """
+import types, trtbench.execute.process as p
+now, send = [0.0], p.Worker.send
+p.time = types.SimpleNamespace(monotonic=lambda: now[0])
+p.Worker.send = lambda *given: now.__setitem__(0, now[0] + 1000) or send(*given)
+"""
+    result = compare(standin, "--rounds", "3", *BRIEF, "--timeout", "9s", prelude=slow)
+    assert result["comparisons"][0]["count"] == 3
+
+
+def test_a_percentage_that_is_out_of_range_is_refused_in_percent(host):
+    said = host.error("compare", "a", "b", "--resolution", "0%")
+    assert said == "--resolution must be from 0.001% to 100%, not 0%."

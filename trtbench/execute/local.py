@@ -74,7 +74,7 @@ class LocalExecutor:
         workspace = self.workspace
         for trial in (trial for each in rounds for trial in each.trials):
             workspace.target(Path(trial.model), trial.settings)  # a build needs the GPU to itself
-        key = repr(sorted((trial.side, trial.model) for trial in rounds[0].trials))
+        key = repr(sorted(repr((trial.model, trial.settings)) for trial in rounds[0].trials))
         workspace.progress.stage(rounds[0].label)
 
         def load(wave: Wave, count: int) -> None:

@@ -53,7 +53,7 @@ class Worker:
         self._subject = "trtbench"
         self._log: Callable[[str], None] = lambda line: None
         self._timeout_s: float | None = None
-        self._started = time.monotonic()
+        self._waited_s = 0.0
         self._unanswered = 0
         self._process, self._stderr = started
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -71,9 +71,8 @@ class Worker:
         self._lines.put(b"")
 
     def assign(self, subject: str, timeout_s: float | None, log: Callable[[str], None]) -> None:
-        """Give it a model to answer for. Its `timeout_s` starts now."""
+        """Give it a model to answer for. Only our waits for it count towards `timeout_s`."""
         self._subject, self._timeout_s, self._log = subject, timeout_s, log
-        self._started = time.monotonic()
 
     def send(self, request: Request[T], stall_s: float | None = STALL_S) -> Callable[[], T]:
         """Ask without waiting. What it returns waits for the answer, until the next is sent."""
@@ -115,7 +114,7 @@ class Worker:
         self._made_up += [each for each in notices if each.code in _MADE_UP]
 
     def _next_line(self, stall_s: float | None) -> bytes:
-        limit, since = self._timeout_s, self._started
+        limit, since = self._timeout_s, time.monotonic() - self._waited_s
         if limit is None:
             limit, since = stall_s, time.monotonic()
         while limit is None or time.monotonic() - since < limit:
@@ -124,6 +123,7 @@ class Worker:
                 if not line.endswith(b"\n"):
                     self._lines.put(b"")  # whoever asks next finds it dead too
                     raise self._with_causes(unexplained(self._crash()))
+                self._waited_s = time.monotonic() - since
                 return line
         self.kill()
         self._last_words()

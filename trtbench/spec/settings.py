@@ -124,7 +124,7 @@ class RunSettings(Settings):
                  file="read"),
         rebuild=True)
     timeout_s: float | None = _loading(
-        None, Flag("--timeout", "Stop a worker process after this long.", "TIME", parse_seconds),
+        None, Flag("--timeout", "Stop a worker that has worked this long.", "TIME", parse_seconds),
         needs=None, within=(0.001, _YEAR_S))
     log_level: LogLevel | None = _loading(
         None, Flag("--log-level", "Show TensorRT's log: error, warning, info or verbose.", "LEVEL",
