@@ -175,3 +175,75 @@ def test_past_the_limit_layers_are_not_paired_by_order(monkeypatch):
     monkeypatch.setattr(layer_alignment, "MOST_CELLS", 3)
     rows = changes(*([layer(f"Conv_{first + i}", 1) for i in range(2)] for first in (0, 7)))
     assert sorted(row.status for row in rows) == ["added"] * 2 + ["removed"] * 2
+
+
+def blocks(times, path="/blocks/blocks.{}"):
+    """Each block has a product of its own cost, between layers that are alike in all of them."""
+    parts = [(path.format(i), ms) for i, ms in enumerate(times)]
+    return [
+        layer(f"{at}/{node}", cost)
+        for at, ms in parts
+        for node, cost in (("norm/Norm", 0.1), ("fc/MatMul", ms), ("Add", 0.1))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("new", "place"),
+    [
+        ([9, 1, 2, 4], 0),
+        ([1, 9, 2, 4], 1),
+        ([1, 2, 4, 9], 3),
+        ([1, 2.1, 4, 2], 3),
+        ([1, 2, 4, 4], 3),
+    ],
+)
+def test_with_no_shapes_the_times_tell_where_a_list_of_modules_grew(new, place):
+    short, long = blocks([1, 2, 4]), blocks(new)
+    block = {each.name for each in long if f".{place}/" in each.name}
+    assert set(added(short, long)) == block
+    removed = [row for row in changes(long, short) if row.status != "matched"]
+    assert {name for row in removed for name in row.base_layers} == block
+
+
+def test_a_block_that_slowed_is_not_taken_for_one_that_was_put_in():
+    rows = changes(blocks([1, 2, 4, 8]), blocks([1, 3, 4, 8, 16]))
+    assert [row.new_layers[0] for row in rows[:2]] == [
+        f"/blocks/blocks.{i}/fc/MatMul" for i in (4, 1)
+    ]
+
+
+def test_alike_blocks_that_were_renamed_keep_their_numbers():
+    new = blocks([1.01, 1, 1.02, 1], "/layers/layers.{}")
+    assert set(added(blocks([1, 1.02, 1]), new)) == {each.name for each in new[-3:]}
+
+
+def test_a_node_that_renumbers_those_of_its_module_is_the_one_that_was_added():
+    def net(times):
+        return [layer("/attn/MatMul" + f"_{i}" * bool(i), ms) for i, ms in enumerate(times)]
+
+    assert added(net([1, 8, 2]), net([0.1, 1, 8, 2])) == ["/attn/MatMul"]
+
+
+def test_blocks_that_were_put_in_at_two_places_are_found_by_their_shapes():
+    def net(widths):
+        return [layer(f"/net.{i}/Conv", 1, shape=[width]) for i, width in enumerate(widths)]
+
+    found = added(net([1, 2, 3, 4, 5, 6]), net([1, 9, 2, 3, 4, 9, 5, 6]))
+    assert found == ["/net.1/Conv", "/net.5/Conv"]
+
+
+def test_a_quantised_convolution_is_known_by_its_scope_if_its_node_is_named_for_its_bias():
+    new = layer(
+        "net/quant_conv1/Quant/ReadVariableOp:0 + QuantLinear__6 + net/quant_conv1/BiasAdd", 1
+    )
+    assert [row.status for row in changes([layer("Conv__435", 1)], [new])] == ["matched"]
+
+
+def test_of_neighbours_that_nearly_agree_the_best_fit_is_the_one_that_went():
+    rows = changes(blocks([1, 1.08, 2, 4]), blocks([1.08, 2, 4]))
+    assert rows[0].base_layers == ["/blocks/blocks.0/fc/MatMul"]
+
+
+def test_a_transpose_that_is_named_after_a_convolution_is_not_taken_for_it():
+    base = [layer("net/conv1/Conv2D__6", 1), layer("Conv__435", 3)]
+    assert ("Conv__435", "/", "net/stem/Conv2D") in pairs(base, [layer("net/stem/Conv2D", 1)])

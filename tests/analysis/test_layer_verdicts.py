@@ -142,3 +142,75 @@ def test_builds_that_fuse_in_their_own_ways_each_count():
         (1.0, "regressed"),
         (pytest.approx(3.1 / 3), "inconclusive"),
     ]
+
+
+def scaled(**factors):
+    """NET, with the layers of each `layerN_M` module scaled."""
+    return {
+        name: ms * next((f for at, f in factors.items() if at.replace("_", ".") in name), 1)
+        for name, ms in NET.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("factors", "first"),
+    [
+        ({"layer2": 1.5}, "/layer2"),
+        ({"layer2_1": 3, "layer2": 1.2}, "/layer2/layer2.1"),
+        ({"layer2_3": 1, "layer2_0": 1.6, "layer2": 1.5}, "/layer2/layer2.0"),
+    ],
+)
+def test_a_module_hides_no_part_that_stands_out_or_stood_still(factors, first):
+    assert live(4, scaled(**factors)).layer_findings[0].label == first
+
+
+def test_a_block_that_was_put_in_is_one_finding_though_its_name_is_an_old_one():
+    def net(times):
+        return {f"/b/b.{i}/{op}": ms for i, ms in enumerate(times) for op in ("MatMul", "Add")}
+
+    short, long = net([0.1, 0.2, 0.4]), net([0.1, 0.9, 0.2, 0.4])
+    assert "/b/b.1 (added) accounts for" in live(0, long, short).conclusion
+    assert "/b/b.1 (removed) accounts for" in live(0, short, long).conclusion
+
+
+def test_a_module_that_both_sides_have_is_neither_added_nor_removed():
+    base = {"/a/Conv": 1, "/b/old/Softmax": 0.1, "/b/old/Exp": 0.1}
+    result = live(0, {"/a/Conv": 1, "/b/new/Sin": 0.15, "/b/new/Cos": 0.1}, base)
+    assert [label for _, label, _ in findings(result)] == ["/b/new", "/b/old"]
+    assert result.conclusion.endswith(
+        "/b/new (added) changed most, and other changes offset 80% of that."
+    )
+
+
+def test_a_layer_is_not_called_by_the_name_of_a_module_that_holds_others():
+    net = {"/block/fc/MatMul": 1, "/block/Add": 1}
+    assert findings(live(0, net | {"/block/Add": 2}, net)) == [("layer", "/block/Add", 1)]
+
+
+@pytest.mark.parametrize("threshold", [0.02, 1])
+def test_a_large_layer_that_moved_a_little_is_shown(threshold):
+    sides = [
+        [measured(["/big/Conv", "/small/Relu"], [[ms + i * 1e-4, 0.01] for i in range(5)])]
+        for ms in (10, 10.15)
+    ]
+    assert findings(compared(*sides, live=True, threshold=threshold)) == [("layer", "/big", 1)]
+
+
+def test_a_level_with_no_layer_times_is_not_explained_by_an_earlier_one():
+    rng, slower = random.Random(5), {name: ms * 1.5 for name, ms in NET.items()}
+    old = [processes(rng, NET, 1) for _ in range(4)]
+    level = [dataclasses.replace(processes(rng, slower, 1), layers=[]) for _ in range(3)]
+    result = compared([*old, *level], [processes(rng, slower | {CULPRIT: 0.1}, 1)])
+    assert (result.layer_changes, result.comparisons[0].verdict) == ([], "regressed")
+    assert "layers-not-compared" in [each.code for each in result.warnings]
+
+
+@pytest.mark.parametrize("lacking", [0, 7])
+def test_a_layer_that_most_builds_have_counts_whichever_build_lacks_it(lacking):
+    def build(index, copies):
+        times = {"/a/Conv": 1 + index / 1000, **({"/a/Transpose": 0.2} if copies else {})}
+        return measured(list(times), [list(times.values())])
+
+    base, new = ([build(i, side and i != lacking) for i in range(8)] for side in (0, 1))
+    (row,) = blamed(compared(base, new, live=True))
+    assert (row.status, row.change_ms) == ("added", pytest.approx(0.175))

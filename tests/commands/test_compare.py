@@ -147,7 +147,7 @@ def test_the_closing_sentence_names_the_added_module(standin, stored):
 def test_an_engine_against_itself_blames_no_layer_in_one_line(standin):
     engine = standin.engine("mlp")
     said = standin.cli("compare", engine, engine, "--layers", "--rounds", "6", *QUICK).stdout
-    assert "None of the 6 layers of mlp moved beyond its noise." in said
+    assert "No layer moved enough to stand out, of the 6 in mlp." in said
     assert " share " not in said
 
 

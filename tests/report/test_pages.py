@@ -1,5 +1,6 @@
 """The terminal's and Markdown's renderings."""
 
+import json
 import re
 
 import pytest
@@ -89,3 +90,13 @@ def test_a_history_s_dates_are_never_broken(others):
     text = formats.render(Result(runs=[*runs, *others]), "table")
     assert re.search(r"2025-03-15 09:26 +2\.000", text)
     assert max(map(cell_len, text.splitlines())) <= 80
+
+
+def test_a_name_that_is_too_long_keeps_its_end(host):
+    rows = [
+        {"name": f"/{'encoder/' * 12}block{i}/Conv", "averageMs": 1, "timeMs": 1} for i in (1, 2)
+    ]
+    (host.folder / "p.json").write_text(json.dumps([{"count": 1}, *rows]))
+    lines = host.cli("show", "p.json").stdout.splitlines()
+    assert sum(bool(re.search(r"/enc.*\.\..*block\d/Conv$", line)) for line in lines) == 2
+    assert max(map(len, lines)) <= 80

@@ -78,7 +78,13 @@ def _with_layer_changes(
     between_jobs = noise.GPU.fraction if settings.noise is None else settings.noise
     if whole := layer_findings.headline(list(judged)):
         level, between_jobs = set(map(id, judged[whole].level)), judged[whole].noise
-        pair = dataclasses.replace(pair, base=[r for r in pair.base if id(r) in level] or pair.base)
+        pair = dataclasses.replace(pair, base=[r for r in pair.base if id(r) in level or not level])
+    if not pair.base:
+        message = (
+            f"The layers of '{pair.name}' were not compared: no job at the history's present level "
+            "has layer times. Measure the base with --layers."
+        )
+        return _extended(result, warnings=[notice("layers-not-compared", message)])
     evidence = LayerEvidence(pair, settings.threshold, between_jobs)
     changes, findings = layer_findings.explain(pair.name, evidence, whole, settings.threshold)
     return _extended(result, layer_changes=changes, layer_findings=findings)

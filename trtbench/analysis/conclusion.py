@@ -7,6 +7,8 @@ from trtbench.spec import metrics
 from trtbench.spec.result import Comparison, LayerFinding, Result
 from trtbench.units import format_change, plural
 
+_OFFSET = 0.15  # of a culprit's change: if as much went the other way, that is worth saying
+
 
 def conclude(result: Result) -> str | None:
     gated = [row for row in result.comparisons if row.gated]
@@ -94,6 +96,10 @@ def _culprit(row: Comparison, result: Result, joint: str = ": ") -> str:
     if first.verdict is None:
         return f"{joint}{_called(first)} changed most, but the layers have no intervals"
     share = first.share or 0
+    against = -sum(min(f.share or 0, 0) for f in findings if f.verdict in ("regressed", "improved"))
+    if share > 1 and against > _OFFSET * share:
+        offset = f"other changes offset {min(against / share, 1 - 1 / share, 0.99):.0%} of that"
+        return f"{joint}{_called(first)} changed most, and {offset}"
     amount = "all" if share >= 0.995 else f"{share:.0%}" if share >= 0.01 else "under 1%"
     of = " of it" * (amount == "all")
     if row is not whole:

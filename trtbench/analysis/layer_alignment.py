@@ -19,6 +19,18 @@ def shapes(tensors: Sequence[LayerTensor]) -> tuple[tuple[int, ...], ...]:
     return tuple(sorted(tuple(tensor.shape) for tensor in tensors))
 
 
+def differs_in_shape(base: Layer, new: Layer) -> bool:
+    both = ((base.inputs, new.inputs), (base.constants, new.constants), (base.outputs, new.outputs))
+    # One more tensor is a sign of another fusion, and a constant's shape may be the kernel's own.
+    return any(len(a) == len(b) and shapes(a) != shapes(b) for a, b in both)
+
+
+def _place(layer: Layer) -> tuple[str, ...]:
+    """The numbers of the modules that it lies in, which outlast a renaming."""
+    scope = layer_names.modules(layer_names.main_node(layer) or "")[-1:]
+    return tuple(re.findall(r"\d+", "".join(scope)))
+
+
 # What two layers of one kind score for each thing that they share. What is unknown scores nothing.
 _LIKENESSES: list[tuple[float, Callable[[Layer], object]]] = [
     (1.0, lambda layer: shapes(layer.outputs)),
@@ -28,6 +40,7 @@ _LIKENESSES: list[tuple[float, Callable[[Layer], object]]] = [
     (0.3, lambda layer: tuple(layer_names.operations(layer))),
     (0.2, lambda layer: layer.type),
     (0.2, lambda layer: re.sub(r"\d+", "", layer.name)),
+    (0.05, _place),
     (0.01, lambda layer: layer.name),
 ]
 _FOR_TIME = 0.1  # so that of several layers alike, the one with a new time is the new one

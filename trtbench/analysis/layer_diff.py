@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from trtbench.analysis import layer_names
+from trtbench.analysis.layer_alignment import differs_in_shape
 from trtbench.analysis.layer_evidence import Change
-from trtbench.analysis.layer_matching import differs_in_shape
 from trtbench.spec.result import Aspect, Layer, LayerChange
 
 
@@ -48,11 +48,12 @@ def _changed(base: Sequence[Layer], new: Sequence[Layer]) -> list[Aspect]:
     single = len(base) == len(new) == 1
     kernels = [{kernel for layer in side for kernel in layer.kernels} for side in (base, new)]
     nodes = [{node for layer in side for node in layer_names.nodes(layer)} for side in (base, new)]
+    own = [{layer_names.steady_name(layer.name) for layer in side} for side in (base, new)]
     found: dict[Aspect, bool] = {
         "precision": differ(_precision(base), _precision(new)),
         "shape": single and differs_in_shape(base[0], new[0]),
         "fusion": not single or differ(*map(layer_names.operations, (base[0], new[0]))),
         "kernel": differ(*kernels),
-        "name": all(nodes) and nodes[0].isdisjoint(nodes[1]),
+        "name": nodes[0].isdisjoint(nodes[1]) and (all(nodes) or own[0].isdisjoint(own[1])),
     }
     return [aspect for aspect, changed in found.items() if changed]

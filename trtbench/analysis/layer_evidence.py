@@ -11,12 +11,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtbench.analysis import student, verdict
-from trtbench.analysis.layer_matching import Match, match
+from trtbench.analysis.layer_matching import match
 from trtbench.analysis.pairing import Pair
 from trtbench.errors import InputError
 from trtbench.spec.result import Interval, Layer, Run, Verdict
 
 _RISK = 0.05  # of a wrong interval anywhere among a case's layers
+# A change in any layer is worth a row from a tenth of the whole's threshold, or 0.2% of the whole.
+_OF_THRESHOLD, _OF_WHOLE = 0.1, 0.002
 # The step of each method's clock. Times that agree to the last digit are known no better than that.
 _TICK_MS = {"cupti": 32e-6, "profiler": 5e-4, "onnxruntime": 1e-3}
 
@@ -34,13 +36,28 @@ class Change:
     def ms(self) -> float:
         return self.new_ms - self.base_ms
 
-    @property
-    def moved(self) -> bool:
-        return self.verdict in ("regressed", "improved")
-
 
 def _timed(run: Run) -> list[Layer]:
     return [layer for layer in run.layers if layer.ms is not None]
+
+
+def _names(layers: Sequence[Layer]) -> list[str]:
+    return [layer.name for layer in layers]
+
+
+def _all_layers(runs: Sequence[Run]) -> list[Layer]:
+    """The newest run's, and in their places those that only other builds have, as reformats."""
+    distinct = {tuple(_names(own)): own for own in map(_timed, runs)}
+    every = distinct.pop(tuple(_names(_timed(runs[-1]))))
+    for own in distinct.values():
+        matches = match(every, own)
+        places = {index: each.base[0] for each in matches if each.base for index in each.new}
+        ordered, place = [*enumerate(every)], -1
+        for index, layer in enumerate(own):
+            place = places.get(index, place)
+            ordered += [(place, layer)] * (index not in places)
+        every = [layer for _, layer in sorted(ordered, key=lambda each: each[0])]
+    return every
 
 
 def with_layers(pair: Pair) -> Pair:
@@ -55,14 +72,14 @@ def with_layers(pair: Pair) -> Pair:
 
 
 class LayerEvidence:
-    """`matches` are between the newest run of each side, whose `layers` stand for the side's.
+    """`matches` are between the `layers` of each side, which are those that any of its runs has.
 
     Processes of two stored jobs differ by the jobs' `noise` too, as a fraction of each time.
     """
 
     def __init__(self, pair: Pair, threshold: float, noise: float) -> None:
         sides = pair.base, pair.new
-        self.layers = base, new = [_timed(side[-1]) for side in sides]
+        self.layers = base, new = [_all_layers(side) for side in sides]
         self.matches = match(base, new)
         self._threshold, self._noise = threshold, 0.0
         profile = pair.new[-1].layer_profile
@@ -85,10 +102,11 @@ class LayerEvidence:
 
     def _units(self, side: int, run: Run) -> tuple[_Unit, list[_Unit]]:
         """Of the run, and of each of its processes. One that timed no layers has an empty unit."""
-        own, newest = _timed(run), self.layers[side]
+        own, every = _timed(run), self.layers[side]
         places = {index: m for m, each in enumerate(self.matches) for index in each[side]}
-        if [layer.name for layer in own] != [layer.name for layer in newest]:
-            places = _carried_over(places, match(newest, own))
+        if _names(own) != _names(every):
+            found = (each for each in match(every, own) if each.base)
+            places = {index: places[each.base[0]] for each in found for index in each.new}
 
         def unit(times: Sequence[float]) -> _Unit:
             totals = [0.0] * len(self.matches)
@@ -109,9 +127,10 @@ class LayerEvidence:
         half = max(self._half_width(base, new), self._noise * min(before, after))
         low, high = interval = after - before - half, after - before + half
         outcome: Verdict = "inconclusive"
-        if low > before * self._threshold:
+        notable = self._whole_ms * min(self._threshold * _OF_THRESHOLD, _OF_WHOLE)
+        if low > min(before * self._threshold, notable):
             outcome = "regressed"
-        elif high < before / (1 + self._threshold) - before:
+        elif -high > min(before - before / (1 + self._threshold), notable):
             outcome = "improved"
         elif max(-low, high) <= self._whole_ms * self._threshold:
             outcome = "same"
@@ -128,8 +147,3 @@ class LayerEvidence:
         else:  # a layer that has changed may scatter in a new way
             error, degrees = student.welch([base, new], self._least_variance)
         return student.critical(1 - _RISK / len(self.matches), degrees) * math.sqrt(error)
-
-
-def _carried_over(places: dict[int, int], matches: Sequence[Match]) -> dict[int, int]:
-    """`places` for another build's layers. One that only it has counts towards no match."""
-    return {index: places[each.base[0]] for each in matches if each.base for index in each.new}

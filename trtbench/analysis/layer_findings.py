@@ -14,7 +14,9 @@ from trtbench.spec.result import Comparison, Layer, LayerChange, LayerFinding
 Row = TypeVar("Row", bound=LayerChange)
 
 _MOST_UNSURE = 12  # findings, where there are no intervals to choose by
-_DOMINANT = 0.75  # a layer with this much of its module's change is the better finding
+# A part of a module is the better finding if it has most of the module's change, or has a fair
+# piece of it and far more than its size explains.
+_MOST, _FAIR, _FAR_MORE = 0.75, 0.15, 2
 
 
 def headline(rows: Sequence[Comparison]) -> Comparison | None:
@@ -71,8 +73,7 @@ class _Case:
             for m in every
         ]
         self._main = [self._main_node(m) for m in every]
-        scopes = (layer_names.modules(node)[-1:] for node in self._main if node)
-        self._in_scope = Counter(scope for own in scopes for scope in own)
+        self._in_module = Counter(x for node in self._main for x in layer_names.modules(node or ""))
 
     def _layers(self, matches: Sequence[int]) -> tuple[list[Layer], list[Layer]]:
         base, new = (
@@ -84,9 +85,9 @@ class _Case:
     def _row(self, matches: Sequence[int]) -> LayerChange:
         return layer_diff.row(self._name, *self._layers(matches), self._evidence.change(matches))
 
-    def _main_node(self, match: int) -> str | None:
-        base, new = self._layers([match])
-        longest = max(new or base, key=lambda layer: layer.ms or 0)
+    def _main_node(self, match: int, side: int = 1) -> str | None:
+        layers = self._layers([match])
+        longest = max(layers[side] or layers[1 - side], key=lambda layer: layer.ms or 0)
         return None if longest.reformat else layer_names.main_node(longest)
 
     def findings(self) -> Iterator[LayerFinding]:
@@ -128,57 +129,69 @@ class _Case:
             return (row.new_layers or row.base_layers)[0]
         scope, _, last = node.rpartition("/")
         is_operation = re.fullmatch(r"[A-Z][A-Za-z0-9]*(_\d+)?", last)
-        return scope if is_operation and self._in_scope[scope] == 1 else node
+        return scope if is_operation and self._in_module[scope] == 1 else node
 
     def _whole_modules(
         self, left: dict[int, None]
     ) -> Iterator[tuple[str, Literal["added", "removed"], list[int]]]:
         """Those that only one side has. A layer fused across the edge of one goes with it."""
-        held = [
-            {module for own in self._nodes for n in own[side] for module in layer_names.modules(n)}
-            for side in (0, 1)
-        ]
         kinds: dict[Literal["added", "removed"], int] = {"added": 1, "removed": 0}
         for status, side in kinds.items():
+            shared = {x for m in range(len(self.rows)) for x in self._matched_modules(m, side)}
             members: defaultdict[str, list[int]] = defaultdict(list)
             for m in left:
                 outermost = (
-                    next((x for x in layer_names.modules(node) if x not in held[1 - side]), None)
+                    next((x for x in layer_names.modules(node) if x not in shared), None)
                     for node in self._nodes[m][side]
                 )
                 for module, _ in Counter(filter(None, outermost)).most_common(1):
                     members[module].append(m)
             for module, matches in members.items():
-                matched = [m for m in matches if self.rows[m].status != status]
-                renamed = any(self._is_within(m, side, module) for m in matched)
-                if len(matches) > max(len(matched), 1) and not renamed:
+                if len(matches) > 1 and any(self.rows[m].status == status for m in matches):
                     yield module, status, matches
 
-    def _is_within(self, match: int, side: int, module: str) -> bool:
-        return all(module in layer_names.modules(node) for node in self._nodes[match][side])
+    def _matched_modules(self, match: int, side: int) -> set[str]:
+        """The modules of one side that this match shows the other to have, under whatever name."""
+        status, (ours, theirs) = self.rows[match].status, self._nodes[match][:: 1 - 2 * side]
+        if status in ("added", "removed"):
+            return {module for node in theirs for module in layer_names.modules(node)}
+        common = set(ours) & set(theirs)
+        if status == "matched" or not common:
+            common.add(self._main_node(match, side) or "")
+        return {module for node in common for module in layer_names.modules(node)}
 
     def _moved_modules(
         self, left: dict[int, None]
     ) -> Iterator[tuple[str, Literal["matched"], list[int]]]:
-        """The outermost in which most layers moved one way, short of the whole model."""
+        """The outermost that moved evenly, short of the whole model."""
         members: defaultdict[str, list[int]] = defaultdict(list)
+        inside: defaultdict[str, set[str]] = defaultdict(set)
         for m in left:
-            for module in layer_names.modules(self._main[m] or ""):
+            for depth, module in enumerate(path := layer_names.modules(self._main[m] or "")):
                 members[module].append(m)
+                inside[module].update(path[depth + 1 :])
         everything = sum(bool(layer_names.modules(node or "")) for node in self._main)
         for module in sorted(members, key=len):
-            matches = members[module]
-            if len(matches) == everything or matches[0] not in left:
-                continue
-            rows = [self.rows[m] for m in matches]
-            moved = [row for row in rows if row.verdict in ("regressed", "improved")]
-            sizes = [abs(row.change_ms) for row in moved]
-            one_way = len({row.verdict for row in moved}) == 1
-            if one_way and 2 * len(moved) > len(rows) and max(sizes) < _DOMINANT * sum(sizes):
-                yield _innermost(module, matches, members), "matched", matches
+            matches, parts = members[module], [members[each] for each in inside[module]]
+            if len(matches) < everything and matches[0] in left and self._is_even(matches, parts):
+                yield module, "matched", matches
 
+    def _is_even(self, matches: list[int], submodules: list[list[int]]) -> bool:
+        """Whether most of a module moved one way, and no part stands out or stood still."""
+        rows = self.rows
+        moved = {m for m in matches if rows[m].verdict in ("regressed", "improved")}
+        if len({rows[m].verdict for m in moved}) != 1 or 2 * len(moved) <= len(matches):
+            return False
+        if any(len(part) > 1 and moved.isdisjoint(part) for part in submodules):
+            return False
 
-def _innermost(module: str, matches: list[int], members: dict[str, list[int]]) -> str:
-    """/a/b says more than /a, if they hold the same layers."""
-    inside = (name for name in members if name.startswith(module) and members[name] == matches)
-    return max(inside, key=len)
+        def sums(part: list[int]) -> tuple[float, float]:
+            return abs(sum(rows[m].change_ms for m in part)), sum(
+                rows[m].base_ms or 0 for m in part
+            )
+
+        change, size = sums(matches)
+        return not any(
+            own >= _MOST * change or (own > _FAIR * change and own * size > _FAR_MORE * ms * change)
+            for own, ms in map(sums, [*submodules, *([m] for m in matches)])
+        )

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from trtbench.analysis import layer_names
-from trtbench.analysis.layer_alignment import align, shapes
+from trtbench.analysis.layer_alignment import align, differs_in_shape
+from trtbench.analysis.layer_lists import renumbered
 from trtbench.spec.result import Layer
 
 _MOST_NAMESAKES = 64
@@ -31,16 +32,10 @@ def match(base: Sequence[Layer], new: Sequence[Layer]) -> list[Match]:
     named.leftovers()
     if _misfits(named.matches(), base, new) < 2:
         return named.matches()
-    # A layer that is put into a list of modules passes its name on to the next, and so on.
+    # After edits in several places, names may have been passed on in no pattern that shows.
     unnamed = _Matcher(base, new)
     unnamed.by_order()
     return min(named.matches(), unnamed.matches(), key=lambda own: _faults(own, base, new))
-
-
-def differs_in_shape(base: Layer, new: Layer) -> bool:
-    both = ((base.inputs, new.inputs), (base.constants, new.constants), (base.outputs, new.outputs))
-    # One more tensor is a sign of another fusion, and a constant's shape may be the kernel's own.
-    return any(len(a) == len(b) and shapes(a) != shapes(b) for a, b in both)
 
 
 def _misfits(matches: Sequence[Match], base: Sequence[Layer], new: Sequence[Layer]) -> int:
@@ -52,7 +47,7 @@ def _faults(matches: Sequence[Match], base: Sequence[Layer], new: Sequence[Layer
     return _misfits(matches, base, new) + sum(not (each.base and each.new) for each in matches)
 
 
-def _were_renumbered(sides: Sequence[Sequence[Layer]]) -> bool:
+def _were_recounted(sides: Sequence[Sequence[Layer]]) -> bool:
     """Whether Conv_5 on one side may be another node than Conv_5 on the other."""
 
     def outline(layers: Sequence[Layer]) -> object:
@@ -146,10 +141,12 @@ class _Matcher:
         self._join(numbered)
 
     def by_names(self) -> None:
-        self._renumbered = _were_renumbered(self._sides)
+        self._recounted = _were_recounted(self._sides)
+        moved = renumbered(self._sides)
         nodes = {
-            member: [node for node in layer_names.nodes(self._layer(member)) if self._trusts(node)]
-            for member in self._leader
+            (side, index): [moved[side].get(n, n) for n in layer_names.nodes(x) if self._trusts(n)]
+            for side, layers in enumerate(self._sides)
+            for index, x in enumerate(layers)
         }
         known = ({n for (s, _), own in nodes.items() if s == side for n in own} for side in (0, 1))
         aliases = _aliases(*known)
@@ -161,7 +158,7 @@ class _Matcher:
 
     def _trusts(self, name: str) -> bool:
         words = (name, *name.split())
-        return not self._renumbered or all(layer_names.count_in(word) is None for word in words)
+        return not self._recounted or all(layer_names.count_in(word) is None for word in words)
 
     def _own_name(self, member: _Member) -> str | None:
         """For a layer that TensorRT has named, and that lists no nodes."""

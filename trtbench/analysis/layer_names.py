@@ -14,7 +14,7 @@ _COUNTED = re.compile(r"/?(?:node_)?[A-Za-z][A-Za-z0-9]*_+(\d+)|\(Unnamed Layer\
 # Layers that TensorRT adds beside a node, and names after it.
 _HELPER = re.compile(r"(?:copied_)?(?:reshape|(?:un)?squeeze|transpose)_(?:before|after)_")
 _UNNAMED = re.compile(r"\(Unnamed Layer\* \d+\) \[(\w+)\]|\{(ForeignNode)")
-_NOT_WORK = re.compile(r"quant(?:ize)?linear|^(?:weight|bias|constant|readvariableop)")
+_NOT_WORK = re.compile(r"quant(?:ize)?linear|^(?:weight$|bias$|constant|readvariableop)")
 # Each kind, by its operations in ONNX and its types in TensorRT. The first that fits wins.
 MAIN_KINDS = {
     "deconvolution": re.compile(r"deconv|convtranspose"),
@@ -47,6 +47,8 @@ def count_in(node: str) -> int | None:
 @functools.lru_cache(1 << 16)
 def operation(node: str) -> str:
     """`conv` for /stem/Conv_1 and for node_Conv_1. A weight or a quantisation has none."""
+    if re.search(r"/[^/]*__\d+$", node):  # tf2onnx names its transposes after their neighbours
+        return "inserted"
     unnamed = _UNNAMED.match(node)
     last = unnamed[1] or unnamed[2] if unnamed else re.split(r"[/.]", node)[-1]
     last = last.lower().removeprefix("node_")
@@ -76,6 +78,8 @@ def kinds(layer: Layer) -> tuple[str | None, str | None]:
     if (node := main_node(layer)) is None:
         return "reshape" if _HELPER.match(layer.name) else steady_name(layer.name), by_type
     word = operation(node) or "quantisation"
+    if not main_kind(word) and operation(node) and not all(map(operation, nodes(layer))):
+        return main_kind(node.lower()) or word, by_type  # it has weights, so its scope may tell
     return main_kind(word) or word, by_type
 
 

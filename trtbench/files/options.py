@@ -81,7 +81,7 @@ def _values(given: Given, table: Sequence[Flag], spell: Spell) -> dict[str, Any]
         if flag.sweeps:
             value = [declared.checked(each, where) for each in dict.fromkeys(value)]
         elif flag.field != "shapes":
-            value = declared.checked(value, where)
+            value = declared.checked(value, where, typed=True)
         found[flag.field] = value
     return found
 

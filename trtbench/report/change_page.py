@@ -10,8 +10,8 @@ from trtbench.units import plural
 
 _TOP = 12
 _NO_INTERVAL = (
-    "These have no intervals, since a side's layers were timed in one process, so a small change "
-    "may be noise. Measure each side with --layers --rounds 10."
+    "These have no intervals, since a side has the layer times of only one process, so a small "
+    "change may be noise. Measure each side with --layers --rounds 10."
 )
 
 
@@ -37,8 +37,8 @@ def finding_parts(
     judged = any(row.verdict for row in changes)
     yield GAP
     if not moved:
-        none = "moved beyond its noise" if judged else "changed"
-        yield Line(f"None of the {plural(len(changes), 'layer')} of {name} {none}.")
+        none = "moved enough to stand out" if judged else "changed"
+        yield Line(f"No layer {none}, of the {len(changes):,} in {name}.")
         return
     shown = set(map(id, sorted(moved, key=lambda row: -abs(row.change_ms))[:_TOP]))
     rows = [_row(row, row.label or "") for row in moved if id(row) in shown]
@@ -93,7 +93,7 @@ def _figures(row: LayerChange) -> list[str]:
 
 
 def _row(row: LayerChange, label: str | Line) -> list[str | Line]:
-    share = "" if row.share is None else f"{round(row.share * 100)}%"
+    share = "" if row.share is None else f"{round(row.share, 2) + 0.0:.0%}"
     return [*_figures(row), share, label, _note(row)]
 
 

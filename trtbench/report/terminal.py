@@ -128,6 +128,9 @@ def _cell(cell: Line, kind: str, width: int, console: Console) -> list[Text]:
         return _wrapped(cell.text, style, width, console)
     text = Text(visible(cell.text), style)
     if text.cell_len > width:
-        text.truncate(width - 2, overflow="crop")
-        text.append("..")
+        # Names differ mostly towards their ends, so it is the middle that goes.
+        tail = Text(text.plain[::-1])
+        tail.truncate((width - 2) * 2 // 3, overflow="crop")
+        text.truncate(width - 2 - tail.cell_len, overflow="crop")
+        text.append(f"..{tail.plain[::-1]}")
     return [text]

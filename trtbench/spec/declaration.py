@@ -59,8 +59,8 @@ class Declaration:
     choices: Callable[[], tuple[str, ...]] | None = None
     hint: Any = None
 
-    def checked(self, value: Any, where: str) -> Any:
-        """`value` in its field's type, or an error that calls it `where`."""
+    def checked(self, value: Any, where: str, typed: bool = False) -> Any:
+        """`value` in its field's type, or an error that calls it `where` and is as `typed`."""
         if typing.get_origin(self.hint) is tuple and isinstance(value, list | tuple):
             value = tuple(codec.coerce(typing.get_args(self.hint)[0], x, where) for x in value)
         value = codec.coerce(self.hint, value, where)
@@ -68,6 +68,9 @@ class Declaration:
             least, most = self.within
             if not least <= value <= most:
                 bound = f"at least {least:g}" if value < least else f"at most {most:,}"
+                if typed and self.flag.metavar == "PERCENT":
+                    span = f"from {least * 100:g}% to {most * 100:,}%"
+                    raise InputError(f"{where} must be {span}, not {value * 100:g}%.")
                 raise InputError(f"{where} must be {bound}, not {value:,}.")
         if self.choices and value is not None:
             for word in [value] if isinstance(value, str) else value:
