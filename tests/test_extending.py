@@ -7,10 +7,10 @@ import pytest
 
 import trtbench
 from tests import results
-from trtbench.analysis import limits
+from trtbench.analysis import likeness, limits
 from trtbench.files import options
 from trtbench.report import formats
-from trtbench.spec import flags, metrics
+from trtbench.spec import flags, metrics, settings
 from trtbench.spec.declaration import Flag, Settings, declarations, setting
 from trtbench.spec.result import Result
 
@@ -49,8 +49,8 @@ def test_it_can_be_gated(wobble, tmp_path):
 
 
 def test_it_can_be_limited(wobble):
-    (settings,) = options.run_settings({flags.BY_NAME["--limit"]: ["wobble_hz.min=15Hz"]})
-    checks = [limits.check(run(hertz), settings.limits)[0] for hertz in (20, 10)]
+    (given,) = options.run_settings({flags.BY_NAME["--limit"]: ["wobble_hz.min=15Hz"]})
+    checks = [limits.check(run(hertz), given.limits)[0] for hertz in (20, 10)]
     assert [(each.value, each.passed) for each in checks] == [(18, True), (9, False)]
 
 
@@ -70,6 +70,19 @@ def test_a_setting_cannot_leave_its_meaning_out():
 
     with pytest.raises(TypeError, match="must be declared"):
         declarations(Forgetful)
+
+
+@pytest.mark.parametrize("declare", [settings._work, settings._timing, settings._loading])
+def test_nor_can_it_take_an_unchecked_likeness_from_its_group(declare):
+    with pytest.raises(TypeError, match="'likeness'"):
+        declare(0, Flag("--x", ""))
+
+
+def test_each_setting_that_is_judged_as_it_ran_has_something_to_be_judged_by():
+    under = {"batch": "shapes", "cuda_graph": "graph", "require_graph": "graph"}
+    under |= {"idle_s": "idle_ms", "provider": "runtime"}
+    as_run = {path for path, each in flags.DECLARED.items() if each.likeness == "as-run"}
+    assert {under.get(path, path) for path in as_run} - likeness._ASPECTS.keys() == set()
 
 
 def test_nothing_that_names_a_file_is_replayed():

@@ -25,15 +25,10 @@ def _profiles(text: str) -> list[int] | list[str]:
     return ["all"] if parse_word(text) == "all" else units.parse_ints(text)
 
 
-_work = partial(
-    setting, group="workload", needs=None, replay=True, likeness="as-run", rebuild=False
-)
-_timing = partial(
-    setting, group="measuring", needs=None, replay=True, likeness="ignored", rebuild=False
-)
-_loading = partial(
-    setting, group="runtime", needs="engine", replay=False, likeness="ignored", rebuild=False
-)
+# None of these gives a likeness, or a new setting could go unchecked without anyone choosing that.
+_work = partial(setting, group="workload", needs=None, replay=True, rebuild=False)
+_timing = partial(setting, group="measuring", needs=None, replay=True, rebuild=False)
+_loading = partial(setting, group="runtime", needs="engine", replay=False, rebuild=False)
 
 
 # fmt: off
@@ -43,20 +38,20 @@ class RunSettings(Settings):
 
     name: str | None = _loading(
         None, Flag("--name", "The run's name in results. Default: the file's.", "TEXT"),
-        group="name", needs=None)
+        group="name", needs=None, likeness="ignored")
 
     shapes: Shapes = _work(
         {}, Flag("--shapes", "Input shapes: x:1x3x224x224,mask:1x128. Left out, the profile's opt. "
                  "Alternatives sweep: ids:1/8x128/512.", "SHAPES", parse_choices, repeats=True),
-        rebuild=True)
+        rebuild=True, likeness="as-run")
     opt_profile: int | Literal["all"] | None = _work(
         None, Flag("--opt-profile", "Optimisation profile; 'all' sweeps. Default: the one that "
                    "fits best.", "N|all", _profiles, repeats=True, sweeps="profile"),
-        needs="engine", within=(0, COUNT))
+        needs="engine", within=(0, COUNT), likeness="as-run")
     batch: int | None = _work(
         None, Flag("--batch", "The leading dynamic dimension. A list sweeps.", "N,...",
                    units.parse_ints, repeats=True, sweeps="batch"),
-        rebuild=True, within=(1, COUNT))
+        rebuild=True, within=(1, COUNT), likeness="as-run")
     inputs: tuple[str, ...] = _work(
         (), Flag("--input", "NAME=file.npy, NAME=raw.bin, NAME=1.5, NAME=0..100, or all.npz. "
                  "Default: seeded random values.", "NAME=VALUE", repeats=True),
@@ -65,38 +60,43 @@ class RunSettings(Settings):
         0, Flag("--seed", "Seed of the random inputs. Default: 0.", "N", parse_int),
         likeness="shown", within=(0, 2**63))
     cuda_graph: bool = _work(
-        False, Flag("--cuda-graph", "Capture the inference in a CUDA graph."), needs="gpu")
+        False, Flag("--cuda-graph", "Capture the inference in a CUDA graph."), needs="gpu",
+        likeness="as-run")
     require_graph: bool = _work(
-        False, Flag("--require-graph", "The same, but fail if it cannot be captured."), needs="gpu")
+        False, Flag("--require-graph", "The same, but fail if it cannot be captured."), needs="gpu",
+        likeness="as-run")
     transfers: bool = _work(
-        True, Flag("--no-transfers", "Leave out the copies to and from the GPU."), needs="gpu")
+        True, Flag("--no-transfers", "Leave out the copies to and from the GPU."), needs="gpu",
+        likeness="as-run")
     streams: int = _work(
         1, Flag("--streams", "Contexts running at once. A list sweeps.", "N,...", units.parse_ints,
                 repeats=True, sweeps="streams"),
-        needs="streams", within=(1, 256))
+        needs="streams", within=(1, 256), likeness="as-run")
     flush_l2: bool = _work(
         False, Flag("--flush-l2", "Empty the L2 cache before each request."),
-        group="advanced", needs="gpu")
+        group="advanced", needs="gpu", likeness="as-run")
     idle_s: float = _work(
         0.0, Flag("--idle", "Wait this long before each request.", "TIME", parse_seconds),
-        group="advanced", within=(0, 3600))
+        group="advanced", within=(0, 3600), likeness="as-run")
     context: ContextSettings = field(default_factory=ContextSettings)
 
     warmup_s: float | None = _timing(
         None, Flag("--warmup", "Default: until times settle.", "TIME", parse_seconds),
-        within=(0, _YEAR_S))
+        within=(0, _YEAR_S), likeness="ignored")
     duration_s: float | None = _timing(
         None, Flag("--duration", "Measuring time, shared among the passes. Default: until the "
                    "median is known well.", "TIME", parse_seconds),
-        within=(0, _YEAR_S))
+        within=(0, _YEAR_S), likeness="ignored")
     iterations: int | None = _timing(
-        None, Flag("--iterations", "Samples in each pass.", "N", parse_int), within=(1, COUNT))
+        None, Flag("--iterations", "Samples in each pass.", "N", parse_int), within=(1, COUNT),
+        likeness="ignored")
     rounds: int | None = _timing(
         None, Flag("--rounds", "Fresh processes; several give intervals. Default: 1, or 10 or "
                    "more to compare engines.", "N", parse_int),
-        within=(1, 1000))
+        within=(1, 1000), likeness="ignored")
     layers: bool = _timing(
-        False, Flag("--layers", "Time each layer, in a pass of its own."), replay=False)
+        False, Flag("--layers", "Time each layer, in a pass of its own."), replay=False,
+        likeness="ignored")
     layer_method: Literal["cupti", "profiler"] | None = _timing(
         None, Flag("--layer-method", "cupti or profiler. Default: cupti if installed.", "NAME",
                    parse_word),
@@ -118,32 +118,34 @@ class RunSettings(Settings):
         likeness="as-run", rebuild=True)
     device: int = _loading(
         0, Flag("--device", "GPU index. Default: 0.", "N", parse_int),
-        needs="gpu", rebuild=True, within=(0, COUNT))
+        needs="gpu", rebuild=True, within=(0, COUNT), likeness="ignored")
     plugins: tuple[str, ...] = _loading(
         (), Flag("--plugin", "Load a plugin library. May repeat.", "LIB", repeats=True,
                  file="read"),
-        rebuild=True)
+        rebuild=True, likeness="ignored")
     timeout_s: float | None = _loading(
         None, Flag("--timeout", "Stop a worker that has worked this long.", "TIME", parse_seconds),
-        needs=None, within=(0.001, _YEAR_S))
+        needs=None, within=(0.001, _YEAR_S), likeness="ignored")
     log_level: LogLevel | None = _loading(
         None, Flag("--log-level", "Show TensorRT's log: error, warning, info or verbose.", "LEVEL",
                    parse_word),
-        needs=None)
+        needs=None, likeness="ignored")
     log_file: str | None = _loading(
-        None, Flag("--log-file", "Write that log here, verbose by default.", "FILE", file="log"))
+        None, Flag("--log-file", "Write that log here, verbose by default.", "FILE", file="log"),
+        likeness="ignored")
     pick: str | None = _loading(
         None, Flag("--pick", "Which plan, in a file that holds several.", "NAME|N"),
-        group="engine file", needs="plan", rebuild=True)
+        group="engine file", needs="plan", rebuild=True, likeness="ignored")
     allow_host_code: bool = _loading(
         False, Flag("--allow-host-code", "Trust code that is inside the engine."),
-        group="engine file")
+        group="engine file", likeness="ignored")
     runtime_cache: str | None = _loading(
         None, Flag("--runtime-cache", "TensorRT-RTX's kernel cache. Default: in your cache folder.",
                    "FILE", file="cache"),
-        group="runtime cache")
+        group="runtime cache", likeness="ignored")
     use_runtime_cache: bool = _loading(
-        True, Flag("--no-runtime-cache", "Compile its kernels afresh."), group="runtime cache")
+        True, Flag("--no-runtime-cache", "Compile its kernels afresh."), group="runtime cache",
+        likeness="ignored")
     provider: str | None = _loading(
         None, Flag("--provider", "Run the ONNX model with ONNX Runtime: cpu, cuda, tensorrt or "
                    "tensorrt-rtx.", "NAME", parse_word),
