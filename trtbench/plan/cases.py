@@ -21,7 +21,7 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Trial
 from trtbench.units import format_shapes
 
-_ONNX_ONLY = ("builder", "provider")
+ONNX_ONLY = ("builder", "provider")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def model_names(models: Sequence[Path], given: str | None) -> list[str]:
 def check_models(models: Sequence[Path], settings: RunSettings) -> None:
     """Fail before anything is measured, on a flag that no model can use or a path that is wrong."""
     onnx = [is_onnx(model, settings) for model in models]
-    if not any(onnx) and (unused := _needing(settings, _ONNX_ONLY)):
+    if not any(onnx) and (unused := _needing(settings, ONNX_ONLY)):
         raise InputError(
             f"{flags_for(unused)} can only be used with an ONNX model, not with an engine."
         )
@@ -123,9 +123,7 @@ def check_apart(cases: Sequence[Case]) -> None:
 def settings_for(onnx: bool, settings: RunSettings) -> RunSettings:
     """Where engines and ONNX models are named together, each takes the flags that apply to it."""
     # No engine could take a builder's option, and unlike streams would make the sides unlike.
-    dropped = _needing(
-        settings, _lacking(settings) - {"builder", "streams"} if onnx else _ONNX_ONLY
-    )
+    dropped = _needing(settings, _lacking(settings) - {"builder", "streams"} if onnx else ONNX_ONLY)
     return from_paths(RunSettings, {k: v for k, v in changed(settings).items() if k not in dropped})
 
 

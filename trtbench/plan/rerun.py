@@ -11,7 +11,7 @@ from trtbench.execute.executor import Executor
 from trtbench.execute.workspace import is_onnx
 from trtbench.files.builds import builds_in
 from trtbench.files.inputs import as_stored
-from trtbench.plan.cases import Case, check_models
+from trtbench.plan.cases import ONNX_ONLY, Case, check_models
 from trtbench.plan.run import run_cases
 from trtbench.spec.backends import all_backends
 from trtbench.spec.check_settings import CompareSettings
@@ -30,6 +30,7 @@ def rerun(
     executor: Executor,
 ) -> Result:
     """Run the model at `path` once for each case of `template` that is about it."""
+    models = builds_in(path)
     stored = _at_settings(_cases_for(template, path), given, typed)
     alone = len(stored) == 1 and len(by_case(template.runs)) == 1
     cases = [
@@ -40,7 +41,7 @@ def rerun(
             verdict.gate,
         )
         for name, run in stored.items()
-        for model in builds_in(path)
+        for model in models
     ]
     for case in cases:
         check_models([case.model], case.settings)
@@ -93,7 +94,7 @@ def _settings_like(
         path: value
         for path, value in stored.items()
         if path in DECLARED and DECLARED[path].replay
-        if onnx or DECLARED[path].needs not in ("builder", "provider")
+        if onnx or DECLARED[path].needs not in ONNX_ONLY
     }
     safe = () if "provider" in overrides else all_backends()[values.get("provider")].safe_options
     options = values.pop("provider_options", {})
