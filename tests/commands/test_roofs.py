@@ -3,7 +3,9 @@
 import pytest
 
 from tests.machines import QUICK, codes, message
+from trtbench import RunSettings, Summary
 from trtbench.plan import roofs
+from trtbench.spec.result import Environment
 
 
 def test_an_engine_s_work_is_counted_at_the_shapes_that_ran(machine):
@@ -29,6 +31,13 @@ def test_the_roofs_are_measured_once_for_a_card(standin):
     standin.world["can_hold"] = False
     (run,) = standin.json(*flags)["runs"]
     assert "no-roofs" in codes(run) and run["flops"] and "roofs" not in run["work"]
+
+
+@pytest.mark.parametrize(("rested_ms", "tflops"), [(0.2, 687.19), (0.3, 549.76)])
+def test_a_roof_is_the_better_of_a_busy_card_s_and_a_rested_one_s(rested_ms, tflops):
+    probes = roofs._Probes(None, Environment(gpu_memory_bytes=80 << 30), RunSettings())
+    probes._time = lambda *own: Summary(count=1, min=rested_ms if own[3] else 2)
+    assert probes.tflops_per_s("fp16") == tflops
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "fp8"])

@@ -160,6 +160,13 @@ def test_each_pass_measures_what_it_says(standin):
     assert "launch-bound" not in codes(graphed)
 
 
+def test_the_gpu_time_waits_for_a_cold_card(standin):
+    warm = standin.run("mlp")["metrics"]["gpu_ms"]["median"]
+    standin.world["cold_s"] = 0.2
+    (run,) = standin.json("run", standin.engine("mlp"))["runs"]
+    assert run["metrics"]["gpu_ms"]["median"] == pytest.approx(warm, rel=0.005)
+
+
 def test_energy_needs_a_long_run(standin):
     standin.world["node_us"] = 10_000
     engine = standin.engine("mlp")

@@ -27,6 +27,7 @@ SETTINGS = SimpleNamespace(
         "stall": None,  # [n, seconds]: the GPU stops for so long in its nth inference
         "host_stall": None,  # the same for the host, in its nth wait for a request
         "drift": 0,  # by how much the GPU slows in each second
+        "cold_s": 0,  # for how long from a process's start it is 5% slower
         "wear": 0,  # by how much each second of any process's work slows it for all of them
         "luck": 0,  # by how much places in memory are in turn slower and faster than the truth
         "launch_luck_us": 0,  # what each kernel costs more in half of the processes, with no graph
@@ -120,6 +121,7 @@ def _busy_seconds():
 
 def worn(seconds):
     """How long this much work takes, on a GPU that all the processes' work has slowed."""
+    seconds *= 1.05 if Clock.now < SETTINGS.cold_s else 1
     if not SETTINGS.wear:
         return seconds
     _busy_seconds()[0] += seconds

@@ -126,7 +126,8 @@ class GraphFiles(Output):
 
 def import_terminal() -> None:
     """For a time when this process has nothing to do but wait."""
-    importlib.import_module("trtbench.report.terminal")
+    for name in ("terminal", "result_page"):
+        importlib.import_module(f"trtbench.report.{name}")
 
 
 def print_parts(parts: "Iterable[Part]", format: str) -> None:

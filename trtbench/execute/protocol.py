@@ -38,15 +38,17 @@ class Schedule:
     """A pass as the parent knows it: when it runs, and for how long.
 
     Passes run in `order`, each for its `share` of the time; one with none runs only when it is
-    named. It takes at least `fewest` samples of its `metrics`, and may go on for `stretch` times
-    its share to know its median to `precision`. The first pass that `warms_up` is used for that,
-    at length if it `settles`. One that is `counting` gives the throughput.
+    named. Outside a comparison it is timed in its `order_alone`, if it has one. It takes at least
+    `fewest` samples of its `metrics`, and may go on for `stretch` times its share to know its
+    median to `precision`. The first pass that `warms_up` is used for that, at length if it
+    `settles`. One that is `counting` gives the throughput.
     Each of its turns `yields` several samples of some metrics.
     """
 
     name: str
     doing: str
     order: int
+    order_alone: int | None = None
     metrics: tuple[str, ...] = ()
     share: float = 0.0
     fewest: int = 1

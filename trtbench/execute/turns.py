@@ -23,7 +23,9 @@ def measure(samplers: Sequence[Sampler], progress: Progress) -> None:
     progress.update("warming up")
     take_turns(samplers, lambda sampler: sampler.warm_up(len(samplers)))
     each = (own for sampler in samplers for own in sampler.passes.values() if own.share)
-    names = list(dict.fromkeys(own.name for own in sorted(each, key=lambda own: own.order)))
+    alone = samplers[0].trial.effort == "run"
+    ordered = sorted(each, key=lambda own: (alone and own.order_alone) or own.order)
+    names = list(dict.fromkeys(own.name for own in ordered))
     for index, name in enumerate(names):
         _time_pass(samplers, name, progress, index, len(names))
 

@@ -21,7 +21,7 @@ from trtbench.spec.trial import Round, Trial
 
 _FLOATS = {"fp32": "float", "tf32": "float", "fp16": "float16", "bf16": "bfloat16"}
 _QUANTISED = {"int8": "int8", "fp8": "float8e4m3fn"}
-_TINY = 64
+_TINY, _REST_S = 64, 0.003
 
 
 def addition(count: int) -> str:
@@ -57,9 +57,9 @@ class _Probes:
             build=BuildSettings(strongly_typed=card.runtime != "rtx"),
         )
 
-    def _time(self, what: str, graph: str, tf32: bool = True) -> Summary:
+    def _time(self, what: str, graph: str, tf32: bool = True, idle_s: float = 0) -> Summary:
         build = dataclasses.replace(self._settings.build, tf32=tf32)
-        settings = dataclasses.replace(self._settings, build=build)
+        settings = dataclasses.replace(self._settings, build=build, idle_s=idle_s)
         with TemporaryDirectory(prefix="trtbench-") as folder:
             model = save(graph, Path(folder, f"{what.replace(' ', '-')}.onnx"))
             trial = Trial(model=str(model), settings=settings)
@@ -88,16 +88,25 @@ class _Probes:
         )
 
     def tflops_per_s(self, precision: str) -> float:
-        """A larger card gets a larger product."""
+        """The better of two products, which are larger on a larger card.
+
+        Back to back, one may meet a power cap that a layer does not. With rests, a card that saves
+        power may lower its clock.
+        """
         room = math.isqrt((self._card.gpu_memory_bytes or 0) >> 10)
         side = min(1 << (room.bit_length() - 1), 8192)
-        times = self._time(f"{precision} roof", product(precision, side), precision != "fp32")
-        return float(f"{2 * side**3 / (times.min or 0) / 1e9:.5g}")
+        rates = []
+        for what, size, idle_s in (("roof", side, 0), ("roof at rest", side // 2, _REST_S)):
+            graph = product(precision, size)
+            times = self._time(f"{precision} {what}", graph, precision != "fp32", idle_s)
+            rates.append(2 * size**3 / (times.min or 0) / 1e9)
+        return float(f"{max(rates):.5g}")
 
 
 def _cache_file(card: Environment) -> Path:
     key = (card.gpu_uuid, card.sm_count, card.power_mode, card.driver, card.runtime_version)
-    return disk.cache_folder() / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.roofs"
+    name = hashlib.sha256(repr((*key, _REST_S)).encode()).hexdigest()[:24]
+    return disk.cache_folder() / f"{name}.roofs"
 
 
 def roofs_of(
