@@ -153,7 +153,7 @@ def test_values_that_cannot_be_an_answer_are_refused(coarse):
 
 
 def test_a_closed_loop_limit_that_nothing_keeps_shows_the_nearest(coarse):
-    flags = ("--min-samples", "900000/s", "--streams", "1", "--max-batch", "4", *SHORT)
+    flags = ("--min-sample-rate", "900000/s", "--streams", "1", "--max-batch", "4", *SHORT)
     result = coarse.json("capacity", coarse.engine("batched"), *flags, code=1)
     assert result["runs"][0]["load"]["max_batch"] == 4
     assert "at best" in result["conclusion"]

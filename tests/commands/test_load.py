@@ -153,7 +153,7 @@ def test_a_limit_on_the_far_tail_gets_the_requests_that_it_needs(standin):
 
 
 def test_the_closed_loop_sweep_says_what_it_assumes(standin):
-    flags = ("--batch", "1,8,32", "--min-samples", "10000/s", "--max-p99", "0.6ms")
+    flags = ("--batch", "1,8,32", "--min-sample-rate", "10000/s", "--max-p99", "0.6ms")
     lines = standin.cli("run", standin.engine("batched"), *flags, "-o", "r.json").stdout
     text = one_line(lines)
     assert "full batches are always waiting" in text

@@ -76,7 +76,7 @@ def suite(
 
 def _parse_shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", text)
-    if not match or not 1 <= int(match[1]) <= int(match[2]):
+    if not match:
         raise InputError(f"--shard cannot be '{text}'.", "Write I/N with I from 1 to N, as in 2/4.")
     return int(match[1]), int(match[2])
 

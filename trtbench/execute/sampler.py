@@ -92,7 +92,7 @@ class Sampler:
         return self._loading()
 
     def wait_for_load(self) -> None:
-        from trtbench.analysis.assemble import Samples  # late, so that NumPy does not delay a load
+        from trtbench.analysis.record import Samples  # late, so that NumPy does not delay a load
 
         self.samples = Samples()
         self.target.engine  # noqa: B018 (hashed now, so that it is over before the timing)
@@ -228,7 +228,7 @@ class Sampler:
         self.run = dataclasses.replace(run, memory_bytes=counted.memory_bytes, ranks=ranks)
 
     def record(self) -> Record:
-        from trtbench.analysis.assemble import record_of
+        from trtbench.analysis.record import record_of
 
         run, settings, on_gpu = self.run, self.settings, bool(self.run.environment.gpu)
         run = dataclasses.replace(

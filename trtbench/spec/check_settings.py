@@ -54,7 +54,7 @@ class Limits(Settings):
         None, Flag("--min-throughput", "Inferences, that is batches, a second, as 1000/s.", "RATE",
                    units.parse_rate))
     samples_per_s: float | None = _limit(
-        None, Flag("--min-samples", "Samples a second, as 2000/s.", "RATE", units.parse_rate))
+        None, Flag("--min-sample-rate", "Samples a second, as 2000/s.", "RATE", units.parse_rate))
     memory_bytes: int | None = _limit(
         None, Flag("--max-memory", "The process's GPU memory, as 2GiB.", "SIZE", units.parse_bytes),
         within=SIZES)
