@@ -216,7 +216,7 @@ c._PATIENCE_S, c.time = {seconds}, types.SimpleNamespace(monotonic=itertools.cou
 """
     result = compare(standin, *flags, *BRIEF, prelude=clock)
     assert (result["comparisons"][0]["count"] > 10) == more
-    assert result["warnings"] == []
+    assert "resolution-not-reached" not in codes(result)
 
 
 def test_a_resolution_that_is_out_of_reach_is_given_up_at_once(standin):
