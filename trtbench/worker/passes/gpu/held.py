@@ -7,9 +7,9 @@ from trtbench.worker.passes.gpu import GpuRig
 
 
 class Held(Pass[GpuRig]):
-    # A card that was idle is 1% slow for up to 0.15 s. In a comparison both sides share that.
+    # A card that was idle is 1% slow for up to 0.2 s. In a comparison both sides share that.
     schedule = Schedule(
-        name="gpu", doing="GPU time", order=10, order_alone=45, metrics=("gpu_ms",),
+        name="gpu", doing="GPU time", order=10, order_alone=55, metrics=("gpu_ms",),
         share=0.35, fewest=10, precision=0.002, stretch=8, warms_up=True, settles=True,
     )  # fmt: skip
     lead_in = 3  # the host's pace is not timed, so only the GPU's caches have to fill
