@@ -12,6 +12,7 @@ from trtbench.analysis.merging import merged
 from trtbench.files.checkout import Checkout, checkout
 from trtbench.report.formats import render
 from trtbench.spec.result import Failure, Result
+from trtbench.spec.warnings import Notice
 
 
 def suite(runs, **fields):
@@ -56,6 +57,12 @@ def test_a_comment_fits_and_counts_what_it_cuts(slower):
     cut = sum(int(x.replace(",", "")) for x in re.findall(r"([\d,]+) more lines", top))
     assert top.count("**regressed**") + cut == slower
     assert "GPU time within 2% of base, GPU time p99 at most 3.000 ms" in top
+
+
+def test_a_warning_of_one_side_names_it():
+    old, both, new = (Notice(code="throttled", message=f"{x}.") for x in "ABC")
+    result = suite([run(warnings=[both, new])], base_runs=[run(warnings=[old, both])])
+    assert re.findall("warning: (.*)", render(result, "table")) == ["base: A.", "B.", "new: C."]
 
 
 def test_details_cuts_nothing_and_a_case_with_no_base_has_a_row():

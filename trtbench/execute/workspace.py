@@ -247,7 +247,7 @@ class Workspace(contextlib.ExitStack):
         (scratch := self.new_file("")).mkdir()
         request = Build(str(model), str(engine), str(scratch), settings, tuple(linked))
         built = worker.send(request, None)  # it can take hours
-        self.progress.stage(f"Building {model}")
+        self.progress.stage(f"Building {model.name}")
         try:
             conversion = built()
         finally:

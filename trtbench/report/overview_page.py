@@ -170,20 +170,23 @@ def _capacity_notes(sweep: Sweep, best: Run) -> Iterator[Line]:
     )
 
 
-def grouped_warnings(runs: Sequence[Run], others: Sequence[Notice]) -> list[Part]:
-    """Each warning once, with the runs that it is about unless it is about them all."""
-    names = {run.name for run in runs}
-    about: defaultdict[Notice, list[str]] = defaultdict(list)
-    for run in runs:
+def grouped_warnings(result: Result, runs: Sequence[Run]) -> list[Part]:
+    """Each warning once, with the side and the runs that it is about unless it is about all."""
+    every = [*(("base", run) for run in result.base_runs), *(("new", run) for run in runs)]
+    names = {run.name for _, run in every}
+    about: defaultdict[Notice, list[tuple[str, str]]] = defaultdict(list)
+    for side, run in every:
         for notice in run.warnings:
-            about[notice].append(run.name)
+            about[notice].append((side, run.name))
     notices = []
-    for notice, owners in about.items():
-        everyone = set(owners) == names
-        message = notice.message if everyone else f"{listed(owners)}: {notice.message}"
+    for notice, own in about.items():
+        sides, owners = zip(*own, strict=True)
+        words = [sides[0]] * (bool(result.base_runs) and len(set(sides)) == 1)
+        words += [listed(owners)] * (set(owners) != names)
+        message = f"{' '.join(words)}: {notice.message}" if words else notice.message
         notices.append(Notice(code=notice.code, message=message))
-    lines = warning_lines([*notices, *dict.fromkeys(others)])
-    return [GAP, *lines] if lines and len(runs) > 1 else lines
+    lines = warning_lines([*notices, *dict.fromkeys(result.warnings)])
+    return [GAP, *lines] if lines and every[1:] else lines
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
