@@ -100,16 +100,22 @@ def test_ctrl_c_a_dead_driver_and_the_last_node_lost(standin, cluster):
     assert "Every node that could run it was lost" in result["failures"][0]["message"]
 
 
-def test_a_private_ray_runs_a_pipeline_and_refuses_an_absolute_path_in_one(standin):
+def test_a_private_ray_runs_a_pipeline_and_refuses_absolute_paths_in_files(standin):
     (stages := standin.folder / "stages").mkdir()
     shutil.copy(standin.engine("mlp"), standin.folder / "a.engine")
     for name, model in (("near", "../a.engine"), ("far", standin.folder / "a.engine")):
         (stages / f"{name}.toml").write_text(f'[[stage]]\nmodel = "{model}"')
-    write_suite(standin, 'model = "stages/*.toml"')
+    model, weights = onnx.load(standin.onnx("mlp")), standin.folder / "weights"
+    model.graph.initializer[0].external_data.add(key="location", value=str(weights))
+    (standin.folder / "+.onnx").write_bytes(model.SerializeToString())  # sorts before its weights
+    weights.touch()
+    (standin.folder / "link").hardlink_to(weights)
+    write_suite(standin, 'model = "stages/*.toml"', 'model = "+.onnx"')
     with standin.start("suite", "bench.toml", "--ray", "local", "--format", "json") as process:
         result, _ = finish(process, 2)
     assert [(run["name"], len(run["stages"])) for run in result["runs"]] == [("near", 1)]
-    assert "absolute path" in result["failures"][0]["message"]
+    assert ["absolute path" in x["message"] for x in result["failures"]] == [True, True]
+    assert weights.samefile(standin.folder / "link")  # the node did not rewrite it
 
 
 def test_bad_addresses(standin):
