@@ -61,7 +61,7 @@ def _sections(result: Result, details: bool) -> Iterator[Section]:
         [x for x in lacking if x.tone != "bad"],
         list(title_page.facts(result)),
     ]
-    warnings = grouped_warnings(result, result.runs)
+    warnings = grouped_warnings(result)
     said = {*itertools.chain(*lines), *warnings}
     rest = [
         part

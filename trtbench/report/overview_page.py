@@ -170,9 +170,9 @@ def _capacity_notes(sweep: Sweep, best: Run) -> Iterator[Line]:
     )
 
 
-def grouped_warnings(result: Result, runs: Sequence[Run]) -> list[Part]:
+def grouped_warnings(result: Result) -> list[Part]:
     """Each warning once, with the side and the runs that it is about unless it is about all."""
-    every = [*(("base", run) for run in result.base_runs), *(("new", run) for run in runs)]
+    every = [("base", run) for run in result.base_runs] + [("new", run) for run in result.runs]
     names = {run.name for _, run in every}
     about: defaultdict[Notice, list[tuple[str, str]]] = defaultdict(list)
     for side, run in every:
@@ -186,7 +186,7 @@ def grouped_warnings(result: Result, runs: Sequence[Run]) -> list[Part]:
         message = f"{' '.join(words)}: {notice.message}" if words else notice.message
         notices.append(Notice(code=notice.code, message=message))
     lines = warning_lines([*notices, *dict.fromkeys(result.warnings)])
-    return [GAP, *lines] if lines and every[1:] else lines
+    return [GAP, *lines] if lines and len(every) > 1 else lines
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:

@@ -37,7 +37,7 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
     elif not result.failures:
         parts.append(Line("No case was run."))
     if not brief:
-        parts += overview_page.grouped_warnings(result, runs)
+        parts += overview_page.grouped_warnings(result)
     parts += cases_without_verdict(result)
     if result.conclusion:
         parts += [GAP, Line(result.conclusion, "bad" if result.exit_code else "strong")]

@@ -47,7 +47,7 @@ def blocks(result: Result) -> Iterator[Section]:
     checks = list(result_page.broken_checks(result))
     facts = list(title_page.facts(result))
     yield from (*checks, *facts)
-    warnings = overview_page.grouped_warnings(result, runs)
+    warnings = overview_page.grouped_warnings(result)
     yield from warnings[:8]
     if rest := warnings[8:]:
         yield Details(plural(len(rest), "more warning"), [*rest])
