@@ -9,6 +9,8 @@ import pytest
 
 from tests.machines import CPU, codes, message, one_line
 
+EVENLY = ("--rate", "1000/s", "--arrivals", "constant")
+
 
 def served(machine, model, *flags, code=0):
     path = machine.engine(model) if isinstance(model, str) else model
@@ -40,12 +42,18 @@ def test_mean_waits_are_those_of_an_m_d_1_queue(standin, use, requests):
     assert load["energy_per_request_j"] == pytest.approx(100 / rate, rel=0.01)  # it draws 100 W
 
 
+def assert_the_tail_of_a_stall(run):
+    """The p99 of 2,000 is the 20th behind a stall of 100 ms. Each came 1 ms after the last."""
+    service = run["metrics"]["service_ms"]["median"]
+    assert run["metrics"]["request_ms"]["p99"] == pytest.approx(80 + 21 * service, abs=0.5)
+
+
 def test_a_stall_shows_in_the_tail_and_is_no_overload(standin):
-    engine, flags = standin.engine("batched"), ("--rate", "1000/s", "--max-p99", "5ms")
+    engine, flags = standin.engine("batched"), (*EVENLY, "--max-p99", "5ms")
     assert served(standin, engine, *flags)["metrics"]["request_ms"]["p99"] < 2
     standin.world["stall"] = [2000, 0.1]  # one inference holds up a twentieth of the requests
     run = served(standin, engine, *flags, code=1)
-    assert 80 < run["metrics"]["request_ms"]["p99"] < 101
+    assert_the_tail_of_a_stall(run)
     assert run["metrics"]["service_ms"]["p99"] < 1
     assert not run["load"]["overloaded"]
     assert not codes(run) & {"overloaded", "loop-late"}
@@ -54,8 +62,8 @@ def test_a_stall_shows_in_the_tail_and_is_no_overload(standin):
 def test_our_own_lateness_is_counted_and_owned_up_to(standin):
     engine = standin.engine("batched")
     standin.world["host_stall"] = [500, 0.1]
-    run = served(standin, engine, "--rate", "1000/s")
-    assert run["metrics"]["request_ms"]["p99"] > 80
+    run = served(standin, engine, *EVENLY)
+    assert_the_tail_of_a_stall(run)
     assert run["load"]["late_share"] > 0.95
     assert "not the model's" in message(run, "loop-late")
 
