@@ -14,7 +14,7 @@ _CHANGES = {
         functools.partial(models.resnet, 50),
         [(3, 5), (3, 7), (5, 5), (5, 7), (7, 7)],
     ),
-    "BERT": ("BERT", models.bert, [8, 10, 12, 16]),
+    "BERT": ("BERT", models.bert, [4, 5, 6, 7, 8, 12]),
 }
 
 
@@ -43,7 +43,7 @@ def _of_the_right_size(bench, name, base, make, candidates):
     tried = []
     for planted in candidates:
         new = bench.engine(f"{name} planted {planted}", functools.partial(make, planted=planted))
-        result, _ = bench.compare(base, new, "--require-graph", "--rounds", "6")
+        result, _ = bench.compare(base, new, "--require-graph", "--rounds", "10")
         size = result["comparisons"][0]["ratio"] - 1
         tried.append((abs(size - (_LEAST + _MOST) / 2), planted, new))
         if size > _LEAST:
