@@ -2,6 +2,7 @@ import fcntl
 import functools
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from hypothesis import settings
 from tests.machines import ROOT, Machine
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import it themselves
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job ignores it
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
