@@ -89,5 +89,5 @@ def million(bench):
     if json.loads(runs[1].stdout)["runs"][0]["load"]["requests"] < 1_000_000:
         raise RuntimeError("The run was overloaded, and ended before its million requests.")
     few, many = (each.peak_bytes / 1e6 for each in runs)
-    measured = f"{many - few:.0f} MB, on top of the {few:.0f} MB of a run of 1,000"
-    bench.target("Host memory that a million requests add", "300 MB", measured, many - few < 300)
+    measured = f"{many:.0f} MB, against {few:.0f} MB for 1,000"
+    bench.target("Host memory for a million requests", "under 300 MB", measured, many < 300)
