@@ -13,6 +13,9 @@ from benchmarks import (
     files,
     flops,
     fp16,
+    fp16_cost,
+    fp16_real,
+    fp16_right,
     generation,
     itself,
     layers,
@@ -36,6 +39,9 @@ SECTIONS = {
     "planted": planted,
     "itself": itself,
     "fp16": fp16,
+    "fp16-real": fp16_real,
+    "fp16-right": fp16_right,
+    "fp16-cost": fp16_cost,
     "serving": serving,
     "generation": generation,
     "trtexec": trtexec,
@@ -48,7 +54,7 @@ SECTIONS = {
     "files": files,
     "many-gpus": many_gpus,
 }
-NEED_NO_GPU = ("files", "many-gpus")
+NEED_NO_GPU = ("files", "many-gpus", "fp16-right", "fp16-cost")
 
 
 def main(names):

@@ -72,9 +72,12 @@ class Graph:
     def reshape(self, x, shape, scope):
         return self.op("Reshape", x, self.constant(shape, np.int64), scope=scope)
 
-    def save(self, path):
+    def model(self):
         graph = helper.make_graph(self.nodes, "model", self.inputs, self.outputs, self.weights)
         # onnx's own defaults are newer than ONNX Runtime and TensorRT read.
         opsets = [helper.make_opsetid("", self.opset)]
-        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), str(path))
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9)
+
+    def save(self, path):
+        onnx.save(self.model(), str(path))
         return Path(path)

@@ -102,6 +102,16 @@ class Bench:
             self.warm(path)
         return path
 
+    def pretrained(self, names):
+        """The folders of real models, which are exported once. PRETRAINED names a ready set."""
+        if ready := os.environ.get("PRETRAINED"):
+            return {name: Path(ready, name) for name in names if Path(ready, name).is_dir()}
+        folders = {name: ROOT / "build" / "pretrained" / name for name in names}
+        for name, folder in folders.items():
+            if not (folder / "model.onnx").exists():
+                self.python("-m", "benchmarks.pretrained", name, folder)
+        return folders
+
     def warm(self, engine):
         self.run(engine, "--iterations", "1", "--warmup", "0s", "--share-gpu")
 

@@ -32,7 +32,7 @@ NOT_IN_LEAN = re.compile(
 )
 NOT_TENSORRT_S = (
     "st_mtime st_size ctypes empty fileno popleft enter_context hexdigest "
-    "getCreators getPluginCreators"
+    "getCreators getPluginCreators astype flat"
 )
 # The stand-in keeps what it is given where the real one can only be told, or is only read.
 ONLY_READ = re.compile(
@@ -130,11 +130,11 @@ def test_what_the_product_uses_and_the_stand_in_may_never_reach():
     for names in (surface("tensorrt_rtx"), *(surface("tensorrt_bindings", each) for each in FULL)):
         for name, forms in names.items():
             real.setdefault(name.rpartition(".")[2], []).extend(forms or [])
-    ours, of_onnx = python_s_and_our_own_names(), ("rewriting", "onnx_graph", "fp16", "fp32_nodes")
+    ours = python_s_and_our_own_names()
     found = {
         f"{path.name}: {name}{assigned}"
         for path in ROOT.glob("trtbench/runtime/tensorrt/*.py")
-        for name, assigned, count in (uses(path) if path.stem not in of_onnx else ())
+        for name, assigned, count in uses(path)
         if name not in ours and not name.startswith("_")
         if name + assigned not in real
         or (count is not None and real[name] and not takes(real[name], count))

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from trtbench.errors import InputError, MachineError, TrtbenchError
+from trtbench.errors import InputError, MachineError, TrtbenchError, WrongOutputs
 from trtbench.version import __version__
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ __all__ = [
     "Summary",
     "Tolerance",
     "TrtbenchError",
+    "WrongOutputs",
     "__version__",
     "build",
     "capacity",

@@ -41,6 +41,12 @@ class NeedsRanks(InputError):
         self.ranks = ranks
 
 
+class WrongOutputs(TrtbenchError):
+    """An engine would not compute what its model does, so it was not written."""
+
+    exit_code = 1
+
+
 class MachineError(TrtbenchError):
     """This machine cannot do it: no GPU, no TensorRT, a crash or a time-out."""
 

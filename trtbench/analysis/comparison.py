@@ -56,7 +56,7 @@ def compare_cases(cases: Sequence[PairToJudge], rest: Result, keep_going: bool =
         except InputError as error:
             if not keep_going:
                 raise
-            refusal = Failure(name=pair.name, message=str(error), exit_code=error.exit_code)
+            refusal = Failure.of(pair.name, error)
             result.failures.append(refusal)
             continue
         plans.append((case, measures))

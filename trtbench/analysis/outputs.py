@@ -21,14 +21,13 @@ _SHARE_OF_PEAK = 0.04  # FP16 moves a trained ResNet-50's softmax by up to 3% of
 _FEWEST_FOR_A_PEAK = 16
 
 
-def warn_of_non_finite(outputs: Arrays, warn: Warn) -> None:
+def warn_of_non_finite(outputs: Arrays, inputs_are_random: bool, warn: Warn) -> None:
     bad = [name for name, array in outputs.items() if not np.isfinite(array).all()]
+    cause = "If the engine is FP16, a value may overflow: `trtbench build --input` prevents that."
+    if inputs_are_random:
+        cause = "Random inputs can cause that: give real ones with --input."
     if bad:
-        warn(
-            "non-finite-outputs",
-            f"NaN or infinity is in {listed(bad)}. "
-            "Random inputs can cause that: give real ones with --input.",
-        )
+        warn("non-finite-outputs", f"NaN or infinity is in {listed(bad)}. {cause}")
 
 
 def check(

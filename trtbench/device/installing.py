@@ -86,7 +86,7 @@ def tensorrt(module: str, version: str | None = None) -> str:
 
 def onnxruntime(provider: str) -> str:
     if provider == "cpu":
-        return f"Run: {pip('onnx', 'onnxruntime')}"
+        return f"Run: {pip('onnx', 'onnx-ir', 'onnxruntime')}"
     if jetson.is_present():
         return "pip's GPU builds are not for a Jetson. Install one that is made for your JetPack."
     if provider == "tensorrt-rtx":

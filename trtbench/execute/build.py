@@ -6,12 +6,14 @@ import os
 from pathlib import Path
 
 from trtbench.errors import InputError
+from trtbench.execute.protocol import Build
 from trtbench.execute.target import Target
 from trtbench.execute.workspace import Workspace
 from trtbench.files import built_from, disk
 from trtbench.files.locate import is_onnx_model, locate
 from trtbench.files.onnx_tensors import onnx_tensors
 from trtbench.files.paths import files_named
+from trtbench.files.samples import each_sample, split_input
 from trtbench.files.weights import weight_files
 from trtbench.spec.decoder import Decoder, looks_like_decoder, usual_ranges
 from trtbench.spec.description import Tensor
@@ -19,17 +21,13 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
 
 
-def build(workspace: Workspace, model: Path, engine: Path, settings: RunSettings) -> Target:
+def build(workspace: Workspace, request: Build) -> Target:
+    model, settings = Path(request.model), request.settings
     if not is_onnx_model(model):
         plan = locate(model, None, workspace.scratch)  # which says what else the file is
         found = "an engine already" if plan.header else "not an ONNX model"
         raise InputError(f"{model} is {found}.", "`trtbench build` takes an ONNX model.")
-    if os.path.exists(engine) and os.path.samefile(model, engine):
-        raise InputError(f"The engine would replace the model {model}.", "Give it another path.")
-    for path in map(Path, filter(None, (str(engine), settings.log_file))):
-        disk.check_writable(path, [model, *files_named(settings, "read")])
-        if os.path.isfile(path) and any(map(path.samefile, weight_files(model))):
-            raise InputError(f"{path} holds the model's weights.", "Choose another path.")
+    _check_destinations(request)
     notices = []
     if _says_nothing_of_shapes(settings) and looks_like_decoder(tensors := onnx_tensors(model)):
         ids = Decoder(tensors, RunSettings(new_tokens=1)).having("ids")
@@ -37,10 +35,26 @@ def build(workspace: Workspace, model: Path, engine: Path, settings: RunSettings
         if settings.dims.keys() <= {batch}:
             settings, said = _for_generation(tensors, settings, batch)
             notices.append(said)
-    built = workspace.build(model, engine, settings)
+    built = workspace.build(dataclasses.replace(request, settings=settings))
     with contextlib.suppress(InputError, OSError):  # the digest reads the engine back
         built_from.remember(built.engine.sha256 or "", model)
     return dataclasses.replace(built, notices=[*notices, *built.notices])
+
+
+def _check_destinations(request: Build) -> None:
+    model, settings = Path(request.model), request.settings
+    if os.path.exists(request.target) and model.samefile(request.target):
+        raise InputError(f"The engine would replace the model {model}.", "Give it another path.")
+    written = [request.target, settings.log_file]
+    if saved := request.save_onnx:
+        if os.path.realpath(saved) in map(os.path.realpath, filter(None, written)):
+            raise InputError(f"--save-onnx and another flag would both write {saved}.")
+        written += [saved, f"{saved}.data"]
+    samples = [split_input(text)[1] for _, texts in each_sample(settings.inputs) for text in texts]
+    for path in map(Path, filter(None, written)):
+        disk.check_writable(path, [model, *files_named(settings, "read"), *samples])
+        if os.path.isfile(path) and any(map(path.samefile, weight_files(model))):
+            raise InputError(f"{path} holds the model's weights.", "Choose another path.")
 
 
 def _says_nothing_of_shapes(settings: RunSettings) -> bool:

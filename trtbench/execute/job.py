@@ -114,7 +114,7 @@ class Outcome:
     @classmethod
     def failed(cls, cases: Sequence[Case], error: TrtbenchError) -> "Outcome":
         names = dict.fromkeys(case.name for case in cases)
-        failures = [Failure(name=x, message=str(error), exit_code=error.exit_code) for x in names]
+        failures = [Failure.of(x, error) for x in names]
         return cls(failures=failures, problem=Problem.of(error))
 
 

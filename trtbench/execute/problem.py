@@ -7,6 +7,7 @@ from trtbench import errors
 _ERRORS = (
     errors.InputError,
     errors.NeedsRanks,
+    errors.WrongOutputs,
     errors.MachineError,
     errors.GpuMemoryError,
     errors.NoGpuError,

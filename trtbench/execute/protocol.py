@@ -8,7 +8,7 @@ from trtbench.execute.problem import Problem
 from trtbench.files.plan import Header, Plan
 from trtbench.spec.description import Contents, Finding, Tensor
 from trtbench.spec.instruments import Instrument
-from trtbench.spec.result import Conversion, Environment, Reading, Run
+from trtbench.spec.result import Engine, Environment, Reading, Run
 from trtbench.spec.settings import Flavour, RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Served, Traffic
@@ -298,18 +298,18 @@ class Finish(Request[Run]):
     reads_use: bool = False
 
 
-@dataclass(frozen=True)
-class Build(Request[Conversion | None]):
-    """`scratch` is an empty folder, for a copy of the model if that has to be rewritten.
-
-    `linked` has the shapes that earlier stages of a pipeline give it, for each sample.
-    """
+@dataclass(frozen=True, kw_only=True)
+class Build(Request[Engine]):
+    """Write an engine. The answer has how its model was rewritten and checked."""
 
     model: str
     target: str
-    scratch: str
+    scratch: str = ""  # an empty folder, for rewritten models and engines on trial
     settings: RunSettings
-    linked: tuple[Shapes, ...] = ()
+    linked: tuple[Shapes, ...] = ()  # what earlier stages of a pipeline give it, for each sample
+    runs_samples: bool = True  # or else the samples size the engine only where no flag does
+    refuses: bool = True  # or else an engine that fails its check is written, with a warning
+    save_onnx: str | None = None  # where to write the model that the builder got
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trtbench.files import disk
@@ -10,7 +10,7 @@ from trtbench.files.locate import is_onnx_model
 from trtbench.files.pipeline import is_pipeline, read_pipeline
 from trtbench.files.plan import Header, Plan
 from trtbench.spec.declaration import declarations, value_at
-from trtbench.spec.result import Conversion, Engine
+from trtbench.spec.result import Engine
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
 
@@ -26,7 +26,7 @@ class Target:
     plan: Plan | None = None
     notices: list[Notice] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # the digests of what it was built from
-    conversion: Conversion | None = None
+    making: Engine = field(default_factory=Engine)  # how a build rewrote and checked its model
     stages: "list[Target]" = field(default_factory=list)
 
     @property
@@ -50,13 +50,13 @@ class Target:
         plan = self.plan
         file, start = (Path(plan.path), plan.offset) if plan else (self.path, 0)
         size = plan.size if plan else file.stat().st_size
-        return Engine(
+        return replace(
+            self.making,
             path=str(self.path),
             size_bytes=size,
             sha256=disk.digest(file, start, size),
             tensorrt_version=plan.header.version if plan and plan.header else None,
             wrapper=plan.wrapper if plan else None,
-            conversion=self.conversion,
         )
 
 

@@ -157,8 +157,9 @@ class Workspace(contextlib.ExitStack):
         if settings.provider:
             return Target(path)
         sources = self.sources(path, settings)  # first, as they may change meanwhile
-        built = self.build(path, self.new_file(".engine"), settings, linked)
-        return dataclasses.replace(built, sources=sources)
+        engine = str(self.new_file(".engine"))
+        request = Build(model=str(path), target=engine, settings=settings, linked=tuple(linked))
+        return dataclasses.replace(self.build(request), sources=sources)
 
     def _pipeline(self, path: Path, settings: RunSettings) -> Target:
         entries, targets = self.stages(path, settings), list[Target]()
@@ -240,22 +241,21 @@ class Workspace(contextlib.ExitStack):
         finally:
             worker.close()
 
-    def build(
-        self, model: Path, engine: Path, settings: RunSettings, linked: Sequence[Shapes] = ()
-    ) -> Target:
+    def build(self, request: Build) -> Target:
+        model, settings = Path(request.model), request.settings
         worker = self.worker(model, settings)
         (scratch := self.new_file("")).mkdir()
-        request = Build(str(model), str(engine), str(scratch), settings, tuple(linked))
+        request = dataclasses.replace(request, scratch=str(scratch))
         built = worker.send(request, None)  # it can take hours
         self.progress.stage(f"Building {model.name}")
         try:
-            conversion = built()
+            making = built()
         finally:
             worker.close()
             shutil.rmtree(scratch)
-        plan = dataclasses.replace(locate(engine, None, self.scratch), source=str(model))
-        notices = [*worker.notices, *self.log_notices(settings)]
-        return Target(model, plan, notices, conversion=conversion)
+        plan = locate(Path(request.target), None, self.scratch)
+        notices = [*dict.fromkeys(worker.notices), *self.log_notices(settings)]
+        return Target(model, dataclasses.replace(plan, source=str(model)), notices, making=making)
 
 
 def _sources(entries: Sequence[StageEntry], targets: Sequence[Target]) -> tuple[StageSource, ...]:

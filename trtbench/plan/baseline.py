@@ -64,7 +64,7 @@ def _merged(old: Result, result: Result, cases: Sequence[str]) -> Result:
     """An old run stays if its case was not run this time, or could not be finished."""
     old = renamed_like(old, result)
     owner = owners(old, result)
-    failed = {failure.name for failure in result.failures if failure.exit_code > 1}
+    failed = {failure.name for failure in result.failures if not failure.has_vanished}
     fresh = {run.name for run in result.runs}
     waiting = set(cases) - {owner.get(name, name) for name in fresh}
     # A run that did not finish has no content to be known by, so its whole sweep's old runs stay.

@@ -5,39 +5,61 @@ from pathlib import Path
 
 from trtbench.errors import InputError, expected
 from trtbench.execute.build import build as build_engine
+from trtbench.execute.protocol import Build
 from trtbench.execute.workspace import Workspace
 from trtbench.files.disk import PathLike, as_path
-from trtbench.spec.result import Conversion
+from trtbench.spec.result import AppliedRewrite, BuildCheck, Conversion
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
 
 
 @dataclass(frozen=True)
 class Built:
-    """An engine that was written. It has a `conversion` if its model was converted to FP16."""
+    """An engine that was written."""
 
     path: Path
     size_bytes: int
-    conversion: Conversion | None
+    conversion: Conversion | None  # if its model was converted to FP16
     warnings: list[Notice]
+    rewrites: list[AppliedRewrite]  # all that was done to the model, in order
+    check: BuildCheck | None  # if FP16 was asked for
 
 
 def build(
-    model: PathLike, settings: RunSettings | None = None, *, output: PathLike | None = None
+    model: PathLike,
+    settings: RunSettings | None = None,
+    *,
+    output: PathLike | None = None,
+    save_onnx: PathLike | None = None,
 ) -> Built:
-    """Write the engine that `run` would build for these settings, by default beside the model."""
+    """Write an engine for these settings, by default beside the model.
+
+    It raises WrongOutputs, and writes nothing, if an FP16 engine cannot be made right.
+    """
     settings = expected(settings or RunSettings(), RunSettings, "RunSettings")
     if settings.provider:
         raise InputError("A provider runs the ONNX model itself, so there is no engine to build.")
+    engine, saved = (None if path is None else as_path(path) for path in (output, save_onnx))
     with Workspace() as workspace:
-        engine = None if output is None else as_path(output)
-        return build_path(workspace, as_path(model), engine, settings)
+        return build_path(workspace, as_path(model), engine, saved, settings)
 
 
 def build_path(
-    workspace: Workspace, model: Path, output: Path | None, settings: RunSettings
+    workspace: Workspace,
+    model: Path,
+    output: Path | None,
+    save_onnx: Path | None,
+    settings: RunSettings,
 ) -> Built:
     engine = output or model.parent / f"{model.stem}.engine"
-    built = build_engine(workspace, model, engine, settings)
+    request = Build(
+        model=str(model),
+        target=str(engine),
+        settings=settings,
+        runs_samples=False,
+        save_onnx=str(save_onnx) if save_onnx else None,
+    )
+    built = build_engine(workspace, request)
     assert built.plan
-    return Built(engine, built.plan.size, built.conversion, built.notices)
+    made = built.making
+    return Built(engine, built.plan.size, made.conversion, built.notices, made.rewrites, made.check)

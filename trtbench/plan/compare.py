@@ -143,7 +143,7 @@ def _compare_results(
         base.runs, {label: side.runs for label, side in sides.items()}, strict=False
     )
     # A side that is itself a comparison remembers cases that vanished from its own base.
-    lost = [f for side in sides.values() for f in side.failures if f.exit_code > 1]
+    lost = [f for side in sides.values() for f in side.failures if not f.has_vanished]
     known, vanished = set(just_failed), set(found.vanished)
     lost = [failure for failure in lost if failure not in known]
     failures = [*just_failed, *(failure for failure in lost if failure.exit_code != INTERRUPTED)]

@@ -7,6 +7,7 @@ from typing import Any
 
 from trtbench.errors import TrtbenchError
 from trtbench.execute.local import LocalExecutor
+from trtbench.execute.protocol import Build
 from trtbench.execute.workspace import Workspace
 from trtbench.plan import self_test_models as models
 from trtbench.plan.run import run_models
@@ -81,8 +82,9 @@ class SelfTest:
         if key not in self._engines:
             model = example.save_model(self._folder / f"{key}.onnx")
             self._engines[key] = engine = model.with_suffix(".engine")
+            settings = self._settings(build=example.build)
             try:
-                workspace.build(model, engine, self._settings(build=example.build))
+                workspace.build(Build(model=str(model), target=str(engine), settings=settings))
             except TrtbenchError as error:
                 self._engines[key] = error
         if isinstance(found := self._engines[key], TrtbenchError):

@@ -72,7 +72,7 @@ def run_suite(
         try:
             jobs += _jobs(executor, entry, spread)
         except TrtbenchError as error:
-            failures.append(Failure(name=entry.name, message=str(error), exit_code=error.exit_code))
+            failures.append(Failure.of(entry.name, error))
     check_apart([case for job in jobs for case in job.cases[: 1 if job.expands else None]])
 
     def finish(outcomes: list[Outcome]) -> Result:

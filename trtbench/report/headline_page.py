@@ -40,7 +40,7 @@ def headline(run: Run) -> str:
 def brief_parts(result: Result) -> list[Part]:
     """Checks, and warnings that bear on trust, show in full however long that makes it."""
     (run,) = result.runs
-    notices = dict.fromkeys([*run.warnings, *result.warnings])
+    notices = [x for x in dict.fromkeys([*run.warnings, *result.warnings]) if x.code != "unchecked"]
     minor = [x for code in _MINOR for x in notices if x.code == code]
     setting = run_page.setting_parts(run)
     heading = _heading(run, setting.pop("device", ""))
@@ -77,6 +77,7 @@ def _keys(run: Run) -> list[str]:
 
 
 def _answers(run: Run) -> Iterator[Line]:
+    yield from run_page.build_checks(run)
     if run.load:
         yield from _labelled(load_page.load_parts(run, run.load))
     for key in _keys(run):

@@ -8,7 +8,7 @@ from trtbench.report.load_page import load_parts
 from trtbench.report.page import Histogram, Line, Part, Table, figures, words
 from trtbench.report.staged_page import staged_parts, token_line
 from trtbench.spec import backends, metrics
-from trtbench.spec.result import Limit, Run, Summary
+from trtbench.spec.result import Conversion, Limit, Run, Summary
 from trtbench.spec.shapes import folded
 from trtbench.units import (
     format_bytes,
@@ -62,7 +62,7 @@ def setting_parts(run: Run) -> dict[str, str]:
         "power_mode": environment.power_mode and f"power mode {environment.power_mode}",
         "runtime": runtime
         and f"{backends.title(runtime)} {environment.runtime_version or ''}".strip(),
-        "conversion": run.engine.conversion and f"converted to {run.engine.conversion.to.upper()}",
+        "conversion": run.engine.conversion and _converted(run.engine.conversion),
         "provider": method.provider != "cpu" and method.provider and f"{method.provider} provider",
         "cuda_graph": _GRAPHS.get(method.graph or ""),
         "transfers": method.transfers is False and "no copies",
@@ -77,6 +77,20 @@ def setting_parts(run: Run) -> dict[str, str]:
         "tool": method.tool != "trtbench" and f"measured by {method.tool}",
     }
     return {name: part for name, part in parts.items() if isinstance(part, str) and part}
+
+
+def _converted(conversion: Conversion) -> str:
+    share = conversion.fp16_weights
+    part = f"{share:.0%} of the weights " if share is not None and share < 0.9 else ""
+    return f"{part}converted to {conversion.to.upper()}"
+
+
+def build_checks(run: Run) -> Iterator[Line]:
+    """What its FP16 engines were held to."""
+    engines = {"": run.engine} | {f"{stage.name}: ": stage.engine for stage in run.stages}
+    for prefix, engine in engines.items():
+        if engine.check:
+            yield Line(prefix + engine.check.summary, label="FP16")
 
 
 def _profiles(run: Run) -> str:
@@ -95,6 +109,7 @@ def run_parts(run: Run) -> Iterator[Part]:
     joint = ", " if len(",".join(shapes)) > 60 else ","  # so that a long line can wrap
     yield Line(f"{run.name}  {joint.join(shapes)}".strip(), "heading")
     yield Line(setting(run) + _sensors(run), "faint")
+    yield from build_checks(run)
     yield from token_line(run)
     closed_loop = [key for key in run.metrics if not metrics.metric(key).of_requests]
     if run.load:

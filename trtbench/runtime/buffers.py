@@ -27,11 +27,14 @@ class Binding:
     def reserve(self, size: int) -> int:
         if size > self.host.size:
             larger = self.device and DeviceBuffer(size), PinnedBuffer(size)
-            if self.device and not self._shared:
-                self.device.close()
-            self.host.close()
+            self.close()
             (self.device, self.host), self._shared = larger, False
         return self.address
+
+    def close(self) -> None:
+        if self.device and not self._shared:
+            self.device.close()
+        self.host.close()
 
     @property
     def address(self) -> int:

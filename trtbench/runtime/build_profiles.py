@@ -65,6 +65,17 @@ def plan_profiles(
     return planned
 
 
+def flags_give_every_size(tensors: Sequence[Tensor], settings: RunSettings) -> bool:
+    """Whether nothing would have to be guessed, were there no --input."""
+    guesses: list[str] = []
+    try:
+        flags = dataclasses.replace(settings, inputs=())
+        plan_profiles(tensors, flags, lambda code, message: guesses.append(message))
+    except InputError:
+        return False
+    return not guesses
+
+
 def _as_stated(
     inputs: Sequence[Tensor],
     settings: RunSettings,

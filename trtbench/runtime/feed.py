@@ -30,6 +30,10 @@ _DEFAULTS = {
 }
 
 
+def usual_values(dtype: str) -> Values:
+    return _DEFAULTS.get(dtype, Values(0, 1) if dtypes.is_integer(dtype) else Values(-1, 1))
+
+
 class Feed:
     def __init__(
         self, inputs: Sequence[Tensor], settings: RunSettings, sample: Sequence[str] | None = None
@@ -70,8 +74,7 @@ class Feed:
         return shapes
 
     def array(self, layout: Layout, name: str, default: Values | None = None) -> Array:
-        usual = Values(0, 1) if dtypes.is_integer(layout.dtype) else Values(-1, 1)
-        source = self._sources.get(name, default or _DEFAULTS.get(layout.dtype, usual))
+        source = self._sources.get(name, default or usual_values(layout.dtype))
         if isinstance(source, Raw):
             return _from_raw(source, layout, name)
         if isinstance(source, SavedArray):
@@ -82,7 +85,7 @@ class Feed:
             return _from_array(source, layout, name)
         # Each input has its own stream of numbers, whatever the others are and their order.
         seed = [self._settings.seed, zlib.crc32(name.encode("utf-8", "replace"))]
-        return _from_values(source, layout, name, np.random.default_rng(seed))
+        return random_values(source, layout, name, np.random.default_rng(seed))
 
 
 def feeds_of(inputs: Sequence[Tensor], settings: RunSettings) -> dict[str, Feed]:
@@ -176,7 +179,7 @@ def _check_bounds(values: Values, layout: Layout, name: str) -> None:
             raise InputError(f"'{name}' is {layout.dtype}, which cannot hold {value}.")
 
 
-def _from_values(values: Values, layout: Layout, name: str, rng: np.random.Generator) -> Array:
+def random_values(values: Values, layout: Layout, name: str, rng: np.random.Generator) -> Array:
     _check_bounds(values, layout, name)
     if dtypes.is_integer(layout.dtype):
         array = rng.integers(int(values.low), int(values.high), layout.shape, endpoint=True)

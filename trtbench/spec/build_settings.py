@@ -54,6 +54,9 @@ class BuildSettings(Settings):
     layer_precisions: Mapping[str, str] = _build(
         {}, Flag("--layer-precisions", "Nodes that keep a type, as '/head/*:fp32'.",
                  "NAME:TYPE,...", parse_layer_types, repeats=True))
+    check: bool = _build(
+        True, Flag("--no-check", "Do not hold an FP16 build to the original model."),
+        replay=False, likeness="ignored")
     strongly_typed: bool = _build(
         False, Flag("--strongly-typed", "Take each type from the model, as TensorRT 11 and "
                     "TensorRT-RTX always do."))

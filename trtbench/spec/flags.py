@@ -25,8 +25,8 @@ def flags_for(paths: Iterable[str]) -> str:
     return ", ".join(flag.name for flag in RUN if flag.field in wanted)
 
 
-# All on which an engine depends, but for the values of inputs, and what a builder's worker takes.
+# All on which an engine depends, and what a builder's worker takes.
 FOR_BUILD = (
-    *map(BY_NAME.__getitem__, ("--shapes", "--dim", "--batch", "--dla-core")),
+    *map(BY_NAME.__getitem__, ("--shapes", "--dim", "--batch", "--input", "--dla-core")),
     *group("generation", "building", "builder"),
 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+from trtbench.errors import TrtbenchError, WrongOutputs
 from trtbench.spec import metrics as registry
 from trtbench.spec.backends import is_on_cpu
 from trtbench.spec.warnings import Code, Notice
@@ -44,12 +45,39 @@ class Summary:
 
 @dataclass(frozen=True, kw_only=True)
 class Conversion:
-    """An ONNX model's `nodes` were converted `to` a type by a `tool`, but for the `fp32_nodes`."""
+    """An ONNX model's `nodes` were converted `to` a type by a `tool`, but for the `fp32_nodes`.
+
+    `fp32_reasons` counts those by why they were kept. `fp16_weights` is a share of the weights.
+    """
 
     to: str
     tool: str
     nodes: int
     fp32_nodes: list[str] = field(default_factory=list)
+    fp32_reasons: dict[str, int] | None = None
+    fp16_weights: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppliedRewrite:
+    """A change that was made to an ONNX model before it was built, to this many `nodes`."""
+
+    name: str
+    nodes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildCheck:
+    """How an FP16 build was held to its original, and a `summary` of that in words.
+
+    It was checked `on` the `cpu`, as a converted model, and on the `gpu`, as an engine. If on
+    neither, it is unchecked. The samples are the user's, or else they were generated.
+    """
+
+    on: list[str] = field(default_factory=list)
+    given_samples: int = 0
+    generated_samples: int = 0
+    summary: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +92,8 @@ class Engine:
     profiles: int | None = None
     aux_streams: int | None = None
     conversion: Conversion | None = None
+    rewrites: list[AppliedRewrite] = field(default_factory=list)
+    check: BuildCheck | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -626,11 +656,24 @@ class StageChange:
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
-    """A case that has no run: it could not be measured, or it vanished since the baseline."""
+    """A case that has no run: it could not be measured, or it vanished since the baseline.
+
+    If it has `wrong_outputs`, its FP16 engine failed the build's check.
+    """
 
     name: str
     message: str
     exit_code: int
+    wrong_outputs: bool | None = None
+
+    @classmethod
+    def of(cls, name: str, error: TrtbenchError) -> "Failure":
+        wrong = isinstance(error, WrongOutputs) or None
+        return cls(name=name, message=str(error), exit_code=error.exit_code, wrong_outputs=wrong)
+
+    @property
+    def has_vanished(self) -> bool:
+        return self.exit_code <= 1 and not self.wrong_outputs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,7 +15,8 @@ Code = Literal[
     "mixed-gpus", "shared-cores", "node-refused", "node-lost",
     # The model and its inputs
     "non-finite-outputs", "shapes-guessed", "inputs-generated", "data-dependent-work", "unwrapped",
-    "not-loaded", "tensorrt", "outputs-meaningless", "not-kept-in-fp32", "inputs-not-advanced",
+    "not-loaded", "tensorrt", "outputs-meaningless", "inputs-not-advanced", "unchecked",
+    "check-failed",
     # Flags and files
     "no-effect", "cache-rebuilt", "cache-not-saved", "log-not-saved", "journal-not-saved",
     "resumed-build",

@@ -10,7 +10,7 @@ from pathlib import Path
 from trtbench.errors import InputError, TrtbenchError
 from trtbench.execute.build import build
 from trtbench.execute.progress import Progress
-from trtbench.execute.protocol import Identify
+from trtbench.execute.protocol import Build, Identify
 from trtbench.execute.sampler import Sampler
 from trtbench.execute.target import Target
 from trtbench.execute.workspace import Workspace
@@ -107,9 +107,12 @@ class Script:
             return
         settings = self._begin(workspace, asked, target, settings)
         if target is None:
-            engine = Path(own.get("saveEngine") or workspace.new_file(".engine"))
+            engine = own.get("saveEngine") or str(workspace.new_file(".engine"))
+            request = Build(model=str(asked.model), target=engine, settings=settings, refuses=False)
             start = time.monotonic()
-            target = build(workspace, asked.model, engine, settings)
+            target = build(workspace, request)
+            if (check := target.making.check) and check.on:
+                self._print.say("I", [asked.as_typed(check.summary)])
             self._print.say("I", [f"Engine built in {time.monotonic() - start:g} sec."])
         timed = not own.keys() & {"skipInference", "buildOnly", "timeDeserialize"}
         if not timed and "onnx" in own and not own.keys() & {*_LAYER_INFO, "timeDeserialize"}:

@@ -17,11 +17,11 @@ from trtbench.runtime.machine import Machine
 from trtbench.spec.backends import all_backends, is_on_cpu
 from trtbench.spec.description import Contents, Finding
 from trtbench.spec.instruments import Instrument
-from trtbench.spec.result import Conversion, Environment, Reading, Run
+from trtbench.spec.result import Engine, Environment, Reading, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Served
-from trtbench.spec.warnings import Warn
+from trtbench.spec.warnings import Code, Warn
 
 if TYPE_CHECKING:
     from trtbench.runtime.model import Runtime
@@ -58,9 +58,14 @@ class Service:
         waiting: Callable[[str], None],
         start_afresh: Callable[[], NoReturn],
     ) -> None:
-        self._emit, self._warn, self._start_afresh = emit, warn, start_afresh
+        self._emit, self._send_warning, self._start_afresh = emit, warn, start_afresh
+        self._warned: set[Code] = set()
         self._announce, self._waiting = announce, waiting
         self._neighbours: list[OneModel] = []
+
+    def _warn(self, code: Code, message: str) -> None:
+        self._warned.add(code)
+        self._send_warning(code, message)
 
     def _machine(self, settings: RunSettings, without: tuple[Instrument, ...] = ()) -> Machine:
         instruments = Instruments(without, self._announce)
@@ -172,7 +177,7 @@ class Service:
 
         model = self._workload.model
         arrays = model.outputs() if request.path else model.some_outputs()
-        warn_of_non_finite(arrays, self._warn)
+        warn_of_non_finite(arrays, "inputs-generated" in self._warned, self._warn)
         if request.path:
             write_npz(Path(request.path), arrays)
 
@@ -193,12 +198,10 @@ class Service:
         return self._workload.finish(request)
 
     @answer.register
-    def _build(self, request: protocol.Build) -> Conversion | None:
-        from trtbench.runtime.tensorrt import opening
+    def _build(self, request: protocol.Build) -> Engine:
+        from trtbench.worker.building import build
 
-        model, target, scratch = map(Path, (request.model, request.target, request.scratch))
-        machine = self._machine(request.settings, ("sensors",))
-        return opening.build(machine, model, target, scratch, request.linked)
+        return build(self._machine(request.settings, ("sensors", "counter")), request)
 
     @answer.register
     def _inspect(self, request: protocol.Inspect) -> Contents:

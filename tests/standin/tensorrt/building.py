@@ -225,11 +225,32 @@ class Builder:
             "aux_streams": config.max_aux_streams,
             "marked": network._marked,
         }
+        _miscompile(network, config)
         for name in network._marked:
             graph.output.add().name = name
         body = json.dumps(description).encode() + b"\n" + model.SerializeToString()
         version = bytes(map(int, SETTINGS.tensorrt.split(".")))
         return struct.pack("<4s4xQQ4s36x", b"ftrt", 0, 64 + len(body), version) + body
+
+
+def _miscompile(network, config):
+    from onnx import helper
+
+    kind, types = SETTINGS.miscompiles or (None, ())
+    graph = network._model.graph
+    for index, layer in reversed(list(enumerate(network._layers))):
+        if (node := graph.node[index]).op_type != kind:
+            continue
+        stored = computed = layer.get_output(0).dtype
+        if "FP16" in {flag.name for flag in config._flags}:
+            computed = vars(layer).get("precision", DataType.HALF)
+        if computed.name in types:
+            name, node.output[0] = node.output[0], f"{node.output[0]}:right"
+            one = helper.make_tensor("one", {"HALF": 10, "FLOAT": 1}.get(stored.name, 7), [], [1])
+            graph.node.insert(
+                index + 1, helper.make_node("Add", [*node.output, f"{name}:1"], [name])
+            )
+            graph.node.insert(index, helper.make_node("Constant", [], [f"{name}:1"], value=one))
 
 
 def _log_build(network, config):

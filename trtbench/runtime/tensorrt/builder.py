@@ -1,15 +1,16 @@
 """Building an engine from an ONNX model."""
 
+import dataclasses
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError, suggest
-from trtbench.files.disk import for_library, write_bytes
+from trtbench.files.disk import for_library
 from trtbench.files.onnx_tensors import onnx_tensors
-from trtbench.runtime.build_profiles import Profile, plan_profiles
+from trtbench.runtime.build_profiles import flags_give_every_size, plan_profiles
 from trtbench.runtime.machine import Machine
 from trtbench.runtime.tensorrt.build_options import configure
 from trtbench.runtime.tensorrt.dimension_names import network_name
@@ -19,14 +20,13 @@ from trtbench.runtime.tensorrt.network_types import (
     check_precisions,
     computed_in,
     inputs_of,
+    keep_in_fp32,
     set_formats,
     set_precisions,
 )
-from trtbench.runtime.tensorrt.rewriting import rewritten
 from trtbench.runtime.tensorrt.timing_cache import TimingCache
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.description import Tensor
-from trtbench.spec.result import Conversion
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, by_name
 
@@ -59,53 +59,90 @@ _UNREADABLE = (
 )
 
 
-def build_engine(
-    trt: TensorRT,
-    machine: Machine,
-    model: Path,
-    target: Path,
-    scratch: Path,
-    cache_key: Sequence[object],
-    linked: Sequence[Shapes],
-) -> Conversion | None:
-    if not hasattr(trt.api, "Builder"):
-        raise InputError(f"{trt.title} has no builder.", "Use --runtime tensorrt or rtx.")
-    settings, options = machine.settings, machine.settings.build
-    load_plugins(trt, (*settings.plugins, *options.serialized_plugins))
-    builder = trt.make("Builder")
-    weakly_typed = trt.has_precision_flags and not (
-        options.strongly_typed or options.allow_weight_streaming
-    )
-    config = builder.create_builder_config()
-    configure(trt, builder, config, settings, weakly_typed)
-    source, conversion = rewritten(model, options, weakly_typed, scratch, trt.log.warn)
-    network = builder.create_network(trt.network_flags(weakly_typed))
-    parser = trt.api.OnnxParser(network, trt.logger)  # owns the weights until the build is over
-    _parse(trt, parser, source, model, options)
-    _serialize_plugins(trt, parser, config, options)
-    tensors = _tensors(network, model, settings)
-    inputs = [tensor for tensor in tensors if tensor.mode == "input"]
-    _add_profiles(
-        trt, builder, config, inputs, plan_profiles(tensors, settings, trt.log.warn, linked)
-    )
-    if name := network_name(inputs):
-        network.name = name
-    _mark_debug(trt, network, options.mark_debug)
-    with trt.checked("take the types", InputError):
-        set_formats(trt, network, options, weakly_typed)
-        if weakly_typed:
-            has_bf16 = int(machine.gpu.compute_capability.partition(".")[0]) >= 8
-            set_precisions(trt, network, config, options, has_bf16)
-        else:
-            check_precisions(trt, network, options)
-    timings = TimingCache(trt, config, options, cache_key)
-    plan = builder.build_serialized_network(network, config)
-    if plan is None:
-        converted = ", once converted to FP16" if conversion else ""
-        raise trt.log.failure(f"{trt.title} could not build {model}{converted}.", InputError)
-    write_bytes(target, memoryview(plan))
-    timings.save()
-    return conversion
+class EngineBuilder:
+    """What builds engines of one `model`, each from that file or from a rewritten copy of it.
+
+    `linked` has the shapes that earlier stages of a pipeline give it. Unless it `runs_samples`,
+    the samples of --input set only those sizes that no flag does.
+    """
+
+    def __init__(
+        self,
+        trt: TensorRT,
+        machine: Machine,
+        model: Path,
+        cache_key: Sequence[object],
+        linked: Sequence[Shapes],
+        runs_samples: bool,
+    ) -> None:
+        if not hasattr(trt.api, "Builder"):
+            raise InputError(f"{trt.title} has no builder.", "Use --runtime tensorrt or rtx.")
+        self._trt, self._machine, self.model, self._cache_key = trt, machine, model, cache_key
+        self._linked, self._runs_samples = linked, runs_samples
+        self._options = options = machine.settings.build
+        load_plugins(trt, (*machine.settings.plugins, *options.serialized_plugins))
+        self._builder = trt.make("Builder")
+        self.weakly_typed = trt.has_precision_flags and not (
+            options.strongly_typed or options.allow_weight_streaming
+        )
+        self.has_int8_ranges = False  # whether TensorRT quantised the last engine by itself
+        self.inputs: list[Tensor] = []  # with their profiles, once a model has been read
+        self._config()  # so that a wrong option is refused before any time is spent
+
+    def read(self, source: Path) -> None:
+        """Only find the `inputs`."""
+        self._network(source, self._options)
+
+    def build(self, source: Path, fp32_layers: Collection[str] = (), probes: bool = False) -> Any:
+        """The plan's bytes. A model with `probes` has more outputs than the flags speak of."""
+        trt, options, config = self._trt, self._options, self._config()
+        if probes:
+            options = dataclasses.replace(options, output_formats=(), mark_debug=())
+        network, parser = self._network(source, options)
+        _serialize_plugins(trt, parser, config, options)
+        _add_profiles(trt, self._builder, config, self.inputs)
+        if name := network_name(self.inputs):
+            network.name = name
+        _mark_debug(trt, network, options.mark_debug)
+        if self.weakly_typed:
+            with trt.checked("take the types", InputError):
+                has_bf16 = int(self._machine.gpu.compute_capability.partition(".")[0]) >= 8
+                keep_in_fp32(trt, network, config, options, fp32_layers)
+                self.has_int8_ranges = set_precisions(trt, network, config, options, has_bf16)
+        timings = TimingCache(trt, config, options, self._cache_key)
+        plan = self._builder.build_serialized_network(network, config)
+        if plan is None:
+            changed = "" if source == self.model else ", as it was changed for this build"
+            raise trt.log.failure(f"{trt.title} could not build {self.model}{changed}.", InputError)
+        timings.save()
+        return memoryview(plan)
+
+    def _config(self) -> Any:
+        config = self._builder.create_builder_config()
+        configure(self._trt, self._builder, config, self._machine.settings, self.weakly_typed)
+        return config
+
+    def _network(self, source: Path, options: BuildSettings) -> tuple[Any, Any]:
+        """With its parser, which owns the weights until the build is over."""
+        trt, settings = self._trt, self._machine.settings
+        network = self._builder.create_network(trt.network_flags(self.weakly_typed))
+        parser = trt.api.OnnxParser(network, trt.logger)
+        _parse(trt, parser, source, self.model, options)
+        with trt.checked("take the types", InputError):
+            set_formats(trt, network, options, self.weakly_typed)
+            if not self.weakly_typed:
+                check_precisions(trt, network, options)
+        if not self.inputs:
+            tensors = _tensors(network, self.model, settings)
+            if not self._runs_samples and flags_give_every_size(tensors, settings):
+                settings = dataclasses.replace(settings, inputs=())
+            planned = plan_profiles(tensors, settings, trt.log.warn, self._linked)
+            self.inputs = [
+                dataclasses.replace(tensor, profiles=[ranges[tensor.name] for ranges in planned])
+                for tensor in tensors
+                if tensor.mode == "input"
+            ]
+        return network, parser
 
 
 def _parse(trt: TensorRT, parser: Any, source: Path, model: Path, options: BuildSettings) -> None:
@@ -150,19 +187,15 @@ def _tensors(network: Any, model: Path, settings: RunSettings) -> list[Tensor]:
     return inputs + [tensor for tensor in described if tensor.mode == "output"]
 
 
-def _add_profiles(
-    trt: TensorRT, builder: Any, config: Any, inputs: Sequence[Tensor], planned: Sequence[Profile]
-) -> None:
+def _add_profiles(trt: TensorRT, builder: Any, config: Any, inputs: Sequence[Tensor]) -> None:
     dynamic = [tensor for tensor in inputs if tensor.is_shape_tensor or -1 in tensor.shape]
-    for ranges in planned:
+    for ranges in zip(*(tensor.profiles for tensor in dynamic), strict=True):
         profile = builder.create_optimization_profile()
         with trt.checked("take the profile", InputError):
-            for tensor in dynamic:
-                allowed = ranges[tensor.name]
+            for tensor, allowed in zip(dynamic, ranges, strict=True):
                 setter = profile.set_shape_input if tensor.is_shape_tensor else profile.set_shape
                 setter(tensor.name, allowed.min, allowed.opt, allowed.max)
-            if dynamic:
-                config.add_optimization_profile(profile)
+            config.add_optimization_profile(profile)
 
 
 def _mark_debug(trt: TensorRT, network: Any, names: Sequence[str]) -> None:

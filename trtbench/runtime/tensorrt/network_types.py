@@ -1,6 +1,6 @@
 """The types in a parsed network: set where TensorRT takes orders, and checked where it does not."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,20 +75,39 @@ def check_precisions(trt: TensorRT, network: Any, options: BuildSettings) -> Non
         trt.log.warn("no-effect", f"{flag} gives no more than FP16 here: {why}.")
 
 
+def keep_in_fp32(
+    trt: TensorRT, network: Any, config: Any, options: BuildSettings, names: Collection[str]
+) -> None:
+    """In a weakly typed network. The parser names each node's main layer after the node."""
+    for layer in _layers(network) if names else ():
+        if layer.name in names and all(map(_is_scaled, _outputs(layer))):
+            layer.precision = trt.api.DataType.FLOAT
+            for index in range(layer.num_outputs):
+                layer.set_output_type(index, trt.api.DataType.FLOAT)
+            _constrain(trt, config, options)
+
+
+def _constrain(trt: TensorRT, config: Any, options: BuildSettings) -> None:
+    flags, prefer = trt.api.BuilderFlag, options.precision_constraints == "prefer"
+    config.set_flag(
+        flags.PREFER_PRECISION_CONSTRAINTS if prefer else flags.OBEY_PRECISION_CONSTRAINTS
+    )
+
+
 def set_precisions(
     trt: TensorRT, network: Any, config: Any, options: BuildSettings, gpu_has_bf16: bool
-) -> None:
-    """For a weakly typed network, in which the builder may choose each layer's precision."""
+) -> bool:
+    """For a weakly typed network, in which the builder may choose each layer's precision.
+
+    It says whether it gave the tensors ranges, by which the builder may quantise them.
+    """
     flags, names = trt.api.BuilderFlag, set[str](options.precision)
     if "best" in names:
         names |= {"fp16", "int8", *["bf16"] * (gpu_has_bf16 and hasattr(flags, "BF16"))}
     for name in names - {"best"}:
         config.set_flag(getattr(flags, name.upper()))
     if options.layer_precisions or options.layer_output_types or options.precision_constraints:
-        prefer = options.precision_constraints == "prefer"
-        config.set_flag(
-            flags.PREFER_PRECISION_CONSTRAINTS if prefer else flags.OBEY_PRECISION_CONSTRAINTS
-        )
+        _constrain(trt, config, options)
     for layer, text in _named(network, options.layer_precisions):
         layer.precision = trt.dtype(text, "--layer-precisions")
     for layer, text in _named(network, options.layer_output_types):
@@ -103,7 +122,8 @@ def set_precisions(
             )
     ends = (*inputs_of(network), *_outputs(network))
     if "int8" in names or any(dtype_name(tensor.dtype) == "int8" for tensor in ends):
-        _set_ranges(trt, network, options.calibration_cache)
+        return _set_ranges(trt, network, options.calibration_cache)
+    return False
 
 
 def _named(network: Any, given: Mapping[str, str]) -> Iterator[tuple[Any, str]]:
@@ -115,12 +135,12 @@ def _named(network: Any, given: Mapping[str, str]) -> Iterator[tuple[Any, str]]:
             yield layer, wanted[layer.name]
 
 
-def _set_ranges(trt: TensorRT, network: Any, cache: str | None) -> None:
+def _set_ranges(trt: TensorRT, network: Any, cache: str | None) -> bool:
     kinds = trt.api.LayerType
     if any(layer.type in (kinds.QUANTIZE, kinds.DEQUANTIZE) for layer in _layers(network)):
         if cache:
             trt.log.warn("no-effect", "--calibration-cache did nothing: the model has Q/DQ nodes.")
-        return
+        return False
     tensors = [*inputs_of(network), *computed_in(network)]
     if cache:
         ranges = read_ranges(Path(cache))
@@ -142,6 +162,7 @@ def _set_ranges(trt: TensorRT, network: Any, cache: str | None) -> None:
     for tensor in tensors:
         if size := ranges.get(tensor.name):
             tensor.set_dynamic_range(-size, size)
+    return True
 
 
 def _is_scaled(tensor: Any) -> bool:

@@ -14,7 +14,7 @@ from trtbench.errors import InputError, MachineError, NeedsRanks
 from trtbench.files.plan import Header, Plan
 from trtbench.runtime.machine import Machine
 from trtbench.spec.description import Contents, Finding
-from trtbench.spec.result import Conversion, Environment
+from trtbench.spec.result import Environment
 from trtbench.spec.settings import Flavour
 from trtbench.spec.shapes import Shapes
 
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from trtbench.runtime.model import Model
     from trtbench.runtime.network import Network
     from trtbench.runtime.place import Place
+    from trtbench.runtime.tensorrt.builder import EngineBuilder
     from trtbench.runtime.tensorrt.flavour import TensorRT
+    from trtbench.runtime.tensorrt.inference import Inference
     from trtbench.runtime.tensorrt.open_engine import OpenEngine
 
 
@@ -79,15 +81,23 @@ def inspect(machine: Machine, plan: Plan) -> Contents:
     return LoadedEngine(trt, plan, alone, None).contents()
 
 
-def build(
-    machine: Machine, model: Path, target: Path, scratch: Path, linked: Sequence[Shapes]
-) -> Conversion | None:
-    from trtbench.runtime.tensorrt.builder import build_engine
+def engine_builder(
+    machine: Machine, model: Path, linked: Sequence[Shapes], runs_samples: bool
+) -> "EngineBuilder":
+    from trtbench.runtime.tensorrt.builder import EngineBuilder
 
     trt = _tensorrt(machine, None)
     # Classic TensorRT times kernels on the GPU as it builds. TensorRT-RTX needs none.
     key = [] if trt.compiles_at_load else _cache_key(machine, trt)
-    return build_engine(trt, machine, model, target, scratch, key, linked)
+    return EngineBuilder(trt, machine, model, key, linked, runs_samples)
+
+
+def open_for_inference(machine: Machine, plan: Plan, shapes: int) -> "Inference":
+    """For this many shapes of the inputs."""
+    opened = _open(machine, plan)
+    from trtbench.runtime.tensorrt.inference import Inference
+
+    return Inference(opened, shapes)
 
 
 def examine(part: str) -> Iterator[Finding]:

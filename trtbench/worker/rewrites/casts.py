@@ -1,0 +1,43 @@
+"""Putting casts into a model, under names that it does not have yet."""
+
+import onnx_ir as ir
+
+from trtbench.worker.rewrites.model_file import unused_name, values_in
+
+
+class Casts:
+    """The casts that one rewrite adds to a model. `added` has their names."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.added: list[str] = []
+        self._taken = {str(value.name) for value in values_in(model)}
+        self._taken |= {str(node.name) for node in model.graph.all_nodes()}
+
+    def name_for(self, value: ir.Value, dtype: ir.DataType) -> str:
+        return unused_name(f"{value.name}:{dtype.name.lower()}", self._taken)
+
+    def before(self, reader: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        """`value` as `dtype`, for the `reader` and any later node of its graph."""
+        assert reader.graph is not None
+        cast = self._node(value, dtype)
+        reader.graph.insert_before(reader, cast)
+        return cast.outputs[0]
+
+    def retype_output(self, graph: ir.Graph, index: int, dtype: ir.DataType) -> None:
+        """The output keeps its name and its shape."""
+        inner = graph.outputs[index]
+        cast = self._node(inner, dtype)
+        graph.append(cast)
+        outer = cast.outputs[0]
+        outer.shape = inner.shape
+        for position, output in enumerate(list(graph.outputs)):
+            if output is inner:
+                graph.outputs[position] = outer
+        name, inner.name = inner.name, unused_name(f"{inner.name}:inner", self._taken)
+        outer.name = name
+
+    def _node(self, value: ir.Value, dtype: ir.DataType) -> ir.Node:
+        name = self.name_for(value, dtype)
+        self.added.append(name)
+        output = ir.Value(name=name, type=ir.TensorType(dtype))
+        return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[output], name=name)

@@ -1,0 +1,211 @@
+"""Where a model's tensors come from and go to, through its branches and loops."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+
+FLOAT = ir.DataType.FLOAT
+
+# These only pick and arrange values, and compute none.
+MOVES = {
+    *("Cast", "CastLike", "Compress", "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten"),
+    *("Gather", "GatherElements", "GatherND", "Identity", "Pad", "Reshape", "ReverseSequence"),
+    *("ScatterElements", "ScatterND", "Slice", "SpaceToDepth", "Split", "Squeeze", "TensorScatter"),
+    *("Tile", "Transpose", "Trilu", "Unsqueeze", "Where"),
+    *("ConcatFromSequence", "SequenceAt", "SequenceConstruct", "SequenceInsert", "SplitToSequence"),
+}
+# These hold a model's weights and take most of its time.
+PRODUCTS = {
+    *("Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum", "Gemm", "MatMul"),
+    *("GRU", "LSTM", "RNN", "DFT", "STFT"),
+}
+ACTIVATIONS = {
+    *("Celu", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Mish"),
+    *("PRelu", "Relu", "Selu", "Sigmoid", "Softmax", "Softplus", "Softsign", "Swish", "Tanh"),
+    *("Attention", "GRU", "LSTM", "RNN"),
+}
+NORMALISATIONS = {
+    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
+    *("LpNormalization", "MeanVarianceNormalization", "RMSNormalization"),
+}
+RANDOM = {
+    *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"),
+    "RandomUniformLike",
+}
+_STEPPED = {"Ceil", "Floor", "Hardmax", "Mod", "Round", "Sign"}
+# For these, the inputs from this one on give only a shape or a type.
+_UNREAD_FROM = {"CastLike": 1, "EyeLike": 0, "Shape": 0, "Size": 0}
+_UNREAD_FROM |= {"RandomNormalLike": 0, "RandomUniformLike": 0}
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    attributes = node.attributes.values()
+    return [each.as_graph() for each in attributes if each.type == ir.AttributeType.GRAPH]
+
+
+def within(node: ir.Node) -> list[ir.Node]:
+    """The node, and those of its branches or its body."""
+    return [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
+
+
+def is_float(value: ir.Value) -> bool:
+    """FP16 counts too, since the user may have asked for inputs of that type."""
+    return value.dtype in (FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
+
+
+def float_inputs(node: ir.Node) -> list[ir.Value]:
+    return [value for value in node.inputs if value is not None and value.dtype == FLOAT]
+
+
+def operands(node: ir.Node) -> list[ir.Value]:
+    """The floats whose values the node computes with."""
+    read = [] if subgraphs(node) else node.inputs[: _UNREAD_FROM.get(node.op_type)]
+    return [value for value in read if value is not None and is_float(value)]
+
+
+def results(nodes: Iterable[ir.Node]) -> list[ir.Value]:
+    """The floats that these nodes write."""
+    return [output for node in nodes for output in node.outputs if is_float(output)]
+
+
+def producers(values: Iterable[ir.Value]) -> set[ir.Node]:
+    return {node for value in values if (node := value.producer()) is not None}
+
+
+class Dataflow:
+    """The ways that values take through a model.
+
+    A branch's output has another name outside of it, and a loop's state has several. Those are
+    aliases, which every walk passes through.
+    """
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.nodes = list(model.graph.all_nodes())
+        self.carried: list[tuple[ir.Value, ir.Value]] = []  # a loop's state, as read and as written
+        self._becomes: defaultdict[ir.Value, list[ir.Value]] = defaultdict(list)
+        self._comes_from: defaultdict[ir.Value, list[ir.Value]] = defaultdict(list)
+        for node in self.nodes:
+            for body in subgraphs(node):
+                self._add_aliases(node, body)
+
+    def _add_aliases(self, node: ir.Node, body: ir.Graph) -> None:
+        inputs, outputs, given = list(body.inputs), list(body.outputs), list(node.inputs)
+        states = 0
+        if node.op_type == "Loop":  # whose count and condition come first
+            inputs, outputs, given = inputs[2:], outputs[1:], given[2:]
+            states = len(inputs)
+        elif node.op_type == "Scan":
+            states = len(inputs) - (node.attributes.get_int("num_scan_inputs") or 0)
+        carried = list(zip(inputs[:states], outputs, strict=False))
+        self.carried += carried
+        pairs = [*zip(given, inputs, strict=False), *zip(outputs, node.outputs, strict=False)]
+        pairs += [(written, read) for read, written in carried]
+        pairs += zip(given[:states], node.outputs, strict=False)  # if it loops no times
+        for source, alias in pairs:
+            if source is not None:
+                self._becomes[source].append(alias)
+                self._comes_from[alias].append(source)
+
+    def of_kind(self, *op_types: str) -> list[ir.Node]:
+        return [node for node in self.nodes if node.op_type in op_types]
+
+    def readers(self, value: ir.Value) -> list[ir.Node]:
+        """The nodes that compute with a float, under any of its names."""
+        names = _closure([value], lambda name: self._becomes.get(name, ()))
+        return [node for name in names for node in name.consumers() if name in operands(node)]
+
+    def downstream(
+        self, starts: Iterable[ir.Value], passes: Callable[[ir.Node], bool] = lambda node: True
+    ) -> set[ir.Value]:
+        """The `starts`, and the floats that are computed from them by nodes that it `passes`."""
+
+        def following(value: ir.Value) -> list[ir.Value]:
+            readers = [x for x in value.consumers() if value in operands(x) and passes(x)]
+            return [*self._becomes.get(value, ()), *results(readers)]
+
+        return _closure(starts, following)
+
+    def upstream(
+        self, ends: Iterable[ir.Value], passes: Callable[[ir.Node], bool] = lambda node: True
+    ) -> set[ir.Value]:
+        """The `ends`, and the floats that they are computed from by nodes that it `passes`."""
+
+        def preceding(value: ir.Value) -> list[ir.Value]:
+            node = value.producer()
+            read = operands(node) if node is not None and passes(node) else []
+            return [*self._comes_from.get(value, ()), *read]
+
+        return _closure(ends, preceding)
+
+    def affected_by(self, starts: Iterable[ir.Value]) -> set[ir.Value]:
+        """The tensors of any type that depend on these in any way, such as by a condition."""
+
+        def following(value: ir.Value) -> list[ir.Value]:
+            affected = list(self._becomes.get(value, ()))
+            for node in value.consumers():
+                affected += node.outputs
+            return affected
+
+        return _closure(starts, following)
+
+    def origins_of(self, index: ir.Value) -> set[ir.Value]:
+        """The tensors of any type whose values are moved, unchanged, into this one."""
+
+        def preceding(value: ir.Value) -> list[ir.Value]:
+            moved = list(self._comes_from.get(value, ()))
+            if (node := value.producer()) is not None and node.op_type in MOVES:
+                data = {"Concat": node.inputs, "Where": node.inputs[1:]}
+                moved += filter(None, data.get(node.op_type, node.inputs[:1]))
+            return moved
+
+        return _closure([index], preceding)
+
+    @functools.cached_property
+    def variable(self) -> set[ir.Value]:
+        """All but the weights, and what is computed from weights alone."""
+        starts = [value for graph in self.model.graphs() for value in graph.inputs]
+        return self.affected_by([*starts, *results(self.of_kind(*RANDOM))])
+
+    @functools.cached_property
+    def after_product(self) -> set[ir.Value]:
+        """The floats that carry a product's rounding error, in any engine."""
+        return self.downstream(self.variable.intersection(results(self.of_kind(*PRODUCTS))))
+
+    @functools.cached_property
+    def _hidden(self) -> set[ir.Value]:
+        return self.downstream(self.after_product.intersection(results(self.of_kind(*ACTIVATIONS))))
+
+    @functools.cached_property
+    def choices(self) -> list[ir.Node]:
+        """The nodes whose results jump with their scores, such as a TopK or a comparison."""
+        choices = []
+        for node in self.nodes:
+            gives_floats = all(is_float(output) for output in node.outputs if output.name)
+            has_scores = not self.variable.isdisjoint(operands(node))
+            if has_scores and (node.op_type in _STEPPED or not gives_floats):
+                choices.append(node)
+        return choices
+
+    def is_learned(self, node: ir.Node) -> bool:
+        """Whether it is a product that reads only weights and a network's hidden layers.
+
+        Other products may be fixed arithmetic, such as a Fourier transform or a mel filter.
+        """
+        data = [value for value in operands(node) if value in self.variable]
+        return node.op_type in PRODUCTS and bool(data) and self._hidden.issuperset(data)
+
+
+def _closure(
+    starts: Iterable[ir.Value], neighbours: Callable[[ir.Value], Iterable[ir.Value]]
+) -> set[ir.Value]:
+    reached = set(starts)
+    waiting = list(reached)
+    while waiting:
+        for value in neighbours(waiting.pop()):
+            if value not in reached:
+                reached.add(value)
+                waiting.append(value)
+    return reached

@@ -1,0 +1,262 @@
+"""The nodes that must stay in FP32, as far as the graph and its weights show without any data.
+
+Whole normalisations and softmaxes are not among them: TensorRT accumulates those in FP32 itself.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from trtbench.files.dtypes import Array
+from trtbench.worker.rewrites.dataflow import (
+    ACTIVATIONS,
+    MOVES,
+    NORMALISATIONS,
+    PRODUCTS,
+    Dataflow,
+    is_float,
+    operands,
+    producers,
+    results,
+)
+from trtbench.worker.rewrites.fp16 import LARGEST, SMALLEST_NORMAL
+from trtbench.worker.rewrites.model_file import is_plugin
+
+_LAST_EXACT = 2048  # FP16 lacks some whole numbers past this
+_LEAST_MASK = 1000  # a constant of this size, added before a softmax, means "leave out"
+
+# For each of these, the inputs that are indices, coordinates or angles.
+_EXACT_INPUTS = {
+    **dict.fromkeys(("Sin", "Cos", "Tan", "Floor", "Ceil", "Round", "AffineGrid"), (0,)),
+    **dict.fromkeys(("GridSample", "RoiAlign", "MaxRoiPool", "Upsample"), (1,)),
+    **dict.fromkeys(("Mod", "OneHot"), (0, 1)),
+    "NonMaxSuppression": (0, 3, 4),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2),
+}
+_LOGARITHMS = ("Log", "ReduceLogSum")
+# A logarithm undoes these, so their operands need no more precision than its result does.
+_EXPONENTIALS = {"Exp", "Sigmoid", "Softmax", "Softplus"}
+
+# These can make a value that does not fit, which then stays in FP32 for `_MOST_STEPS` more nodes.
+_WIDENING = {
+    *("Pow", "Exp", "Sinh", "Cosh", "CumSum"),
+    *("ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceLogSumExp"),
+}
+_MOST_STEPS = 8
+# These bring such a value back in range, at once or within so many nodes.
+_NARROWING = dict.fromkeys(("Div", "Log", "Tanh", "Sigmoid", "Softmax", "Sin", "Cos", "Erf"), 0)
+_NARROWING |= dict.fromkeys(("Attention", *NORMALISATIONS), 0) | {"Reciprocal": 1, "Sqrt": 3}
+
+
+def nodes_to_keep(flow: Dataflow) -> dict[ir.Node, str]:
+    """Each with the first reason that applies, as the result file names them."""
+    kept: dict[ir.Node, str] = {}
+    for reason, rule in _RULES:
+        for node in rule(flow):
+            kept.setdefault(node, reason)
+    return kept
+
+
+def _moves(node: ir.Node) -> bool:
+    return node.op_type in MOVES
+
+
+def _constant(value: ir.Value | None) -> Array | None:
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    if value is not None and (node := value.producer()) and node.op_type == "ConstantOfShape":
+        tensor = node.attributes.get_tensor("value")
+    return None if tensor is None else tensor.numpy()
+
+
+def finite_peak(array: Array) -> float:
+    """The largest magnitude but for NaN and infinity, which FP16 has too."""
+    peak = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    return peak if math.isfinite(peak) else finite_peak(array[np.isfinite(array)])
+
+
+def _constants(flow: Dataflow) -> Iterable[tuple[ir.Value, Array]]:
+    made = results(flow.of_kind("Constant", "ConstantOfShape"))
+    for value in (*flow.model.graph.initializers.values(), *made):
+        if is_float(value) and (array := _constant(value)) is not None:
+            yield value, array
+
+
+def _from_source(
+    flow: Dataflow, values: Iterable[ir.Value], ends_at: Callable[[ir.Node], bool] = lambda _: False
+) -> set[ir.Node]:
+    """The nodes that compute these values, back to the model's inputs or to a learned layer.
+
+    A learned layer's error is part of the model's own, and behind it lies the whole network.
+    """
+
+    def passes(node: ir.Node) -> bool:
+        return not flow.is_learned(node) and not ends_at(node)
+
+    return {node for node in producers(flow.upstream(values, passes)) if not flow.is_learned(node)}
+
+
+def _indices_coordinates_and_angles(flow: Dataflow) -> set[ir.Node]:
+    exact, readers = [], set()
+    for node in flow.nodes:
+        decides = not results([node]) and node.op_type != "QuantizeLinear"
+        if node.op_type in _EXACT_INPUTS:
+            positions = _EXACT_INPUTS[node.op_type]
+            read = [x for i, x in enumerate(node.inputs) if i in positions and x and is_float(x)]
+        elif node.op_type in ("Cast", "CastLike") and decides:
+            read = operands(node)
+        elif (decides or node.op_type == "TopK") and flow.after_product.isdisjoint(operands(node)):
+            read = operands(node)  # ids or times that are compared or sorted
+        else:
+            continue
+        exact += read
+        if read and node.op_type != "Resize":  # whose picture can have a type of its own
+            readers.add(node)
+    return readers | _from_source(flow, exact)
+
+
+def _counts(flow: Dataflow) -> set[ir.Value]:
+    """Floats that come from integers, and are computed without any activation."""
+    sources, activations = results(flow.of_kind("Range")), list(flow.model.graph.inputs)
+    for node in flow.of_kind("Cast", "CastLike"):
+        source = node.inputs[0].dtype if node.inputs[0] else None
+        if source is not None and source.is_integer():
+            (sources if source.bitwidth > 8 else activations).extend(results([node]))
+    for node in flow.of_kind("Gather", "DequantizeLinear"):
+        table = _constant(node.inputs[0])
+        if node.op_type != "Gather" or (table is not None and table.ndim > 1):
+            activations += results([node])
+    inexact = flow.downstream(activations) | flow.after_product
+    return flow.downstream(sources, lambda node: inexact.isdisjoint(operands(node))) - inexact
+
+
+def _arithmetic_on_integers(flow: Dataflow) -> set[ir.Node]:
+    """With the ids that reach an output unchanged, from an input, a table or an integer."""
+    counts = _counts(flow)
+    ids = {*flow.model.graph.inputs, *counts}
+    for value, array in _constants(flow):
+        if finite_peak(array) > _LAST_EXACT and (array == np.round(array)).all():
+            ids.add(value)
+
+    handed_on = flow.downstream(ids, _moves) & flow.upstream(flow.model.graph.outputs, _moves)
+    return _from_source(flow, counts) | producers(handed_on)
+
+
+def _running_sums(flow: Dataflow) -> set[ir.Node]:
+    """A loop's state that no layer renews would gather a rounding error in every turn."""
+
+    def passes(node: ir.Node) -> bool:
+        return node.op_type not in PRODUCTS | ACTIVATIONS | NORMALISATIONS
+
+    kept: set[ir.Node] = set()
+    for read, written in flow.carried:
+        kept |= producers(flow.downstream([read], passes) & flow.upstream([written], passes))
+    return kept
+
+
+def _logarithms(flow: Dataflow) -> set[ir.Node]:
+    def is_undone(node: ir.Node) -> bool:
+        return node.op_type in _EXPONENTIALS and not flow.after_product.isdisjoint(operands(node))
+
+    logarithms = flow.of_kind(*_LOGARITHMS)
+    read = [value for node in logarithms for value in operands(node)]
+    return {*logarithms, *_from_source(flow, read, is_undone)}
+
+
+def _sums_with_masks(flow: Dataflow) -> set[ir.Node]:
+    """In a row that is all masked, FP16 would round the scores away or reach minus infinity."""
+
+    def is_mask(value: ir.Value) -> bool:
+        if value in flow.variable:
+            return value not in flow.after_product
+        arrays = map(_constant, flow.upstream([value]))
+        return any(x is not None and finite_peak(x) >= _LEAST_MASK for x in arrays)
+
+    def passes(node: ir.Node) -> bool:
+        return node.op_type in MOVES or node.op_type in ("Add", "Sub", "Mul", "Div", "Max", "Clip")
+
+    kept: set[ir.Node] = set()
+    for softmax in flow.of_kind("Softmax", "LogSoftmax"):
+        scores = flow.upstream(operands(softmax), passes) & flow.after_product
+        for node in producers(scores):
+            masks = list(filter(is_mask, operands(node))) if node.op_type in ("Add", "Sub") else []
+            if masks:
+                masked = flow.downstream(node.outputs, passes) & scores
+                kept |= {softmax, *producers(masked), *_from_source(flow, masks)}
+    return kept
+
+
+def _after_plugins(flow: Dataflow) -> set[ir.Node]:
+    """A plugin's outputs may be integers after all, which a cast to FP16 would round."""
+    written = results(filter(is_plugin, flow.nodes))
+    return producers(flow.downstream(written, _moves))
+
+
+def _reads_out_of_range(node: ir.Node, constant: ir.Value, array: Array, peak: float) -> bool:
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear") and constant is node.inputs[1]:
+        return peak > LARGEST or bool((np.abs(array) < SMALLEST_NORMAL).any())
+    if peak > LARGEST:
+        return node.op_type not in ("Clip", "Min", "Max") or peak < 1e30  # which means no bound
+    # Tiny values do no harm in a bias. One alone is an epsilon, and as a factor they set a scale.
+    is_bias = array.size > 1 and (node.op_type in ("Add", "Sub") or constant in node.inputs[2:])
+    return 0 < peak < SMALLEST_NORMAL and not is_bias
+
+
+def _out_of_range(flow: Dataflow) -> set[ir.Node]:
+    """Those that can make a value beyond FP16's range, and those that it then passes through."""
+    waiting: list[tuple[ir.Node, float]] = []  # with the number of nodes that are kept after it
+    subtracted = {node.inputs[1] for node in flow.of_kind("Sub")}
+    for node in flow.nodes:
+        squares = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
+        centres = node.op_type == "ReduceMean" and node.outputs[0] in subtracted  # as in a norm
+        if node.op_type in _WIDENING or squares or centres:
+            waiting.append((node, _MOST_STEPS))
+    for constant, array in _constants(flow):
+        peak = finite_peak(array)
+        for node in flow.readers(constant):
+            if _reads_out_of_range(node, constant, array, peak):
+                is_huge = peak > LARGEST and node.op_type != "Div"
+                steps = math.inf if is_huge else _MOST_STEPS
+                is_renewed = node.op_type in NORMALISATIONS | PRODUCTS | {"DequantizeLinear"}
+                waiting += [(node, 0 if is_renewed else steps)]
+                waiting += [(maker, 0) for maker in producers([constant])]
+    kept: dict[ir.Node, float] = {}
+    while waiting:
+        node, steps = waiting.pop()
+        if steps <= kept.get(node, -1):
+            continue
+        kept[node] = steps
+        for value in results([node]) if steps else ():
+            for reader in flow.readers(value):
+                if (left := _steps_after(flow, reader, value, steps)) is not None:
+                    waiting.append((reader, left))
+    return set(kept)
+
+
+def _steps_after(flow: Dataflow, reader: ir.Node, wide: ir.Value, steps: float) -> float | None:
+    """For how many more nodes a `wide` value stays so. None if it is cast to FP16 before this."""
+    kind = reader.op_type
+    if kind in MOVES:
+        return steps
+    if kind == "Div" and reader.inputs[1] is not wide and reader.inputs[1] not in flow.variable:
+        return steps - 1
+    if kind == "Div" and reader.inputs[0] not in flow.variable:
+        kind = "Reciprocal"
+    if kind in _NARROWING:
+        return min(steps - 1, _NARROWING[kind])
+    if kind in PRODUCTS and (flow.is_learned(reader) or wide not in flow.after_product):
+        return None  # only a filter on a spectrum's power is kept
+    return steps - 1
+
+
+_RULES = (
+    ("exact", _indices_coordinates_and_angles),
+    ("exact", _arithmetic_on_integers),
+    ("exact", _running_sums),
+    ("exact", _after_plugins),
+    ("logarithm", _logarithms),
+    ("mask", _sums_with_masks),
+    ("range", _out_of_range),
+)
