@@ -72,4 +72,4 @@ def least_cosine(folder, found):
                 x.ravel().astype(float) for x in (found[f"{path.stem}/{output.name}"], expected)
             )
             cosines.append(np.nan_to_num(a @ b / np.linalg.norm(a) / np.linalg.norm(b)))
-    return min(cosines)
+    return float(min(cosines))

@@ -101,6 +101,31 @@ def test_generated_ids_reach_the_markers_and_the_largest_row_of_their_table(elev
     assert compute(half, ids=np.array([[loud]])) == pytest.approx(1, abs=1e-3)
 
 
+def test_real_ids_need_not_include_the_marker_that_overflows(eleven):
+    table = random(5000, 16, scale=0.01)
+    table[1] = 9
+    text = """(int64[1, 4] ids) => (float[1, 4, 16] y) {
+        e = Gather(table, ids) a = MatMul(e, W) y = Softsign(a) }"""
+    given = write_samples(eleven, np.array([[40, 50, 60, 70]]))
+    _, half = build(eleven, parse(text, table=table, W=np.full((16, 16), 800.0)), *given)
+    assert compute(half, ids=np.ones((1, 4), int)) == pytest.approx(1, abs=1e-3)
+
+
+def test_a_product_whose_result_alone_overflows_is_rescaled_and_stays_in_fp16(strong):
+    text = """(float[8, 64] x) => (float[8, 64] y) {
+        a = Gemm(x, W, b) y = LayerNormalization(a, g) }"""
+    model = parse(text, W=random(64, 64, scale=9000), b=random(64, scale=9000), g=np.ones(64))
+    x = random(8, 64, seed=3)
+    found, run = strong.outputs(saved(model, strong.folder), *FP16, x=x)
+    assert found["y"] == pytest.approx(compute(model, x=x), abs=0.01)
+    conversion = run["engine"]["conversion"]
+    assert (conversion["rescaled_nodes"], conversion["fp32_reasons"]) == (
+        ["Gemm_0"],
+        {"measured": 1},
+    )
+    assert conversion["fp16_weights"] > 0.98
+
+
 def test_a_check_that_fails_keeps_little_more(strong):
     text = """(float[4, 16] x) => (float[4, 16] y) { a = MatMul(x, A) r = Relu(a)
         up = Add(r, k) down = Sub(up, k) y = MatMul(down, B) }"""
@@ -289,6 +314,12 @@ except trtbench.WrongOutputs as error:
 def test_a_run_opens_with_what_was_checked(eleven):
     lines = eleven.cli("run", saved(LOUD, eleven.folder), *FP16, *QUICK).stdout.splitlines()
     assert one_line(lines[1]).startswith("FP16 The engine agrees with the original on generated")
+
+
+def test_so_does_a_comparison(eleven):
+    flags = (*FP16, *QUICK, "--rounds", "2", "--fail-on", "never")
+    said = one_line(eleven.cli("compare", saved(LOUD, eleven.folder), *flags).stdout)
+    assert said.startswith("FP16 The engine agrees with the original on generated inputs only.")
 
 
 def test_int8_of_tensorrt_s_own_is_called_unchecked(standin):

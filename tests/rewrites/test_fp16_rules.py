@@ -163,3 +163,7 @@ def test_a_plugin_gets_fp32_and_what_it_gives_may_be_an_integer(half):
         p = Frobnicate(x) t = Transpose(p) h = Relu(t) {RMS_NORM} }}"""
     kept = half(parse(text, two=2.0), checked=False)[1].fp32_nodes
     assert (kept[:3], "Relu_2" in kept) == (["Frobnicate_0", "Transpose_1", "Pow_3"], False)
+    model, record = half(
+        parse(text, two=2.0), checked=False, layer_precisions={"Frobnicate_0": "fp16"}
+    )
+    assert (model.graph.node[0].op_type, record.fp32_nodes[0]) == ("Cast", "Transpose_1")

@@ -22,6 +22,8 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
     alone = len(runs) == 1 and not (result.base_runs or result.failures or runs[0].is_of_capacity)
     brief = brief and alone and not details
     parts = placement_parts(result)
+    if not alone:
+        parts += _build_checks(runs)
     if result.base_runs:
         parts += comparison_parts(result, details)
     elif brief:
@@ -42,6 +44,17 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
     if result.conclusion:
         parts += [GAP, Line(result.conclusion, "bad" if result.exit_code else "strong")]
     return parts
+
+
+def _build_checks(runs: list[Run]) -> Iterator[Line]:
+    """One that several runs share is given once."""
+    owners: dict[Line, list[str]] = {}
+    for run in runs:
+        for line in run_page.build_checks(run):
+            owners.setdefault(line, []).append(run.name)
+    for line, cases in owners.items():
+        prefix = f"{overview_page.listed(cases)}: " if len(cases) < len(runs) else ""
+        yield replace(line, text=prefix + line.text)
 
 
 def cases_without_verdict(result: Result) -> Iterator[Line]:

@@ -48,6 +48,7 @@ class Conversion:
     """An ONNX model's `nodes` were converted `to` a type by a `tool`, but for the `fp32_nodes`.
 
     `fp32_reasons` counts those by why they were kept. `fp16_weights` is a share of the weights.
+    The `rescaled_nodes` are products in FP16 whose results are scaled up in FP32.
     """
 
     to: str
@@ -55,6 +56,7 @@ class Conversion:
     nodes: int
     fp32_nodes: list[str] = field(default_factory=list)
     fp32_reasons: dict[str, int] | None = None
+    rescaled_nodes: list[str] | None = None
     fp16_weights: float | None = None
 
 

@@ -50,7 +50,7 @@ class Fp16Build:
             builder.read(self._attempts.saved(self._plan.converted()[0]))
         elif self._first and builder.has_int8_ranges:
             return self._first, unchecked(machine, "TensorRT may have quantised it to INT8")
-        self._plan.keep(self._reference.ranges.nodes_to_keep(self._plan.flow), "measured")
+        self._reference.ranges.apply_to(self._plan, may_rescale=self._converts)
         if not machine.settings.build.check:
             return self._first, unchecked(machine, NOT_ASKED)
         if not self._reference.usable:

@@ -1,11 +1,15 @@
 """How large and how small a model's tensors get on the samples, and which FP16 cannot hold."""
 
+import math
+
 import onnx_ir as ir
 
 from trtbench.files.dtypes import Array
-from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow, producers
+from trtbench.worker.rewrites.dataflow import FLOAT, producers
 from trtbench.worker.rewrites.fp16 import LARGEST, SMALLEST_NORMAL
+from trtbench.worker.rewrites.fp16_plan import Fp16Plan
 from trtbench.worker.rewrites.fp16_rules import finite_peak
+from trtbench.worker.rewrites.rescale import can_rescale
 
 # By how much other inputs may exceed those that were seen. T5's peak differs by 5 times between
 # sentences, and wav2vec 2.0's is 15 times higher on speech than on noise.
@@ -17,25 +21,31 @@ class Ranges:
     """The tensors that would overflow or vanish, of those that it has been shown."""
 
     def __init__(self) -> None:
-        self._large: set[ir.Value] = set()
+        self._large: dict[ir.Value, float] = {}  # with how many times too large, margin included
         self._small: set[ir.Value] = set()
 
     def add(self, value: ir.Value, array: Array, margin: float) -> None:
         if value.dtype == FLOAT:
             peak = finite_peak(array)
-            if peak * margin > LARGEST:
-                self._large.add(value)
+            if (excess := peak * margin / LARGEST) > self._large.get(value, 1):
+                self._large[value] = excess
             elif 0 < peak < _VANISHING:
                 self._small.add(value)
 
-    def nodes_to_keep(self, flow: Dataflow) -> set[ir.Node]:
-        """Those that write or read such a tensor. A small one that only joins a sum is no loss."""
-        kept = set()
-        for value in self._large | self._small:
-            readers = flow.readers(value)
-            joins_sums = bool(readers) and not value.is_graph_output()
-            for node in readers:
-                joins_sums &= node.op_type in ("Add", "Sub") and node.outputs[0] not in self._small
-            if value in self._large or not joins_sums:
-                kept |= {*producers([value]), *readers}
-        return kept
+    def apply_to(self, plan: Fp16Plan, may_rescale: bool) -> None:
+        """Keep the nodes that write or read such a tensor, or rescale a product if that will do."""
+        for value, excess in self._large.items():
+            plan.keep(plan.flow.readers(value), "measured")
+            node, factor = value.producer(), 2.0 ** math.ceil(math.log2(excess))
+            if node and may_rescale and node not in plan.forced and can_rescale(node, factor):
+                plan.factors[node] = factor
+            else:
+                plan.keep(producers([value]), "measured")
+        for value in self._small:
+            readers = plan.flow.readers(value)
+            if value.is_graph_output() or not readers or not all(map(self._absorbs, readers)):
+                plan.keep([*producers([value]), *readers], "measured")
+
+    def _absorbs(self, node: ir.Node) -> bool:
+        """Whether it adds a small tensor to a larger one, in which that is lost anyway."""
+        return node.op_type in ("Add", "Sub") and node.outputs[0] not in self._small

@@ -53,6 +53,10 @@ class Reference:
                 self._take(sample)
             except CannotRun as error:
                 self.unusable[sample] = str(error)
+        watch = functools.partial(self.ranges.add, margin=ranges.GIVEN_MARGIN)
+        for sample in samples.for_ranges:
+            with contextlib.suppress(CannotRun):
+                self._interpreter.run(samples.arrays(sample), watch)
 
     def _take(self, sample: Sample) -> None:
         margin = ranges.GIVEN_MARGIN if sample.is_given else ranges.GENERATED_MARGIN

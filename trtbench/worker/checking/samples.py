@@ -35,6 +35,7 @@ class Sample:
     profile: int | None  # None if the engine does not take these shapes
     variant: int  # the kind of data that is generated, where none is given
     feed: Feed
+    has_other_ids: bool = False  # whether the ids that were given are replaced
 
     def __str__(self) -> str:
         if not self.is_given:
@@ -61,6 +62,8 @@ class Samples:
             for name, feed in feeds.items():
                 with naming_sample(name):
                     self.all += self._given(name, feed)
+        # A few real sentences may lack the one token that sets off a model's largest values.
+        self.for_ranges = self._with_other_ids(self.all[0]) if self.all and tables else []
         for profile in sorted(set(range(self._profiles)) - {x.profile for x in self.all}):
             self.all += self._generated(profile, first)
 
@@ -90,6 +93,10 @@ class Samples:
         variants = 2 if any(x.name in self.not_given for x in switches) else 1
         return [Sample(name, True, shapes, profile, variant, feed) for variant in range(variants)]
 
+    def _with_other_ids(self, sample: Sample) -> list[Sample]:
+        variants = range(_MOST_GENERATED)
+        return [dataclasses.replace(sample, variant=x, has_other_ids=True) for x in variants]
+
     def _placed(self, given: Shapes) -> tuple[Shapes, int | None]:
         """Every input's shape in the first profile that takes them, if need be at another batch."""
         inputs, batched = self._inputs, list(filter(is_batched, self._inputs))
@@ -114,7 +121,8 @@ class Samples:
         if tensor.is_shape_tensor:
             return np.array(shape, tensor.dtype).reshape(tensor.shape)
         layout, source = Layout(tensor.dtype, shape), feed.source(name)
-        if sample.is_given and name not in self.not_given:
+        is_replaced = sample.has_other_ids and name in self._tables
+        if sample.is_given and name not in self.not_given and not is_replaced:
             if isinstance(source, SavedArray):  # its rows are repeated to fill a larger batch
                 return np.resize(feed.array(Layout(tensor.dtype, source.shape), name), shape)
             return feed.array(layout, name)

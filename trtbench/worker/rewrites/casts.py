@@ -13,8 +13,8 @@ class Casts:
         self._taken = {str(value.name) for value in values_in(model)}
         self._taken |= {str(node.name) for node in model.graph.all_nodes()}
 
-    def name_for(self, value: ir.Value, dtype: ir.DataType) -> str:
-        return unused_name(f"{value.name}:{dtype.name.lower()}", self._taken)
+    def name_for(self, value: ir.Value, role: str) -> str:
+        return unused_name(f"{value.name}:{role}", self._taken)
 
     def before(self, reader: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         """`value` as `dtype`, for the `reader` and any later node of its graph."""
@@ -33,11 +33,11 @@ class Casts:
         for position, output in enumerate(list(graph.outputs)):
             if output is inner:
                 graph.outputs[position] = outer
-        name, inner.name = inner.name, unused_name(f"{inner.name}:inner", self._taken)
+        name, inner.name = inner.name, self.name_for(inner, "inner")
         outer.name = name
 
     def _node(self, value: ir.Value, dtype: ir.DataType) -> ir.Node:
-        name = self.name_for(value, dtype)
+        name = self.name_for(value, dtype.name.lower())
         self.added.append(name)
         output = ir.Value(name=name, type=ir.TensorType(dtype))
         return ir.node("Cast", [value], {"to": int(dtype)}, outputs=[output], name=name)

@@ -36,6 +36,7 @@ class Fp16Options:
 
     kept: Collection[str] = ()  # the nodes that stay in FP32
     half_outputs: Collection[str] = ()  # the model's outputs that become FP16 too
+    plugins: Collection[str] = ()  # those that take FP16, which ONNX cannot tell
 
 
 def is_half_already(model: ir.Model) -> bool:
@@ -82,6 +83,9 @@ def convert(model: ir.Model, options: Fp16Options) -> ChangedNodes:
     for node in converted:
         for index in _halved_inputs(node, model):
             reads[node][index] = HALF
+    for node in (node for node in nodes if node.name in options.plugins):
+        reads[node] = [HALF if dtype == FLOAT else dtype for dtype in reads[node]]
+        converted.append(node)
     for node in converted:
         for output in node.outputs:
             if output.dtype == FLOAT:
@@ -130,7 +134,7 @@ def _give_inputs_their_types(
                 continue
             key = (value, value.graph if value.is_initializer() else node.graph)
             if key not in made and value.is_initializer():
-                made[key] = _half_weights(value, casts.name_for(value, HALF))
+                made[key] = _half_weights(value, casts.name_for(value, "float16"))
             elif key not in made:
                 made[key] = casts.before(node, value, dtype)
             node.replace_input_with(index, made[key])

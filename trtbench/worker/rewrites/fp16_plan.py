@@ -12,7 +12,8 @@ from trtbench.spec.shapes import by_name
 from trtbench.version import __version__
 from trtbench.worker.rewrites import fp16, fp16_rules
 from trtbench.worker.rewrites.dataflow import FLOAT, PRODUCTS, Dataflow, operands, producers, within
-from trtbench.worker.rewrites.model_file import written_name
+from trtbench.worker.rewrites.model_file import is_plugin, written_name
+from trtbench.worker.rewrites.rescale import rescale
 
 
 def named_types(model: ir.Model, options: BuildSettings, possible: set[str]) -> dict[ir.Node, str]:
@@ -45,10 +46,13 @@ class Fp16Plan:
         self.kept = {
             x: "no-fp16-form" for x in self._floats if not fp16.has_fp16_form(x, flow.model)
         }
+        self.factors: dict[ir.Node, float] = {}  # by which products are scaled down, unless kept
         named = named_types(flow.model, options, {"fp32", "fp16"})
         self.forced = {node for node, dtype in named.items() if dtype == "fp16"}
         self.keep([node for node, dtype in named.items() if dtype == "fp32"], "named")
         in_full = {*options.layer_precisions, *options.layer_output_types}
+        self._plugins = {x for x in self.forced if is_plugin(x) and written_name(x) in in_full}
+        self.kept = {node: why for node, why in self.kept.items() if node not in self._plugins}
         for node, reason in fp16_rules.nodes_to_keep(flow).items():
             if reason == "exact" and written_name(node) not in in_full:
                 self.forced.discard(node)  # a pattern such as * is not meant for an index
@@ -86,7 +90,10 @@ class Fp16Plan:
         """A converted copy of the model, which keeps these nodes `also`."""
         kept, model = self.in_fp32(also), self.flow.model.clone()
         names = [str(node.name) for node in kept]
-        changed = fp16.convert(model, fp16.Fp16Options(set(names), self._half_outputs))
+        factors = {str(x.name): factor for x, factor in self.factors.items() if x not in kept}
+        scaling_back, plugins = rescale(model, factors), {str(x.name) for x in self._plugins}
+        options = fp16.Fp16Options({*names, *scaling_back}, self._half_outputs, plugins)
+        changed = fp16.convert(model, options)
         halves, singles = (fp16.count_weights(model, dtype) for dtype in (fp16.HALF, FLOAT))
         return model, Conversion(
             to="fp16",
@@ -94,5 +101,6 @@ class Fp16Plan:
             nodes=len(changed),
             fp32_nodes=names,
             fp32_reasons=dict(Counter(kept.values())),
+            rescaled_nodes=list(factors),
             fp16_weights=round(halves / (halves + singles), 4) if halves + singles else None,
         )
