@@ -217,6 +217,37 @@ def test_a_model_that_the_cpu_cannot_run_is_written_and_called_unchecked(host):
     assert (host.folder / "m.engine").stat().st_size
 
 
+def test_tensorrt_rtx_builds_a_scan(host):
+    text = """(float[4] s, float[6, 4] xs) => (float[4] y) { y = Scan<num_scan_inputs = 1,
+        body = b (float[4] h, float[4] x) => (float[4] o) {
+            m = MatMul(x, W) a = Add(m, h) o = Tanh(a) }>(s, xs) }"""
+    assert weight_types(build(host, parse(text, W=random(4, 4)))[1]) == {"W": "float16"}
+
+
+def test_attention_keeps_a_row_that_is_all_masked(host):
+    text = """(float[1, 2, 8, 16] x, float[1, 1, 8, 8] mask) => (float[1, 2, 8, 16] y) {
+        q = MatMul(x, W) y = Attention(q, x, x, mask) }"""
+    half = build(host, parse(text, opset=23, W=random(16, 16, scale=0.25)))[1]
+    x, mask = random(1, 2, 8, 16), np.full((1, 1, 8, 8), -1e9, np.float32)
+    uniform = np.broadcast_to(x.mean(2, keepdims=True), x.shape)
+    assert compute(half, x=x, mask=mask) == pytest.approx(uniform, abs=0.005)
+
+
+def test_a_loop_that_would_never_converge_in_fp16_is_mended(host):
+    text = """(float[4] x) => (float[4] y) { y = Loop(, yes, x) <
+        body = b (int64 i, bool c, float[4] s) => (bool d, float[4] t) {
+            h = MatMul(s, W) t = Tanh(h) o = Add(t, k) e = Sub(o, k) g = Sub(e, s) a = Abs(g)
+            m = ReduceMax<keepdims = 0>(a) d = Greater(m, small) }> }"""
+    model = parse(text, W=np.eye(4) * 2, k=40.0, small=1e-4, yes=True)
+    assert "agrees with the original" in build(host, model)[0]
+
+
+def test_an_id_that_is_computed_with_comes_out_whole(eleven):
+    given = write_samples(eleven, np.float32([5001, 7]))
+    _, half = build(eleven, parse("(float[2] x) => (float[2] y) { y = Add(x, k) }", k=2.0), *given)
+    assert compute(half, x=np.float32([5001, 7])).tolist() == [5003, 9]
+
+
 def test_it_says_what_the_samples_left_out(eleven):
     model, inputs = HARD_CASES["a merged decoder"]
     np.savez(eleven.folder / "both.npz", **inputs)

@@ -135,6 +135,8 @@ def test_the_network_behind_a_learned_layer_is_converted(half, ending, kept):
         ("m = Mul(off, low) t = Sub(h, m)", 1e4, 1),
         ("m = Mul(off, low) n = Add(h, m) t = Add(n, m)", -1e9, 1),
         ("t = Add(h, off)", 0.0, LOWEST),
+        ("t = Sum(h, off)", 0.0, LOWEST),
+        ("b = Cast<to = 9>(off) w = Where(b, low, h) t = Add(w, w)", -65504.0, 1),
         ("b = Cast<to = 9>(off) w = Where(b, low, h) t = Add(w, h)", LOWEST, 1),
     ],
 )
@@ -146,6 +148,32 @@ def test_a_row_that_is_all_masked_is_as_in_fp32(half, masking, low, given):
     inputs = {"x": random(1, 16, scale=3), "off": np.full((1, 16), given, np.float32)}
     assert compute(model, **inputs) == pytest.approx(compute(original, **inputs), abs=2e-3)
     assert weight_types(model)["W1"] == weight_types(model)["W2"] == "float16"
+
+
+def test_a_network_of_sines_is_converted_but_for_its_angles(half):
+    text = """(float[1, 16] x) => (float[1, 16] y) {
+        a = MatMul(x, W1) s = Sin(a) h = MatMul(s, W2) y = Sin(h) }"""
+    assert weight_types(half(parse(text, **LAYERS))[0]) == {"W1": "float32", "W2": "float16"}
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "p = Mul(a, a) c = Clip(p, tiny) m = MatMul(c, mel) y = Log(m)",
+        "p = Mul(a, a) e = Add(p, tiny) c = Relu(e) m = MatMul(c, mel) y = Log(m)",
+        "e = Add(a, epsilons) y = Div(a, e)",
+    ],
+)
+def test_silence_stays_finite(half, nodes):
+    text = f"(float[1, 16] x) => (float[1, 16] y) {{ a = MatMul(x, W1) {nodes} }}"
+    original = parse(text, **LAYERS, tiny=1e-9, mel=np.eye(16), epsilons=np.full(16, 1e-8))
+    x = np.zeros((1, 16), np.float32)
+    assert compute(half(original)[0], x=x) == pytest.approx(compute(original, x=x))
+
+
+def test_the_time_between_two_inputs_is_exact(half):
+    model, _ = half(parse("(float[1] a, float[1] b) => (float[1] y) { y = Sub(a, b) }"))
+    assert compute(model, a=np.float32([3000.75]), b=np.float32([3000])).item() == 0.75
 
 
 def test_boxes_that_are_moved_apart_by_class_reach_the_suppression_whole(half):

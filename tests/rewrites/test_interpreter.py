@@ -19,7 +19,7 @@ SCAN = """Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions
 
 def run(model, folder, **inputs):
     loaded = model_file.load(saved(model, folder))
-    return interpreter.Interpreter(loaded, Kernels(loaded.opset_imports)).run(inputs)
+    return interpreter.Interpreter(loaded, Kernels(loaded.opset_imports), 50).run(inputs)
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,7 @@ def test_loops(tmp_path, node):
     ]
 
 
-def test_a_loop_that_never_ends_is_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(interpreter, "_MOST_TURNS", 50)
+def test_a_loop_that_never_ends_is_given_up(tmp_path):
     text = f"(float[3] x) => (float[3] last) {{ last, rows = Loop<{BODY}>(, yes, x) }}"
     with pytest.raises(CannotRun, match="over 50 turns"):
         run(parse(text, w=[0.0] * 3, ten=10.0, yes=True), tmp_path, x=random(3))

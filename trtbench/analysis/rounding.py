@@ -40,6 +40,8 @@ def fault(found: Array, expected: Array, share: float, with_margin: bool = False
         return f"{broken:,} of {found.size:,} values are NaN, or infinite on one side"
     judged = np.isfinite(expected) & ~_masked(found, expected)
     found, expected = (np.where(judged, x, 0).astype(np.float64) for x in (found, expected))
+    if rounded := _count_rounded_ids(found, expected):
+        return f"{rounded:,} of {found.size:,} values are other whole numbers than they should be"
     problem = _beyond_noise(np.abs(found - expected), expected, share / 2 if with_margin else share)
     if (
         problem
@@ -63,6 +65,14 @@ def _masked(found: Array, expected: Array) -> Array:
         return np.zeros(expected.shape, bool)
     masked: Array = (expected <= 0.99 * least) & (found <= 0.98 * max(least, -1e4))
     return masked if np.count_nonzero(masked) > 1 else np.zeros(expected.shape, bool)
+
+
+def _count_rounded_ids(found: Array, expected: Array) -> int:
+    """If all the values that FP16 cannot count up to are whole, they are ids, and must be equal."""
+    large = np.abs(expected) > 2048
+    ids = expected[large]
+    are_ids = np.abs(ids).max(initial=0) < 1 << 20 and (ids == np.round(ids)).all()
+    return int(np.count_nonzero(np.abs(found[large] - ids) >= 0.5)) if are_ids else 0
 
 
 def _size(values: Array, axes: tuple[int, ...] | None = None) -> Array:

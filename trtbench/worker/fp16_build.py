@@ -92,7 +92,8 @@ class Fp16Build:
             return self._first, summary.passed(self._reference, on, why_not_on_gpu=str(error))
 
     def _on_cpu(self, also: Collection[ir.Node] = ()) -> OnCpu:
-        return OnCpu(self._plan.converted(also)[0], self._kernels, self._reference.samples)
+        model, reference = self._plan.converted(also)[0], self._reference
+        return OnCpu(model, self._kernels, reference.samples, reference.interpreter.longest_loop)
 
     def _mend_on_cpu(self) -> None:
         while fault := self._reference.fault_in(self._on_cpu(), self._reference.usable):

@@ -14,7 +14,7 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import AppliedRewrite, BuildCheck, Engine
 from trtbench.worker.attempts import Attempts
 from trtbench.worker.building import NOT_ASKED, unchecked
-from trtbench.worker.rewrites import Rewrite, fp16, io_types, model_file, sparsity
+from trtbench.worker.rewrites import Rewrite, attention, fp16, io_types, model_file, sparsity
 from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow
 from trtbench.worker.rewrites.fp16_plan import Fp16Plan, named_types
 
@@ -34,6 +34,8 @@ def build_rewritten(machine: Machine, builder: EngineBuilder, request: Build) ->
     converts, half_outputs = False, []
     if not builder.weakly_typed:
         converts, types = _converts(machine, model), io_types.wanted_types(model, options)
+        if converts:
+            apply("attention", attention.expand_masked_attention, None)
         # These are left to the conversion, so that its check sees an output that overflows.
         half_outputs = _half_outputs(model, types) if converts else []
         apply("io-types", io_types.retype, {x: types[x] for x in types if x not in half_outputs})

@@ -135,6 +135,11 @@ class EngineBuilder:
         if not self.inputs:
             tensors = _tensors(network, self.model, settings)
             if not self._runs_samples and flags_give_every_size(tensors, settings):
+                if settings.inputs and not options.allows("fp16"):
+                    trt.log.warn(
+                        "no-effect",
+                        "--input did nothing: it sets no size, and only FP16 is checked.",
+                    )
                 settings = dataclasses.replace(settings, inputs=())
             planned = plan_profiles(tensors, settings, trt.log.warn, self._linked)
             self.inputs = [

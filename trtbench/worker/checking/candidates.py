@@ -26,7 +26,9 @@ See = Callable[[str, Array], None]
 
 
 class Candidate(Protocol):
-    """Both methods raise CannotRun if they must."""
+    """Running raises CannotRun if it must. That is a fault if the candidate `runs_as_original`."""
+
+    runs_as_original: bool
 
     def run(self, sample: Sample) -> Arrays: ...
 
@@ -40,8 +42,11 @@ class Candidate(Protocol):
 class OnCpu:
     """A converted model, with every FP16 tensor really rounded."""
 
-    def __init__(self, model: ir.Model, kernels: Kernels, samples: Samples) -> None:
-        self._interpreter, self._samples = Interpreter(model, kernels), samples
+    runs_as_original = True
+
+    def __init__(self, model: ir.Model, kernels: Kernels, samples: Samples, turns: int) -> None:
+        """`turns` are those of the original's longest loop. One that never converges is cut off."""
+        self._interpreter, self._samples = Interpreter(model, kernels, 4 * turns + 100), samples
 
     def run(self, sample: Sample) -> Arrays:
         return self._interpreter.run(self._samples.arrays(sample))
@@ -62,6 +67,8 @@ class OnGpu:
 
     Its inner tensors come from a copy that has them as outputs, which `build_probed` writes.
     """
+
+    runs_as_original = False  # it may be for another GPU, say
 
     def __init__(
         self,

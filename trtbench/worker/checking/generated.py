@@ -31,7 +31,12 @@ def tables_of(flow: Dataflow) -> dict[str, Table]:
             rows, name = weights.shape[axis], str(origin.name)
             if name not in tables or rows < tables[name].rows:
                 # Tokenizers put their markers at the ends. Flan-T5 overflows only on id 1.
-                largest = int(np.unravel_index(weights.argmax(), weights.shape)[axis])
+                peak = (
+                    weights.argmax()
+                    if float(weights.max()) > -float(weights.min())
+                    else weights.argmin()
+                )
+                largest = int(np.unravel_index(peak, weights.shape)[axis])
                 tables[name] = Table(rows, [x % rows for x in (1, 0, largest, 2, -1, 3)])
     return tables
 

@@ -18,7 +18,9 @@ _MOST_TURNS = 100_000  # of one loop, which made-up inputs could keep going for 
 class Interpreter:
     """One model on the CPU. A tensor is freed after its last use."""
 
-    def __init__(self, model: ir.Model, kernels: Kernels) -> None:
+    def __init__(self, model: ir.Model, kernels: Kernels, most_turns: int = _MOST_TURNS) -> None:
+        self._most_turns = most_turns
+        self.longest_loop = 0  # in turns, so far
         self._graph, self._kernels = model.graph, kernels
         self._bound: dict[ir.Node, Kernel] = {}
         self._weights: dict[ir.Value, OrtValue] = {}
@@ -86,16 +88,17 @@ class Interpreter:
 
     def _loop(self, node: ir.Node, inputs: list[OrtValue | None]) -> list[OrtValue | None]:
         (body,), (count, condition, *states) = subgraphs(node), inputs
-        turns = _MOST_TURNS + 1 if count is None else self._scalar(count)
+        turns = self._most_turns + 1 if count is None else self._scalar(count)
         goes_on = self._from_array(np.array(True)) if condition is None else condition
         rows: list[list[OrtValue]] = []
         while len(rows) < turns and self._scalar(goes_on):
-            if len(rows) == _MOST_TURNS:
-                raise CannotRun(f"the loop '{node.name}' goes on for over {_MOST_TURNS:,} turns")
+            if len(rows) == self._most_turns:
+                raise CannotRun(f"the loop '{node.name}' goes on for over {len(rows):,} turns")
             turn = self._from_array(np.array(len(rows), np.int64))
             goes_on, *outputs = self._run_graph(body, [turn, goes_on, *states])
             states = outputs[: len(states)]
             rows.append(outputs[len(states) :])
+        self.longest_loop = max(self.longest_loop, len(rows))
         scanned = body.outputs[1 + len(states) :]
         return states + [self._stack(x, [row[i] for row in rows]) for i, x in enumerate(scanned)]
 

@@ -37,8 +37,8 @@ class Reference:
 
     def __init__(self, flow: Dataflow, samples: Samples, kernels: Kernels, folder: Path) -> None:
         self.flow, self.samples, self._folder = flow, samples, folder
-        self._interpreter = Interpreter(flow.model, kernels)
-        self._replay = Replay(flow, self._interpreter)
+        self.interpreter = Interpreter(flow.model, kernels)
+        self._replay = Replay(flow, self.interpreter)
         self._products = sum(node.outputs[0] in flow.variable for node in flow.of_kind(*PRODUCTS))
         self._stored: dict[Sample, Path] = {}
         self._stored_bytes = 0
@@ -56,7 +56,7 @@ class Reference:
         watch = functools.partial(self.ranges.add, margin=ranges.GIVEN_MARGIN)
         for sample in samples.for_ranges:
             with contextlib.suppress(CannotRun):
-                self._interpreter.run(samples.arrays(sample), watch)
+                self.interpreter.run(samples.arrays(sample), watch)
 
     def _take(self, sample: Sample) -> None:
         margin = ranges.GIVEN_MARGIN if sample.is_given else ranges.GENERATED_MARGIN
@@ -66,7 +66,7 @@ class Reference:
             reached.add(value.producer())
             self.ranges.add(value, array, margin)
 
-        outputs = self._interpreter.run(self.samples.arrays(sample), watch)
+        outputs = self.interpreter.run(self.samples.arrays(sample), watch)
         if all(array.size and np.isnan(array).all() for array in outputs.values()):
             raise CannotRun("the original itself gives only NaN")
         self.usable.append(sample)
@@ -84,8 +84,13 @@ class Reference:
             if sample in self._stored:
                 expected = read_npz(self._stored[sample])
             else:
-                expected = self._interpreter.run(self.samples.arrays(sample))
-            found = candidate.run(sample)
+                expected = self.interpreter.run(self.samples.arrays(sample))
+            try:
+                found = candidate.run(sample)
+            except CannotRun as error:
+                if not candidate.runs_as_original:
+                    raise
+                return Fault(sample, next(iter(expected)), str(error))
             faults = self._faults(sample, found, expected, with_margin)
             for fault in faults:
                 is_broken = "NaN" in fault.problem

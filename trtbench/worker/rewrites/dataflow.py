@@ -21,11 +21,13 @@ PRODUCTS = {
     *("Attention", "Conv", "ConvTranspose", "DeformConv", "Einsum", "Gemm", "MatMul"),
     *("GRU", "LSTM", "RNN", "DFT", "STFT"),
 }
+# Clip and Max are left out, since they also put a floor under a spectrum or a bound on a state.
 ACTIVATIONS = {
-    *("Celu", "Clip", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Max", "Mish"),
-    *("PRelu", "Relu", "Selu", "Sigmoid", "Softmax", "Softplus", "Softsign", "Swish", "Tanh"),
+    *("Celu", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish", "PRelu"),
+    *("Relu", "Selu", "Sigmoid", "Sin", "Softmax", "Softplus", "Softsign", "Swish", "Tanh"),
     *("Attention", "GRU", "LSTM", "RNN"),
 }
+_MOST_FIXED = 3  # products in a row with no activation: a pre-emphasis, a transform and a filter
 NORMALISATIONS = {
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
     *("LpNormalization", "MeanVarianceNormalization", "RMSNormalization"),
@@ -48,6 +50,12 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 def within(node: ir.Node) -> list[ir.Node]:
     """The node, and those of its branches or its body."""
     return [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
+
+
+def scanned_inputs(scan: ir.Node) -> list[tuple[int, ir.Value]]:
+    """The inputs of a Scan's body that are items of a sequence, each with its position."""
+    inputs = list(enumerate(subgraphs(scan)[0].inputs))
+    return inputs[len(inputs) - scan.attributes["num_scan_inputs"].as_int() :]
 
 
 def is_float(value: ir.Value) -> bool:
@@ -98,7 +106,7 @@ class Dataflow:
             inputs, outputs, given = inputs[2:], outputs[1:], given[2:]
             states = len(inputs)
         elif node.op_type == "Scan":
-            states = len(inputs) - (node.attributes.get_int("num_scan_inputs") or 0)
+            states = len(inputs) - len(scanned_inputs(node))
         carried = list(zip(inputs[:states], outputs, strict=False))
         self.carried += carried
         pairs = [*zip(given, inputs, strict=False), *zip(outputs, node.outputs, strict=False)]
@@ -175,10 +183,6 @@ class Dataflow:
         return self.downstream(self.variable.intersection(results(self.of_kind(*PRODUCTS))))
 
     @functools.cached_property
-    def _hidden(self) -> set[ir.Value]:
-        return self.downstream(self.after_product.intersection(results(self.of_kind(*ACTIVATIONS))))
-
-    @functools.cached_property
     def choices(self) -> list[ir.Node]:
         """The nodes whose results jump with their scores, such as a TopK or a comparison."""
         choices = []
@@ -194,8 +198,28 @@ class Dataflow:
 
         Other products may be fixed arithmetic, such as a Fourier transform or a mel filter.
         """
-        data = [value for value in operands(node) if value in self.variable]
-        return node.op_type in PRODUCTS and bool(data) and self._hidden.issuperset(data)
+        return node in self._learned
+
+    @functools.cached_property
+    def _learned(self) -> set[ir.Node]:
+        products, deep = self.of_kind(*PRODUCTS), self.after_product
+        for _ in range(_MOST_FIXED - 1):
+            deep = self.downstream(results(x for x in products if not deep.isdisjoint(operands(x))))
+        activated = self.after_product.intersection(results(self.of_kind(*ACTIVATIONS)))
+        hidden, learned = deep | self.downstream(activated), set()
+        for node in products:
+            data = [value for value in operands(node) if value in self.variable]
+            if data and hidden.issuperset(data) and not self._has_fixed_weights(node):
+                learned.add(node)
+        return learned
+
+    def _has_fixed_weights(self, product: ir.Node) -> bool:
+        """A filter or an average has no negative weight, and a grid of points comes first."""
+        first, second = (*product.inputs, None)[:2]
+        if product.op_type == "MatMul" and first not in self.variable:
+            return True
+        weights = second.const_value if second is not None else None
+        return weights is not None and bool(weights.numpy().min(initial=0) >= 0)
 
 
 def _closure(

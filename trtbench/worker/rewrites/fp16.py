@@ -1,7 +1,7 @@
 """Converting a model to FP16, but for the nodes that it is told to keep in FP32.
 
-The inputs and outputs of every graph keep their types, those of branches and loops included. So
-each node can have either type, whatever the others have.
+The outputs of branches and the state of loops keep their types, as the model's own inputs and
+outputs do. So each node can have either type, whatever the others have.
 """
 
 import functools
@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from trtbench.worker.rewrites import ChangedNodes
 from trtbench.worker.rewrites.casts import Casts
-from trtbench.worker.rewrites.dataflow import FLOAT, float_inputs, subgraphs
+from trtbench.worker.rewrites.dataflow import FLOAT, float_inputs, scanned_inputs, subgraphs
 
 HALF = ir.DataType.FLOAT16
 LARGEST, SMALLEST_NORMAL = 65504.0, 2.0**-14
@@ -86,6 +86,10 @@ def convert(model: ir.Model, options: Fp16Options) -> ChangedNodes:
     for node in (node for node in nodes if node.name in options.plugins):
         reads[node] = [HALF if dtype == FLOAT else dtype for dtype in reads[node]]
         converted.append(node)
+    for scan in (node for node in nodes if node.op_type == "Scan"):
+        for index, item in scanned_inputs(scan):  # TensorRT fails on a cast of one in the body
+            if item.dtype == FLOAT and {reads[x][i] for x, i in item.uses()} == {HALF}:
+                item.type, reads[scan][index] = ir.TensorType(HALF), HALF
     for node in converted:
         for output in node.outputs:
             if output.dtype == FLOAT:

@@ -1,5 +1,6 @@
 """Which nodes of a model stay in FP32, and why."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
@@ -11,9 +12,19 @@ from trtbench.spec.result import Conversion
 from trtbench.spec.shapes import by_name
 from trtbench.version import __version__
 from trtbench.worker.rewrites import fp16, fp16_rules
-from trtbench.worker.rewrites.dataflow import FLOAT, PRODUCTS, Dataflow, operands, producers, within
+from trtbench.worker.rewrites.dataflow import (
+    FLOAT,
+    PRODUCTS,
+    Dataflow,
+    operands,
+    producers,
+    scanned_inputs,
+    within,
+)
 from trtbench.worker.rewrites.model_file import is_plugin, written_name
 from trtbench.worker.rewrites.rescale import rescale
+
+_QUANTISED = [dtype for dtype in ir.DataType if re.match(r"(U?INT|FLOAT)[48]", dtype.name)]
 
 
 def named_types(model: ir.Model, options: BuildSettings, possible: set[str]) -> dict[ir.Node, str]:
@@ -77,6 +88,9 @@ class Fp16Plan:
             if len(makers) == 2 and all(x.op_type == "DequantizeLinear" for x in makers):
                 for maker in makers & kept.keys():
                     kept = dict.fromkeys((node, *makers), kept[maker]) | kept
+        for _, item in (each for scan in flow.of_kind("Scan") for each in scanned_inputs(scan)):
+            for reader in kept.keys() & item.consumers():  # they must all read one type
+                kept = dict.fromkeys(item.consumers(), kept[reader]) | kept
         for node in flow.choices:  # a cast would make ties of scores that were kept apart
             for maker in producers(operands(node)) & kept.keys():
                 kept.setdefault(node, kept[maker])
@@ -95,6 +109,8 @@ class Fp16Plan:
         options = fp16.Fp16Options({*names, *scaling_back}, self._half_outputs, plugins)
         changed = fp16.convert(model, options)
         halves, singles = (fp16.count_weights(model, dtype) for dtype in (fp16.HALF, FLOAT))
+        is_quantised = fp16.count_weights(model, *_QUANTISED) > halves + singles
+        share = halves / (halves + singles) if halves + singles and not is_quantised else None
         return model, Conversion(
             to="fp16",
             tool=f"trtbench {__version__}",
@@ -102,5 +118,5 @@ class Fp16Plan:
             fp32_nodes=names,
             fp32_reasons=dict(Counter(kept.values())),
             rescaled_nodes=list(factors),
-            fp16_weights=round(halves / (halves + singles), 4) if halves + singles else None,
+            fp16_weights=share and round(share, 4),
         )

@@ -36,6 +36,7 @@ _EXACT_INPUTS = {
     "Range": (0, 1, 2),
     "Resize": (1, 2),
 }
+_SUMS = ("Add", "Sub", "Sum")
 _LOGARITHMS = ("Log", "ReduceLogSum")
 # A logarithm undoes these, so their operands need no more precision than its result does.
 _EXPONENTIALS = {"Exp", "Sigmoid", "Softmax", "Softplus"}
@@ -109,12 +110,22 @@ def _indices_coordinates_and_angles(flow: Dataflow) -> set[ir.Node]:
             read = operands(node)
         elif (decides or node.op_type == "TopK") and flow.after_product.isdisjoint(operands(node)):
             read = operands(node)  # ids or times that are compared or sorted
+        elif node.op_type == "Sub" and _subtracts_inputs(flow, node):
+            read = operands(node)
         else:
             continue
         exact += read
         if read and node.op_type != "Resize":  # whose picture can have a type of its own
             readers.add(node)
     return readers | _from_source(flow, exact)
+
+
+def _subtracts_inputs(flow: Dataflow, node: ir.Node) -> bool:
+    """Two times or places can be far larger than the distance between them."""
+    inputs = flow.model.graph.inputs
+    return len(operands(node)) == 2 and all(
+        flow.origins_of(x).intersection(inputs) for x in operands(node)
+    )
 
 
 def _counts(flow: Dataflow) -> set[ir.Value]:
@@ -175,14 +186,19 @@ def _sums_with_masks(flow: Dataflow) -> set[ir.Node]:
         return any(x is not None and finite_peak(x) >= _LEAST_MASK for x in arrays)
 
     def passes(node: ir.Node) -> bool:
-        return node.op_type in MOVES or node.op_type in ("Add", "Sub", "Mul", "Div", "Max", "Clip")
+        return node.op_type in {*MOVES, *_SUMS, "Mul", "Div", "Max", "Clip"}
+
+    def masks_of(node: ir.Node) -> list[ir.Value]:
+        if node.op_type == "Where":  # which fills in a constant
+            return [x for x in operands(node) if x not in flow.variable and is_mask(x)]
+        added = {"Gemm": operands(node)[2:], **dict.fromkeys(_SUMS, operands(node))}
+        return list(filter(is_mask, added.get(node.op_type, ())))
 
     kept: set[ir.Node] = set()
     for softmax in flow.of_kind("Softmax", "LogSoftmax"):
         scores = flow.upstream(operands(softmax), passes) & flow.after_product
         for node in producers(scores):
-            masks = list(filter(is_mask, operands(node))) if node.op_type in ("Add", "Sub") else []
-            if masks:
+            if masks := masks_of(node):
                 masked = flow.downstream(node.outputs, passes) & scores
                 kept |= {softmax, *producers(masked), *_from_source(flow, masks)}
     return kept
@@ -199,9 +215,9 @@ def _reads_out_of_range(node: ir.Node, constant: ir.Value, array: Array, peak: f
         return peak > LARGEST or bool((np.abs(array) < SMALLEST_NORMAL).any())
     if peak > LARGEST:
         return node.op_type not in ("Clip", "Min", "Max") or peak < 1e30  # which means no bound
-    # Tiny values do no harm in a bias. One alone is an epsilon, and as a factor they set a scale.
-    is_bias = array.size > 1 and (node.op_type in ("Add", "Sub") or constant in node.inputs[2:])
-    return 0 < peak < SMALLEST_NORMAL and not is_bias
+    # Tiny values do no harm in a bias, which has both signs. Others are an epsilon or a scale.
+    is_added = node.op_type in _SUMS or constant in node.inputs[2:]
+    return 0 < peak < SMALLEST_NORMAL and not (is_added and array.min() < 0 < array.max())
 
 
 def _out_of_range(flow: Dataflow) -> set[ir.Node]:
@@ -211,7 +227,8 @@ def _out_of_range(flow: Dataflow) -> set[ir.Node]:
     for node in flow.nodes:
         squares = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
         centres = node.op_type == "ReduceMean" and node.outputs[0] in subtracted  # as in a norm
-        if node.op_type in _WIDENING or squares or centres:
+        floor = node.attributes.get_float("min") if node.op_type == "Clip" else None  # to opset 10
+        if node.op_type in _WIDENING or squares or centres or 0 < (floor or 0) < SMALLEST_NORMAL:
             waiting.append((node, _MOST_STEPS))
     for constant, array in _constants(flow):
         peak = finite_peak(array)

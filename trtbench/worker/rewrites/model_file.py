@@ -36,6 +36,12 @@ def load(path: Path) -> ir.Model:
     model.functions.clear()  # those that nothing called
     _map_weights(model, path)
     passes.RemoveInitializersFromInputsPass()(model)
+    normalise(model)
+    return model
+
+
+def normalise(model: ir.Model) -> None:
+    """Give a model that has no functions the form that `load` does."""
     _name_uniquely(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     passes.LiftSubgraphInitializersToMainGraphPass()(model)
@@ -43,7 +49,6 @@ def load(path: Path) -> ir.Model:
         if not weights.uses() and not weights.is_graph_output():
             del model.graph.initializers[name]
     _infer_types(model)
-    return model
 
 
 def written_name(node: ir.Node) -> str:
@@ -131,7 +136,7 @@ def _name_uniquely(model: ir.Model) -> None:
     """Optimum's merged decoders use the same names in both branches, and in the graph itself."""
     taken: set[str] = set()
     for index, node in enumerate(model.graph.all_nodes()):
-        node.meta[_WRITTEN_NAME] = node.name or f"{node.op_type}_{index}"
+        node.meta.setdefault(_WRITTEN_NAME, node.name or f"{node.op_type}_{index}")
         node.name = unused_name(written_name(node), taken)
     values = list(values_in(model))
     taken, seen = {str(value.name) for value in values}, set()
