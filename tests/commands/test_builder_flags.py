@@ -204,7 +204,7 @@ def test_int8_on_tensorrt_rtx_needs_a_quantised_model(host):
 @pytest.mark.gpu
 def test_converted_models_compute_what_they_did(gpu):
     path = quantised(gpu.folder)
-    gpu.run(path, "--precision", "int8", "--save-outputs", "y.npz")
+    gpu.run(path, "--provider", "cpu", "--save-outputs", "y.npz")
     gpu.run(path, "--precision", "int8,fp16", "--expect", "y.npz", "--atol", "0.03")
     formats = ("--input-formats", "fp16:chw", "--output-formats", "fp16:chw", "--precision", "fp16")
     found, run = gpu.outputs(gpu.onnx("affine"), *formats, x=np.ones((2, 16), np.float16))

@@ -20,6 +20,7 @@ def expand_masked_attention(model: ir.Model, options: None) -> ChangedNodes:
         mask = node.inputs[3] if node.op_type == "Attention" and len(node.inputs) > 3 else None
         if node.domain == "" and mask is not None and mask.dtype == FLOAT:
             function = _definition(node, model.opset_imports[""])
+            _clear_rows_last(function)
             function.domain = node.domain = _DOMAIN
             function.name = node.op_type = f"Attention{len(expanded)}"
             for index, part in enumerate(function):
@@ -49,3 +50,19 @@ def _definition(node: ir.Node, opset: int) -> ir.Function:
     for name in set(function.output) - {name for part in function.node for name in part.output}:
         function.node.append(onnx.helper.make_node("Identity", function.output[:1], [name]))
     return ir.serde.deserialize_function(function)
+
+
+def _clear_rows_last(function: ir.Function) -> None:
+    """ONNX clears the weights of a row that is all masked. Clearing that row of their product with
+    the values gives the same, and lets TensorRT fuse the steps before it into one kernel.
+    """
+    product = [node for node in function if node.op_type == "MatMul"][-1]
+    where = product.inputs[0].producer() if product.inputs[0] else None
+    if where is None or where.op_type != "Where":
+        return
+    is_masked, zero, weights = where.inputs
+    product.replace_input_with(0, weights)
+    cleared = ir.node("Where", [is_masked, zero, None])
+    product.outputs[0].replace_all_uses_with(cleared.outputs[0])
+    cleared.replace_input_with(2, product.outputs[0])
+    function.insert_after(product, cleared)
