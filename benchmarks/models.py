@@ -91,14 +91,14 @@ def bert(dtype=np.float16, planted=0):
     return _encoder(g, g.op("Gather", table, ids, scope="/embed"), 128, planted)
 
 
-def vit(dtype=np.float16):
+def vit(dtype=np.float16, layers=6):
     """BERT's encoder on 196 patches of an image."""
     g = Graph(dtype)
     x, weights = g.input("x", [1, 3, 224, 224]), g.random((_WIDTH, 3, 16, 16), 1 / 16)
     x = g.reshape(
         g.op("Conv", x, weights, scope="/embed", strides=[16, 16]), [1, _WIDTH, 196], "/embed"
     )
-    return _encoder(g, g.op("Transpose", x, scope="/embed", perm=[0, 2, 1]), 196)
+    return _encoder(g, g.op("Transpose", x, scope="/embed", perm=[0, 2, 1]), 196, layers=layers)
 
 
 def convnext():
@@ -119,8 +119,8 @@ def convnext():
     return _head(g, x, before, 1)
 
 
-def _encoder(g, x, tokens, planted=0):
-    layers, width, heads = 6, _WIDTH, 6
+def _encoder(g, x, tokens, planted=0, layers=6):
+    width, heads = _WIDTH, 6
 
     def norm(x, scope):
         return g.norm(x, width, scope)

@@ -2,6 +2,10 @@
 
 from dataclasses import replace
 
+from trtbench import CompareSettings, RunSettings
+from trtbench.files.suite import Entry
+from trtbench.plan.baseline import BaselineFile
+from trtbench.report.json import render
 from trtbench.spec.result import (
     Comparison,
     Difference,
@@ -257,6 +261,13 @@ def hostile_comparison(names=HOSTILE_NAMES):
         ],
         base_runs=[hostile_run(name) for name in names],
     )
+
+
+def save_baseline(path, result, cases):
+    """As a suite of these cases does."""
+    entries = [Entry(name, [path], [RunSettings()], CompareSettings()) for name in cases]
+    file = BaselineFile(path, path.with_name("s.toml"), entries, drops_removed=True, prunes=False)
+    return file.save(result, render)
 
 
 def empty():

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trtbench import codec
@@ -12,13 +12,15 @@ from trtbench.execute.local import LocalExecutor
 from trtbench.execute.workspace import Workspace
 from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_path, as_paths
+from trtbench.files.overwriting import Source, check_not_read, written_by
 from trtbench.files.suite import Overrides, as_overrides, read_suite
-from trtbench.plan.baseline import check_baseline, save
-from trtbench.plan.load import load
-from trtbench.plan.suite import check_overlap, run_suite, select
+from trtbench.plan.baseline import BaselineFile
+from trtbench.plan.load import as_sources, load
+from trtbench.plan.suite import Selection, run_suite
 from trtbench.report import json
 from trtbench.spec.result import Result
-from trtbench.spec.warnings import Notice
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Notice, notice
 
 
 def suite(
@@ -30,12 +32,12 @@ def suite(
     filter: str | Sequence[str] = (),
     shard: tuple[int, int] = (1, 1),
     ray: str | None = None,
+    prune: bool = False,
 ) -> Result:
     """Run a suite file. The keywords are the command's flags, and so is the result's `exit_code`.
 
     `overrides` has the file's own keys, as in {"threshold": "5%"}, and wins over every case.
     """
-    journal = Journal(resuming=False)
     own = Suite(
         as_path(file),
         as_overrides(expected(overrides or {}, Mapping, "dictionary")),
@@ -43,11 +45,14 @@ def suite(
         codec.coerce(tuple[int, int], shard, "shard"),
         [] if baseline is None else as_paths(baseline),
         None if save_baseline is None else as_path(save_baseline),
-        journal,
+        codec.coerce(bool, prune, "prune"),
     )
+    journal = Journal(resuming=False)
     try:
         with Workspace() as workspace:
-            result = own.run(LocalExecutor(workspace), codec.coerce(str | None, ray, "ray"))
+            result = own.run(
+                LocalExecutor(workspace), codec.coerce(str | None, ray, "ray"), journal
+            )
         return dataclasses.replace(result, warnings=[*result.warnings, *own.save(result)])
     finally:
         journal.clear()
@@ -64,37 +69,51 @@ class Suite:
         shard: tuple[int, int],
         baseline: Sequence[Path],
         save_baseline: Path | None,
-        journal: Journal,
+        prune: bool,
     ) -> None:
-        if not 1 <= shard[0] <= shard[1]:
-            raise InputError(f"There is no shard {shard[0]}/{shard[1]}.", "I/N counts from 1 to N.")
+        if prune and (baseline or patterns or not save_baseline):
+            raise InputError("--prune needs --save-baseline, with no --baseline or --filter.")
         self.entries = read_suite(file, overrides)
-        self.chosen = select(self.entries, patterns, shard)
-        self._saved, self._journal = save_baseline, journal
-        self._past = load([journal.original(path) for path in baseline]) if baseline else None
+        self._selection = Selection(self.entries, patterns, shard)
+        self._own_files, self.chosen = [file, *baseline], self._selection.chosen
+        self._past = load(baseline) if baseline else None
         if self._past:
-            check_overlap(self._past, self.entries, ", ".join(map(str, baseline)))
+            self._selection.check_overlap(self._past, ", ".join(map(str, baseline)))
+        self._saved = None
         if save_baseline:
             disk.check_writable(save_baseline)
-            check_baseline(save_baseline)
-        # A case that has left the suite is reported once: by the first shard of an unfiltered run.
-        ours, reports = {entry.name for entry in self.chosen}, shard[0] == 1 and not patterns
-        self._others = [x for x in self.entries if x.name not in ours] if reports else None
+            drops_removed = not (baseline or patterns)
+            self._saved = BaselineFile(save_baseline, file, self.entries, drops_removed, prune)
+            self._saved.read()
+            self._own_files.append(save_baseline)
+        written = {path for entry in self.chosen for path in written_by(entry.settings[0])}
+        # One case may save the outputs that another expects.
+        sources = ((path, dataclasses.replace(own, expect=None)) for path, own in self.sources())
+        check_not_read(written, sources)
 
-    def run(self, executor: LocalExecutor, ray: str | None) -> Result:
+    def sources(self) -> Iterator[Source]:
+        yield from as_sources(self._own_files, RunSettings())
+        for entry in self.entries:
+            models = [*entry.models, *filter(None, [entry.base])]
+            yield from ((model, settings) for model in models for settings in entry.settings)
+
+    def run(self, executor: LocalExecutor, ray: str | None, journal: Journal) -> Result:
         with contextlib.ExitStack() as stack:
             cluster, saving = None, bool(self._saved)
             if ray is not None:
                 from trtbench.execute.cluster.connection import connected
 
                 each = [entry.settings[0] for entry in self.chosen]
-                cluster = stack.enter_context(
-                    connected(ray, each, executor.workspace, self._journal)
-                )
-            return run_suite(executor, self.chosen, self._past, self._others, saving, cluster)
+                cluster = stack.enter_context(connected(ray, each, executor.workspace, journal))
+            return run_suite(executor, self._selection, self._past, saving, cluster)
 
     def save(self, result: Result) -> list[Notice]:
         if not self._saved or not result.runs:
             return []
-        with self._journal.replacing(self._saved):
-            return save(self._saved, result, [entry.name for entry in self.entries], json.render)
+        if self._past and result.exit_code:  # or the same job would pass when it is tried again
+            message = (
+                f"{self._saved.path} is unchanged, since the gate did not pass. "
+                "To accept a change, save with no --baseline."
+            )
+            return [notice("baseline-kept", message)]
+        return self._saved.save(result, json.render)

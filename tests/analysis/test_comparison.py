@@ -60,9 +60,9 @@ def test_the_first_metric_that_both_sides_have_is_gated(compare):
         compare([imported], [run()], gate=("latency",))
 
 
-def test_worse_latency_behind_a_steady_gpu_time_is_warned_of(compare):
+def test_an_explicit_gate_leaves_worse_latency_to_a_warning(compare):
     metrics = run().metrics | {"latency_ms": summary(5), "enqueue_ms": summary(3.5)}
-    result = compare([run()], [run(metrics=metrics)])
+    result = compare([run()], [run(metrics=metrics)], gate=("gpu",))
     assert result.exit_code == 0
     assert "launch-bound" in next(
         w.message for w in result.warnings if w.code == "latency-regressed"

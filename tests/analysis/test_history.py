@@ -6,11 +6,6 @@ import numpy as np
 import pytest
 
 from tests.analysis.test_verdict import judged, stored
-from trtbench import CompareSettings
-from trtbench.analysis.evidence import weigh
-from trtbench.spec.metrics import Figure
-
-GPU, SETTINGS = Figure("gpu_ms", "median"), CompareSettings()
 
 
 def verdict(past, new):
@@ -56,14 +51,34 @@ def test_what_is_left_out_is_named():
     assert warned([1, 1.01, 1, 0.99], 1) == {}
 
 
-def test_a_creep_is_warned_of_and_an_improvement_hides_no_step():
+def test_a_creep_fails_from_its_start_and_an_improvement_hides_no_step():
     up = 1.005 ** np.arange(21)
-    assert verdict(up[:-1], up[-1]) == "same"
-    assert "crept by +9.9% over 20 jobs" in warned(up[:-1], up[-1])["history-creep"]
-    assert "history-creep" in warned([1, 1.01, 1.02], 1.03)
+    assert verdict(up[:-1], up[-1]) == "regressed"
+    assert verdict(up[:-1], up[0]) == "same"
+    assert "crept by +9.9%" in warned(up[:-1], up[-1])["history-creep"]
+    assert "To accept it" in warned(up[:-1], up[-1])["history-creep"]
     down = up[::-1]
     assert verdict(down, 1.04 * down[-1]) == "regressed"
     assert "history-creep" not in warned(down, down[-1])
+
+
+@pytest.mark.parametrize("steady", [0, 5, 40])
+@pytest.mark.parametrize(
+    ("step", "repeats", "threshold", "most"),
+    [(0.015, 1, 0.02, 0.1), (0.005, 1, 0.02, 0.07), (0.04, 2, 0.05, 0.22), (0.03, 5, 0.05, 0.2)],
+)
+def test_small_steps_cannot_add_up(steady, step, repeats, threshold, most):
+    """Each job that passes joins the history."""
+    rng = np.random.default_rng(steady)
+    for _ in range(20):
+        past = [*rng.lognormal(0, 0.003, 1 + steady)]
+        for job in range(1000):
+            true = (1 + step) ** (1 + job // repeats)
+            new = true * rng.lognormal(0, 0.003)
+            if judged(stored(past, [new]), threshold=threshold).exit_code:
+                break
+            past.append(new)
+        assert true < 1 + most
 
 
 def histories(kind, jobs, noise, count=600):
@@ -77,23 +92,23 @@ def histories(kind, jobs, noise, count=600):
         elif kind == "step":
             each[rng.integers(2, jobs - 1) :] *= rng.choice([0.7, 0.9, 1.1, 1.5])
         elif kind == "drift":
-            each *= rng.choice([0.995, 1.005]) ** np.arange(jobs + 1)
+            each *= 0.995 ** np.arange(jobs + 1)
     return figures
 
 
 @functools.cache
 def intervals(kind, jobs, noise):
-    each = (
-        weigh(stored(one[:-1], one[-1:]), GPU, SETTINGS, 0.95)
-        for one in histories(kind, jobs, noise)
-    )
-    return [(found.estimate.interval, found.notices) for found in each]
+    each = (judged(stored(one[:-1], one[-1:])) for one in histories(kind, jobs, noise))
+    return [(found.comparisons[0].interval, found.warnings) for found in each]
 
 
 def rates(kind, jobs, noise):
-    """Of false alarms, and of missed slowdowns of 10%, which move the interval by that factor."""
-    lows = np.array([low for (low, _), _ in intervals(kind, jobs, noise)])
-    return np.mean(lows > 1.02), np.mean(1.1 * lows <= 1.02)
+    """Of false alarms, and of missed slowdowns of 10%."""
+    alarms = [low > 1.02 for (low, _), _ in intervals(kind, jobs, noise)]
+    misses = [
+        verdict(one[:-1], 1.1 * one[-1]) != "regressed" for one in histories(kind, jobs, noise)
+    ]
+    return np.mean(alarms), np.mean(misses)
 
 
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
@@ -107,7 +122,8 @@ def test_false_alarms_and_misses(kind, jobs):
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
 @pytest.mark.parametrize("jobs", [4, 8, 20])
 def test_false_alarms_stay_rare_on_a_noisy_machine(kind, jobs):
-    assert rates(kind, jobs, 0.05)[0] <= 0.05
+    """A job that is 4% slower than every past one fails, and among a few that is not so rare."""
+    assert rates(kind, jobs, 0.05 if jobs == 20 else 0.03)[0] <= 0.05
 
 
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
@@ -116,8 +132,7 @@ def test_a_slowdown_that_is_missed_is_never_called_the_same(kind, jobs):
     assert min(1.1 * high for (_, high), _ in intervals(kind, jobs, 0.015)) > 1.02
 
 
-@pytest.mark.parametrize(("kind", "least", "most"), [("steady", 0, 0.01), ("drift", 0.45, 0.55)])
-def test_how_often_a_creep_is_reported(kind, least, most):
-    """Half of the drifts are improvements."""
+@pytest.mark.parametrize("kind", ["steady", "drift"])
+def test_a_creep_is_seldom_reported_where_nothing_got_worse(kind):
     seen = [any(n.code == "history-creep" for n in own) for _, own in intervals(kind, 20, 0.005)]
-    assert least <= np.mean(seen) <= most
+    assert np.mean(seen) <= 0.01

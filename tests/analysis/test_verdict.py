@@ -138,7 +138,7 @@ def test_student_s_t_agrees_with_scipy(confidence, degrees):
     assert student.critical(confidence, degrees) == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize(("jobs", "noise"), [(4, 0.005), (4, 0.05), (12, 0.05)])
+@pytest.mark.parametrize(("jobs", "noise"), [(4, 0.005), (4, 0.02), (12, 0.05)])
 def test_looking_for_steps_in_a_history_keeps_false_alarms_rare(jobs, noise):
     figures = np.random.default_rng(jobs).lognormal(0, noise, (1500, jobs + 1))
     rows = [judged(stored(each[1:], each[:1])).comparisons[0] for each in figures]

@@ -16,7 +16,6 @@ from tests.machines import ASCII_LOCALE, QUICK, message, wait_until
 from trtbench import MachineError, RunSettings, load
 from trtbench.files import disk
 from trtbench.plan import baseline
-from trtbench.report.json import render
 from trtbench.runtime.feed import Feed
 from trtbench.runtime.layout import Layout
 from trtbench.spec.description import Tensor
@@ -32,10 +31,10 @@ def swept(*names, **fields):
 @pytest.mark.parametrize("finished", [[], ["net 1"]])
 def test_a_sweep_s_unfinished_case_stays_in_the_baseline(tmp_path, code, finished):
     path, names = tmp_path / "base.json", ["net 1", "net 2"]
-    baseline.save(path, swept(*names), ["net", "other"], render)
+    results.save_baseline(path, swept(*names), ["net", "other"])
     cut = [Failure(name=n, message="", exit_code=code) for n in names if n not in finished]
-    baseline.save(path, swept(*finished, failures=cut), ["net", "other"], render)
-    baseline.save(path, Result(runs=[results.run("other")]), ["net", "other"], render)
+    results.save_baseline(path, swept(*finished, failures=cut), ["net", "other"])
+    results.save_baseline(path, Result(runs=[results.run("other")]), ["net", "other"])
     stored = load(path)
     assert [sorted(sweep.runs) for sweep in stored.sweeps] == [names]
     assert sorted(run.name for run in stored.runs) == [*names, "other"]
@@ -44,12 +43,11 @@ def test_a_sweep_s_unfinished_case_stays_in_the_baseline(tmp_path, code, finishe
 def test_shards_keep_each_other_s_entries_after_a_job_was_killed(tmp_path):
     (tmp_path / ".base.json.lock").touch()
     source = """
-import sys, pathlib, trtbench.plan.baseline as b
-import trtbench.report.json as j, trtbench.spec.result as r
+import sys, pathlib, tests.results, trtbench.spec.result as r
 names = [f"{s}{n}" for s in "abc" for n in range(15)]
 for n in range(15):
     result = r.Result(runs=[r.Run(name=f"{sys.argv[2]}{n}")])
-    b.save(pathlib.Path(sys.argv[1]), result, names, j.render)
+    tests.results.save_baseline(pathlib.Path(sys.argv[1]), result, names)
 """
     shards = [
         subprocess.Popen([sys.executable, "-c", source, tmp_path / "base.json", s]) for s in "abc"
@@ -61,7 +59,7 @@ for n in range(15):
 def test_a_baseline_is_never_written_unlocked(tmp_path, monkeypatch):
     monkeypatch.setattr(baseline, "_LOCK_WAIT_S", 0)
     with filelock.FileLock(tmp_path / ".base.json.lock"), pytest.raises(MachineError, match="lock"):
-        baseline.save(tmp_path / "base.json", Result(runs=[results.run("a")]), ["a"], render)
+        results.save_baseline(tmp_path / "base.json", Result(runs=[results.run("a")]), ["a"])
     (aside,) = tmp_path.glob("*.json")
     assert (aside.name[:12], load(aside).runs[0].name) == ("base.unsaved", "a")
 

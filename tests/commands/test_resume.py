@@ -215,3 +215,17 @@ def test_a_sweep_that_has_grown_keeps_the_old_run_that_it_could_not_repeat(user)
     user.world["memory"] = little
     assert save([1, 12], 3) == [1, 12]
     assert save([1, 2], 0) == [1, 2]
+
+
+@pytest.mark.parametrize("change", [None, "age", "driver", "card"])
+def test_only_recent_rounds_of_this_card_and_driver_are_reused_and_that_is_said(user, change):
+    user.cli(*SWEEP, code=3)
+    for path in entries(user):
+        entry = json.loads(path.read_text())
+        key = {"driver": "driver", "card": "gpu_uuid"}.get(change, "platform")
+        entry["0"]["run"]["environment"][key] = "another"
+        path.write_text(json.dumps(entry))
+        os.utime(path, (time.time() - 60 * 86400 * (change == "age"),) * 2)
+    done = user.cli(*SWEEP, "--resume", "-o", "report.md", code=3)
+    assert any(reused(done)) == (change is None)
+    assert ("reused 2 rounds of 'm.engine'" in user.read("report.md")) == (change is None)

@@ -83,9 +83,9 @@ def suite(standin):
     return write
 
 
-def test_a_filtered_case_with_no_baseline(standin, suite):
+def test_a_shard_s_case_with_no_baseline(standin, suite):
     standin.cli(*suite(("old", "")), "--save-baseline", "base.json")
-    command = (*suite(("old", ""), ("new", "")), "--baseline", "base.json", "--filter", "new")
+    command = (*suite(("old", ""), ("new", "")), "--baseline", "base.json", "--shard", "2/2")
     files = ("-o", "j.xml", "-o", "t.csv")
     assert (
         "skipped: new: It was not judged: it has no baseline."

@@ -205,4 +205,6 @@ def test_every_setting_has_a_flag():
     assert sorted(flag.field for flag in flags.RUN) == sorted(
         set(paths(RunSettings())) - {"tolerance.scaled"}  # which follows from --atol
     )
-    assert sorted(flag.field for flag in flags.COMPARE) == sorted(paths(CompareSettings()))
+    assert sorted(flag.field for flag in flags.COMPARE) == sorted(
+        set(paths(CompareSettings())) - {"gates_waits"}  # and this from --gate
+    )

@@ -29,7 +29,7 @@ def suite(runs, **fields):
         (suite([run(limits=[p99_limit(4)])]), "Suite of 1 case: failed", "0 of 1 limit"),
         (
             suite([run()], base_runs=[run()], comparisons=[row(failed=False)]),
-            "Suite of 1 case: passed, but regressed",
+            "Suite of 1 case: regressed, which was allowed",
             "--fail-on never",
         ),
     ],

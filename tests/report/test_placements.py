@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 import trtbench
-from tests.results import p99_limit, row, run
-from trtbench.plan import baseline
+from tests.results import p99_limit, row, run, save_baseline
 from trtbench.report import formats, json, markdown
 from trtbench.report.placement_page import placement_parts
 from trtbench.spec.result import Environment, Failure, Placement, Result, Unjudged
@@ -48,7 +47,7 @@ def test_the_table_of_cases_against_gpus():
 def test_placements_survive_saving_and_comparing(tmp_path):
     places, path = placed("net"), tmp_path / "base.json"
     names = [each.name for each in places]
-    baseline.save(path, Result(runs=[*map(run, names)], placements=places), names, json.render)
+    save_baseline(path, Result(runs=[*map(run, names)], placements=places), names)
     new = Result(runs=[run(name, 3.0) for name in names[:3]], placements=places[:3])
     assert trtbench.compare(path, saved(tmp_path / "new.json", new)).placements == places
 

@@ -1,6 +1,7 @@
 """A comparison or a suite in one plain sentence."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 from trtbench.analysis.layer_findings import headline
 from trtbench.analysis.pairing import by_case
@@ -35,12 +36,15 @@ def conclude(result: Result) -> str | None:
     unjudged = len(result.unjudged) if gated or not result.layer_changes else 0
     unmeasured = sum(map(result.lacks_a_figure, result.runs))
     failed_to = "run or compared" if result.is_suite else "compared" if result.base_runs else "run"
+    wrong = [check for run in result.runs for check in run.output_checks if not check.passed]
+    unchecked = sum(bool(check.not_checked) for check in wrong)
     faults = [
         f"{plural(count, *nouns)} {what}"
         for count, nouns, what in (
             (len(result.failures), ("case",), f"could not be {failed_to}"),
             (unjudged, ("case was", "cases were"), "not judged"),
-            (_wrong_outputs(result), ("output is", "outputs are"), "wrong"),
+            (len(wrong) - unchecked, ("output is", "outputs are"), "wrong"),
+            (unchecked, ("output",), "could not be checked"),
             (sum(map(result.breaks_limits, result.runs)) - unmeasured, ("run",), "broke a limit"),
             (unmeasured, ("run",), "had a limit that could not be measured"),
         )
@@ -48,17 +52,55 @@ def conclude(result: Result) -> str | None:
     ]
     if sentence and not faults and result.runs and all(x.output_checks for x in result.runs):
         sentence += "; the outputs agree"
-    return "; ".join(filter(None, [sentence, *faults])) + "." if sentence or faults else None
+        if any(run.warns_of("ids-not-covered") for run in result.runs):
+            sentence += ", but only ids of 0 and 1 were tried"
+    clauses = [clause for clause in (sentence, *faults, *_remarks(result)) if clause]
+    return "; ".join(clauses) + "." if clauses else None
+
+
+def _remarks(result: Result) -> Iterator[str]:
+    """What no verdict says, and a reader should not miss."""
+    is_named = len({run.name for run in result.runs}) > 1
+    if waits := [
+        row for rows in by_case(result.comparisons).values() for row in _longer_wait(rows)
+    ]:
+        row = max(waits, key=lambda row: row.interval[0])
+        of = f" of {row.name}" if is_named else ""
+        certainty = "is" if row.interval[0] > 1 else "may be"
+        yield f"the wait{of} {certainty} {_change(row, 'longer')}"
+    # Where the sentence is about a slowdown, the first lines are enough for changed outputs.
+    kinds = ("names",) if any(row.failed for row in result.comparisons) else ("names", "outputs")
+    changes = [change for change in result.model_changes if change.kind in kinds]
+    if not is_named:
+        yield from (change.message for change in changes)
+    for kind, what in (("names", "tensors' names"), ("outputs", "outputs")) if is_named else ():
+        if cases := {change.name for change in changes if change.kind == kind}:
+            yield f"the {what} changed in {plural(len(cases), 'case')}"
+    if result.base_runs and any(warning.flag for run in result.runs for warning in run.warnings):
+        yield "a length or a size was only guessed, as 1"
+
+
+def _longer_wait(rows: Sequence[Comparison]) -> Iterator[Comparison]:
+    """One that has not failed, though it grew for certain, or seems to have grown by much."""
+    if any(row.gated and row.verdict == "regressed" for row in rows):
+        return
+    threshold, said = min(row.threshold for row in rows), _gravest_gated(rows)
+    for row in rows:
+        is_wait = row.metric in metrics.WAITS and row.statistic in ("median", "mean")
+        is_longer = row.interval[0] > 1 + threshold or row.ratio > 1 + (row.fails_past or math.inf)
+        if is_wait and is_longer and not (row is said and row.verdict == "inconclusive"):
+            yield row
+
+
+def _gravest_gated(rows: Sequence[Comparison]) -> Comparison | None:
+    gated = [row for row in rows if row.gated]
+    return gravest(gated) if gated else None
 
 
 def _without_baseline(result: Result) -> str:
     limits = [limit.passed for run in result.runs for limit in run.limits]
     kept = f" and kept {sum(limits):,} of {plural(len(limits), 'limit')}" * bool(limits)
     return f"{plural(len(result.runs), 'case')} ran{kept}; nothing was compared with a baseline"
-
-
-def _wrong_outputs(result: Result) -> int:
-    return sum(not check.passed for run in result.runs for check in run.output_checks)
 
 
 def gravest(rows: Sequence[Comparison]) -> Comparison:
@@ -95,6 +137,8 @@ def _several_cases(rows: Sequence[Comparison], result: Result) -> str:
         return f"nothing regressed for certain, but {count:,} of {total} could not be settled"
     if worst.verdict == "improved":
         return f"nothing regressed, and {count:,} of {total} improved"
+    if any(change.kind != "same-file" for change in result.model_changes):
+        return f"no gated figure changed in {total}"
     return f"nothing changed in {total}"
 
 
@@ -152,7 +196,7 @@ def _culprit(row: Comparison, result: Result, joint: str = ": ") -> str:
     return f"{joint}{_called(first)} accounts for {amount}{of}{most}"
 
 
-def _change(row: Comparison) -> str:
+def _change(row: Comparison, called: str | None = None) -> str:
     """As in `4.8% slower (4.5 to 5.1%)`. The bounds count in the direction of the change."""
     sign = 1 if row.ratio >= 1 else -1
     near, far = sorted(1 + sign * (bound - 1) for bound in row.interval)
@@ -162,9 +206,11 @@ def _change(row: Comparison) -> str:
     word = f"{down if sign < 0 else up} in {metric.noun}"
     if metric.key in (*metrics.MAIN, *metrics.LATENCIES):
         word = "faster" if sign < 0 else "slower"
+    if metric.key in metrics.LATENCIES and row.gated and row.fails_past:
+        word += " for its callers"
     if metric.key in metrics.TOKENS:
         word = f"{'faster' if sign < 0 else 'slower'} to the {metric.noun}"
     where = {"median": "", "mean": " on average"}.get(
         row.statistic or "median", f" at {row.statistic}"
     )
-    return f"{size}% {word}{where} ({low} to {high}%)"
+    return f"{size}% {called or word}{where} ({low} to {high}%)"

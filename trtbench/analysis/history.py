@@ -1,7 +1,8 @@
-"""Reading a folder of past jobs: their order, retired cases and copies."""
+"""Reading a folder of past jobs: their order, retired cases, copies, and which to trust."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timezone
 
 from trtbench.spec.result import Run
@@ -25,16 +26,51 @@ def by_date(runs: Sequence[Run]) -> list[Run]:
     return [runs[next(in_order)[1]] if date else run for run, date in zip(runs, dates, strict=True)]
 
 
-def retired(runs: Sequence[Run]) -> set[str]:
-    """Cases that a later job did without: another case has run twice since they last did."""
+def retired(runs: Sequence[Run], current: Collection[str]) -> set[str]:
+    """Cases that two later jobs did without, where those jobs had all of the `current` cases.
+
+    A job that was filtered, or lost a case, shows nothing.
+    """
+    waiting = {run.name for run in runs if run.name in current}
     later: Counter[str] = Counter()
-    found, repeated = set(), False
+    found, seen = set(), set()
     for run in reversed(runs):
-        if run.name not in later and repeated:
+        if run.name not in seen and later and not waiting:
             found.add(run.name)
-        later[run.name] += 1
-        repeated |= later[run.name] > 1
+        seen.add(run.name)
+        if not run.partial and run.name in waiting:
+            later[run.name] += 1
+            if later[run.name] == 2:
+                waiting.remove(run.name)
     return found
+
+
+def as_partial(runs: Sequence[Run]) -> list[Run]:
+    return [dataclasses.replace(run, partial=True) for run in runs]
+
+
+def disturbances(run: Run) -> set[str]:
+    """What slowed it that was not its model's doing. A blip leaves the medians as they were."""
+    readings = [reading for process in run.processes for reading in process.readings]
+    counts = {
+        "throttled": sum(bool(reading.throttling) for reading in readings),
+        "shared": sum(bool(reading.other_processes) for reading in readings),
+    }
+    warned = {"throttled": run.warns_of("throttled"), "shared": run.warns_of("shared-gpu")}
+    return {
+        how for how, count in counts.items() if warned[how] and not 0 < 2 * count < len(readings)
+    }
+
+
+def trusted(runs: Sequence[Run]) -> Sequence[Run]:
+    """Without the jobs that would excuse a slowdown, unless there are no others."""
+    sound = [run for run in runs if not run.overloaded and not run.rejected] or runs
+    quiet = [run for run in sound if not disturbances(run)]
+    if not quiet:
+        return sound
+    metric = quiet[-1].main_metric or ""
+    usual = quiet[-1].median(metric) or 0
+    return [run for run in sound if not disturbances(run) or 0 < (run.median(metric) or 0) < usual]
 
 
 def identity(run: Run) -> object:

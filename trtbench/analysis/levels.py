@@ -12,6 +12,7 @@ _LEAST_JUMP = 0.03  # two cards of one model differ by about half of this
 _PLAIN_JUMP = 0.15  # what stands out even among too few jobs to know their scatter
 _SURE = 0.999  # of a jump or a slope, since noise that is taken for one narrows the interval
 _MOST_ERRORS = 10  # so that four jobs can show one too
+_FEWEST_IN_A_PART = 5
 _PLAIN_ERRORS = 7  # for a spike, if it is as far beyond the assumed noise too
 
 
@@ -24,13 +25,15 @@ class Levels:
     odd: list[int]
 
 
-def levels(figures: Sequence[float], noise: float) -> Levels:
+def levels(figures: Sequence[float], noise: float, threshold: float) -> Levels:
     """A level rules until two jobs in a row agree on another. `figures` are oldest first.
 
     The jump that counts starts small and grows until the scatter within the levels bears it out.
-    The assumed `noise` serves where there is too little scatter to go by.
+    The assumed `noise` serves where there is too little scatter to go by. A step that the
+    `threshold` lets pass is no new level, or such steps could add up without end.
     """
-    logs, jump = [math.log(figure) for figure in figures], math.log1p(_LEAST_JUMP)
+    logs = [math.log(figure) for figure in figures]
+    jump = math.log1p(max(_LEAST_JUMP, threshold))
     while True:
         found = _split(logs, jump)
         groups = [[logs[i] for i in group] for group in (*found.earlier, found.current) if group]
@@ -75,19 +78,29 @@ def _split(logs: Sequence[float], jump: float) -> Levels:
 
 @dataclass(frozen=True)
 class Creep:
-    """A straight line through the logs of a level's jobs.
+    """A straight line through the logs of a level's newest `jobs`, from `first` to `latest`.
 
-    `ratio` is its end over its start, and `latest` its end. The `variance` is of one job about the
-    line, and times `leverage` that of the line's end.
+    The `variance` is of one job about the line, and times `leverage` that of either end. It is
+    `gradual` if the line fits better than any one step does.
     """
 
-    ratio: float
+    jobs: int
+    first: float
     latest: float
     variance: float
     leverage: float
+    gradual: bool
 
 
-def creep(figures: Sequence[float], least: float) -> Creep | None:
+def creeps(figures: Sequence[float], least: float) -> list[Creep]:
+    """The trends of all these jobs, and of ever fewer of the newest, since one may start late."""
+    counts = [len(figures)]
+    while counts[-1] > _FEWEST_IN_A_PART:
+        counts.append(max(counts[-1] * 2 // 3, _FEWEST_IN_A_PART))
+    return [trend for count in counts if (trend := _creep(figures[-count:], least))]
+
+
+def _creep(figures: Sequence[float], least: float) -> Creep | None:
     """The trend of these jobs, if it is real and adds up to more than the fraction `least`."""
     count, logs = len(figures), [math.log(figure) for figure in figures]
     if count < 4:
@@ -100,4 +113,13 @@ def creep(figures: Sequence[float], least: float) -> Creep | None:
     if abs(slope) <= doubt or abs(total) <= max(math.log1p(least), 1e-6):
         return None
     leverage = 1 / count + (count - 1) ** 2 / 4 / spread
-    return Creep(math.exp(total), math.exp(start + total), variance, leverage)
+    gradual = variance * (count - 2) <= _squares_about_a_step(logs)
+    return Creep(count, math.exp(start), math.exp(start + total), variance, leverage, gradual)
+
+
+def _squares_about_a_step(logs: Sequence[float]) -> float:
+    """The least that is left if the jobs before some place, and those after, each have a mean."""
+    count, mean = len(logs), statistics.fmean(logs)
+    sums = itertools.accumulate(log - mean for log in logs[:-1])
+    explained = max(total**2 * count / i / (count - i) for i, total in enumerate(sums, 1))
+    return sum((log - mean) ** 2 for log in logs) - explained

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtbench.analysis.advice import is_launch_bound
+from trtbench.analysis.model_changes import is_same_file
 from trtbench.spec.metrics import PERCENTS, TOKENS, Figure
 from trtbench.spec.result import Run
 
@@ -25,7 +26,8 @@ LATENCY = Noise("GPU-bound latency", 0.04)
 RATE = Noise("GPU-bound throughput", 0.04)
 TAIL = Noise("p99 of GPU-bound latency", 0.2)
 LAUNCH_BOUND = Noise("launch-bound figures", 0.6)
-CPU = Noise("latency on the CPU", 0.4)
+CPU = Noise("latency on the CPU", 0.8)
+SAME_FILE_ON_CPU = Noise("latency of one file on the CPU", 1.5)  # no change is likely
 CPU_RATE = Noise("throughput on the CPU", 1.2)  # a mean, which every stall of the host moves
 HOST_TAIL = Noise("p99 where the host sets the pace", 1.5)
 HOST_MEMORY = Noise("host memory", 0.02)
@@ -41,6 +43,17 @@ def assumed(figure: Figure, runs: Sequence[Run]) -> Noise:
     rates = [(run.load.offered_per_s or 0, run.samples_per_s) for run in runs if run.load]
     use = min(max((offered / most for offered, most in rates if most), default=0), _MOST_USE)
     return Noise(f"{service.kind} under this load", round(service.fraction / (1 - use), 3))
+
+
+def between(figure: Figure, base: Sequence[Run], new: Sequence[Run]) -> Noise:
+    """Its kind goes by the base, or becoming launch-bound would be its own excuse."""
+    noise = assumed(figure, base)
+    if noise is CPU and all(is_same_file(base[-1], run) for run in new):
+        return SAME_FILE_ON_CPU
+    if noise is MANY_LAUNCHES:  # most of it is each process's own luck
+        processes = max(min(len(run.processes) for run in (*base, *new)), 1)
+        return Noise(noise.kind, max(round(noise.fraction / processes**0.5, 3), GPU.fraction))
+    return noise
 
 
 def _waits_for_launches(run: Run) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from trtbench.analysis.summary import rounded
 from trtbench.files.dtypes import Array
 from trtbench.spec.check_settings import Tolerance
-from trtbench.spec.result import OutputCheck
+from trtbench.spec.result import Fingerprint, OutputCheck
 from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape, listed
 
@@ -21,8 +21,10 @@ _SHARE_OF_PEAK = 0.04  # FP16 moves a trained ResNet-50's softmax by up to 3% of
 _FEWEST_FOR_A_PEAK = 16
 
 
-def warn_of_non_finite(outputs: Arrays, inputs_are_random: bool, warn: Warn) -> None:
-    bad = [name for name, array in outputs.items() if not np.isfinite(array).all()]
+def warn_of_non_finite(
+    outputs: Mapping[str, Fingerprint], inputs_are_random: bool, warn: Warn
+) -> None:
+    bad = [name for name, output in outputs.items() if output.nan or output.infinite]
     cause = "If the engine is FP16, a value may overflow: `trtbench build --input` prevents that."
     if inputs_are_random:
         cause = "Random inputs can cause that: give real ones with --input."
@@ -112,11 +114,12 @@ def _check(name: str, found: Array, expected: Array, tolerance: Tolerance) -> Ou
     elif least is not None and cosine < least:
         why = f"the cosine similarity is below {least:g}"
     largest = float(error.max(initial=0))
+    has_figures = not unmatched and finite.any()
     return OutputCheck(
         name=name,
         passed=why is None,
-        max_abs_error=rounded(largest) if math.isfinite(largest) else None,
-        cosine=cosine,
+        max_abs_error=rounded(largest) if has_figures and math.isfinite(largest) else None,
+        cosine=cosine if has_figures else None,
         problem=why,
     )
 

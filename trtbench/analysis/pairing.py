@@ -71,7 +71,7 @@ def pair_by_name(base: Sequence[Run], sides: Mapping[str, Sequence[Run]], strict
         added += [run for run in runs if run.name not in old]
     claims = Counter(name for _, name, _, _ in matches)
     matched = {run.name for _, _, before, _ in matches for run in before}
-    missing, retired = [name for name in old if name not in matched], history.retired(base)
+    missing, retired = [name for name in old if name not in matched], history.retired(base, matched)
     retired |= {run.name for run in base if run.warns_of("quoted-run")}
     return Pairing(
         pairs=[

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -100,11 +100,37 @@ def unpaired(
     return Estimate(typical(base), typical(new), half, evidence, len(base) + len(new))
 
 
-def along(trend: Creep, past: int, new: Sequence[float], confidence: float) -> Estimate:
-    """Against where a creeping history of `past` jobs has got to, and not against its mean."""
+def along(trend: Creep, end: float, new: Sequence[float], confidence: float) -> Estimate:
+    """Against one `end` of a creeping history, and not against its mean."""
     error = math.sqrt(trend.variance * (trend.leverage + 1 / len(new)))
-    half = student.critical(confidence, past - 2) * error
-    return Estimate(trend.latest, typical(new), half, "jobs", past + len(new))
+    half = student.critical(confidence, trend.jobs - 2) * error
+    return Estimate(end, typical(new), half, "jobs", trend.jobs + len(new))
+
+
+def least_change(
+    estimate: Callable[[list[float]], Estimate],
+    new: Sequence[float],
+    usual: Sequence[float],
+    worse: int,
+    noise: float,
+) -> float:
+    """The largest change for the worse, as a log, that is certain if the worst of `new` are capped.
+
+    One far worse value widens an interval by more than it moves it, and so would hide what the
+    others show. Each is taken against its `usual` value. `worse` is 1 for up and -1 for down.
+    """
+    changes = [worse * math.log(after / before) for before, after in zip(usual, new, strict=True)]
+
+    def certain(cap: float) -> float:
+        capped = [x * math.exp(worse * min(y, cap)) for x, y in zip(usual, changes, strict=True)]
+        found = estimate(capped)
+        return worse * found.centre - max(found.half, math.log1p(noise))
+
+    low, high = min(changes), max(changes)
+    while high - low > 1e-5:  # it rises to one peak
+        lower, upper = (2 * low + high) / 3, (low + 2 * high) / 3
+        low, high = (lower, high) if certain(lower) < certain(upper) else (low, upper)
+    return certain(low)
 
 
 def assumed(base: Sequence[float], new: Sequence[float], noise: float) -> Estimate:

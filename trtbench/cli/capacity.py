@@ -58,8 +58,9 @@ def capacity(
     searched = [flags.BY_NAME[name] for name in _SEARCHED]
     settings = one_run_settings({f: x for f, x in typed.items() if f not in searched}, "capacity")
     choices = Choices(*map(values, searched)).under(settings)
-    named = map(Path, files_named(settings, "written", "log", "read"))
+    named = map(Path, files_named(settings, "written", "log", "cache", "read"))
     out = Output(format, output, details, [model, *named])
+    out.check_not_read([(model, settings)])
     out.require_layers(False)
 
     def measure(executor: "LocalExecutor") -> "Result":

@@ -43,11 +43,14 @@ def compare(
     from trtbench.cli.measuring import deliver
     from trtbench.execute.journal import Journal
     from trtbench.files.options import compare_settings, one_run_settings
-    from trtbench.plan.compare import compare_paths
+    from trtbench.files.paths import files_named
+    from trtbench.plan.compare import compare_paths, sources_of_sides
 
     settings, verdict = one_run_settings(typed, "compare"), compare_settings(typed)
     sides = new or []
-    out = Output(format, output, details, [base, *sides])
+    named = map(Path, files_named(settings, "log", "cache", "read"))
+    out = Output(format, output, details, [base, *sides, *named])
+    out.check_not_read(sources_of_sides([base, *sides], settings))
     out.require_layers(settings.wants_layers)
     out.require_load(False)
 

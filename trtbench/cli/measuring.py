@@ -1,5 +1,6 @@
 """The course of every command that measures: progress, workers, the journal and the output."""
 
+import dataclasses
 from collections.abc import Callable
 
 from trtbench.cli.command import complain, warn
@@ -26,7 +27,10 @@ def deliver(
     """
 
     def write(result: Result) -> None:
-        warn(journal.notices if journal else ())
+        if journal:
+            warn(journal.notices)
+            warnings = [*result.warnings, *journal.reuse_notices()]
+            result = dataclasses.replace(result, warnings=warnings)
         try:
             out.write(result)
         finally:

@@ -13,6 +13,7 @@ from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.files import disk
 
 if TYPE_CHECKING:
+    from trtbench.files.overwriting import Source
     from trtbench.report.page import Part
     from trtbench.spec.description import Inspection
     from trtbench.spec.result import Result
@@ -73,6 +74,13 @@ class Output:
             if file.format == "triton":
                 importlib.import_module("trtbench.report.triton").check_replaceable(file.path)
 
+    def check_not_read(self, sources: "Iterable[Source]") -> None:
+        """Refuse a file that one of these models or folders has the command read."""
+        if existing := [file.path for file in self._files if os.path.isfile(file.path)]:
+            from trtbench.files.overwriting import check_not_read
+
+            check_not_read(existing, sources)
+
     def require_layers(self, has_layers: bool) -> None:
         from trtbench.report.formats import NEED_LAYERS
 
@@ -110,7 +118,10 @@ class GraphFiles(Output):
     """What -o names for `inspect`, which has a graph to write but no result."""
 
     def __init__(self, files: Sequence[str] | None, model: Path) -> None:
+        from trtbench.spec.settings import RunSettings
+
         super().__init__("table", files, False, [model])
+        self.check_not_read([(model, RunSettings())])
         if other := next((file for file in self._files if file.format != "dot"), None):
             raise InputError(
                 f"inspect writes only a graph to a file, and {other.path} would be {other.format}.",

@@ -46,8 +46,9 @@ def run(
     from trtbench.plan.run import run_models
 
     each = run_settings(typed)
-    written = [Path(path) for path in files_named(each[0], "written", "log", "read")]
+    written = [Path(path) for path in files_named(each[0], "written", "log", "cache", "read")]
     out = Output(format, output, details, [*models, *written])
+    out.check_not_read((model, settings) for model in models for settings in each)
     out.require_layers(each[0].wants_layers)
     out.require_load(each[0].load.is_open and len(models) == 1)
 

@@ -24,9 +24,12 @@ def show(
 
     It needs no GPU, and exits 0 whatever the results say.
     """
-    from trtbench.plan.load import load
+    from trtbench.plan.load import as_sources, load
+    from trtbench.spec.settings import RunSettings
 
-    Output(format, output, details, results).write(load(*results))
+    out = Output(format, output, details, results)
+    out.check_not_read(as_sources(results, RunSettings()))
+    out.write(load(*results))
     return 0
 
 

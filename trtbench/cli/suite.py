@@ -27,9 +27,17 @@ def suite(
     save_baseline: Annotated[
         Path | None,
         _option(
-            "--save-baseline", "FILE", "Store these runs. The suite's other cases keep theirs."
+            "--save-baseline", "FILE", "Store these runs, unless they fail against --baseline."
         ),
     ] = None,
+    prune: Annotated[
+        bool,
+        typer.Option(
+            "--prune",
+            help="In saving, drop every case that the suite lacks.",
+            rich_help_panel="Suite",
+        ),
+    ] = False,
     filter: Annotated[
         list[str] | None,
         _option("--filter", "TEXT", "Only cases whose name holds this; * matches anything."),
@@ -65,13 +73,18 @@ def suite(
     from trtbench.suites import Suite
 
     journal, past = Journal(resume), baseline or []
-    own = Suite(file, typed, filter or [], _parse_shard(shard), past, save_baseline, journal)
-    written = [Path(x) for e in own.chosen for x in files_named(e.settings[0], "written", "log")]
+    own = Suite(file, typed, filter or [], _parse_shard(shard), past, save_baseline, prune)
+    written = [
+        Path(x) for e in own.chosen for x in files_named(e.settings[0], "written", "log", "cache")
+    ]
     named = [save_baseline, *(x for entry in own.entries for x in (*entry.models, entry.base))]
     out = Output(format, output, details, [file, *past, *written, *(x for x in named if x)])
+    out.check_not_read(own.sources())
     out.require_layers(any(entry.settings[0].wants_layers for entry in own.entries))
     out.require_load(False)
-    return deliver(lambda on: own.run(on, ray), out, journal, lambda result: warn(own.save(result)))
+    return deliver(
+        lambda on: own.run(on, ray, journal), out, journal, lambda result: warn(own.save(result))
+    )
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -45,7 +45,7 @@ def _check_destinations(request: Build) -> None:
     model, settings = Path(request.model), request.settings
     if os.path.exists(request.target) and model.samefile(request.target):
         raise InputError(f"The engine would replace the model {model}.", "Give it another path.")
-    written = [request.target, settings.log_file]
+    written = [request.target, *files_named(settings, "log", "cache")]
     if saved := request.save_onnx:
         if os.path.realpath(saved) in map(os.path.realpath, filter(None, written)):
             raise InputError(f"--save-onnx and another flag would both write {saved}.")

@@ -75,12 +75,13 @@ class Devices:
 
     def _lane(self, seat: Seat, share: tuple[int, ...] | None) -> None:
         progress = Placed(self._workspace.progress, f"GPU {seat.index}")
-        visible = self._gpus[seat.index or 0][1]
+        cards = [uuid for _, uuid in self._gpus]
+        visible = cards[seat.index or 0]
         with cores.held_to(share):
             while not self._stop.is_set() and (taken := self._take(seat)):
                 index, task = taken
                 with self._workspace.branch(progress, visible, self._stop) as workspace:
-                    executor = LocalExecutor(workspace, self._journal)
+                    executor = LocalExecutor(workspace, self._journal, cards=cards)
                     outcome = self._perform(executor, task.job.on_its_only_gpu())
                 with self._lock:
                     self._finish(index, task, dataclasses.replace(outcome, cores=share))

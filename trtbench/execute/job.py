@@ -20,7 +20,10 @@ from trtbench.spec.warnings import Notice
 
 @dataclass(frozen=True)
 class Case:
-    """`gates` are what it will be judged by, which may need more samples than usual."""
+    """`gates` are what it will be judged by, which may need more samples than usual.
+
+    One that `is_saved` is to be a baseline.
+    """
 
     name: str
     model: Path
@@ -28,6 +31,7 @@ class Case:
     gates: tuple[str, ...] = ()
     neighbours: tuple[Neighbour, ...] = ()
     meters_energy: bool = False
+    is_saved: bool = False
 
     def trial(
         self, effort: Literal["run", "round"], repeat: int, repeats: int, side: int = 0

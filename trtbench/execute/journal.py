@@ -11,7 +11,9 @@ import hashlib
 import itertools
 import json
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +25,7 @@ from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Record, Trial
 from trtbench.spec.warnings import Notice, notice
+from trtbench.units import listed, plural
 from trtbench.version import __version__
 
 T = TypeVar("T")
@@ -39,13 +42,14 @@ class Journal:
         self.notices: list[Notice] = []
         self._taken: set[Path] = set()
         self._entries: list[Path] = []
+        self._reused: list[tuple[float, str]] = []  # when each was written, and what it is of
 
     @functools.cached_property
     def _folder(self) -> Path:
         folder = disk.cache_folder() / "journal"
-        if not self.resuming:
-            with contextlib.suppress(OSError):  # what is here was never resumed
-                disk.prune(folder.iterdir(), _KEPT_BYTES, most_s=_KEPT_S)
+        with contextlib.suppress(OSError):  # what is old is measured again
+            most_bytes = sys.maxsize if self.resuming else _KEPT_BYTES
+            disk.prune(folder.iterdir(), most_bytes, most_s=_KEPT_S)
         return folder
 
     def entry(self, trials: Sequence[Trial], content: Callable[[Trial], Sequence[str]]) -> Path:
@@ -63,9 +67,9 @@ class Journal:
         return self._entries[-1]
 
     def find(
-        self, entry: Path, trials: Sequence[Trial], here: Callable[[Trial], Environment]
+        self, entry: Path, trials: Sequence[Trial], ran_here: Callable[[Trial, Environment], bool]
     ) -> list[Record] | None:
-        """The round's records, if they are whole and are from a machine like this one."""
+        """The round's records, if they are whole and are from this same device."""
         written = [path for trial in trials for path in files_named(trial.settings, "written")]
         by_side = self.read(entry, dict[str, Record], written) or {}
         records = [by_side[side] for trial in trials if (side := str(trial.side)) in by_side]
@@ -73,7 +77,7 @@ class Journal:
         if len(records) < len(trials) or not _are_as_left(outputs, entry):
             return None
         for trial, record in zip(trials, records, strict=True):
-            if _kind(record.run.environment) != _kind(here(trial)):
+            if not ran_here(trial, record.run.environment):
                 return None
         return records
 
@@ -84,9 +88,21 @@ class Journal:
                 return codec.decode(kind, json.loads(entry.read_bytes()), "entry")
         return None
 
-    def reuse(self, entry: Path) -> None:
+    def reuse(self, entry: Path, label: str) -> None:
         self._taken.add(entry)
         self.kept += 1
+        self._reused.append((entry.stat().st_mtime, label))
+
+    def reuse_notices(self) -> list[Notice]:
+        if not self._reused:
+            return []
+        oldest = datetime.fromtimestamp(min(self._reused)[0], timezone.utc)
+        labels = list(dict.fromkeys(label for _, label in self._reused))
+        message = (
+            f"--resume reused {plural(len(self._reused), 'round')} of {listed(labels)} from an "
+            f"earlier try, of which the oldest is from {oldest:%Y-%m-%d %H:%M} UTC."
+        )
+        return [notice("resumed", message)]
 
     def add(self, entry: Path, trials: Sequence[Trial], records: Sequence[Record]) -> None:
         stored = {}
@@ -114,25 +130,6 @@ class Journal:
             if all(each.code != "journal-not-saved" for each in self.notices):
                 self.notices.append(notice("journal-not-saved", message))
 
-    def original(self, path: Path) -> Path:
-        """A file as it was before the try that is being resumed replaced it."""
-        if self.resuming and os.path.isfile(path) and os.path.isfile(copy := self._copy_of(path)):
-            return copy
-        return path
-
-    @contextlib.contextmanager
-    def replacing(self, path: Path) -> Iterator[None]:
-        """Keep the `original` of a file that the command both reads and writes."""
-        before = self.original(path).read_bytes() if os.path.isfile(path) else None
-        yield
-        if before:
-            with contextlib.suppress(TrtbenchError):  # then `add` has failed too, and said so
-                disk.write_bytes(self._copy_of(path), before)
-
-    def _copy_of(self, path: Path) -> Path:
-        self._entries.append(self._folder / f"{disk.digest(path)[:32]}-original.json")
-        return self._entries[-1]
-
     def clear(self) -> None:
         """The command has delivered all that it was asked for."""
         stems = {entry.stem for entry in self._entries}
@@ -151,8 +148,3 @@ def _are_as_left(written: Iterable[str], entry: Path) -> bool:
     with contextlib.suppress(OSError):
         return all(os.path.getmtime(path) <= os.path.getmtime(entry) for path in written)
     return False
-
-
-def _kind(environment: Environment) -> tuple[object, ...]:
-    device = environment.gpu or environment.cpu, environment.board, environment.power_mode
-    return *device, environment.runtime, environment.runtime_version

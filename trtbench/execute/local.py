@@ -7,10 +7,10 @@ import itertools
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from trtbench.errors import GpuMemoryError, TrtbenchError
+from trtbench.errors import GpuMemoryError, MachineError, TrtbenchError
 from trtbench.execute.fallback import Fallback
 from trtbench.execute.job import Pool
 from trtbench.execute.journal import Journal
@@ -23,6 +23,7 @@ from trtbench.execute.workspace import Workspace
 from trtbench.files.paths import files_named
 from trtbench.files.pipeline import is_pipeline
 from trtbench.files.samples import files_in, folder_of
+from trtbench.spec import gate
 from trtbench.spec.description import Contents, Tensor
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
@@ -31,14 +32,19 @@ from trtbench.spec.warnings import notice
 
 
 class LocalExecutor:
-    """`meanwhile` is work for this process to do while it waits for a load."""
+    """`meanwhile` is work for this process to do while it waits for a load.
+
+    Where a command is spread over several `cards`, a round that any of them ran can be resumed.
+    """
 
     def __init__(
         self,
         workspace: Workspace,
         journal: Journal | None = None,
         meanwhile: Callable[[], None] = lambda: None,
+        cards: Collection[str] = (),
     ) -> None:
+        self._cards = cards
         self.workspace, self._journal, self._meanwhile = workspace, journal, meanwhile
         self.will_use, self.has_used = workspace.will_use, workspace.has_used
         self.progress = workspace.progress
@@ -67,6 +73,8 @@ class LocalExecutor:
         try:
             sampler = Sampler(workspace, target, trial)
             sampler.wait_for_load()
+            name, notices = Path(trial.model).stem, sampler.worker.notices
+            gate.check_sizes(dataclasses.replace(sampler.run, name=name, warnings=notices))
             yield Serving(workspace, sampler)
         finally:
             workspace.release_workers()
@@ -81,11 +89,11 @@ class LocalExecutor:
         entry = functools.cache(lambda index: journal.entry(rounds[index].trials, self._content))
         if journal.resuming:
             found = (
-                journal.find(entry(index), each.trials, self._environment)
+                journal.find(entry(index), each.trials, self._ran_here)
                 for index, each in enumerate(rounds)
             )
             if records := next(found):
-                journal.reuse(entry(0))
+                journal.reuse(entry(0), Path(rounds[0].trials[-1].model).name)
                 self.workspace.progress.stage(f"{rounds[0].label}: done before")
                 self._reused |= {trial.model for trial in rounds[0].trials}
                 return [records]
@@ -158,6 +166,19 @@ class LocalExecutor:
         else:
             own = [self.workspace.target(model, settings).engine.sha256 or ""]
         return [*own, *map(self.workspace.digest, named)]
+
+    def _ran_here(self, trial: Trial, past: Environment) -> bool:
+        """Two cards of one model can differ by a threshold, and so can two drivers."""
+        try:
+            now = self._environment(trial)
+        except MachineError:  # measuring will do without what failed, or else report it
+            return False
+        alike = ("gpu", "cpu", "board", "power_mode", "runtime", "runtime_version")
+        return (
+            all(getattr(past, name) == getattr(now, name) for name in alike)
+            and past.gpu_uuid in (now.gpu_uuid, *self._cards)
+            and past.driver in (now.driver, None)
+        )
 
     def _environment(self, trial: Trial) -> Environment:
         """Where the trial would run now, which takes a worker the first time."""

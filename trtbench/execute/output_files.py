@@ -5,7 +5,6 @@ from pathlib import Path
 
 from trtbench.analysis import outputs
 from trtbench.errors import InputError, suggest
-from trtbench.execute.protocol import Infer
 from trtbench.execute.sampler import Sampler
 from trtbench.files.arrays import SavedArray, find_arrays, read_npz, write_npy, write_npz
 from trtbench.files.dtypes import Array
@@ -33,7 +32,7 @@ def check_and_save(sampler: Sampler, expected: Expected) -> list[OutputCheck]:
     """Do what `--save-outputs` and `--expect` ask. Outputs are always looked over for NaN."""
     settings = sampler.settings
     if expected is None and not settings.save_outputs:
-        sampler.worker.ask(Infer())
+        sampler.infer()
         return []
     arrays = take_arrays(sampler.save_outputs())
     if settings.save_outputs:

@@ -8,7 +8,7 @@ from trtbench.execute.problem import Problem
 from trtbench.files.plan import Header, Plan
 from trtbench.spec.description import Contents, Finding, Tensor
 from trtbench.spec.instruments import Instrument
-from trtbench.spec.result import Engine, Environment, Reading, Run
+from trtbench.spec.result import Engine, Environment, Fingerprint, Reading, Run
 from trtbench.spec.settings import Flavour, RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Served, Traffic
@@ -260,8 +260,8 @@ class ReadEnergy(Request[Energy]):
 
 
 @dataclass(frozen=True)
-class Infer(Request[None]):
-    """Run once, warn of outputs that are not finite, and save them if there is a `path`."""
+class Infer(Request[dict[str, Fingerprint]]):
+    """Run once and look the outputs over. They are saved too, if there is a `path`."""
 
     path: str | None = None
 
@@ -307,7 +307,7 @@ class Build(Request[Engine]):
     scratch: str = ""  # an empty folder, for rewritten models and engines on trial
     settings: RunSettings
     linked: tuple[Shapes, ...] = ()  # what earlier stages of a pipeline give it, for each sample
-    runs_samples: bool = True  # or else the samples size the engine only where no flag does
+    is_for_a_run: bool = True  # or else it is for the user to keep
     refuses: bool = True  # or else an engine that fails its check is written, with a warning
     save_onnx: str | None = None  # where to write the model that the builder got
 

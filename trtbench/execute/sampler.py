@@ -20,7 +20,7 @@ from trtbench.execute.stages import why_staged
 from trtbench.execute.target import Target
 from trtbench.execute.workspace import Workspace
 from trtbench.spec.backends import is_on_cpu
-from trtbench.spec.result import Run
+from trtbench.spec.result import Fingerprint, Run
 from trtbench.spec.trial import LayerStep, Record, Trial
 
 _READING_EVERY_S = 0.25
@@ -56,6 +56,7 @@ class Sampler:
         self._warm_ups: defaultdict[str, Tally] = defaultdict(self.new_tally)
         self._counted: Run | None = None  # from a process that only counted the memory
         self._read_at = 0.0
+        self._fingerprints: dict[str, Fingerprint] = {}
         self._first_energy: Energy | None = None
         self._stages = workspace.stage_sources(target, self.settings)
         if any(each.settings.ranks for each in self._stages):
@@ -115,9 +116,12 @@ class Sampler:
         self.passes = {own.name: own for own in sorted(passes, key=lambda own: own.order)}
         self.budget = Budget(self.trial, passes, loaded.has_energy)
 
+    def infer(self, save_to: str | None = None) -> None:
+        self._fingerprints = self.worker.ask(protocol.Infer(save_to))
+
     def save_outputs(self) -> Path:
         path = self._workspace.new_file(".npz")
-        self.worker.ask(protocol.Infer(str(path)))
+        self.infer(str(path))
         return path
 
     def new_tally(self) -> Tally:
@@ -241,6 +245,7 @@ class Sampler:
                 for stage, target in zip(run.stages, self.target.stages, strict=True)
             ],
             settings=codec.encode(settings),
+            fingerprints=self._fingerprints,
             method=dataclasses.replace(
                 run.method,
                 transfers=settings.transfers if on_gpu else None,

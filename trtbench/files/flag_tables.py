@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,7 @@ def read_table(
         if flag.metavar is None:
             found[flag] = [] if value else None
         else:
-            found[flag] = [_located(flag, text, folder) for text in _texts(flag, value)] or None
+            found[flag] = [located(flag, text, folder) for text in _texts(flag, value)] or None
     return found
 
 
@@ -102,11 +102,12 @@ def _texts(flag: Flag, value: Any) -> list[str]:
     return [f"{name}={item}" for name, own in value.items() for item in _texts(flag, own)]
 
 
-def _located(flag: Flag, text: str, folder: Path) -> str:
+def located(flag: Flag, text: str, folder: Path, moved: Callable[[str], str] = str) -> str:
+    """A flag's value, with any path in it taken from the `folder`, and then `moved`."""
     if flag.field == "inputs":
         name, value = split_input(text)
         if value and not parse_values(value):
-            return (f"{name}=" if name is not None else "") + beside(folder, value)
+            return (f"{name}=" if name is not None else "") + moved(beside(folder, value))
     # A library's bare name is for the system's loader to find.
     elif (
         text
@@ -114,7 +115,7 @@ def _located(flag: Flag, text: str, folder: Path) -> str:
         and text.strip().lower() not in flag.words
         and (flag.metavar != "LIB" or "/" in text or os.path.exists(beside(folder, text)))
     ):
-        return beside(folder, text)
+        return moved(beside(folder, text))
     return text
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,8 @@ class Entry:
 
     `verdict_flags` names those that it was given, which need a baseline or a `base` to mean
     anything. It has several `models` only if they run together, and none if only its base is left.
-    It `lacks_base` if the pattern of bases has no file for it.
+    It `lacks_base` if the pattern of bases has no file for it. `suite_verdict` is without its own
+    keys, as for a case that has left the suite.
     """
 
     name: str
@@ -46,6 +47,8 @@ class Entry:
     base: Path | None = None
     lacks_base: bool = False
     gpu_kind: str | None = None
+    by_pattern: bool = False
+    suite_verdict: CompareSettings = field(default_factory=CompareSettings)
 
 
 Overrides = Mapping[Flag, Sequence[str] | None]
@@ -69,6 +72,8 @@ def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> li
         )
     defaults, cases = tables_in(document, "case", _KEYS)
     shared = read_table(defaults, _KEYS, folder, "[defaults]", _OWN_KEYS)
+    fail_on = {**shared, **overrides}.get(_KEYS["fail-on"])
+    of_suite = {_KEYS["fail-on"]: fail_on} if fail_on else {}
     entries: dict[str, Entry] = {}
     some_expect = any("expect" in case or "base" in case for case in cases)
     for number, case in enumerate(cases, 1):
@@ -92,6 +97,7 @@ def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> li
         typed = {flag: texts for flag, texts in merged.items() if texts is not None}
         try:
             entry = _entry(name, [Path(beside(folder, each)) for each in models], typed, base)
+            entry = replace(entry, suite_verdict=options.compare_settings(of_suite, as_key))
             for each in _for_each_file(entry, folder, models[0], base, "name" in case):
                 for one in _for_each_kind(each, kinds):
                     if entries.setdefault(one.name, one) is not one:
@@ -137,7 +143,7 @@ def _for_each_file(
         return
     for part in {**models, **(bases or {})}:
         own = replace(entry, name=f"{entry.name} {part}" if is_named else part)
-        own = replace(own, models=[models[part]] if part in models else [])
+        own = replace(own, models=[models[part]] if part in models else [], by_pattern=True)
         if bases is not None:
             own = replace(own, base=bases.get(part), lacks_base=part not in bases)
         yield own

@@ -56,7 +56,7 @@ def build_path(
         model=str(model),
         target=str(engine),
         settings=settings,
-        runs_samples=False,
+        is_for_a_run=False,
         save_onnx=str(save_onnx) if save_onnx else None,
     )
     built = build_engine(workspace, request)

@@ -14,6 +14,7 @@ from trtbench.execute.target import is_onnx
 from trtbench.execute.traffic_budget import traffic_of
 from trtbench.files import disk
 from trtbench.files.options import MOST_CASES
+from trtbench.files.overwriting import check_not_read, written_by
 from trtbench.files.paths import files_named
 from trtbench.files.pipeline import is_pipeline, naming_stage, read_pipeline
 from trtbench.files.samples import each_sample
@@ -82,6 +83,7 @@ def check_models(models: Sequence[Path], settings: RunSettings) -> None:
     for flag in flags.RUN:
         if flag.file in ("written", "log") and (path := value_at(settings, flag.field)):
             disk.check_writable(Path(path, "file" if flag.metavar == "DIR" else ""), inputs)
+    check_not_read(written_by(settings), [(model, settings) for model in models])
 
 
 def _needing(settings: RunSettings, capabilities: Collection[str]) -> list[str]:

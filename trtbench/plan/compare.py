@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trtbench.analysis import case_identity, comparison, pairing
@@ -13,6 +13,7 @@ from trtbench.execute.progress import Interrupted
 from trtbench.execute.target import is_onnx
 from trtbench.execute.workspace import Workspace
 from trtbench.files.disk import PathLike, as_path, as_paths
+from trtbench.files.overwriting import Source, check_not_read, written_by
 from trtbench.plan import load as stored
 from trtbench.spec.check_settings import CompareSettings, Tolerance
 from trtbench.spec.declaration import changed
@@ -65,6 +66,7 @@ def compare_paths(
         verdict = dataclasses.replace(verdict, check_outputs=True)
     if settings.tolerance != Tolerance() and not verdict.check_outputs:
         raise InputError("--atol, --rtol and --min-cosine need --check-outputs.")
+    check_not_read(written_by(settings), sources_of_sides([base, *new], settings))
     is_stored = {path: stored.is_stored(path) for path in (base, *new)}
     if not any(is_stored.values()):
         from trtbench.plan.live_comparison import compare_live  # late, since it needs NumPy
@@ -102,6 +104,16 @@ def compare_paths(
     result = judged(results)
     _check_judged(result, verdict, {*typed, *changed(verdict)})
     return result
+
+
+def sources_of_sides(sides: Sequence[Path], settings: RunSettings) -> Iterator[Source]:
+    """A model that is set against a stored result also reads the inputs that were stored."""
+    yield from stored.as_sources(sides, settings)
+    results = [side for side in sides if stored.is_stored(side)]
+    for model in (side for side in sides if results and side not in results):
+        from trtbench.plan.rerun import stored_settings
+
+        yield from ((model, stored_settings(run)) for run in stored.load(results).runs)
 
 
 def _check_judged(result: Result, verdict: CompareSettings, asked: set[str]) -> None:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from trtbench.analysis import history
 from trtbench.errors import INTERRUPTED, TrtbenchError
 from trtbench.execute.executor import Executor
 from trtbench.execute.job import Case, Job, Outcome, Pool, Task
@@ -67,9 +68,10 @@ def run_jobs(
 
 
 def gathered(outcomes: Sequence[Outcome]) -> Result:
+    runs = [run for each in outcomes for run in each.runs]
     return Result(
         trtbench_version=__version__,
-        runs=[run for each in outcomes for run in each.runs],
+        runs=history.as_partial(runs) if any(each.failures for each in outcomes) else runs,
         failures=[failure for each in outcomes for failure in each.failures],
         warnings=[warning for each in outcomes for warning in each.warnings],
     )

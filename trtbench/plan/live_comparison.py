@@ -25,6 +25,8 @@ from trtbench.files.builds import builds_in
 from trtbench.files.checkout import checkout
 from trtbench.files.dtypes import Array
 from trtbench.plan.cases import check_models, model_names, settings_for
+from trtbench.plan.output_checking import blaming_renames, with_ids
+from trtbench.spec import gate
 from trtbench.spec.build_settings import LOWER_PRECISION, BuildSettings
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.result import OutputCheck, Result, Run
@@ -118,7 +120,10 @@ def measure_live(
         )
     check_models([model for side in models for model in side], settings)
     names = model_names(new or [base], settings.name)
-    return _LiveComparison(executor, models, names, settings, verdict, not new).measured()
+    notices: list[Notice] = []
+    if verdict.check_outputs:
+        settings, notices = with_ids(executor, [side[0] for side in models], settings)
+    return _LiveComparison(executor, models, names, settings, verdict, not new, notices).measured()
 
 
 class _LiveComparison:
@@ -130,7 +135,9 @@ class _LiveComparison:
         settings: RunSettings,
         verdict: CompareSettings,
         plain_base: bool,
+        notices: Sequence[Notice],
     ) -> None:
+        self._said = notices  # of every new run
         self._executor, self._names, self._verdict = executor, names, verdict
         self._together = True
         onnx = {model: is_onnx(model, settings) for side in models for model in side}
@@ -200,7 +207,7 @@ class _LiveComparison:
     def _rounds_needed(self) -> float:
         wanted = self._verdict.resolution or resolution.default(self._verdict.threshold)
         rows = _judged(self._pairs(_Build.run), self._verdict, False, []).comparisons
-        judged = (row for row in rows if row.gated and row.evidence == "rounds")
+        judged = (x for x in rows if x.gated and not x.fails_past and x.evidence == "rounds")
         needed = (resolution.rounds_needed(row.count, row.interval, wanted) for row in judged)
         return min(max(needed, default=0), 1e12)
 
@@ -257,6 +264,8 @@ class _LiveComparison:
             likeness.differences(
                 Pair(name, [base], [run], live=True), self._verdict.force, layers=True
             )
+            if self._sides[0][0].case.settings.limits.bounds():
+                gate.check_sizes(dataclasses.replace(run, name=name))
 
     def _new_run(self, build: _Build, name: str) -> Run:
         run, base = build.run(name), self._sides[0][0]
@@ -266,7 +275,8 @@ class _LiveComparison:
         found, tolerance = _outputs(build.records[0]), build.case.settings.tolerance
 
         def against(reference: Record) -> list[OutputCheck]:
-            return outputs.check(found, _outputs(reference), tolerance, bool(run.dataset))
+            checks = outputs.check(found, _outputs(reference), tolerance, bool(run.dataset))
+            return blaming_renames(checks, reference.run, run, build.case.settings)
 
         if base.is_onnx and not build.is_onnx:
             return dataclasses.replace(run, output_checks=against(self._base_on_the_cpu))
@@ -278,6 +288,7 @@ class _LiveComparison:
         return dataclasses.replace(run, output_checks=checks, warnings=warnings)
 
     def _notices(self, *builds: _Build) -> Iterator[Notice]:
+        yield from self._said
         if not self._together:
             message = "The engines do not fit on the GPU together, so they were loaded in turn."
             yield notice("loaded-in-turn", message)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -12,9 +12,11 @@ from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.builds import is_engine
 from trtbench.files.disk import PathLike, as_paths
+from trtbench.files.overwriting import Source
 from trtbench.files.pipeline import is_pipeline
 from trtbench.files.results import read_result
 from trtbench.spec.result import Result
+from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
 from trtbench.text import natural
 from trtbench.trtexec import kinds
@@ -83,6 +85,13 @@ def is_stored(path: Path) -> bool:
     except (InputError, OSError):
         return False
     return os.path.exists(path)  # a pipe can be read only once, and an engine is read many times
+
+
+def as_sources(paths: Iterable[Path], settings: RunSettings) -> Iterator[Source]:
+    """With each folder of results as the files that would be loaded from it."""
+    for path in paths:
+        files = _stored_files(path) if os.path.isdir(path) and is_stored(path) else [path]
+        yield from ((file, settings) for file in files)
 
 
 def _stored_files(folder: Path) -> Iterator[Path]:

@@ -12,6 +12,7 @@ from trtbench.files.weights import weight_files
 from trtbench.spec.decoder import Decoder, looks_like_decoder, usual_ranges
 from trtbench.spec.description import Contents, Inspection, Tensor
 from trtbench.spec.dimensions import expanded, names_in
+from trtbench.spec.example_sizes import example_sizes
 from trtbench.spec.model_work import ModelWork
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, by_name
@@ -27,14 +28,6 @@ from trtbench.spec.sizing import (
     unsettled,
 )
 from trtbench.units import format_shapes, listed
-
-_EXAMPLES = (
-    ("batch", "1..1..8"),
-    ("seq|token", "1..128..512"),
-    ("sample", "16000"),
-    ("channel", "3"),
-    ("height|width", "224"),
-)
 
 
 def inspect_onnx(path: Path, settings: RunSettings) -> Inspection:
@@ -126,26 +119,7 @@ def _build_flags(tensors: list[Tensor], inputs: list[Tensor]) -> list[str]:
         own, decoder = usual_ranges(tensors), Decoder(tensors, RunSettings(new_tokens=1))
         flags = ["--batch", own.batch, "--prompt-tokens", own.prompt, "--new-tokens", own.new]
         settled = decoder.shapes(own, 0, own.context)
-    open_axes, examples = unsettled(inputs, settled, {}), dict[str, str]()
-    shapes: dict[str, list[int | str]] = {}
-    for tensor in inputs:
-        typed: list[int | str] = list(tensor.shape)
-        for axis in open_axes[tensor.name]:
-            text = tensor.dims[axis] if tensor.dims else ""
-            typed[axis] = own_text = text or (f"size{axis}" if axis else "batch")
-            for name in names_in([expanded(own_text, dimension_names(inputs))]):
-                examples.setdefault(name, _example(name, axis, len(typed)))
-            shapes |= {} if text else {tensor.name: typed}
-    if shapes:
-        flags += [
-            "--shapes",
-            format_shapes({f"'{x}'" if "," in x else x: own for x, own in shapes.items()}),
-        ]
+    shapes, examples = example_sizes(inputs, settled, {})
+    flags += ["--shapes", shapes] if shapes else []
     flags += [word for name, size in examples.items() for word in ("--dim", f"{name}={size}")]
     return list(map(str, flags))
-
-
-def _example(name: str, axis: int, rank: int) -> str:
-    by_name = (size for words, size in _EXAMPLES if re.search(words, name.lower()))
-    by_place = "1..1..8" if not axis else ("3", "224", "224")[axis - 1] if rank == 4 else "128"
-    return next(by_name, by_place)

@@ -3,11 +3,13 @@
 import dataclasses
 import platform
 import time
+from typing import Any
 
 from trtbench.errors import TrtbenchError
 from trtbench.execute.executor import Executor
 from trtbench.execute.job import Case, Job, Outcome
 from trtbench.plan.several_models import groups_of
+from trtbench.spec import gate
 from trtbench.spec.result import Run
 from trtbench.spec.trial import Round
 
@@ -37,7 +39,8 @@ def _expanded(executor: Executor, job: Job) -> list[Case]:
     first, models = job.cases[0], {case.name: case.model for case in job.cases}
     each = [case.settings for case in job.cases if case.name == first.name]
     groups = groups_of(executor, models, each).values()
-    return [dataclasses.replace(case, gates=first.gates) for own in groups for case in own]
+    judged: dict[str, Any] = {"gates": first.gates, "is_saved": first.is_saved}
+    return [dataclasses.replace(case, **judged) for own in groups for case in own]
 
 
 def _compared(executor: Executor, job: Job) -> Outcome:
@@ -47,6 +50,8 @@ def _compared(executor: Executor, job: Job) -> Outcome:
     assert job.base and job.verdict
     settings = dataclasses.replace(case.settings, name=case.name)
     (pair,), warnings = measure_live(job.base, [case.model], settings, job.verdict, executor)
+    if not job.verdict.force:
+        gate.check_sizes(pair.new[-1])
     return Outcome(
         runs=[*pair.new], base_runs=[*pair.base], sequential=pair.sequential, warnings=warnings
     )
@@ -60,6 +65,8 @@ def run_case(executor: Executor, case: Case, doing: str = "Measuring", count: st
         if rounds > 1:
             executor.progress.steps(index, rounds)
         records += executor.run(Round(f"{doing} {case.name}{count}{turn}", [trial]))
+        if case.is_saved or case.settings.limits.bounds():
+            gate.check_sizes(dataclasses.replace(records[0].run, name=case.name))
     from trtbench.analysis.assemble import assemble  # late, so that NumPy does not delay a load
 
     run = assemble(case.name, records, case.settings.limits)

@@ -15,7 +15,7 @@ from trtbench.files.builds import builds_in
 from trtbench.files.inputs import as_stored
 from trtbench.plan.cases import ONNX_ONLY, check_models
 from trtbench.plan.run import run_cases
-from trtbench.spec import dimensions
+from trtbench.spec import dimensions, gate
 from trtbench.spec.backends import all_backends
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.declaration import changed, from_paths, value_at
@@ -35,6 +35,9 @@ def rerun(
     """Run the model at `path` once for each case of `template` that is about it."""
     models = builds_in(path)
     stored = _at_settings(_cases_for(template, path), given, typed)
+    if not verdict.force and not {"shapes", "inputs", "dims"} & changed(given).keys():
+        for run in stored.values():  # whose shapes would be taken as if they had been given
+            gate.check_sizes(run)
     alone = len(stored) == 1 and len(by_case(template.runs)) == 1
     cases = [
         Case(
@@ -132,6 +135,10 @@ def _settings_like(
     if given.wants_layers and run.layer_profile and run.layer_profile.method == "profiler":
         values["layer_method"] = "profiler"
     return from_paths(RunSettings, values | overrides)
+
+
+def stored_settings(run: Run) -> RunSettings:
+    return from_paths(RunSettings, _stored_values(run))
 
 
 def _stored_values(run: Run) -> dict[str, Any]:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import fnmatch
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from trtbench.analysis import case_identity, comparison, pairing
+from trtbench.analysis import case_identity, comparison, history, pairing
 from trtbench.analysis.conclusion import conclude
 from trtbench.analysis.pairing import Pair
 from trtbench.errors import InputError, TrtbenchError, suggest
@@ -14,70 +15,92 @@ from trtbench.execute.executor import Executor
 from trtbench.execute.job import Case, Job, Outcome, Pool
 from trtbench.files.builds import builds_in
 from trtbench.files.suite import Entry
+from trtbench.plan.baseline import cases_by_suite
 from trtbench.plan.cases import case_names, check_apart, check_models, model_names
 from trtbench.plan.jobs import gathered, jobs_of, run_jobs
 from trtbench.plan.several_models import groups_of
 from trtbench.spec.result import Failure, Placement, Result, Run, Sweep, Unjudged
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
+from trtbench.units import listed
 
 _NO_BASE = "no file matches its base"
 
 
-def select(
-    entries: Sequence[Entry], patterns: Sequence[str], shard: tuple[int, int]
-) -> list[Entry]:
-    """A pattern matches any part of a name. Shards take turns, so alike cases are spread out."""
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """What one job runs of a suite's `entries`. Shards take turns, to spread out alike cases."""
 
-    def matches(entry: Entry, pattern: str) -> bool:
-        return pattern in entry.name or fnmatch.fnmatchcase(entry.name, pattern)
+    entries: Sequence[Entry]
+    patterns: Sequence[str]
+    shard: tuple[int, int]
 
-    for pattern in patterns:
-        if not any(matches(entry, pattern) for entry in entries):
-            names = [entry.name for entry in entries]
-            raise InputError(f"--filter '{pattern}' matches no case.", suggest(pattern, names))
-    chosen = [e for e in entries if not patterns or any(matches(e, p) for p in patterns)]
-    return chosen[shard[0] - 1 :: shard[1]]
+    def __post_init__(self) -> None:
+        if not 1 <= self.shard[0] <= self.shard[1]:
+            raise InputError(
+                f"There is no shard {self.shard[0]}/{self.shard[1]}.", "I/N counts from 1 to N."
+            )
+        names = [entry.name for entry in self.entries]
+        for pattern in self.patterns:
+            if not any(_matches(name, pattern) for name in names):
+                raise InputError(f"--filter '{pattern}' matches no case.", suggest(pattern, names))
+
+    def passes(self, name: str) -> bool:
+        """Whether the filter lets it through."""
+        return not self.patterns or any(_matches(name, pattern) for pattern in self.patterns)
+
+    @functools.cached_property
+    def chosen(self) -> list[Entry]:
+        filtered = [entry for entry in self.entries if self.passes(entry.name)]
+        return filtered[self.shard[0] - 1 :: self.shard[1]]
+
+    def check_overlap(self, baseline: Result, path: str) -> None:
+        """A job that has nothing to compare must not end as if it had passed."""
+        names = {run.name for run in baseline.runs} | {sweep.name for sweep in baseline.sweeps}
+        if names.isdisjoint(entry.name for entry in self.entries):
+            raise InputError(
+                f"{path} has no case in common with this suite.",
+                "Make a baseline for it with --save-baseline.",
+            )
+        filtered = [entry for entry in self.entries if self.passes(entry.name)]
+        if not any(entry.name in names or entry.base for entry in filtered):
+            raise InputError(
+                f"There is nothing to judge: {path} lacks {listed([x.name for x in filtered])}, "
+                "and --filter leaves no other case.",
+                "If a case is new or was renamed, save its baseline with no --baseline.",
+            )
 
 
-def check_overlap(baseline: Result, entries: Sequence[Entry], path: str) -> None:
-    """With another suite's baseline, a shard or a filtered run would compare nothing and pass."""
-    names = {run.name for run in baseline.runs} | {sweep.name for sweep in baseline.sweeps}
-    if names.isdisjoint(entry.name for entry in entries):
-        raise InputError(
-            f"{path} has no case in common with this suite.",
-            "Make a baseline for it with --save-baseline.",
-        )
+def _matches(name: str, pattern: str) -> bool:
+    return pattern in name or fnmatch.fnmatchcase(name, pattern)
 
 
 def run_suite(
     executor: Executor,
-    chosen: Sequence[Entry],
+    selection: Selection,
     baseline: Result | None,
-    others: Sequence[Entry] | None,
     saving: bool = False,
     cluster: Pool | None = None,
 ) -> Result:
-    """`others` are the suite's cases that were not chosen.
-
-    With None, a baseline case that is not run is no concern of this job, since another reports it.
-    A job that is `saving` the first baseline is not expected to have one.
-    """
-    jobs, failures = list[Job](), list[Failure]()
+    """A job that is `saving` the first baseline is not expected to have one."""
+    jobs, failures, chosen = list[Job](), list[Failure](), selection.chosen
     spread = bool(cluster) or any(x.gpu_kind or x.settings[0].devices for x in chosen)
     for entry in chosen:
         if not entry.models:
             failures.append(comparison.vanished(entry.name, entry.verdict))
             continue
         try:
-            jobs += _jobs(executor, entry, spread)
+            jobs += _jobs(executor, entry, spread, saving)
         except TrtbenchError as error:
             failures.append(Failure.of(entry.name, error))
     check_apart([case for job in jobs for case in job.cases[: 1 if job.expands else None]])
 
     def finish(outcomes: list[Outcome]) -> Result:
-        measured = _Measured(chosen, jobs, outcomes, failures)
-        return measured.against(baseline, others) if baseline else measured.alone(saving)
+        measured = _Measured(selection, jobs, outcomes, failures)
+        result = measured.against(baseline) if baseline else measured.alone(saving)
+        if selection.patterns or any(not failure.has_vanished for failure in failures):
+            return dataclasses.replace(result, runs=history.as_partial(result.runs))
+        return result
 
     return run_jobs(executor, jobs, finish, cluster, _past(baseline) if baseline else None)
 
@@ -87,11 +110,12 @@ def _past(baseline: Result) -> dict[str, Run]:
     return {x.name: runs[name] for x in baseline.sweeps for name in x.runs if name in runs} | runs
 
 
-def _jobs(executor: Executor, entry: Entry, spread: bool) -> list[Job]:
+def _jobs(executor: Executor, entry: Entry, spread: bool, saving: bool) -> list[Job]:
     models = dict(zip(model_names(entry.models, entry.name), entry.models, strict=True))
+    gates, is_saved = entry.verdict.gate, saving and not entry.verdict.force
 
     def case(name: str, model: Path, settings: RunSettings) -> Case:
-        return Case(name, model, settings, entry.verdict.gate)
+        return Case(name, model, settings, gates, is_saved=is_saved)
 
     for settings in entry.settings:
         sides = builds_in(entry.base) + builds_in(entry.models[0]) if entry.base else entry.models
@@ -106,7 +130,9 @@ def _jobs(executor: Executor, entry: Entry, spread: bool) -> list[Job]:
         jobs = [Job(group=entry.name, cases=cases, expands=True)]
     else:
         groups = groups_of(executor, models, entry.settings).values()
-        cases = [dataclasses.replace(x, gates=entry.verdict.gate) for own in groups for x in own]
+        cases = [
+            dataclasses.replace(x, gates=gates, is_saved=is_saved) for own in groups for x in own
+        ]
         jobs = jobs_of(entry.name, cases, spread)
     return [dataclasses.replace(job, gpu_kind=entry.gpu_kind) for job in jobs]
 
@@ -116,12 +142,13 @@ class _Measured:
 
     def __init__(
         self,
-        chosen: Sequence[Entry],
+        selection: Selection,
         jobs: Sequence[Job],
         outcomes: Sequence[Outcome],
         failures: Sequence[Failure],
     ) -> None:
-        self._chosen = {entry.name: entry for entry in chosen}
+        self._selection = selection
+        self._chosen = {entry.name: entry for entry in selection.chosen}
         self._entries = {failure.name: self._chosen[failure.name] for failure in failures}
         self._live: list[comparison.PairToJudge] = []
         members: defaultdict[str, dict[str, bool]] = defaultdict(dict)  # whether each has a run
@@ -163,31 +190,42 @@ class _Measured:
         unjudged = self._unjudged(asked, "no --baseline was given")
         lonely = (run for run in result.runs if self._entries[run.name].lacks_base)
         unjudged = [*{x.name: x for x in unjudged + self._unjudged(lonely, _NO_BASE)}.values()]
-        warnings = [*result.warnings, *[said] * bool(idle)]
+        warnings = [*result.warnings, *[said] * bool(idle and not saving)]
         result = dataclasses.replace(result, unjudged=unjudged, warnings=warnings)
         if self._live:
-            return comparison.compare_cases(self._live, result, keep_going=True)
+            return self._compared(self._live, result)
         return dataclasses.replace(result, conclusion=conclude(result))
 
-    def against(self, baseline: Result, others: Sequence[Entry] | None) -> Result:
+    def _compared(self, cases: Sequence[comparison.PairToJudge], rest: Result) -> Result:
+        groups = len(self._selection.entries)  # so that shards and filters change no verdict
+        return comparison.compare_cases(cases, rest, keep_going=True, groups=groups)
+
+    def _vanished(self, names: Iterable[str], baseline: Result) -> Iterator[Failure]:
+        """A case that has left the suite is reported once, by the first shard."""
+        selection, owners = self._selection, case_identity.owners(baseline)
+        failed = {failure.name for failure in self._result.failures}
+        in_suite = {entry.name for entry in selection.entries}
+        foreign = (own for own in cases_by_suite(baseline).values() if own.isdisjoint(in_suite))
+        elsewhere = in_suite.union(*foreign)
+        for name in names:
+            if not failed.isdisjoint((name, owner := owners.get(name, name))):
+                continue
+            if owner in self._chosen:
+                yield comparison.vanished(name, self._chosen[owner].verdict)
+            elif selection.shard[0] == 1 and owner not in elsewhere and selection.passes(owner):
+                yield comparison.vanished(name, selection.entries[0].suite_verdict)
+
+    def against(self, baseline: Result) -> Result:
         result, ours = self._result, self._chosen
         baseline = case_identity.renamed_like(baseline, result)
         owners = case_identity.owners(baseline)
         live = {name for name, entry in ours.items() if entry.base}
         past = [run for run in baseline.runs if owners.get(run.name, run.name) not in live]
         found = pairing.pair_by_name(past, {"": result.runs}, strict=True)
-        failed = {failure.name for failure in result.failures}
-        elsewhere, first = {x.name for x in others or ()}, [*ours.values(), *(others or ())][:1]
-        vanished = [
-            comparison.vanished(name, (ours.get(owner) or first[0]).verdict)
-            for name in found.vanished
-            if failed.isdisjoint((name, owner := owners.get(name, name)))
-            and (owner in ours or (others is not None and owner not in elsewhere))
-        ]
         rest = dataclasses.replace(
             result,
             runs=found.added,
-            failures=[*result.failures, *vanished],
+            failures=[*result.failures, *self._vanished(found.vanished, baseline)],
             unjudged=self._unjudged(found.added, "it has no baseline"),
             warnings=[*result.warnings, *comparison.unmatched(found)],
         )
@@ -199,4 +237,4 @@ class _Measured:
             )
             for pair in found.pairs
         ]
-        return comparison.compare_cases([*cases, *self._live], rest, keep_going=True)
+        return self._compared([*cases, *self._live], rest)

@@ -55,6 +55,7 @@ def _sections(result: Result, details: bool) -> Iterator[Section]:
     outputs = {x for run in result.runs for x in output_checks(run, f"{run.name}: ")}
     lacking = list(result_page.cases_without_verdict(result))
     lines = [
+        list(result_page.model_change_lines(result)),
         [x for x in faults if x not in outputs],
         [x for x in faults if x in outputs],
         [x for x in lacking if x.tone == "bad"],

@@ -22,6 +22,7 @@ _RENDERERS = {
 }
 NAMES = ("table", "markdown", *_RENDERERS)
 NEED_LAYERS = ("perfetto", "layers-csv", "dot")
+_POSTED = ("markdown", "html", "junit")
 _EXTENSIONS = {
     ".trace.json": "perfetto",
     ".json": "json",
@@ -67,6 +68,10 @@ def destination(text: str) -> Destination:
 
 
 def render(result: Result, name: str, details: bool = False) -> str:
+    if name in _POSTED:
+        from trtbench.report.posting import for_posting
+
+        result = for_posting(result)
     if name in _RENDERERS:
         module, function = _RENDERERS[name].split(".")
         text: str = getattr(importlib.import_module(f"trtbench.report.{module}"), function)(result)

@@ -99,7 +99,7 @@ def _comparison(row: Comparison) -> _Test:
         row.advice or "",
     ]
     name = f"{row.name}: {figure}"
-    if row.verdict == "inconclusive" and not row.failed:
+    if row.verdict in ("inconclusive", "regressed") and not row.failed:
         return _Test("comparison", name, "skipped", [f"{lines[0]} {lines[2]}".strip(), lines[1]])
     return _Test("comparison", name, "failure" if row.failed else "passed", lines)
 

@@ -7,9 +7,9 @@ from trtbench.report.page import Line, Part, Table, as_line
 from trtbench.text import clipped, visible
 
 _SPECIAL = re.compile(r"[\\`*_\[\]|~$]|^[#+=-](?=[\s#+=-]|$)|(?<=^\d)[.)](?=\s)")
-# As entities, so that they start no tag, mention, issue link or emoji.
+# As entities, so that they start no tag, mention, link or emoji.
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"}
-_LINKING = re.compile(r"[&<>@]|#(?=\d)|:(?=//|[\w+-]+:)")
+_LINKING = re.compile(r"[&<>@]|#(?=\d)|:(?=//|[\w+-]+:)|www(?=\.)|gh(?=-\d)", re.IGNORECASE)
 
 
 def render(parts: Iterable[Part]) -> str:

@@ -88,6 +88,7 @@ def comparison_parts(result: Result, details: bool) -> Iterator[Part]:
         if len({side[-1].engine.path for side in pair}) > 1
     ]:
         yield from (Table(words("Case") + names("base", "new"), rows), GAP)
+    yield from model_change_lines(result)
     if any(run.commit for run in result.base_runs):
         yield from origins(result)
     yield from overview_page.setting_lines([own[-1] for _, own in pairs.values()], result.sweeps)
@@ -105,6 +106,17 @@ def comparison_parts(result: Result, details: bool) -> Iterator[Part]:
     for side, runs in (("Base", result.base_runs), ("New", result.runs)) if details else ():
         for run in runs:
             yield from (GAP, Line(side, "heading"), *run_page.run_parts(run))
+
+
+def model_change_lines(result: Result) -> Iterator[Line]:
+    """One that several cases share is given once."""
+    owners: dict[tuple[str, str], list[str]] = {}
+    for change in result.model_changes:
+        owners.setdefault((change.kind, change.message), []).append(change.name)
+    is_named = len({run.name for run in result.runs}) > 1
+    for (kind, message), cases in owners.items():
+        text = f"In {overview_page.listed(cases)}, {message}." if is_named else f"{message}."
+        yield Line(text[0].upper() + text[1:], "faint" if kind == "same-file" else "warning")
 
 
 def _files(runs: list[Run]) -> str:
@@ -146,7 +158,7 @@ def verdict_table(rows: list[Comparison], named: bool, thresholds: bool) -> Tabl
 
 
 def _verdicts(rows: list[Comparison], named: bool) -> Iterator[Part]:
-    yield verdict_table(rows, named, thresholds=len({row.threshold for row in rows}) > 1)
+    yield verdict_table(rows, named, thresholds=len({x.threshold for x in rows if x.gated}) > 1)
     yield Line(_method(rows), "faint")
     advised: dict[str, list[str]] = {}
     for row in rows:
@@ -167,5 +179,11 @@ def _method(rows: list[Comparison]) -> str:
         for row in gated
     )
     text = f"Threshold {thresholds}; {', '.join(sources)}."
-    text += " A verdict in brackets is not gated." if len(gated) < len(rows) else ""
+    guards = dict.fromkeys(
+        f"{Figure(row.metric, row.statistic).label} fails past {row.fails_past * 100:g}%"
+        for row in rows
+        if row.fails_past and not row.gated
+    )
+    if len(gated) < len(rows):
+        text += " A verdict in brackets is not gated" + "".join(f"; {x}" for x in guards) + "."
     return f"{text} {run_page.meanings([row.metric for row in rows]).text}"

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from trtbench.analysis.conclusion import conclude
 from trtbench.analysis.history import by_date
 from trtbench.analysis.pairing import by_case
-from trtbench.errors import INTERRUPTED
 from trtbench.report.headline_page import headline
 from trtbench.report.overview_page import date_text, listed, sweep_lines
 from trtbench.report.page import Line, Tone
 from trtbench.report.run_page import setting_parts
-from trtbench.spec import metrics
+from trtbench.spec import gate, metrics
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Engine, Result, Run
 from trtbench.text import clipped
@@ -22,7 +21,7 @@ def title(result: Result) -> str:
     cases = by_case(result.runs)
     if len(cases) < len(result.runs) and not result.base_runs:
         return clipped(f"History of {listed(cases)} in {len(result.runs):,} runs", 200)
-    subject, outcome = clipped(_subject(result), 200), _outcome(result)
+    subject, outcome = clipped(_subject(result), 200), gate.outcome(result)
     return f"{subject}: {outcome}" if outcome else subject
 
 
@@ -45,17 +44,6 @@ def _subject(result: Result) -> str:
         return f"Runs of {listed(names) or 'no case'}"
     kind = "Pipeline" if runs[0].stages else "Generation by" if runs[0].generation else "Run of"
     return f"{kind} {names[0]}" + " under traffic" * bool(runs[0].load)
-
-
-def _outcome(result: Result) -> str:
-    if code := result.exit_code:
-        return {1: "failed", INTERRUPTED: "interrupted"}.get(code, "error")
-    verdicts = {row.verdict for row in result.comparisons if row.gated}
-    if doubts := verdicts & {"regressed", "inconclusive"}:
-        return f"passed, but {max(doubts)}"
-    if verdicts or any(run.limits or run.output_checks for run in result.runs):
-        return "passed in part" if result.unjudged else "passed"
-    return "not judged" if result.is_suite or result.base_runs else ""
 
 
 def finding(result: Result) -> Line:
@@ -113,9 +101,9 @@ def facts(result: Result) -> Iterator[Line]:
     places = (map(setting_parts(run).get, ("device", "runtime")) for run in runs)
     files = (file.path for run in (*runs, *result.base_runs) for file in engines(run))
     limits = dict.fromkeys(
-        f"{Figure(row.metric, row.statistic).label} within {row.threshold * 100:g}% of base"
+        f"{Figure(row.metric, row.statistic).label} within {share * 100:g}% of base"
         for row in result.comparisons
-        if row.gated
+        if (share := row.threshold if row.gated else row.fails_past) is not None
     ) | dict.fromkeys(
         f"{Figure(x.metric, x.statistic).label} at "
         f"{'least' if metric.better == 'higher' else 'most'} {metric.format(x.bound)}"

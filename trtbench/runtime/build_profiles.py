@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 
 from trtbench.errors import InputError
 from trtbench.runtime.feed import feeds_of
@@ -18,6 +19,7 @@ from trtbench.spec.sizing import (
     check_batch,
     check_names,
     complete,
+    is_batch_axis,
     is_batched,
     sizes_in,
     unsettled,
@@ -70,7 +72,7 @@ def flags_give_every_size(tensors: Sequence[Tensor], settings: RunSettings) -> b
     guesses: list[str] = []
     try:
         flags = dataclasses.replace(settings, inputs=())
-        plan_profiles(tensors, flags, lambda code, message: guesses.append(message))
+        plan_profiles(tensors, flags, lambda code, message, flag=None: guesses.append(message))
     except InputError:
         return False
     return not guesses
@@ -197,6 +199,7 @@ def _warn_of_guesses(
             f"{which} had no size, so that was guessed and set to 1: "
             f"{format_shapes(folded(guessed, profile))}. Give real sizes with --shapes or "
             "--dim, or with --min-shapes, --opt-shapes and --max-shapes.",
+            _flag_for_sizes(open_axes, dims, profile),
         )
     is_old = any(OLD_MASK in own for own in dims.values()) and OLD_MASK not in sizes
     if is_old and settings.sizes(2).get("sequence_length", 1) > 1 and not settings.generates:
@@ -205,6 +208,26 @@ def _warn_of_guesses(
             f"'{OLD_MASK}' was taken at its word, but older Optimum exports mean the past plus the "
             f"sequence by it. If this is one, set it yourself: --dim '{OLD_MASK}=N'.",
         )
+
+
+def _flag_for_sizes(
+    open_axes: Sequence[tuple[str, int]], dims: Mapping[str, Sequence[str]], profile: Profile
+) -> str | None:
+    """What would give the guessed sizes, other than a batch's: 1 is a fine guess for that."""
+    batches = {own[0] for own in dims.values() if own and is_batch_axis(own[0], 0)}
+    named: list[str] = []
+    shapes: dict[str, list[int | str]] = {}
+    for name, axis in open_axes:
+        text = "".join(dims[name][axis : axis + 1])
+        if text:
+            named += [
+                x for x in names_in([text]) if x not in batches and not is_batch_axis(x, axis)
+            ]
+        elif not is_batch_axis(text, axis):
+            shapes.setdefault(name, list(profile[name].opt))[axis] = "N"
+    flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in dict.fromkeys(named)]
+    flags += [f"--shapes {shlex.quote(format_shapes(shapes))}"] if shapes else []
+    return " ".join(flags) or None
 
 
 def _clamped(shape: Shape, low: Shape, high: Shape) -> Shape:

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from trtbench.errors import MachineError
@@ -66,9 +66,13 @@ class Model(abc.ABC):
         """For each batch that was sent since the last call, if it generates."""
         return ()
 
-    def some_outputs(self) -> dict[str, Array]:
-        """Enough to look over, where all would be those of many samples."""
-        return self.outputs()
+    def each_output(self) -> Iterable[tuple[str, Array]]:
+        """To look over, where those of many samples might not fit in memory together."""
+        return self.outputs().items()
+
+    def without_sample(self, name: str) -> str:
+        """An output's own name."""
+        return name
 
     @abc.abstractmethod
     def layers(self, iterations: int, gate: "Gate | None") -> tuple[list[Layer], LayerProfile]:

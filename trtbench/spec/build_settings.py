@@ -55,7 +55,8 @@ class BuildSettings(Settings):
         {}, Flag("--layer-precisions", "Nodes that keep a type, as '/head/*:fp32'.",
                  "NAME:TYPE,...", parse_layer_types, repeats=True))
     check: bool = _build(
-        True, Flag("--no-check", "Do not hold an FP16 build to the original model."),
+        True, Flag("--no-check", "Do not hold an FP16 build to the original model, and let INT8 "
+                   "ranges be invented."),
         replay=False, likeness="ignored")
     strongly_typed: bool = _build(
         False, Flag("--strongly-typed", "Take each type from the model, as TensorRT 11 and "

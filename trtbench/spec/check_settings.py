@@ -21,7 +21,12 @@ class _Default(float):
     """A default that can be told from the same number given on purpose."""
 
 
+class _DefaultNames(tuple[str, ...]):
+    """The same of a list of names."""
+
+
 _ATOL = _Default(1e-2)
+_GATE = _DefaultNames(["gpu"])
 
 
 def _figure_name(text: str) -> str:
@@ -106,16 +111,19 @@ class Tolerance(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(Settings):
-    """How a difference becomes a verdict. Percentages are fractions: 0.02 is 2%."""
+    """How a difference becomes a verdict. Percentages are fractions: 0.02 is 2%.
+
+    Unless `gate` is given, `gates_waits` is true, and what callers wait can fail too.
+    """
 
     threshold: float = _verdict(
         0.02, Flag("--threshold", "The change that matters. Default: 2%.", "PERCENT",
                    parse_fraction),
         within=(0, 100))
     gate: tuple[str, ...] = _verdict(
-        ("gpu",), Flag("--gate", "What to judge: gpu (the default), latency, p99, throughput, "
-                       "memory, engine-memory, or any figure, as enqueue_ms.p99.", "NAME,...",
-                       _gates, repeats=True),
+        _GATE, Flag("--gate", "What to judge: gpu, latency, p99, throughput, memory, "
+                    "engine-memory, or any figure, as enqueue_ms.p99. Default: gpu, and latency "
+                    "past 10%.", "NAME,...", _gates, repeats=True),
         choices=lambda: (*metrics.GATES, *metrics.figure_names()))
     fail_on: Literal["regressed", "inconclusive", "never"] = _verdict(
         "regressed", Flag("--fail-on", "Exit 1 on: regressed (the default), inconclusive too, or "
@@ -133,9 +141,12 @@ class CompareSettings(Settings):
                    "way. Default: a quarter of the threshold, if 3 s more allow.", "PERCENT",
                    parse_fraction),
         group="resolution", within=(1e-5, 1))
+    gates_waits: bool | None = derived()
 
     def __post_init__(self) -> None:
+        left_out = self.gate is _GATE if self.gates_waits is None else self.gates_waits
         super().__post_init__()
+        object.__setattr__(self, "gates_waits", left_out and self.gate == _GATE)
         if not self.gate:
             raise InputError("gate must name at least one metric.")
 # fmt: on

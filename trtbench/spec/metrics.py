@@ -136,6 +136,10 @@ class Figure:
         return metric(self.key)
 
     @property
+    def name(self) -> str:
+        return f"{self.key}.{self.statistic}" if self.statistic else self.key
+
+    @property
     def label(self) -> str:
         typical = self.statistic in (None, "median")
         return self.metric.label + ("" if typical else f" {statistic_label(self.statistic or '')}")

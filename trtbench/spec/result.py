@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from trtbench.errors import TrtbenchError, WrongOutputs
+from trtbench.spec import gate
 from trtbench.spec import metrics as registry
 from trtbench.spec.backends import is_on_cpu
 from trtbench.spec.warnings import Code, Notice
@@ -448,7 +449,7 @@ class OutputCheck:
     """One output against its reference. `problem` says why it failed.
 
     Over several `samples`, the figures are those of the `worst_sample`. `top1_agreement` is the
-    share of rows whose largest score is in the same place.
+    share of rows whose largest score is in the same place. One that was `not_checked` fails too.
     """
 
     name: str
@@ -459,6 +460,30 @@ class OutputCheck:
     samples: int | None = None
     worst_sample: str | None = None
     top1_agreement: float | None = None
+    not_checked: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fingerprint:
+    """An output of this many `values`, in brief. Its `sums` move when the finite values do."""
+
+    values: int
+    nan: int = 0
+    infinite: int = 0
+    sums: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Saved:
+    """How a run came to be in a baseline: from the `suite` at this path from the baseline's folder.
+
+    Its model may have been found `by_pattern`. If it replaced another by passing the gate,
+    `accepted` has the figures from before all such steps, so that they cannot add up unseen.
+    """
+
+    suite: str
+    by_pattern: bool = False
+    accepted: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -469,7 +494,8 @@ class Run:
     `opt_shapes` are those that its profile was tuned for, where they differ from its own.
     With `ranks`, each sample is the slowest rank's, and the memory is the largest rank's.
     `commit` and `branch` are of the git checkout in which the command ran. `settings` has the
-    fields of RunSettings, and shapes are by the tensors' names.
+    fields of RunSettings, and shapes and `fingerprints` are by the tensors' names.
+    It is `rejected` if it failed its comparison, and `partial` if its job left out a case.
     """
 
     name: str
@@ -511,6 +537,10 @@ class Run:
     opt_shapes: dict[str, list[int]] = field(default_factory=dict)
     advice: list[Advice] = field(default_factory=list)
     ranks: list[Rank] = field(default_factory=list)
+    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
+    rejected: bool | None = None
+    partial: bool | None = None
+    saved: Saved | None = None
 
     def median(self, metric: str) -> float | None:
         return self.metrics.get(metric, Summary()).median
@@ -570,7 +600,8 @@ class Run:
 class Comparison:
     """One metric of one case. `ratio` is new over base; `threshold` and `confidence` are fractions.
 
-    A row that is not `gated` is there to be read, and `failed` is never set on it.
+    A row that is not `gated` is there to be read, and `failed` is never set on it. One that
+    `fails_past` a larger change becomes gated, with that threshold, once it is surely past it.
     """
 
     name: str
@@ -588,6 +619,16 @@ class Comparison:
     gated: bool
     failed: bool
     advice: str | None = None
+    fails_past: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelChange:
+    """What the sides of the case `name` show of its model. None of these fails it."""
+
+    name: str
+    kind: Literal["same-file", "names", "outputs"]
+    message: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -734,6 +775,7 @@ class Result:
     placements: list[Placement] = field(default_factory=list)
     runs: list[Run]
     base_runs: list[Run] = field(default_factory=list)
+    model_changes: list[ModelChange] = field(default_factory=list)
 
     @cached_property
     def best_names(self) -> frozenset[str]:
@@ -741,26 +783,17 @@ class Result:
         return frozenset(sweep.best for sweep in self.sweeps if sweep.best is not None)
 
     @cached_property
-    def _excused(self) -> frozenset[str]:
+    def excused_names(self) -> frozenset[str]:
+        """The runs of those sweeps."""
         return frozenset(name for sweep in self.sweeps if sweep.best for name in sweep.runs)
 
     def breaks_limits(self, run: Run) -> bool:
-        """A sweep looks for the edge, so its runs may pass a limit as long as one keeps it."""
-        return not all(limit.passed for limit in run.limits) and run.name not in self._excused
+        return gate.breaks_limits(self, run)
 
     def lacks_a_figure(self, run: Run) -> bool:
-        """Whether it fails a limit for want of a measurement, which is the machine's fault."""
-        unmeasured = any(limit.value is None for limit in run.limits)
-        return self.breaks_limits(run) and unmeasured and not run.overloaded
+        return gate.lacks_a_figure(self, run)
 
     @property
     def exit_code(self) -> int:
         """The command's exit code: 0 if every case ran and passed."""
-        failed = (
-            any(row.failed for row in self.comparisons)
-            or any(case.failed for case in self.unjudged)
-            or any(map(self.breaks_limits, self.runs))
-            or not all(check.passed for run in self.runs for check in run.output_checks)
-        )
-        codes = [int(failed), *(failure.exit_code for failure in self.failures)]
-        return max(*codes, 3 if any(map(self.lacks_a_figure, self.runs)) else 0)
+        return gate.exit_code(self)

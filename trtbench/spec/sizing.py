@@ -1,5 +1,6 @@
 """Giving every input a shape, from the shapes and the named sizes that are known."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from trtbench.errors import InputError, suggest
@@ -12,10 +13,18 @@ from trtbench.units import format_shape
 PartialShapes = Mapping[str, tuple[int | None, ...]]  # None is a dimension that is left open
 # Older releases of Optimum name a mask's width so, and mean the past plus the sequence.
 OLD_MASK = "past_sequence_length + 1"
+_LENGTHS = "seq|len|time|token|frame|samples|points|nodes|edges|height|width|^[thw]$"
 
 
 def is_batched(tensor: Tensor) -> bool:
     return not tensor.is_shape_tensor and tensor.shape[:1] == (-1,)
+
+
+def is_batch_axis(name: str, axis: int) -> bool:
+    """By its name, which may be empty, and else by its place."""
+    if "batch" in name.lower():
+        return True
+    return axis == 0 and not re.search(_LENGTHS, name, re.IGNORECASE)
 
 
 def batch_of(inputs: Sequence[Tensor], shapes: Shapes) -> int | None:

@@ -1,8 +1,7 @@
 """Every warning's code. Codes are stable, and docs/troubleshooting.md says what each means."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 # fmt: off
 Code = Literal[
@@ -16,10 +15,10 @@ Code = Literal[
     # The model and its inputs
     "non-finite-outputs", "shapes-guessed", "inputs-generated", "data-dependent-work", "unwrapped",
     "not-loaded", "tensorrt", "outputs-meaningless", "inputs-not-advanced", "unchecked",
-    "check-failed",
+    "check-failed", "ids-not-covered",
     # Flags and files
     "no-effect", "cache-rebuilt", "cache-not-saved", "log-not-saved", "journal-not-saved",
-    "resumed-build",
+    "resumed", "resumed-build", "baseline-kept",
     "baseline-shrunk", "log-start-missing", "log-incomplete", "quoted-run", "trtexec-error",
     # Comparisons
     "assumed-noise", "latency-regressed", "engine-memory-regressed", "loaded-in-turn",
@@ -28,16 +27,22 @@ Code = Literal[
 ]
 # fmt: on
 
-Warn = Callable[[Code, str], None]
+
+class Warn(Protocol):
+    def __call__(self, code: Code, message: str, flag: str | None = None) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Notice:
-    """A warning. `code` is stable; `message` says what it means and what to do."""
+    """A warning. `code` is stable; `message` says what it means and what to do.
+
+    If a size other than the batch's was guessed, `flag` would give it.
+    """
 
     code: str  # not Code, since a later release's results may hold others
     message: str = ""
+    flag: str | None = None
 
 
-def notice(code: Code, message: str) -> Notice:
-    return Notice(code=code, message=message)
+def notice(code: Code, message: str, flag: str | None = None) -> Notice:
+    return Notice(code=code, message=message, flag=flag)

@@ -17,6 +17,7 @@ from trtbench.execute.workspace import Workspace
 from trtbench.files import disk
 from trtbench.files.locate import is_onnx_model
 from trtbench.files.options import one_run_settings
+from trtbench.files.overwriting import check_not_read, written_by
 from trtbench.files.plan import Plan
 from trtbench.spec.instruments import Instrument
 from trtbench.spec.result import Environment
@@ -101,6 +102,8 @@ class Script:
         if "loadEngine" in own and is_onnx_model(asked.model):
             raise InputError(f"{asked.model} is an ONNX model.", "Give it with --onnx.")
         settings = one_run_settings(asked.typed, "trtexec")
+        exports = [Path(own[name]) for name in _EXPORTS if name in own]
+        check_not_read([*exports, *written_by(settings)], [(asked.model, settings)])
         target = workspace.target(asked.model, settings) if "loadEngine" in own else None
         if target and target.plan and "getPlanVersionOnly" in own:
             self._say_version(target.plan)

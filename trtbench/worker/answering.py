@@ -27,7 +27,7 @@ def answer_all(answers: IO[bytes], start_afresh: Callable[[], NoReturn]) -> None
 
     service = Service(
         emit=lambda line: send(Message(log=line)),
-        warn=lambda code, text: send(Message(notice=notice(code, text))),
+        warn=lambda code, message, flag=None: send(Message(notice=notice(code, message, flag))),
         announce=lambda in_use: send(Message(in_use=in_use)),
         waiting=lambda why: send(Message(waiting=why)),
         start_afresh=start_afresh,

@@ -18,7 +18,7 @@ NOT_ASKED = "--no-check was given"
 
 def build(machine: Machine, request: Build) -> Engine:
     options, model = machine.settings.build, Path(request.model)
-    builder = opening.engine_builder(machine, model, request.linked, request.runs_samples)
+    builder = opening.engine_builder(machine, model, request.linked, request.is_for_a_run)
     rewrites = bool(request.save_onnx) or _must_rewrite(options, builder.weakly_typed)
     needs_cpu = options.allows("fp16") and (options.check or not builder.weakly_typed)
     missing = _missing("onnx_ir") if rewrites or needs_cpu else None

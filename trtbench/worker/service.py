@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import importlib
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
@@ -17,7 +18,7 @@ from trtbench.runtime.machine import Machine
 from trtbench.spec.backends import all_backends, is_on_cpu
 from trtbench.spec.description import Contents, Finding
 from trtbench.spec.instruments import Instrument
-from trtbench.spec.result import Engine, Environment, Reading, Run
+from trtbench.spec.result import Engine, Environment, Fingerprint, Reading, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Served
@@ -63,9 +64,9 @@ class Service:
         self._announce, self._waiting = announce, waiting
         self._neighbours: list[OneModel] = []
 
-    def _warn(self, code: Code, message: str) -> None:
+    def _warn(self, code: Code, message: str, flag: str | None = None) -> None:
         self._warned.add(code)
-        self._send_warning(code, message)
+        self._send_warning(code, message, flag)
 
     def _machine(self, settings: RunSettings, without: tuple[Instrument, ...] = ()) -> Machine:
         instruments = Instruments(without, self._announce)
@@ -171,15 +172,20 @@ class Service:
         return self._workload.energy()
 
     @answer.register
-    def _infer(self, request: protocol.Infer) -> None:
+    def _infer(self, request: protocol.Infer) -> dict[str, Fingerprint]:
+        from trtbench.analysis.fingerprints import Sketch
         from trtbench.analysis.outputs import warn_of_non_finite
         from trtbench.files.arrays import write_npz
 
-        model = self._workload.model
-        arrays = model.outputs() if request.path else model.some_outputs()
-        warn_of_non_finite(arrays, "inputs-generated" in self._warned, self._warn)
+        model, sketches = self._workload.model, defaultdict[str, Sketch](Sketch)
+        saved = model.outputs() if request.path else {}
+        for name, array in saved.items() if request.path else model.each_output():
+            sketches[model.without_sample(name)].add(array)
+        fingerprints = {name: sketch.fingerprint() for name, sketch in sketches.items()}
+        warn_of_non_finite(fingerprints, "inputs-generated" in self._warned, self._warn)
         if request.path:
-            write_npz(Path(request.path), arrays)
+            write_npz(Path(request.path), saved)
+        return fingerprints
 
     @answer.register
     def _layers(self, request: protocol.DescribeLayers) -> Any:
@@ -217,7 +223,7 @@ class Service:
 
     @answer.register
     def _identify(self, request: protocol.Identify) -> Environment:
-        machine = self._machine(request.settings, ("sensors",))
+        machine = self._machine(request.settings, () if request.with_device else ("sensors",))
         library = _runtime(request.settings.provider).identify(machine, request.header)
         return machine.environment(library) if request.with_device else library
 

@@ -35,7 +35,7 @@ Files = dict[str, bytes]
 
 @dataclass(frozen=True, kw_only=True)
 class Inventory:
-    """`ids` are what Ray calls its `gpus`. `software` has the versions of its runtimes."""
+    """`ids` are what Ray calls its `gpus`. `software` has its runtimes, driver and cards."""
 
     gpus: list[str] = field(default_factory=list)
     ids: list[str] = field(default_factory=list)
@@ -47,11 +47,14 @@ class Inventory:
 def inventory(gpus: int, cpu: bool) -> str:
     """Of as many GPUs as Ray has been told of, and of the CPU if a case needs that."""
     found, on_cpu = Inventory(), RunSettings(provider="cpu")
+    cards: list[tuple[str, str]] = []
+    driver = None
     if not os.environ.get("CUDA_VISIBLE_DEVICES", "x"):  # older Rays hide them from this task
         del os.environ["CUDA_VISIBLE_DEVICES"]
     with Workspace() as workspace:
         try:
-            found.gpus.extend(name for name, _ in (list_gpus(workspace)[:gpus] if gpus else ()))
+            cards = list_gpus(workspace)[:gpus] if gpus else []
+            found.gpus.extend(name for name, _ in cards)
         except TrtbenchError as error:
             found.problems.append(error.message)
         try:
@@ -59,9 +62,15 @@ def inventory(gpus: int, cpu: bool) -> str:
             found = dataclasses.replace(found, cpu=ask and ask(Identify(on_cpu, None, True)).cpu)
         except TrtbenchError as error:
             found.problems.append(error.message)
+        with contextlib.suppress(TrtbenchError):
+            request = Identify(RunSettings(), None, True)
+            driver = (
+                workspace.worker("the GPU", RunSettings()).ask(request).driver if cards else None
+            )
     ids = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
     installed = (f"{x.name} {x.version}".lower() for x in importlib.metadata.distributions())
     software = ", ".join(sorted({x for x in installed if x.startswith(("tensorrt", "onnxrun"))}))
+    software += f"; driver {driver} for {[uuid for _, uuid in cards]}"
     found = dataclasses.replace(found, ids=ids[: len(found.gpus)], software=software)
     return json.dumps(codec.encode(found))
 

@@ -145,7 +145,7 @@ class Cluster:
             self._members[x.node].inventory.software for x in there
         }:
             return None
-        self._journal.reuse(entry)
+        self._journal.reuse(entry, task.job.cases[0].name)
         return kept.outcome
 
     def _forget(self, answer: Any) -> _Sent:

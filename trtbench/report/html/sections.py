@@ -45,7 +45,7 @@ def blocks(result: Result) -> Iterator[Section]:
     yield from best
     yield from result_page.cases_without_verdict(result)
     checks = list(result_page.broken_checks(result))
-    facts = list(title_page.facts(result))
+    facts = [*result_page.model_change_lines(result), *title_page.facts(result)]
     yield from (*checks, *facts)
     warnings = overview_page.grouped_warnings(result)
     yield from warnings[:8]

@@ -62,8 +62,8 @@ _UNREADABLE = (
 class EngineBuilder:
     """What builds engines of one `model`, each from that file or from a rewritten copy of it.
 
-    `linked` has the shapes that earlier stages of a pipeline give it. Unless it `runs_samples`,
-    the samples of --input set only those sizes that no flag does.
+    `linked` has the shapes that earlier stages of a pipeline give it. Unless it `is_for_a_run`,
+    it is for the user to keep, and the samples of --input set only those sizes that no flag does.
     """
 
     def __init__(
@@ -73,12 +73,12 @@ class EngineBuilder:
         model: Path,
         cache_key: Sequence[object],
         linked: Sequence[Shapes],
-        runs_samples: bool,
+        is_for_a_run: bool,
     ) -> None:
         if not hasattr(trt.api, "Builder"):
             raise InputError(f"{trt.title} has no builder.", "Use --runtime tensorrt or rtx.")
         self._trt, self._machine, self.model, self._cache_key = trt, machine, model, cache_key
-        self._linked, self._runs_samples = linked, runs_samples
+        self._linked, self._is_for_a_run = linked, is_for_a_run
         self._options = options = machine.settings.build
         load_plugins(trt, (*machine.settings.plugins, *options.serialized_plugins))
         self._builder = trt.make("Builder")
@@ -108,7 +108,10 @@ class EngineBuilder:
             with trt.checked("take the types", InputError):
                 has_bf16 = int(self._machine.gpu.compute_capability.partition(".")[0]) >= 8
                 keep_in_fp32(trt, network, config, options, fp32_layers)
-                self.has_int8_ranges = set_precisions(trt, network, config, options, has_bf16)
+                may_invent = self._is_for_a_run or not options.check
+                self.has_int8_ranges = set_precisions(
+                    trt, network, config, options, has_bf16, may_invent
+                )
         timings = TimingCache(trt, config, options, self._cache_key)
         plan = self._builder.build_serialized_network(network, config)
         if plan is None:
@@ -134,7 +137,7 @@ class EngineBuilder:
                 check_precisions(trt, network, options)
         if not self.inputs:
             tensors = _tensors(network, self.model, settings)
-            if not self._runs_samples and flags_give_every_size(tensors, settings):
+            if not self._is_for_a_run and flags_give_every_size(tensors, settings):
                 if settings.inputs and not options.allows("fp16"):
                     trt.log.warn(
                         "no-effect",

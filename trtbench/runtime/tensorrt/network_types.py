@@ -95,11 +95,17 @@ def _constrain(trt: TensorRT, config: Any, options: BuildSettings) -> None:
 
 
 def set_precisions(
-    trt: TensorRT, network: Any, config: Any, options: BuildSettings, gpu_has_bf16: bool
+    trt: TensorRT,
+    network: Any,
+    config: Any,
+    options: BuildSettings,
+    gpu_has_bf16: bool,
+    may_invent: bool,
 ) -> bool:
     """For a weakly typed network, in which the builder may choose each layer's precision.
 
-    It says whether it gave the tensors ranges, by which the builder may quantise them.
+    It says whether it gave the tensors ranges, by which the builder may quantise them. If it
+    `may_invent` them, it needs no calibration.
     """
     flags, names = trt.api.BuilderFlag, set[str](options.precision)
     if "best" in names:
@@ -122,7 +128,7 @@ def set_precisions(
             )
     ends = (*inputs_of(network), *_outputs(network))
     if "int8" in names or any(dtype_name(tensor.dtype) == "int8" for tensor in ends):
-        return _set_ranges(trt, network, options.calibration_cache)
+        return _set_ranges(trt, network, options.calibration_cache, may_invent)
     return False
 
 
@@ -135,7 +141,7 @@ def _named(network: Any, given: Mapping[str, str]) -> Iterator[tuple[Any, str]]:
             yield layer, wanted[layer.name]
 
 
-def _set_ranges(trt: TensorRT, network: Any, cache: str | None) -> bool:
+def _set_ranges(trt: TensorRT, network: Any, cache: str | None, may_invent: bool) -> bool:
     kinds = trt.api.LayerType
     if any(layer.type in (kinds.QUANTIZE, kinds.DEQUANTIZE) for layer in _layers(network)):
         if cache:
@@ -152,6 +158,12 @@ def _set_ranges(trt: TensorRT, network: Any, cache: str | None) -> bool:
             )
         if not any(tensor.name in ranges for tensor in tensors):
             raise InputError(f"The calibration cache {cache} names none of this model's tensors.")
+    elif not may_invent:
+        raise InputError(
+            "The model has no Q/DQ nodes and no calibration, so an INT8 engine would compute "
+            "nonsense.",
+            f"{QUANTISE} For an engine that is only to be timed, add --no-check.",
+        )
     else:
         ranges = {tensor.name: _INVENTED_RANGE for tensor in tensors}
         trt.log.warn(

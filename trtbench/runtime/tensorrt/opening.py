@@ -82,14 +82,14 @@ def inspect(machine: Machine, plan: Plan) -> Contents:
 
 
 def engine_builder(
-    machine: Machine, model: Path, linked: Sequence[Shapes], runs_samples: bool
+    machine: Machine, model: Path, linked: Sequence[Shapes], is_for_a_run: bool
 ) -> "EngineBuilder":
     from trtbench.runtime.tensorrt.builder import EngineBuilder
 
     trt = _tensorrt(machine, None)
     # Classic TensorRT times kernels on the GPU as it builds. TensorRT-RTX needs none.
     key = [] if trt.compiles_at_load else _cache_key(machine, trt)
-    return EngineBuilder(trt, machine, model, key, linked, runs_samples)
+    return EngineBuilder(trt, machine, model, key, linked, is_for_a_run)
 
 
 def open_for_inference(machine: Machine, plan: Plan, shapes: int) -> "Inference":
@@ -110,7 +110,7 @@ def examine(part: str) -> Iterator[Finding]:
             part=flavour, status="absent", detail="not installed", remedy=how_to_install(flavour)
         )
         return
-    trt = TensorRT([flavour], Log(None, lambda line: None, lambda code, message: None))
+    trt = TensorRT([flavour], Log(None, lambda line: None, lambda code, message, flag=None: None))
     yield Finding(part=flavour, status="ok", detail=trt.title)
 
 

@@ -5,7 +5,7 @@ import itertools
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from trtbench.errors import InputError
@@ -171,9 +171,24 @@ class StagedModel(Model):
     def sender(self, lane: int, size: int) -> Callable[[], None]:
         return self._serve
 
-    def some_outputs(self) -> dict[str, Array]:
-        """Those of the last request at the start, since a generation may take minutes."""
-        return self._results(len(self.samples) - 1)
+    def each_output(self) -> Iterator[tuple[str, Array]]:
+        """A generation may take minutes, so of those it gives only the last one at the start."""
+        if self.generator or len(self.samples) == 1:
+            yield from self._results(len(self.samples) - 1).items()
+            return
+        for outputs in self._each_sample_s_outputs():
+            yield from outputs.items()
+
+    def without_sample(self, name: str) -> str:
+        return name.partition("/")[2] if self.samples[0] else name
+
+    def _each_sample_s_outputs(self) -> Iterator[dict[str, Array]]:
+        """Carried state starts afresh."""
+        for stage in self.stages:
+            stage.bench.turn = 0
+        for sample in range(len(self.samples)):
+            self.run(sample)
+            yield self._results(sample)
 
     def _results(self, sample: int) -> dict[str, Array]:
         called = self.samples[sample]
@@ -184,15 +199,12 @@ class StagedModel(Model):
         }
 
     def outputs(self) -> dict[str, Array]:
-        """Carried state starts afresh. Each output of a folder's sample is named SAMPLE/OUTPUT."""
+        """Each output of a folder's sample is named SAMPLE/OUTPUT."""
         found, size = dict[str, Array](), 0
-        for stage in self.stages:
-            stage.bench.turn = 0
-        for sample, called in enumerate(self.samples):
-            self.run(sample)
-            found |= (own := self._results(sample))
-            size += sum(array.nbytes for array in own.values())
-            if size > _MOST_OUTPUT_BYTES and called:
+        for outputs in self._each_sample_s_outputs():
+            found |= outputs
+            size += sum(array.nbytes for array in outputs.values())
+            if size > _MOST_OUTPUT_BYTES and self.samples[0]:
                 raise InputError(
                     f"The samples' outputs take over {format_bytes(_MOST_OUTPUT_BYTES)}.",
                     "Use fewer samples.",

@@ -1,0 +1,86 @@
+"""What `--check-outputs` needs of the inputs, if its answer is to mean anything."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from trtbench.analysis.model_changes import renamed
+from trtbench.errors import TrtbenchError
+from trtbench.execute.executor import Executor
+from trtbench.execute.target import is_onnx
+from trtbench.files import built_from, disk
+from trtbench.files.id_tables import table_rows
+from trtbench.files.narrowing import with_names
+from trtbench.files.pipeline import is_pipeline
+from trtbench.files.samples import split_input
+from trtbench.spec.description import Tensor
+from trtbench.spec.result import OutputCheck, Run
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import matches
+from trtbench.spec.warnings import Notice, notice
+from trtbench.units import listed
+
+
+def with_ids(
+    executor: Executor, models: Sequence[Path], settings: RunSettings
+) -> tuple[RunSettings, list[Notice]]:
+    """Generated integers are 0 and 1, so ids get the whole of their table, if a graph shows it."""
+    sides = [executor.tensors(model, settings) for model in models]
+    names = [_generated([x.name for x in side if _may_be_ids(x)], settings) for side in sides]
+    if not any(names):
+        return settings, []
+    tables = [_tables(model, settings) for model in models]
+    ranges, unknown = [], []
+    for name in dict.fromkeys(name for side in names for name in side):
+        rows = [table[name] for table in tables if name in table]
+        if rows and all(name in side for side in names):
+            ranges.append(f"{name}=0..{min(rows) - 1}")
+        elif "mask" not in name.lower() and not (settings.generates and "position" in name):
+            unknown.append(name)
+    message = (
+        f"The values of {listed(unknown)} were only 0 and 1, since their range is not known. So "
+        "little of any table was checked. Give a range, as in --input NAME=0..999, or real samples."
+    )
+    settings = dataclasses.replace(settings, inputs=(*settings.inputs, *ranges))
+    return settings, [notice("ids-not-covered", message)] if unknown else []
+
+
+def _may_be_ids(tensor: Tensor) -> bool:
+    is_data = tensor.mode == "input" and not tensor.is_shape_tensor
+    return is_data and tensor.dtype in ("int32", "int64")
+
+
+def _generated(names: Sequence[str], settings: RunSettings) -> list[str]:
+    patterns = [split_input(text)[0] or "*" for text in with_names(settings.inputs)]
+    given = {name for pattern in patterns for name in matches(pattern, names)}
+    return [name for name in names if name not in given]
+
+
+def _tables(model: Path, settings: RunSettings) -> dict[str, int]:
+    """An engine's are those of the model that it was built from, if that was on this machine."""
+    with contextlib.suppress(ImportError, TrtbenchError):
+        if not is_pipeline(model):
+            graph = model if is_onnx(model, settings) else built_from.recall(disk.digest(model))
+            return table_rows(graph) if graph else {}
+    return {}
+
+
+def blaming_renames(
+    checks: Sequence[OutputCheck], base: Run, new: Run, settings: RunSettings
+) -> list[OutputCheck]:
+    """Generated values go by an input's name, so a renamed one got other values."""
+    names = renamed(base.shapes, new.shapes)
+    if not (lost := _generated(list(names), settings)):
+        return list(checks)
+    problem = (
+        f"it could not be checked, since the input {listed(lost)} was renamed "
+        f"{listed([names[name] for name in lost])} and got other values. Give both sides one "
+        "--input file, with no name"
+    )
+    return [
+        check
+        if check.passed
+        else OutputCheck(name=check.name, passed=False, problem=problem, not_checked=True)
+        for check in checks
+    ]
