@@ -266,7 +266,7 @@ def hostile_comparison(names=HOSTILE_NAMES):
 def save_baseline(path, result, cases):
     """As a suite of these cases does."""
     entries = [Entry(name, [path], [RunSettings()], CompareSettings()) for name in cases]
-    file = BaselineFile(path, path.with_name("s.toml"), entries, drops_removed=True, prunes=False)
+    file = BaselineFile(path, path.with_name("s.toml"), entries, "removed")
     return file.save(result, render)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_path, as_paths
 from trtbench.files.overwriting import Source, check_not_read, written_by
 from trtbench.files.suite import Overrides, as_overrides, read_suite
-from trtbench.plan.baseline import BaselineFile
+from trtbench.plan.baseline import BaselineFile, Drops
 from trtbench.plan.load import as_sources, load
 from trtbench.plan.suite import Selection, run_suite
 from trtbench.report import json
@@ -82,12 +83,21 @@ class Suite:
         self._saved = None
         if save_baseline:
             disk.check_writable(save_baseline)
-            drops_removed = not (baseline or patterns)
-            self._saved = BaselineFile(save_baseline, file, self.entries, drops_removed, prune)
+            drops: Drops = "nothing" if baseline else "settings" if patterns else "removed"
+            self._saved = BaselineFile(save_baseline, file, self.entries, "all" if prune else drops)
             self._saved.read()
             self._own_files.append(save_baseline)
-        written = {path for entry in self.chosen for path in written_by(entry.settings[0])}
-        # One case may save the outputs that another expects.
+            folders = filter(os.path.isdir, baseline)
+            check_not_read([save_baseline], as_sources(folders, RunSettings()))
+        self._check_written()
+
+    def _check_written(self) -> None:
+        """A case may expect the outputs that an earlier one saves. No other input is written."""
+        written: set[Path] = set()
+        for entry in self.chosen:
+            if (expected := entry.settings[0].expect) and Path(expected).resolve() not in written:
+                self._own_files.append(Path(expected))
+            written |= {path.resolve() for path in written_by(entry.settings[0])}
         sources = ((path, dataclasses.replace(own, expect=None)) for path, own in self.sources())
         check_not_read(written, sources)
 

@@ -110,6 +110,21 @@ def test_two_suites_may_share_a_file(standin, suite):
     for command in (first, second):
         standin.cli(*command, *CHECK)
     assert "another suite" in standin.error(*suite("t.toml", a="deep", c="mlp"), *SAVE)
+    assert "another suite" in standin.error(*suite("u.toml", c="deep"), *SAVE)
+
+
+def test_a_retry_fails_again_though_failed_jobs_join_the_history(standin, suite):
+    standin.cli(*suite(a="mlp", b="mlp"), "-o", "past/0.json")
+    for job in (1, 2, 3):
+        standin.cli(*suite(a="mlp"), "--baseline", "past", "-o", f"past/{job}.json", code=1)
+
+
+def test_a_sweep_loses_a_setting_only_when_that_is_accepted(standin, suite):
+    standin.cli(*suite(a="affine batch = [1, 2, 8]"), *SAVE)
+    fewer = suite(a="affine batch = [1, 2]")
+    standin.cli(*fewer, *CHECK, *SAVE, "--fail-on", "never")
+    assert len(stored(standin)) == 3
+    assert "a batch=8" in standin.cli(*fewer, *SAVE).stderr
 
 
 def test_a_pattern_s_missing_engine_keeps_its_baseline(standin, suite):
@@ -133,7 +148,9 @@ def test_no_save_loses_a_case_that_it_was_not_asked_to_drop(tmp_path_factory, sa
     for suite, cases, measured, by_pattern, is_whole in saves:
         entry = Entry("", [path], [RunSettings()], CompareSettings(), by_pattern=by_pattern)
         entries = [replace(entry, name=name) for name in cases]
-        file = BaselineFile(path, path.with_name(suite), entries, is_whole, prunes=False)
+        file = BaselineFile(
+            path, path.with_name(suite), entries, "removed" if is_whole else "nothing"
+        )
         file.save(Result(runs=[results.run(name) for name in cases & measured]), render)
         taken_out = {name for name in listed_by.keys() - cases if listed_by[name] == suite}
         listed_by = {x: by for x, by in listed_by.items() if not (is_whole and x in taken_out)}

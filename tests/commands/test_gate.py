@@ -67,6 +67,15 @@ def test_a_smaller_change_of_the_wait_is_in_the_conclusion(compare):
     assert result.conclusion.endswith("; the wait is 8.0% longer (3.8 to 12.3%).")
 
 
+def test_a_large_change_that_does_not_fail_is_said(compare):
+    larger = compare([results.run()], results.run(memory_bytes={"total": 640 << 20}))
+    assert (larger.exit_code, "larger in memory" in larger.conclusion) == (0, True)
+    assert (
+        "lower in throughput"
+        in compare([results.run()], results.run(throughput_per_s=220)).conclusion
+    )
+
+
 def test_under_traffic_the_wait_is_gated(compare):
     assert compare([served(3)], served(36)).exit_code == 1
     assert compare([served(3)], served(3.01)).exit_code == 0
@@ -199,6 +208,23 @@ def test_ids_cover_their_table(standin):
     standin.cli("compare", *engines, code=1)
     standin.cache = standin.folder / "elsewhere"  # which knows nothing of their models
     assert "but only ids of 0 and 1 were tried" in standin.json("compare", *engines)["conclusion"]
+
+
+def test_ids_that_were_only_0_and_1_are_owned_up_to(host):
+    g = Graph(np.float32)
+    ids = g.input("ids", [16], np.int64)
+    long, short = (g.constant(np.arange(rows, dtype=np.float32)) for rows in (100, 10))
+    y = g.op("Add", g.op("Gather", long, ids), g.op("Gather", short, g.op("Abs", ids)))
+    g.output(y, "y", [16])
+    model = save(host, "two", g)
+    assert (
+        "only ids of 0 and 1"
+        in host.json("compare", model, model, *CPU, *OUTPUTS_ONLY)["conclusion"]
+    )
+    host.run(model, *CPU, "--save-outputs", "y.npz")
+    assert "were only 0 and 1" in one_line(
+        host.cli("run", model, *CPU, *QUICK, "--expect", "y.npz").stdout
+    )
 
 
 def test_a_guessed_length_is_held_to_nothing(host):

@@ -27,6 +27,7 @@ def user(standin):
     text += "[[case]]\nname = 'a'\ninput = 'other.npz'\n"
     text += "[[case]]\nsave-outputs = 'other.npz'\nname = 'b'"
     standin.write("saves.toml", text)
+    standin.write("expects.toml", text.replace("input =", "expect ="))
     standin.cli("run", "m.engine", *TRAFFIC.split(), "-o", "past/1.json")
     return standin
 
@@ -51,6 +52,9 @@ def user(standin):
         ("suite s.toml -o trace.csv", "trace.csv"),
         ("suite s.toml --baseline past -o past/1.json", "past/1.json"),
         ("suite saves.toml", "other.npz"),
+        ("suite expects.toml", "other.npz"),
+        ("suite s.toml --baseline past --save-baseline past/1.json", "past/1.json"),
+        ("inspect m.engine --log-file m.engine", "m.engine"),
         ("show past -o past/1.json", "past/1.json"),
         ("inspect w.onnx -o dot:w.bin", "w.bin"),
         ("build w.onnx --timing-cache w.bin", "w.bin"),

@@ -111,7 +111,7 @@ def test_a_baseline_and_a_shard_keep_their_commits(standin):
     old = commit(standin.folder, "old")
     standin.cli("suite", "s.toml", "--save-baseline=base.json")
     new = commit(standin.folder, "new")
-    standin.cli("suite", "s.toml", "--baseline=base.json", "-o", "1.json")
+    standin.cli("suite", "s.toml", "--baseline=base.json", "--threshold=5%", "-o", "1.json")
     standin.cli("suite", "s.toml", "--shard=2/2", "-o", "2.json")
     text = standin.cli("show", "1.json", "2.json", "--format=markdown").stdout
     assert text.startswith("### Suite of 1 case: passed") and "Differs" not in text

@@ -33,7 +33,11 @@ def test_no_path_and_no_host(format, path):
     several = Result(
         runs=[replace(run, name=path), private(path.replace("net", "b/net"), host="alice-2")],
         base_runs=[private("/home/alice/old/net.engine")],
-        failures=[Failure(name="b", message="/Users/alice/b.engine does not exist.", exit_code=2)],
+        failures=[
+            Failure(
+                name="b", message="/any/where/alice smith/b.engine does not exist.", exit_code=2
+            )
+        ],
         warnings=[notice("node-lost", "The node alice-3:1f2e was lost.")],
     )
     for result in (Result(runs=[run]), several):
@@ -49,6 +53,11 @@ def test_a_path_within_the_project_and_a_layer_s_name_stay(tmp_path, monkeypatch
     text = formats.render(Result(runs=[run]), "markdown", details=True)
     assert " models/net.engine" in text
     assert "/data/Conv" in text
+
+
+def test_inspect_s_markdown(host, tmp_path_factory):
+    model = host.copy(host.onnx("mlp"), tmp_path_factory.mktemp("alice") / "m.onnx")
+    assert "alice" not in host.cli("inspect", model, "--format", "markdown").stdout
 
 
 @pytest.mark.parametrize("name", ["www.example.com", "WWW.example.com", "GH-3", "gh-3"])

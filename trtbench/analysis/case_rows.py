@@ -68,13 +68,25 @@ def _rows(
         for measure in measures
         if measure.shown
     }
-    for measure in measures:
-        if measure.fails_past and not measure.gated and not _has_regressed(dict(rows.values())):
-            guard = dataclasses.replace(measure, gated=True, threshold=measure.fails_past)
-            row, weighed = _row(pair, guard, settings, confidence)
+    guards = [
+        dataclasses.replace(measure, gated=True, threshold=measure.fails_past)
+        for measure in measures
+        if measure.fails_past and not measure.gated
+    ]
+    for measure in (*guards, *(measure for measure in measures if not measure.shown)):
+        if not _has_regressed(dict(rows.values())) and _may_have_regressed(pair, measure):
+            row, weighed = _row(pair, measure, settings, confidence)
             if row.verdict == "regressed":
                 rows[measure.figure] = row, weighed
     return dict(rows.values())
+
+
+def _may_have_regressed(pair: Pair, measure: Measure) -> bool:
+    """A quick look, which spares most cases the statistics."""
+    figure = measure.figure
+    accepted = (run.saved.accepted.get(figure.name) for run in pair.base if run.saved)
+    values = [x for x in (*map(figure.of, (*pair.base, *pair.new)), *accepted) if x]
+    return pair.live or max(values) > (1 + measure.threshold) * min(values)
 
 
 def _row(

@@ -68,6 +68,9 @@ def _remarks(result: Result) -> Iterator[str]:
         of = f" of {row.name}" if is_named else ""
         certainty = "is" if row.interval[0] > 1 else "may be"
         yield f"the wait{of} {certainty} {_change(row, 'longer')}"
+    if others := [x for rows in by_case(result.comparisons).values() for x in _others_worse(rows)]:
+        row = max(others, key=lambda row: abs(math.log(row.ratio)))
+        yield f"{row.name if is_named else 'new'} is {_change(row)}, which does not fail"
     # Where the sentence is about a slowdown, the first lines are enough for changed outputs.
     kinds = ("names",) if any(row.failed for row in result.comparisons) else ("names", "outputs")
     changes = [change for change in result.model_changes if change.kind in kinds]
@@ -90,6 +93,15 @@ def _longer_wait(rows: Sequence[Comparison]) -> Iterator[Comparison]:
         is_longer = row.interval[0] > 1 + threshold or row.ratio > 1 + (row.fails_past or math.inf)
         if is_wait and is_longer and not (row is said and row.verdict == "inconclusive"):
             yield row
+
+
+def _others_worse(rows: Sequence[Comparison]) -> Iterator[Comparison]:
+    """The memory, a tail or a rate that has regressed, where no gate has."""
+    if not any(row.gated and row.verdict == "regressed" for row in rows):
+        for row in rows:
+            is_wait = row.metric in metrics.WAITS and row.statistic in ("median", "mean")
+            if row.verdict == "regressed" and not is_wait:
+                yield row
 
 
 def _gravest_gated(rows: Sequence[Comparison]) -> Comparison | None:

@@ -10,6 +10,7 @@ from trtbench.spec.gate import GROSS_THRESHOLD, WAIT_THRESHOLD
 from trtbench.spec.metrics import GATES, TOKENS, Figure, gate_figures
 
 REQUEST = Figure("request_ms", "median")
+_WORTH_SAYING = 0.25
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Measure:
     fails_past: float | None = (
         None  # a guard: a change that is surely past this fails, gated or not
     )
-    shown: bool = True  # if not, it has a row only when it fails
+    shown: bool = True  # if not, it has a row only when it has regressed and no gate has
 
 
 def measures_of(pair: Pair, settings: CompareSettings, layers: bool) -> list[Measure]:
@@ -82,20 +83,19 @@ def _shared_figure(pair: Pair, gate: str) -> Figure | None:
 
 
 def _add_guards(pair: Pair, measures: dict[Figure, Measure], threshold: float) -> None:
-    """What callers wait can get far worse while the GPU's time holds."""
+    """What callers wait can get far worse while the GPU's time holds, and so can the memory."""
     served = all(run.load for run in (*pair.base, *pair.new))
-    guards = {"latency": WAIT_THRESHOLD}
-    if served:
-        guards["p99"] = GROSS_THRESHOLD
-    if not pair.new[-1].on_cpu:  # there a rate is only the latency again, with more noise
+    guards: dict[str, float | None] = {"latency": WAIT_THRESHOLD, "memory": None}
+    if served or not pair.new[-1].on_cpu:  # there the host's stalls make the tail
+        guards["p99"] = GROSS_THRESHOLD if served else None
+    if not pair.new[-1].on_cpu:  # and a rate is only the latency again, with more noise
         guards["throughput"] = GROSS_THRESHOLD
     for gate, least in guards.items():
         if not (figure := _shared_figure(pair, gate)):
             continue
-        measure = measures.get(figure, Measure(figure, threshold, shown=False))
-        if measure.gated:
-            continue
-        measure = dataclasses.replace(measure, fails_past=max(threshold, least))
-        if figure == REQUEST:
-            measure = dataclasses.replace(measure, gated=True, threshold=max(threshold, least))
+        measure = measures.get(figure, Measure(figure, max(threshold, _WORTH_SAYING), shown=False))
+        if least and not measure.gated:
+            measure = dataclasses.replace(measure, fails_past=max(threshold, least))
+            if figure == REQUEST:
+                measure = dataclasses.replace(measure, gated=True, threshold=max(threshold, least))
         measures[figure] = measure

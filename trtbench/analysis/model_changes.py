@@ -20,6 +20,7 @@ def is_same_file(base: Run, new: Run) -> bool:
         and base.engine.sha256 == new.engine.sha256
         and base.environment.runtime_version == new.environment.runtime_version
         and all(stored_setting(base, path) == stored_setting(new, path) for path in _SETTINGS)
+        and not _changed_outputs(base, new)  # an ONNX model's weights may lie in other files
     )
 
 

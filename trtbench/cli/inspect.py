@@ -44,7 +44,7 @@ def inspect(
     from trtbench.execute.workspace import Workspace
     from trtbench.files.options import one_run_settings
     from trtbench.plan.inspection import inspect_path
-    from trtbench.report import formats, inspect_page, json
+    from trtbench.report import formats, inspect_page, json, posting
 
     import_terminal()  # while the worker boots
     format = formats.check_name(format, PLAIN_FORMATS)
@@ -54,7 +54,8 @@ def inspect(
     if format == "json":  # here what is absent is null, so that every key is always there
         print_text(json.dumps({key: codec.encode(value) for key, value in vars(found).items()}))
     else:
-        print_parts(inspect_page.inspection_parts(found, details), format)
+        said = posting.inspection_for_posting(found) if format == "markdown" else found
+        print_parts(inspect_page.inspection_parts(said, details), format)
     graphs.write_graph(found)
     return 0
 

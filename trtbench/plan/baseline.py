@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 import filelock
 
@@ -21,19 +22,17 @@ from trtbench.units import listed
 
 _LOCK_WAIT_S = 60
 
+# What saving may drop. Each includes those before it: the `settings` that a sweep no longer has,
+# the cases that were `removed` from the suite's file, and `all` that the suite lacks.
+Drops = Literal["nothing", "settings", "removed", "all"]
+
 
 class BaselineFile:
-    """Where the `suite` of these `entries` saves its runs.
+    """Where the `suite` of these `entries` saves its runs."""
 
-    If it `drops_removed`, a case that was taken out of the suite's file goes from the baseline too.
-    If it `prunes`, so does every other case that the suite lacks.
-    """
-
-    def __init__(
-        self, path: Path, suite: Path, entries: Sequence[Entry], drops_removed: bool, prunes: bool
-    ) -> None:
+    def __init__(self, path: Path, suite: Path, entries: Sequence[Entry], drops: Drops) -> None:
         self.path, self._entries = path, {entry.name: entry for entry in entries}
-        self._drops_removed, self._prunes = drops_removed, prunes
+        self._drops = drops
         self._suite = Path(os.path.relpath(suite.resolve(), path.resolve().parent)).as_posix()
 
     def read(self) -> Result:
@@ -50,7 +49,7 @@ class BaselineFile:
         for suite, cases in cases_by_suite(old).items():
             shared = sorted(cases.intersection(self._entries))
             is_another = suite != self._suite and (self.path.resolve().parent / suite).is_file()
-            if is_another and 0 < len(shared) < len(cases) and not self._prunes:
+            if is_another and shared and self._drops in ("settings", "removed"):
                 raise InputError(
                     f"{self.path} has {listed(shared)} from another suite, {suite}.",
                     "Rename the case, or save to another file. --prune replaces those cases.",
@@ -96,13 +95,16 @@ class BaselineFile:
         # An unfinished run has no content to be known by, so all its sweep's old runs stay.
         measured -= {name[:i] for name in failed for i, letter in enumerate(name) if letter == " "}
         fresh = {run.name: run for run in self._stamped(result) if run.name not in spoilt}
+        unreplaced = failed | spoilt
         kept, dropped = list[Run](), set[str]()
         for run in (run for run in old.runs if run.name not in fresh):
             case = owner.get(run.name, run.name)
             if self._is_dropped(run, case):
                 dropped.add(case)
-            elif case not in measured or run.name in failed or run.name in spoilt:
+            elif case not in measured or run.name in unreplaced or self._drops == "nothing":
                 kept.append(run)
+            else:
+                dropped.add(run.name)
         lacked = {owner.get(run.name, run.name) for run in kept} - self._entries.keys()
         merged = _with_runs([*kept, *fresh.values()], old, result)
         return merged, list(self._notices(dropped, lacked, spoilt))
@@ -112,7 +114,7 @@ class BaselineFile:
         if case in self._entries and self._entries[case].models:
             return False
         was_listed = run.saved and run.saved.suite == self._suite and not run.saved.by_pattern
-        return self._prunes or bool(self._drops_removed and was_listed)
+        return self._drops == "all" or bool(self._drops == "removed" and was_listed)
 
     def _stamped(self, result: Result) -> Iterator[Run]:
         owner, rows, bases = owners(result), by_case(result.comparisons), by_case(result.base_runs)
@@ -131,7 +133,7 @@ class BaselineFile:
             gone = ", ".join(sorted(dropped))
             message = f"Dropped from {self.path}, since the suite lacks them: {gone}."
             yield notice("baseline-shrunk", message)
-        if lacked and self._drops_removed:
+        if lacked and self._drops == "removed":
             yield notice(
                 "baseline-kept",
                 f"{self.path} keeps {listed(sorted(lacked))}, which this suite lacks. "

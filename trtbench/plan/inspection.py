@@ -10,6 +10,7 @@ from trtbench.execute.workspace import Workspace
 from trtbench.files.disk import PathLike, as_path
 from trtbench.files.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.files.locate import is_onnx_model, locate
+from trtbench.files.overwriting import check_not_read, written_by
 from trtbench.plan.onnx_inspection import inspect_onnx
 from trtbench.spec.description import Contents, Inspection
 from trtbench.spec.result import Run
@@ -27,6 +28,7 @@ def inspect(model: PathLike, settings: RunSettings | None = None) -> Inspection:
 
 def inspect_path(workspace: Workspace, path: Path, settings: RunSettings) -> Inspection:
     """The header always, and the contents if this machine can load the plan."""
+    check_not_read(written_by(settings), [(path, settings)])
     if is_onnx_model(path):
         return inspect_onnx(path, settings)
     if settings.shapes or settings.dims or settings.batch:

@@ -25,7 +25,7 @@ from trtbench.files.builds import builds_in
 from trtbench.files.checkout import checkout
 from trtbench.files.dtypes import Array
 from trtbench.plan.cases import check_models, model_names, settings_for
-from trtbench.plan.output_checking import blaming_renames, with_ids
+from trtbench.plan.output_checking import blaming_renames, ids_not_covered, with_ids
 from trtbench.spec import gate
 from trtbench.spec.build_settings import LOWER_PRECISION, BuildSettings
 from trtbench.spec.check_settings import CompareSettings
@@ -120,10 +120,19 @@ def measure_live(
         )
     check_models([model for side in models for model in side], settings)
     names = model_names(new or [base], settings.name)
-    notices: list[Notice] = []
-    if verdict.check_outputs:
-        settings, notices = with_ids(executor, [side[0] for side in models], settings)
-    return _LiveComparison(executor, models, names, settings, verdict, not new, notices).measured()
+
+    def measured(own: RunSettings, notices: list[Notice]) -> tuple[list[Pair], list[Notice]]:
+        return _LiveComparison(executor, models, names, own, verdict, not new, notices).measured()
+
+    if not verdict.check_outputs:
+        return measured(settings, [])
+    ranged, notices = with_ids(executor, [side[0] for side in models], settings)
+    if ranged == settings:
+        return measured(settings, notices)
+    try:
+        return measured(ranged, notices)
+    except InputError:  # the ids may also pick from a shorter table, in a way that was not followed
+        return measured(settings, ids_not_covered(executor, models[0][0], settings))
 
 
 class _LiveComparison:

@@ -26,8 +26,7 @@ def with_ids(
     executor: Executor, models: Sequence[Path], settings: RunSettings
 ) -> tuple[RunSettings, list[Notice]]:
     """Generated integers are 0 and 1, so ids get the whole of their table, if a graph shows it."""
-    sides = [executor.tensors(model, settings) for model in models]
-    names = [_generated([x.name for x in side if _may_be_ids(x)], settings) for side in sides]
+    names = [_generated_ids(executor, model, settings) for model in models]
     if not any(names):
         return settings, []
     tables = [_tables(model, settings) for model in models]
@@ -36,19 +35,33 @@ def with_ids(
         rows = [table[name] for table in tables if name in table]
         if rows and all(name in side for side in names):
             ranges.append(f"{name}=0..{min(rows) - 1}")
-        elif "mask" not in name.lower() and not (settings.generates and "position" in name):
+        else:
             unknown.append(name)
+    return dataclasses.replace(settings, inputs=(*settings.inputs, *ranges)), _notices(unknown)
+
+
+def ids_not_covered(executor: Executor, model: Path, settings: RunSettings) -> list[Notice]:
+    """For a check whose inputs are as they were."""
+    return _notices(_generated_ids(executor, model, settings))
+
+
+def _notices(names: Sequence[str]) -> list[Notice]:
     message = (
-        f"The values of {listed(unknown)} were only 0 and 1, since their range is not known. So "
-        "little of any table was checked. Give a range, as in --input NAME=0..999, or real samples."
+        f"The values of {listed(names)} were only 0 and 1, so little of any table was checked. "
+        "Give a range, as in --input NAME=0..999, or real samples."
     )
-    settings = dataclasses.replace(settings, inputs=(*settings.inputs, *ranges))
-    return settings, [notice("ids-not-covered", message)] if unknown else []
+    return [notice("ids-not-covered", message)] if names else []
+
+
+def _generated_ids(executor: Executor, model: Path, settings: RunSettings) -> list[str]:
+    names = [tensor.name for tensor in executor.tensors(model, settings) if _may_be_ids(tensor)]
+    advanced = [name for name in names if settings.generates and "position" in name]
+    return _generated([name for name in names if name not in advanced], settings)
 
 
 def _may_be_ids(tensor: Tensor) -> bool:
     is_data = tensor.mode == "input" and not tensor.is_shape_tensor
-    return is_data and tensor.dtype in ("int32", "int64")
+    return is_data and tensor.dtype in ("int32", "int64") and not tensor.name.endswith("mask")
 
 
 def _generated(names: Sequence[str], settings: RunSettings) -> list[str]:

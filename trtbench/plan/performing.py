@@ -70,6 +70,11 @@ def run_case(executor: Executor, case: Case, doing: str = "Measuring", count: st
     from trtbench.analysis.assemble import assemble  # late, so that NumPy does not delay a load
 
     run = assemble(case.name, records, case.settings.limits)
+    if case.settings.expect:
+        from trtbench.plan.output_checking import ids_not_covered
+
+        notices = ids_not_covered(executor, case.model, case.settings)
+        run = dataclasses.replace(run, warnings=[*run.warnings, *notices])
     if not run.layers:
         return run
     from trtbench.plan.explanation import explained

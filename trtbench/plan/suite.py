@@ -98,7 +98,7 @@ def run_suite(
     def finish(outcomes: list[Outcome]) -> Result:
         measured = _Measured(selection, jobs, outcomes, failures)
         result = measured.against(baseline) if baseline else measured.alone(saving)
-        if selection.patterns or any(not failure.has_vanished for failure in failures):
+        if selection.patterns or any(failure.exit_code for failure in result.failures):
             return dataclasses.replace(result, runs=history.as_partial(result.runs))
         return result
 

@@ -116,7 +116,8 @@ def model_change_lines(result: Result) -> Iterator[Line]:
     is_named = len({run.name for run in result.runs}) > 1
     for (kind, message), cases in owners.items():
         text = f"In {overview_page.listed(cases)}, {message}." if is_named else f"{message}."
-        yield Line(text[0].upper() + text[1:], "faint" if kind == "same-file" else "warning")
+        line = Line(text[0].upper() + text[1:])
+        yield line if kind == "same-file" else replace(line, tone="warning")
 
 
 def _files(runs: list[Run]) -> str:
