@@ -55,8 +55,6 @@ def main(path, prompt, new, strategy, repeats=4):
         config.set_runtime_cache(kernels)
     contexts = [engine.create_execution_context(config) for config in configs]
     contexts[1].set_optimization_profile_async(1, int(stream))
-    for context in contexts:
-        context.nvtx_verbosity = trt.ProfilingVerbosity.LAYER_NAMES_ONLY
     names = map(engine.get_tensor_name, range(engine.num_io_tensors))
     pairs = [(x, x.replace("past_key_values", "present")) for x in names if x.startswith("past")]
     _, heads, _, width = engine.get_tensor_shape(pairs[0][0])

@@ -1,6 +1,7 @@
 """Generation beside an independent loop, and its host memory over many tokens."""
 
 import json
+import re
 import statistics
 
 import numpy as np
@@ -13,7 +14,7 @@ _SIZE = {"layers": 8, "width": 512, "heads": 8, "vocabulary": 8000}
 
 def measure(bench):
     bench.table("Targets of generation", "Figure", "Target", "Measured")
-    for part in (beside_a_loop, in_place, many_tokens, kept_for_shapes):
+    for part in (beside_a_loop, with_details, in_place, many_tokens, kept_for_shapes):
         part(bench)
 
 
@@ -50,9 +51,33 @@ def beside_a_loop(bench, turns=3):
     other = statistics.median(peer["step_ms"] for _, peer in pairs)
     bench.target(
         "Time between tokens against the loop's",
-        "at most 1.05",
+        "0.95 to 1.05",
         f"{own / other:.2f}: {own:.3f} against {other:.3f} ms",
-        own <= 1.05 * other,
+        abs(own / other - 1) <= 0.05,
+    )
+
+
+def with_details(bench):
+    """The same decoder as another tool may build it."""
+    onnx, engine = growing_engine(bench).with_suffix(".onnx"), bench.folder / "detailed.engine"
+    lengths = ("--prompt-tokens", _PROMPT, "--new-tokens", _NEW)
+    bench.cli("build", onnx, "-o", engine, "--runtime", "rtx", *lengths, "--embed-layer-details")
+    run = bench.run(engine, *lengths, "--iterations", 3)
+    arguments = (engine, bench.folder / "prompt.npy", _NEW, "none")
+    other = json.loads(bench.python("-m", "benchmarks.decoding_loop", *arguments).stdout)["step_ms"]
+    own = run["metrics"]["inter_token_ms"]["median"]
+    measured = f"{own / other:.2f}: {own:.3f} against {other:.3f} ms"
+    bench.target(
+        "The same with details in the engine",
+        "0.95 to 1.05",
+        measured,
+        abs(own / other - 1) <= 0.05,
+    )
+    said = [x["message"] for x in run["warnings"] if x["code"] == "detailed-engine"]
+    bench.row(
+        "What its warning says that they take",
+        "",
+        *re.findall(r"\d+%", " ".join(said)) or ["nothing"],
     )
 
 

@@ -33,6 +33,8 @@ def compare(tmp_path):
     [
         (2.2, "new is 10.0% slower (8.2 to 11.9%)."),
         (1.8, "new is 10.0% faster (8.5 to 11.5%)."),
+        (0.74, "new is 2.70 times as fast (2.66 to 2.75)."),
+        (6, "new is 3.00 times as slow (2.95 to 3.05)."),
         (2.0, "new is the same as base, within 2% (-1.7 to +1.7%)."),
         (2.04, "new may be 2.0% slower (0.3 to 3.7%), which is inconclusive against 2%."),
     ],

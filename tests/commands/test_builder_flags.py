@@ -82,7 +82,7 @@ def test_types_of_layers_and_tensors_on_a_weakly_typed_builder(standin):
 def test_natively_a_layer_s_type_is_obeyed_and_a_pattern_passes_over_indices(standin):
     standin.world["log"] = True
     standin.cli("build", standin.onnx("text"), "-o", "m", "--layer-precisions", "*:fp32")
-    (build,) = standin.calls("build")
+    build, _twin = standin.calls("build")
     assert build["precisions"] == {"/Gather": "FLOAT"}
     assert "OBEY_PRECISION_CONSTRAINTS" in build["flags"]
 

@@ -20,7 +20,7 @@ def test_a_slower_engine_is_a_regression(machine):
     assert (gpu["evidence"], gpu["count"]) == ("rounds", 3)
     assert gpu["interval"][0] < gpu["ratio"] < gpu["interval"][1]
     assert (latency["metric"], latency["gated"]) == ("latency_ms", False)
-    assert said.splitlines()[-1].startswith(f"new is {gpu['ratio'] * 100 - 100:.1f}% slower (")
+    assert said.splitlines()[-1].startswith(f"new is {gpu['ratio']:.2f} times as slow (")
     assert "shared-gpu" not in codes(result["runs"][0])
 
 

@@ -48,7 +48,7 @@ def test_temporary_allocations_are_counted_apart_from_the_timing(standin):
         ("--input-consumed",),
         ("--flush-l2", "--idle", "1ms"),
         ("--debug-sync",),
-        ("--nvtx", "detailed"),
+        ("--nvtx", "names"),
     ],
 )
 def test_outputs_stay_right(machine, flags):
@@ -74,6 +74,14 @@ def test_debug_sync_runs_once_through_execute_v2(standin):
 def test_debug_tensors_are_saved(standin):
     standin.outputs("marked", "--debug-tensors", "seen", x=X)
     np.testing.assert_array_equal(np.load(standin.folder / "seen" / "scale_Mul_0.npy"), 2 * X)
+
+
+@pytest.mark.gpu
+def test_unfused_debug_tensors_are_saved(gpu):
+    gpu.cli("build", gpu.onnx("mlp"), "-o", "m.engine", "--mark-debug", "unfused")
+    outputs, _ = gpu.outputs(gpu.folder / "m.engine", "--debug-tensors", "seen")
+    saved = [np.load(path) for path in (gpu.folder / "seen").glob("*.npy")]
+    assert any(each.size == outputs["y"].size and 0 < np.abs(each).max() < 99 for each in saved)
 
 
 def test_the_log_goes_to_its_file(machine):

@@ -55,7 +55,10 @@ def served(request_ms, overloaded=False):
 
 def test_a_longer_wait_fails_though_the_gpu_time_held(compare):
     result = compare([waiting(2.5)], waiting(25))
-    assert (result.exit_code, result.conclusion[:36]) == (1, "new is 900.0% slower for its callers")
+    assert (result.exit_code, result.conclusion[:41]) == (
+        1,
+        "new is 10.0 times as slow for its callers",
+    )
     assert compare([waiting(2.5)], waiting(25), gate=("gpu",)).exit_code == 0
     assert compare([waiting(2.5)], waiting(25), threshold=10).exit_code == 0
     assert compare([results.run()], results.run(throughput_per_s=40)).exit_code == 1
@@ -69,7 +72,7 @@ def test_a_smaller_change_of_the_wait_is_in_the_conclusion(compare):
 
 def test_a_large_change_that_does_not_fail_is_said(compare):
     larger = compare([results.run()], results.run(memory_bytes={"total": 640 << 20}))
-    assert (larger.exit_code, "larger in memory" in larger.conclusion) == (0, True)
+    assert (larger.exit_code, "times as large in memory" in larger.conclusion) == (0, True)
     assert (
         "lower in throughput"
         in compare([results.run()], results.run(throughput_per_s=220)).conclusion

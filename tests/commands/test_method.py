@@ -92,7 +92,7 @@ def test_a_slow_model_s_copies_have_samples_enough(standin):
     ("flags", "level"), [((), "LAYER_NAMES_ONLY"), (("--nvtx", "detailed"), "DETAILED")]
 )
 def test_nvtx_is_detailed_only_when_asked(standin, flags, level):
-    engine = standin.engine("mlp")
+    engine = standin.onnx("mlp")
     standin.world["log"] = True
     standin.run(engine, *flags)
     assert {call["nvtx"] for call in standin.calls("enqueue")} == {level}

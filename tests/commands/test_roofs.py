@@ -64,6 +64,8 @@ def test_a_launch_bound_run_says_what_a_graph_gives(standin):
 def test_the_card_s_use_is_shown_where_it_is_this_run_s_alone(standin):
     assert "gpu_use" not in standin.run("mlp", "--layers")
     standin.world["gpm"] = {2: 82.0, 5: 31.0}
-    assert standin.run("mlp", "--layers")["gpu_use"] == {"sms": 0.82, "tensor_cores": 0.31}
+    use = standin.run("mlp", "--layers")["gpu_use"]
+    assert use.pop("inferences_per_s") > 0
+    assert use == {"sms": 0.82, "tensor_cores": 0.31}
     standin.world["strangers"] = 1
     assert "gpu_use" not in standin.run("mlp", "--layers")

@@ -22,6 +22,7 @@ SETTINGS = SimpleNamespace(
         "node_us": 100,  # the GPU's time for each node
         "launch_us": 3,  # the host's time to launch each
         "reshape_us": 0,  # the host's time for the first launch after a change of shape
+        "details_us": 0,  # the host's time to launch with detailed layer information
         "shape_bytes": 0,  # the host memory that it keeps after each such change
         "poll_us": 5,  # the host's time to ask whether a stream is idle
         "stall": None,  # [n, seconds]: the GPU stops for so long in its nth inference

@@ -8,9 +8,12 @@ from trtbench.analysis.pairing import by_case
 from trtbench.analysis.stage_changes import whole_of
 from trtbench.spec import metrics
 from trtbench.spec.result import Comparison, LayerFinding, Result
-from trtbench.units import format_change, plural
+from trtbench.units import format_change, format_number, plural
 
 _OFFSET = 0.15  # of a culprit's change: if as much went the other way, that is worth saying
+_AS_A_FACTOR = 1.5001  # past this, "63% faster" would hide that it is 2.7 times the speed
+_FACTORS = {"faster": "as fast", "slower": "as slow", "longer": "as long", "larger": "as large"}
+_FACTORS |= {"higher": "as high"}
 _OVERLOADS: dict[tuple[bool, ...], str] = {
     (False, True): "new is overloaded at a rate that base holds",
     (True, False): "new holds a rate at which base is overloaded",
@@ -209,7 +212,10 @@ def _culprit(row: Comparison, result: Result, joint: str = ": ") -> str:
 
 
 def _change(row: Comparison, called: str | None = None) -> str:
-    """As in `4.8% slower (4.5 to 5.1%)`. The bounds count in the direction of the change."""
+    """As in `4.8% slower (4.5 to 5.1%)`, or `2.70 times as fast (2.65 to 2.75)`.
+
+    The bounds count in the direction of the change.
+    """
     sign = 1 if row.ratio >= 1 else -1
     near, far = sorted(1 + sign * (bound - 1) for bound in row.interval)
     size, low, high = (x.lstrip("+") for x in format_change(1 + abs(row.ratio - 1), (near, far)))
@@ -225,4 +231,11 @@ def _change(row: Comparison, called: str | None = None) -> str:
     where = {"median": "", "mean": " on average"}.get(
         row.statistic or "median", f" at {row.statistic}"
     )
+    comparative, _, rest = (called or word).partition(" ")
+    if comparative in _FACTORS and max(row.ratio, 1 / row.ratio) > _AS_A_FACTOR:
+        factor, least, most = (
+            format_number(x**sign, 3) for x in (row.ratio, *row.interval[::sign])
+        )
+        how = " ".join(filter(None, [_FACTORS[comparative], rest]))
+        return f"{factor} times {how}{where} ({least} to {most})"
     return f"{size}% {called or word}{where} ({low} to {high}%)"

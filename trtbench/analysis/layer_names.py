@@ -32,6 +32,10 @@ def steady_name(name: str) -> str:
 
 
 def nodes(layer: Layer) -> list[str]:
+    return layer.node_paths or named_nodes(layer)
+
+
+def named_nodes(layer: Layer) -> list[str]:
     """Without layer details, a fused layer's name is all that lists its nodes: `conv + relu`."""
     is_made_up = layer.reformat or named_layer(layer.name).reformat or _SERIAL.search(layer.name)
     if layer.onnx_nodes or is_made_up:

@@ -16,7 +16,7 @@ def completed(layers: Sequence[Layer], model: ModelWork) -> list[Layer]:
     """A node that several layers share is given to none, since its split is not known."""
     names = Counter(node.name for node in model.nodes)
     nodes = {node.name: node for node in model.nodes if names[node.name] == 1}
-    each = [dict.fromkeys(layer_names.nodes(layer)) for layer in layers]
+    each = [dict.fromkeys(layer_names.named_nodes(layer)) for layer in layers]
     users = Counter(name for own in each for name in own)
     multipliers = Counter(
         name for layer, own in zip(layers, each, strict=True) for name in own

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import time
 from collections.abc import Callable
 
 from trtbench.spec.result import GpuUse
@@ -10,8 +11,11 @@ LEAST_S = 0.15  # NVML wants its two samples over 100 ms apart
 _METRICS = {"sms": "SM_UTIL", "tensor_cores": "ANY_TENSOR_UTIL", "memory_bandwidth": "DRAM_BW_UTIL"}
 
 
-def use_during(uuid: str, work: Callable[[], object]) -> GpuUse | None:
-    """None, and the work is not done, where the card or the driver cannot tell."""
+def use_during(uuid: str, work: Callable[[], int]) -> GpuUse | None:
+    """The `work` says how many inferences it did.
+
+    None, and the work is not done, where the card or the driver cannot tell.
+    """
     try:
         nvml = importlib.import_module("pynvml")
     except ImportError:
@@ -30,7 +34,8 @@ def use_during(uuid: str, work: Callable[[], object]) -> GpuUse | None:
         for sample in samples:
             stack.callback(nvml.nvmlGpmSampleFree, sample)
         nvml.nvmlGpmSampleGet(device, samples[0])
-        work()
+        start = time.perf_counter()
+        rate = round(work() / (time.perf_counter() - start), 3)
         nvml.nvmlGpmSampleGet(device, samples[1])
         nvml.nvmlGpmMetricsGet(asked)
         shares = {
@@ -38,5 +43,5 @@ def use_during(uuid: str, work: Callable[[], object]) -> GpuUse | None:
             for key, metric in zip(_METRICS, asked.metrics, strict=False)
             if metric.nvmlReturn == nvml.NVML_SUCCESS and metric.value >= 0
         }
-        return GpuUse(**shares) if shares else None
+        return GpuUse(**shares, inferences_per_s=rate) if shares else None
     return None

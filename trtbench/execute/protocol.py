@@ -289,13 +289,15 @@ class Finish(Request[Run]):
     """The run's description, with its memory and any layers. No inference can follow it.
 
     Without `layer_details`, layers have only their names and times.
-    It first `tries_graph` and `reads_use`, if asked.
+    It first `tries_names` in place of detailed layer information, `tries_graph` and `reads_use`, if
+    asked.
     """
 
     layer_iterations: int = 0
     layer_details: bool = True
     tries_graph: bool = False
     reads_use: bool = False
+    tries_names: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from trtbench.analysis.advice import is_launch_bound
 from trtbench.errors import GpuMemoryError, InputError, MachineError
 from trtbench.execute import protocol
 from trtbench.execute.budget import ENERGY_NEEDS_S, Budget, Tally
+from trtbench.execute.node_paths import with_node_paths
 from trtbench.execute.process import STALL_S, Worker
 from trtbench.execute.protocol import Block, Energy, Schedule, Unavailable
 from trtbench.execute.ranks import Ranks
@@ -222,6 +223,8 @@ class Sampler:
                 iterations,
                 not self.trial.repeat,
                 tries_graph=explains and self._may_gain_from_a_graph(),
+                tries_names=self.trial.effort == "run"
+                and not (self.trial.repeat or self.settings.ranks),
                 reads_use=explains and layers and not shared,
             )
         )
@@ -246,6 +249,7 @@ class Sampler:
             ],
             settings=codec.encode(settings),
             fingerprints=self._fingerprints,
+            layers=with_node_paths(run.layers, self.target),
             method=dataclasses.replace(
                 run.method,
                 transfers=settings.transfers if on_gpu else None,

@@ -255,7 +255,9 @@ class Workspace(contextlib.ExitStack):
             shutil.rmtree(scratch)
         plan = locate(Path(request.target), None, self.scratch)
         notices = [*dict.fromkeys(worker.notices), *self.log_notices(settings)]
-        return Target(model, dataclasses.replace(plan, source=str(model)), notices, making=making)
+        is_temporary = Path(request.target).is_relative_to(self.scratch)
+        plan = dataclasses.replace(plan, source=str(model), is_temporary=is_temporary)
+        return Target(model, plan, notices, making=making)
 
 
 def _sources(entries: Sequence[StageEntry], targets: Sequence[Target]) -> tuple[StageSource, ...]:

@@ -23,8 +23,10 @@ from trtbench.units import format_shapes
 _Row = dict[str, object]
 _Unjudged = dict[str, list[Unjudged]]
 
-# The metrics whose columns lie in the middle. Those of every other come at the end.
+# Columns keep their places, so a metric that is in neither of these lists comes last of all.
 _METRICS = "gpu_ms pipelined_gpu_ms latency_ms enqueue_ms h2d_ms d2h_ms trtexec_latency_ms"
+_LATER_METRICS = "first_token_ms inter_token_ms request_ms request_first_token_ms queue_ms "
+_LATER_METRICS += "service_ms gap_ms"
 _STATISTICS = "count min median mean p90 p95 p99 max cv_percent median_low median_high"
 _MEMORY = "total weights activations io context temporary other host_peak"
 
@@ -73,15 +75,18 @@ def render(result: Result) -> str:
     sampled = [key for key, each in metrics.METRICS.items() if not each.read]
     measured: list[Run | Slice] = [*result.runs, *(x for run in result.runs for x in _parts(run))]
     keys = dict.fromkeys([*sampled, *(key for each in measured for key in each.metrics)])
-    later = [
-        f"{key}_{statistic}"
-        for key in keys
-        if key not in _METRICS.split()
-        for statistic in (*_STATISTICS.split(), *["p999"] * metrics.metric(key).of_requests)
-    ]
+    newest = [key for key in keys if key not in f"{_METRICS} {_LATER_METRICS}".split()]
+    later = [*_metric_columns(_LATER_METRICS.split()), *_PLACE_COLUMNS, *_metric_columns(newest)]
     rows = [*(_run_row(run) | _outcome(result, [run], unjudged) for run in result.runs), *failures]
     rows += [_part_row(run, part) for run in result.runs for part in _parts(run)]
-    return _table([*_RUN_COLUMNS, *_LATER_COLUMNS, *later, *_PLACE_COLUMNS], rows)
+    return _table([*_RUN_COLUMNS, *_LATER_COLUMNS, *later], rows)
+
+
+def _metric_columns(keys: Sequence[str]) -> Iterator[str]:
+    for key in keys:
+        yield from (f"{key}_{statistic}" for statistic in _STATISTICS.split())
+        if metrics.metric(key).of_requests:
+            yield f"{key}_p999"
 
 
 def render_layers(result: Result) -> str:

@@ -62,11 +62,14 @@ def brief_parts(result: Result) -> list[Part]:
 
 
 def _heading(run: Run, device: str) -> Line:
-    name, shapes = cut(run.name, 44), ",".join(run_page.shape_texts(run))
-    device = cut(device, max(34, 76 - cell_len(name + shapes)))
-    room = 76 - cell_len(name + device)
-    shapes = cut(shapes, room) if room > 8 or cell_len(shapes) <= room else ""
-    return Line("  ".join(filter(None, [name, shapes, device])), "heading")
+    """A shape is given whole or not at all, since a part of one would read as another."""
+    name, shapes = cut(run.name, 44), run_page.shape_texts(run)
+    device = cut(device, max(34, 76 - cell_len(name + ",".join(shapes))))
+    room, text = 76 - cell_len(name + device), ",".join(shapes)
+    for count in reversed(range(len(shapes))):
+        if cell_len(text) > room:
+            text = f"{','.join(shapes[:count])} +{len(shapes) - count} more" if count else ""
+    return Line("  ".join(filter(None, [name, text, device])), "heading")
 
 
 def _keys(run: Run) -> list[str]:

@@ -17,7 +17,10 @@ def cut(text: str, width: int) -> str:
     if cell_len(text := visible(text)) <= width:
         return text
     tail = set_cell_size(text[::-1], (width - 2) * 2 // 3)[::-1]
-    return f"{set_cell_size(text, width - 2 - cell_len(tail))}..{tail}"
+    head = set_cell_size(text, width - 2 - cell_len(tail))
+    if head[-1:].isdigit() and tail[:1].isdigit():  # or it would read as a range
+        return f"{head[:-1]}[..]{tail[1:]}"
+    return f"{head}..{tail}"
 
 
 def shortened(names: Sequence[str], width: int) -> list[str]:

@@ -6,6 +6,8 @@ from trtbench.report.page import GAP, Line, Part
 from trtbench.spec.result import GpuUse, Layer, Roofs, Run, Work
 from trtbench.units import format_bytes, format_count, format_flops, format_ms, format_number
 
+_ALWAYS_BUSY = 0.9
+
 
 def work_cells(layer: Layer) -> tuple[str, str]:
     return (
@@ -22,7 +24,7 @@ def summary(run: Run) -> Iterator[Part]:
     lines = {
         "Work": run.work and _work(run, run.work),
         "Roofs": run.work and run.work.roofs and _roofs(run.work, run.work.roofs),
-        "In use": run.gpu_use and _use(run.gpu_use),
+        "In use": run.gpu_use and _use(run.gpu_use, run.median("gpu_ms")),
     }
     if any(lines.values()):
         yield GAP
@@ -54,14 +56,22 @@ def _roofs(work: Work, roofs: Roofs) -> str:
     return text + (f" At those it would take {format_ms(work.roof_ms)}." if work.roof_ms else "")
 
 
-def _use(use: GpuUse) -> str:
+def _use(use: GpuUse, gpu_ms: float | None) -> str:
+    """Of the GPU time, as the rates above it are, and not of the waits for the host."""
+    busy = min(use.inferences_per_s * gpu_ms / 1e3, 1) if use.inferences_per_s and gpu_ms else 1
     shares = {
         "the SMs": use.sms,
         "the tensor cores": use.tensor_cores,
         "the memory's bandwidth": use.memory_bandwidth,
     }
-    known = [f"{share:.0%} of {name}" for name, share in shares.items() if share is not None]
-    return f"{', '.join(known)}, with inferences back to back." * bool(known)
+    known = {name: share for name, share in shares.items() if share is not None}
+    if not known:
+        return ""
+    if busy > _ALWAYS_BUSY:
+        text = ", ".join(f"{share:.0%} of {name}" for name, share in known.items())
+        return f"{text}, with inferences back to back."
+    text = ", ".join(f"{min(share / busy, 1):.0%} of {name}" for name, share in known.items())
+    return f"{text}, while the GPU works. Back to back, it waits for {1 - busy:.0%} of the time."
 
 
 def advice(run: Run) -> Iterator[Part]:

@@ -41,6 +41,8 @@ class Machine:
         self.uses_gpu = not is_on_cpu(settings.provider)
         self._threads = ThreadPoolExecutor(2)
         self.libraries: dict[object, Any] = {}  # a runtime's own, of which a process has only one
+        # For each context that keeps detailed layer information, what turns that on or off.
+        self.detail_switches: list[Callable[[bool], None]] = []
 
     def for_neighbour(self, settings: RunSettings) -> "Machine":
         """For another model in this process, once the first has been loaded."""

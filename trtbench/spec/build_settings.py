@@ -74,7 +74,11 @@ class BuildSettings(Settings):
         None, Flag("--max-aux-streams", "Streams for parallel branches.", "N", parse_int),
         within=(0, 64))
     layer_details: bool = _build(
-        True, Flag("--no-layer-details", "Keep layer types and ONNX nodes out of the engine."))
+        True, Flag("--no-layer-details", "Do without the layers' types and ONNX nodes, which "
+                   "take a second build."))
+    embed_layer_details: bool = _build(
+        False, Flag("--embed-layer-details", "Put those in the engine, for --layers on another "
+                    "machine. It then launches more slowly."))
     allow_weight_streaming: bool = _build(
         False, Flag("--allow-weight-streaming", "Needed for --weight-budget."))
     version_compatible: bool = _build(

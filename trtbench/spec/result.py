@@ -303,7 +303,8 @@ class Layer:
 
     `type` is the runtime's word for it, and `kind` a plain one. `flops` counts convolutions and
     matrix products, with two for a multiply-add, and `bytes` is what it must read and write.
-    `roof_ms` is how long those would take at the card's roofs.
+    `roof_ms` is how long those would take at the card's roofs. `node_paths` names its nodes by
+    their modules, if the model has those only in its metadata.
     """
 
     name: str
@@ -322,6 +323,7 @@ class Layer:
     bytes: int | None = None
     bound: Bound | None = None
     roof_ms: float | None = None
+    node_paths: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -354,11 +356,15 @@ class Work:
 
 @dataclass(frozen=True, kw_only=True)
 class GpuUse:
-    """The shares of the card that were in use while inferences ran back to back."""
+    """The shares of the card that were in use while inferences ran back to back.
+
+    They are of all that time, in which it did `inferences_per_s`, and so include any waits.
+    """
 
     sms: float | None = None
     tensor_cores: float | None = None
     memory_bandwidth: float | None = None
+    inferences_per_s: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

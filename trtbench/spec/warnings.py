@@ -9,7 +9,7 @@ Code = Literal[
     "launch-bound", "copy-bound", "throttled", "shared-gpu", "unsettled", "stream-not-held",
     "graph-fallback", "layers-from-profiler", "host-layer-times", "cpu-fallback", "no-nvtx-ranges",
     "instrument-failed", "overloaded", "loop-late", "state-copied", "trace-cut",
-    "no-roofs", "graph-trial-failed", "no-turns", "shapes-take-memory",
+    "detailed-engine", "no-roofs", "graph-trial-failed", "no-turns", "shapes-take-memory",
     # Several GPUs
     "mixed-gpus", "shared-cores", "node-refused", "node-lost",
     # The model and its inputs

@@ -56,6 +56,13 @@ class Attempts:
             model.graph.outputs.extend(inner)
         return self.written(self.builder.build(self.saved(model), attempt.fp32_layers, probes=True))
 
+    def twin(self, attempt: Attempt) -> memoryview:
+        """The same engine, with its layers' details."""
+        is_own = self._is_unchanged and attempt.model is self._model and not attempt.fp32_layers
+        source = self.builder.model if is_own else self.saved(attempt.model)
+        engine: memoryview = self.builder.twin(source, attempt.fp32_layers)
+        return engine
+
     def saved(self, model: ir.Model) -> Path:
         """It takes the place of the last one."""
         model_file.save(model, path := self.folder / "model.onnx")

@@ -1,12 +1,14 @@
 """A build from its request to its engine's file. ONNX's libraries are imported only if needed."""
 
+import contextlib
 import importlib
+from collections.abc import Callable
 from pathlib import Path
 
 from trtbench.device import installing
-from trtbench.errors import MachineError
+from trtbench.errors import MachineError, TrtbenchError
 from trtbench.execute.protocol import Build
-from trtbench.files import disk
+from trtbench.files import disk, layer_details
 from trtbench.runtime.machine import Machine
 from trtbench.runtime.tensorrt import opening
 from trtbench.spec.build_settings import BuildSettings
@@ -34,10 +36,23 @@ def build(machine: Machine, request: Build) -> Engine:
 
         return build_rewritten(machine, builder, request)
     disk.write_bytes(Path(request.target), builder.build(model))
+    if builder.needs_twin:
+        keep_details(machine, Path(request.target), lambda: builder.twin(model))
     if not options.allows("fp16"):
         return Engine()
     why = f"{missing}. {installing.onnxruntime('cpu')}" if missing else NOT_ASKED
     return Engine(check=unchecked(machine, why))
+
+
+def keep_details(machine: Machine, engine: Path, build_twin: Callable[[], memoryview]) -> None:
+    """For `--layers`. The engine is written already, so nothing here may fail the build."""
+    try:
+        layer_details.keep_twin(digest := disk.digest(engine), build_twin())
+    except (TrtbenchError, OSError) as error:
+        machine.warn("cache-not-saved", f"--layers will show only the layers' names. {error}")
+        return
+    with contextlib.suppress(TrtbenchError):  # there may be no GPU, or one of another kind
+        opening.read_twin(machine, digest)
 
 
 def unchecked(machine: Machine, why: str) -> BuildCheck:

@@ -13,7 +13,7 @@ from trtbench.runtime.tensorrt.builder import EngineBuilder
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import AppliedRewrite, BuildCheck, Engine
 from trtbench.worker.attempts import Attempts
-from trtbench.worker.building import NOT_ASKED, unchecked
+from trtbench.worker.building import NOT_ASKED, keep_details, unchecked
 from trtbench.worker.rewrites import Rewrite, attention, fp16, io_types, model_file, sparsity
 from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow
 from trtbench.worker.rewrites.fp16_plan import Fp16Plan, named_types
@@ -60,6 +60,8 @@ def build_rewritten(machine: Machine, builder: EngineBuilder, request: Build) ->
     if request.save_onnx:
         model_file.save(attempt.model, Path(request.save_onnx))
     disk.write_bytes(Path(request.target), attempt.engine)
+    if builder.needs_twin:
+        keep_details(machine, Path(request.target), lambda: attempts.twin(attempt))
     return Engine(conversion=attempt.conversion, rewrites=applied, check=check)
 
 

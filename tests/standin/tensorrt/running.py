@@ -312,6 +312,8 @@ class IExecutionContext(Collectives):
             costs = [cost + world.launch_luck_us() for cost in costs]
         costs[0] += world.stall("stall") * 1e6
         world.tick(world.Host.launch_us() + SETTINGS.reshape_us * self._reshaped)
+        if SETTINGS.details_us and self.nvtx_verbosity.name == "DETAILED":
+            world.tick(SETTINGS.details_us)
         if SETTINGS.shape_bytes and self._reshaped and len(world.kept) < 80:
             world.kept.append(b"x" * SETTINGS.shape_bytes)
         self._reshaped = False

@@ -62,8 +62,6 @@ def configure(
 
 
 def _set_flags(trt: TensorRT, features: _Features, config: Any, options: BuildSettings) -> None:
-    if options.layer_details:
-        config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED
     if not options.tf32:
         config.clear_flag(trt.api.BuilderFlag.TF32)
         if trt.compiles_at_load and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":

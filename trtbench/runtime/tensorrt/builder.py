@@ -95,7 +95,30 @@ class EngineBuilder:
 
     def build(self, source: Path, fp32_layers: Collection[str] = (), probes: bool = False) -> Any:
         """The plan's bytes. A model with `probes` has more outputs than the flags speak of."""
+        return self._build(source, fp32_layers, probes, self._embeds_details)
+
+    @property
+    def _embeds_details(self) -> bool:
+        """They slow the launches of a program that does not turn them off, as a run does."""
+        options = self._options
+        return options.embed_layer_details or (options.layer_details and self._is_for_a_run)
+
+    @property
+    def needs_twin(self) -> bool:
+        """With no timing cache, classic TensorRT would pick other kernels for it."""
+        is_repeatable = self._trt.compiles_at_load or self._options.use_timing_cache
+        return self._options.layer_details and not self._embeds_details and is_repeatable
+
+    def twin(self, source: Path, fp32_layers: Collection[str] = ()) -> Any:
+        """The same engine, with its layers' details."""
+        return self._build(source, fp32_layers, probes=False, detailed=True)
+
+    def _build(
+        self, source: Path, fp32_layers: Collection[str], probes: bool, detailed: bool
+    ) -> Any:
         trt, options, config = self._trt, self._options, self._config()
+        if detailed:
+            config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED
         if probes:
             options = dataclasses.replace(options, output_formats=(), mark_debug=())
         network, parser = self._network(source, options)

@@ -221,8 +221,12 @@ class Context(Lane):
         if settings.nvtx:
             self._set_nvtx(settings.nvtx)
         elif getattr(getattr(self.api, "nvtx_verbosity", None), "name", None) == "DETAILED":
-            # A context starts with its engine's verbosity, and this one slows the enqueue.
-            self.api.nvtx_verbosity = trt.api.ProfilingVerbosity.LAYER_NAMES_ONLY
+            # A context starts with its engine's verbosity, and this one slows the enqueue. An
+            # engine that is built only to be timed stands for one that `build` would write.
+            if self._engine.plan.is_temporary and not self._engine.embeds_details:
+                self._keep_details(False)
+            else:
+                self._engine.detail_switches.append(self._keep_details)
         if settings.own_aux_streams:
             trt.require(self.api, "set_aux_streams", "--own-aux-streams")
             self._aux_streams = [Stream().address for _ in range(self._engine.aux_streams or 0)]
@@ -242,6 +246,10 @@ class Context(Lane):
                 if self.api.persistent_cache_limit != limit:
                     self._errors.append("the limit was not kept")
 
+    def _keep_details(self, keeps: bool) -> None:
+        levels = self._trt.api.ProfilingVerbosity
+        self.api.nvtx_verbosity = levels.DETAILED if keeps else levels.LAYER_NAMES_ONLY
+
     def _set_nvtx(self, level: str) -> None:
         verbosities = self._trt.require(self._trt.api, "ProfilingVerbosity", "--nvtx")
         wanted = getattr(verbosities, _NVTX[level])
@@ -251,5 +259,5 @@ class Context(Lane):
             self._trt.log.warn(
                 "no-effect",
                 f"--nvtx {level} asks for more than the engine was built to tell. "
-                "Build it again with detailed layer names.",
+                "Build it again with --embed-layer-details.",
             )

@@ -63,7 +63,7 @@ def save_debug_tensors(engine: LoadedEngine, context: Context, folder: Path) -> 
     if not arrays:
         reason = "Build the engine with --mark-debug NAME, or --mark-debug unfused."
         if trt.compiles_at_load:
-            reason += " TensorRT-RTX 1.6 accepts the marks but never reports the tensors."
+            reason += " TensorRT-RTX 1.6 reports only the second."
         trt.log.warn("no-effect", f"{flag} saved nothing: no tensor was reported. {reason}")
     taken: set[str] = set()
     for name, array in arrays.items():

@@ -1,14 +1,19 @@
 """A deserialized engine, and what it says about itself."""
 
+import contextlib
 import ctypes
+import dataclasses
+import functools
 import json
 import mmap
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trtbench.errors import InputError
+from trtbench.errors import InputError, TrtbenchError
+from trtbench.files import disk, layer_details
 from trtbench.files.disk import for_library, open_input
 from trtbench.files.layer_info import read_layers
 from trtbench.files.plan import Plan
@@ -43,13 +48,29 @@ def load_plugins(trt: TensorRT, libraries: tuple[str, ...]) -> None:
     trt.log.errors.clear()  # a plugin that is registered twice is logged, and harmless
 
 
+def details_of(trt: TensorRT, engine_sha256: str, settings: RunSettings) -> Any:
+    """Of an engine that `build` made on this machine. The first to ask reads them from its twin."""
+    if twin := layer_details.twin_of(engine_sha256):
+        # The twin is our own, so any code in it is TensorRT's.
+        has_code = settings.allow_host_code or settings.build.version_compatible
+        trusting = dataclasses.replace(settings, allow_host_code=has_code)
+        with contextlib.suppress(TrtbenchError):
+            if document := LoadedEngine(trt, twin, trusting, None).own_layer_json():
+                layer_details.keep(engine_sha256, document)
+                return document
+        trt.log.errors.clear()
+    return layer_details.recall(engine_sha256)
+
+
 class LoadedEngine:
     """`api` is TensorRT's object. With a `ledger`, TensorRT's allocations are counted."""
 
     def __init__(
         self, trt: TensorRT, plan: Plan, settings: RunSettings, ledger: Ledger | None
     ) -> None:
-        self.trt = trt
+        self.trt, self.plan, self._settings = trt, plan, settings
+        self.embeds_details = settings.build.embed_layer_details
+        self.detail_switches: list[Callable[[bool], None]] = []
         trt.log.plans.append(plan)
         trt.log.ranks = settings.ranks
         load_plugins(trt, settings.plugins)
@@ -192,7 +213,20 @@ class LoadedEngine:
             self.api.weight_streaming_budget_v2 = resident
 
     def layer_json(self, context: Any = None) -> Any:
-        """The inspector's document. The lean and dispatch runtimes have no inspector."""
+        """The inspector's document, with any details that were kept when the engine was built."""
+        document = self.own_layer_json(context)
+        layers = document.get("Layers") if isinstance(document, dict) else None
+        if layers and all(isinstance(layer, str) for layer in layers):
+            return layer_details.with_details(document, self._kept_details)
+        return document
+
+    @functools.cached_property
+    def _kept_details(self) -> Any:
+        digest = disk.digest(Path(self.plan.path), self.plan.offset, self.plan.size)
+        return details_of(self.trt, digest, self._settings)
+
+    def own_layer_json(self, context: Any = None) -> Any:
+        """The lean and dispatch runtimes have no inspector."""
         if not hasattr(self.trt.api, "EngineInspector"):
             return None
         inspector = self.api.create_engine_inspector()

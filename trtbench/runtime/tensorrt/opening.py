@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from trtbench.errors import InputError, MachineError, NeedsRanks
+from trtbench.files import layer_details
 from trtbench.files.plan import Header, Plan
 from trtbench.runtime.machine import Machine
 from trtbench.spec.description import Contents, Finding
@@ -61,7 +62,9 @@ def _open(machine: Machine, source: Plan | str) -> "OpenEngine":
     if machine.settings.ranks:
         nccl.load()
     key = [*_cache_key(machine, trt), _fingerprint(source)]
-    return OpenEngine(trt, machine.gpu, source, machine.settings, key, machine.instruments)
+    opened = OpenEngine(trt, machine.gpu, source, machine.settings, key, machine.instruments)
+    opened.engine.detail_switches = machine.detail_switches
+    return opened
 
 
 def identify(machine: Machine, header: Header | None) -> Environment:
@@ -79,6 +82,17 @@ def inspect(machine: Machine, plan: Plan) -> Contents:
         return LoadedEngine(trt, plan, alone, None).contents()
     nccl.load()  # it is not run, so the library is all that it can lack
     return LoadedEngine(trt, plan, alone, None).contents()
+
+
+def read_twin(machine: Machine, engine_sha256: str) -> None:
+    """Keep the details of an engine's twin, in place of the twin."""
+    from trtbench.device.gpu import count_gpus
+
+    count_gpus()
+    from trtbench.runtime.tensorrt.engine import details_of
+
+    if twin := layer_details.twin_of(engine_sha256):
+        details_of(_tensorrt_on_gpu(machine, twin), engine_sha256, machine.settings)
 
 
 def engine_builder(

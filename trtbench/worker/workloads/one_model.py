@@ -176,6 +176,10 @@ class OneModel:
         self.model.prepare_layers(request.step, request.iterations, self._rig.gate)
 
     def finish(self, request: Finish) -> Run:
+        if request.tries_names and self.machine.detail_switches:
+            from trtbench.worker.afterwards import try_names_only
+
+            try_names_only(self.model, self._rig.request_s, self.machine)
         run = self.with_memory
         if (rig := self._gpu_rig) and (request.tries_graph or request.reads_use):
             from trtbench.worker import afterwards
