@@ -57,28 +57,24 @@ def beside_a_loop(bench, turns=3):
     )
 
 
-def with_details(bench):
+def with_details(bench, turns=3):
     """The same decoder as another tool may build it."""
     onnx, engine = growing_engine(bench).with_suffix(".onnx"), bench.folder / "detailed.engine"
     lengths = ("--prompt-tokens", _PROMPT, "--new-tokens", _NEW)
     bench.cli("build", onnx, "-o", engine, "--runtime", "rtx", *lengths, "--embed-layer-details")
-    run = bench.run(engine, *lengths, "--iterations", 3)
-    arguments = (engine, bench.folder / "prompt.npy", _NEW, "none")
-    other = json.loads(bench.python("-m", "benchmarks.decoding_loop", *arguments).stdout)["step_ms"]
-    own = run["metrics"]["inter_token_ms"]["median"]
-    measured = f"{own / other:.2f}: {own:.3f} against {other:.3f} ms"
-    bench.target(
-        "The same with details in the engine",
-        "0.95 to 1.05",
-        measured,
-        abs(own / other - 1) <= 0.05,
-    )
-    said = [x["message"] for x in run["warnings"] if x["code"] == "detailed-engine"]
-    bench.row(
-        "What its warning says that they take",
-        "",
-        *re.findall(r"\d+%", " ".join(said)) or ["nothing"],
-    )
+    loop = ("-m", "benchmarks.decoding_loop", engine, bench.folder / "prompt.npy", _NEW, "none")
+    times, loops, shares = [], [], []
+    for _ in range(turns):
+        run = bench.run(engine, *lengths, "--iterations", 3)
+        times.append(run["metrics"]["inter_token_ms"]["median"])
+        loops.append(json.loads(bench.python(*loop).stdout)["step_ms"])
+        said = [x["message"] for x in run["warnings"] if x["code"] == "detailed-engine"]
+        shares += re.findall(r"\d+%", " ".join(said)) or ["nothing"]
+    ratio = statistics.median(times) / statistics.median(loops)
+    ours, theirs = (", ".join(f"{ms:.3f}" for ms in side) for side in (times, loops))
+    measured, met = f"{ratio:.2f}: {ours} against {theirs} ms", abs(ratio - 1) <= 0.05
+    bench.target("The same with details in the engine", "0.95 to 1.05", measured, met)
+    bench.row("What its warning says that they take", "", ", ".join(shares))
 
 
 def in_place(bench):

@@ -2,17 +2,20 @@
 
 import contextlib
 import importlib
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from trtbench.spec.result import GpuUse
 
-LEAST_S = 0.15  # NVML wants its two samples over 100 ms apart
+# NVML wants its two samples over 100 ms apart. Shorter work, or a pause round a sample, reads low.
+_LEAD_S, _WINDOW_S = 0.15, 0.3
 _METRICS = {"sms": "SM_UTIL", "tensor_cores": "ANY_TENSOR_UTIL", "memory_bandwidth": "DRAM_BW_UTIL"}
 
 
-def use_during(uuid: str, work: Callable[[], int]) -> GpuUse | None:
-    """The `work` says how many inferences it did.
+def use_during(uuid: str, work: Callable[[Callable[[], bool]], int]) -> GpuUse | None:
+    """The `work` goes on until the function that it gets is true, and counts its inferences.
 
     None, and the work is not done, where the card or the driver cannot tell.
     """
@@ -33,10 +36,16 @@ def use_during(uuid: str, work: Callable[[], int]) -> GpuUse | None:
         asked.sample1, asked.sample2 = samples = [nvml.nvmlGpmSampleAlloc() for _ in range(2)]
         for sample in samples:
             stack.callback(nvml.nvmlGpmSampleFree, sample)
-        nvml.nvmlGpmSampleGet(device, samples[0])
-        start = time.perf_counter()
-        rate = round(work() / (time.perf_counter() - start), 3)
-        nvml.nvmlGpmSampleGet(device, samples[1])
+
+        def take_samples() -> None:
+            for sample, seconds in zip(samples, (_LEAD_S, _WINDOW_S), strict=True):
+                threading.Event().wait(seconds)
+                nvml.nvmlGpmSampleGet(device, sample)
+
+        with ThreadPoolExecutor(1) as thread:
+            sampling, start = thread.submit(take_samples), time.perf_counter()
+            rate = round(work(sampling.done) / (time.perf_counter() - start), 3)
+        sampling.result()
         nvml.nvmlGpmMetricsGet(asked)
         shares = {
             key: round(metric.value / 100, 3)

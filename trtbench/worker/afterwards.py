@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from collections.abc import Callable
 
 from trtbench.device import gpm
 from trtbench.runtime.machine import Machine
@@ -16,13 +17,13 @@ _LONGEST_REQUEST_S = 0.5
 _WORTH_SAVING = 0.05
 
 
-def _back_to_back(rig: GpuRig, seconds: float) -> tuple[int, float]:
+def _back_to_back(rig: GpuRig, is_done: Callable[[], bool]) -> tuple[int, float]:
     """How many inferences ran, and how many ran in a second while blocks of them were under way."""
-    timed, end = Throughput(rig), time.perf_counter() + seconds
+    timed = Throughput(rig)
     count = min(max(round(_BLOCK_S / max(rig.request_s, 1e-6)), 2), 1000)
     timed.sample(1)  # a graph's first launch uploads it
     blocks = [timed.sample(count)]
-    while time.perf_counter() < end:
+    while not is_done():
         blocks.append(timed.sample(count))
     inferences = sum(block.inferences for block in blocks)
     return inferences, 1e3 * inferences / max(sum(block.busy_ms for block in blocks), 1e-9)
@@ -32,14 +33,17 @@ def graph_throughput(model: GpuModel, rig: GpuRig, machine: Machine) -> float | 
     if not machine.instruments.allows("trial"):
         return None
     with machine.instruments.using("trial"), model.trying_graphs() as captured:
-        return float(f"{_back_to_back(rig, _TRIAL_S)[1]:.6g}") if captured else None
+        if not captured:
+            return None
+        end = time.perf_counter() + _TRIAL_S
+        return float(f"{_back_to_back(rig, lambda: time.perf_counter() >= end)[1]:.6g}")
 
 
 def gpu_use(rig: GpuRig, machine: Machine) -> GpuUse | None:
     if not machine.instruments.allows("gpm") or machine.gpu.is_integrated:
         return None
     with machine.instruments.using("gpm"):
-        return gpm.use_during(machine.gpu.uuid, lambda: _back_to_back(rig, gpm.LEAST_S)[0])
+        return gpm.use_during(machine.gpu.uuid, lambda is_done: _back_to_back(rig, is_done)[0])
 
 
 def try_names_only(model: Model, request_s: float, machine: Machine) -> None:
