@@ -1,10 +1,13 @@
 """`capacity` from end to end. tests/analysis/test_capacity_search.py holds it to a full grid."""
 
 import importlib.util
+import json
 
+import numpy as np
 import pytest
 from google.protobuf import text_format
 
+from benchmarks.graph import Graph
 from tests.machines import ROOT, one_line
 
 SCHEMA = ROOT / "build/triton/tritonclient/grpc/model_config_pb2.py"
@@ -96,6 +99,51 @@ def test_an_onnx_model_is_built_once_and_streams_that_do_not_load_are_left_out(c
     done = coarse.cli("capacity", coarse.onnx("batched"), *flags)
     assert done.stderr.count("Building") == 1
     assert done.stdout.split()[-2:] == ["1", "stream."]
+
+
+def served_config(machine, model, *flags):
+    flags += ("--rate", "100/s", "--iterations", "5", "--warmup", "0s", "-o", "c.pbtxt")
+    machine.cli("run", model, *flags)
+    return machine.read("c.pbtxt")
+
+
+def test_triton_gets_a_graph_for_every_size_at_the_shapes_that_ran(standin):
+    flags = ("--max-batch", "3", "--cuda-graph", "--shapes", "ids:3x5,mask:3x5")
+    for _ in range(2):  # the second replaces the first
+        text = served_config(standin, standin.engine("text"), *flags)
+    assert "Replace these settings" in text
+    specs = triton_config(text).optimization.cuda.graph_spec
+    assert [spec.batch_size for spec in specs] == [1, 2, 3]
+    for spec in specs:
+        assert {name: x.dim for name, x in spec.input.items()} == {"ids": [5], "mask": [5]}
+
+
+@pytest.mark.parametrize("scale", [1, 8])
+def test_triton_cannot_batch_a_model_with_an_input_that_has_no_batch(standin, scale):
+    g = Graph(np.float32)
+    g.output(g.op("Mul", g.input("x", ["n", 8]), g.input("scale", [scale])), "y", ["n", 8])
+    flags = ("--max-batch", "8", "--runtime", "tensorrt", "--cuda-graph")
+    text = served_config(standin, g.save(standin.folder / "scaled.onnx"), *flags)
+    assert "the first dimension of 'scale' is no batch" in text
+    config = triton_config(text)
+    assert (config.max_batch_size, config.HasField("dynamic_batching")) == (0, False)
+    (spec,) = config.optimization.cuda.graph_spec
+    assert (spec.batch_size, spec.input["x"].dim) == (0, [8, 8])
+
+
+def test_triton_gets_no_settings_for_an_rtx_plan(standin):
+    flags = ("--rate", "100/s", "--iterations", "5", "--warmup", "0s")
+    result = standin.json("run", standin.engine("batched"), *flags)
+    result["runs"][0]["environment"]["runtime"] = "rtx"
+    standin.write("rtx.json", json.dumps(result))
+    text = standin.cli("show", "rtx.json", "--format", "triton").stdout
+    assert "TensorRT-RTX plan" in text
+    assert not triton_config(text).ListFields()
+
+
+def test_a_providers_padding_is_noted_for_triton(host):
+    text = served_config(host, host.onnx("mlp"), "--provider", "cpu")
+    assert "padded to 4, and Triton does not pad" in text
 
 
 def test_a_real_config_is_not_replaced(standin):

@@ -232,6 +232,8 @@ print(run.load.offered_per_s, run.load.mean_batch, run.metrics["request_ms"].cou
         ("--max-delay 1ms", "--max-delay needs --rate"),
         ("--arrivals constant", "--arrivals needs --rate"),
         ("--rate 5/s --arrivals poison", "Did you mean 'poisson'?"),
+        ("--rate 5/s --arrivals-unit ms", "--arrivals-unit needs a file"),
+        ("--arrivals t.csv --arrivals-unit weeks", "--arrivals-unit"),
         ("--arrivals absent.csv", "absent.csv"),
         ("--rate 5/s --batch 2 --max-batch 4", "cannot be used together"),
         ("--rate 5/s --idle 1ms", "cannot be used together"),

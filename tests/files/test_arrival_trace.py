@@ -1,15 +1,19 @@
+import numpy as np
 import pytest
 
 from trtbench.errors import InputError
 from trtbench.files.arrival_trace import read_trace
+from trtbench.files.traces import table
+from trtbench.spec.load_settings import TraceForm
 
 CLEAN = "0\n0.25\n0.25\n1.5\n"
+UNIX = "1767225600.000\n1767225600.250\n1767225600.250\n1767225601.500\n"
 
 
-def read(tmp_path, data):
+def read(tmp_path, data, seed=0, **form):
     path = tmp_path / f"{len(list(tmp_path.iterdir()))}.csv"
     path.write_bytes(data.encode() if isinstance(data, str) else data)
-    return read_trace(str(path))
+    return read_trace(str(path), TraceForm(**form), seed)
 
 
 @pytest.mark.parametrize(
@@ -37,6 +41,26 @@ def read(tmp_path, data):
         'id,"TIMESTAMP",latency_ms\n7,0,9\n3,"0.25",9\n5,0.25,9\n1,1.5,9\n,,\n',
         "sep=;\ntimestamp;path\n0;/a\n0,25;/b\n0,25;/c\n1,5;/d\n",
         "path\tts\n/a\t0\n/b\t.25\n/c\t0.25\n/d\t1.5\n",
+        "# time_ms\n0\n250\n250\n1500\n",
+        "# arrival times in milliseconds\ntimestamp\n0\n250\n250\n1500\n",
+        "# id,time_ms\n1,0\n2,250\n3,250\n4,1500\n",
+        "# times from 5 minutes of traffic\n" + CLEAN,
+        "time (μs)\n0\n250000\n250000\n1500000\n",
+        "time (µs)\n0\n250000\n250000\n1500000\n".encode("cp1252"),
+        "time of day\n" + CLEAN,
+        "timestamp (US/Eastern)\n" + CLEAN,
+        "timestamp US East\n" + UNIX,
+        "msec\n" + UNIX,
+        "status,request_time,$msec\n" + "".join(f"200,0.1,{x}\n" for x in UNIX.split()),
+        "0\n" + UNIX,
+        "0\n0.0\n0.25\n0.25\n1.5\n",
+        ",0\n0,0.0\n1,0.25\n2,0.25\n3,1.5\n",
+        "0\n" + "".join(f"2026-01-31 12:00:0{x}\n" for x in CLEAN.split()),
+        "timestamp,token_count\n0,7\n0.25,9\n0.25,3\n1.5,4\n",
+        "".join(f'{{"timestamp": {ms}, "input_length": 9}}\n' for ms in (0, 250, 250, 1500)),
+        "".join(f'{{"path": "/a", "ts": {x}}}\n\n' for x in UNIX.split()),
+        "".join(f'{{"time": "2026-01-31T12:00:0{x}Z"}}\n' for x in CLEAN.split()),
+        "".join(f'{{"arrival_s": {x}}}\n' for x in CLEAN.split()),
     ],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, data):
@@ -60,9 +84,10 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, data):
         ("nan\n0\n1\n", "line 1 has no time stamp"),
         ("0\n#DIV/0!\n2\n", "no time stamp like the first, but '#DIV/0!'"),
         ("timestamp,model\nn/a,m\n1,m\n2,m\n", "line 2 has no time stamp, but 'n/a'"),
-        ("timestamp,requests\n0,500\n1,500\n", "'requests' seems to count"),
         ('time_ms\n"1,001"\n"1,010"\n', "a decimal or a thousands comma"),
-        ('{"timestamp": 0}\n', "it is JSON"),
+        ('[{"timestamp": 0}]\n', "it is a JSON array"),
+        ('{"t_s": 0}\n{"t_s": 1\n', "line 2 is no whole JSON object"),
+        ('{"t_s": 0}\n{"other": 1}\n', "line 2 has no time stamp"),
         ("0\n2\n1\n", "goes backwards at line 3"),
         ("0\n0,5\n1,25\n", "write 0.5 and not 0,5"),
         ("a,b\n1,2\n3,4\n", "no column is headed as the time"),
@@ -73,3 +98,140 @@ def test_a_bad_trace_names_its_fault(tmp_path, data, said):
     with pytest.raises(InputError) as caught:
         read(tmp_path, data)
     assert said in str(caught.value)
+
+
+def lines(header, rows):
+    return "".join(f"{row}\n" for row in [header, *rows])
+
+
+def in_each_second(trace):
+    """The first request came a moment into its second."""
+    return np.bincount(trace.seconds.astype(int)).tolist()
+
+
+def test_a_label_is_the_one_that_stored_results_have(tmp_path):
+    assert read(tmp_path, "timestamp\n0\n0.01\n0.03\n0.04\n").label == "trace 6b28d1b4"
+
+
+LOCUST = lines(
+    "Timestamp,User Count,Type,Name,Requests/s,Failures/s,50%,Total Request Count",
+    (f"{1767225600 + i},10,,Aggregated,50.000000,0.000000,N/A,{50 * i}" for i in range(6)),
+)
+LATE = lines(0, (100 + i / 10 for i in range(11)))
+
+
+@pytest.mark.parametrize(
+    ("data", "flag", "form", "rate"),
+    [
+        ("start,end\n0,9\n0.05,9\n", "--arrivals-column", {"column": "Start"}, 20),
+        ("7,0\n3,0.05\n", "--arrivals-column", {"column": "2"}, 20),
+        ("sent_stamp,got_stamp\n0,1\n0.05,3\n", "--arrivals-column", {"column": "sent_stamp"}, 20),
+        (LATE, "--arrivals-column 0", {"column": "0"}, 10),
+        (LATE, "--arrivals-column 1", {"column": "1"}, 11 / 101),
+        ('{"timestamp": 0}\n{"timestamp": 250}\n', "--arrivals-unit", {"unit": "ms"}, 4),
+        (
+            '{"timestamp": 0.0, "input_length": 4}\n{"timestamp": 0.25, "input_length": 4}\n',
+            "--arrivals-unit",
+            {"unit": "s"},
+            4,
+        ),
+        ("msec\n0.000\n0.250\n", "--arrivals-unit", {"unit": "s"}, 4),
+        ("time us east\n0\n0.25\n", "--arrivals-unit", {"unit": "s"}, 4),
+        ("time_ms\n" + UNIX, "--arrivals-unit", {"unit": "s"}, 2),
+        ("time,n\n0,30\n1,50\n2,40\n", "--arrivals-count n", {"count": "n"}, 40),
+        ("time,n\n0,30\n1,50\n2,40\n", "--arrivals-count none", {"count": "none"}, 1),
+        ("time,count\n0,3\n1,5\n5,4\n9.5,9\n", "--arrivals-count count", {"count": "count"}, 2),
+        (LOCUST, "--arrivals-count Requests/s", {"count": "Requests/s"}, 50),
+        (
+            LOCUST,
+            "--arrivals-count 'Total Request Count' --arrivals-count-kind total",
+            {"count": "Total Request Count", "count_kind": "total"},
+            50,
+        ),
+        ("time,total_requests\n0,10\n1,30\n", "--arrivals-count-kind", {"count_kind": "row"}, 20),
+        ("time,requests\n0,1.5\n60,2.5\n", "--arrivals-count-kind", {"count_kind": "rate"}, 2),
+    ],
+)
+def test_what_is_unclear_is_asked_for_and_its_flag_settles_it(tmp_path, data, flag, form, rate):
+    with pytest.raises(InputError) as caught:
+        read(tmp_path, data)
+    assert flag in caught.value.remedy
+    assert read(tmp_path, data, **form).rate_per_s == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("data", "rate", "requests"),
+    [
+        ("timestamp,requests\n0,420\n1,420\n2,420\n", 420, 1260),
+        ("timestamp,requests\n0,120.0\n1,120.0\n", 120, 240),
+        ("timestamp;hits\n0;0\n1;30\n2;30\n3;30\n5;30\n6;0\n", 24, 120),
+        ("time_min,count\n0,60\n1,180\n", 2, 240),
+        ("time,qps\n0,1.5\n60,2.5\n", 2, 240),
+        ("time,requests/min\n0,600\n10,600\n", 10, 200),
+        ('{"time_s": 0, "count": 5}\n{"time_s": 1, "count": 15}\n', 10, 20),
+    ],
+)
+def test_counts_give_the_true_rate(tmp_path, data, rate, requests):
+    trace = read(tmp_path, data)
+    assert (trace.rate_per_s, len(trace.seconds)) == (pytest.approx(rate), requests)
+
+
+def test_counts_are_spread_within_their_rows_by_the_seed(tmp_path):
+    data = "timestamp,requests\n0,4000\n1,1000\n2,2000\n"
+    trace, again, other = (read(tmp_path, data, seed) for seed in (0, 0, 1))
+    assert in_each_second(trace) == pytest.approx([4000, 1000, 2000], abs=5)
+    gaps = np.diff(trace.seconds[:4000])
+    assert gaps.std() / gaps.mean() == pytest.approx(1, abs=0.1)  # as in Poisson traffic
+    assert list(trace.seconds) == list(again.seconds) != list(other.seconds)
+    assert trace.label == other.label
+
+
+@pytest.mark.parametrize(
+    ("data", "form", "said"),
+    [
+        ("time,requests\n0,5\n1,-5\n", {}, "line 3 has no count"),
+        ("time,requests\n0,5\n1,\n", {}, "line 3 has no count"),
+        ("time;requests\n0;1.000\n1;2.000\n", {}, "'1.000' in line 2 is no plain count"),
+        ("time,requests\n0,0\n1,0\n", {}, "fewer than two requests"),
+        ("time,requests\n0,1e300\n1,5\n", {}, "over 10,000,000 requests"),
+        ("time,n\n0,5\n1,9\n2,3\n", {"count": "n", "count_kind": "total"}, "falls at line 4"),
+        ("time,rps\n0,5\n0,5\n1,5\n", {"count": "rps"}, "line 3 has the same time"),
+        ("time,n\n0,5\n1,9\n", {"count": "time"}, "both the time and the count"),
+        ("time,n\n0,5\n1,9\n", {"column": "tim"}, "Did you mean 'time'?"),
+        (CLEAN, {"count_kind": "rate"}, "needs --arrivals-count"),
+    ],
+)
+def test_bad_counts_and_names_are_refused(tmp_path, data, form, said):
+    with pytest.raises(InputError) as caught:
+        read(tmp_path, data, **form)
+    assert said in str(caught.value)
+
+
+@pytest.mark.parametrize(("tick", "rate"), [(1, 200), (1, 0.5), (60, 2), (3, 4), (0.1, 300)])
+def test_coarse_stamps_are_spread_over_their_tick(tmp_path, tick, rate):
+    true = np.random.default_rng(0).exponential(1 / rate, 3000).cumsum()
+    data = lines("time", (f"{x:.1f}" for x in true // tick * tick))
+    trace = read(tmp_path, data)
+    gaps = np.diff(trace.seconds[:2500])  # the last tick is not full
+    assert trace.rate_per_s == pytest.approx(3000 / true[-1], rel=0.07)
+    assert gaps.std() / gaps.mean() == pytest.approx(1, abs=0.1)
+    assert trace.warning.code == "trace-spread"
+    bursts = read(tmp_path, data, spread_s=0)
+    assert (bursts.warning, np.diff(bursts.seconds).min()) == (None, 0)
+    assert bursts.label != trace.label
+
+
+def test_bursts_on_a_timer_stay_bursts_unless_a_spread_is_given(tmp_path):
+    data = lines("time", (i // 4 / 25 for i in range(400)))
+    trace = read(tmp_path, data)
+    assert (len(set(trace.seconds)), trace.warning.code) == (100, "trace-bursts")
+    spread = read(tmp_path, data, spread_s=0.04)
+    assert (len(set(spread.seconds)), spread.rate_per_s) == (400, pytest.approx(100))
+
+
+@pytest.mark.parametrize("header", ["", "time\n", "Monday\n\n# a note\ntime\n"])
+def test_too_many_rows_are_refused_before_a_cell_is_read(tmp_path, monkeypatch, header):
+    monkeypatch.setattr(table, "MOST_REQUESTS", 4)
+    assert len(read(tmp_path, header + "1\n\n2\n# a note\n3\n,\n4\n\n").seconds) == 4
+    with pytest.raises(InputError, match="over 4 requests"):
+        read(tmp_path, header + "1\n2\nbad\n4\n5")

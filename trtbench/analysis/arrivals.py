@@ -1,27 +1,25 @@
 """When each request is due, in seconds from the start."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
 from trtbench.spec.traffic import Traffic
 
 
-def due_times(traffic: Traffic, trace: Sequence[float] | None) -> NDArray[np.float64]:
-    """The last of the `count` is due at count / rate, so the rate is exact whatever the seed.
+def due_times(traffic: Traffic, trace: NDArray[np.float64] | None) -> NDArray[np.float64]:
+    """A trace starts at once.
 
-    Made-up traffic goes on for one batch more, or the last batch would wait for its whole delay.
+    In made-up traffic the last of the `count` is due at count / rate, so the rate is exact whatever
+    the seed. It goes on for one batch more, or the last batch would wait for its whole delay.
     """
     assert traffic.rate_per_s
     count, more = traffic.count, traffic.max_batch - 1
     due: NDArray[np.float64]
     if trace is not None:
-        stamps = np.asarray(trace)
-        own = stamps[traffic.first : traffic.first + count]
-        due = (own - own[0]) * ((len(stamps) - 1) / stamps[-1])
-        due += 1
-    elif traffic.arrivals == "constant":
+        due = trace[traffic.first : traffic.first + count] - trace[traffic.first]
+        due /= traffic.speed
+        return due
+    if traffic.arrivals == "constant":
         due = np.arange(1.0, count + more + 1)
     else:
         due = np.random.default_rng(traffic.seed).standard_exponential(count + more)
@@ -31,9 +29,8 @@ def due_times(traffic: Traffic, trace: Sequence[float] | None) -> NDArray[np.flo
     return due
 
 
-def busiest_start(trace: Sequence[float], use: float, count: int) -> int:
+def busiest_start(stamps: NDArray[np.float64], use: float, count: int) -> int:
     """Where to replay `count` stamps from, to meet the longest queue at this mean `use`."""
-    stamps = np.asarray(trace)
     ahead = np.arange(stamps.size) - stamps * ((stamps.size - 1) / stamps[-1] / use)
     peak = int((ahead - np.minimum.accumulate(ahead)).argmax())
     return max(min(peak - count * 9 // 10, stamps.size - count), 0)

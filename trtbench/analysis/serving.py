@@ -67,12 +67,13 @@ def served(timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: s
     request_ms = each(end)
     request_ms -= arrived
     request_ms *= 1e3
-    if overloaded or due is None:
+    if overloaded or due is None or not offered:
         elapsed = float(end.max())
         late_share = float(own_late.sum()) / (elapsed * traffic.streams)
     else:
         # Every request takes some time, and only what the last took more than the first is lost.
-        elapsed = float(max(end.max() - (end[0] - due[0]), due[count - 1]))
+        lost = (end.max() - due[count - 1]) - (end[0] - due[0])
+        elapsed = count / offered + max(float(lost), 0.0)
         late = _inherited(own_late, free - ready, sizes == traffic.max_batch)
         late_share = _share_of_tail(request_ms, each(late))
     metrics, pools = {}, {}

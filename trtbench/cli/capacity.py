@@ -81,6 +81,7 @@ COMMAND = Command(
         "Output": flags.group("name"),
         "Limits": flags.group("limits"),
         "The search": _flags(*_SEARCHED, "--rate", "--arrivals", "--duration"),
+        "Reading a trace": [x for x in flags.group("load") if x.name.startswith("--arrivals-")],
         "Workload": [
             flag for flag in flags.group("workload") if flag.name not in ("--batch", "--streams")
         ],

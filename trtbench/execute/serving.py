@@ -7,9 +7,8 @@ from pathlib import Path
 from trtbench.execute import protocol
 from trtbench.execute.process import STALL_S
 from trtbench.execute.sampler import Sampler
-from trtbench.execute.traffic_budget import requests_for_tails, traffic_of
+from trtbench.execute.traffic_budget import requests_for_tails, trace_of, traffic_of
 from trtbench.execute.workspace import Workspace
-from trtbench.files.arrival_trace import read_trace
 from trtbench.spec.load_settings import MOST_REQUESTS
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import Served, Traffic
@@ -82,9 +81,13 @@ def _notices(traffic: Traffic, settings: RunSettings) -> Iterator[Notice]:
         yield notice("no-effect", f"The run ended before its --duration, at {count:,} requests.")
     if load.max_delay_s and not load.max_batch and traffic.max_batch == 1:
         yield notice("no-effect", "--max-delay does nothing without batches. Add --max-batch.")
-    if load.trace and count < (whole := len(read_trace(load.trace).seconds)):
+    if not (trace := trace_of(settings)):
+        return
+    if trace.warning:
+        yield trace.warning
+    if count < (whole := len(trace.seconds)):
         yield notice(
             "trace-cut",
             f"Only the first {count:,} of the trace's {whole:,} requests were replayed. The rate "
-            "that is named is the whole trace's, and its bursts may come later.",
+            "that is named is theirs, and the trace's bursts may come later.",
         )

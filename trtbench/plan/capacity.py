@@ -13,9 +13,8 @@ from trtbench.errors import GpuMemoryError, InputError, expected
 from trtbench.execute.job import Case
 from trtbench.execute.local import LocalExecutor
 from trtbench.execute.serving import Serving
-from trtbench.execute.traffic_budget import requests_for_tails, traffic_of
+from trtbench.execute.traffic_budget import requests_for_tails, trace_of, traffic_of
 from trtbench.execute.workspace import Workspace
-from trtbench.files.arrival_trace import read_trace
 from trtbench.files.checkout import checkout
 from trtbench.files.disk import PathLike, as_path
 from trtbench.plan.capacity_progress import TrafficCount
@@ -219,10 +218,10 @@ class _Capacity:
                 traffic = dataclasses.replace(
                     traffic, rate_per_s=None, seconds=seconds, count=count
                 )
-            elif own.load.trace:
+            elif trace := trace_of(own):
                 use = rate / search.ceilings[setting.max_batch, setting.streams]
-                first = busiest_start(read_trace(own.load.trace).seconds, use, traffic.count)
-                traffic = dataclasses.replace(traffic, first=first)
+                first = busiest_start(trace.seconds, use, traffic.count)
+                traffic = dataclasses.replace(traffic, first=first, speed=rate / trace.rate_per_s)
             if rate:
                 self._count.probing(traffic.count / rate)
             return serving.probe(traffic)

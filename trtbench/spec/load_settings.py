@@ -13,8 +13,11 @@ PATTERNS = ("poisson", "constant")
 MOST_REQUESTS = 10_000_000
 LARGEST_BATCH = 1024
 RATES = (1e-3, 10**9)
+TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+COUNT_KINDS = ("row", "rate", "total")
 
 _load = partial(setting, group="load", needs=None, replay=True, likeness="as-run", rebuild=False)
+_form = partial(_load, likeness="ignored")  # two runs are judged by the arrivals that were read
 
 
 def _rates(text: str) -> list[tuple[str, float]]:
@@ -40,6 +43,22 @@ def _arrivals(text: str) -> str:
     return word if (word := units.parse_word(text)) in PATTERNS else text
 
 
+def _time_unit(text: str) -> str:
+    word = units.parse_word(text)
+    return "us" if word in ("µs", "μs") else word
+
+
+@dataclass(frozen=True)
+class TraceForm:
+    """How to read a trace, as LoadSettings' `arrivals_` fields say. None is left to the file."""
+
+    column: str | None = None
+    unit: str | None = None
+    count: str | None = None
+    count_kind: str | None = None
+    spread_s: float | None = None
+
+
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
 class LoadSettings(Settings):
@@ -56,6 +75,25 @@ class LoadSettings(Settings):
     arrivals: str = _load(
         "poisson", Flag("--arrivals", "poisson (the default), constant, or a file of time stamps "
                         "to replay.", "KIND|FILE", _arrivals, file="read", words=PATTERNS))
+    arrivals_column: str | None = _form(
+        None, Flag("--arrivals-column", "The file's column or key that holds the time, by its "
+                   "name or its number from 1.", "COLUMN"))
+    arrivals_unit: str | None = _form(
+        None, Flag("--arrivals-unit", "That column's unit: ns, us, ms, s, min, h or d.", "UNIT",
+                   _time_unit),
+        choices=lambda: tuple(TIME_UNITS))
+    arrivals_count: str | None = _form(
+        None, Flag("--arrivals-count", "The column that counts requests, or none if each row is "
+                   "one.", "COLUMN"))
+    arrivals_count_kind: str | None = _form(
+        None, Flag("--arrivals-count-kind", "What it holds: the requests of each row, a rate, or "
+                   "a running total.", "row|rate|total", units.parse_word),
+        choices=lambda: COUNT_KINDS)
+    arrivals_spread_s: float | None = _form(
+        None, Flag("--arrivals-spread", "Place each request at random within this time from its "
+                   "stamp. 0s keeps bursts. Default: the step of coarse stamps.", "TIME",
+                   units.parse_seconds),
+        within=(0, 86400))
     max_batch: int | None = _load(
         None, Flag("--max-batch", "The most requests in a batch. Default: the engine's smallest "
                    "batch. A list sweeps.", "N,...", units.parse_ints, repeats=True,
@@ -81,6 +119,13 @@ class LoadSettings(Settings):
         return None if self.arrivals in PATTERNS else self.arrivals
 
     @property
+    def trace_form(self) -> TraceForm:
+        return TraceForm(
+            self.arrivals_column, self.arrivals_unit, self.arrivals_count,
+            self.arrivals_count_kind, self.arrivals_spread_s,
+        )
+
+    @property
     def is_open(self) -> bool:
         """Whether requests arrive at their own pace."""
         return bool(self.rate_per_s or self.trace)
@@ -92,6 +137,10 @@ class LoadSettings(Settings):
 
     def check_has_rate(self) -> None:
         """Apart from the other checks, since a search or a stored result may supply the rate."""
+        for name, value in vars(self.trace_form).items():
+            if value is not None and not self.trace:
+                flag = "--arrivals-" + name.removesuffix("_s").replace("_", "-")
+                raise InputError(f"{flag} needs a file, as in --arrivals requests.csv.")
         for flag, given in (
             ("--max-batch", self.max_batch),
             ("--max-delay", self.max_delay_s),

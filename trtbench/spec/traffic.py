@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from trtbench.spec.load_settings import TraceForm
 from trtbench.spec.result import Load, Summary
 from trtbench.spec.trial import Pool
 
@@ -11,15 +12,17 @@ class Traffic:
     """`count` requests at `rate_per_s`, served by the first `streams` lanes.
 
     With no rate, a full batch is always waiting, for `count` requests and `seconds` at least.
-    `arrivals` is a pattern or the path of a trace, which is stretched to the rate, and replayed
-    from its stamp number `first`.
+    `arrivals` is a pattern or the path of a trace, which is replayed from its stamp number `first`,
+    at `speed` times its own pace.
     """
 
     rate_per_s: float | None = None
     count: int
     seconds: float = 0.0
     arrivals: str = "poisson"
+    form: TraceForm = field(default_factory=TraceForm)
     first: int = 0
+    speed: float = 1.0
     seed: tuple[int, ...] = (0,)
     max_batch: int
     max_delay_s: float = 0.0

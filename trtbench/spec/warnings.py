@@ -10,6 +10,7 @@ Code = Literal[
     "graph-fallback", "layers-from-profiler", "host-layer-times", "cpu-fallback", "no-nvtx-ranges",
     "instrument-failed", "overloaded", "loop-late", "state-copied", "trace-cut",
     "detailed-engine", "no-roofs", "graph-trial-failed", "no-turns", "shapes-take-memory",
+    "trace-spread", "trace-bursts",
     # Several GPUs
     "mixed-gpus", "shared-cores", "node-refused", "node-lost",
     # The model and its inputs

@@ -2,6 +2,7 @@
 
 The rule is that of Triton's dynamic batcher with no preferred sizes. A batch is ready when it is
 full or its oldest request has waited for the delay, and takes all that are due once a lane is free.
+A lane is free once its outputs are on the host, where Triton's is once its inputs are consumed.
 """
 
 import math
@@ -63,7 +64,11 @@ class Queue:
             if not self._endless:
                 self.ready_at = math.inf
                 return
-            self._lap_s, self._head = self._lap_s + due[self._head - 1], 0
+            # A trace starts at once, so its last request is due a gap before its lap ends.
+            self._lap_s += max(
+                due[self._head - 1], traffic.count / (traffic.rate_per_s or math.inf)
+            )
+            self._head = 0
         last = self._head + self._most - 1
         full_at = due[last] if last < len(due) else math.inf
         self.ready_at = self._lap_s + min(full_at, due[self._head] + self._delay_s)

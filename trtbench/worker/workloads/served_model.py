@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from trtbench.analysis import arrivals, serving
 from trtbench.analysis.summary import rounded
-from trtbench.files.arrival_trace import read_trace
+from trtbench.files.arrival_trace import Trace, read_trace
 from trtbench.runtime.model import GpuModel, Model
 from trtbench.spec.load_settings import PATTERNS
 from trtbench.spec.traffic import Served, Traffic
@@ -53,20 +53,27 @@ class ServedModel:
             lane.stream.synchronize()
 
 
+def _trace(traffic: Traffic) -> Trace | None:
+    if traffic.arrivals in PATTERNS:
+        return None
+    return read_trace(traffic.arrivals, traffic.form, traffic.seed[0])
+
+
 def _due(traffic: Traffic) -> "serving.Floats | None":
     if not traffic.rate_per_s:
         return None
-    trace = None if traffic.arrivals in PATTERNS else read_trace(traffic.arrivals).seconds
-    return arrivals.due_times(traffic, trace)
+    trace = _trace(traffic)
+    return arrivals.due_times(traffic, trace.seconds if trace else None)
 
 
 def _label(traffic: Traffic) -> str:
     if not traffic.rate_per_s:
         return "closed"
-    if traffic.arrivals in PATTERNS:
+    if not (trace := _trace(traffic)):
         return traffic.arrivals
-    trace = read_trace(traffic.arrivals)
-    return trace.label + f", first {traffic.count}" * (traffic.count < len(trace.seconds))
+    if traffic.count < len(trace.seconds):
+        return f"{trace.label}, first {traffic.count}"
+    return trace.label
 
 
 def measure(
@@ -107,12 +114,19 @@ def measure(
     least = models[0].model.batching.least
     load = dataclasses.replace(
         found.load,
+        unbatched_inputs=_unbatched_inputs(models[0].model) or None,
         padded_to=least if least > 1 and traffic.rate_per_s else None,
         energy_per_request_j=rounded(((after or 0) - (before or 0)) / found.load.requests) or None
         if metered
         else None,
     )
     return dataclasses.replace(found, load=load)
+
+
+def _unbatched_inputs(model: Model) -> list[str]:
+    batching = model.batching
+    batched = {tensor.name for tensor in batching.inputs}
+    return [name for name in batching.shapes if batched and name not in batched]
 
 
 def _warm_up(traffic: Traffic) -> Traffic:
