@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from trtbench.errors import InputError
 from trtbench.files.arrival_trace import read_trace
@@ -88,6 +90,10 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, data):
         ('[{"timestamp": 0}]\n', "it is a JSON array"),
         ('{"t_s": 0}\n{"t_s": 1\n', "line 2 is no whole JSON object"),
         ('{"t_s": 0}\n{"other": 1}\n', "line 2 has no time stamp"),
+        ("timestamp\nn/a\n1\n2\n", "line 2 has no time stamp, but 'n/a'"),
+        ("id,time\na,1\nb,2.5\nTotal,3.5\n", "its last row is a total"),
+        ("id;time_ms\na;900\nb;1.035\n", "a decimal or a thousands point"),
+        ("{}\n{}\n", "its first record is empty"),
         ("0\n2\n1\n", "goes backwards at line 3"),
         ("0\n0,5\n1,25\n", "write 0.5 and not 0,5"),
         ("a,b\n1,2\n3,4\n", "no column is headed as the time"),
@@ -136,6 +142,7 @@ LATE = lines(0, (100 + i / 10 for i in range(11)))
             4,
         ),
         ("msec\n0.000\n0.250\n", "--arrivals-unit", {"unit": "s"}, 4),
+        ("time\n46024.5\n46024.5000125\n", "--arrivals-unit", {"unit": "d"}, 1 / 1.08),
         ("time us east\n0\n0.25\n", "--arrivals-unit", {"unit": "s"}, 4),
         ("time_ms\n" + UNIX, "--arrivals-unit", {"unit": "s"}, 2),
         ("time,n\n0,30\n1,50\n2,40\n", "--arrivals-count n", {"count": "n"}, 40),
@@ -164,6 +171,7 @@ def test_what_is_unclear_is_asked_for_and_its_flag_settles_it(tmp_path, data, fl
     [
         ("timestamp,requests\n0,420\n1,420\n2,420\n", 420, 1260),
         ("timestamp,requests\n0,120.0\n1,120.0\n", 120, 240),
+        ("timestamp,requests\n0,1.2E+02\n1,1.2E+02\n", 120, 240),
         ("timestamp;hits\n0;0\n1;30\n2;30\n3;30\n5;30\n6;0\n", 24, 120),
         ("time_min,count\n0,60\n1,180\n", 2, 240),
         ("time,qps\n0,1.5\n60,2.5\n", 2, 240),
@@ -235,3 +243,27 @@ def test_too_many_rows_are_refused_before_a_cell_is_read(tmp_path, monkeypatch, 
     assert len(read(tmp_path, header + "1\n\n2\n# a note\n3\n,\n4\n\n").seconds) == 4
     with pytest.raises(InputError, match="over 4 requests"):
         read(tmp_path, header + "1\n2\nbad\n4\n5")
+
+
+HEADERS = ["", "0", ",0", "time", "# time_ms,qps", "time,requests", "date,time", '{"ts": 1}', "a;t"]
+CELLS = ["0", "1", "2", "2.5", "60", "-1e308", "1e308", "1e-320", "", '"', "#", "5ms", "2026-01-31"]
+ROWS = st.lists(st.sampled_from(CELLS), min_size=1, max_size=2).map(",".join)
+FORMS = [
+    {},
+    {"column": "2"},
+    {"count": "2"},
+    {"count": "2", "count_kind": "total"},
+    {"spread_s": 1},
+]
+
+
+@settings(derandomize=True, deadline=None, max_examples=500)
+@given(st.sampled_from(HEADERS), st.lists(ROWS, max_size=4), st.sampled_from(FORMS))
+def test_any_file_gives_an_ordered_trace_or_an_input_error(tmp_path_factory, header, rows, form):
+    try:
+        trace = read(tmp_path_factory.mktemp("any"), lines(header, rows), **form)
+    except InputError:
+        return
+    assert trace.seconds[0] == 0
+    assert (np.diff(trace.seconds) >= 0).all()
+    assert 0 < trace.rate_per_s < np.inf

@@ -16,9 +16,8 @@ def due_times(traffic: Traffic, trace: NDArray[np.float64] | None) -> NDArray[np
     count, more = traffic.count, traffic.max_batch - 1
     due: NDArray[np.float64]
     if trace is not None:
-        due = trace[traffic.first : traffic.first + count] - trace[traffic.first]
-        due /= traffic.speed
-        return due
+        stamps = trace[traffic.first : traffic.first + count]
+        return (stamps - float(stamps[0])) / traffic.speed
     if traffic.arrivals == "constant":
         due = np.arange(1.0, count + more + 1)
     else:

@@ -26,13 +26,24 @@ _FORM = "Give one time stamp a line, in seconds or as 2026-01-31T12:00:00.250, o
 class Trace:
     """`seconds` count from the first request. `warning` tells of what had to be assumed.
 
-    `label` is the same however the file was written, wherever it is, and whatever the seed.
+    If the file gave only `intervals`, the seconds were spread within those.
     """
 
     seconds: Floats
     rate_per_s: float
-    label: str
     warning: Notice | None
+    intervals: Intervals | None = None
+
+    @functools.cached_property
+    def label(self) -> str:
+        """The same however the file was written, wherever it is, and whatever the seed."""
+        columns = [self.seconds]
+        if given := self.intervals:
+            columns = [given.starts, given.widths, given.counts.astype(np.float64)]
+        digest = hashlib.sha256()
+        for column in columns:
+            digest.update((column * 1e5 + 0.123).round().astype(np.int64).data)
+        return f"trace {digest.hexdigest()[:8]}"
 
 
 def read_trace(path: str, form: TraceForm | None = None, seed: int = 0) -> Trace:
@@ -55,16 +66,8 @@ def _trace(path: str, changed: float | None, form: TraceForm, seed: int) -> Trac
             "If its stamps are in another unit, give --arrivals-unit, or head the column time_ms.",
         )
     if isinstance(arrivals, Intervals):
-        label = _label(arrivals.starts, arrivals.widths, arrivals.counts.astype(np.float64))
-        return Trace(arrivals.spread(seed), rate, label, warning)
-    return Trace(arrivals, rate, _label(arrivals), warning)
-
-
-def _label(*columns: Floats) -> str:
-    digest = hashlib.sha256()
-    for column in columns:
-        digest.update((column * 1e5 + 0.123).round().astype(np.int64).data)
-    return f"trace {digest.hexdigest()[:8]}"
+        return Trace(arrivals.spread(seed), rate, warning, arrivals)
+    return Trace(arrivals, rate, warning)
 
 
 @functools.lru_cache(maxsize=2)
@@ -73,10 +76,11 @@ def _read(
 ) -> tuple[Floats | Intervals, Notice | None]:
     text = disk.read_text(Path(path), _SIZE_LIMIT)
     try:
-        return _arrivals(text, form)
+        with np.errstate(over="raise", invalid="raise"):
+            return _arrivals(text, form)
     except InputError as error:
         raise InputError(f"{path}: {error.message}", error.remedy or _FORM) from None
-    except csv.Error as error:
+    except (csv.Error, FloatingPointError) as error:
         raise InputError(f"{path} is no list of time stamps: {error}.", _FORM) from None
 
 

@@ -22,6 +22,7 @@ _PER_UNIT = re.compile(r"\b(?:per |[fqrt]p(?=[sm]\b))(\w+)")
 _OF_ONE_REQUEST = re.compile(
     r"\b(id|index|length|len|tokens?|size|bytes|latency|status|duration)\b"
 )
+_NUMBER = re.compile(r"-?\d[\d., ]*(e[+-]?\d+|\w)?", re.I)
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _SHORTEST_ROW_S = 0.099  # rows that are evenly spaced and closer than this are steady requests
 
@@ -87,16 +88,17 @@ def _flags_for(table: Table, column: int) -> str:
 
 
 def _could_count(table: Table, column: int) -> bool:
-    """It holds numbers, and not only ones."""
-    has_numbers = any(re.fullmatch(r"\d[\d., ]*\w?", cell) for cell in table.sample(column))
-    return has_numbers and any(cell not in ("1", "1.0") for _, cell in table.cells(column))
+    """It holds neither only text nor only ones."""
+    sample = table.sample(column)
+    is_text = any(sample) and not any(map(_NUMBER.fullmatch, sample))
+    return not is_text and any(cell not in ("1", "1.0") for _, cell in table.cells(column))
 
 
 def _is_unexplained(table: Table, column: int) -> bool:
     """It holds numbers that neither describe one request nor number the rows."""
     sample = table.sample(column)
     numbers_rows = any(sample == [str(start + i) for i in range(len(sample))] for start in (0, 1))
-    if numbers_rows or _OF_ONE_REQUEST.search(words(table.title(column))):
+    if numbers_rows or not any(sample) or _OF_ONE_REQUEST.search(words(table.title(column))):
         return False
     return _could_count(table, column)
 

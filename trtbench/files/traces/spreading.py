@@ -46,9 +46,9 @@ def tick_of(seconds: Floats) -> float:
 
     Its stamps are shared, and lie on a grid. So do bursts on a timer, but those are of one size.
     """
-    gaps = np.diff(seconds)
-    if gaps.all():
+    if (seconds[1:] > seconds[:-1]).all():
         return 0.0
+    gaps = np.diff(seconds)
     changes = np.flatnonzero(gaps)
     gaps = gaps[changes]
     tick = float(f"{np.median(gaps[gaps < 1.5 * gaps.min()]):.3g}")

@@ -34,6 +34,7 @@ _EVERYDAY_WORDS = re.compile(r"us|mins?|minutes?|h|hrs?|hours?|days?")
 _NO_UNIT = re.compile(r"\b(\d+|per|of) \w+")  # as in `5 minutes` or `time of day`
 _TIME_ZONE = re.compile(r"\bUS/\w+", re.I)
 _UNIX_UNITS = {10: "s", 13: "ms", 16: "us", 19: "ns"}  # by their digits, from 2001 to 2286
+_SPREADSHEET_DAYS = range(36526, 55000)  # from 2000 to 2050
 _MOONCAKE_KEYS = {"timestamp", "input_length"}
 _ASK_FOR_UNIT = "Give it with --arrivals-unit, as one of " + ", ".join(TIME_UNITS) + "."
 
@@ -72,15 +73,18 @@ def read_seconds(table: Table, column: int, unit: str | None) -> Floats:
     line, first = next(table.cells(column))
     if DATE.match(first):
         seconds = _cell_by_cell(table, column, _date_reader())
+        seconds -= seconds[0]
     else:
         first_value = _stamp(_number_reader(table, 1.0), line, first, is_first=True)
         has_unit = first[-1] in "sS"
         scale = TIME_UNITS[unit or ("s" if has_unit else _unit(table, column, first_value))]
+        table.check_separators(column)
         values = table.plain_numbers(column)
         if values is None:
             values = _cell_by_cell(table, column, _number_reader(table, scale))
-        seconds = (values - values[0]) * scale
-    seconds -= seconds[0]
+        values -= values[0]
+        values *= scale
+        seconds = values
     if (backwards := seconds[1:] < seconds[:-1]).any():
         raise InputError(
             f"the time goes backwards at line {table.line_of(int(backwards.argmax()) + 1)}.",
@@ -152,7 +156,8 @@ def _unit(table: Table, column: int, first: float) -> str:
     """From the size of a Unix time, from the header, or else from the file's format."""
     title = table.title(column)
     unix_unit = _UNIX_UNITS.get(len(f"{first:.0f}"))
-    are_whole = all(re.fullmatch(r"\d+", cell) for cell in table.sample(column))
+    sample = table.sample(column)
+    are_whole = all(re.fullmatch(r"\d+(\.0)?", cell) for cell in sample)
     if words(title) == "msec":  # nginx's is in seconds, with three decimals
         if unix_unit or are_whole:
             return unix_unit or "ms"
@@ -161,6 +166,8 @@ def _unit(table: Table, column: int, first: float) -> str:
     for text in [title, *(notes if table.width == 1 else filter(_is_sentence, notes))]:
         if unit := _unit_in(text, unix_unit):
             return unit
+    if int(first) in _SPREADSHEET_DAYS and all(cell[:7] == sample[0][:7] for cell in sample):
+        raise InputError("its stamps could be seconds, or a spreadsheet's days.", _ASK_FOR_UNIT)
     if unix_unit or not isinstance(table, JsonLines):
         return unix_unit or "s"
     if title == "timestamp" and set(table.titles) >= _MOONCAKE_KEYS and are_whole:

@@ -30,6 +30,8 @@ _SKIPPED_LINE = re.compile(r"\n(?=[ \t,;]*[\n#])")
 _SPLIT_STAMP = re.compile(
     r"\n(?:(\d{4}-\d\d-\d\d)[,;\t](\d\d:)|(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d),(\d{3})(?=\s*$))", re.M
 )
+_TOTAL_ROW = re.compile(r'"?(grand )?(totals?|sum):?"?[,;\t]', re.I)
+_JSON_LINE = re.compile(r'\A\s*\{|^\{"[^"]', re.M)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 
 
@@ -54,6 +56,9 @@ class Table(abc.ABC):
 
     def number(self, line: int, cell: str) -> float:
         return float(cell)
+
+    def check_separators(self, column: int) -> None:  # noqa: B027
+        """Refuse a column whose numbers could all be read in two ways."""
 
     def cells(self, column: int) -> Iterator[tuple[int, str]]:
         """Each with its line's number."""
@@ -95,6 +100,8 @@ class JsonLines(Table):
     def __init__(self, text: str) -> None:
         self._data = text.encode()
         self.titles, self.notes = list(next(self._records())[1]), []
+        if not self.titles:
+            raise InputError("its first record is empty.")
 
     def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
         for line, data in enumerate(io.BytesIO(self._data), 1):
@@ -130,11 +137,15 @@ class Csv(Table):
             text = _SPLIT_STAMP.sub(_joined, "\n" + text)[1:]
         self._data, self._skipped_lines = text.encode(), 0
         self._find_header(named)
+        if _TOTAL_ROW.match(end):
+            raise InputError("its last row is a total.", "Remove that row.")
+
+    def _lines(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(io.BytesIO(self._data), "utf-8")
 
     def _every_row(self) -> Iterator[Row]:
-        lines = io.TextIOWrapper(io.BytesIO(self._data), "utf-8")
         reader = csv.reader(
-            itertools.islice(lines, self._skipped_lines, None),
+            itertools.islice(self._lines(), self._skipped_lines, None),
             delimiter=self._delimiter,
             skipinitialspace=True,
         )
@@ -192,7 +203,7 @@ class Csv(Table):
             return None
         try:
             values: Floats = np.loadtxt(
-                io.BytesIO(self._data),
+                self._lines(),
                 delimiter=self._delimiter,
                 comments=None,
                 quotechar='"',
@@ -214,6 +225,16 @@ class Csv(Table):
             if has_one_column and len(cells) > 1:
                 raise several_values(line)
             yield line, cells[column] if column < len(cells) else ""
+
+    def check_separators(self, column: int) -> None:
+        mark, sample = "." if self._delimiter == ";" else ",", self.sample(column)
+        marked = [cell for cell in sample if mark in cell]
+        if marked and all(re.fullmatch(rf"0|[1-9]\d?\d?([{mark}]\d{{3}})*", x) for x in sample):
+            name = "point" if mark == "." else "comma"
+            raise InputError(
+                f"'{marked[0]}' could have a decimal or a thousands {name}.",
+                "Save the file with commas between its columns, and its numbers as 1.5 or 1500.",
+            )
 
     def number(self, line: int, cell: str) -> float:
         if self._delimiter == "," and _THOUSANDS.fullmatch(cell):
@@ -238,7 +259,8 @@ def _joined(match: "re.Match[str]") -> str:
 def _heads(header: list[str], cells: list[str], named: str | None) -> bool:
     """Under a header that has the time, a row with no number is a bad row and no further title."""
     has_time = named in header or any(words(title) in ("time", "timestamp") for title in header)
-    return has_time and len(header) == len(cells) > 1
+    is_like_a_value = len(cells) > 1 or re.search(r"\d|^(n/?a|null|#.*)$", cells[0], re.I)
+    return has_time and len(header) == len(cells) and bool(is_like_a_value)
 
 
 def _cannot_follow_zero(cell: str) -> bool:
@@ -249,13 +271,14 @@ def _cannot_follow_zero(cell: str) -> bool:
 def read_table(text: str, time_column: str | None) -> Table:
     if re.match(r"\s*\[\s*([{\[\]]|[\d.]+\s*[,\]])", text):
         raise InputError("it is a JSON array.", "Write JSON Lines, with one object a line, or CSV.")
-    table = JsonLines(text) if re.match(r"\s*\{", text) else Csv(text, time_column)
+    is_json = _JSON_LINE.search(text, 0, _START_CHARACTERS)
+    table = JsonLines(text) if is_json else Csv(text, time_column)
     # Lines are counted before any cell is read, since that is slow.
-    lines = text.count("\n") + (not text.endswith("\n"))
+    lines_above = table.line_of(0) - 1
+    lines = text.count("\n") + (not text.endswith("\n")) - lines_above
     if lines > MOST_REQUESTS:
-        last_skipped = table.line_of(0) - 1
-        body = text.split("\n", last_skipped)[-1]
-        if lines - last_skipped - len(_SKIPPED_LINE.findall(body)) > MOST_REQUESTS:
+        body = text.split("\n", lines_above)[-1]
+        if lines - len(_SKIPPED_LINE.findall(body)) > MOST_REQUESTS:
             raise too_many()
     return table
 
