@@ -285,13 +285,6 @@ def test_a_mask_that_is_given_is_never_dropped(host):
     assert "sets 'attention_mask' itself" in host.error(*flags, "--input", "attention_mask=0")
 
 
-def test_a_position_with_no_usual_name_is_warned_of(host):
-    model = renamed(host.onnx("in-place"), host.folder / "odd.onnx", write_indices="offset")
-    flags = (*CPU, "--prompt-tokens", "2", "--new-tokens", "2")
-    assert "inputs-not-advanced" in codes(host.run(model, *flags))
-    assert "inputs-not-advanced" not in codes(host.run(host.onnx("in-place"), *flags))
-
-
 def by_position(path, rows):
     """A decoder whose scores are those rows, with one name for its cache's length in and out."""
     g = Graph(np.float32)

@@ -15,7 +15,7 @@ from trtbench.files.onnx_tensors import onnx_tensors
 from trtbench.files.paths import files_named
 from trtbench.files.samples import each_sample, split_input
 from trtbench.files.weights import weight_files
-from trtbench.spec.decoder import Decoder, looks_like_decoder, usual_ranges
+from trtbench.spec.decoder import decoder_of, looks_like_decoder, usual_ranges
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
@@ -29,11 +29,11 @@ def build(workspace: Workspace, request: Build) -> Target:
         raise InputError(f"{model} is {found}.", "`trtbench build` takes an ONNX model.")
     _check_destinations(request)
     notices = []
-    if _says_nothing_of_shapes(settings) and looks_like_decoder(tensors := onnx_tensors(model)):
-        ids = Decoder(tensors, RunSettings(new_tokens=1)).having("ids")
-        batch = ids.dims[0] if ids and ids.dims[1:] else ""
-        if settings.dims.keys() <= {batch}:
-            settings, said = _for_generation(tensors, settings, batch)
+    tensors = onnx_tensors(model) if _says_nothing_of_shapes(settings) else []
+    if looks_like_decoder(tensors, settings):
+        decoder = decoder_of(tensors, settings)
+        if settings.dims.keys() <= {decoder.batch_name, *decoder.names_beside_batch}:
+            settings, said = _for_generation(tensors, settings, decoder.batch_name)
             notices.append(said)
     built = workspace.build(dataclasses.replace(request, settings=settings))
     with contextlib.suppress(InputError, OSError):  # the digest reads the engine back
@@ -58,14 +58,15 @@ def _check_destinations(request: Build) -> None:
 
 
 def _says_nothing_of_shapes(settings: RunSettings) -> bool:
-    return not (settings.shapes or settings.generates or any(settings.build.shape_lists))
+    lengths = settings.prompt_tokens or settings.new_tokens
+    return not (settings.shapes or lengths or any(settings.build.shape_lists))
 
 
 def _for_generation(
     tensors: list[Tensor], settings: RunSettings, batch: str
 ) -> tuple[RunSettings, Notice]:
     """`batch` is that dimension's name, if it has one."""
-    own = usual_ranges(tensors, settings.batch or settings.sizes(2).get(batch))
+    own = usual_ranges(tensors, settings.batch or settings.sizes(2).get(batch), settings)
     message = (
         f"This is a decoder, so it has profiles for a batch of up to {own.batch}, prompts of up to "
         f"{own.prompt:,} tokens and {own.new:,} new ones. Set those with --batch, --prompt-tokens "
@@ -73,7 +74,7 @@ def _for_generation(
     )
     settings = dataclasses.replace(settings, prompt_tokens=own.prompt, new_tokens=own.new)
     if not settings.batch and batch:  # tuned for one sequence
-        settings = dataclasses.replace(settings, dims=settings.dims or {batch: (1, 1, own.batch)})
+        settings = dataclasses.replace(settings, dims={batch: (1, 1, own.batch), **settings.dims})
     else:
         settings = dataclasses.replace(settings, batch=own.batch)
     return settings, notice("shapes-guessed", message)

@@ -12,6 +12,7 @@ from trtbench.files.samples import has_samples, split_input
 from trtbench.spec.declaration import changed, from_paths
 from trtbench.spec.decoder import looks_like_decoder
 from trtbench.spec.description import Tensor
+from trtbench.spec.roles import Role
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import matches
 
@@ -51,22 +52,12 @@ def check_staged(kind: str, settings: RunSettings) -> None:
 
 def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> list[StageEntry]:
     """The command's flags win over the file. One that names something goes to those that have it,
-    one that does not to the first stage, and the numbers of tokens to the stages that generate.
+    one that does not to the first stage, and roles and numbers of tokens to those that generate.
     """
     entries = read_pipeline(pipeline)
-    settings = dataclasses.replace(settings, inputs=tuple(with_names(settings.inputs)))
+    roles = _roles_by_generator(pipeline, entries, settings, tensors_of)
+    settings = dataclasses.replace(settings, inputs=tuple(with_names(settings.inputs)), roles={})
     narrowing, has_names = Narrowing(settings, "stage"), names_something(settings)
-    generating = [entry for entry in entries if entry.settings.generates]
-    if settings.generates and not generating:
-        once = (entry for entry in entries if entry.repeat == 1)
-        generating = [
-            x for x in once if looks_like_decoder(tensors_of(x.model, _loading(x, settings)))
-        ]
-        if not generating:
-            raise InputError(
-                f"No stage of {pipeline} is a decoder with no repeat, so none can generate.",
-                "Give new-tokens and feed to the stage that should.",
-            )
     found = []
     for entry in entries:
         is_first = entry is entries[0]
@@ -81,11 +72,43 @@ def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> lis
                 for k, v in changed(settings).items()
                 if is_first or k not in ("shapes", "inputs")
             }
-        values = {k: v for k, v in values.items() if k not in _TOKENS or entry in generating}
+        if entry.name in roles:
+            values["roles"] = roles[entry.name]
+        else:
+            values = {k: v for k, v in values.items() if k not in _TOKENS}
         own = from_paths(RunSettings, _merged(changed(entry.settings), values))
         found.append(dataclasses.replace(entry, settings=own))
     narrowing.check()
     return found
+
+
+def _roles_by_generator(
+    pipeline: Path, entries: Sequence[StageEntry], settings: RunSettings, tensors_of: Tensors
+) -> dict[str, Mapping[str, Role]]:
+    """For each stage that generates, its share of the command's roles."""
+    asked = RunSettings(roles=settings.roles)
+
+    def share(entry: StageEntry, narrowing: Narrowing) -> Mapping[str, Role]:
+        tensors = tensors_of(entry.model, _loading(entry, settings)) if asked.roles else []
+        return dict(narrowing.values_for(tensors, f"{entry.name}.").get("roles", {}))
+
+    def is_decoder(entry: StageEntry) -> bool:
+        tensors = tensors_of(entry.model, _loading(entry, settings))
+        stated = share(entry, Narrowing(asked, "stage"))
+        return looks_like_decoder(tensors, RunSettings(roles=stated))
+
+    generating = [entry for entry in entries if entry.settings.generates]
+    if settings.generates and not generating:
+        generating = [entry for entry in entries if entry.repeat == 1 and is_decoder(entry)]
+        if not generating:
+            raise InputError(
+                f"No stage of {pipeline} is a decoder with no repeat, so none can generate.",
+                "Give new-tokens, and any role or feed, to the stage that should.",
+            )
+    narrowing = Narrowing(asked, "stage that generates")
+    shares = {entry.name: share(entry, narrowing) for entry in generating}
+    narrowing.check()
+    return shares
 
 
 def _loading(entry: StageEntry, settings: RunSettings) -> RunSettings:

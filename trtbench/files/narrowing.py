@@ -27,7 +27,7 @@ def _named(settings: RunSettings) -> set[tuple[str, str]]:
     """What its flags name, and what kind of thing each is."""
     ranges = (shapes for each in settings.build.shape_lists for shapes in each)
     inputs = {name for shapes in (settings.shapes, *ranges) for name in shapes}
-    inputs |= {split_input(text)[0] or "*" for text in settings.inputs}
+    inputs |= {split_input(text)[0] or "*" for text in settings.inputs} | settings.roles.keys()
     return {
         *(("an input", name) for name in inputs - {"*"}),
         *(("a dimension", name) for name in settings.dims),
@@ -67,6 +67,7 @@ class Narrowing:
             own(dict.fromkeys(settings.resident), "an input or output", every)
         )
         values["feed"] = own(settings.feed, "an input or output", every)
+        values["roles"] = own(settings.roles, "an input", inputs)
         values["inputs"] = [
             f"{name}={value}" if given else value
             for given, value in map(split_input, settings.inputs)

@@ -93,7 +93,10 @@ def _stage(
         ):
             raise InputError(f"repeat must be a whole number from 1 to {MOST_REPEATS:,}.")
         if repeat > 1 and settings.generates:
-            raise InputError("repeat and new-tokens both set the number of steps.", "Give one.")
+            raise InputError(
+                "repeat cannot be used with new-tokens, prompt-tokens or role, which generate.",
+                "Set the number of steps with new-tokens.",
+            )
         if is_pipeline(path := Path(beside(folder, str(model)))):
             raise InputError("the model is a pipeline.", "List that one's stages here instead.")
     except InputError as error:

@@ -317,6 +317,6 @@ class _LiveComparison:
         if own.provider == "cpu":
             return base.records[0]
         same: tuple[str, ...] = ("shapes", "dims", "batch", "inputs", "seed", "load", "timeout_s")
-        same += ("prompt_tokens", "new_tokens", "feed")
+        same += ("prompt_tokens", "new_tokens", "feed", "roles")
         settings = RunSettings(provider="cpu", **{name: getattr(own, name) for name in same})
         return self._loaded(base.case.model, settings, keeps_outputs=True)

@@ -16,6 +16,7 @@ from trtbench.files.pipeline import is_pipeline
 from trtbench.files.samples import split_input
 from trtbench.spec.description import Tensor
 from trtbench.spec.result import OutputCheck, Run
+from trtbench.spec.roles import may_be_drawn
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import matches
 from trtbench.spec.warnings import Notice, notice
@@ -55,8 +56,9 @@ def _notices(names: Sequence[str]) -> list[Notice]:
 
 def _generated_ids(executor: Executor, model: Path, settings: RunSettings) -> list[str]:
     names = [tensor.name for tensor in executor.tensors(model, settings) if _may_be_ids(tensor)]
-    advanced = [name for name in names if settings.generates and "position" in name]
-    return _generated([name for name in names if name not in advanced], settings)
+    if settings.generates:  # which sets the others itself, or refuses to make them up
+        names = [name for name in names if may_be_drawn(name, settings.roles)]
+    return _generated(names, settings)
 
 
 def _may_be_ids(tensor: Tensor) -> bool:

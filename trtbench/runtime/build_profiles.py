@@ -20,10 +20,10 @@ from trtbench.spec.sizing import (
     check_names,
     complete,
     is_batch_axis,
-    is_batched,
     sizes_in,
     unsettled,
 )
+from trtbench.spec.unknown_inputs import no_role
 from trtbench.spec.warnings import Warn
 from trtbench.units import COUNT, format_shape, format_shapes, listed
 
@@ -60,7 +60,8 @@ def plan_profiles(
             low, opt, high = (by_name(each[index], names) if each else {} for each in lists)
             planned.append(_as_stated(inputs, settings, samples, low, opt, high))
             stated = {**low, **high, **samples[0], **opt}
-            _warn_of_guesses(inputs, stated, settings, planned[-1], warn)
+            batched = bool(settings.largest_batch or settings.load.is_open)
+            _warn_of_guesses(inputs, stated, settings, planned[-1], warn, batched)
     for profile in planned:
         for tensor in inputs:
             _check(tensor, profile[tensor.name])
@@ -132,17 +133,20 @@ def _for_generation(
         own = dataclasses.replace(settings, dims=settings.sizes(bound))
         decoder = Decoder(tensors, own)
         asked = decoder.sequences(given)
-        room, ids = decoder.room_for(given, asked), decoder.having("ids")
-        assert ids
-        sets_batch = any(x.name in given and is_batched(x) for x in inputs)
+        room, lengths = decoder.room_for(given, asked), decoder.prompt.shape[: decoder.prompt_axes]
+        if unsized := [
+            x.name for x in decoder.without_role if x.is_shape_tensor and x.name not in given
+        ]:
+            raise no_role(unsized)
         smallest = dataclasses.replace(
             asked,
-            batch=asked.batch if sets_batch else 1,
-            prompt=1 if ids.shape[-1:] == (-1,) else asked.prompt,
+            batch=asked.batch if decoder.pins_batch(given) else 1,
+            prompt=1 if lengths[-1:] == (-1,) else asked.prompt,
         )
         calls = ((asked, 0), (smallest, 0), (smallest, 1), (asked, max(asked.new - 1, 1)))
         partial = [decoder.with_given(given, *call, room) for call in calls]
         partial.append(decoder.with_given(given, asked, max(asked.new // 2, 1), room))
+        partial = [decoder.with_encoder_length(shapes, own.sizes()) for shapes in partial]
         whole = [complete(inputs, shapes, own.sizes(), None) for shapes in partial]
         prefills += whole[:2]
         steps += whole[2:]
@@ -181,8 +185,9 @@ def _warn_of_guesses(
     settings: RunSettings,
     profile: Profile,
     warn: Warn,
+    batched: bool = False,
 ) -> None:
-    batched = settings.largest_batch or settings.load.is_open
+    """If the flags have it `batched`, no first axis is a guess."""
     dims, sizes = {tensor.name: tensor.dims for tensor in inputs}, settings.sizes()
     open_axes = [
         (name, axis)

@@ -1,76 +1,49 @@
-"""What each of a decoder's tensors is for, and the shapes of its prefill and of its steps."""
+"""A decoder's kind of cache, and the shapes of its prefill and of its steps."""
 
+import functools
 import re
+import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
 
 from trtbench.errors import InputError
+from trtbench.spec import roles
 from trtbench.spec.description import Tensor
-from trtbench.spec.links import given_links, usual_links
+from trtbench.spec.dimensions import names_in
+from trtbench.spec.links import given_links
+from trtbench.spec.role_finding import Wiring, find_wiring
+from trtbench.spec.roles import Role
+from trtbench.spec.sequences import Sequences
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Shapes, common_batch, misfit
-from trtbench.spec.sizing import PartialShapes, is_batched, sizes_in
+from trtbench.spec.shapes import Shapes, by_name, common_batch, misfit
+from trtbench.spec.sizing import PartialShapes, complete, is_batched, sizes_in, unsettled
 from trtbench.units import format_shape
 
 DEFAULT_TOKENS = 128
 _LARGEST_BUILT, _LONGEST_BUILT = 8, 1024
 
-# `start` is where a step's first token goes, `total` the context after it, and `last` that less 1.
-Role = Literal["ids", "mask", "positions", "start", "total", "last", "has_past"]
-_NAMES: dict[Role, tuple[str, ...]] = {
-    "ids": ("decoder_input_ids", "input_ids", "input_id", "token_ids", "tokens", "token", "ids"),
-    "mask": ("decoder_attention_mask", "attention_mask", "attn_mask", "mask"),
-    "positions": ("position_ids", "positions", "cache_position", "input_pos"),
-    "start": ("write_indices", "past_sequence_length", "past_seq_len", "cache_index", "start_pos"),
-    "total": ("nonpad_kv_seqlen", "total_sequence_length", "total_seq_len"),
-    "last": ("seqlens_k",),
-    "has_past": ("use_cache_branch",),
-}
-_KEYS_OR_VALUES = re.compile(r"key|value|(?<![a-z])(k|v|kv)(?![a-z])", re.IGNORECASE)
-_OF_THE_ENCODER = re.compile(r"encoder|cross", re.IGNORECASE)
 
-
-def _is_index(tensor: Tensor) -> bool:
-    return tensor.dtype in ("int32", "int64") and len(tensor.shape) <= 2
-
-
-@dataclass(frozen=True)
-class Sequences:
-    """One request. Its cache starts with `past` tokens, of which `padding` are masked out."""
-
-    batch: int
-    prompt: int
-    new: int
-    past: int = 0
-    padding: int = 0
-
-    @property
-    def context(self) -> int:
-        """At the last step. The last token is chosen, and never read."""
-        return self.past + self.prompt + self.new - 1
-
-    def before(self, step: int) -> int:
-        """The tokens in the cache as a step begins. Step 0 is the prefill."""
-        return self.past + (self.prompt + step - 1 if step else 0)
+def _dim(tensor: Tensor, axis: int) -> str:
+    return tensor.dims[axis] if tensor.dims else ""
 
 
 class Decoder:
     """`links` has the output of each state input, and `chooser` the one that gives the next token.
 
-    A model with no input for tokens has no `roles`, and only passes its state from step to step.
+    `roles` has the inputs that generation sets at every step. A model with no input for a prompt
+    has none, and only passes its state from step to step.
     """
 
     def __init__(self, tensors: Sequence[Tensor], settings: RunSettings) -> None:
-        self._settings = settings
+        self._settings, self.generates = settings, settings.generates
         self.inputs = {each.name: each for each in tensors if each.mode == "input"}
         self.outputs = {each.name: each for each in tensors if each.mode == "output"}
-        self.links = given_links(settings.feed, list(self.inputs), list(self.outputs))
-        self.roles: dict[str, Role] = {}
-        self.chooser: str | None = None
+        fed = given_links(settings.feed, list(self.inputs), list(self.outputs))
+        self._stated = by_name(settings.roles, list(self.inputs))
+        wiring = Wiring(fed, {})
         if settings.generates:
-            self.links = usual_links(self.inputs, self.outputs) | self.links
-            self._find_roles()
+            wiring = find_wiring(self.inputs, self.outputs, fed, self._stated)
+        self.links, self._all_roles, self.chooser = wiring
+        self.roles = {x: role for x, role in self._all_roles.items() if role in roles.ADVANCING}
         if settings.generates and not self.links:
             raise InputError(
                 "The model has no cache with a usual name, so its steps would not follow from one "
@@ -78,121 +51,210 @@ class Decoder:
                 "Say which output becomes which input, as in --feed 'state_out=state_in'. Optimum "
                 "exports a cache with --task text-generation-with-past.",
             )
-        if settings.prompt_tokens and not self.roles:
+        if (settings.prompt_tokens or settings.roles) and not self.roles:
+            flag = "--prompt-tokens" if settings.prompt_tokens else "--role"
             raise InputError(
-                "--prompt-tokens needs an input for tokens, and none has a usual name.",
-                "Say which it is, and which output chooses them: --feed 'logits=NAME'.",
+                f"{flag} needs an input for tokens or their embeddings, and none has a usual name.",
+                "Say which it is: --role NAME=tokens, or --role NAME=embeddings.",
             )
 
-    def _find_roles(self) -> None:
-        by_name = {name.lower(): name for name in self.inputs}
-        found = {role: [by_name[x] for x in own if x in by_name] for role, own in _NAMES.items()}
-        fed = [
-            name
-            for name, output in self.links.items()
-            if _is_index(self.inputs[name])
-            and (name in found["ids"] or not _is_index(self.outputs[output]))
-        ]
-        ids = [name for name in (*fed, *found["ids"]) if _is_index(self.inputs[name])]
-        if not ids:
-            return
-        scores = [name for name in self.outputs if "logits" in name.lower()]
-        others = [name for name in self.outputs if name not in self.links.values()]
-        self.chooser = self.links.pop(ids[0], None) or next(iter(scores), None)
-        if not self.chooser and len(others) != 1:
-            raise InputError(
-                "No output is named logits, so the next token cannot be chosen.",
-                f"Say which gives it: --feed 'OUTPUT={ids[0]}'.",
-            )
-        self.chooser = self.chooser or others[0]
-        found |= {"ids": ids[:1], "mask": found["mask"][:1]}  # a second is the encoder's
-        self.roles = {x: role for role, own in found.items() for x in own if x not in self.links}
-        for name in (name for name in self.roles if self.inputs[name].is_shape_tensor):
-            raise InputError(
-                f"The input '{name}' sets a shape by its values, which generation does not support."
-            )
+    def role(self, name: str) -> Role | None:
+        return self._all_roles.get(name)
 
     def having(self, role: Role) -> Tensor | None:
-        return next((self.inputs[name] for name, own in self.roles.items() if own == role), None)
+        return next((self.inputs[name] for name in self.roles if self.roles[name] == role), None)
 
     @property
-    def unrecognised(self) -> list[str]:
-        """Inputs that look like positions or masks, and have no role by their names."""
-        known = {*self.roles, *self.links, *_NAMES["mask"]}
-        each = (x.name for x in self.inputs.values() if _is_index(x) or x.dtype == "bool")
-        return [x for x in each if self.roles and x not in known and not self.is_set_once(x)]
+    def without_role(self) -> list[Tensor]:
+        known = {*self._all_roles, *self.links}
+        return [tensor for tensor in self.inputs.values() if tensor.name not in known]
+
+    @functools.cached_property
+    def prompt(self) -> Tensor:
+        """The input that takes the prompt. Only a model with `roles` has one."""
+        tensor = self.having("tokens") or self.having("embeddings")
+        assert tensor
+        return tensor
+
+    @property
+    def prompt_axes(self) -> int:
+        """2 for a batch and a length, and 1 for a length alone. An embedding's width follows."""
+        return len(self.prompt.shape) - (0 if self.having("tokens") else 1)
+
+    @functools.cached_property
+    def batch_name(self) -> str:
+        return _dim(self.prompt, 0) if self.prompt_axes == 2 else ""
+
+    @property
+    def names_beside_batch(self) -> set[str]:
+        """Those that share an axis with it, as `num_heads` may."""
+        names: set[str] = set()
+        for text in {text for tensor in self.inputs.values() for text in tensor.dims}:
+            if self.batch_name in (parts := names_in([text])):
+                names.update(parts)
+        return names - {self.batch_name}
+
+    @property
+    def length_names(self) -> set[str]:
+        """The dimensions that count the prompt's tokens, or the cache's."""
+        texts = [_dim(self.prompt, self.prompt_axes - 1)] if self.prompt_axes else []
+        if mask := self.having("mask"):
+            texts.append(_dim(mask, -1))
+        for name in self.links:
+            if (axis := self.length_axis(name)) is not None:
+                texts.append(_dim(self.inputs[name], axis))
+        return set(names_in(texts))
 
     def is_set_once(self, name: str) -> bool:
         """The keys and values of an encoder's output come from the prefill, and then stay."""
-        return bool(self.roles and _OF_THE_ENCODER.search(name))
-
-    def is_attention_cache(self, name: str) -> bool:
-        return bool(self.roles and _KEYS_OR_VALUES.search(name)) and not self.is_set_once(name)
+        return self.role(name) == "encoder-cache"
 
     def _batch_axis(self, tensor: Tensor) -> int | None:
-        ids = self.having("ids")
-        if not ids or len(ids.shape) < 2 or ids.shape[0] != -1:
+        """It may hold several rows for each sequence, as `batch_size * num_heads` does."""
+        if not self.roles or self.prompt_axes < 2 or self.prompt.shape[0] != -1:
             return None
-        if ids.dims[:1] != ("",) and ids.dims and ids.dims[0] in tensor.dims:
-            return tensor.dims.index(ids.dims[0])
+        for axis, text in enumerate(tensor.dims):
+            if self.batch_name in names_in([text]):
+                return axis
         return tensor.shape.index(-1) if -1 in tensor.shape else None
+
+    def may_fold_heads(self, name: str) -> bool:
+        """Whether a state's first axis may be the batch times the heads, for all that it says."""
+        tensor = self.inputs[name]
+        if name not in self.links or len(tensor.shape) != 3 or self._batch_axis(tensor) != 0:
+            return False
+        return self.batch_name not in names_in([_dim(tensor, 0)])
+
+    def heads_remedy(self, name: str) -> str:
+        heads = [x for x in names_in([_dim(self.inputs[name], 0)]) if x != self.batch_name]
+        flag = f"--dim {shlex.quote(f'{heads[0]}=N')}" if heads else "its shape with --shapes"
+        return f"If the first axis of '{name}' is batch times heads, give --batch and {flag}."
+
+    def _rows_in_profiles(self, tensor: Tensor, axis: int) -> int:
+        """For each sequence. An engine has no names, but its ranges are that many times as wide."""
+        ratios = set()
+        for ours, prompts in zip(tensor.profiles, self.prompt.profiles, strict=True):
+            for rows, batch in ((ours.opt, prompts.opt), (ours.max, prompts.max)):
+                ratios.add(rows[axis] / max(batch[0], 1))
+        ratio = ratios.pop() if len(ratios) == 1 else 1.0
+        return int(ratio) if ratio >= 1 and ratio.is_integer() else 1
+
+    def _rows(self, tensor: Tensor, axis: int, batch: int) -> int | None:
+        """The size of its batch axis, or None if the sizes of names settle that."""
+        text = _dim(tensor, axis)
+        if tensor.name in self.roles or (text and text == self.batch_name):
+            return batch
+        if self.batch_name in names_in([text]) or text in self._settings.dims:
+            return None
+        return batch * self._rows_in_profiles(tensor, axis) if tensor.name in self.links else batch
+
+    def pins_batch(self, given: Shapes) -> bool:
+        """Whether some input has a size that holds at only one batch."""
+        for name, tensor in self.inputs.items():
+            if tensor.is_shape_tensor or (axis := self._batch_axis(tensor)) is None:
+                continue
+            text = _dim(tensor, axis)
+            is_its_batch = axis == 0 or self.batch_name in names_in([text])
+            is_sized = text != self.batch_name and text in self._settings.dims
+            if is_its_batch and (name in given or (is_sized and name in self.links)):
+                return True
+        return False
 
     def length_axis(self, name: str) -> int | None:
         """The dynamic axis along which a state holds its tokens."""
         tensor = self.inputs[name]
-        if not self.roles or self.is_set_once(name):
+        if not self.roles or self.is_set_once(name) or self._stated.get(name) == "state":
             return None
         axes = [i for i, x in enumerate(tensor.shape) if x == -1 and i != self._batch_axis(tensor)]
+        named = [axis for axis in axes if re.search("past|seq|len", _dim(tensor, axis).lower())]
+        if roles.is_recurrent(name) and name not in self._stated:
+            axes = named
 
         def likelihood(axis: int) -> tuple[bool, ...]:
-            named = bool(tensor.dims and re.search("past|seq|len", tensor.dims[axis].lower()))
             varies = len({x[axis] for own in tensor.profiles for x in (own.min, own.max)}) > 1
-            return named, varies, axis == len(tensor.shape) - 2
+            return axis in named, varies, axis == len(tensor.shape) - 2
 
         return max(axes, key=likelihood, default=None)
 
     def grows(self, name: str) -> bool:
-        tensor, output, axis = (
-            self.inputs[name],
-            self.outputs[self.links[name]],
-            self.length_axis(name),
-        )
-        if axis is None or output.aliases:
+        tensor, output = self.inputs[name], self.outputs[self.links[name]]
+        if (axis := self.length_axis(name)) is None or output.aliases:
             return False
-        return not (
-            tensor.dims and tensor.dims[axis] and output.dims[axis:][:1] == (tensor.dims[axis],)
-        )
+        return not (_dim(tensor, axis) and output.dims[axis:][:1] == (tensor.dims[axis],))
 
-    @property
+    @functools.cached_property
     def is_growing(self) -> bool:
         return any(map(self.grows, self.links))
 
     @property
+    def _knows_position(self) -> bool:
+        """Whether generation, or the model's own count, says how far the context has come."""
+        is_told = any(role in (*roles.COUNTERS, "mask") for role in self.roles.values())
+        return is_told or any(roles.is_index(self.inputs[name]) for name in self.links)
+
+    @functools.cached_property
+    def _fixed_caches(self) -> dict[str, int]:
+        """How many tokens each holds.
+
+        A name alone does not make one. Beside a cache that grows, or where no input could say
+        where to write, a fixed tensor is a window or a recurrent state, and never fills.
+        """
+        may_know = self._knows_position or any(map(roles.is_index, self.without_role))
+        lengths = {}
+        for name in self.links:
+            shape = self.inputs[name].shape
+            if self.role(name) != "cache" or self.length_axis(name) is not None or len(shape) < 3:
+                continue
+            if name in self._stated or (may_know and not self.is_growing):
+                lengths[name] = max(shape[-3:-1]) if len(shape) > 3 else shape[-2]
+        return lengths
+
+    @property
+    def lacks_a_position(self) -> bool:
+        return bool(self._fixed_caches) and not self._knows_position
+
+    def may_be_stale(self, name: str) -> bool:
+        """What an attention cache holds past its end is masked out, so it needs no clearing.
+
+        Among caches of unlike lengths, one may be a recurrent state under a cache's name.
+        """
+        if self.role(name) != "cache" or self.grows(name) or not self._knows_position:
+            return False
+        if self.length_axis(name) is not None:
+            return True
+        return name in self._fixed_caches and len(set(self._fixed_caches.values())) == 1
+
+    @property
     def room(self) -> int | None:
         """How many tokens a cache or a mask of fixed size holds."""
-        sizes = [mask.shape[-1]] if (mask := self.having("mask")) and mask.shape else []
-        for name in filter(self.is_attention_cache, self.links):
-            if self.length_axis(name) is None and len(shape := self.inputs[name].shape) > 2:
-                sizes.append(max(shape[-3:-1]) if len(shape) > 3 else shape[-2])
-        return min((size for size in sizes if size > 0), default=None)
+        sizes = [mask.shape[-1]] if (mask := self.having("mask")) else []
+        return min(
+            (size for size in (*sizes, *self._fixed_caches.values()) if size > 0), default=None
+        )
+
+    def _given_batch(self, given: Shapes, may_fold: bool) -> int | None:
+        """What the inputs that `may_fold` their heads say of it, or else what the others do."""
+        shapes = []
+        for name, tensor in self.inputs.items():
+            if name not in given or not is_batched(tensor) or self.may_fold_heads(name) != may_fold:
+                continue
+            if self._rows(tensor, 0, 1) is not None:
+                rows = self._rows_in_profiles(tensor, 0) if may_fold else 1
+                shapes.append((*(size // rows for size in given[name][:1]), *given[name][1:]))
+        return common_batch(shapes)
 
     def sequences(self, given: Shapes) -> Sequences:
         """What is not given is the default, as far as the model allows."""
-        settings, ids, inputs = self._settings, self.having("ids"), list(self.inputs.values())
-        assert ids
-        sizes = sizes_in(inputs, given, settings.sizes())
+        settings, lead, axes = self._settings, self.prompt, self.prompt_axes
+        sizes = sizes_in(list(self.inputs.values()), given, settings.sizes())
 
         def known(tensor: Tensor, axis: int) -> int | None:
             if len(shape := given.get(tensor.name, tensor.shape)) != len(tensor.shape):
                 raise misfit(tensor.name, shape, tensor.shape)
-            named = sizes.get(tensor.dims[axis]) if tensor.dims else None
-            return shape[axis] if shape[axis] >= 0 else named
+            return shape[axis] if shape[axis] >= 0 else sizes.get(_dim(tensor, axis))
 
-        batch = known(ids, 0) if len(ids.shape) > 1 else 1
-        batch = batch or common_batch(
-            given[x.name] for x in inputs if x.name in given and is_batched(x)
-        )
-        prompt = known(ids, -1) if ids.shape else 1
+        batch = (known(lead, 0) or self._given_batch(given, may_fold=False)) if axes > 1 else 1
+        prompt = known(lead, axes - 1) if axes else 1
         for flag, asked, own in (
             ("--batch", settings.largest_batch, batch),
             ("--prompt-tokens", settings.prompt_tokens, prompt),
@@ -200,7 +262,7 @@ class Decoder:
             if asked and own and asked != own:
                 raise InputError(
                     f"{flag} is {asked}, but the model or another flag makes that {own}.",
-                    f"'{ids.name}' is {format_shape(given.get(ids.name, ids.shape))}.",
+                    f"'{lead.name}' is {format_shape(given.get(lead.name, lead.shape))}.",
                 )
         growing = [(self.inputs[x], self.length_axis(x) or 0) for x in self.links if self.grows(x)]
         past = next((x for own in growing if (x := known(*own)) is not None), None)
@@ -210,54 +272,93 @@ class Decoder:
         padding = least if past is None and self.having("mask") else 0
         past = least if past is None else past
         room = (self.room or 4 * DEFAULT_TOKENS) - past
-        longest = max((each.max[-1] for each in ids.profiles if each.max), default=DEFAULT_TOKENS)
+        longest = max(
+            (each.max[axes - 1] for each in lead.profiles if axes), default=DEFAULT_TOKENS
+        )
         prompt = settings.prompt_tokens or prompt or max(min(DEFAULT_TOKENS, longest, room // 2), 1)
         new = min(DEFAULT_TOKENS, room - prompt + 1) if self.room else DEFAULT_TOKENS
-        smallest = min((each.min[0] for each in ids.profiles if len(each.min) > 1), default=1)
-        batch = settings.largest_batch or batch or max(smallest, 1)
-        found = Sequences(batch, prompt, settings.new_tokens or max(new, 1), past, padding)
+        smallest = min((each.min[0] for each in lead.profiles if axes > 1), default=1)
+        batch = settings.largest_batch or batch or self._given_batch(given, may_fold=True)
+        found = Sequences(
+            batch or max(smallest, 1), prompt, settings.new_tokens or max(new, 1), past, padding
+        )
         if self.room and found.context > self.room:
             raise InputError(
                 f"The context would reach {found.context:,} tokens, and the model has room for "
                 f"{self.room:,}.",
-                "Lower --prompt-tokens or --new-tokens, or export it with a longer cache.",
+                "Lower --prompt-tokens or --new-tokens, or export it with a longer cache. A state "
+                "that never fills, as a recurrent one, takes --role NAME=state.",
             )
         return found
 
+    def has_one_for_each_token(self, tensor: Tensor) -> bool:
+        """Of positions. A model may take only the first, as one number or one for each sequence."""
+        return tensor.shape[-1:] not in ((), (1,)) and not (
+            self.batch_name and _dim(tensor, -1) == self.batch_name
+        )
+
     def shapes(self, own: Sequences, step: int, room: int) -> PartialShapes:
         """Step 0 is the prefill. `room` is the length of a cache that is dynamic but in place."""
-        past, length = own.before(step), 1 if step else own.prompt
-        width = past + length if self.is_growing else room
-        ends: Mapping[Role, tuple[int, ...]] = {"ids": (length,), "positions": (length,)}
         found: dict[str, tuple[int | None, ...]] = {}
         for name, tensor in self.inputs.items():
-            shape: list[int | None] = [None if size < 0 else size for size in tensor.shape]
-            role, batch_axis = self.roles.get(name), self._batch_axis(tensor)
-            if role == "mask":
-                end: tuple[int, ...] = (length, width) if len(shape) > 2 else (width,)
-            else:
-                end = ends.get(role, ()) if role else ()
-            if batch_axis is not None and (name in self.links or role or is_batched(tensor)):
-                shape[batch_axis] = own.batch
-            for axis, size in zip(range(len(shape) - 1, -1, -1), end[::-1], strict=False):
-                shape[axis] = size if tensor.shape[axis] < 0 or role != "mask" else shape[axis]
-            if name in self.links and (along := self.length_axis(name)) is not None:
-                shape[along] = past if self.grows(name) else room
-            if role or name in self.links or is_batched(tensor):
-                found[name] = tuple(shape)
+            if name in self.roles and tensor.is_shape_tensor:  # whose values stand for its shape
+                found[name] = (own.counter(self.roles[name], step),)
+            elif name in self.roles or name in self.links or is_batched(tensor):
+                found[name] = self._shape(tensor, own, step, room)
         return found
+
+    def _shape(
+        self, tensor: Tensor, own: Sequences, step: int, room: int
+    ) -> tuple[int | None, ...]:
+        shape: list[int | None] = [None if size < 0 else size for size in tensor.shape]
+        role, past, length = self.role(tensor.name), own.before(step), own.length(step)
+        if (axis := self._batch_axis(tensor)) is not None:
+            shape[axis] = self._rows(tensor, axis, own.batch)
+        if role == "embeddings":
+            shape[-2] = length
+        elif (role == "tokens" and shape) or (
+            role == "positions" and self.has_one_for_each_token(tensor)
+        ):
+            shape[-1] = length
+        elif role == "mask":
+            if tensor.shape[-1] < 0:
+                shape[-1] = past + length if self.is_growing else room
+            if len(shape) > 2 and tensor.shape[-2] < 0:
+                shape[-2] = length
+        elif tensor.name in self.links and (axis := self.length_axis(tensor.name)) is not None:
+            shape[axis] = past if self.grows(tensor.name) else room
+        return tuple(shape)
 
     def with_given(self, given: Shapes, own: Sequences, step: int, room: int) -> PartialShapes:
         """A state's given shape is that of its start, and a role's that of the prefill."""
         found: dict[str, tuple[int | None, ...]] = dict(given)
         for name, shape in self.shapes(own, step, room).items():
-            moves = name in self.roles or (name in self.links and self.grows(name))
             if name not in given:
                 found[name] = shape
-            elif moves:
-                found[name] = tuple(
-                    b if a is None else a for a, b in zip(shape, given[name], strict=False)
-                )
+            elif name in self.roles:
+                pairs = zip(shape, given[name], strict=False)
+                found[name] = tuple(stated if size is None else size for size, stated in pairs)
+            elif name in self.links and self.grows(name):
+                grown = list(given[name])
+                grown[self.length_axis(name) or 0] = own.before(step)
+                found[name] = tuple(grown)
+        return found
+
+    def with_encoder_length(self, shapes: PartialShapes, sizes: Mapping[str, int]) -> PartialShapes:
+        """The encoder's cache and mask are as long as its states, whatever they call that size."""
+        inputs = list(self.inputs.values())
+        data = [*self.without_role, *(x for x in inputs if self.role(x.name) == "data")]
+        states = [tensor for tensor in data if roles.is_float(tensor) and len(tensor.shape) == 3]
+        states = [tensor for tensor in states if roles.is_of_the_encoder(tensor.name)] or states
+        open_axes = unsettled(inputs, shapes, sizes)
+        if len(states) != 1 or 1 in open_axes[states[0].name]:
+            return shapes
+        length, found = complete(inputs, shapes, sizes, None)[states[0].name][1], dict(shapes)
+        for name, axes in open_axes.items():
+            if self.role(name) in ("encoder-cache", "encoder-mask") and len(axes) == 1:
+                shape = list(shapes.get(name, [None] * len(self.inputs[name].shape)))
+                shape[axes[0]] = length
+                found[name] = tuple(shape)
         return found
 
     def room_for(self, given: Shapes, own: Sequences) -> int:
@@ -269,7 +370,7 @@ class Decoder:
                 tensor = self.inputs[name]
                 least = min((each.min[axis] for each in tensor.profiles), default=0)
                 room = given[name][axis] if name in given else max(room, least)
-                room = sizes.get(tensor.dims[axis], room) if tensor.dims else room
+                room = sizes.get(_dim(tensor, axis), room)
         if room < own.context:
             raise InputError(
                 f"The context would reach {own.context:,} tokens, in a cache of {room:,}."
@@ -277,19 +378,26 @@ class Decoder:
         return room
 
 
-def looks_like_decoder(tensors: Sequence[Tensor]) -> bool:
+def decoder_of(tensors: Sequence[Tensor], settings: RunSettings | None = None) -> Decoder:
+    """With the roles and the links that the `settings` give, and none of their sizes."""
+    settings = settings or RunSettings()
+    return Decoder(tensors, RunSettings(new_tokens=1, roles=settings.roles, feed=settings.feed))
+
+
+def looks_like_decoder(tensors: Sequence[Tensor], settings: RunSettings | None = None) -> bool:
     try:
-        return bool(Decoder(tensors, RunSettings(new_tokens=1)).roles)
+        return bool(decoder_of(tensors, settings).roles)
     except InputError:
         return False
 
 
-def usual_ranges(tensors: Sequence[Tensor], batch: int | None = None) -> Sequences:
+def usual_ranges(
+    tensors: Sequence[Tensor], batch: int | None = None, settings: RunSettings | None = None
+) -> Sequences:
     """What to build a decoder for when nothing is asked: as much of the usual as it takes."""
-    decoder = Decoder(tensors, RunSettings(new_tokens=1))
-    ids, room = decoder.having("ids"), decoder.room or 2 * _LONGEST_BUILT
-    assert ids
-    own_batch, own_prompt = (1, 1, *ids.shape)[-2:]
+    decoder = decoder_of(tensors, settings)
+    room = decoder.room or 2 * _LONGEST_BUILT
+    own_batch, own_prompt = (1, 1, *decoder.prompt.shape[: decoder.prompt_axes])[-2:]
     prompt = own_prompt if own_prompt > 0 else max(min(_LONGEST_BUILT, room - 1), 1)
     new = max(min(_LONGEST_BUILT, room - prompt + 1), 1)
     return Sequences(batch or (own_batch if own_batch > 0 else _LARGEST_BUILT), prompt, new)

@@ -15,7 +15,9 @@ Sizes = Mapping[str, int]
 # A hyphen within a word is part of a name.
 _SIGN = re.compile(r"(\+|(?<=\s)-(?=\s)|-(?=\s*\d+\s*(?:$|[+-])))")
 _DIVIDED = re.compile(r"(.*?)//?\s*([1-9]\d{0,8})\s*", re.DOTALL)
+_TIMES = re.compile(r"\*|(?<=\w) x (?=\w)")  # Optimum writes `batch_size x num_heads`
 _LONGEST = 200
+_FAR = 720_720  # every divisor up to 16 goes into it, so a slope is not rounded
 # ONNX Runtime GenAI gives this sum a name of its own.
 _SUMS = {"total_sequence_length": "past_sequence_length + sequence_length"}
 
@@ -35,7 +37,7 @@ def _terms(text: str) -> tuple[_Term, ...]:
     pieces, terms = ["+", *_SIGN.split(text)], []
     for sign, piece in zip(pieces[::2], pieces[1::2], strict=True):
         divided = _DIVIDED.fullmatch(piece)
-        factors = [each.strip() for each in (divided[1] if divided else piece).split("*")]
+        factors = [each.strip() for each in _TIMES.split(divided[1] if divided else piece)]
         if not all(factors):
             return whole
         factor = math.prod(int(each) for each in factors if each.isdecimal())
@@ -76,8 +78,8 @@ def solved(equations: Iterable[tuple[str, int]], known: Sizes) -> dict[str, int]
     for text, size in open_ones * 2:
         unknown = [name for name in names_in([text]) if name not in sizes]
         if len(unknown) == 1:
-            base, one = (value_of(text, sizes | {unknown[0]: x}) or 0 for x in (0, 1))
-            guess = (size - base) // (one - base) if one != base else -1
+            base, far = (value_of(text, sizes | {unknown[0]: x}) or 0 for x in (0, _FAR))
+            guess = (size - base) * _FAR // (far - base) if far != base else -1
             if guess >= 0 and value_of(text, sizes | {unknown[0]: guess}) == size:
                 sizes[unknown[0]] = guess
     return sizes

@@ -13,6 +13,7 @@ from trtbench.spec.check_settings import Limits, Tolerance, check
 from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.declaration import Flag, Settings, setting
 from trtbench.spec.load_settings import LoadSettings
+from trtbench.spec.roles import Role
 from trtbench.spec.shapes import NamedShapes, Shapes, parse_choices
 from trtbench.units import COUNT, parse_int, parse_seconds, parse_word
 
@@ -103,6 +104,12 @@ class RunSettings(Settings):
     feed: Mapping[str, str] = _generating(
         {}, Flag("--feed", "An output that becomes the next step's input. A usual cache needs "
                  "none. May repeat.", "OUT=IN,...", _pairs, repeats=True),
+        likeness="shown")
+    roles: Mapping[str, Role] = _generating(
+        {}, Flag("--role", "What a decoder's input is for, if its name does not say: tokens, "
+                 "embeddings, mask, positions, start, total, last, has-past, cache, state, "
+                 "encoder-cache, encoder-mask or data. May repeat.", "NAME=ROLE,...", _pairs,
+                 repeats=True),
         likeness="shown")
     streams: int = _work(
         1, Flag("--streams", "Contexts running at once. A list sweeps.", "N,...", units.parse_ints,
@@ -257,7 +264,7 @@ class RunSettings(Settings):
 
     @property
     def generates(self) -> bool:
-        return bool(self.prompt_tokens or self.new_tokens)
+        return bool(self.prompt_tokens or self.new_tokens or self.roles)
 
     @property
     def largest_batch(self) -> int | None:

@@ -81,7 +81,7 @@ class INetworkDefinition:
         import onnx
 
         self._model, graph = model, onnx.shape_inference.infer_shapes(model).graph
-        shaping = [n.input[1] for n in graph.node if n.op_type in ("Reshape", "Expand")]
+        shaping = [n.input[1] for n in graph.node if n.op_type in ("Reshape", "Expand", "Slice")]
         values = [onnx.ValueInfoProto(name=name) for node in graph.node for name in node.output]
         values += [*graph.value_info, *model.graph.input, *model.graph.output]
         self._tensors = own = {x.name: ITensor(x, self._is_weak, shaping) for x in values}

@@ -83,11 +83,11 @@ class Bench:
         call = Call(runner, layouts, {name: slot.address for name, slot in at.items()})
         return self._calls.setdefault(call.identity, call)
 
-    def capture(self, calls: Sequence[Call], grows: bool) -> None:
+    def capture(self, calls: Sequence[Call], reshapes: bool) -> None:
         """Each has run, so its addresses hold values that it can run on again."""
         try:
-            if grows:
-                raise MachineError("The state grows, so every step has new shapes.")
+            if reshapes:
+                raise MachineError("The context grows, so every step has new shapes.")
             if len(calls) > _MOST_GRAPHS:
                 raise MachineError(f"The samples would take over {_MOST_GRAPHS} graphs.")
             graphs = list(map(self._graph_of, calls))

@@ -60,6 +60,11 @@ class Course:
         return bool(self._links) and (self.count > 1 or self._bench.carried)
 
     @property
+    def reshapes(self) -> bool:
+        """Whether each step has other shapes than the last."""
+        return bool(self.growth.moving)
+
+    @property
     def _wanted_profile(self) -> int | None:
         wanted = self._bench.settings.opt_profile
         return wanted if isinstance(wanted, int) else None
@@ -140,12 +145,16 @@ class Course:
         if (network := self._bench.network).has_limits:
             profiles.nearest(self._bench.inputs, network.profiles, {self.profiles[1]: [shapes]})
 
+    def _shape_tensors(self, step: int) -> Shapes:
+        """Their values at a step."""
+        return {x.name: self.shapes[x.name] for x in self._bench.inputs if x.is_shape_tensor}
+
     def _check_growth(self, inputs: list[str]) -> None:
         """Memory is sized by the first two steps' pace, so the last must keep to that."""
         bench, step = self._bench, self.count - 1
         before, last = self.growth.shapes(step - 1), self.growth.shapes(step)
         own = {name: last[name] for name in inputs}
-        own |= {x.name: self.shapes[x.name] for x in bench.inputs if x.is_shape_tensor}
+        own |= self._shape_tensors(step)
         self._check_range(own)
         moving = [name for name in self._links if not bench.decoder.is_set_once(name)]
         steady = all(before[self._links[name]] == last[name] for name in moving)
@@ -200,14 +209,8 @@ class Course:
         self._state[name], self._at[output] = (written, other), written
         self._at[name] = start.slot if start else other
         given = self._feed.source(name) is not None
-        # What an attention cache holds past its end is masked out.
-        stale_is_harmless = bench.decoder.is_attention_cache(name) and not bench.decoder.grows(name)
-        unread = bench.decoder.is_set_once(name)
-        if (
-            not start
-            and (size := self.first[name].size_bytes)
-            and (given or not (stale_is_harmless or unread))
-        ):
+        is_unread = bench.decoder.may_be_stale(name) or bench.decoder.is_set_once(name)
+        if not start and (size := self.first[name].size_bytes) and (given or not is_unread):
             self._resets.append((other, self._filled(name, on_host=True) if given else None, size))
 
     def _at_step(self, step: int) -> dict[str, Slot]:

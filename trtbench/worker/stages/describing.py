@@ -9,6 +9,7 @@ from typing import Literal
 
 from trtbench.files import dtypes
 from trtbench.spec.result import Dataset, Generation, Slice
+from trtbench.spec.roles import PROMPTS
 from trtbench.spec.shapes import Shape, Shapes, folded
 from trtbench.spec.sizing import batch_of
 from trtbench.units import format_shapes
@@ -22,7 +23,7 @@ _MOST_SHAPES, _CONTEXTS = 16, 8  # rows of their tables
 def own_shapes(stage: Stage, sample: int) -> dict[str, Shape]:
     """Of the inputs that a caller gives. Two decoders with unlike caches then still compare."""
     decoder = stage.bench.decoder
-    hidden = {*stage.links, *(name for name, role in decoder.roles.items() if role != "ids")}
+    hidden = {*stage.links, *(name for name, role in decoder.roles.items() if role not in PROMPTS)}
     hidden |= decoder.links.keys() if decoder.roles else set()
     return {
         name: shape for name, shape in stage.course(sample).shapes.items() if name not in hidden

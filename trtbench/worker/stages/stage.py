@@ -9,14 +9,15 @@ from trtbench.execute.protocol import StageSource
 from trtbench.files.arrays import SavedArray
 from trtbench.files.pipeline import naming_stage
 from trtbench.files.samples import check_size
-from trtbench.runtime.feed import feeds_of, naming_sample, note_generated
+from trtbench.runtime.feed import Feed, feeds_of, naming_sample, note_generated
 from trtbench.runtime.machine import Machine
 from trtbench.runtime.network import Network
 from trtbench.runtime.place import Place
 from trtbench.spec.description import Tensor
 from trtbench.spec.links import stage_links
 from trtbench.spec.shapes import Shapes, fits
-from trtbench.units import format_shape, listed
+from trtbench.spec.unknown_inputs import check_unknown
+from trtbench.units import format_shape
 from trtbench.worker.stages.bench import Bench, Port
 from trtbench.worker.stages.course import Course
 from trtbench.worker.stages.tokens import TOKENS, TokenCourse
@@ -99,6 +100,25 @@ def _ports(
     return found
 
 
+def _check_inputs(bench: Bench, feed: Feed, links: Links) -> None:
+    """Refuse values that must not be made up, and say which others are."""
+    decoder, shapes = bench.decoder, feed.given_shapes()
+    given = {*links, *(name for name in decoder.inputs if feed.source(name) is not None)}
+    given |= {x.name for x in bench.inputs if x.is_shape_tensor and x.name in shapes}
+    check_unknown(decoder, given, bench.warn)
+    random = [x for x in feed.generated if x not in (*links, *decoder.links)]
+    note_generated([x for x in random if decoder.role(x) in (None, "data")], bench.warn)
+    if folded := [name for name in decoder.links if decoder.may_fold_heads(name)]:
+        bench.warn("inputs-generated", decoder.heads_remedy(folded[0]))  # shown if the model fails
+    if embeddings := decoder.having("embeddings"):
+        bench.warn(
+            "inputs-not-advanced",
+            f"The model takes embeddings, and their table is not at hand, so every step gets the "
+            f"prompt's last row of '{embeddings.name}'. The tokens after the first are not the "
+            "model's own text.",
+        )
+
+
 def _planned(
     source: StageSource,
     bench: Bench,
@@ -119,15 +139,7 @@ def _planned(
     saved = (feed.source(x.name) for feed in feeds.values() for x in bench.inputs)
     sizes = (math.prod(each.shape) for each in saved if isinstance(each, SavedArray))
     check_size("the folder", sum(sizes) if any(feeds) else 0)  # a compressed file holds far more
-    made_up = {*links, *bench.decoder.links, *bench.decoder.roles}
-    note_generated([name for name in first.generated if name not in made_up], bench.warn)
-    if stuck := [x for x in bench.decoder.unrecognised if x in first.generated and x not in links]:
-        bench.warn(
-            "inputs-not-advanced",
-            f"Generation does not know {listed(stuck)} by name, so every step gets the same random "
-            "values. A mask or a position needs a usual name in the model, such as attention_mask, "
-            "position_ids or write_indices. Give any other input with --input.",
-        )
+    _check_inputs(bench, first, links)
     each = [
         (feed, ports[index % len(ports)])
         for index, feed in enumerate(list(feeds.values()) * (len(ports) if len(feeds) == 1 else 1))

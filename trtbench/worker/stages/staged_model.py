@@ -88,9 +88,9 @@ class StagedModel(Model):
             if started.get("context", 0) + self._new_shapes_ms > _COMPILES_MS:
                 bench.network.keep_compiled()
             if bench.settings.wants_graph and not self.allocates_per_inference:
-                grows = any(course.growth.moving for course in stage.courses)
+                reshapes = any(course.reshapes for course in stage.courses)
                 with naming_stage(stage.source.name):
-                    bench.capture(list(dict.fromkeys(own)), grows)
+                    bench.capture(list(dict.fromkeys(own)), reshapes)
 
     def _cycle(self, watches_memory: bool = False) -> list[float]:
         times = []
@@ -98,7 +98,7 @@ class StagedModel(Model):
             watches = {
                 index: ShapeMemory(stage.course(sample).count)
                 for index, stage in enumerate(self.stages)
-                if watches_memory and not sample and stage.course(sample).growth.moving
+                if watches_memory and not sample and stage.course(sample).reshapes
             }
             launchers = [watches.get(index, at_once) for index in range(len(self.stages))]
             with naming_sample(name):

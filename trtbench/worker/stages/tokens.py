@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from trtbench.errors import InputError, MachineError
 from trtbench.files import dtypes
@@ -14,6 +13,7 @@ from trtbench.runtime import profiles
 from trtbench.runtime.feed import Feed
 from trtbench.runtime.layout import Layout
 from trtbench.runtime.place import Slot
+from trtbench.spec.roles import COUNTERS, PROMPTS
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.sizing import complete
 from trtbench.units import format_shape
@@ -41,14 +41,20 @@ def _view(slot: Slot, layout: Layout) -> Array:
     return flat.reshape(layout.shape)
 
 
+def _is_added(mask: Array) -> bool:
+    """A mask of floats with a row for each token is added to the scores."""
+    return mask.ndim > 2 and mask.dtype.kind not in "biu"
+
+
 class TokenCourse(Course):
     def __init__(self, bench: Bench, feed: Feed, linked: Mapping[str, Port], repeat: int) -> None:
         self._decoder = bench.decoder
         super().__init__(bench, feed, linked, repeat)
         own, chooser = self.sequences, str(bench.decoder.chooser)
         self._step_slots = {
-            name: bench.slot(("step", name), self.last[name].size_bytes)
-            for name in (self._decoder.roles if self.count > 1 else ())
+            name: bench.slot(("step", name), self.last[name].size_bytes, tensor.on_host)
+            for name, tensor in self._decoder.inputs.items()
+            if name in self._decoder.roles and self.count > 1
         }
         scores = self.first[chooser]
         self._width = 1 if dtypes.is_integer(scores.dtype) else math.prod(scores.shape[-1:])
@@ -70,15 +76,15 @@ class TokenCourse(Course):
     def _check_given(self) -> None:
         """Masks and positions are made here, so any that are given must be the same."""
         for name, role in self._decoder.roles.items():
-            if role == "ids" or self._feed.source(name) is None:
+            if role in PROMPTS or self._feed.source(name) is None:
                 continue
             layout = self.first[name]
             if not np.array_equal(self._feed.array(layout, name), self._values(0, name, layout)):
                 raise InputError(
                     f"Generation sets '{name}' itself at every step, and --input gives it other "
                     "values.",
-                    "Leave it out. Prompts must have no padding: give those of unlike lengths as "
-                    "a folder of samples.",
+                    "Leave it out, or if it must stay as given, make its --role data. Prompts "
+                    "must have no padding: give those of unlike lengths as a folder of samples.",
                 )
 
     def _choose(self) -> tuple[Shapes, list[int]]:
@@ -122,52 +128,69 @@ class TokenCourse(Course):
         )
         for name in self._links:
             if (axis := decoder.length_axis(name)) is not None and found[name] != planned[name]:
+                remedy = "A cache must grow by each token, or keep its size."
+                if found[name][0] != planned[name][0] and axis:
+                    remedy = decoder.heads_remedy(name)
                 raise InputError(
                     f"'{self._links[name]}' is {format_shape(found[name])}, where a cache of "
                     f"{planned[name][axis]:,} tokens would be {format_shape(planned[name])}.",
-                    "A cache must grow by each token, or keep its size.",
+                    remedy,
                 )
         return {**found, **{name: planned[name] for name in decoder.roles}}
 
+    @property
+    def _counts_in_shapes(self) -> bool:
+        """TensorRT takes a position that a model slices by for part of its shapes."""
+        return any(self._decoder.inputs[name].is_shape_tensor for name in self._decoder.roles)
+
+    @property
+    def reshapes(self) -> bool:
+        return super().reshapes or self._counts_in_shapes
+
     def _grows(self, one: Shapes) -> bool:
-        return self._decoder.is_growing
+        return self._decoder.is_growing or self._counts_in_shapes
+
+    def _shape_tensors(self, step: int) -> Shapes:
+        shapes = self._at_context(self.profiles[1], step)
+        return {name: shapes[name] for name in super()._shape_tensors(step)}
 
     def _values(self, step: int, name: str, layout: Layout) -> Array:
-        role, dtype = self._decoder.roles.get(name), dtypes.numpy_dtype(layout.dtype)
-        past, length = self.sequences.before(step), 1 if step else self.sequences.prompt
-        if role is None or name in self._linked:
-            return super()._values(step, name, layout)
-        if role == "ids":
-            scores = self._decoder.outputs[str(self._decoder.chooser)]
+        decoder, sequences = self._decoder, self.sequences
+        role, dtype = decoder.role(name), dtypes.numpy_dtype(layout.dtype)
+        if role in PROMPTS and step:
+            return np.zeros(layout.shape, dtype)
+        if role == "tokens" and name not in self._linked:
+            scores = decoder.outputs[str(decoder.chooser)]
             words = 2 if dtypes.is_integer(scores.dtype) else max((2, *scores.shape[-1:]))
-            return (
-                np.zeros(layout.shape, dtype)
-                if step
-                else self._feed.array(layout, name, Values(0, words - 1))
-            )
+            return self._feed.array(layout, name, Values(0, words - 1))
         if role == "mask":
-            return self._mask(np.empty(layout.shape, dtype), past, length)
-        values: dict[str, ArrayLike] = {
-            "positions": past - self.sequences.padding + np.arange(length),
-            "start": past,
-            "total": past + length,
-            "last": past + length - 1,
-            "has_past": bool(step or past),
-        }
-        return np.broadcast_to(np.squeeze(values[role]), layout.shape).astype(dtype)
+            mask = np.empty(layout.shape, dtype)
+            return self._mask(mask, sequences.before(step), sequences.length(step))
+        if role == "encoder-mask" and self._feed.source(name) is None:
+            mask = np.empty(layout.shape, dtype)
+            mask[...] = not _is_added(mask)
+            return mask
+        if role == "has-past":
+            return np.full(layout.shape, sequences.before(step) > 0, dtype)
+        if role in COUNTERS:
+            values = np.full(layout.shape, sequences.counter(role, step))
+            if role == "positions" and decoder.has_one_for_each_token(decoder.inputs[name]):
+                values += np.arange(layout.shape[-1])
+            return values.astype(dtype)
+        return super()._values(step, name, layout)
 
     def _mask(self, mask: Array, past: int, length: int) -> Array:
-        """One of floats with a row for each token is added to the scores."""
-        added = mask.ndim > 2 and mask.dtype.kind not in "biu"
+        added = _is_added(mask)
         mask[...] = -1e4 if added else 0
-        for row in range(length) if mask.ndim > 2 else ():
-            mask[..., row, self.sequences.padding : past + row + 1] = not added
-        if mask.ndim <= 2:
-            mask[..., self.sequences.padding : past + length] = 1
+        if mask.ndim > 2 and mask.shape[-2] >= length:
+            for row in range(length):
+                mask[..., row, self.sequences.padding : past + row + 1] = not added
+        else:
+            mask[..., self.sequences.padding : past + length] = not added
         return mask
 
     def _filled(self, name: str, on_host: bool) -> Slot:
-        if self._decoder.roles.get(name, "ids") == "ids":
+        if self._decoder.roles.get(name) in (None, *PROMPTS):
             return super()._filled(name, on_host)
         layout = self.first[name]
         key = ("role", name, layout, self.sequences, on_host)
@@ -185,37 +208,48 @@ class TokenCourse(Course):
         return super().port(name)
 
     def settle(self) -> list[Call]:
-        calls, place, one = super().settle(), self._place, self.growth.layouts(1)
+        calls, one = super().settle(), self.growth.layouts(1)
         self._scores = [_view(slot, self._rows) for slot in self._rows_slots]
         self._chosen, chooser = _view(self._tokens_slot, self._tokens), str(self._decoder.chooser)
         self._fetches = [
-            self._last_rows(self._at[chooser], layouts[chooser], to)
+            self._last_rows(self._at[chooser], layouts[chooser], to, self._rows)
             for layouts, to in zip((self.first, one), self._rows_slots, strict=True)
         ]
+        self._ids: Array | None = None
         self._counters: list[tuple[Array, int]] = []
         self._step_copies: list[tuple[int, int, int]] = []
-        self._moving_mask: tuple[Slot, Layout] | None = None
+        self._moving_masks: list[tuple[Slot, Layout, bool]] = []
         for name, slot in self._step_slots.items():
-            role, view = self._decoder.roles[name], _view(slot, one[name])
-            if role == "ids":
-                self._ids = view.reshape(-1)
-            elif role == "mask" and (self.sequences.padding or not self._decoder.is_growing):
-                self._moving_mask = slot, one[name]
-                continue
-            elif role in ("mask", "has_past"):  # every value is the same, whatever the shape
-                whole = np.frombuffer(slot.host.bytes, view.dtype)
-                whole[:] = self._values(1, name, one[name]).flat[0]
-                place.copy_in(slot.address, slot.host.address, slot.size)
-                continue
-            else:
-                self._counters.append((view, int(self._values(1, name, one[name]).flat[0]) - 1))
-            self._step_copies.append((slot.address, slot.host.address, view.nbytes))
+            self._settle_step_input(name, slot, one[name])
         return calls
 
-    def _last_rows(self, slot: Slot, layout: Layout, to: Slot) -> list[tuple[int, int, int]]:
-        """The copies that fetch each sequence's last row of scores."""
-        batch, target = self.sequences.batch, to.address
-        row, each = self._rows.size_bytes // batch, layout.size_bytes // batch
+    def _settle_step_input(self, name: str, slot: Slot, layout: Layout) -> None:
+        """Arrange for what each step writes to it. `layout` is that of the first step."""
+        decoder, view = self._decoder, _view(slot, layout)
+        role = decoder.roles[name]
+        widens = role == "mask" and decoder.is_growing and decoder.inputs[name].shape[-1] < 0
+        if role == "mask" and (self.sequences.padding or not widens):
+            self._moving_masks.append((slot, layout, widens))
+            return
+        if role in ("mask", "has-past"):  # every value is the same, whatever the shape
+            np.frombuffer(slot.host.bytes, view.dtype)[:] = self._values(1, name, layout).flat[0]
+            self._place.copy_in(slot.address, slot.host.address, slot.size)
+            return
+        if role == "tokens":
+            self._ids = view.reshape(-1)
+        elif role == "embeddings":  # the prompt's last row stands in for every later one
+            self._fetches[0] += self._last_rows(self._at[name], self.first[name], slot, layout)
+        else:
+            self._counters.append((view, self.sequences.counter(role, 1) - 1))
+        if slot.is_on_gpu:
+            self._step_copies.append((slot.address, slot.host.address, view.nbytes))
+
+    def _last_rows(
+        self, slot: Slot, layout: Layout, to: Slot, rows: Layout
+    ) -> list[tuple[int, int, int]]:
+        """The copies that fetch each sequence's last row to the host."""
+        batch, target = self.sequences.batch, to.host.address
+        row, each = rows.size_bytes // batch, layout.size_bytes // batch
         if row == each:
             return [(target, slot.address, row * batch)]
         return [(target + i * row, slot.address + (i + 1) * each - row, row) for i in range(batch)]
@@ -234,14 +268,14 @@ class TokenCourse(Course):
 
     def _before_step(self, step: int) -> None:
         copy_in = self._place.copy_in
-        self._ids[:] = self._chosen[:, step - 1]
+        if self._ids is not None:
+            self._ids[:] = self._chosen[:, step - 1]
         for view, before_first in self._counters:
             view.fill(before_first + step)
         for copy in self._step_copies:
             copy_in(*copy)
-        if self._moving_mask:
-            slot, layout = self._moving_mask
-            if self._growing:
+        for slot, layout, widens in self._moving_masks:
+            if widens:
                 layout = Layout(layout.dtype, (*layout.shape[:-1], layout.shape[-1] + step - 1))
             mask = self._mask(_view(slot, layout), self.sequences.before(step), 1)
             copy_in(slot.address, slot.host.address, mask.nbytes)
