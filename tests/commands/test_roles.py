@@ -246,7 +246,8 @@ def test_a_fed_size_settles_the_name_that_it_is_half_of(host):
     g = Graph(np.float32)
     x = g.op("ReduceSum", g.input("x", ["n", "frames / 2", 32]))
     g.output(g.op("Add", g.input("weights", ["n", "frames"]), x), "y", [1, "n", "frames"])
-    saved(host, g), host.copy(host.onnx("encoder"), "encoder.onnx")
+    saved(host, g)
+    host.copy(host.onnx("encoder"), "encoder.onnx")
     stages = '[[stage]]\nmodel = "encoder.onnx"\n[[stage]]\nmodel = "model.onnx"\n'
     pipeline = host.write("p.toml", stages + 'feed.x = "encoder.last_hidden_state"')
     run = host.run(pipeline, *CPU, "--batch", "1")
@@ -271,6 +272,7 @@ def with_input(host, name, shape, dtype, twin=False):
         ("token_type_ids", [decoders.B, decoders.S], np.int64, False),
         ("encoder_lengths", [decoders.B], np.int32, False),
         ("allowed", [decoders.B, 1, decoders.S, decoders.TOTAL], np.bool_, False),
+        ("offset", [decoders.B, 4], np.float32, False),
         ("t", [], np.float32, False),
         ("table", [decoders.S, 16], np.float32, False),
         ("rope_cos", [1, 1, 16], np.float32, False),

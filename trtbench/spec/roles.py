@@ -88,8 +88,10 @@ def can_take(tensor: Tensor, role: Role) -> bool:
         return is_float(tensor) and len(tensor.shape) in (2, 3)
     if role in ("mask", "encoder-mask"):
         return bool(tensor.shape)
-    if role in COUNTERS:
+    if role == "positions":
         return tensor.dtype != "bool"
+    if role in COUNTERS:  # one number in all, or one for each sequence
+        return tensor.dtype != "bool" and set(tensor.shape[1:]) <= {1, -1}
     return True
 
 
