@@ -88,3 +88,15 @@ def test_an_engine_s_own_crash_is_still_an_error(standin):
     said = standin.error("run", engine, code=3)
     assert "crashed (Segmentation fault)" in said
     assert "counting" not in said
+
+
+def test_the_power_and_the_temperature_are_read(machine):
+    reading = machine.run("mlp")["processes"][0]["readings"][0]
+    assert 1 < reading["power_w"] < 2000 and 0 < reading["temperature_c"] < 110
+
+
+@pytest.mark.parametrize(("lacked", "watts"), [("temperature_v", 100), ("instant power", None)])
+def test_an_older_driver_gives_what_it_has(standin, lacked, watts):
+    standin.world["nvml_lacks"] = [lacked]
+    reading = standin.run("mlp")["processes"][0]["readings"][0]
+    assert (reading["temperature_c"], reading.get("power_w")) == (40, watts)

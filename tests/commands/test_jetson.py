@@ -38,6 +38,9 @@ def rails(chip, **watts):
     }
 
 
+THOR_RAILS = rails(0, VDD_GPU=40, VDD_CPU_SOC_MSS=12, VIN_SYS_5V0=9)
+
+
 def become(machine, files, **world):
     root = machine.folder / f"root{len(list(machine.folder.glob('root*')))}"
     for name, text in files.items():
@@ -51,6 +54,11 @@ def become(machine, files, **world):
         (rails(0, VDD_IN=9, VDD_CPU_GPU_CV=4, VDD_SOC=2), 9),
         (rails(0, VDD_GPU_SOC=20, VDD_CPU_CV=5, VIN_SYS_5V0=7) | rails(1, VDDQ_VDD2_1V8AO=3), 32),
         (rails(0, VDD_GPU_SOC=20), None),
+        (
+            THOR_RAILS | {"sys/bus/i2c/drivers/ina238/2-0044/hwmon/hwmon5/power1_input": 71250000},
+            71.25,
+        ),
+        (THOR_RAILS, None),
     ],
 )
 def test_the_board_and_its_sensors_are_recorded(standin, power, watts):

@@ -1,4 +1,4 @@
-"""NVML's performance monitoring, as far as trtbench uses it."""
+"""NVML's performance monitoring and its older call for the temperature."""
 
 from types import SimpleNamespace
 
@@ -12,6 +12,10 @@ nvmlGpmSampleAlloc = SimpleNamespace
 
 class NVMLError(Exception):
     pass
+
+
+def nvmlDeviceGetTemperature(device, sensor):
+    return 40
 
 
 def c_nvmlGpmMetricsGet_t():

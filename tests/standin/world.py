@@ -39,6 +39,8 @@ SETTINGS = SimpleNamespace(
         "gpm": {},  # the percentages that NVML's performance monitoring gives, by their IDs
         "cuda": 13000,
         "sms": 132,
+        "compute_capability": [9, 0],
+        "nvml_lacks": [],  # "temperature_v" or "instant power", as older drivers do
         "jetson": None,  # the root of a made-up Jetson's files
         "crashes_in": [],  # calls that end the process: see `risk`
         "can_hold": True,

@@ -69,12 +69,18 @@ def _power_w() -> float | None:
         )
         if millivolts is not None and milliamps is not None:
             watts[_text(label)] = millivolts * milliamps / 1e6
-    whole = (rails for rails in _WHOLE_MODULE if watts.keys() >= set(rails))
-    return next((round(sum(watts[rail] for rail in rails), 3) for rails in whole), None)
+    for rails in _WHOLE_MODULE:
+        if watts.keys() >= set(rails):
+            return round(sum(watts[rail] for rail in rails), 3)
+    # A Thor's rails do not add up to its input, VIN, which an INA238 on the carrier board measures.
+    for file in sorted(ROOT.glob("sys/bus/i2c/drivers/ina238/*/hwmon/hwmon*/power1_input")):
+        if (microwatts := _number(file)) is not None:
+            return round(microwatts / 1e6, 3)
+    return None
 
 
 def reading() -> Reading:
-    """The power is the whole module's."""
+    """The power is the whole module's, and on a Thor also its carrier board's."""
     hertz, millidegrees = _gpu_clock("cur_freq"), _thermal("thermal_zone*", "gpu-therm", "temp")
     throttled = _thermal("cooling_device*", "gpu-throttle-alert", "cur_state")
     return Reading(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import os
 from typing import Any
@@ -13,6 +14,8 @@ from trtbench.errors import MachineError
 from trtbench.spec.result import Reading
 
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2
+# NVML_FI_DEV_POWER_INSTANT, and the GPU as its scope, which the bindings would leave uninitialised.
+_POWER_INSTANT = (186, 0)
 _THROTTLES = {
     0x04: "power cap",
     0x08: "hardware slowdown",
@@ -32,6 +35,7 @@ class Sensors:
         self._is_jetson, self.is_mig = bool(gpu and gpu.is_integrated), False
         if gpu is None:
             return
+        self._uuid = gpu.uuid
         with contextlib.suppress(Exception):
             self._nvml = importlib.import_module("cuda.bindings.nvml")
         self._ask("init_v2")
@@ -75,19 +79,43 @@ class Sensors:
         return None if millijoules is None else millijoules / 1e3
 
     def reading(self, own_processes: int) -> Reading:
-        milliwatts = self._read("power_usage")
         reasons = self._read("current_clocks_event_reasons") or 0
         processes = self._processes()
         found = Reading(
             sm_clock_mhz=_whole(self._read("clock_info", _SM_CLOCK)),
             memory_clock_mhz=_whole(self._read("clock_info", _MEMORY_CLOCK)),
-            power_w=None if milliwatts is None else milliwatts / 1e3,
-            temperature_c=_whole(self._read("temperature_v", 0)),
+            power_w=self._power_w(),
+            temperature_c=self._temperature_c(),
             throttling=sorted({name for bit, name in _THROTTLES.items() if reasons & bit}),
             other_processes=None if processes is None else max(len(processes) - own_processes, 0),
         )
         own = vars(jetson.reading()) if self._is_jetson else {}
         return dataclasses.replace(found, **{key: value for key, value in own.items() if value})
+
+    def _power_w(self) -> float | None:
+        """NVML's plain call gives a mean over a second, which has idle time and others' turns."""
+        if self._is_jetson:  # whose NVML can report success and leave the field unwritten
+            return None
+        fields = self._read("field_values", [_POWER_INSTANT])
+        if fields is None or fields[0].nvml_return != 0:
+            return None
+        return int(fields[0].value.ui_val[0]) / 1e3
+
+    def _temperature_c(self) -> int | None:
+        degrees = self._read("temperature_v", 0)
+        if degrees is None and self._handle is not None:
+            # Drivers such as 535 and 550 have only the older call, which cuda-bindings lacks.
+            with contextlib.suppress(Exception):
+                pynvml, handle = self._pynvml
+                degrees = pynvml.nvmlDeviceGetTemperature(handle, 0)
+        return _whole(degrees)
+
+    @functools.cached_property
+    def _pynvml(self) -> tuple[Any, Any]:
+        """The module, and its handle of this GPU."""
+        pynvml = importlib.import_module("pynvml")
+        pynvml.nvmlInit()
+        return pynvml, pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{self._uuid}")
 
     def _processes(self) -> list[tuple[int, int]] | None:
         """Each compute process's ID and bytes."""

@@ -34,9 +34,13 @@ def device_get_persistence_mode(device):
     return 1
 
 
-def device_get_power_usage(device):
+def device_get_field_values(device, values):
+    """Its one field is the power at this instant."""
     world.risk("power")
-    return _WATTS * 1000
+    assert values == [(186, 0)]
+    if "instant power" in SETTINGS.nvml_lacks:
+        return [SimpleNamespace(nvml_return=3, value=SimpleNamespace(ui_val=[48]))]
+    return [SimpleNamespace(nvml_return=0, value=SimpleNamespace(ui_val=[_WATTS * 1000]))]
 
 
 def device_get_total_energy_consumption(device):
@@ -44,6 +48,8 @@ def device_get_total_energy_consumption(device):
 
 
 def device_get_temperature_v(device, sensor):
+    if "temperature_v" in SETTINGS.nvml_lacks:
+        raise RuntimeError("function nvmlDeviceGetTemperatureV is not found")
     return 40
 
 
