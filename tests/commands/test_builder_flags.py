@@ -50,7 +50,6 @@ def test_tuning_flags_reach_the_builder(standin):
     assert build["flags"] == ["DIRECT_IO", "REFIT", "SPARSE_WEIGHTS", "TF32"]
     assert build["tactics"] == 0b1001
     assert build["options"] == {
-        "profiling_verbosity": "DETAILED",
         "tiling_optimization_level": "MODERATE",
         "hardware_compatibility_level": "AMPERE_PLUS",
     }
@@ -96,6 +95,107 @@ def test_best_is_all_that_there_is_and_int8_invents_ranges(standin, release, fla
     assert build["flags"] == [*flags, "TF32"]
     assert len(build["ranges"]) == 7
     assert "its outputs mean nothing" in said
+
+
+def test_best_has_no_int8_on_compute_capability_10_3(standin):
+    standin.world["compute_capability"] = [10, 3]
+    build, said = told(standin, "--best")
+    assert (build["flags"], build["ranges"]) == (["BF16", "FP16", "TF32"], {})
+    assert "mean nothing" not in said
+    assert "INT8" in told(standin, "--best", "--int8")[0]["flags"]
+    standin.write("c.cache", "TRT-8601-MinMaxCalibration\nx: 3c010a14\n")
+    assert "--calib=c.cache did nothing" in told(standin, "--best", "--calib=c.cache")[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "verbosity"),
+    [
+        ((), None),
+        (("--profilingVerbosity=layer_names_only",), None),
+        (("--profilingVerbosity=detailed",), "DETAILED"),
+    ],
+)
+def test_trtexec_keeps_only_the_layers_names_unless_it_is_asked(standin, flags, verbosity):
+    assert told(standin, *flags)[0]["options"].get("profiling_verbosity") == verbosity
+
+
+def test_trtexec_keeps_timings_only_in_the_file_that_is_named(standin):
+    standin.cache = standin.folder / "cache"
+    assert told(standin)[0]["flags"] == ["TF32"]
+    build, _ = told(standin, "--noBuilderCache", "--timingCacheFile=t.cache")
+    assert build["flags"] == ["DISABLE_TIMING_CACHE", "TF32"]
+    assert not (standin.folder / "t.cache").exists() and not list(standin.cache.rglob("*timing*"))
+    told(standin, "--timingCacheFile=t.cache")
+    assert "/layer0/MatMul" in standin.read("t.cache")
+    standin.cli("build", standin.onnx("mlp"), "-o", "m.engine")
+    assert list(standin.cache.rglob("*timing*"))
+
+
+@pytest.mark.parametrize(
+    ("size", "count"), [("1e3", 1000 << 20), ("2.5E-1G", 1 << 28), ("+1e6B", 10**6)]
+)
+def test_a_pool_s_size_may_have_an_exponent(standin, size, count):
+    assert told(standin, f"--memPoolSize=workspace:{size}")[0]["pools"] == {"WORKSPACE": count}
+
+
+def shape_flags(line):
+    """`min=1` stands for `--minShapes=x:1x16`."""
+    line = re.sub(r"\b(min|opt|max)=", r"\1Shapes=", line)
+    return [f"--{word}" for word in re.sub(r"(hapes=)(\d+)", r"\1x:\2x16", line).split()]
+
+
+@pytest.mark.parametrize(
+    ("line", "batches"),
+    [
+        ("min=1 max=32 shapes=4", [[1, 32, 32]]),
+        ("min=2", [[2, 2, 2]]),
+        ("max=8 shapes=8", [[8, 8, 8]]),
+        ("min=1 opt=4", [[1, 4, 4]]),
+        ("opt=4 max=8", [[4, 4, 8]]),
+        ("shapes=4", [[4, 4, 4]]),
+        ("profile=1 min=8 opt=16 max=32 profile=0 max=4 min=1", [[1, 4, 4], [8, 16, 32]]),
+        ("profile=0 min=1 opt=2 max=4 profile=1 opt=16", [[1, 2, 4], [16, 16, 16]]),
+        ("profile opt=2 profile opt=4", [[2, 2, 2], [4, 4, 4]]),
+        ("min=1 max=4 min=8 max=16", [[1, 4, 4], [8, 16, 16]]),
+    ],
+)
+def test_trtexec_s_profiles(standin, line, batches):
+    build, said = told(standin, *shape_flags(line), model="affine")
+    assert [[shape[0] for shape in profile["x"]] for profile in build["profiles"]] == batches
+    assert "[W]" not in said
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("profile=1 opt=4", "Profile 0 has no shapes"),
+        ("profile=0 opt=4 profile=1", "Profile 1 has no shapes"),
+        ("profile=0 opt=4 profile=0 opt=8", "--profile=0 is given twice"),
+        ("profile=0 opt=4 opt=8", "--optShapes is given twice after --profile=0"),
+        ("opt=4 profile=0 opt=8", "--optShapes=x:4x16 is in no profile"),
+        ("min=1 opt=2 opt=4", "unequal numbers of times"),
+    ],
+)
+def test_profiles_that_trtexec_refuses(host, line, words):
+    assert words in told(host, *shape_flags(line), model="affine", code=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("release", "operator", "previews"),
+    [
+        ("10.16.1.11", "DistCollective", {"MULTIDEVICE_RUNTIME_10_16": True}),
+        ("10.16.1.11", "Tanh", {}),
+        (ELEVEN, "DistCollective", {}),
+    ],
+)
+def test_only_a_multi_device_model_gets_its_preview_feature(standin, release, operator, previews):
+    standin.world["tensorrt"] = release
+    g = Graph(np.float32)
+    g.output(g.op(operator, g.input("x", [2, 16])), "y", [2, 16])
+    model = g.save(standin.folder / "m.onnx")
+    for flags in ((), ("--preview=+multiDeviceRuntime",)):
+        build, said = told(standin, *flags, model=model)
+        assert build["previews"] == previews and "[W]" not in said
 
 
 def test_a_quantised_model_keeps_its_own_ranges(standin):

@@ -1,3 +1,4 @@
+import os
 import re
 
 import numpy as np
@@ -116,6 +117,33 @@ def test_a_loaded_engine_runs_the_opt_shapes_that_are_given(standin):
     flags = (f"--loadEngine={standin.engine('affine')}", "--optShapes=x:8x16", *BRIEF)
     standin.cli("trtexec", *flags, "--exportOutput=y.json")
     assert standin.read_json("y.json")[0]["dimensions"] == "8x16"
+
+
+@pytest.mark.parametrize(
+    ("flags", "dimensions"),
+    [
+        ("--minShapes=x:1x16 --maxShapes=x:8x16", "8x16"),
+        ("--profile=1 --optShapes=x:3x16 --profile=0 --optShapes=x:5x16", "5x16"),
+    ],
+)
+def test_the_opt_shapes_that_are_run_are_trtexec_s(standin, flags, dimensions):
+    for model in (f"--loadEngine={standin.engine('affine')}", f"--onnx={standin.onnx('affine')}"):
+        standin.cli("trtexec", model, *flags.split(), *BRIEF, "--exportOutput=y.json")
+        assert standin.read_json("y.json")[0]["dimensions"] == dimensions
+
+
+@pytest.mark.parametrize("runtime", ["lean", "dispatch"])
+def test_the_smaller_runtimes_imply_version_compatible(standin, runtime):
+    standin.write(
+        f"modules/tensorrt_{runtime}.py", "from tensorrt import *\nfrom tensorrt import __version__"
+    )
+    paths = (standin.environment["PYTHONPATH"], str(standin.folder / "modules"))
+    standin.variables["PYTHONPATH"] = os.pathsep.join(paths)
+    engine, flag = f"--loadEngine={standin.engine('hosted')}", f"--useRuntime={runtime}"
+    standin.cli("trtexec", engine, flag, *BRIEF)
+    assert "add --versionCompatible." in standin.cli("trtexec", engine, code=2).stderr
+    said = standin.cli("trtexec", f"--onnx={standin.onnx('mlp')}", flag, code=2).stderr
+    assert "Only --useRuntime=full can build" in said
 
 
 @pytest.mark.parametrize("shapes", ["--optShapes=x:3x16", "--shapes=x:3x16"])

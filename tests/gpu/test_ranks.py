@@ -34,6 +34,28 @@ def test_a_real_plan_shows_its_ranks(host):
     assert host.python(program) == "7\n"
 
 
+@pytest.mark.parametrize(
+    ("layer", "ranks"), [("attention", 1), ("attention", 2), ("collective", 2)]
+)
+def test_a_real_network_shows_whether_it_spans_gpus(host, layer, ranks):
+    pytest.importorskip("tensorrt_rtx")
+    program = f"""
+import tensorrt_rtx as trt
+from trtbench.runtime.tensorrt.multi_device import spans_gpus
+builder = trt.Builder(trt.Logger())
+network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+x = network.add_input("x", trt.float16, (1, 2, 8, 16))
+if {layer!r} == "attention":
+    layer = network.add_attention(x, x, x, trt.AttentionNormalizationOp.SOFTMAX, False)
+else:
+    operations = trt.CollectiveOperation.ALL_REDUCE, trt.ReduceOperation.SUM
+    layer = network.add_dist_collective(x, *operations, -1, [])
+layer.num_ranks = {ranks}
+print(spans_gpus(trt, network))
+"""
+    assert host.python(program) == f"{ranks > 1}\n"
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("flags", "code", "words"),

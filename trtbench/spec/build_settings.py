@@ -15,6 +15,7 @@ Precision = Literal["fp16", "bf16", "fp8", "int8", "int4", "best"]
 BuilderFlag = Literal[
     "refit", "strip-plan", "exclude-lean-runtime", "direct-io", "distributive-independence",
     "disable-compilation-cache", "error-on-timing-cache-miss", "monitor-memory",
+    "disable-timing-cache",
 ]  # fmt: skip
 
 # The settings that a model is built without, to see what a lower precision gains.

@@ -8,6 +8,8 @@ from trtbench.units import parse_float, parse_int
 
 Rewrite = Callable[[str], str | None]  # a value, into our flag's. None leaves our flag out.
 
+_SIZE = r"\+?([\d.]+(?:e[+-]?\d+)?)([BKMG]?)(?:i?B)?"  # trtexec reads the number with `stod`
+
 
 def _number(text: str, unit: str) -> str:
     if parse_float(text) < 0:
@@ -16,7 +18,7 @@ def _number(text: str, unit: str) -> str:
 
 
 def size(text: str, bare: str) -> str:
-    if not (match := re.fullmatch(r"([\d.]+)([BKMG]?)(?:i?B)?", text, re.IGNORECASE)):
+    if not (match := re.fullmatch(_SIZE, text, re.IGNORECASE)):
         raise InputError(f"'{text}' is not a size.", "Write it like 1024M or 2G.")
     unit = match[2].upper() or bare
     return match[1] + (unit if unit == "B" else f"{unit}iB")
@@ -62,14 +64,11 @@ VALUED: dict[str, tuple[str, Rewrite]] = {
     "useRuntime": ("--runtime", one_of({"full": None, "lean": "lean", "dispatch": "dispatch"})),
     "runtimeCacheFile": ("--runtime-cache", str),
     "specializeStrategyDS": ("--specialization", str),
-    "optShapes": ("--opt-shapes", str),
 }
 SWITCHES: dict[str, tuple[str, ...]] = {"verbose": ("--log-level", "verbose")}
 
 # These apply to a build, and beside --loadEngine they are harmless.
 BUILD_VALUED: dict[str, tuple[str, Rewrite]] = {
-    "minShapes": ("--min-shapes", str),
-    "maxShapes": ("--max-shapes", str),
     "workspace": ("--workspace", _unless_default(lambda text: size(text, "M"))),
     "timingCacheFile": ("--timing-cache", str),
     "builderOptimizationLevel": ("--opt-level", _unless_default()),
@@ -95,7 +94,7 @@ BUILD_SWITCHES: dict[str, tuple[str, ...]] = {
     "noTF32": ("--no-tf32",),
     "stronglyTyped": ("--strongly-typed",),
     "allowWeightStreaming": ("--allow-weight-streaming",),
-    "noBuilderCache": ("--no-timing-cache",),
+    "noBuilderCache": ("--builder-flags", "disable-timing-cache"),
     "markUnfusedTensorsAsDebugTensors": ("--mark-debug", "unfused"),
     **dict.fromkeys(("useGpu", "useGPU"), ("--compute-capabilities", "current")),
     "refit": ("--builder-flags", "refit"),
@@ -130,7 +129,6 @@ HARMLESS = {
     "explicitBatch": "the batch is always explicit",
     "explicitPrecision": "Q/DQ nodes are always obeyed",
     "allowGPUFallback": "layers that DLA cannot run always fall back",
-    "profile": "profiles are numbered in the order of their shape flags",
     **dict.fromkeys(
         ("avgTiming", "minTiming", "maxTactics", "l2LimitForTiling", "heuristic", "ni",
          "nativeInstanceNorm"), TENSORRT_S_DEFAULT),
@@ -189,6 +187,18 @@ BUILD_REFUSED = {
 }
 REPEATABLE = (
     "plugins", "staticPlugins", "dynamicPlugins", "setPluginsToSerialize", "memPoolSize",
-    "minShapes", "optShapes", "maxShapes",
+    "profile", "minShapes", "optShapes", "maxShapes",
 )
+# What to type here when a message recommends a flag of ours.
+REMEDIES = {
+    "--log-level verbose": "--verbose",
+    "--plugin LIB": "--staticPlugins=LIB",
+    "--plugin": "--staticPlugins",
+    "--allow-host-code": "--versionCompatible",
+    "--version-compatible": "--versionCompatible",
+    "--allow-weight-streaming": "--allowWeightStreaming",
+    "--min-shapes": "--minShapes",
+    "--opt-shapes": "--optShapes",
+    "--max-shapes": "--maxShapes",
+}
 # fmt: on

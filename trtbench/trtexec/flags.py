@@ -8,6 +8,7 @@ from trtbench.errors import InputError, nearest, suggest
 from trtbench.spec import flags
 from trtbench.spec.shapes import parse_shapes
 from trtbench.trtexec import flag_table as table
+from trtbench.trtexec import profiles
 from trtbench.trtexec.translation import Translation
 from trtbench.units import format_shapes, parse_bytes, parse_int
 
@@ -56,15 +57,18 @@ def _memory_pools(found: Translation, text: str) -> None:
 
 def _verbosity(found: Translation, text: str) -> None:
     less = dict.fromkeys(("layer_names_only", "default", "none"), "less")
-    if table.one_of({"detailed": None, "verbose": None, **less})(text):
-        found.add("--no-layer-details")
+    if table.one_of({"detailed": "more", "verbose": "more", **less})(text) == "more":
+        found.own["detailed"] = ""
 
 
 def _preview(found: Translation, text: str) -> None:
-    for item in text.split(","):
+    # The builder turns this one on for any model that needs it.
+    items = [item for item in text.split(",") if item != "+multiDeviceRuntime"]
+    for item in items:
         if not item.startswith("-") and item[1:] not in _PREVIEW_HINTS:
             raise InputError(f"the feature {item} is not passed on.", table.BY_TRTEXEC)
-    found.harmless(table.TENSORRT_S_DEFAULT, found.argument)
+    if items:
+        found.harmless(table.TENSORRT_S_DEFAULT, f"--preview={','.join(items)}")
 
 
 _SPECIAL: dict[str, Special] = {"loadInputs": _load_inputs, "rtxCudaGraphStrategy": _rtx_graph}
@@ -77,18 +81,19 @@ _BUILD_SPECIAL: dict[str, Special] = {
 }
 _VALUED, _SWITCHES = table.VALUED | table.BUILD_VALUED, table.SWITCHES | table.BUILD_SWITCHES
 _REFUSED = table.REFUSED | table.BUILD_REFUSED
-_TAKE_A_VALUE = (*_VALUED, *table.OWN_VALUED, *_SPECIAL, *_BUILD_SPECIAL)
+_TAKE_A_VALUE = (*_VALUED, *table.OWN_VALUED, *_SPECIAL, *_BUILD_SPECIAL, *profiles.SHAPE_FLAGS)
 _FOR_A_BUILD = (
     *(*table.BUILD_VALUED, *table.BUILD_SWITCHES, *_BUILD_SPECIAL, *table.BUILD_REFUSED),
     "onnx",
 )
-ACCEPTED = (*_TAKE_A_VALUE, *_SWITCHES, *table.OWN_SWITCHES, *table.HARMLESS)
+ACCEPTED = (*_TAKE_A_VALUE, *_SWITCHES, *table.OWN_SWITCHES, *table.HARMLESS, "profile")
 KNOWN = (*ACCEPTED, *_REFUSED)
 
 
 def translate(arguments: Sequence[str]) -> Translation:
     """One error names every argument that is refused."""
     found, seen, problems, unused = Translation(), set(), [], []
+    shape_arguments = []
     loads = any(argument.startswith("--loadEngine=") for argument in arguments)
     for found.argument in arguments:
         name, _, value = found.argument.removeprefix("--").partition("=")
@@ -103,7 +108,10 @@ def translate(arguments: Sequence[str]) -> Translation:
             if name in _TAKE_A_VALUE and name in seen and name not in table.REPEATABLE:
                 raise InputError("it is given twice.")
             seen.add(name)
-            _translate_one(found, name, value)
+            if name in profiles.FLAGS:
+                shape_arguments.append(found.argument)
+            else:
+                _translate_one(found, name, value)
         except InputError as error:
             problems.append(f"{found.argument}: {error.message} {error.remedy or ''}".rstrip())
     if problems:
@@ -111,7 +119,10 @@ def translate(arguments: Sequence[str]) -> Translation:
     found.argument = ""
     found.harmless("the engine is built already", *unused)
     _settle(found)
+    _settle_shapes(found, shape_arguments)
     _settle_types(found)
+    if not loads:
+        _settle_build(found)
     return found
 
 
@@ -145,25 +156,42 @@ def _settle(found: Translation) -> None:
     if "getPlanVersionOnly" in own and "loadEngine" not in own:
         raise InputError("--getPlanVersionOnly needs --loadEngine.")
     compatible = own.keys() & {"versionCompatible", "vc"}
-    if compatible or found.has("--serialize-plugin"):
+    is_lean = found.has("--runtime")  # or dispatch. Either implies --versionCompatible.
+    if is_lean and "onnx" in own:
+        raise InputError(
+            "Only --useRuntime=full can build an engine.",
+            "Build it with --versionCompatible and --saveEngine, and then give --loadEngine.",
+        )
+    if compatible or is_lean or found.has("--serialize-plugin"):
         found.add("--allow-host-code")
     if compatible and "onnx" in own:
         found.add("--version-compatible")
-    profile = parse_int([*found.texts("--opt-profile"), "0"][0])
-    if opt := found.texts("--opt-shapes")[profile : profile + 1]:
-        # trtexec runs these for any input that --shapes leaves out, even with a loaded engine.
-        if given := found.texts("--shapes"):
-            shapes = parse_shapes(opt[0]) | parse_shapes(given[0])
-            opt = [format_shapes({f"'{n}'" if "," in n else n: s for n, s in shapes.items()})]
-        found.typed[flags.BY_NAME["--shapes"]] = opt
-    if "loadEngine" in own:
-        if "saveEngine" in own:
-            raise InputError(
-                "--saveEngine cannot go with --loadEngine: that engine is saved already."
-            )
-        found.typed.pop(flags.BY_NAME["--opt-shapes"], None)
+    if "loadEngine" in own and "saveEngine" in own:
+        raise InputError("--saveEngine cannot go with --loadEngine: that engine is saved already.")
     if parse_int(own.get("avgRuns", "10")) < 1 or not found.percentiles:
         raise InputError("--avgRuns must be at least 1.")
+
+
+def _settle_shapes(found: Translation, arguments: Sequence[str]) -> None:
+    """trtexec runs the opt shapes of any input that --shapes leaves out, even in a loaded plan."""
+    stated = profiles.read_profiles(arguments)
+    index = parse_int([*found.texts("--opt-profile"), "0"][0])
+    opt_argument = stated[index]["--opt-shapes"] if 0 <= index < len(stated) else None
+    if opt_argument:
+        text = opt_argument.partition("=")[2]
+        if given := found.texts("--shapes"):
+            shapes = parse_shapes(text) | parse_shapes(given[0])
+            text = format_shapes({f"'{n}'" if "," in n else n: s for n, s in shapes.items()})
+        found.typed[flags.BY_NAME["--shapes"]] = [text]
+    if "loadEngine" in found.own:
+        unused = [x for x in arguments if x != opt_argument and not x.startswith("--profile")]
+        found.harmless("the engine is built already", *unused)
+        return
+    for profile in stated:
+        for ours, argument in profile.items():
+            text = argument.partition("=")[2]
+            found.add(ours, text)
+            found.origins[f"{ours} {text}"] = argument
 
 
 def _settle_types(found: Translation) -> None:
@@ -175,5 +203,13 @@ def _settle_types(found: Translation) -> None:
         found.drop(why, "--layer-precisions", "--layer-output-types")
     if {"int8", "best"}.isdisjoint(found.texts("--precision")):
         found.drop("there is no --int8", "--calibration-cache")
-    if found.has("--no-timing-cache"):
+
+
+def _settle_build(found: Translation) -> None:
+    """Unless it is told otherwise, trtexec keeps only the layers' names, and no timings."""
+    if "detailed" not in found.own:
+        found.add("--no-layer-details")
+    if "disable-timing-cache" in found.texts("--builder-flags"):
         found.drop("--noBuilderCache turns that cache off", "--timing-cache")
+    if not found.has("--timing-cache"):
+        found.add("--no-timing-cache")

@@ -8,6 +8,7 @@ from trtbench.errors import InputError
 from trtbench.spec import flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.warnings import Notice, notice
+from trtbench.trtexec.flag_table import REMEDIES
 from trtbench.units import parse_float
 
 _OURS = flags.BY_NAME
@@ -25,7 +26,7 @@ class Translation:
     typed: dict[Flag, list[str]] = field(default_factory=dict)
     own: dict[str, str] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)
-    origins: dict[str, str] = field(default_factory=lambda: {"--log-level verbose": "--verbose"})
+    origins: dict[str, str] = field(default_factory=REMEDIES.copy)
     argument: str = ""  # the one that is being translated
 
     def add(self, name: str, *texts: str) -> None:

@@ -57,7 +57,7 @@ class ILayer:
 
     def __init__(self, node, outputs):
         self.name, self._outputs, self._output_types = node.name, outputs, {}
-        kind = node.op_type.upper().removesuffix("LINEAR")
+        kind = node.op_type.upper().removesuffix("LINEAR").replace("DISTCOLL", "DIST_COLL")
         self.type = LayerType.__members__.get(kind, LayerType.IDENTITY)
 
     def get_output(self, index):
@@ -117,7 +117,8 @@ class OnnxParser:
         import onnx
 
         model = onnx.load(path, format="protobuf")
-        self._unknown = [n.op_type for n in model.graph.node if not onnx.defs.has(n.op_type)]
+        operators = [n.op_type for n in model.graph.node if n.op_type != "DistCollective"]
+        self._unknown = [name for name in operators if not onnx.defs.has(name)]
         self.num_errors = len(self._unknown)
         self._network._read(model)
         return not self._unknown
@@ -161,7 +162,7 @@ class IBuilderConfig:
 
     def __init__(self):
         self._profiles, self._flags, self._cache = [], {BuilderFlag.TF32}, ITimingCache(b"")
-        self._pools, self._tactics = {}, 0b11
+        self._pools, self._tactics, self._previews = {}, 0b11, {}
 
     def add_optimization_profile(self, profile):
         self._profiles.append(profile._ranges)
@@ -171,6 +172,9 @@ class IBuilderConfig:
 
     def clear_flag(self, flag):
         self._flags.discard(flag)
+
+    def set_preview_feature(self, feature, enable):
+        self._previews[feature.name] = enable
 
     def set_memory_pool_limit(self, pool, size):
         self._pools[pool.name] = size
@@ -260,6 +264,8 @@ def _log_build(network, config):
         "build",
         flags=sorted(flag.name for flag in config._flags),
         pools=config._pools,
+        previews=config._previews,
+        profiles=config._profiles,
         tactics=config._tactics,
         options={k: getattr(v, "name", v) for k, v in vars(config).items() if k[0] != "_"},
         io={x.name: [x.dtype.name, x.allowed_formats] for x in network._inputs + network._outputs},

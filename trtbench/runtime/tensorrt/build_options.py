@@ -10,7 +10,7 @@ from trtbench.spec.settings import RunSettings
 
 _DLA_POOLS = {"sram": "DLA_MANAGED_SRAM", "local": "DLA_LOCAL_DRAM", "global": "DLA_GLOBAL_DRAM"}
 _COMPATIBILITY = {"ampere+": "AMPERE_PLUS", "same-compute-capability": "SAME_COMPUTE_CAPABILITY"}
-_HINTS = ("direct-io", "disable-compilation-cache", "monitor-memory")
+_HINTS = ("direct-io", "disable-compilation-cache", "disable-timing-cache", "monitor-memory")
 
 
 class _Features:

@@ -16,6 +16,7 @@ from trtbench.runtime.tensorrt.build_options import configure
 from trtbench.runtime.tensorrt.dimension_names import network_name
 from trtbench.runtime.tensorrt.engine import load_plugins
 from trtbench.runtime.tensorrt.flavour import TensorRT, dtype_name
+from trtbench.runtime.tensorrt.multi_device import allow_ranks
 from trtbench.runtime.tensorrt.network_types import (
     check_precisions,
     computed_in,
@@ -127,13 +128,13 @@ class EngineBuilder:
         if name := network_name(self.inputs):
             network.name = name
         _mark_debug(trt, network, options.mark_debug)
+        allow_ranks(trt.api, network, config)
         if self.weakly_typed:
             with trt.checked("take the types", InputError):
-                has_bf16 = int(self._machine.gpu.compute_capability.partition(".")[0]) >= 8
                 keep_in_fp32(trt, network, config, options, fp32_layers)
                 may_invent = self._is_for_a_run or not options.check
                 self.has_int8_ranges = set_precisions(
-                    trt, network, config, options, has_bf16, may_invent
+                    trt, network, config, options, self._machine.gpu.compute_capability, may_invent
                 )
         timings = TimingCache(trt, config, options, self._cache_key)
         plan = self._builder.build_serialized_network(network, config)

@@ -1,9 +1,10 @@
-"""What a multi-device engine needs, for when it does not get it."""
+"""What a multi-device engine needs, and what to say when it does not get it."""
 
 import mmap
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from trtbench.device.gpu import count_gpus
 from trtbench.errors import InputError, MachineError, NeedsRanks, TrtbenchError
@@ -15,6 +16,25 @@ from trtbench.units import plural
 SIGNS = r"nccl|multi.?device|communicator|distComm|world_size"
 _IN_THE_LOG = re.compile(r"world_size used during compilation \((\d+)\)")
 _IN_THE_PLAN = re.compile(rb"\n  world_size = (\d{1,6})\n")
+
+
+def allow_ranks(api: Any, network: Any, config: Any) -> None:
+    """TensorRT 10.16 builds a network that spans GPUs only under a preview feature."""
+    feature = getattr(api.PreviewFeature, "MULTIDEVICE_RUNTIME_10_16", None)
+    if feature is not None and spans_gpus(api, network):
+        config.set_preview_feature(feature, True)
+
+
+def spans_gpus(api: Any, network: Any) -> bool:
+    for index in range(network.num_layers):
+        layer = network.get_layer(index)
+        if layer.type == api.LayerType.DIST_COLLECTIVE:
+            return True
+        if layer.type == api.LayerType.ATTENTION_INPUT:
+            layer.__class__ = api.IAttentionInputLayer  # the bindings give only an ILayer
+            if layer.attention.num_ranks > 1:
+                return True
+    return False
 
 
 def world_size(plan: Plan) -> int | None:

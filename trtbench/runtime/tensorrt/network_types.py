@@ -99,7 +99,7 @@ def set_precisions(
     network: Any,
     config: Any,
     options: BuildSettings,
-    gpu_has_bf16: bool,
+    compute_capability: str,
     may_invent: bool,
 ) -> bool:
     """For a weakly typed network, in which the builder may choose each layer's precision.
@@ -109,7 +109,7 @@ def set_precisions(
     """
     flags, names = trt.api.BuilderFlag, set[str](options.precision)
     if "best" in names:
-        names |= {"fp16", "int8", *["bf16"] * (gpu_has_bf16 and hasattr(flags, "BF16"))}
+        names |= _best(trt, compute_capability)
     for name in names - {"best"}:
         config.set_flag(getattr(flags, name.upper()))
     if options.layer_precisions or options.layer_output_types or options.precision_constraints:
@@ -129,7 +129,19 @@ def set_precisions(
     ends = (*inputs_of(network), *_outputs(network))
     if "int8" in names or any(dtype_name(tensor.dtype) == "int8" for tensor in ends):
         return _set_ranges(trt, network, options.calibration_cache, may_invent)
+    if options.calibration_cache:
+        trt.log.warn("no-effect", "--calibration-cache did nothing: this GPU's best has no INT8.")
     return False
+
+
+def _best(trt: TensorRT, compute_capability: str) -> set[str]:
+    """The precisions that trtexec's --best allows on such a GPU."""
+    names = {"fp16"}
+    if compute_capability != "10.3":
+        names.add("int8")
+    if int(compute_capability.partition(".")[0]) >= 8 and hasattr(trt.api.BuilderFlag, "BF16"):
+        names.add("bf16")
+    return names
 
 
 def _named(network: Any, given: Mapping[str, str]) -> Iterator[tuple[Any, str]]:
