@@ -49,7 +49,8 @@ class _SessionLane(Lane):
             ):
                 for name, array in arrays.items():
                     address = self._fit(group, name, Layout(dtype_of(array), array.shape)).address
-                    bind(name, "cuda", device, array.dtype.type, list(array.shape), address)
+                    known_as = self._provider.input_name(name) if arrays is inputs else name
+                    bind(known_as, "cuda", device, array.dtype.type, list(array.shape), address)
         for name in inputs.keys() - self._given:
             self.inputs[name].write(inputs[name])
 
@@ -66,6 +67,7 @@ class GpuSession(SessionModel, GpuModel):
     def __init__(self, provider: Provider, path: Path, gpu: Gpu) -> None:
         super().__init__(provider, path)
         self.provider, self._gpu, self.lanes = provider, gpu, []
+        self._outputs: dict[str, Array] = {}
 
     def start(self) -> None:
         self._report_fallback()
@@ -90,16 +92,26 @@ class GpuSession(SessionModel, GpuModel):
         provider = self._provider
         lane = _SessionLane(self, stream, bindings, self._run_options(bound=True))
         lane.options = provider.options(lane.stream.address, self._ranges)
-        start = time.perf_counter()
-        lane.session = provider.session(self._path, lane.options)
-        loaded = time.perf_counter()
-        outputs = self._run_on_host(lane.session, self._run_options(bound=False))
-        self._cold_start_ms.setdefault("session", (loaded - start) * 1e3)
-        self._cold_start_ms.setdefault("first_inference", (time.perf_counter() - loaded) * 1e3)
+        if not provider.captures_any_run(lane.options):
+            lane.session = self._started_session(lane.options)
+        else:
+            if not self._outputs:  # a session with no graph finds them, and is then dropped
+                self._started_session(provider.for_host_runs(lane.options))
+            lane.session = provider.session(self._path, lane.options)
         self._gpu.use()
-        lane.bind(self._inputs, outputs)
+        lane.bind(self._inputs, self._outputs)
         self.lanes.append(lane)
         return lane
+
+    def _started_session(self, options: dict[str, str]) -> Any:
+        """A session that has run once, on NumPy's arrays, to give the `_outputs`."""
+        start = time.perf_counter()
+        session = self._provider.session(self._path, options)
+        loaded = time.perf_counter()
+        self._outputs = self._run_on_host(session, self._run_options(bound=False))
+        self._cold_start_ms.setdefault("session", (loaded - start) * 1e3)
+        self._cold_start_ms.setdefault("first_inference", (time.perf_counter() - loaded) * 1e3)
+        return session
 
     def _assignments(self) -> list[tuple[str, str]]:
         """Each node's provider and operator. Before 1.24 only the profiler tells."""

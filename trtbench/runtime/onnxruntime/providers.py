@@ -12,6 +12,7 @@ from trtbench.device import installing
 from trtbench.errors import GpuMemoryError, InputError, MachineError, TrtbenchError
 from trtbench.files.disk import for_library
 from trtbench.runtime.onnxruntime import OPTIONS
+from trtbench.runtime.onnxruntime.input_names import escaped, with_escaped_inputs
 from trtbench.spec.declaration import changed
 from trtbench.spec.description import Range
 from trtbench.spec.settings import RunSettings
@@ -26,6 +27,8 @@ NAMES = {
     "tensorrt-rtx": "NvTensorRTRTXExecutionProvider",
 }
 
+_CLASSIC_GRAPH = "trt_cuda_graph_enable"
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _OUT_OF_MEMORY = re.compile(r"out of memory|failed to allocate memory", re.IGNORECASE)
 
 
@@ -74,6 +77,11 @@ class Provider:
         if not is_available(self.name):
             raise MachineError(f"{self.title} is not available.", installing.onnxruntime(self.name))
         self._load_libraries()
+        self._input_names: dict[str, str] = {}
+
+    def input_name(self, name: str) -> str:
+        """What its sessions call this input of the model."""
+        return self._input_names.get(name, name)
 
     def _load_libraries(self) -> None:
         """pip puts CUDA, cuDNN and TensorRT where the providers do not look for them."""
@@ -109,7 +117,7 @@ class Provider:
         settings, given = self.settings, changed(self.settings)
         found = {key: given[path] for path, key in OPTIONS[self.name].items() if path in given}
         if self.name != "cpu":
-            graph = "trt_cuda_graph_enable" if self.name == "tensorrt" else "enable_cuda_graph"
+            graph = _CLASSIC_GRAPH if self.name == "tensorrt" else "enable_cuda_graph"
             found |= {"device_id": settings.device, graph: settings.wants_graph}
             found["user_compute_stream"] = stream
             if self.name != "tensorrt":  # which refuses this key, and goes by the stream alone
@@ -118,7 +126,7 @@ class Provider:
             prefix = "nv" if self.name == "tensorrt-rtx" else "trt"
             for bound in ("min", "opt", "max"):
                 found[f"{prefix}_profile_{bound}_shapes"] = ",".join(
-                    f"{name}:{format_shape(getattr(allowed, bound))}"
+                    f"{escaped(name)}:{format_shape(getattr(allowed, bound))}"
                     for profile in profiles
                     for name, allowed in profile.items()
                 )
@@ -146,6 +154,20 @@ class Provider:
             how.add_run_config_entry("cuda_graph_annotation_id", "-1")
         return how
 
+    def captures_any_run(self, options: Mapping[str, str]) -> bool:
+        """The classic TensorRT provider ignores the graph's ID in `run_options`.
+
+        It captures its one graph round the buffers of the first run, and replays that whatever is
+        bound later. So a session with these options must never run on NumPy's arrays.
+        """
+        return options.get(_CLASSIC_GRAPH, "").lower() in ("true", "1")
+
+    def for_host_runs(self, options: dict[str, str]) -> dict[str, str]:
+        """The options of a session that may run on NumPy's arrays."""
+        if self.captures_any_run(options):
+            return options | {_CLASSIC_GRAPH: "False"}
+        return options
+
     def session(self, model: Path, options: dict[str, str], profile_to: str | None = None) -> Any:
         ort, config = self.ort, self.ort.SessionOptions()
         levels = ("verbose", "info", "warning", "error")
@@ -157,9 +179,8 @@ class Provider:
             config.enable_profiling, config.profile_file_prefix = True, for_library(profile_to)
         with self.checked(f"load {model}", InputError):
             providers = self._choose(config, options)
-            session = ort.InferenceSession(
-                for_library(model), config, providers, enable_fallback=False
-            )
+            source = self._source(model, config)
+            session = ort.InferenceSession(source, config, providers, enable_fallback=False)
         session.disable_fallback()
         if self.name != "cpu" and session.get_providers() == [NAMES["cpu"]]:
             raise MachineError(
@@ -167,6 +188,15 @@ class Provider:
                 "It may lack a CUDA, cuDNN or TensorRT library. --log-level warning says which.",
             )
         return session
+
+    def _source(self, model: Path, config: Any) -> str | bytes:
+        """The model's path, or a copy whose inputs have the names that its profile gives them."""
+        if self.name.startswith("tensorrt"):
+            copy, self._input_names = with_escaped_inputs(model)
+            if copy:
+                config.add_session_config_entry(_WEIGHTS_FOLDER, for_library(model.parent))
+                return copy
+        return for_library(model)
 
     def _choose(self, config: Any, options: dict[str, str]) -> list[Any] | None:
         if self.name == "cpu":

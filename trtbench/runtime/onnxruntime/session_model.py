@@ -103,6 +103,7 @@ def run_on_host(
 ) -> dict[str, Array]:
     """One inference from and to NumPy's arrays."""
     names = [output.name for output in session.get_outputs()]
+    inputs = {provider.input_name(name): array for name, array in inputs.items()}
     with provider.checked(f"run {path}", InputError, ran=True):
         outputs = dict(zip(names, session.run(names, inputs, how), strict=True))
     for name, value in outputs.items():
@@ -116,7 +117,9 @@ def profiled_nodes(
 ) -> list[Any]:
     """The profiler's record of every node in every run, from a session of its own."""
     with tempfile.TemporaryDirectory(prefix="trtbench-") as folder:
-        session = provider.session(path, options, str(Path(folder, "profile")))
+        session = provider.session(
+            path, provider.for_host_runs(options), str(Path(folder, "profile"))
+        )
         for _ in range(runs):
             run(session)
         events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)

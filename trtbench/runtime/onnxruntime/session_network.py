@@ -64,7 +64,10 @@ class _Runner(Runner):
             if x.mode == "input"
         }
         inputs = {name: values(name, layout) for name, layout in found.items()}
-        outputs = self._run_on_host(self._session, inputs).items()
+        provider, session = self._provider, self._session
+        if provider.captures_any_run(self._options):
+            session = provider.session(self._network.path, provider.for_host_runs(self._options))
+        outputs = self._run_on_host(session, inputs).items()
         return found | {name: Layout(dtype_of(array), array.shape) for name, array in outputs}
 
     def launch(self) -> None:
@@ -74,7 +77,8 @@ class _Runner(Runner):
                 tensor = self._tensors[name]
                 bind = io.bind_input if tensor.mode == "input" else io.bind_output
                 kind = dtypes.numpy_dtype(tensor.dtype).type
-                bind(name, *self._device, kind, self._shapes[name], self._addresses[name])
+                known_as = self._provider.input_name(name) if tensor.mode == "input" else name
+                bind(known_as, *self._device, kind, self._shapes[name], self._addresses[name])
             self._stale.clear()
             for name in self._outputs:
                 if name not in self._addresses:  # or it would keep the last one's shape
