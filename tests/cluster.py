@@ -37,14 +37,17 @@ class Cluster(contextlib.ExitStack):
         self.callback(self._head.communicate)
         self.address = self._head.stdout.readline().strip()
 
-    def add(self, name, gpus=0, kind="Stand-in GPU", first_on_path=None, **world):
+    def add(self, name, gpus=0, kind="Stand-in GPU", first_on_path=None, variables=None, **world):
+        """Ray is told of all its `gpus`, or of those that its `variables` leave visible."""
         (folder := self._folder / name).mkdir()
         node = Machine("standin", folder, self._shared)
-        node.cache, node.variables = folder / "cache", dict(self.variables)
+        node.cache, node.variables = folder / "cache", self.variables | (variables or {})
         node.world |= {"gpus": gpus, "name": kind, "serial": len(self._processes), "log": True}
         node.world |= world
         if first_on_path:
             node.variables["PYTHONPATH"] = str(first_on_path)
+        if visible := node.variables.get("CUDA_VISIBLE_DEVICES"):
+            gpus = len(visible.split(","))
         self._processes[node] = subprocess.Popen(
             [sys.executable, "-m", __name__, self.address, str(gpus)],
             cwd=folder,

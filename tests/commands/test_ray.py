@@ -100,6 +100,16 @@ def test_ctrl_c_a_dead_driver_and_the_last_node_lost(standin, cluster):
     assert "Every node that could run it was lost" in result["failures"][0]["message"]
 
 
+def test_a_node_is_surveyed_by_the_gpus_that_it_was_given(standin, cluster):
+    # The second makes Ray blank the first for a task with no GPU, as 2.52 does by default.
+    variables = {"CUDA_VISIBLE_DEVICES": "2,3", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
+    cluster.add("half", 4, ["NVIDIA T4"] * 2 + ["NVIDIA L4"] * 2, variables=variables)
+    write_suite(standin, 'model = "a.engine"\ngpus = "L4"', engines="a")
+    with start(standin, cluster) as process:
+        (run,) = finish(process, 0)[0]["runs"]
+    assert run["environment"]["gpu"] == "NVIDIA L4"
+
+
 def test_a_private_ray_runs_a_pipeline_and_refuses_absolute_paths_in_files(standin):
     (stages := standin.folder / "stages").mkdir()
     shutil.copy(standin.engine("mlp"), standin.folder / "a.engine")

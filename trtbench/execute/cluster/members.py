@@ -13,6 +13,8 @@ from trtbench.execute.job import Seat
 from trtbench.version import __version__
 
 _PATIENCE_S = 120
+# A survey holds no GPU, and Ray 2.52 would blank CUDA_VISIBLE_DEVICES, which names the node's own.
+_SEE_THE_GPUS = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def survey(wants_gpus: bool, wants_cpu: bool) -> tuple[dict[str, Member], list[s
             return False, f"It cannot import trtbench {version}: {error}."
         return True, inventory(gpus, cpu)
 
-    asked, task = {}, ray.remote(num_cpus=0, max_retries=0)(ask)
+    asked, task = {}, ray.remote(num_cpus=0, max_retries=0, runtime_env=_SEE_THE_GPUS)(ask)
     for node in (node for node in ray.nodes() if node["Alive"]):
         gpus, cpus = (node["Resources"].get(name, 0) for name in ("GPU", "CPU"))
         if any(wanted := (int(gpus) * wants_gpus, bool(cpus) and wants_cpu)):

@@ -49,8 +49,6 @@ def inventory(gpus: int, cpu: bool) -> str:
     found, on_cpu = Inventory(), RunSettings(provider="cpu")
     cards: list[tuple[str, str]] = []
     driver = None
-    if not os.environ.get("CUDA_VISIBLE_DEVICES", "x"):  # older Rays hide them from this task
-        del os.environ["CUDA_VISIBLE_DEVICES"]
     with Workspace() as workspace:
         try:
             cards = list_gpus(workspace)[:gpus] if gpus else []
