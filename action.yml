@@ -22,7 +22,10 @@ runs:
         venv=$RUNNER_TEMP/trtbench
         python3 -m venv --system-site-packages "$venv" || exit 3
         "$venv/bin/pip" install -q "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}" $PACKAGES || exit 3
+        # Outside quotes, drop a backslash that ends a line, even if YAML has folded the lines.
+        keep="'[^']*'"'|"[^"]*"|\\\S'
+        joined=$(sed -zE 's/('"$keep"')|(\s)\\\s|\\\r?\n/\1\2/g' <<<"$TRTBENCH_ARGS")
         # xargs reads quotes, and expands nothing.
-        xargs printf '%s\0' <<<"$TRTBENCH_ARGS" >"$venv/args" || exit 2
+        xargs printf '%s\0' <<<"$joined" >"$venv/args" || exit 2
         mapfile -d '' args <"$venv/args"
-        exec "$venv/bin/trtbench" "${args[@]}" -o "markdown:$GITHUB_STEP_SUMMARY"
+        exec "$venv/bin/trtbench" "${args[@]}" -o "github-summary:$GITHUB_STEP_SUMMARY"

@@ -134,7 +134,7 @@ def test_every_flag_in_the_docs_exists():
     own += "filter shard resume self-test ray save-onnx base prune"
     ours |= {f"--{name}" for name in (*own.split(), *trtexec_flags.KNOWN)}
     others = "gpus capture-range capture-range-end array adapter file system-site-packages task "
-    others += "head address disable-usage-stats min-nodes "
+    others += "head address disable-usage-stats min-nodes threshold-metric "
     others += "nodes ntasks-per-node gpus-per-node exclusive"
     assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", " ".join(TEXT.values()))) - ours == {
         f"--{name}" for name in others.split()

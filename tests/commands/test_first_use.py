@@ -52,7 +52,15 @@ def test_init(standin):
     assert "exists already" in standin.error("init", "~")
 
 
-@pytest.mark.parametrize(("more", "code"), [("", 0), ("--max-p99 1ns", 1), ("'", 2)])
+@pytest.mark.parametrize(
+    ("more", "code"),
+    [
+        ("", 0),
+        ("--max-p99 1ns", 1),
+        ("'", 2),
+        ("\\\n  --max-p99 \\ \n1ns\\\r\n \\ --details \\", 1),
+    ],
+)
 def test_the_action(standin, more, code):
     import yaml
 
@@ -60,8 +68,8 @@ def test_the_action(standin, more, code):
     assert "${{" not in step["run"]
     for name, does in (("pip", "echo"), ("trtbench", f"'{sys.executable}' -m trtbench")):
         standin.write(f"trtbench/bin/{name}", f'#!/bin/sh\n{does} "$@"').chmod(0o755)
-    standin.copy(standin.engine("mlp"), "$a *.plan")
-    args = f'compare "$a *.plan" "$a *.plan"\n--rounds 2 {more}'
+    standin.copy(standin.engine("mlp"), "$a \\ *.plan")
+    args = f"compare \"$a \\ *.plan\" '$a \\ *.plan'\n--rounds 2 {more}"
     given = dict(zip(step["env"], (args, "rtx", "a>1"), strict=True))
     given |= {"RUNNER_TEMP": ".", "GITHUB_ACTION_PATH": "/a", "GITHUB_STEP_SUMMARY": "s"}
     script = ["bash", "-ec", f"python3() {{ :; }}\n{step['run']}"]

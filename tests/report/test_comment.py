@@ -65,6 +65,13 @@ def test_a_warning_of_one_side_names_it():
     assert re.findall("warning: (.*)", render(result, "table")) == ["base: A.", "B.", "new: C."]
 
 
+def test_details_fit_a_step_summary():
+    runs = [run(f"{'模型' * 200} {i}") for i in range(1500)]
+    text = render(suite(runs), "github-summary", details=True)
+    assert 900_000 < len(text.encode()) < 1 << 20
+    assert "left out to fit a step summary" in text
+
+
 def test_details_cuts_nothing_and_a_case_with_no_base_has_a_row():
     runs = [run(f"net {i}") for i in range(1000)]
     result = suite(runs, base_runs=[run("net 0", engine=run("old").engine)])

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests import results
-from trtbench.report import bencher, github_benchmark
+from trtbench.report import bencher, formats, github_benchmark
 from trtbench.spec.result import Result, Run, Summary
 
 
@@ -54,6 +54,12 @@ def test_bencher_units_and_intervals():
             "file-size": {"value": 45 << 20},
         }
     }
+
+
+@pytest.mark.parametrize("example", results.EXAMPLES)
+def test_in_bencher_s_version_1_a_benchmark_is_a_list_of_variants(example):
+    variants = {name: [{"measures": measures}] for name, measures in benchmarks(example()).items()}
+    assert json.loads(formats.render(example(), "bencher-v1")) == variants
 
 
 def test_trtexecs_latency_is_not_benchers():

@@ -1,4 +1,4 @@
-"""Bencher Metric Format, for `bencher run --adapter json`."""
+"""Bencher Metric Format. A project reads one version of it, and refuses the other."""
 
 import hashlib
 
@@ -11,10 +11,23 @@ _NAME_BYTES = 1024
 _NS_PER_MS = 1e6
 
 
+Measures = dict[str, dict[str, float]]
+
+
 def render(result: Result) -> str:
+    """Version 0."""
+    return dumps(_benchmarks(result))
+
+
+def render_v1(result: Result) -> str:
+    """A benchmark is a list of variants. Ours have one, since a run's name tells its settings."""
+    return dumps({name: [{"measures": measures}] for name, measures in _benchmarks(result).items()})
+
+
+def _benchmarks(result: Result) -> dict[str, Measures]:
     names = map(_shortened, unique_names(run.name for run in result.runs))
     benchmarks = zip(names, map(_measures, result.runs), strict=True)
-    return dumps({name: measures for name, measures in benchmarks if measures})
+    return {name: measures for name, measures in benchmarks if measures}
 
 
 def _shortened(name: str) -> str:
@@ -26,7 +39,7 @@ def _shortened(name: str) -> str:
     return data[: _NAME_BYTES - len(end)].decode(errors="ignore") + end
 
 
-def _measures(run: Run) -> dict[str, dict[str, float]]:
+def _measures(run: Run) -> Measures:
     """Built-in measures have fixed units. The format has no field for one, so ours name it."""
     found = {}
     for metric, summary in run.metrics.items():

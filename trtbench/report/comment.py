@@ -13,6 +13,7 @@ from trtbench.units import plural
 
 # GitHub refuses a comment of over "65536 characters". Bytes are safe however it counts those.
 MOST_BYTES = 65_000
+_MOST_SUMMARY_BYTES = 1_000_000  # it drops the whole of a step summary of over 1 MiB
 _FRAME_BYTES = 200  # for a section's tags, and its note of what was cut
 _FOLDED_BYTES = 8000  # which the open sections leave, so that short folded ones stay whole
 
@@ -20,6 +21,19 @@ Section = tuple[str, Sequence[Part]]  # one with a title is folded
 
 
 def render(result: Result, details: bool) -> str:
+    most_bytes = math.inf if details else MOST_BYTES
+    return _fitted(result, details, most_bytes, "a comment. `--details` gives them all")
+
+
+def render_summary(result: Result, details: bool) -> str:
+    """For a step of a GitHub workflow."""
+    if not details:
+        return render(result, details)
+    why = "a step summary. `-o FILE.md` gives them all"
+    return _fitted(result, details, _MOST_SUMMARY_BYTES, why)
+
+
+def _fitted(result: Result, details: bool, most_bytes: float, why: str) -> str:
     """The open sections get room first, and a long one cannot crowd out a short one."""
     head = markdown.render([Line(title_page.title(result), "heading"), title_page.finding(result)])
     sections = [
@@ -28,21 +42,21 @@ def render(result: Result, details: bool) -> str:
         if (pieces := list(markdown.pieces(parts, None if details else 2000)))
     ]
     sizes = [[*itertools.accumulate(len(x.encode()) for x in own)] for _, own in sections]
-    room = math.inf if details else MOST_BYTES - len(head.encode()) - _FRAME_BYTES * len(sections)
+    room = most_bytes - len(head.encode()) - _FRAME_BYTES * len(sections)
     kept = {}
     for folded, spare in ((False, _FOLDED_BYTES), (True, 0)):
         waiting = [i for i, (title, _) in enumerate(sections) if bool(title) == folded]
         for done, i in enumerate(sorted(waiting, key=lambda i: sizes[i][-1])):
             kept[i] = sum(size * (len(waiting) - done) <= room - spare for size in sizes[i])
             room -= sizes[i][kept[i] - 1] if kept[i] else 0
-    return head + "".join(_written(*section, kept[i]) for i, section in enumerate(sections))
+    return head + "".join(_written(*section, kept[i], why) for i, section in enumerate(sections))
 
 
-def _written(title: str, pieces: list[str], kept: int) -> str:
+def _written(title: str, pieces: list[str], kept: int, why: str) -> str:
     text = "".join(pieces[:kept])
     if cut := len(pieces) - kept:
         count = plural(cut, "more line is", "more lines are")
-        text += f"\n*{count} left out to fit a comment. `--details` gives them all.*\n"
+        text += f"\n*{count} left out to fit {why}.*\n"
     return f"\n<details><summary>{title}</summary>\n{text}\n</details>\n" if title else text
 
 

@@ -15,14 +15,15 @@ _RENDERERS = {
     "junit": "junit.render",
     "github-benchmark": "github_benchmark.render",
     "bencher": "bencher.render",
+    "bencher-v1": "bencher.render_v1",
     "perfetto": "perfetto.render",
     "dot": "dot.render",
     "html": "html.render",
     "triton": "triton.render",
 }
-NAMES = ("table", "markdown", *_RENDERERS)
+NAMES = ("table", "markdown", "github-summary", *_RENDERERS)
 NEED_LAYERS = ("perfetto", "layers-csv", "dot")
-_POSTED = ("markdown", "html", "junit")
+_POSTED = ("markdown", "github-summary", "html", "junit")
 _EXTENSIONS = {
     ".trace.json": "perfetto",
     ".json": "json",
@@ -80,4 +81,6 @@ def render(result: Result, name: str, details: bool = False) -> str:
 
     if name == "markdown":
         return comment.render(result, details)
+    if name == "github-summary":
+        return comment.render_summary(result, details)
     return terminal.render(result_page.result_parts(result, details))
