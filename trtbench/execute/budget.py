@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from trtbench.analysis import student
 from trtbench.execute.protocol import Schedule
 from trtbench.spec.backends import is_on_cpu
+from trtbench.spec.instruments import ENERGY_PASS_S
 from trtbench.spec.metrics import SAMPLES_NEEDED
 from trtbench.spec.trial import Trial
 
@@ -22,7 +23,6 @@ _LARGEST_BLOCK = 20_000
 _SHORTEST_BLOCK_S, _LONGEST_BLOCK_S = 0.01, 0.1  # a shorter one would be mostly its lead-in
 _TAIL_WAIT_S = 1.5  # how long a pass may go on to collect the samples that p99 needs
 
-ENERGY_NEEDS_S = 2.0  # the card's counter moves only every 20 to 100 ms
 _WARM_UP_MOST_S = 2.0
 _SETTLED = 0.01
 
@@ -77,7 +77,7 @@ class Budget:
         if duration is None:
             duration = 0.0 if self.settings.iterations else self._least_s
             if self._meters and duration and not rule.metrics:
-                return ENERGY_NEEDS_S
+                return ENERGY_PASS_S
         return duration * rule.share / self._shares
 
     def next_block(self, rule: Schedule, tally: Tally, judged: bool) -> int:

@@ -12,7 +12,7 @@ from trtbench import codec
 from trtbench.analysis.advice import is_launch_bound
 from trtbench.errors import GpuMemoryError, InputError, MachineError
 from trtbench.execute import protocol
-from trtbench.execute.budget import ENERGY_NEEDS_S, Budget, Tally
+from trtbench.execute.budget import Budget, Tally
 from trtbench.execute.node_paths import with_node_paths
 from trtbench.execute.process import STALL_S, Worker
 from trtbench.execute.protocol import Block, Energy, Schedule, Unavailable
@@ -21,6 +21,7 @@ from trtbench.execute.stages import why_staged
 from trtbench.execute.target import Target
 from trtbench.execute.workspace import Workspace
 from trtbench.spec.backends import is_on_cpu
+from trtbench.spec.instruments import is_long_enough_for_energy
 from trtbench.spec.result import Fingerprint, Run
 from trtbench.spec.trial import LayerStep, Record, Trial
 
@@ -185,10 +186,12 @@ class Sampler:
 
     def _meter(self, schedule: Schedule, tally: Tally, finished: bool) -> None:
         """Read the energy counter round the throughput pass, if that may last long enough."""
-        long = self.budget.settings.iterations or self.budget.seconds(schedule) >= ENERGY_NEEDS_S
+        long = self.budget.settings.iterations or is_long_enough_for_energy(
+            self.budget.seconds(schedule)
+        )
         if long and not tally.count:
             self._first_energy = self.worker.ask(protocol.ReadEnergy())
-        elif finished and self._first_energy and tally.seconds >= ENERGY_NEEDS_S:
+        elif finished and self._first_energy and is_long_enough_for_energy(tally.seconds):
             first, last = self._first_energy, self.worker.ask(protocol.ReadEnergy())
             if first.joules is not None and last.joules and last.joules > first.joules:
                 used = (last.joules - first.joules) / (last.inferences - first.inferences)

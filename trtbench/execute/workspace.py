@@ -255,8 +255,9 @@ class Workspace(contextlib.ExitStack):
             shutil.rmtree(scratch)
         plan = locate(Path(request.target), None, self.scratch)
         notices = [*dict.fromkeys(worker.notices), *self.log_notices(settings)]
-        is_temporary = Path(request.target).is_relative_to(self.scratch)
-        plan = dataclasses.replace(plan, source=str(model), is_temporary=is_temporary)
+        # An engine that is built only to be timed stands for the one that `build` would write.
+        names_only = not settings.build.embed_layer_details
+        plan = dataclasses.replace(plan, source=str(model), names_only=names_only)
         return Target(model, plan, notices, making=making)
 
 

@@ -22,8 +22,8 @@ class Header:
 class Plan:
     """`size` bytes at `offset` in the file `path`. `source` is the path that the user gave.
 
-    `header` is None for a file that is not recognised; TensorRT then has the last word. It
-    `is_temporary` if it was built from `source` for this command alone.
+    `header` is None for a file that is not recognised; TensorRT then has the last word. With
+    `names_only`, its contexts turn off any detailed layer information.
     """
 
     source: str
@@ -33,7 +33,7 @@ class Plan:
     header: Header | None = None
     wrapper: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
-    is_temporary: bool = False
+    names_only: bool = False
 
 
 def parse_header(head: bytes) -> Header | None:

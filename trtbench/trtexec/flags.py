@@ -207,8 +207,7 @@ def _settle_types(found: Translation) -> None:
 
 def _settle_build(found: Translation) -> None:
     """Unless it is told otherwise, trtexec keeps only the layers' names, and no timings."""
-    if "detailed" not in found.own:
-        found.add("--no-layer-details")
+    found.add("--embed-layer-details" if "detailed" in found.own else "--no-layer-details")
     if "disable-timing-cache" in found.texts("--builder-flags"):
         found.drop("--noBuilderCache turns that cache off", "--timing-cache")
     if not found.has("--timing-cache"):

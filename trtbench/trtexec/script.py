@@ -1,6 +1,7 @@
 """The steps of `trtbench trtexec`, printed as trtexec prints them."""
 
 import contextlib
+import dataclasses
 import json
 import shlex
 import time
@@ -128,6 +129,8 @@ class Script:
             if "loadEngine" in own:
                 settings, notices = trace.with_default_shapes(contents, settings)
                 self._print.warn(notices)
+        if target.plan and "detailed" not in own:  # as trtexec sets its contexts
+            target.plan = dataclasses.replace(target.plan, names_only=True)
         trial = Trial(model=str(asked.model), settings=settings, without=_NOT_PRINTED)
         sampler = Sampler(workspace, target, trial)
         found = trace.trace(sampler, "exposeDMA" not in own, timed, bool(own.keys() & _LAYER_INFO))

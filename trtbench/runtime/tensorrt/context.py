@@ -221,9 +221,8 @@ class Context(Lane):
         if settings.nvtx:
             self._set_nvtx(settings.nvtx)
         elif getattr(getattr(self.api, "nvtx_verbosity", None), "name", None) == "DETAILED":
-            # A context starts with its engine's verbosity, and this one slows the enqueue. An
-            # engine that is built only to be timed stands for one that `build` would write.
-            if self._engine.plan.is_temporary and not self._engine.embeds_details:
+            # A context starts with its engine's verbosity, and this one slows the enqueue.
+            if self._engine.plan.names_only:
                 self._keep_details(False)
             else:
                 self._engine.detail_switches.append(self._keep_details)

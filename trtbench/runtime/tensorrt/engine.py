@@ -69,7 +69,6 @@ class LoadedEngine:
         self, trt: TensorRT, plan: Plan, settings: RunSettings, ledger: Ledger | None
     ) -> None:
         self.trt, self.plan, self._settings = trt, plan, settings
-        self.embeds_details = settings.build.embed_layer_details
         self.detail_switches: list[Callable[[bool], None]] = []
         trt.log.plans.append(plan)
         trt.log.ranks = settings.ranks

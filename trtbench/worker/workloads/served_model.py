@@ -10,13 +10,13 @@ from trtbench.analysis import arrivals, serving
 from trtbench.analysis.summary import rounded
 from trtbench.files.arrival_trace import Trace, read_trace
 from trtbench.runtime.model import GpuModel, Model
+from trtbench.spec.instruments import is_long_enough_for_energy
 from trtbench.spec.load_settings import PATTERNS
 from trtbench.spec.traffic import Served, Traffic
 from trtbench.worker.batcher import Queue, Server, serve
 
 _SPIN_S = 0.005  # a sleep can overrun by a millisecond, and leaves the host slow for a while
 _WARM_UP_S = 0.05
-_ENERGY_NEEDS_S = 1.9  # the card's counter moves only every 20 to 100 ms
 _COMPILES_S, _UNSAVED_S = 0.5, 20.0  # a size that took longer was compiled; how much may be lost
 
 
@@ -110,7 +110,9 @@ def measure(
     for model in models:
         model.model.restore_batch()
     found = serving.served(queue.timeline, dues[0], traffic, _label(traffic))
-    metered = before is not None and after and seconds >= _ENERGY_NEEDS_S and len(models) == 1
+    metered = (
+        before is not None and after and is_long_enough_for_energy(seconds) and len(models) == 1
+    )
     least = models[0].model.batching.least
     load = dataclasses.replace(
         found.load,
