@@ -1,5 +1,7 @@
 import contextlib
 import io
+import zipfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trtbench.errors import InputError
-from trtbench.files.arrays import find_arrays, write_npz
+from trtbench.files.arrays import find_arrays, read_npz, write_npz
 
 
 def saved(save, *arrays, **named):
@@ -54,3 +56,14 @@ def test_any_tensor_name_can_be_saved(tmp_path):
     arrays = {"file": np.arange(2), "/a/b:0": np.float16(3)}
     write_npz(tmp_path / "out.npz", arrays)
     np.testing.assert_equal(read_arrays(tmp_path / "out.npz"), arrays)
+
+
+def test_an_archive_is_opened_as_often_for_many_arrays_as_for_one(tmp_path, monkeypatch):
+    for count in (1, 50):
+        write_npz(tmp_path / f"{count}.npz", {f"{i}/y": np.full(2, i) for i in range(count)})
+    opened = mock.Mock(wraps=zipfile.ZipFile)
+    monkeypatch.setattr(zipfile, "ZipFile", opened)
+    read_npz(tmp_path / "1.npz")
+    for_one = opened.call_count
+    assert read_npz(tmp_path / "50.npz")["49/y"].tolist() == [49, 49]
+    assert opened.call_count == 2 * for_one

@@ -115,3 +115,19 @@ def test_a_pattern_makes_a_case_for_each_file(tmp_path, case, names):
 def test_a_mistake_in_a_pattern_a_base_or_a_kind(tmp_path, case, words):
     with pytest.raises(InputError, match=words):
         entries_of(tmp_path, case, ("a.plan", "a.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("case", "count"),
+    [
+        ('model = "a.engine"', 100_001),
+        ('model = "a.engine"\ngpus = ["H100", "L4"]', 50_001),
+        ('model = "*.engine"', 101),
+    ],
+)
+def test_too_many_cases_are_refused_before_any_is_read(tmp_path, case, count):
+    for number in range(1000):
+        (tmp_path / f"{number}.engine").touch()
+    (path := tmp_path / "s.toml").write_text(f"[[case]]\n{case}\n" * count)
+    with pytest.raises(InputError, match="over 100,000 cases"):  # and not that two have one name
+        read_suite(path, {})

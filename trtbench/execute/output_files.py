@@ -66,10 +66,11 @@ def _reference(
                 f"{origin} holds one array, but the model has {len(arrays)} outputs.",
                 f"Save an .npz with their names: {', '.join(arrays)}.",
             )
-        saved = dict.fromkeys(arrays, saved)
-    for name in saved.keys() - arrays.keys():
-        raise InputError(f"{origin} holds '{name}', which is no output.", suggest(name, arrays))
-    reference = {name: each.read() for name, each in saved.items()}
+        reference = dict.fromkeys(arrays, saved.read())
+    else:
+        for name in saved.keys() - arrays.keys():
+            raise InputError(f"{origin} holds '{name}', which is no output.", suggest(name, arrays))
+        reference = read_npz(Path(origin))
     for name, array in reference.items():
         if array.dtype.kind not in "biuf":
             raise InputError(f"'{name}' in {origin} is not numbers.", "Save it as float32.")

@@ -40,28 +40,35 @@ class SavedArray:
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
-        """The header is checked first, since NumPy would allocate whatever it claims."""
-        npy = np.lib.format
         with self._opened() as (file, size):
-            first = npy.read_magic(file) == (1, 0)
-            shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-                file
-            )
-            needed, present = math.prod(shape) * dtype.itemsize, size - file.tell()
-        if dtype.kind not in "biufV" or dtype.hasobject or dtype.names:
-            raise InputError(f"{self} holds {dtype} values, not numbers.")
-        if needed > present:
-            raise InputError(f"{self} is cut short by {needed - present:,} bytes.")
-        if needed > LARGEST_ARRAY:
-            raise InputError(f"{self} is larger than {format_bytes(LARGEST_ARRAY)}.")
-        return tuple(shape)
+            return _checked_shape(self, file, size)
 
     def read(self) -> Array:
         """In native byte order and row-major."""
-        shape = self.shape
-        with self._opened() as (file, _):
-            array = np.lib.format.read_array(file, allow_pickle=False)
-        return array.astype(array.dtype.newbyteorder("="), order="C", copy=False).reshape(shape)
+        with self._opened() as (file, size):
+            return _read(self, file, size)
+
+
+def _checked_shape(saved: SavedArray, file: IO[bytes], size: int) -> tuple[int, ...]:
+    """The header is checked first, since NumPy would allocate whatever it claims."""
+    npy = np.lib.format
+    first = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
+    needed, present = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if dtype.kind not in "biufV" or dtype.hasobject or dtype.names:
+        raise InputError(f"{saved} holds {dtype} values, not numbers.")
+    if needed > present:
+        raise InputError(f"{saved} is cut short by {needed - present:,} bytes.")
+    if needed > LARGEST_ARRAY:
+        raise InputError(f"{saved} is larger than {format_bytes(LARGEST_ARRAY)}.")
+    return tuple(shape)
+
+
+def _read(saved: SavedArray, file: IO[bytes], size: int) -> Array:
+    shape = _checked_shape(saved, file, size)
+    file.seek(0)
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False).reshape(shape)
 
 
 @contextlib.contextmanager
@@ -99,10 +106,17 @@ def _members(path: Path, names: list[str]) -> dict[str, SavedArray]:
 
 
 def read_npz(path: Path) -> dict[str, Array]:
+    """The archive is opened once, since opening it reads the list of all its members."""
     found = find_arrays(path)
     if not isinstance(found, dict):
         raise InputError(f"{path} is not an .npz file.")
-    return {name: each.read() for name, each in found.items()}
+    arrays = {}
+    with open_input(path) as file, _reporting_damage(path), zipfile.ZipFile(file) as archive:
+        for name, saved in found.items():
+            member = archive.getinfo(f"{name}.npy")
+            with archive.open(member) as stream:
+                arrays[name] = _read(saved, stream, member.file_size)
+    return arrays
 
 
 def write_npy(path: Path, array: Array) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,6 +20,12 @@ else:
     import tomli as tomllib
 
 _SIZE_LIMIT = 4 << 20
+
+
+def count_tables(path: Path, kind: str) -> int:
+    """By their headings, which is many times quicker than parsing them."""
+    heading = re.compile(rf"^[ \t]*\[\[[ \t]*{kind}[ \t]*\]\]", re.MULTILINE)
+    return len(heading.findall(disk.read_text(path, _SIZE_LIMIT)))
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Reading a suite file: named cases in TOML, whose keys are the command line's flags."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,12 +12,13 @@ from trtbench.files import options
 from trtbench.files.flag_tables import (
     as_key,
     beside,
+    count_tables,
     layout_of,
     read_table,
     reading,
     tables_in,
 )
-from trtbench.files.patterns import matches
+from trtbench.files.patterns import count_matches, matches
 from trtbench.spec import flags
 from trtbench.spec.backends import is_on_cpu
 from trtbench.spec.check_settings import CompareSettings
@@ -27,6 +29,7 @@ _LIVE = ("resolution", "check outputs")  # the groups of flags that only a live 
 _KEYS = {f.name[2:]: f for f in (*flags.RUN, *flags.group("verdict", *_LIVE)) if f.field != "name"}
 _OWN_KEYS = ("model", "base", "gpus")
 _MOST_CASES = 100_000
+_TOO_MANY = f"it has over {_MOST_CASES:,} cases."
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ def as_overrides(table: Mapping[str, object]) -> Overrides:
 
 def read_suite(path: Path, overrides: Overrides) -> list[Entry]:
     """`overrides` come from the command line, and win over the file."""
+    if os.path.isfile(path) and count_tables(path, "case") > _MOST_CASES:  # a pipe is read once
+        raise InputError(f"{path}: {_TOO_MANY}", "Split it.")
     with reading(path) as document:
         return _entries(document, path.parent, overrides)
 
@@ -71,6 +76,7 @@ def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> li
             "it is a pipeline, not a suite.", "Give it to `trtbench run`, or as a case's model."
         )
     defaults, cases = tables_in(document, "case", _KEYS)
+    _check_count(cases, defaults, folder)
     shared = read_table(defaults, _KEYS, folder, "[defaults]", _OWN_KEYS)
     fail_on = {**shared, **overrides}.get(_KEYS["fail-on"])
     of_suite = {_KEYS["fail-on"]: fail_on} if fail_on else {}
@@ -106,9 +112,18 @@ def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> li
                         )
         except InputError as error:
             raise InputError(f"in {where}, {error.message}", error.remedy) from None
-        if len(entries) > _MOST_CASES:
-            raise InputError(f"it has over {_MOST_CASES:,} cases.", "Split it.")
     return list(entries.values())
+
+
+def _check_count(cases: Sequence[dict[str, Any]], defaults: dict[str, Any], folder: Path) -> None:
+    """Before any case is read, which takes far longer than to count it."""
+    total = 0
+    for case in cases:
+        model, base, kinds = (case.get(key, defaults.get(key)) for key in _OWN_KEYS)
+        files = max(count_matches(folder, model), count_matches(folder, base), 1)
+        total += files * (max(len(kinds), 1) if isinstance(kinds, list) else 1)
+        if total > _MOST_CASES:
+            raise InputError(_TOO_MANY, "Split it.")
 
 
 def _entry(name: str, models: list[Path], typed: flags.Given, base: object) -> Entry:
