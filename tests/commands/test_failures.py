@@ -138,6 +138,8 @@ def test_workers_die_with_a_killed_parent(machine):
         assert machine.workers()
         process.kill()
     wait_until(lambda: not machine.workers())
+    assert machine.leftovers()
+    machine.cli("inspect", machine.onnx("mlp"))  # which must leave nothing behind
 
 
 def test_an_interrupt_as_a_worker_starts_does_not_lose_it(host):

@@ -6,13 +6,11 @@ import functools
 import os
 import shutil
 import sys
-import tempfile
 import threading
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from trtbench.errors import MachineError
 from trtbench.execute import starting
 from trtbench.execute.fork_server import ForkServer
 from trtbench.execute.log_file import LogFile
@@ -26,6 +24,7 @@ from trtbench.files.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.files.locate import locate
 from trtbench.files.onnx_tensors import onnx_tensors
 from trtbench.files.pipeline import StageEntry, is_pipeline, naming_stage, read_pipeline
+from trtbench.files.scratch import remove_abandoned, scratch_folder
 from trtbench.files.weights import weight_files
 from trtbench.spec.description import Contents, Tensor
 from trtbench.spec.settings import RunSettings
@@ -38,6 +37,7 @@ class Workspace(contextlib.ExitStack):
 
     def __init__(self, progress: Progress | None = None) -> None:
         super().__init__()
+        remove_abandoned()
         self.progress = progress or Progress()
         self._workers: list[Worker] = []
         self._servers: dict[Preload, ForkServer] = {}
@@ -66,15 +66,7 @@ class Workspace(contextlib.ExitStack):
 
     @functools.cached_property
     def scratch(self) -> Path:
-        try:
-            folder = Path(tempfile.mkdtemp(prefix="trtbench-"))
-        except OSError as error:
-            raise MachineError(
-                f"Cannot make a temporary folder: {error.strerror}.",
-                "Point TMPDIR at a folder that you can write to.",
-            ) from None
-        self._cleanups.callback(shutil.rmtree, folder, ignore_errors=True)
-        return folder
+        return self._cleanups.enter_context(scratch_folder())
 
     def new_file(self, suffix: str) -> Path:
         self._files += 1

@@ -7,12 +7,12 @@ import json
 import math
 from collections.abc import Collection
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from trtbench import codec
 from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.execute.executor import Executor
 from trtbench.files import disk
+from trtbench.files.scratch import scratch_folder
 from trtbench.plan.self_test_models import import_onnx
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import Environment, Roofs, Summary
@@ -60,7 +60,7 @@ class _Probes:
     def _time(self, what: str, graph: str, tf32: bool = True, idle_s: float = 0) -> Summary:
         build = dataclasses.replace(self._settings.build, tf32=tf32)
         settings = dataclasses.replace(self._settings, build=build, idle_s=idle_s)
-        with TemporaryDirectory(prefix="trtbench-") as folder:
+        with scratch_folder() as folder:
             model = save(graph, Path(folder, f"{what.replace(' ', '-')}.onnx"))
             trial = Trial(model=str(model), settings=settings)
             self._executor.will_use(model, settings)

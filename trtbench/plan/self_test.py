@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from trtbench.errors import TrtbenchError
 from trtbench.execute.local import LocalExecutor
 from trtbench.execute.protocol import Build
 from trtbench.execute.workspace import Workspace
+from trtbench.files.scratch import scratch_folder
 from trtbench.plan import self_test_models as models
 from trtbench.plan.run import run_models
 from trtbench.spec.description import Finding
@@ -43,7 +43,7 @@ class SelfTest:
     def __init__(self, workspace: Workspace, runtime: Flavour, installed: set[str]) -> None:
         self._workspace, self._runtime, self._installed = workspace, runtime, installed
         # Not the workspace's own folder, from which an engine is removed after one use.
-        self._folder = Path(workspace.enter_context(TemporaryDirectory(prefix="trtbench-")))
+        self._folder = workspace.enter_context(scratch_folder())
         self._engines: dict[str, Path | TrtbenchError] = {}
         self._plain: Run | None = None
         self.exit_code = 0

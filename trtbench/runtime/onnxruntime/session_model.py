@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import statistics
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from trtbench.errors import InputError
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
 from trtbench.files.onnx_tensors import onnx_tensors
+from trtbench.files.scratch import scratch_folder
 from trtbench.runtime import profiles
 from trtbench.runtime.build_profiles import plan_profiles
 from trtbench.runtime.feed import Feed, note_generated, warn_of_random_work
@@ -116,7 +116,7 @@ def profiled_nodes(
     provider: Provider, path: Path, options: dict[str, str], runs: int, run: Callable[[Any], object]
 ) -> list[Any]:
     """The profiler's record of every node in every run, from a session of its own."""
-    with tempfile.TemporaryDirectory(prefix="trtbench-") as folder:
+    with scratch_folder() as folder:
         session = provider.session(
             path, provider.for_host_runs(options), str(Path(folder, "profile"))
         )
