@@ -77,3 +77,75 @@ def test_a_triton_config_leads_to_its_plans(tmp_path):
     other = write(tmp_path / "configs" / "h100.pbtxt", b'default_model_filename: "b.plan"')
     assert plan_bytes(find(other)) == B
     assert "for 'python', not for TensorRT" in refusal(write(config, b'backend: "python"'))
+
+
+SERVED = """# infer_config { backend { triton { model_name: "old" } } }
+infer_config {
+max_batch_size: 4
+  backend {
+    inputs: [{name: "x" dims: [3, 8, 8]}, {name: "y"}]
+    triton { model_name: "det" version: -1 model_repo { log_level: 2 root: "../repo" } }
+  }
+}
+input_control { process_mode: PROCESS_MODE_FULL_FRAME }
+"""
+
+
+def repository(folder):
+    write(folder / "repo" / "det" / "9" / "model.plan", A)
+    write(folder / "repo" / "det" / "10" / "model.plan", B)
+    write(folder / "repo" / "other" / "config.pbtxt", b'backend: "onnxruntime"')
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "plan"),
+    [
+        ("", "", B),
+        ("-1", "9", A),
+        ("triton {", "trt_is: {", B),
+        ('"../repo"', '["gs://models", "lost", "../repo"]', B),
+    ],
+)
+def test_an_nvinferserver_config_leads_to_the_version_that_it_serves(tmp_path, old, new, plan):
+    repository(tmp_path)
+    found = find(write(tmp_path / "configs" / "infer.txt", SERVED.replace(old, new).encode()))
+    assert (plan_bytes(found), found.wrapper, found.metadata["model"]) == (
+        plan,
+        "deepstream",
+        "det",
+    )
+
+
+def test_an_application_may_use_nvinferserver(tmp_path):
+    repository(tmp_path)
+    write(tmp_path / "configs" / "infer.txt", SERVED.encode())
+    write(tmp_path / "a.engine", A)
+    text = (
+        b"[primary-gie]\nplugin-type=1\nmodel-engine-file=a.engine\nconfig-file=configs/infer.txt"
+    )
+    assert plan_bytes(find(write(tmp_path / "app.txt", text))) == B
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("-1", "3", "version 3 of"),
+        ('"det"', '"lost"', "the model 'lost', which was not found in"),
+        ('"det"', '"other"', "for 'onnxruntime', not for TensorRT"),
+        ('model_name: "det"', "", "no model_name"),
+        ("../repo", "s3://models", "not on this machine"),
+        ("model_repo {", 'grpc { url: "triton:8001"', "a server at 'triton:8001'"),
+    ],
+)
+def test_an_nvinferserver_config_without_a_plan(tmp_path, old, new, words):
+    repository(tmp_path)
+    config = write(tmp_path / "configs" / "infer.txt", SERVED.replace(old, new).encode())
+    assert words in refusal(config)
+
+
+@pytest.mark.parametrize(
+    ("content", "is_cut_off"),
+    [(B[:-100], True), (B[:6], True), (b"Notes on the model\n", False), (b"<html></html>", False)],
+)
+def test_only_a_file_that_is_cut_off_may_be_a_failed_download(tmp_path, content, is_cut_off):
+    assert ("download may have failed" in refusal(write(tmp_path / "m", content))) == is_cut_off

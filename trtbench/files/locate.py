@@ -14,6 +14,7 @@ from trtbench.files.plan import MAGICS, SHORTEST_HEADER, Plan, declared_size, pa
 from trtbench.files.wrappers import (
     archive,
     deepstream,
+    inferserver,
     lookalikes,
     onnxruntime,
     torch_tensorrt,
@@ -22,6 +23,7 @@ from trtbench.files.wrappers import (
 )
 from trtbench.files.wrappers.extent import (
     COPY_AGAIN,
+    DOWNLOAD_FAILED,
     LARGEST_CONFIG,
     Candidate,
     Extent,
@@ -78,6 +80,8 @@ def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
         return _from_archive(file, pick, scratch)
     if file.size <= LARGEST_CONFIG and lookalikes.as_text(head):
         text = read_config(path)
+        if inferserver.matches(text):
+            return _unwrap(path, "deepstream", _choose(path, inferserver.find(path), pick), scratch)
         if triton.matches(path, text):
             chosen = _choose(path, triton.find_by_config(path), pick)
             return _unwrap(path, "triton", chosen, scratch)
@@ -168,7 +172,8 @@ def _checked(source: Path, extent: Extent, what: str) -> Plan:
         raise cut_short(what, expected - extent.size)
     if extent.size < SHORTEST_HEADER and any(magic.startswith(head[:4]) for magic in MAGICS):
         raise InputError(
-            f"{what} is cut short: it ends after {plural(extent.size, 'byte')}.", COPY_AGAIN
+            f"{what} is cut short: it ends after {plural(extent.size, 'byte')}.",
+            f"{DOWNLOAD_FAILED} {COPY_AGAIN}",
         )
     return Plan(
         source=str(source),

@@ -3,10 +3,12 @@
 import configparser
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError
-from trtbench.files.wrappers.extent import Candidate, printable, read_config
+from trtbench.files.wrappers import inferserver
+from trtbench.files.wrappers.extent import Candidate, folder_of_config, printable, read_config
 
 _ENGINE, _ONNX = "model-engine-file", "onnx-file"
 _INFERS = re.compile(r"property|(?:primary|secondary)[-_]gie.*")
@@ -29,7 +31,23 @@ def find(config: Path) -> list[Candidate]:
             f"{config} is a DeepStream config in which no inference group is enabled.",
             "Set enable=1 in one, or name its engine.",
         )
-    return [_candidate(config, name, group) for name, group in enabled.items()]
+    plans = []
+    for name, group in enabled.items():
+        inner = _file(config, group, "config-file") or _file(config, group, "config-file-path")
+        if inner and os.path.isfile(inner) and inferserver.matches(read_config(inner)):
+            plans += _served(inner, name)
+        else:
+            plans.append(_candidate(config, name, group, inner))
+    return plans
+
+
+def _served(inner: Path, name: str) -> list[Candidate]:
+    """What a group that uses nvinferserver runs, whatever engine the group itself names."""
+    try:
+        plans = inferserver.find(inner)
+    except InputError as error:
+        return [Candidate(name=name, content=error)]
+    return [replace(plan, name=f"{name}/{plan.name}" if plans[1:] else name) for plan in plans]
 
 
 def _group_name(match: re.Match[str]) -> str:
@@ -55,14 +73,12 @@ def _read(config: Path) -> dict[str, Group]:
 
 
 def _file(config: Path, group: Group, key: str) -> Path | None:
-    folder = (config.resolve() if config.is_symlink() else config).parent
-    return folder / printable(group[key].encode()) if group.get(key) else None
+    return folder_of_config(config) / printable(group[key].encode()) if group.get(key) else None
 
 
-def _candidate(config: Path, name: str, group: Group) -> Candidate:
+def _candidate(config: Path, name: str, group: Group, inner: Path | None) -> Candidate:
     """An application's group overrides the nvinfer config that it names."""
     engine, onnx = _file(config, group, _ENGINE), _file(config, group, _ONNX)
-    inner = _file(config, group, "config-file") or _file(config, group, "config-file-path")
     if inner and os.path.isfile(inner):
         properties = _read(inner).get("property", {})
         engine = engine or _file(inner, properties, _ENGINE)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 COPY_AGAIN = "Copy or download it again, and check that the disk is not full."
+DOWNLOAD_FAILED = "A download may have failed."
 LARGEST_CONFIG = 1 << 20
 
 
@@ -90,9 +91,14 @@ def read_config(path: Path) -> str:
     return read_text(path, LARGEST_CONFIG)
 
 
+def folder_of_config(config: Path) -> Path:
+    """Where DeepStream takes a config's relative paths from."""
+    return (config.resolve() if config.is_symlink() else config).parent
+
+
 def cut_short(what: object, missing: int, *, exact: bool = True) -> InputError:
     amount = plural(missing, "byte") if exact else f"at least {plural(missing, 'byte')}"
-    return InputError(f"{what} is cut short by {amount}.", COPY_AGAIN)
+    return InputError(f"{what} is cut short by {amount}.", f"{DOWNLOAD_FAILED} {COPY_AGAIN}")
 
 
 def untimed_note(holder: str, plans: int, operations: int) -> dict[str, str]:

@@ -11,7 +11,8 @@ from trtbench.units import format_bytes
 
 UNPACK = "Unpack it, and name the engine inside."
 _EXPORT = "Export the model to ONNX, then give that file to `trtbench run` or `trtbench build`."
-_DOWNLOAD = "A download may have failed: fetch the file again from its direct link."
+_DIRECT_LINK = "If it was saved in the model's place, fetch the model from its direct link."
+_NAME_A_MODEL = "Name an engine, an ONNX model, or a config of Triton or DeepStream."
 
 _SIGNATURES = (
     (rb"GGUF", "a GGUF model", _EXPORT),
@@ -76,8 +77,8 @@ def _explain_text(path: Path, text: str) -> InputError:
             path, f"a Git LFS pointer{target}", "Run `git lfs pull` in its repository."
         )
     if re.match(r"<(!doctype html|html|head|body)", text, re.IGNORECASE):
-        return not_an_engine(path, "an HTML page", _DOWNLOAD)
+        return not_an_engine(path, "an HTML page", _DIRECT_LINK)
     if re.match(r'\{\s*["}]|\[\s*[\[{"\]]', text):
         return not_an_engine(path, "a JSON file", "To read a stored result, use `trtbench show`.")
     first_line = printable(" ".join(text.partition("\n")[0].split())[:60].encode())
-    return not_an_engine(path, f"text that begins '{first_line}'", _DOWNLOAD)
+    return not_an_engine(path, f"text that begins '{first_line}'", _NAME_A_MODEL)

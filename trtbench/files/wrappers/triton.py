@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError
+from trtbench.files.wrappers import text_proto
 from trtbench.files.wrappers.extent import Candidate, printable, read_config
 
 _CONFIG = "config.pbtxt"
 _SETTING = re.compile(
     r"""^(?:platform|backend|default_model_filename) *: *["']|^max_batch_size *: *\d""", re.M
 )
-_TOKEN = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|[\w.+-]+|[][{}<>]""")
-_OPENING, _CLOSING = ("{", "[", "<"), ("}", "]", ">")
 
 
 def find(folder: Path) -> list[Candidate]:
@@ -48,6 +47,19 @@ def find_by_config(config: Path) -> list[Candidate]:
     if plans := _in_model(model, _versions(model), config):
         return plans
     raise _model_without_plan(config, model, config)
+
+
+def find_version(source: Path, model: Path, number: int | None) -> list[Candidate]:
+    """The plans of one version of the model that `source` names. None is the latest."""
+    versions = _versions(model)
+    if number is not None:
+        versions = [version for version in versions if int(version.name) == number]
+        if not versions:
+            raise InputError(f"{source} names version {number} of {model}, which does not exist.")
+    if plans := _in_model(model, versions[-1:]):
+        return plans
+    error = _model_without_plan(model, model, model / _CONFIG)
+    raise InputError(f"{source} names a model that cannot be timed. {error.message}", error.remedy)
 
 
 def _name(path: Path) -> str:
@@ -90,25 +102,14 @@ def _in_model(model: Path, versions: list[Path], config: Path | None = None) -> 
 
 
 def _settings(config: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """The top-level strings of config.pbtxt, and its file names by compute capability."""
-    settings: dict[str, str] = {}
-    by_capability: dict[str, str] = {}
+    """The top-level values of config.pbtxt, and its file names by compute capability."""
     if not os.path.isfile(config):
-        return settings, by_capability
-    depth, section, key = 0, "", ""
-    entry: dict[str, str] = {}
-    for token in _TOKEN.findall(read_config(config)):
-        if token in _OPENING:
-            depth += 1
-        elif token in _CLOSING:
-            if section == "cc_model_filenames" and {"key", "value"} <= entry.keys():
-                by_capability[entry["key"]] = entry["value"]
-            depth, entry = depth - 1, {}
-        elif token[0] in "\"'":
-            (entry if depth else settings)[key] = printable(token[1:-1].encode())
-        elif token[0] != "#":
-            key, section = token, section if depth else token
-    return settings, by_capability
+        return {}, {}
+    top = text_proto.parse(read_config(config))
+    by_capability = {}
+    for entry in top.messages.get("cc_model_filenames", []):
+        by_capability[entry.value("key")] = entry.value("value")
+    return {name: top.value(name) for name in top.values}, by_capability
 
 
 def _other_backend(settings: dict[str, str]) -> str | None:
