@@ -27,6 +27,7 @@ from benchmarks import (
     roofline,
     scale,
     serving,
+    suggested,
     timing,
     trtexec,
     verdicts,
@@ -54,9 +55,10 @@ SECTIONS = {
     "scale": scale,
     "noise": noise,
     "files": files,
+    "suggested": suggested,
     "many-gpus": many_gpus,
 }
-NEED_NO_GPU = ("files", "many-gpus", "fp16-right", "fp16-cost")
+NEED_NO_GPU = ("files", "suggested", "many-gpus", "fp16-right", "fp16-cost")
 
 
 def main(names):

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from benchmarks.graph import Graph
 from trtbench import compare, load
 from trtbench.analysis import summary
 from trtbench.plan import baseline
@@ -131,6 +132,30 @@ def growth(bench):
         )
 
 
+def outputs(bench):
+    g = Graph(np.float32)
+    g.output(g.op("Relu", g.input("x", [1, 16])), "y", [1, 16])
+    run = ("run", g.save(bench.folder / "relu.onnx"), "--provider", "cpu", "--iterations", "1")
+    seconds = {"--save-outputs": [], "--expect": []}
+    for count in (1000, 10000):
+        (folder := bench.folder / f"{count}-samples").mkdir()
+        for index in range(count):
+            np.save(folder / f"{index}.npy", np.full((1, 16), index, np.float32))
+        for flag, times in seconds.items():
+            times.append(bench.cli(*run, "--input", folder, flag, f"{folder}.npz").seconds)
+    for flag, (few, many) in seconds.items():
+        measured = f"{many / few:.1f} times: {many:.1f} s against {few:.1f} s"
+        what = f"`run {flag}`, 10,000 samples against 1,000"
+        bench.target(what, "at most 15", measured, many <= 15 * few)
+
+
+def large_suite(bench):
+    cases = (f'[[case]]\nname="c{index}"\nmodel="a.onnx"\n' for index in range(100_001))
+    (path := bench.folder / "large.toml").write_text("".join(cases))
+    seconds = bench.cli("suite", path, codes=(2,)).seconds
+    bench.target("Refusing a suite of 100,001 cases", "under 3 s", f"{seconds:.2f} s", seconds < 3)
+
+
 def measure(bench):
     bench.table("Targets for files", "Figure", "Target", "Measured")
     sides = [
@@ -172,4 +197,6 @@ def measure(bench):
         f"{seconds:.1f} s, {size / 1e6:.1f} MB",
         seconds < 5 and size < 5e6,
     )
+    large_suite(bench)
+    outputs(bench)
     growth(bench)

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 from benchmarks.graph import Graph
 from tests.machines import CPU, codes, message
-from trtbench.runtime.onnxruntime.steering import steering_inputs
+from trtbench.files.onnx_steering import steering_inputs
 
 
 def saved(machine, g, last):

@@ -126,6 +126,8 @@ def _implicit_batches(base: Run, new: Run) -> tuple[str, str] | None:
     """Batch sizes that differ though the shapes do not show it, as trtexec's --batch makes them."""
     if base.shapes and new.shapes and base.shapes != new.shapes:
         return None
+    if base.shapes and new.shapes and not (base.method.command or new.method.command):
+        return None  # the same work, however its axes were counted
     ours, theirs = base.batch, new.batch
     if base.method.command and new.method.command and not (ours and theirs and ours != theirs):
         given = (_BATCH_FLAG.search(run.method.command or "") for run in (base, new))

@@ -63,9 +63,7 @@ def inspect(
 _SIZES = [
     replace(flags.BY_NAME["--shapes"], help="Input shapes: x:1x3x224x224,mask:1x128."),
     replace(flags.BY_NAME["--dim"], help="A named dimension's size, as sequence_length=128."),
-    replace(
-        flags.BY_NAME["--batch"], help="The leading dynamic dimension. Default: 1.", metavar="N"
-    ),
+    replace(flags.BY_NAME["--batch"], help="The batch size. Default: 1.", metavar="N"),
 ]
 COMMAND = Command(
     inspect, {"An ONNX model's FLOPs": _SIZES, "Runtime": flags.group("engine file", "runtime")}

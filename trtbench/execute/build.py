@@ -50,7 +50,7 @@ def _check_destinations(request: Build) -> None:
         if os.path.realpath(saved) in map(os.path.realpath, filter(None, written)):
             raise InputError(f"--save-onnx and another flag would both write {saved}.")
         written += [saved, f"{saved}.data"]
-    samples = [split_input(text)[1] for _, texts in each_sample(settings.inputs) for text in texts]
+    samples = [split_input(text)[1] for x in each_sample(settings.inputs) for text in x.inputs]
     for path in map(Path, filter(None, written)):
         disk.check_writable(path, [model, *files_named(settings, "read"), *samples])
         if os.path.isfile(path) and any(map(path.samefile, weight_files(model))):

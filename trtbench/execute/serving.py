@@ -9,6 +9,7 @@ from trtbench.execute.process import STALL_S
 from trtbench.execute.sampler import Sampler
 from trtbench.execute.traffic_budget import requests_for_tails, trace_of, traffic_of
 from trtbench.execute.workspace import Workspace
+from trtbench.spec.batches import unknown_batch_notices
 from trtbench.spec.load_settings import MOST_REQUESTS
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import Served, Traffic
@@ -68,6 +69,7 @@ class Serving:
         """`workers` of ours share the GPU."""
         served = self._serve(each := self._traffics(), pools=True)
         self._worker.heed(list(_notices(each[0], self._sampler.settings)))
+        self._worker.heed(unknown_batch_notices(self._sampler.run))
         reading = self._worker.ask(protocol.ReadSensors(workers))
         if reading and reading.other_processes:  # the counter is the whole card's
             load = dataclasses.replace(served.load, energy_per_request_j=None)

@@ -31,7 +31,7 @@ class SavedArray:
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[IO[bytes], int]]:
-        with open_input(self.path) as file, _reporting_damage(self.path):
+        with open_input(self.path) as file, reporting_damage(self.path):
             if self.member is None:
                 yield file, self.path.stat().st_size
                 return
@@ -72,18 +72,18 @@ def _read(saved: SavedArray, file: IO[bytes], size: int) -> Array:
 
 
 @contextlib.contextmanager
-def _reporting_damage(path: Path) -> Iterator[None]:
+def reporting_damage(what: object) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
         raise
     except Exception as error:  # NumPy and zipfile raise a dozen kinds for a damaged file
-        raise InputError(f"{path} is damaged: {error}.", "Save it again.") from None
+        raise InputError(f"{what} is damaged: {error}.", "Save it again.") from None
 
 
 def find_arrays(path: Path) -> dict[str, SavedArray] | SavedArray | None:
     """An .npz's arrays or an .npy's array. None for any other file."""
-    with open_input(path) as file, _reporting_damage(path):
+    with open_input(path) as file, reporting_damage(path):
         magic = file.read(6)
         if magic == b"\x93NUMPY":
             return SavedArray(path)
@@ -111,7 +111,7 @@ def read_npz(path: Path) -> dict[str, Array]:
     if not isinstance(found, dict):
         raise InputError(f"{path} is not an .npz file.")
     arrays = {}
-    with open_input(path) as file, _reporting_damage(path), zipfile.ZipFile(file) as archive:
+    with open_input(path) as file, reporting_damage(path), zipfile.ZipFile(file) as archive:
         for name, saved in found.items():
             member = archive.getinfo(f"{name}.npy")
             with archive.open(member) as stream:

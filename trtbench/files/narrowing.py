@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from trtbench.errors import InputError, suggest
+from trtbench.files.input_json import is_input_json, json_samples
 from trtbench.files.samples import files_in, folder_of, split_input
 from trtbench.spec.declaration import changed
 from trtbench.spec.description import Tensor
@@ -88,15 +89,18 @@ class Narrowing:
 
 
 def with_names(inputs: Sequence[str]) -> list[str]:
-    """Each whole .npz file, or folder of them, as one `NAME=PATH` for every array in it."""
+    """Each whole .npz or JSON file, or folder of them, as one `NAME=PATH` for every array in it."""
     found = []
     for text in inputs:
         name, value = split_input(text)
-        folder, names = folder_of(text), None
+        folder = folder_of(text)
+        names: object = None
         path = next(iter(files_in(folder).values())) if folder else Path(os.path.expanduser(value))
         if name is None and path.suffix.lower() == ".npz":
             from trtbench.files.arrays import find_arrays  # late, since it needs NumPy
 
             names = find_arrays(path)
+        elif name is None and is_input_json(path):
+            names = json_samples(path)[0]
         found += [f"{own}={value}" for own in names] if isinstance(names, dict) else [text]
     return found

@@ -1,6 +1,7 @@
 """An ONNX model without the data of its weights, which are passed over and never read."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
@@ -31,6 +32,16 @@ def skeleton(model: Path) -> bytes:
             return _stripped(file, top, 0, "model")
         except (protobuf.WireError, RecursionError):
             raise InputError(f"{model} is not a whole ONNX model.") from None
+
+
+def operations_among(data: bytes, pattern: str) -> list[str]:
+    """The operators in a skeleton whose names match. Each is a node's op_type, after its length."""
+    names = []
+    for match in re.finditer(rb"\x22(.)(?=%b)" % pattern.encode(), data, re.DOTALL):
+        name = data[match.end() : match.end() + match[1][0]].decode(errors="replace")
+        if re.fullmatch(pattern, name):
+            names.append(name)
+    return list(dict.fromkeys(names))
 
 
 def _stripped(file: BinaryIO, fields: Iterable[protobuf.Field], start: int, kind: str) -> bytes:

@@ -6,7 +6,7 @@ far. So each node is inferred alone, and is evaluated if its operands are known 
 
 import contextlib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
@@ -88,7 +88,45 @@ def _total(nodes: Iterable[NodeWork]) -> int | None:
     return total(node.flops for node in nodes)
 
 
-def model_work(path: Path, data: bytes, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
+@dataclass(frozen=True)
+class Step:
+    """A node, with what is known of its operands by their slots, and its outputs' shapes."""
+
+    node: Any
+    operands: Mapping[int, _Value]
+    outputs: list[Shape | None]
+
+    @property
+    def operation(self) -> str:
+        return _operation(self.node)
+
+    @property
+    def constant_slots(self) -> list[int]:
+        return [slot for slot, operand in self.operands.items() if operand.constant]
+
+    def shape(self, slot: int) -> Shape | None:
+        return self.operands.get(slot, _UNKNOWN).whole
+
+    def integers(self, slot: int) -> Shape | None:
+        operand = self.operands.get(slot, _UNKNOWN)
+        if not operand.data or operand.kind not in (_INT32, _INT64):
+            return None
+        with contextlib.suppress(ValueError):
+            array = numpy_helper.to_array(onnx.TensorProto.FromString(operand.data))
+            return tuple(array.ravel().tolist())
+        return None
+
+    def attribute(self, name: str, default: Any) -> Any:
+        values = (helper.get_attribute_value(x) for x in self.node.attribute if x.name == name)
+        return next(values, default)
+
+
+def _operation(node: Any) -> str:
+    return _PREFIXES.get(node.domain, f"{node.domain}.") + str(node.op_type)
+
+
+def parsed(path: Path, data: bytes) -> Any:
+    """The model in a skeleton, with its functions inlined."""
     try:
         model = onnx.ModelProto.FromString(data)
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
@@ -96,7 +134,45 @@ def model_work(path: Path, data: bytes, shapes: Mapping[str, Sequence[int]]) -> 
         raise InputError(f"{path} is not a valid ONNX model: {error}") from None
     if not model.graph.output:
         raise InputError(f"{path} is not an ONNX model.")
-    walk, scope = _Walk(model), _Scope()
+    return model
+
+
+def model_work(model: Any, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
+    walk = _Walk(model, {})
+    nodes, _ = walk.graph(model.graph, _inputs(model, shapes, walk))
+    return ModelWork(nodes, _total(nodes), sum(walk.stored[index] for index in walk.parameters))
+
+
+def steps(
+    model: Any, shapes: Mapping[str, Sequence[int]], inferred: dict[Any, Any] | None = None
+) -> Iterator[Step]:
+    """The nodes, with those of branches that may run. Each is worked out as it is asked for.
+
+    Walks of one model are quicker if they share one `inferred`.
+    """
+    walk = _Walk(model, {} if inferred is None else inferred)
+    return _steps(walk, model.graph, _inputs(model, shapes, walk))
+
+
+def _steps(walk: "_Walk", graph: Any, outer: _Scope) -> Iterator[Step]:
+    scope, declared = outer | walk.initializers(graph), _declared(graph)
+    for node in graph.node:
+        operands = {slot: scope.get(name, _UNKNOWN) for slot, name in enumerate(node.input) if name}
+        if node.op_type == "If":
+            condition = operands.get(0, _UNKNOWN).number
+            for branch in node.attribute:
+                if condition is None or bool(condition) == (branch.name == "then_branch"):
+                    yield from _steps(walk, branch.g, scope)
+        walk.node(node, scope, declared)
+        yield Step(node, operands, [scope[name].whole for name in node.output])
+
+
+def _declared(graph: Any) -> dict[str, Any]:
+    return {x.name: x.type for x in (*graph.value_info, *graph.output)}
+
+
+def _inputs(model: Any, shapes: Mapping[str, Sequence[int]], walk: "_Walk") -> _Scope:
+    scope = _Scope()
     for value in model.graph.input:
         scope[value.name] = own = _typed(value.type, {})
         if (given := shapes.get(value.name)) is None:
@@ -112,27 +188,29 @@ def model_work(path: Path, data: bytes, shapes: Mapping[str, Sequence[int]]) -> 
             scope[value.name] = _holding(array.reshape(own.shape))
         else:
             raise misfit(value.name, given, fixed)
-    nodes, _ = walk.graph(model.graph, scope)
-    return ModelWork(nodes, _total(nodes), sum(walk.stored[index] for index in walk.parameters))
+    return scope
 
 
 class _Walk:
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, inferred: dict[object, list[_Value]]) -> None:
         self.sizes: dict[str, int] = {}
         self.stored: list[int] = []  # the elements of each stored tensor
         self.parameters: set[int] = set()
         self._opsets = {
             x.domain if x.domain != "ai.onnx" else "": x.version for x in model.opset_import
         }
-        self._inferred: dict[object, list[_Value]] = {}  # a model's blocks repeat one another
+        self._inferred = inferred  # a model's blocks repeat one another
 
     def graph(self, graph: Any, scope: _Scope) -> tuple[list[NodeWork], list[_Value]]:
-        scope = scope | {x.name: self._store(x, x.dims, bool(x.dims)) for x in graph.initializer}
+        scope, declared = scope | self.initializers(graph), _declared(graph)
+        nodes = [work for node in graph.node for work in self.node(node, scope, declared)]
+        return nodes, [scope.get(x.name, _UNKNOWN) for x in graph.output]
+
+    def initializers(self, graph: Any) -> _Scope:
+        scope = {x.name: self._store(x, x.dims, bool(x.dims)) for x in graph.initializer}
         for each in graph.sparse_initializer:
             scope[each.values.name] = replace(self._store(each.values, each.dims, True), data=None)
-        declared = {x.name: x.type for x in (*graph.value_info, *graph.output)}
-        nodes = [work for node in graph.node for work in self._node(node, scope, declared)]
-        return nodes, [scope.get(x.name, _UNKNOWN) for x in graph.output]
+        return scope
 
     def _store(self, tensor: Any, dims: Sequence[int], counts: bool) -> _Value:
         self.stored.append(prod(dims) if counts else 0)
@@ -145,8 +223,8 @@ class _Walk:
         own = frozenset([len(self.stored) - 1])
         return _Value(tensor.data_type, tuple(dims), data, None, True, own)
 
-    def _node(self, node: Any, scope: _Scope, declared: Mapping[str, Any]) -> list[NodeWork]:
-        operation = _PREFIXES.get(node.domain, f"{node.domain}.") + str(node.op_type)
+    def node(self, node: Any, scope: _Scope, declared: Mapping[str, Any]) -> list[NodeWork]:
+        operation = _operation(node)
         names = {slot: name for slot, name in enumerate(node.input) if name}
         operands = {slot: scope.get(name, _UNKNOWN) for slot, name in names.items()}
         attributes = {x.name: x for x in node.attribute}

@@ -11,9 +11,9 @@ from trtbench.spec.model_work import ModelWork
 def onnx_work(model: Path, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
     """An input that `shapes` leaves out has the model's own. Other names are ignored."""
     try:
-        from trtbench.files.onnx_walk import model_work
+        from trtbench.files.onnx_walk import model_work, parsed
     except ImportError:
         raise MachineError(
             "Counting FLOPs and parameters needs the onnx package.", "pip install onnx"
         ) from None
-    return model_work(model, skeleton(model), shapes)
+    return model_work(parsed(model, skeleton(model)), shapes)

@@ -9,13 +9,15 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.execute.executor import Executor
 from trtbench.execute.stages import why_staged
+from trtbench.execute.target import is_onnx
+from trtbench.files.onnx_batches import with_onnx_batch_axes
 from trtbench.plan.capacity_search import Space
 from trtbench.spec.backends import all_backends
+from trtbench.spec.batches import batch_of, dynamic_batch_axes, with_batch_axes
 from trtbench.spec.description import Tensor
 from trtbench.spec.load_settings import LoadSettings
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, matches
-from trtbench.spec.sizing import batch_of, is_batched
 
 _LARGEST, _LARGEST_FROM_ONNX, _STREAMS = 256, 64, (1, 2, 3, 4)
 
@@ -51,8 +53,11 @@ def spaces(
         return
     has_streams = "streams" in all_backends()[settings.provider].capabilities
     streams = choices.streams or (_STREAMS if has_streams else (1,))
-    inputs = [tensor for tensor in executor.tensors(model, settings) if tensor.mode == "input"]
+    inputs = _inputs(executor, model, settings, max(choices.max_batch, default=None))
     ranges = _ranges(inputs, settings, choices)
+    if not dynamic_batch_axes(_inputs(executor, model, settings, None)):
+        # Only a limit over 1 tells a worker that the first axis is a batch.
+        ranges = {key: (min(max(low, 2), high), high) for key, (low, high) in ranges.items()}
     largest = max(most for _, most in ranges.values())
     if choices.max_batch[1:] and max(choices.max_batch) > largest:
         raise InputError(
@@ -68,6 +73,20 @@ def spaces(
         for own in [[batch] for batch in batches] if one_size else [batches]:
             pairs = [(batch, count) for count in streams for batch in own]
             yield dataclasses.replace(settings, opt_profile=profile), _space(pairs, choices)
+
+
+def _inputs(
+    executor: Executor, model: Path, settings: RunSettings, max_batch: int | None
+) -> list[Tensor]:
+    """With the batch axes that a worker will see under that limit."""
+    tensors = executor.tensors(model, settings)
+    load = dataclasses.replace(settings.load, max_batch=max_batch)
+    settings = dataclasses.replace(settings, load=load)
+    if is_onnx(model, settings):
+        tensors = with_onnx_batch_axes(model, tensors, settings)
+    else:
+        tensors = with_batch_axes(tensors, settings)
+    return [tensor for tensor in tensors if tensor.mode == "input"]
 
 
 def _space(pairs: Sequence[tuple[int, int]], choices: Choices) -> Space:
@@ -88,7 +107,8 @@ def _ranges(
     inputs: Sequence[Tensor], settings: RunSettings, choices: Choices
 ) -> dict[int | None, tuple[int, int]]:
     """The least and the most batch, by profile."""
-    batched = list(filter(is_batched, inputs))
+    axes = dynamic_batch_axes(inputs)
+    batched = [tensor for tensor in inputs if tensor.name in axes]
     wanted = settings.opt_profile if isinstance(settings.opt_profile, int) else None
     if not batched:
         size = batch_of(inputs, {tensor.name: tensor.shape for tensor in inputs}) or 1
@@ -96,9 +116,11 @@ def _ranges(
     if not batched[0].profiles:  # an ONNX model
 
         def given(profiles: Sequence[Shapes]) -> list[int]:
-            names = [tensor.name for tensor in batched]
-            own = (item for shapes in profiles for item in shapes.items())
-            return [shape[0] for name, shape in own if shape and matches(name, names)]
+            sizes: list[int] = []
+            for pattern, shape in (item for shapes in profiles for item in shapes.items()):
+                for name in matches(pattern, axes):
+                    sizes += shape[axes[name] :][:1]
+            return sizes
 
         most = given(settings.build.max_shapes) or choices.max_batch or [_LARGEST_FROM_ONNX]
         return {wanted: (max(min(given(settings.build.min_shapes), default=1), 1), max(most))}
@@ -107,5 +129,7 @@ def _ranges(
     for index, own in enumerate(zip(*(tensor.profiles for tensor in batched), strict=True)):
         if wanted in (None, index) and own not in seen:  # TensorRT 8.6 has twins, for its streams
             seen.append(own)
-            found[index] = max(1, *(x.min[0] for x in own)), min(x.max[0] for x in own)
+            pairs = list(zip(own, axes.values(), strict=True))
+            least = max(1, *(allowed.min[axis] for allowed, axis in pairs))
+            found[index] = least, min(allowed.max[axis] for allowed, axis in pairs)
     return found or {wanted: (1, 1)}  # loading then says that there is no such profile

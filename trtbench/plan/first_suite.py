@@ -11,14 +11,15 @@ from trtbench.files import disk, options
 from trtbench.files.arrays import SavedArray
 from trtbench.files.builds import is_engine
 from trtbench.files.flag_tables import as_key, located
-from trtbench.files.inputs import read_sources
+from trtbench.files.inputs import sources_for
 from trtbench.files.narrowing import Narrowing, with_names
+from trtbench.files.onnx_batches import with_onnx_batch_axes
 from trtbench.files.onnx_tensors import onnx_tensors
 from trtbench.files.samples import each_sample
+from trtbench.plan.examples import examples_for
 from trtbench.spec import flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.description import Tensor
-from trtbench.spec.example_sizes import example_sizes
 from trtbench.spec.flags import Given
 from trtbench.spec.shapes import by_name
 from trtbench.text import natural
@@ -102,28 +103,28 @@ class FirstSuite:
         own = {flag: texts for flag, texts in own.items() if texts}
         self._unused -= {(flag, text) for flag, texts in own.items() for text in texts}
         settings = options.run_settings({**self._shared, **own})[0]
+        tensors = with_onnx_batch_axes(model, tensors, settings)
         inputs = [tensor for tensor in tensors if tensor.mode == "input"]
-        sources = read_sources(each_sample(settings.inputs)[0].inputs)
+        sources = sources_for(inputs, each_sample(settings.inputs)[0], settings.sized_shapes())
         given = {key: x.shape for key, x in sources.items() if isinstance(x, SavedArray)}
         given = by_name({**given, **settings.sized_shapes()}, [tensor.name for tensor in inputs])
-        shapes, examples = example_sizes(inputs, given, settings.sizes(), batch="1")
-        sizes = {key: size for key, text in examples.items() if (size := _tuned_for(text)) != "1"}
-        if sizes and not settings.generates:  # a batch is left to be 1
+        examples = examples_for(model, inputs, given, settings.sizes())
+        sizes = {key: span[1] for key, span in examples.spans.items()}
+        left_to_be_1 = [key for key in examples.batches if sizes[key] == 1]
+        examples = examples.with_fixed(dict.fromkeys(left_to_be_1, 1))
+        sizes = {key: size for key, size in sizes.items() if key not in left_to_be_1}
+        guesses = [*sizes, *examples.values]
+        if guesses and not settings.generates:
             self.guessed.append(name)
-            yield f"# Only examples: the sizes of {', '.join(map(_quoted, sizes))}."
+            yield f"# Only examples: the sizes of {', '.join(map(_quoted, guesses))}."
             shapes_flag, dim_flag, _ = _OF_A_MODEL
-            own.setdefault(dim_flag, []).extend(f"{key}={size}" for key, size in sizes.items())
-            if shapes:
+            for key, size in sizes.items():
+                own.setdefault(dim_flag, []).append(f"{key}={size}")
+            if shapes := examples.shapes_flag():
                 own.setdefault(shapes_flag, []).append(shapes)
-        if len(sizes) < len(examples) and not (settings.largest_batch or settings.load.is_open):
+        if left_to_be_1 and not (settings.largest_batch or settings.load.is_open):
             yield "batch = 1"
         yield from self._keys(own)
-
-
-def _tuned_for(example: str) -> str:
-    """A size, or the middle one of a range."""
-    sizes = example.split("..")
-    return sizes[len(sizes) // 2]
 
 
 def _fits(flag: Flag, text: str, tensors: Sequence[Tensor]) -> bool:

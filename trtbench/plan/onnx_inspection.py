@@ -1,39 +1,38 @@
 """`inspect` of an ONNX model: its tensors, its FLOPs, and a command for it."""
 
-import re
 import shlex
 from pathlib import Path
 
 from trtbench.errors import MachineError
-from trtbench.files.onnx_skeleton import skeleton
+from trtbench.files.onnx_batches import with_onnx_batch_axes
 from trtbench.files.onnx_tensors import onnx_tensors
 from trtbench.files.onnx_work import onnx_work
 from trtbench.files.weights import weight_files
-from trtbench.spec.decoder import Decoder, looks_like_decoder, usual_ranges
+from trtbench.plan.examples import examples_for, lengths_for
+from trtbench.plan.unbuildable import why_unbuildable
+from trtbench.spec.batches import check_batch, may_be_batch
+from trtbench.spec.decoder import Decoder, looks_like_decoder
 from trtbench.spec.description import Contents, Inspection, Tensor
-from trtbench.spec.dimensions import expanded, names_in
-from trtbench.spec.example_sizes import example_sizes
+from trtbench.spec.dimensions import expanded, format_size, names_in
 from trtbench.spec.model_work import ModelWork
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Shape, by_name
+from trtbench.spec.shapes import Shape, by_name, with_size
 from trtbench.spec.sizing import (
     PartialShapes,
     check_agreement,
-    check_batch,
     check_names,
     complete,
     dimension_names,
-    is_batched,
     sizes_in,
     unsettled,
 )
+from trtbench.spec.warnings import Notice, notice
 from trtbench.units import format_shapes, listed
 
 
 def inspect_onnx(path: Path, settings: RunSettings) -> Inspection:
-    tensors = onnx_tensors(path)
+    tensors = with_onnx_batch_axes(path, onnx_tensors(path), settings)
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]
-    words = ["trtbench", "build", str(path), *_build_flags(tensors, inputs)]
     shapes, note = _counted_at(inputs, settings)
     flops = parameters = None
     try:
@@ -43,11 +42,11 @@ def inspect_onnx(path: Path, settings: RunSettings) -> Inspection:
     else:
         flops, parameters = None if shapes is None else work.flops, work.parameters
         note = _why_unknown(work) if shapes is not None and flops is None else note
-    run_command = None
-    if b"\x22\x13GroupQueryAttention" in skeleton(path):  # a node's op_type, with its length
-        provider = "cuda" if any(x.dtype in ("fp16", "bf16") for x in inputs) else "cpu"
-        tokens = ["--prompt-tokens", "128", "--new-tokens", "128"] * looks_like_decoder(tensors)
-        run_command = shlex.join(["trtbench", "run", str(path), "--provider", provider, *tokens])
+    build_command = run_command = None
+    if reason := why_unbuildable(path):
+        run_command, warnings = _run_command(path, tensors), [notice("not-buildable", reason)]
+    else:
+        build_command, warnings = _build_command(path, tensors)
     return Inspection(
         path=str(path),
         runtime="onnx",
@@ -56,9 +55,9 @@ def inspect_onnx(path: Path, settings: RunSettings) -> Inspection:
         wrapper=None,
         metadata={},
         contents=Contents(tensors=tensors, flops=flops, parameters=parameters),
-        warnings=[],
+        warnings=warnings,
         dimensions=dimension_names(inputs),
-        build_command=None if run_command else shlex.join(words),
+        build_command=build_command,
         run_command=run_command,
         flops_shapes=None if flops is None else shapes,
         flops_note=note,
@@ -73,14 +72,14 @@ def _counted_at(
     check_batch(inputs, settings)
     given, sizes = by_name(settings.sized_shapes(), [x.name for x in inputs]), settings.sizes()
     own: dict[str, tuple[int | None, ...]] = dict(given)
-    # A first dimension with another name, such as `tokens`, is a batch only if --batch says so.
-    batched = [x for x in filter(is_batched, inputs) if settings.batch or _leads_batch(x)]
-    open_axes = unsettled(inputs, given, sizes)
-    left = [x for x in batched if settings.batch or 0 in open_axes[x.name]]
-    told = complete(inputs, given, sizes, None)
-    stated = [told[x.name][0] for x in batched if x not in left and told[x.name]]
+    axes = _batch_axes(inputs)
+    open_axes, told = unsettled(inputs, given, sizes), complete(inputs, given, sizes, None)
+    left = [name for name, axis in axes.items() if settings.batch or axis in open_axes[name]]
+    stated = [told[x][axis] for x, axis in axes.items() if x not in left and told[x][axis:]]
     batch = settings.batch or next(iter(stated), 1)
-    own |= {x.name: (batch, *given.get(x.name, [None] * len(x.shape))[1:]) for x in left}
+    for tensor in (tensor for tensor in inputs if tensor.name in left):
+        shape = own.get(tensor.name, (None,) * len(tensor.shape))
+        own[tensor.name] = with_size(shape, axes[tensor.name], batch)
     open_axes, names = unsettled(inputs, own, sizes), dimension_names(inputs)
     texts = {(x.name, x.dims[i] if x.dims else ""): x for x in inputs for i in open_axes[x.name]}
     if texts:
@@ -96,8 +95,14 @@ def _counted_at(
     return shapes, "Counted at batch 1; --batch sets another." if assumed else None
 
 
-def _leads_batch(tensor: Tensor) -> bool:
-    return not (tensor.dims and re.search("seq|token|len|time|frame", tensor.dims[0].lower()))
+def _batch_axes(inputs: list[Tensor]) -> dict[str, int]:
+    """The dynamic axes that may be counted at 1."""
+    axes = {}
+    for tensor in inputs:
+        for axis, size in enumerate(tensor.shape):
+            if size == -1 and may_be_batch(tensor, axis):
+                axes[tensor.name] = axis
+    return axes
 
 
 def _why_unknown(work: ModelWork) -> str:
@@ -111,15 +116,35 @@ def _why_unknown(work: ModelWork) -> str:
     return f"At the {node.operation} node{f' {listed([node.name])}' * bool(node.name)}, {cause}."
 
 
-def _build_flags(tensors: list[Tensor], inputs: list[Tensor]) -> list[str]:
-    """The model does not tell its sizes, so these are examples that go by the names."""
+def _run_command(path: Path, tensors: list[Tensor]) -> str:
+    inputs = [tensor for tensor in tensors if tensor.mode == "input"]
+    provider = "cuda" if any(x.dtype in ("fp16", "bf16") for x in inputs) else "cpu"
+    words = ["trtbench", "run", str(path), "--provider", provider]
+    if looks_like_decoder(tensors):
+        return shlex.join([*words, "--prompt-tokens", "128", "--new-tokens", "128"])
+    examples = examples_for(path, inputs, {}, {})
+    if shapes := examples.shapes_flag():
+        words += ["--shapes", shapes]
+    for name, (_, opt, _) in examples.spans.items():
+        words += ["--dim", f"{name}={opt}"]
+    return shlex.join(words)
+
+
+def _build_command(path: Path, tensors: list[Tensor]) -> tuple[str, list[Notice]]:
+    inputs = [tensor for tensor in tensors if tensor.mode == "input"]
     settled: PartialShapes = {}
     flags: list[object] = []
     if looks_like_decoder(tensors):
-        own, decoder = usual_ranges(tensors), Decoder(tensors, RunSettings(new_tokens=1))
+        own, decoder = lengths_for(path, tensors), Decoder(tensors, RunSettings(new_tokens=1))
         flags = ["--batch", own.batch, "--prompt-tokens", own.prompt, "--new-tokens", own.new]
         settled = decoder.shapes(own, 0, own.context)
-    shapes, examples = example_sizes(inputs, settled, {})
-    flags += ["--shapes", shapes] if shapes else []
-    flags += [word for name, size in examples.items() for word in ("--dim", f"{name}={size}")]
-    return list(map(str, flags))
+    examples = examples_for(path, inputs, settled, {})
+    if shapes := examples.shapes_flag():
+        flags += ["--shapes", shapes]
+    for name, span in examples.spans.items():
+        flags += ["--dim", f"{name}={span[1] if span[0] == span[2] else format_size(span)}"]
+    command = shlex.join(["trtbench", "build", str(path), *map(str, flags)])
+    if examples.misfit is None:
+        return command, []
+    message = f"No sizes were found that fit {examples.misfit}. Put the model's own in the command."
+    return command, [notice("shapes-guessed", message)]

@@ -51,11 +51,16 @@ def _onnx(found: Inspection, contents: Contents, details: bool) -> Iterator[Part
     if found.dimensions:
         yield Line(", ".join(found.dimensions), label="Dimensions")
     if found.run_command:
-        yield Line("TensorRT lacks its GroupQueryAttention. To run it with ONNX Runtime:")
+        yield from (Line(warning.message) for warning in found.warnings)
+        yield Line("To run it with ONNX Runtime:")
         yield Line(found.run_command, "command")
         return
-    yield Line("To build it" + ", with sizes that are only examples" * bool(found.dimensions) + ":")
+    if any(-1 in tensor.shape for tensor in contents.tensors if tensor.mode == "input"):
+        yield Line("To build it, with examples for the sizes that its weights leave open:")
+    else:
+        yield Line("To build it:")
     yield Line(found.build_command or "", "command")
+    yield from warning_lines(found.warnings)
 
 
 def _folded(tensors: Sequence[Tensor], details: bool) -> list[Tensor]:

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from trtbench.errors import InputError
 from trtbench.runtime.feed import feeds_of
 from trtbench.runtime.profiles import shapes_at
+from trtbench.spec.batches import check_batch, dynamic_batch_axes, may_be_batch
 from trtbench.spec.decoder import Decoder
 from trtbench.spec.description import Range, Tensor
 from trtbench.spec.dimensions import names_in
@@ -16,10 +17,8 @@ from trtbench.spec.shapes import Shape, Shapes, by_name, fits, folded, misfit
 from trtbench.spec.sizing import (
     OLD_MASK,
     PartialShapes,
-    check_batch,
     check_names,
     complete,
-    is_batch_axis,
     sizes_in,
     unsettled,
 )
@@ -187,13 +186,14 @@ def _warn_of_guesses(
     warn: Warn,
     batched: bool = False,
 ) -> None:
-    """If the flags have it `batched`, no first axis is a guess."""
+    """If the flags have it `batched`, no batch axis is a guess."""
+    batch_axes = dynamic_batch_axes(inputs) if batched else {}
     dims, sizes = {tensor.name: tensor.dims for tensor in inputs}, settings.sizes()
     open_axes = [
         (name, axis)
         for name, axes in unsettled(inputs, given, sizes).items()
         for axis in axes
-        if axis or not batched
+        if batch_axes.get(name) != axis
     ]
     texts = ["".join(dims[name][axis : axis + 1]) for name, axis in open_axes]
     names = [name for name in names_in(texts) if name not in sizes_in(inputs, given, sizes)]
@@ -204,7 +204,7 @@ def _warn_of_guesses(
             f"{which} had no size, so that was guessed and set to 1: "
             f"{format_shapes(folded(guessed, profile))}. Give real sizes with --shapes or "
             "--dim, or with --min-shapes, --opt-shapes and --max-shapes.",
-            _flag_for_sizes(open_axes, dims, profile),
+            _flag_for_sizes(open_axes, inputs, profile),
         )
     is_old = any(OLD_MASK in own for own in dims.values()) and OLD_MASK not in sizes
     if is_old and settings.sizes(2).get("sequence_length", 1) > 1 and not settings.generates:
@@ -216,19 +216,18 @@ def _warn_of_guesses(
 
 
 def _flag_for_sizes(
-    open_axes: Sequence[tuple[str, int]], dims: Mapping[str, Sequence[str]], profile: Profile
+    open_axes: Sequence[tuple[str, int]], inputs: Sequence[Tensor], profile: Profile
 ) -> str | None:
     """What would give the guessed sizes, other than a batch's: 1 is a fine guess for that."""
-    batches = {own[0] for own in dims.values() if own and is_batch_axis(own[0], 0)}
+    tensors = {tensor.name: tensor for tensor in inputs}
+    batches = {text for x in inputs for axis, text in enumerate(x.dims) if may_be_batch(x, axis)}
     named: list[str] = []
     shapes: dict[str, list[int | str]] = {}
     for name, axis in open_axes:
-        text = "".join(dims[name][axis : axis + 1])
+        text = "".join(tensors[name].dims[axis : axis + 1])
         if text:
-            named += [
-                x for x in names_in([text]) if x not in batches and not is_batch_axis(x, axis)
-            ]
-        elif not is_batch_axis(text, axis):
+            named += [x for x in names_in([text]) if x not in batches]
+        elif not may_be_batch(tensors[name], axis):
             shapes.setdefault(name, list(profile[name].opt))[axis] = "N"
     flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in dict.fromkeys(named)]
     flags += [f"--shapes {shlex.quote(format_shapes(shapes))}"] if shapes else []

@@ -11,13 +11,13 @@ from trtbench.files import dtypes
 from trtbench.files.arrays import SavedArray
 from trtbench.files.disk import open_input
 from trtbench.files.dtypes import Array
-from trtbench.files.inputs import Raw, Source, Values, read_sources
-from trtbench.files.samples import each_sample
+from trtbench.files.inputs import Raw, Source, Values, sources_for
+from trtbench.files.json_arrays import JsonArray
+from trtbench.files.samples import Sample, each_sample
 from trtbench.runtime.layout import Layout
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Shape, by_name
-from trtbench.spec.sizing import is_batched
+from trtbench.spec.shapes import Shape, by_name, with_size
 from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape, listed
 
@@ -36,11 +36,12 @@ def usual_values(dtype: str) -> Values:
 
 class Feed:
     def __init__(
-        self, inputs: Sequence[Tensor], settings: RunSettings, sample: Sequence[str] | None = None
+        self, inputs: Sequence[Tensor], settings: RunSettings, sample: Sample | None = None
     ) -> None:
         """A `sample` takes the place of the settings' inputs."""
         self._inputs = {tensor.name: tensor for tensor in inputs}
-        self._sources = by_name(read_sources(sample or settings.inputs), list(self._inputs))
+        sample = sample or Sample("", tuple(settings.inputs))
+        self._sources = sources_for(inputs, sample, settings.sized_shapes())
         self._settings = settings
 
     @property
@@ -78,22 +79,29 @@ class Feed:
         if isinstance(source, Raw):
             return _from_raw(source, layout, name)
         if isinstance(source, SavedArray):
-            if self._settings.load.max_batch and is_batched(self._inputs[name]) and source.shape:
-                # The file's samples are repeated to fill the batch.
-                own = Layout(layout.dtype, (max(source.shape[0], 1), *layout.shape[1:]))
-                return np.resize(_from_array(source, own, name), layout.shape)
-            return _from_array(source, layout, name)
+            return self._from_saved(source, layout, name)
         # Each input has its own stream of numbers, whatever the others are and their order.
         seed = [self._settings.seed, zlib.crc32(name.encode("utf-8", "replace"))]
         return random_values(source, layout, name, np.random.default_rng(seed))
+
+    def _from_saved(self, source: SavedArray, layout: Layout, name: str) -> Array:
+        """The file's samples are repeated to fill a batch of --max-batch, or any if it is one."""
+        axis = self._inputs[name].batch_axis
+        is_one_request = isinstance(source, JsonArray) and source.is_one_request
+        repeats = is_one_request or self._settings.load.max_batch
+        if not repeats or not isinstance(axis, int) or len(source.shape) != len(layout.shape):
+            return _from_array(source, layout, name)
+        saved = with_size(layout.shape, axis, max(source.shape[axis], 1))
+        array = _from_array(source, Layout(layout.dtype, saved), name)
+        return array.take(range(layout.shape[axis]), axis, mode="wrap")
 
 
 def feeds_of(inputs: Sequence[Tensor], settings: RunSettings) -> dict[str, Feed]:
     """By the sample's name. All must give the same inputs, or some would be part random."""
     feeds: dict[str, Feed] = {}
-    for name, own in each_sample(settings.inputs):
-        with naming_sample(name):
-            feeds[name] = feed = Feed(inputs, settings, own)
+    for sample in each_sample(settings.inputs):
+        with naming_sample(sample.name):
+            feeds[sample.name] = feed = Feed(inputs, settings, sample)
             first = next(iter(feeds))
             if odd := set(feed.generated) ^ set(feeds[first].generated):
                 raise InputError(f"Only one of it and '{first}' has {listed(sorted(odd))}.")

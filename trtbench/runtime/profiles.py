@@ -4,17 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from trtbench.errors import InputError
+from trtbench.spec.batches import batch_of, check_batch, dynamic_batch_axes
 from trtbench.spec.description import Range, Tensor
 from trtbench.spec.dimensions import Sizes, names_in
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Shape, Shapes, folded
+from trtbench.spec.shapes import Shape, Shapes, folded, with_size
 from trtbench.spec.sizing import (
     PartialShapes,
-    batch_of,
     check_agreement,
-    check_batch,
     complete,
-    is_batched,
 )
 from trtbench.units import format_shape, plural
 
@@ -23,25 +21,41 @@ from trtbench.units import format_shape, plural
 class Batching:
     """The batches that a loaded model takes: from the `least`, up to the `most` that it holds."""
 
-    inputs: Sequence[Tensor]
+    axes: Mapping[str, int]  # that the batch sets, by input
     shapes: Shapes
     least: int
     most: int
 
     @classmethod
     def of(cls, inputs: Sequence[Tensor], profile: int, shapes: Shapes, varies: bool) -> "Batching":
-        batched = list(filter(is_batched, inputs))
-        sizes = {shapes[tensor.name][0] for tensor in batched}
-        if len(sizes) != 1 or not (most := sizes.pop()):
-            return cls((), shapes, most := batch_of(inputs, shapes) or 1, most)
-        return cls(batched, shapes, _least_batch(batched, profile) if varies else most, most)
+        axes, most = dynamic_batch_axes(inputs), batch_of(inputs, shapes)
+        if not axes or not most or _sets_other_axes(inputs):
+            return cls({}, shapes, most or 1, most or 1)
+        return cls(axes, shapes, _least_batch(inputs, profile) if varies else most, most)
 
     def at(self, size: int) -> Shapes:
-        return {**self.shapes, **{x.name: (size, *self.shapes[x.name][1:]) for x in self.inputs}}
+        return _at_batch(self.shapes, self.axes, size)
 
 
-def _least_batch(batched: Sequence[Tensor], profile: int) -> int:
-    return max(1, *(tensor.profiles[profile].min[0] for tensor in batched))
+def _at_batch(shapes: Shapes, axes: Mapping[str, int], size: int) -> dict[str, Shape]:
+    return {**shapes, **{name: with_size(shapes[name], axis, size) for name, axis in axes.items()}}
+
+
+def _batch_names(inputs: Sequence[Tensor]) -> list[str]:
+    axes = dynamic_batch_axes(inputs)
+    texts = [x.dims[axes[x.name]] for x in inputs if x.name in axes and x.dims]
+    return [text for text in texts if names_in([text]) == [text]]
+
+
+def _sets_other_axes(inputs: Sequence[Tensor]) -> bool:
+    """Whether the batch's name is also in another dimension, as in `batch * heads`."""
+    others = [text for x in inputs for axis, text in enumerate(x.dims) if axis != x.batch_axis]
+    return not set(_batch_names(inputs)).isdisjoint(names_in(others))
+
+
+def _least_batch(inputs: Sequence[Tensor], profile: int) -> int:
+    axes = dynamic_batch_axes(inputs)
+    return max(1, *(x.profiles[profile].min[axes[x.name]] for x in inputs if x.name in axes))
 
 
 def shapes_at(
@@ -51,13 +65,11 @@ def shapes_at(
     batch: int | None,
     fallback: Shapes,
 ) -> dict[str, Shape]:
-    """A `batch` is the first dimension wherever that is dynamic, and any other of the same name."""
+    """A `batch` sets each dynamic batch axis, and any other dimension of the same name."""
     if batch is None:
         return complete(inputs, given, sizes, fallback)
-    batched = list(filter(is_batched, inputs))
-    leading = {name for x in batched for name in x.dims[:1] if names_in([name]) == [name]}
-    shapes = complete(inputs, given, {**sizes, **dict.fromkeys(leading, batch)}, fallback)
-    return shapes | {x.name: (batch, *shapes[x.name][1:]) for x in batched}
+    sizes = {**sizes, **dict.fromkeys(_batch_names(inputs), batch)}
+    return _at_batch(complete(inputs, given, sizes, fallback), dynamic_batch_axes(inputs), batch)
 
 
 def opt_shapes(inputs: Sequence[Tensor], profile: int) -> dict[str, Shape]:
@@ -111,15 +123,11 @@ def choose(
     """
     tried = candidates(count, wanted)
     check_batch(inputs, settings)
-    batch, batched, sizes = (
-        settings.largest_batch,
-        list(filter(is_batched, inputs)),
-        settings.sizes(),
-    )
-    if settings.load.is_open and batched and not batch:
-        own = [given[tensor.name][0] for tensor in batched if given.get(tensor.name)]
-        own += [sizes[name] for tensor in batched for name in tensor.dims[:1] if name in sizes]
-        batch = own[0] if own else min(_least_batch(batched, profile) for profile in tried)
+    batch, axes, sizes = settings.largest_batch, dynamic_batch_axes(inputs), settings.sizes()
+    if settings.load.is_open and axes and not batch:
+        stated = [given[name][axis] for name, axis in axes.items() if given.get(name, ())[axis:]]
+        stated += [sizes[name] for name in _batch_names(inputs) if name in sizes]
+        batch = stated[0] if stated else min(_least_batch(inputs, profile) for profile in tried)
     options = {p: [shapes_at(inputs, given, sizes, batch, opt_shapes(inputs, p))] for p in tried}
     check_agreement(inputs, options[tried[0]][0], sizes)
     best = nearest(inputs, count, options)

@@ -7,6 +7,8 @@ from trtbench.spec.result import Layer
 from trtbench.spec.shapes import Shape
 from trtbench.spec.warnings import Notice
 
+BatchAxis = int | Literal["none", "unknown"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Range:
@@ -27,6 +29,7 @@ class Tensor:
     """An input or output. A dynamic dimension is -1; an input has one range for each profile.
 
     `dims` has each dimension's name, or the empty text, where the model tells any.
+    `batch_axis` is the one along which an input holds separate requests.
     """
 
     name: str
@@ -39,6 +42,7 @@ class Tensor:
     aliases: str | None = None
     profiles: list[Range] = field(default_factory=list)
     dims: tuple[str, ...] = ()
+    batch_axis: BatchAxis = "unknown"
 
 
 @dataclass(frozen=True, kw_only=True)

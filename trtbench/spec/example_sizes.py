@@ -2,46 +2,84 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
+from trtbench.spec.batches import may_be_batch
 from trtbench.spec.description import Tensor
-from trtbench.spec.dimensions import Sizes, expanded, names_in
-from trtbench.spec.sizing import PartialShapes, dimension_names, is_batch_axis, sizes_in, unsettled
+from trtbench.spec.dimensions import Sizes, Span, expanded, names_in
+from trtbench.spec.shapes import Shape
+from trtbench.spec.sizing import PartialShapes, dimension_names, sizes_in, unsettled
 from trtbench.units import format_shapes
 
-_EXAMPLES = (
-    ("batch", "1..1..8"),
-    ("seq|token", "1..128..512"),
-    ("sample", "16000"),
-    ("channel", "3"),
-    ("height|width", "224"),
+_BATCH = (1, 1, 8)
+_BY_NAME = (
+    ("seq|token", (1, 128, 512)),
+    ("sample", (16000,) * 3),
+    ("channel", (3,) * 3),
+    ("height|width", (224,) * 3),
 )
 
 
-def example_sizes(
-    inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes, batch: str = "batch"
-) -> tuple[str, dict[str, str]]:
-    """A value for --shapes that names the dimensions with no name, and each size or range.
+@dataclass
+class Examples:
+    """`shapes` name the dimensions that have no name, and `values` are those of shape tensors.
 
-    `batch` stands for a first dimension with no name.
+    `spans` has a range for each name, and `batches` are the names that may be a batch's.
+    `sides` are an image's height and width. `misfit` is a node that took no size that was tried.
     """
+
+    shapes: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
+    values: dict[str, Shape] = field(default_factory=dict)
+    spans: dict[str, Span] = field(default_factory=dict)
+    batches: list[str] = field(default_factory=list)
+    sides: list[list[str]] = field(default_factory=list)
+    misfit: str | None = None
+
+    def shapes_flag(self) -> str:
+        shapes = {**self.shapes, **self.values}
+        return format_shapes({f"'{x}'" if "," in x else x: y for x, y in shapes.items()})
+
+    def with_fixed(self, sizes: Sizes) -> "Examples":
+        """With these numbers in the place of their names in `shapes`."""
+        shapes = {}
+        for name, shape in self.shapes.items():
+            shapes[name] = tuple(sizes.get(x, x) if isinstance(x, str) else x for x in shape)
+        return replace(self, shapes=shapes)
+
+
+def example_sizes(inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes) -> Examples:
     open_axes, known = unsettled(inputs, given, sizes), sizes_in(inputs, given, sizes)
-    examples: dict[str, str] = {}
-    shapes: dict[str, list[int | str]] = {}
+    examples, all_names = Examples(), dimension_names(inputs)
     for tensor in inputs:
         typed: list[int | str] = list(tensor.shape)
         for axis in open_axes[tensor.name]:
+            is_batch = may_be_batch(tensor, axis)
             text = tensor.dims[axis] if tensor.dims else ""
-            typed[axis] = own_text = text or (f"size{axis}" if axis else batch)
-            for name in names_in([expanded(own_text, dimension_names(inputs))]):
-                if name not in known:
-                    examples.setdefault(name, _example(name, axis, len(typed)))
-            if not text:
-                shapes[f"'{tensor.name}'" if "," in tensor.name else tensor.name] = typed
-    return format_shapes(shapes), examples
+            typed[axis] = label = text or ("batch" if is_batch else f"size{axis}")
+            for name in names_in([expanded(label, all_names)]):
+                if name not in known and name not in examples.spans:
+                    examples.spans[name] = _BATCH if is_batch else _example(name, axis, tensor)
+                    if is_batch:
+                        examples.batches.append(name)
+        if any(not (tensor.dims and tensor.dims[axis]) for axis in open_axes[tensor.name]):
+            examples.shapes[tensor.name] = tuple(typed)
+        sides = [str(size) for size in typed[_sides(tensor)] if size in examples.spans]
+        if len(typed) > 2 and len(sides) == 2:
+            examples.sides.append(sides)
+    return examples
 
 
-def _example(name: str, axis: int, rank: int) -> str:
-    by_name = (size for words, size in _EXAMPLES if re.search(words, name.lower()))
-    if is_batch_axis(name, axis):
-        return next(by_name, "1..1..8")
-    return next(by_name, ("3", "224", "224")[axis - 1] if rank == 4 and axis else "128")
+def _sides(tensor: Tensor) -> slice:
+    """The axes of its height and width, were it an image with its channels first or last."""
+    has_channels_last = len(tensor.shape) == 4 and tensor.shape[-1] in (1, 3, 4)
+    return slice(1, 3) if has_channels_last else slice(-2, None)
+
+
+def _example(name: str, axis: int, tensor: Tensor) -> Span:
+    for words, span in _BY_NAME:
+        if re.search(words, name.lower()):
+            return span
+    size = 128
+    if len(tensor.shape) == 4 and axis:
+        size = 224 if axis in range(4)[_sides(tensor)] else 3
+    return size, size, size

@@ -70,7 +70,7 @@ class RunSettings(Settings):
                    "fits best.", "N|all", _profiles, repeats=True, sweeps="profile"),
         needs="engine", within=(0, COUNT), likeness="as-run")
     batch: int | None = _work(
-        None, Flag("--batch", "The leading dynamic dimension. A list sweeps.", "N,...",
+        None, Flag("--batch", "The size of the dynamic batch axis. A list sweeps.", "N,...",
                    units.parse_ints, repeats=True, sweeps="batch"),
         rebuild=True, within=(1, COUNT), likeness="as-run")
     inputs: tuple[str, ...] = _work(

@@ -101,6 +101,10 @@ def fits(shape: Sequence[int], declared: Sequence[int]) -> bool:
     return len(shape) == len(declared) and all(fixed in (-1, size) for fixed, size in pairs)
 
 
+def with_size(shape: Sequence[T], axis: int, size: T) -> tuple[T, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
 def misfit(name: str, shape: Sequence[int], declared: Sequence[int]) -> InputError:
     return InputError(
         f"'{name}' is {format_shape(declared)} in the model (-1 is dynamic), so it cannot be "

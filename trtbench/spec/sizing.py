@@ -1,52 +1,23 @@
 """Giving every input a shape, from the shapes and the named sizes that are known."""
 
-import re
+import math
 from collections.abc import Mapping, Sequence
 
 from trtbench.errors import InputError, suggest
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import Sizes, expanded, names_in, solved, value_of
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Shape, Shapes, common_batch
+from trtbench.spec.shapes import Shape, Shapes
 from trtbench.units import format_shape
 
 PartialShapes = Mapping[str, tuple[int | None, ...]]  # None is a dimension that is left open
 # Older releases of Optimum name a mask's width so, and mean the past plus the sequence.
 OLD_MASK = "past_sequence_length + 1"
-_LENGTHS = "seq|len|time|token|frame|samples|points|nodes|edges|height|width|^[thw]$"
 
 
 def is_batched(tensor: Tensor) -> bool:
+    """Whether its first dimension is dynamic. `batches.py` says whether that counts requests."""
     return not tensor.is_shape_tensor and tensor.shape[:1] == (-1,)
-
-
-def is_batch_axis(name: str, axis: int) -> bool:
-    """By its name, which may be empty, and else by its place."""
-    if "batch" in name.lower():
-        return True
-    return axis == 0 and not re.search(_LENGTHS, name, re.IGNORECASE)
-
-
-def batch_of(inputs: Sequence[Tensor], shapes: Shapes) -> int | None:
-    """The first dimension, if the inputs that look like batches agree on it."""
-    data = [tensor for tensor in inputs if not tensor.is_shape_tensor and len(tensor.shape) > 1]
-    return common_batch(shapes[tensor.name] for tensor in list(filter(is_batched, data)) or data)
-
-
-def check_batch(inputs: Sequence[Tensor], settings: RunSettings) -> None:
-    """`--batch` must change something, or at least be true. A static engine pads `--max-batch`."""
-    batch, flag = settings.largest_batch, "--batch" if settings.batch else "--max-batch"
-    if batch is None or any(map(is_batched, inputs)):
-        return
-    fits = any(tensor.shape[:1] == (batch,) for tensor in inputs)
-    if not settings.batch:
-        fits = batch <= (batch_of(inputs, {tensor.name: tensor.shape for tensor in inputs}) or 1)
-    if not fits:
-        fixed = ", ".join(f"'{tensor.name}' is {format_shape(tensor.shape)}" for tensor in inputs)
-        raise InputError(
-            f"{flag} {batch} needs an input whose first dimension is dynamic, but {fixed}.",
-            "Export the model with a dynamic batch dimension and build it again.",
-        )
 
 
 def dimension_names(tensors: Sequence[Tensor]) -> list[str]:
@@ -96,9 +67,10 @@ def complete(
 
 
 def _refuse_to_guess(tensor: Tensor) -> Shape:
+    example = format_shape([8] * math.prod(tensor.shape))
     raise InputError(
         f"The input '{tensor.name}' holds a shape, and the builder must know its values.",
-        f"Give them as you would a shape: --shapes {tensor.name}:2x8",
+        f"Give them as you would a shape: --shapes {tensor.name}:{example}",
     )
 
 

@@ -16,7 +16,7 @@ Code = Literal[
     # The model and its inputs
     "non-finite-outputs", "shapes-guessed", "inputs-generated", "data-dependent-work", "unwrapped",
     "not-loaded", "tensorrt", "outputs-meaningless", "inputs-not-advanced", "unchecked",
-    "check-failed", "ids-not-covered",
+    "check-failed", "ids-not-covered", "batch-unknown", "not-buildable",
     # Flags and files
     "no-effect", "cache-rebuilt", "cache-not-saved", "log-not-saved", "journal-not-saved",
     "resumed", "resumed-build", "baseline-kept",

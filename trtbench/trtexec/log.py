@@ -10,8 +10,8 @@ from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.files.layer_info import describe, plain_name
+from trtbench.spec.batches import batch_in
 from trtbench.spec.result import Engine, Environment, Layer, LayerProfile, Method, Run
-from trtbench.spec.shapes import common_batch
 from trtbench.spec.warnings import Notice, notice
 from trtbench.trtexec import figures, grammar
 from trtbench.trtexec.kinds import Kind, is_timed
@@ -148,7 +148,8 @@ def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
         or _shapes(_FLAG_SHAPE, flags.get("shapes", "").split(","))
     )
     implicit = implicit_batch > 1 or flags.keys() & {"batch", "maxBatch", "uff", "deploy"}
-    batch = implicit_batch if implicit else common_batch(shapes.values())
+    output_shapes = _shapes(_OUTPUT, lines)
+    batch = implicit_batch if implicit else batch_in(shapes, output_shapes)
     return Run(
         name=PureWindowsPath(path or "").stem or default_name,
         created=transcript.created,
@@ -156,7 +157,7 @@ def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
         environment=environment,
         method=method,
         shapes=shapes,
-        output_shapes=_shapes(_OUTPUT, lines),
+        output_shapes=output_shapes,
         batch=batch,
         metrics=metrics,
         throughput_per_s=throughput,

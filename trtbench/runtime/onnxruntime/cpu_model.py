@@ -27,7 +27,7 @@ class CpuSession(SessionModel):
         self._run(self._inputs)
 
     def sender(self, lane: int, size: int) -> Callable[[], None]:
-        cut = {tensor.name: self._inputs[tensor.name][:size] for tensor in self.batching.inputs}
+        cut = {x: self._inputs[x].take(range(size), axis) for x, axis in self.batching.axes.items()}
         send = functools.partial(self._run, self._inputs | cut)
         send()
         return send

@@ -13,6 +13,8 @@ import numpy as np
 from trtbench.errors import InputError
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
+from trtbench.files.onnx_batches import with_onnx_batch_axes
+from trtbench.files.onnx_steering import steering_inputs
 from trtbench.files.onnx_tensors import onnx_tensors
 from trtbench.files.scratch import scratch_folder
 from trtbench.runtime import profiles
@@ -21,12 +23,11 @@ from trtbench.runtime.feed import Feed, note_generated, warn_of_random_work
 from trtbench.runtime.layout import Layout
 from trtbench.runtime.model import Model
 from trtbench.runtime.onnxruntime.providers import Provider
-from trtbench.runtime.onnxruntime.steering import steering_inputs
+from trtbench.spec.batches import batch_of
 from trtbench.spec.description import Tensor
 from trtbench.spec.result import Environment, Layer, LayerProfile, Method, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, by_name
-from trtbench.spec.sizing import batch_of
 
 # The element types that NumPy and ONNX Runtime both have.
 _DTYPES = ("fp32", "uint8", "int8", "int16", "int32", "int64", "bool", "fp16", "fp64")
@@ -165,7 +166,7 @@ def tensors_of(path: Path, settings: RunSettings) -> list[Tensor]:
             f"--provider does not support the input '{tensor.name}', of type {tensor.dtype}."
         )
     given = by_name(settings.sized_shapes(), [tensor.name for tensor in inputs])
-    return [
+    marked = [
         dataclasses.replace(tensor, is_shape_tensor=True)
         if tensor.dtype in ("int32", "int64")
         and (values := given.get(tensor.name, tensor.shape)) != tensor.shape
@@ -173,6 +174,7 @@ def tensors_of(path: Path, settings: RunSettings) -> list[Tensor]:
         else tensor
         for tensor in inputs
     ] + [tensor for tensor in tensors if tensor.mode == "output"]
+    return with_onnx_batch_axes(path, marked, settings)
 
 
 def read_graph(path: Path) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 from trtbench.errors import InputError, suggest
 from trtbench.files.disk import for_library
+from trtbench.files.onnx_batches import with_onnx_batch_axes
 from trtbench.files.onnx_tensors import onnx_tensors
 from trtbench.runtime.build_profiles import flags_give_every_size, plan_profiles
 from trtbench.runtime.machine import Machine
@@ -31,7 +32,7 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, by_name
 
-_QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format."
+_QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format, as symmetric INT8."
 # What the parser's errors hold, and the remedy. No plugin exists for ONNX Runtime's own operators.
 _UNREADABLE = (
     (
@@ -42,6 +43,10 @@ _UNREADABLE = (
     (
         r"\b(?:QLinear\w+|QGemm|MatMulNBits)\b",
         f"The model has ONNX Runtime's quantised operators, which TensorRT lacks. {_QUANTISE}",
+    ),
+    (
+        r"operator: (?:Deq|Q)uantizeLinear",
+        f"TensorRT takes only zero points of 0, and no UINT8 weights or INT32 biases. {_QUANTISE}",
     ),
     (
         r"\bGroupQueryAttention\b",
@@ -216,7 +221,8 @@ def _tensors(network: Any, model: Path, settings: RunSettings) -> list[Tensor]:
         )
         for tensor in inputs_of(network)
     ]
-    return inputs + [tensor for tensor in described if tensor.mode == "output"]
+    outputs = [tensor for tensor in described if tensor.mode == "output"]
+    return with_onnx_batch_axes(model, inputs + outputs, settings)
 
 
 def _add_profiles(trt: TensorRT, builder: Any, config: Any, inputs: Sequence[Tensor]) -> None:

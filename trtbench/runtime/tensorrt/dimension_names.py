@@ -1,28 +1,55 @@
-"""A plan keeps no names of dimensions, but does keep its network's name. So they are put there."""
+"""A plan keeps no names of dimensions, but does keep its network's name. So they are put there.
+
+So is each input's batch axis, which only the model's graph could tell.
+"""
 
 import contextlib
+import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from trtbench import codec
 from trtbench.errors import InputError
-from trtbench.spec.description import Tensor
+from trtbench.spec.description import BatchAxis, Tensor
 from trtbench.spec.shapes import by_name, folded
 
-_PREFIX = "trtbench dims "
+_PREFIX, _AXES = "trtbench dims ", " batch axes "
 _LONGEST = 4095  # TensorRT's limit on a name, in bytes
 
 
 def network_name(inputs: Sequence[Tensor]) -> str | None:
-    """None if there are no names, or more than fit."""
+    """None if there is nothing to keep. Names that do not fit are left out."""
+
+    def as_json(values: Mapping[str, object]) -> str:
+        return json.dumps(folded(values, (x.name for x in inputs)), separators=(",", ":"))
+
     named = {tensor.name: tensor.dims for tensor in inputs if any(tensor.dims)}
-    text = _PREFIX + json.dumps(folded(named, (x.name for x in inputs)), separators=(",", ":"))
-    return text if named and len(text) <= _LONGEST else None
+    axes = {x.name: x.batch_axis for x in inputs if x.batch_axis != "unknown"}
+    for dims in (named, {}):
+        text = f"{_PREFIX}{as_json(dims)}{_AXES}{as_json(axes)}"
+        if (dims or axes) and len(text) <= _LONGEST:
+            return text
+    return None
 
 
 def remembered(name: str, inputs: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    return _stored(name, 0, dict[str, tuple[str, ...]], inputs)
+
+
+def with_axes(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    axes = _stored(name, 2, dict[str, BatchAxis], [tensor.name for tensor in tensors])
+    marked = []
+    for tensor in tensors:
+        axis = axes.get(tensor.name, "unknown")
+        is_sound = tensor.mode == "input" and axis in ("none", *range(len(tensor.shape)))
+        marked.append(dataclasses.replace(tensor, batch_axis=axis) if is_sound else tensor)
+    return marked
+
+
+def _stored(name: str, part: int, kind: Any, tensors: Sequence[str]) -> dict[str, Any]:
     with contextlib.suppress(ValueError, InputError):
         if name.startswith(_PREFIX):
-            stored = json.loads(name.removeprefix(_PREFIX))
-            return by_name(codec.coerce(dict[str, tuple[str, ...]], stored, ""), inputs)
+            stored = json.loads(name.removeprefix(_PREFIX).partition(_AXES)[part])
+            return by_name(codec.coerce(kind, stored, ""), tensors)
     return {}

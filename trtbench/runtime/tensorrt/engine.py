@@ -20,6 +20,7 @@ from trtbench.files.plan import Plan
 from trtbench.runtime.tensorrt import diagnose, dimension_names
 from trtbench.runtime.tensorrt.allocators import Ledger
 from trtbench.runtime.tensorrt.flavour import TensorRT, dtype_name
+from trtbench.spec.batches import with_batch_axes
 from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.description import Contents, Range, Tensor
 from trtbench.spec.result import Layer
@@ -86,7 +87,8 @@ class LoadedEngine:
         self.aux_streams: int | None = getattr(self.api, "num_aux_streams", None)
         names = list(map(self.api.get_tensor_name, range(self.api.num_io_tensors)))
         dims = dimension_names.remembered(self.api.name, names)
-        self.tensors = [self._tensor(name, dims.get(name, ())) for name in names]
+        tensors = [self._tensor(name, dims.get(name, ())) for name in names]
+        self.tensors = with_batch_axes(dimension_names.with_axes(self.api.name, tensors), settings)
         self.inputs = [tensor for tensor in self.tensors if tensor.mode == "input"]
         self.outputs = [tensor for tensor in self.tensors if tensor.mode == "output"]
 

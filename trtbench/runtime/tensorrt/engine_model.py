@@ -21,8 +21,8 @@ from trtbench.runtime.tensorrt import debug
 from trtbench.runtime.tensorrt.context import Context
 from trtbench.runtime.tensorrt.open_engine import OpenEngine
 from trtbench.runtime.tensorrt.placements import Placements
+from trtbench.spec.batches import batch_of
 from trtbench.spec.result import Graph, Layer, LayerProfile, Method, Run
-from trtbench.spec.sizing import batch_of
 from trtbench.spec.trial import LayerStep
 
 if TYPE_CHECKING:

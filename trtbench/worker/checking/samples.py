@@ -14,11 +14,11 @@ from trtbench.files.inputs import Raw, Values
 from trtbench.runtime import profiles
 from trtbench.runtime.feed import Feed, feeds_of, naming_sample, random_values, usual_values
 from trtbench.runtime.layout import Layout
+from trtbench.spec.batches import batch_of
 from trtbench.spec.description import Tensor
 from trtbench.spec.load_settings import LoadSettings
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, fits, misfit
-from trtbench.spec.sizing import is_batched
 from trtbench.worker.checking.generated import Table, generate
 
 _FEWEST_GENERATED, _MOST_GENERATED = 2, 6  # for each profile
@@ -99,12 +99,12 @@ class Samples:
 
     def _placed(self, given: Shapes) -> tuple[Shapes, int | None]:
         """Every input's shape in the first profile that takes them, if need be at another batch."""
-        inputs, batched = self._inputs, list(filter(is_batched, self._inputs))
+        inputs = self._inputs
         options = []
         for rebatches in (False, True):
             for profile in range(self._profiles):
                 opt = profiles.opt_shapes(inputs, profile)
-                batch = opt[batched[0].name][0] if rebatches and batched else None
+                batch = batch_of(inputs, opt) if rebatches else None
                 options.append(shapes := profiles.shapes_at(inputs, given, {}, batch, opt))
                 if profile in profiles.fitting(inputs, self._profiles, shapes):
                     return shapes, profile

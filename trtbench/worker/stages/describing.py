@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Literal
 
 from trtbench.files import dtypes
+from trtbench.spec.batches import batch_of
 from trtbench.spec.result import Dataset, Generation, Slice
 from trtbench.spec.roles import PROMPTS
 from trtbench.spec.shapes import Shape, Shapes, folded
-from trtbench.spec.sizing import batch_of
 from trtbench.units import format_shapes
 from trtbench.worker.stages.course import Course
 from trtbench.worker.stages.stage import Stage

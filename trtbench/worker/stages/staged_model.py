@@ -166,7 +166,7 @@ class StagedModel(Model):
     @property
     def batching(self) -> Batching:
         size = describing.batch(self.generator or self.stages[0]) or 1
-        return Batching((), {}, size, size)
+        return Batching({}, {}, size, size)
 
     def sender(self, lane: int, size: int) -> Callable[[], None]:
         return self._serve
