@@ -8,10 +8,11 @@ from typing import Any
 
 from trtbench.files.onnx_skeleton import skeleton
 from trtbench.files.onnx_steering import shape_tensors
-from trtbench.spec.decoder import Decoder, Sequences, usual_ranges
+from trtbench.spec.decoder import Decoder, usual_ranges
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import Sizes, at_bound, sized
 from trtbench.spec.example_sizes import Examples, example_sizes
+from trtbench.spec.sequences import Sequences
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes
 from trtbench.spec.sizing import PartialShapes, complete, sizes_in
@@ -48,7 +49,7 @@ def examples_for(
 def lengths_for(path: Path, tensors: Sequence[Tensor]) -> Sequences:
     """What to build a decoder for: the usual, or as much as its table of positions holds."""
     usual, decoder = usual_ranges(tensors), Decoder(tensors, RunSettings(new_tokens=1))
-    ids, inputs = decoder.having("ids"), list(decoder.inputs.values())
+    ids, inputs = decoder.having("tokens"), list(decoder.inputs.values())
     if decoder.room or not ids or ids.shape[-1:] != (-1,):
         return usual
     try:

@@ -171,7 +171,7 @@ class Load:
     `late_p99_ms` bounds how late trtbench's own loop was to start a batch and to see it end, and
     `late_share` is that lateness as a share of the tail's latency, or of an overloaded stream's
     time. `ceiling_per_s` is the rate while full batches went back to back, if most of them did.
-    The `unbatched_inputs` keep their shapes, while the others' grow with the batch.
+    The first dimension of the `unbatched_inputs` does not grow with the batch, as the others' does.
 
     `capacity` adds the highest rate that kept the limits, and the `curve` that it measured. Given a
     rate, it adds the `gpus_needed`, each of which is offered its share.

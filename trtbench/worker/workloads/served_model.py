@@ -127,8 +127,7 @@ def measure(
 
 def _unbatched_inputs(model: Model) -> list[str]:
     batching = model.batching
-    batched = {tensor.name for tensor in batching.inputs}
-    return [name for name in batching.shapes if batched and name not in batched]
+    return [name for name in batching.shapes if batching.axes and batching.axes.get(name) != 0]
 
 
 def _warm_up(traffic: Traffic) -> Traffic:
