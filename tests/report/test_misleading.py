@@ -14,7 +14,8 @@ from trtbench.spec.result import GpuUse, Result, Work
 @pytest.mark.parametrize("inputs", range(1, 7))
 def test_a_heading_gives_a_shape_whole_or_not_at_all(inputs):
     shapes = {f"input_{index}": [1, 2000 + index, 232] for index in range(inputs)}
-    heading = formats.render(Result(runs=[results.run(shapes=shapes)]), "table").splitlines()[0]
+    text = formats.render(Result(runs=[results.run(shapes=shapes)]), "table")
+    heading = text.partition("GPU time")[0]
     shown = re.findall(r"input_\d:1x200\dx232", heading)
     assert ".." not in heading
     assert len(shown) == inputs or f" +{inputs - len(shown)} more" in heading

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from trtbench.analysis import student
 from trtbench.execute.protocol import Schedule
 from trtbench.spec.backends import is_on_cpu
-from trtbench.spec.instruments import ENERGY_PASS_S
+from trtbench.spec.instruments import ENERGY_NEEDS_S
 from trtbench.spec.metrics import SAMPLES_NEEDED
 from trtbench.spec.trial import Trial
 
@@ -77,7 +77,7 @@ class Budget:
         if duration is None:
             duration = 0.0 if self.settings.iterations else self._least_s
             if self._meters and duration and not rule.metrics:
-                return ENERGY_PASS_S
+                return ENERGY_NEEDS_S
         return duration * rule.share / self._shares
 
     def next_block(self, rule: Schedule, tally: Tally, judged: bool) -> int:

@@ -21,7 +21,7 @@ from trtbench.execute.stages import why_staged
 from trtbench.execute.target import Target
 from trtbench.execute.workspace import Workspace
 from trtbench.spec.backends import is_on_cpu
-from trtbench.spec.instruments import is_long_enough_for_energy
+from trtbench.spec.instruments import ENERGY_NEEDS_S
 from trtbench.spec.result import Fingerprint, Run
 from trtbench.spec.trial import LayerStep, Record, Trial
 
@@ -191,7 +191,7 @@ class Sampler:
         )
         if long and not tally.count:
             self._first_energy = self.worker.ask(protocol.ReadEnergy())
-        elif finished and self._first_energy and is_long_enough_for_energy(tally.seconds):
+        elif finished and self._first_energy and tally.seconds >= ENERGY_NEEDS_S:
             first, last = self._first_energy, self.worker.ask(protocol.ReadEnergy())
             if first.joules is not None and last.joules and last.joules > first.joules:
                 used = (last.joules - first.joules) / (last.inferences - first.inferences)

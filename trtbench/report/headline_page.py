@@ -48,7 +48,7 @@ def brief_parts(result: Result) -> list[Part]:
         setting["kernels"] = "general kernels"
     rest = ", ".join(dict.fromkeys(x.code for x in minor[1:]))
     last = ", ".join(setting.values()), rest and f"Also {rest}", "--details has more."
-    top = [heading, *(replace(x, label=x.label.ljust(12)) for x in _answers(run))]
+    top = [*heading, *(replace(x, label=x.label.ljust(12)) for x in _answers(run))]
     tables = [*_tables(run)]
     if len(run.memory_bytes) > 1 or not run.total_memory_bytes:  # or the headline has it all
         tables += run_page.memory_parts(run, needs=False)
@@ -61,15 +61,17 @@ def brief_parts(result: Result) -> list[Part]:
     return [*top, *gap, *tables, *layer_parts(run, False), *gap, *end]
 
 
-def _heading(run: Run, device: str) -> Line:
+def _heading(run: Run, device: str) -> list[Line]:
     """A shape is given whole or not at all, since a part of one would read as another."""
     name, shapes = cut(run.name, 44), run_page.shape_texts(run)
-    device = cut(device, max(34, 76 - cell_len(name + ",".join(shapes))))
-    room, text = 76 - cell_len(name + device), ",".join(shapes)
-    for count in reversed(range(len(shapes))):
-        if cell_len(text) > room:
-            text = f"{','.join(shapes[:count])} +{len(shapes) - count} more" if count else ""
-    return Line("  ".join(filter(None, [name, text, device])), "heading")
+    text = ",".join(shapes)
+    device = cut(device, max(34, 76 - cell_len(name + text)))
+    if cell_len(name + text + device) <= 76:
+        return [Line("  ".join(filter(None, [name, text, device])), "heading")]
+    for count in reversed(range(1, len(shapes))):
+        if cell_len(text) > 80:
+            text = f"{','.join(shapes[:count])} +{len(shapes) - count} more"
+    return [Line(f"{name}  {device}".strip(), "heading"), Line(text, "faint")]
 
 
 def _keys(run: Run) -> list[str]:

@@ -4,14 +4,7 @@ from typing import Literal
 
 Instrument = Literal["sensors", "counter", "gate", "probe", "trial", "gpm", "tracer", "profiler"]
 
-# The card's energy counter moves only every 20 to 100 ms. A pass that meters it aims to last this
-# long, and traffic of this length may end a little sooner.
-ENERGY_PASS_S = 2.0
-
-
-def is_long_enough_for_energy(seconds: float) -> bool:
-    return seconds >= 0.95 * ENERGY_PASS_S
-
+ENERGY_NEEDS_S = 2.0  # the card's counter moves only every 20 to 100 ms
 
 # What each is called, and what a run loses with it.
 INSTRUMENTS: dict[Instrument, tuple[str, str]] = {

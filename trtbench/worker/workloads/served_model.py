@@ -10,7 +10,7 @@ from trtbench.analysis import arrivals, serving
 from trtbench.analysis.summary import rounded
 from trtbench.files.arrival_trace import Trace, read_trace
 from trtbench.runtime.model import GpuModel, Model
-from trtbench.spec.instruments import is_long_enough_for_energy
+from trtbench.spec.instruments import ENERGY_NEEDS_S
 from trtbench.spec.load_settings import PATTERNS
 from trtbench.spec.traffic import Served, Traffic
 from trtbench.worker.batcher import Queue, Server, serve
@@ -110,9 +110,9 @@ def measure(
     for model in models:
         model.model.restore_batch()
     found = serving.served(queue.timeline, dues[0], traffic, _label(traffic))
-    metered = (
-        before is not None and after and is_long_enough_for_energy(seconds) and len(models) == 1
-    )
+    # Traffic ends with its last answer, which may come a little before its time is up.
+    length_s = seconds if found.load.overloaded else max(seconds, traffic.seconds or 0)
+    metered = before is not None and after and length_s >= ENERGY_NEEDS_S and len(models) == 1
     least = models[0].model.batching.least
     load = dataclasses.replace(
         found.load,
