@@ -186,9 +186,7 @@ class Sampler:
 
     def _meter(self, schedule: Schedule, tally: Tally, finished: bool) -> None:
         """Read the energy counter round the throughput pass, if that may last long enough."""
-        long = self.budget.settings.iterations or is_long_enough_for_energy(
-            self.budget.seconds(schedule)
-        )
+        long = self.budget.settings.iterations or self.budget.seconds(schedule) >= ENERGY_NEEDS_S
         if long and not tally.count:
             self._first_energy = self.worker.ask(protocol.ReadEnergy())
         elif finished and self._first_energy and tally.seconds >= ENERGY_NEEDS_S:
