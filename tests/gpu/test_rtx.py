@@ -80,7 +80,7 @@ def test_its_own_graph_is_not_claimed_while_weights_stream(gpu):
 
 def test_what_it_accepts_but_does_not_do_is_reported(gpu):
     assert "--persistent-l2" in gpu.error("run", gpu.engine("mlp"), "--persistent-l2", "1MiB")
-    assert "never reports" in message(gpu.run("marked", "--debug-tensors", "seen"), "no-effect")
+    assert "saved nothing" in message(gpu.run("marked", "--debug-tensors", "seen"), "no-effect")
 
 
 def test_the_runtime_cache_is_shared_safely_and_rebuilt(gpu):
