@@ -8,14 +8,15 @@ import numpy as np
 
 from benchmarks.graph import Graph
 from trtbench import compare, load
-from trtbench.analysis import summary
-from trtbench.plan import baseline
-from trtbench.plan.load import SIZE_LIMIT
-from trtbench.report import formats, json
+from trtbench.compare.stored import SIZE_LIMIT
+from trtbench.files import result_json
+from trtbench.report.formats import registry
 from trtbench.spec import result as spec
 from trtbench.spec.result import Layer, LayerProfile, Process, Result, Roofs, Run, Work
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
+from trtbench.stats import summary
+from trtbench.suite import baseline
 
 _METRICS = ("gpu_ms", "pipelined_gpu_ms", "latency_ms", "enqueue_ms", "h2d_ms", "d2h_ms")
 _STEPS = ("Enq", "H2d", "Compute", "D2h")
@@ -51,7 +52,7 @@ def _result(path, metrics, samples, layers=0):
         layer_profile=LayerProfile(method="cupti") if layers else None,
         work=Work(roofs=_ROOFS) if layers else None,
     )
-    path.write_text(json.render(Result(runs=[run])))
+    path.write_text(result_json.render(Result(runs=[run])))
     return path
 
 
@@ -98,8 +99,8 @@ def _steps(folder, count):
     (past := folder / "past").mkdir(parents=True)
     new, old = _suite(count, 3), past / "2.json"
     for day in (1, 2):
-        (past / f"{day}.json").write_text(json.render(_suite(count, day)))
-    (path := folder / "new.json").write_text(json.render(new))
+        (past / f"{day}.json").write_text(result_json.render(_suite(count, day)))
+    (path := folder / "new.json").write_text(result_json.render(new))
     yield None
     judged = compare(old, path, RunSettings(layers=True))
     yield "`compare`"
@@ -107,12 +108,12 @@ def _steps(folder, count):
     yield "`compare` with a history"
     load(past)
     yield "Merging"
-    baseline.save(old, new, [sweep.name for sweep in new.sweeps], json.render)
+    baseline.save(old, new, [sweep.name for sweep in new.sweeps], result_json.render)
     yield "Saving a baseline"
-    for name in formats.NAMES:
-        if name not in (*formats.NEED_LAYERS, "triton"):
-            formats.render(new, name)
-            formats.render(judged, name)
+    for name in registry.NAMES:
+        if name not in (*registry.NEED_LAYERS, "triton"):
+            registry.render(new, name)
+            registry.render(judged, name)
             yield f"`{name}`"
 
 

@@ -5,8 +5,8 @@ import itertools
 import sys
 
 from trtbench import LoadSettings, RunSettings
-from trtbench.execute.local import LocalExecutor
-from trtbench.execute.workspace import Workspace
+from trtbench.measure.local import LocalExecutor
+from trtbench.measure.workspace import Workspace
 from trtbench.spec.traffic import Traffic
 from trtbench.spec.trial import Trial
 

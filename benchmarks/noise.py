@@ -8,7 +8,7 @@ import numpy as np
 
 import trtbench
 from benchmarks import models
-from trtbench.analysis import noise
+from trtbench.compare import noise
 from trtbench.spec.metrics import Figure
 
 _JOBS = 8

@@ -12,14 +12,14 @@ from pathlib import Path
 
 
 def _loaded(engine, graph=True):
-    from trtbench.files.locate import locate
-    from trtbench.runtime.machine import Machine
-    from trtbench.runtime.tensorrt import opening
+    from trtbench.models.engine.locate import locate
     from trtbench.spec.settings import RunSettings
-    from trtbench.worker.workloads.one_model import OneModel
+    from trtbench.worker.backends.tensorrt import backend
+    from trtbench.worker.runtime.worker_context import Machine
+    from trtbench.worker.workloads.closed_loop import OneModel
 
     machine = Machine(RunSettings(require_graph=graph), print, lambda code, message: None)
-    model = opening.load(machine, locate(Path(engine), None, Path()))
+    model = backend.load(machine, locate(Path(engine), None, Path()))
     OneModel(model, machine)
     return model
 

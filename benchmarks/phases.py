@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 from trtbench import CompareSettings, RunSettings
-from trtbench.execute.local import LocalExecutor
-from trtbench.execute.progress import Progress
-from trtbench.execute.workspace import Workspace
-from trtbench.plan.compare import compare_paths
+from trtbench.compare.command import compare_paths
+from trtbench.measure.local import LocalExecutor
+from trtbench.measure.progress import Progress
+from trtbench.measure.workspace import Workspace
 
 
 class Stopwatch(Progress):

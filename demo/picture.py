@@ -6,7 +6,8 @@ from pathlib import Path
 from rich.console import Console
 
 import trtbench
-from trtbench.report import result_page, terminal
+from trtbench.report.formats import terminal
+from trtbench.report.sections import result
 
 RECORDED = Path(__file__).with_name("recorded.json")
 PICTURE = RECORDED.parent.parent / "docs" / "run.svg"
@@ -16,7 +17,7 @@ def draw():
     console = Console(width=80, force_terminal=True, color_system="standard", no_color=False)
     with console.capture() as captured:
         console.print("$ trtbench run resnet18.engine", style="green")
-        terminal.show(result_page.result_parts(trtbench.load(RECORDED), False), console)
+        terminal.show(result.result_parts(trtbench.load(RECORDED), False), console)
     # Rich's own export takes its font from the network.
     rows = html.escape(captured.get()).splitlines()
     text = "".join(f'<text x="16" y="{28 + 19 * i}">{row}</text>\n' for i, row in enumerate(rows))

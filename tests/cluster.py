@@ -75,7 +75,7 @@ class Cluster(contextlib.ExitStack):
 
 
 def _be_the_head():
-    from trtbench.execute.cluster.connection import private
+    from trtbench.measure.pools.ray.connection import private
 
     quick = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
     with private(0, num_cpus=0, object_store_memory=_STORE_BYTES, _system_config=quick) as context:

@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 @functools.cache
 def why_no_gpu():
-    code = "from trtbench.device.gpu import count_gpus; count_gpus()"
+    code = "from trtbench.worker.cuda.gpu import count_gpus; count_gpus()"
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True)
     if done.returncode:
         return "no GPU here"

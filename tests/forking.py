@@ -117,7 +117,7 @@ def _command(arguments, folder, environment):
     os.environ.update(environment)
     sys.path[:0] = environment["PYTHONPATH"].split(os.pathsep)
     tempfile.tempdir, sys.argv = None, ["trtbench", *arguments]
-    importlib.import_module("trtbench.execute.starting").spawn = _ForkedWorker
+    importlib.import_module("trtbench.measure.processes.interpreter").spawn = _ForkedWorker
     if arguments[:1] == ["-c"]:
         exec(arguments[1], {"__name__": "__main__"})
     else:

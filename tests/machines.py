@@ -13,7 +13,7 @@ import filelock
 import numpy as np
 
 from tests import forking
-from tests.models import MODELS
+from tests.small_models import MODELS
 
 ROOT = forking.ROOT
 STANDIN = ROOT / "tests" / "standin"

@@ -3,9 +3,7 @@
 from dataclasses import replace
 
 from trtbench import CompareSettings, RunSettings
-from trtbench.files.suite import Entry
-from trtbench.plan.baseline import BaselineFile
-from trtbench.report.json import render
+from trtbench.files.result_json import render
 from trtbench.spec.result import (
     Comparison,
     Difference,
@@ -27,6 +25,8 @@ from trtbench.spec.result import (
     Sweep,
 )
 from trtbench.spec.warnings import Notice
+from trtbench.suite.baseline import BaselineFile
+from trtbench.suite.suite_file import Entry
 
 MIB = 1 << 20
 HOSTILE_NAMES = [

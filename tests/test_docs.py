@@ -13,7 +13,7 @@ import pytest
 from benchmarks.graph import Graph
 from demo import picture
 from tests.machines import QUICK, ROOT, Machine
-from trtbench.files.pipeline import read_pipeline
+from trtbench.models.pipeline import read_pipeline
 from trtbench.spec import flags
 from trtbench.spec.warnings import Code
 from trtbench.trtexec import flags as trtexec_flags

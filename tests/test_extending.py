@@ -7,14 +7,14 @@ import pytest
 
 import trtbench
 from tests import results
-from trtbench.analysis import likeness, limits
-from trtbench.files import options
-from trtbench.report import formats
-from trtbench.spec import flags, metrics, settings
+from trtbench.compare import comparability
+from trtbench.report.formats import registry
+from trtbench.spec import flag_parsing, flags, metrics, settings
 from trtbench.spec.declaration import Flag, Settings, declarations, setting
 from trtbench.spec.result import Result
+from trtbench.stats import limits
 
-WITH_METRICS = [name for name in formats.NAMES if name not in (*formats.NEED_LAYERS, "triton")]
+WITH_METRICS = [name for name in registry.NAMES if name not in (*registry.NEED_LAYERS, "triton")]
 
 
 @pytest.fixture
@@ -31,25 +31,25 @@ def run(hertz, name="net"):
 @pytest.mark.parametrize("name", WITH_METRICS)
 @pytest.mark.parametrize("count", [1, 2])
 def test_a_made_up_metric_is_in_every_format(wobble, name, count):
-    text = formats.render(Result(runs=[run(12.5, f"net{i}") for i in range(count)]), name)
+    text = registry.render(Result(runs=[run(12.5, f"net{i}") for i in range(count)]), name)
     assert "wobble" in text.lower()
     assert ("0.08" if name == "github-benchmark" else "12.5") in text  # where smaller is better
 
 
 def test_a_later_release_s_metric_is_shown_by_its_key():
-    assert "wobble_hz" in formats.render(Result(runs=[run(12.5)]), "table")
+    assert "wobble_hz" in registry.render(Result(runs=[run(12.5)]), "table")
 
 
 def test_it_can_be_gated(wobble, tmp_path):
     for name, hertz in (("base", 20), ("new", 10)):
-        (tmp_path / name).write_text(formats.render(Result(runs=[run(hertz)]), "json"))
+        (tmp_path / name).write_text(registry.render(Result(runs=[run(hertz)]), "json"))
     gate = trtbench.CompareSettings(gate=("wobble_hz",))
     result = trtbench.compare(tmp_path / "base", tmp_path / "new", compare_settings=gate)
     assert (result.exit_code, result.conclusion[:29]) == (1, "new is 50.0% lower in wobble ")
 
 
 def test_it_can_be_limited(wobble):
-    (given,) = options.run_settings({flags.BY_NAME["--limit"]: ["wobble_hz.min=15Hz"]})
+    (given,) = flag_parsing.run_settings({flags.BY_NAME["--limit"]: ["wobble_hz.min=15Hz"]})
     checks = [limits.check(run(hertz), given.limits.bounds())[0] for hertz in (20, 10)]
     assert [(each.value, each.passed) for each in checks] == [(18, True), (9, False)]
 
@@ -85,7 +85,7 @@ def test_each_setting_that_is_judged_as_it_ran_has_something_to_be_judged_by():
     under |= {"load.rate_per_s": "rate", "load.arrivals": "arrivals", "load.max_batch": "max_batch"}
     under |= {"load.max_delay_s": "max_delay_ms", "load.together": "shared_with"}
     as_run = {path for path, each in flags.DECLARED.items() if each.likeness == "as-run"}
-    assert {under.get(path, path) for path in as_run} - likeness._ASPECTS.keys() == set()
+    assert {under.get(path, path) for path in as_run} - comparability._ASPECTS.keys() == set()
 
 
 def test_nothing_that_names_a_file_is_replayed_but_time_stamps():

@@ -18,8 +18,8 @@ from pathlib import Path
 import pytest
 
 from tests.machines import ROOT, STANDIN
-from trtbench.runtime.onnxruntime import OPTIONS
-from trtbench.runtime.onnxruntime.providers import RTX_PACKAGE
+from trtbench.worker.backends.onnxruntime import OPTIONS
+from trtbench.worker.backends.onnxruntime.providers import RTX_PACKAGE
 
 MISSING = [pytest.param(None, marks=pytest.mark.skip("run `make bindings`"))]
 LEAN, FULL = (sorted(ROOT.glob(f"build/{kind}-*")) for kind in ("lean", "bindings"))
@@ -133,7 +133,7 @@ def test_what_the_product_uses_and_the_stand_in_may_never_reach():
     ours = python_s_and_our_own_names()
     found = {
         f"{path.name}: {name}{assigned}"
-        for path in ROOT.glob("trtbench/runtime/tensorrt/*.py")
+        for path in ROOT.glob("trtbench/worker/backends/tensorrt/*.py")
         for name, assigned, count in uses(path)
         if name not in ours and not name.startswith("_")
         if name + assigned not in real

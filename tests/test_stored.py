@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.trtexec_logs import layer_info, log, profile, times, write
+from tests.trtexec_samples import layer_info, log, profile, times, write
 from trtbench import codec
+from trtbench.compare.stored import SIZE_LIMIT, is_stored, load
 from trtbench.errors import InputError
-from trtbench.plan.load import SIZE_LIMIT, is_stored, load
 from trtbench.spec.result import SCHEMA, Failure, Result, Run, Summary
 
 ENGINE = b"ftrt" + bytes(range(256)) * 4
@@ -172,7 +172,7 @@ def test_is_stored(tmp_path):
 def test_own_results_load_without_numpy(tmp_path):
     (path,) = write(tmp_path, {"r.json": document()})
     code = (
-        "import sys; from trtbench.plan.load import load; "
+        "import sys; from trtbench.compare.stored import load; "
         "print(load(sys.argv[1]).runs[0].name, 'numpy' in sys.modules)"
     )
     root = Path(__file__).parents[1]

@@ -1,26 +1,28 @@
 """Benchmark TensorRT engines and catch regressions. Only the names exported here are public."""
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from trtbench.errors import InputError, MachineError, TrtbenchError, WrongOutputs
 from trtbench.version import __version__
 
 if TYPE_CHECKING:
-    from trtbench.plan.build import Built, build
-    from trtbench.plan.capacity import capacity
-    from trtbench.plan.compare import compare
-    from trtbench.plan.inspection import inspect
-    from trtbench.plan.load import load
-    from trtbench.plan.run import run
+    from trtbench.build_command import Built, build
+    from trtbench.capacity.command import capacity
+    from trtbench.compare.command import compare
+    from trtbench.compare.stored import load
+    from trtbench.inspect.command import inspect
+    from trtbench.run.command import run
     from trtbench.spec.build_settings import BuildSettings
     from trtbench.spec.check_settings import CompareSettings, Limits, Tolerance
     from trtbench.spec.context_settings import ContextSettings
     from trtbench.spec.description import Inspection
-    from trtbench.spec.load_settings import LoadSettings
     from trtbench.spec.result import Comparison, Result, Run, Summary
     from trtbench.spec.settings import RunSettings
-    from trtbench.suites import suite
+    from trtbench.spec.traffic_settings import LoadSettings
+    from trtbench.suite.command import suite
 
 __all__ = [
     "BuildSettings",
@@ -50,20 +52,45 @@ __all__ = [
     "suite",
 ]
 
-_HOMES = {name: f"plan.{name}" for name in ("load", "compare", "run", "capacity", "build")}
-_HOMES |= {"inspect": "plan.inspection", "suite": "suites", "Built": "plan.build"}
-_HOMES |= dict.fromkeys(("Comparison", "Result", "Run", "Summary"), "spec.result")
-_HOMES |= dict.fromkeys(("CompareSettings", "Limits", "Tolerance"), "spec.check_settings")
-_HOMES |= {"BuildSettings": "spec.build_settings", "ContextSettings": "spec.context_settings"}
-_HOMES |= {"LoadSettings": "spec.load_settings", "Inspection": "spec.description"}
+_HOMES = {
+    "build_command": ("Built", "build"),
+    "capacity.command": ("capacity",),
+    "compare.command": ("compare",),
+    "compare.stored": ("load",),
+    "inspect.command": ("inspect",),
+    "run.command": ("run",),
+    "spec.build_settings": ("BuildSettings",),
+    "spec.check_settings": ("CompareSettings", "Limits", "Tolerance"),
+    "spec.context_settings": ("ContextSettings",),
+    "spec.description": ("Inspection",),
+    "spec.result": ("Comparison", "Result", "Run", "Summary"),
+    "spec.settings": ("RunSettings",),
+    "spec.traffic_settings": ("LoadSettings",),
+    "suite.command": ("suite",),
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `--help` and the workers do not pay for the whole API."""
-    if name not in __all__:
-        raise AttributeError(f"module 'trtbench' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"trtbench.{_HOMES.get(name, 'spec.settings')}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"trtbench.{module}"), name)
+    raise AttributeError(f"module 'trtbench' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _Package(ModuleType):
+    """This package, in which a public function wins over the folder of the same name.
+
+    Python sets `trtbench.compare` to the folder when that is first imported. This declines it.
+    """
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

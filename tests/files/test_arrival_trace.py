@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trtbench.errors import InputError
-from trtbench.files.arrival_trace import read_trace
 from trtbench.files.traces import table
-from trtbench.spec.load_settings import TraceForm
+from trtbench.files.traces.trace import read_trace
+from trtbench.spec.traffic_settings import TraceForm
 
 CLEAN = "0\n0.25\n0.25\n1.5\n"
 UNIX = "1767225600.000\n1767225600.250\n1767225600.250\n1767225601.500\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.commands.test_ranks import spanning
+from tests.measure.test_ranks import spanning
 
 HERE = Path(__file__).parent
 SURFACES = {

@@ -8,9 +8,9 @@ import pytest
 
 from tests import results
 from tests.results import p99_limit, row, run
-from trtbench.analysis.merging import merged
+from trtbench.compare.merging import merged
 from trtbench.files.checkout import Checkout, checkout
-from trtbench.report.formats import render
+from trtbench.report.formats.registry import render
 from trtbench.spec.result import Failure, Result
 from trtbench.spec.warnings import Notice
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests import results
-from trtbench.report.csv import render, render_layers
+from trtbench.report.formats.csv import render, render_layers
 from trtbench.spec.result import Dataset, Result, Run, Slice, Stage, StageChange
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests import results
 from tests.machines import QUICK
 from trtbench.errors import InputError
-from trtbench.report.dot import render
+from trtbench.report.formats.dot import render
 from trtbench.spec.result import Layer, LayerTensor, Result, Run, Stage
 from trtbench.text import visible
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from tests import results
 from tests.report.test_html_layers import worked
-from trtbench.analysis import plotting
 from trtbench.report.html import render
 from trtbench.spec.result import Process, Result, Sweep
+from trtbench.stats import plotting
 from trtbench.text import visible
 
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import results, schema
-from trtbench.plan.load import load
-from trtbench.report.json import dumps, render
+from trtbench.compare.stored import load
+from trtbench.files.result_json import dumps, render
 from trtbench.spec.result import Process, Result, Run
 from trtbench.spec.warnings import Notice
 from trtbench.text import unique_names

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import results
-from trtbench.report.junit import render
+from trtbench.report.formats.junit import render
 from trtbench.spec.result import Failure, OutputCheck, Result, Run, Sweep
 
 

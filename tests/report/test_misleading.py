@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from tests import results
-from trtbench.report import formats
-from trtbench.report.shortening import cut
+from trtbench.report.formats import registry
+from trtbench.report.sections.shortening import cut
 from trtbench.spec.result import GpuUse, Result, Work
 
 
 @pytest.mark.parametrize("inputs", range(1, 7))
 def test_a_heading_gives_a_shape_whole_or_not_at_all(inputs):
     shapes = {f"input_{index}": [1, 2000 + index, 232] for index in range(inputs)}
-    text = formats.render(Result(runs=[results.run(shapes=shapes)]), "table")
+    text = registry.render(Result(runs=[results.run(shapes=shapes)]), "table")
     heading = text.partition("GPU time")[0]
     shown = re.findall(r"input_\d:1x200\dx232", heading)
     assert ".." not in heading
@@ -29,7 +29,7 @@ def test_the_card_s_use_is_of_the_same_time_as_its_rates():
     def said(inferences_per_s):
         use = GpuUse(tensor_cores=0.04, inferences_per_s=inferences_per_s)
         run = results.profiled_run(gpu_use=use, work=Work(tflops_per_s=96))
-        return " ".join(formats.render(Result(runs=[run]), "table").split())
+        return " ".join(registry.render(Result(runs=[run]), "table").split())
 
     assert "4% of the tensor cores, with inferences back to back" in said(495)
     assert "16% of the tensor cores, while the GPU works. Back to back, it waits for 75%" in said(
@@ -40,5 +40,5 @@ def test_the_card_s_use_is_of_the_same_time_as_its_rates():
 def test_a_new_metric_moves_no_csv_column():
     run = results.run()
     newer = replace(run, metrics=run.metrics | {"later_ms": results.summary(1)})
-    old, new = (formats.render(Result(runs=[x]), "csv").splitlines()[0] for x in (run, newer))
+    old, new = (registry.render(Result(runs=[x]), "csv").splitlines()[0] for x in (run, newer))
     assert new.startswith(f"{old},later_ms_count")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests import results
 from trtbench.errors import InputError
-from trtbench.report.perfetto import render
+from trtbench.report.formats.perfetto import render
 from trtbench.spec.result import Layer, LayerProfile, Result, Run, Span
 
 

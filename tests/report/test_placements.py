@@ -4,15 +4,16 @@ from dataclasses import replace
 
 import trtbench
 from tests.results import p99_limit, row, run, save_baseline
-from trtbench.report import formats, json, markdown
-from trtbench.report.placement_page import placement_parts
+from trtbench.files import result_json
+from trtbench.report.formats import markdown, registry
+from trtbench.report.sections.placements import placement_parts
 from trtbench.spec.result import Environment, Failure, Placement, Result, Unjudged
 
 KINDS = ("H100", "A100", "L4", "<b>|[red]")
 
 
 def saved(path, result):
-    path.write_text(json.render(result))
+    path.write_text(result_json.render(result))
     return path
 
 
@@ -40,8 +41,8 @@ def test_the_table_of_cases_against_gpus():
         "| net | **2.000 ms, +10.0% regressed (GPU time p99)** |" + " 2.000 ms |" * 3,
         "| bert | 2.000 ms, not judged | **2.000 ms, broke a limit** | **failed** |  |",
     ]
-    assert max(map(len, formats.render(result, "table").splitlines())) <= 80
-    assert "&lt;b&gt;|[red]" in formats.render(result, "html")
+    assert max(map(len, registry.render(result, "table").splitlines())) <= 80
+    assert "&lt;b&gt;|[red]" in registry.render(result, "html")
 
 
 def test_placements_survive_saving_and_comparing(tmp_path):
@@ -57,9 +58,9 @@ def test_hosts_and_company_are_shown(tmp_path):
     new = Result(runs=[replace(old, method=replace(old.method, company=3))])
     result = trtbench.compare(saved(tmp_path / "a", Result(runs=[old])), saved(tmp_path / "b", new))
     assert [(x.what, x.base, x.new) for x in result.differences] == [("company", "none", "some")]
-    assert "a, beside up to 3 other cases" in formats.render(new, "table")
+    assert "a, beside up to 3 other cases" in registry.render(new, "table")
     both = Result(runs=[old, run(environment=Environment(host="a", gpu_uuid="y"))])
-    assert "Measured on 2 GPUs on 1 host." in formats.render(both, "html")
+    assert "Measured on 2 GPUs on 1 host." in registry.render(both, "html")
     for each in (new, result):
-        header, first, *_ = formats.render(each, "csv").splitlines()
+        header, first, *_ = registry.render(each, "csv").splitlines()
         assert header.endswith(",host,gpu_uuid") and first.endswith(",a,x")

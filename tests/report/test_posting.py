@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests import results
-from trtbench.report import formats
+from trtbench.report.formats import registry
 from trtbench.spec.result import Engine, Failure, Layer, Result
 from trtbench.spec.warnings import notice
 
@@ -41,16 +41,16 @@ def test_no_path_and_no_host(format, path):
         warnings=[notice("node-lost", "The node alice-3:1f2e was lost.")],
     )
     for result in (Result(runs=[run]), several):
-        text = formats.render(result, format, details=True)
+        text = registry.render(result, format, details=True)
         assert "alice" not in text
     assert "b.engine does not exist" in text
-    assert path in formats.render(several, "table", details=True).replace("\n", "")
+    assert path in registry.render(several, "table", details=True).replace("\n", "")
 
 
 def test_a_path_within_the_project_and_a_layer_s_name_stay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = private(str(tmp_path / "models" / "net.engine"), layers=[Layer(name="/data/Conv", ms=1)])
-    text = formats.render(Result(runs=[run]), "markdown", details=True)
+    text = registry.render(Result(runs=[run]), "markdown", details=True)
     assert " models/net.engine" in text
     assert "/data/Conv" in text
 
@@ -62,4 +62,4 @@ def test_inspect_s_markdown(host, tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["www.example.com", "WWW.example.com", "GH-3", "gh-3"])
 def test_a_name_becomes_no_link(name):
-    assert name not in formats.render(Result(runs=[results.run(name)]), "markdown")
+    assert name not in registry.render(Result(runs=[results.run(name)]), "markdown")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests import results
-from trtbench.report import bencher, formats, github_benchmark
+from trtbench.report.formats import bencher, github_benchmark, registry
 from trtbench.spec.result import Result, Run, Summary
 
 
@@ -59,7 +59,7 @@ def test_bencher_units_and_intervals():
 @pytest.mark.parametrize("example", results.EXAMPLES)
 def test_in_bencher_s_version_1_a_benchmark_is_a_list_of_variants(example):
     variants = {name: [{"measures": measures}] for name, measures in benchmarks(example()).items()}
-    assert json.loads(formats.render(example(), "bencher-v1")) == variants
+    assert json.loads(registry.render(example(), "bencher-v1")) == variants
 
 
 def test_trtexecs_latency_is_not_benchers():

@@ -42,10 +42,10 @@ def build(
     A bound that is left out equals the opt shape, which defaults to --shapes and then to the max.
     TensorRT-RTX builds without a GPU. It exits 1, and writes nothing, if FP16 would be wrong.
     """
+    from trtbench.build_command import build_path
     from trtbench.cli.status import progress
-    from trtbench.execute.workspace import Workspace
-    from trtbench.files.options import one_run_settings
-    from trtbench.plan.build import build_path
+    from trtbench.measure.workspace import Workspace
+    from trtbench.spec.flag_parsing import one_run_settings
 
     settings, start = one_run_settings(typed, "build"), time.monotonic()
     with progress() as shown, Workspace(shown) as workspace:

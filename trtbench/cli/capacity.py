@@ -13,7 +13,7 @@ from trtbench.spec.declaration import Flag, value_at
 from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
-    from trtbench.execute.local import LocalExecutor
+    from trtbench.measure.local import LocalExecutor
     from trtbench.spec.result import Result
 
 _SEARCHED = {
@@ -45,11 +45,11 @@ def capacity(
     It searches the batch limit, the delay and the streams, and confirms the best in a fresh run.
     It exits 1 if no setting keeps the limits.
     """
-    from trtbench.cli.measuring import deliver
-    from trtbench.files.options import one_run_settings, run_settings
+    from trtbench.capacity.command import find_capacity
+    from trtbench.capacity.space import Choices
+    from trtbench.cli.measurement import deliver
     from trtbench.files.paths import files_named
-    from trtbench.plan.capacity import find_capacity
-    from trtbench.plan.capacity_space import Choices
+    from trtbench.spec.flag_parsing import one_run_settings, run_settings
 
     def values(flag: Flag) -> list[Any]:
         each = run_settings({flag: typed[flag]}) if flag in typed else []

@@ -11,8 +11,7 @@ import typer
 
 from trtbench.cli import help
 from trtbench.errors import INTERRUPTED, TrtbenchError
-from trtbench.files import options
-from trtbench.spec import flags
+from trtbench.spec import flag_parsing, flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.warnings import Notice
 from trtbench.text import visible_lines
@@ -60,7 +59,7 @@ class Command:
                     for flag, value in values.items()
                     if value
                 }
-                warn(options.overridden(given["typed"]))
+                warn(flag_parsing.overridden(given["typed"]))
             raise SystemExit(guarded(lambda: self.function(**given)))
 
         parameters = [*own.values(), *(_parameter(key, *entry) for key, entry in table.items())]

@@ -11,7 +11,7 @@ from trtbench.spec import flags
 from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
-    from trtbench.execute.local import LocalExecutor
+    from trtbench.measure.local import LocalExecutor
     from trtbench.spec.result import Result
 
 
@@ -40,11 +40,11 @@ def compare(
     output, or a folder of past results. Stored sides need no GPU. One ONNX model with --precision
     is built with and without it, and its outputs are checked.
     """
-    from trtbench.cli.measuring import deliver
-    from trtbench.execute.journal import Journal
-    from trtbench.files.options import compare_settings, one_run_settings
+    from trtbench.cli.measurement import deliver
+    from trtbench.compare.command import compare_paths, sources_of_sides
     from trtbench.files.paths import files_named
-    from trtbench.plan.compare import compare_paths, sources_of_sides
+    from trtbench.measure.journal import Journal
+    from trtbench.spec.flag_parsing import compare_settings, one_run_settings
 
     settings, verdict = one_run_settings(typed, "compare"), compare_settings(typed)
     sides = new or []

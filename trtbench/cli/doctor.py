@@ -25,16 +25,18 @@ def doctor(
     1 if a result is wrong, or 3 if a feature fails.
     """
     from trtbench.cli.status import progress
-    from trtbench.execute.workspace import Workspace
-    from trtbench.plan import doctor as examination
-    from trtbench.report import doctor_page, formats, json
+    from trtbench.doctor import command as examination
+    from trtbench.files import result_json
+    from trtbench.measure.workspace import Workspace
+    from trtbench.report.formats import registry
+    from trtbench.report.sections import doctor as doctor_page
     from trtbench.version import __version__
 
-    format = formats.check_name(format, PLAIN_FORMATS)
+    format = registry.check_name(format, PLAIN_FORMATS)
     with progress() as shown, Workspace(shown) as workspace:
         findings, code = examination.examine(workspace, self_test)
     if format == "json":
-        print_text(json.dumps({"trtbench_version": __version__, "findings": findings}))
+        print_text(result_json.dumps({"trtbench_version": __version__, "findings": findings}))
     else:
         print_parts(doctor_page.finding_parts(findings), format)
     return code

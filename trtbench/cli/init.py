@@ -36,7 +36,7 @@ def init(
     The flags of `run` become its keys. It needs no GPU, and never replaces a file.
     """
     from trtbench.files import disk
-    from trtbench.plan.first_suite import FirstSuite
+    from trtbench.suite.first_suite import FirstSuite
 
     suite, file = FirstSuite(folder, output, typed, base), shlex.quote(str(output))
     disk.write_text(output, suite.text)

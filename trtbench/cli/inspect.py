@@ -41,21 +41,26 @@ def inspect(
     """
     from trtbench import codec
     from trtbench.cli.status import progress
-    from trtbench.execute.workspace import Workspace
-    from trtbench.files.options import one_run_settings
-    from trtbench.plan.inspection import inspect_path
-    from trtbench.report import formats, inspect_page, json, posting
+    from trtbench.files import result_json
+    from trtbench.inspect.command import inspect_path
+    from trtbench.measure.workspace import Workspace
+    from trtbench.report import posting
+    from trtbench.report.formats import registry
+    from trtbench.report.sections import inspection
+    from trtbench.spec.flag_parsing import one_run_settings
 
     import_terminal()  # while the worker boots
-    format = formats.check_name(format, PLAIN_FORMATS)
+    format = registry.check_name(format, PLAIN_FORMATS)
     graphs = GraphFiles(output, engine)
     with progress() as shown, Workspace(shown) as workspace:
         found = inspect_path(workspace, engine, one_run_settings(typed, "inspect"))
     if format == "json":  # here what is absent is null, so that every key is always there
-        print_text(json.dumps({key: codec.encode(value) for key, value in vars(found).items()}))
+        print_text(
+            result_json.dumps({key: codec.encode(value) for key, value in vars(found).items()})
+        )
     else:
         said = posting.inspection_for_posting(found) if format == "markdown" else found
-        print_parts(inspect_page.inspection_parts(said, details), format)
+        print_parts(inspection.inspection_parts(said, details), format)
     graphs.write_graph(found)
     return 0
 

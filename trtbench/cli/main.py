@@ -44,7 +44,7 @@ def main() -> None:
     arguments = sys.argv[1:] or ["--help"]  # a shell that asks for completions passes none
     with contextlib.ExitStack() as stack:
         if arguments[0] in _NEED_A_WORKER and {"-h", "--help", "--help-all"}.isdisjoint(arguments):
-            from trtbench.execute.starting import head_start
+            from trtbench.measure.processes.interpreter import head_start
 
             # On the CPU the driver would be counted in the worker's memory.
             for_gpu = arguments[0] == "run" and not any("--provider" in x for x in arguments)

@@ -13,7 +13,7 @@ from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.files import disk
 
 if TYPE_CHECKING:
-    from trtbench.files.overwriting import Source
+    from trtbench.models.overwriting import Source
     from trtbench.report.page import Part
     from trtbench.spec.description import Inspection
     from trtbench.spec.result import Result
@@ -59,10 +59,10 @@ class Output:
     def __init__(
         self, format: str, files: Sequence[str] | None, details: bool, inputs: Iterable[Path]
     ) -> None:
-        from trtbench.report import formats
+        from trtbench.report.formats import registry
 
-        self._format, self._details = formats.check_name(format), details
-        self._files = [formats.destination(text) for text in files or ()]
+        self._format, self._details = registry.check_name(format), details
+        self._files = [registry.destination(text) for text in files or ()]
         taken = {
             os.path.realpath(path): "is also an input, or another flag's file" for path in inputs
         }
@@ -72,17 +72,19 @@ class Output:
             taken[real] = "is given twice"
             disk.check_writable(file.path)
             if file.format == "triton":
-                importlib.import_module("trtbench.report.triton").check_replaceable(file.path)
+                importlib.import_module("trtbench.report.formats.triton").check_replaceable(
+                    file.path
+                )
 
     def check_not_read(self, sources: "Iterable[Source]") -> None:
         """Refuse a file that one of these models or folders has the command read."""
         if existing := [file.path for file in self._files if os.path.isfile(file.path)]:
-            from trtbench.files.overwriting import check_not_read
+            from trtbench.models.overwriting import check_not_read
 
             check_not_read(existing, sources)
 
     def require_layers(self, has_layers: bool) -> None:
-        from trtbench.report.formats import NEED_LAYERS
+        from trtbench.report.formats.registry import NEED_LAYERS
 
         for name in (self._format, *(file.format for file in self._files)):
             if name in NEED_LAYERS and not has_layers:
@@ -97,19 +99,19 @@ class Output:
 
     def write(self, result: "Result") -> None:
         """Every destination is tried, so that one that fails does not lose the measurement."""
-        from trtbench.report import formats
-        from trtbench.report.result_page import result_parts
+        from trtbench.report.formats import registry
+        from trtbench.report.sections.result import result_parts
 
         errors = []
         for file in self._files:
             try:
-                disk.write_text(file.path, formats.render(result, file.format, self._details))
+                disk.write_text(file.path, registry.render(result, file.format, self._details))
             except TrtbenchError as error:
                 errors.append(error)
         if self._format == "table":
             print_parts(result_parts(result, self._details), "table")
         else:
-            print_text(formats.render(result, self._format, self._details))
+            print_text(registry.render(result, self._format, self._details))
         if errors:
             raise errors[0]
 
@@ -130,21 +132,21 @@ class GraphFiles(Output):
 
     def write_graph(self, found: "Inspection") -> None:
         for file in self._files:
-            from trtbench.report.dot import render_inspection
+            from trtbench.report.formats.dot import render_inspection
 
             disk.write_text(file.path, render_inspection(found))
 
 
 def import_terminal() -> None:
     """For a time when this process has nothing to do but wait."""
-    for name in ("terminal", "result_page"):
+    for name in ("formats.terminal", "sections.result"):
         importlib.import_module(f"trtbench.report.{name}")
 
 
 def print_parts(parts: "Iterable[Part]", format: str) -> None:
     from rich.console import Console
 
-    from trtbench.report import markdown, terminal
+    from trtbench.report.formats import markdown, terminal
 
     if format == "markdown":
         print_text(markdown.render(parts))

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from time import monotonic
 
-from trtbench.execute.progress import Progress
+from trtbench.measure.progress import Progress
 
 
 def _span(seconds: float) -> str:

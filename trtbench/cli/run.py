@@ -11,7 +11,7 @@ from trtbench.spec import flags
 from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
-    from trtbench.execute.local import LocalExecutor
+    from trtbench.measure.local import LocalExecutor
     from trtbench.spec.result import Result
 
 
@@ -39,11 +39,11 @@ def run(
     # How fast is the model with no GPU?
     trtbench run model.onnx --provider cpu
     """
-    from trtbench.cli.measuring import deliver
-    from trtbench.execute.journal import Journal
-    from trtbench.files.options import run_settings
+    from trtbench.cli.measurement import deliver
     from trtbench.files.paths import files_named
-    from trtbench.plan.run import run_models
+    from trtbench.measure.journal import Journal
+    from trtbench.run.command import run_models
+    from trtbench.spec.flag_parsing import run_settings
 
     each = run_settings(typed)
     written = [Path(path) for path in files_named(each[0], "written", "log", "cache", "read")]

@@ -24,7 +24,7 @@ def show(
 
     It needs no GPU, and exits 0 whatever the results say.
     """
-    from trtbench.plan.load import as_sources, load
+    from trtbench.compare.stored import as_sources, load
     from trtbench.spec.settings import RunSettings
 
     out = Output(format, output, details, results)

@@ -10,7 +10,7 @@ from typing import Any
 
 from trtbench.cli.command import complain
 from trtbench.cli.pace import Pace
-from trtbench.execute.progress import Progress
+from trtbench.measure.progress import Progress
 from trtbench.text import visible, visible_lines
 
 

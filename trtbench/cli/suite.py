@@ -67,10 +67,10 @@ def suite(
     Their other keys are the flags of run and compare, as in max-p99 = "5ms". Flags given here
     override the file. `trtbench init` writes a first one.
     """
-    from trtbench.cli.measuring import deliver
-    from trtbench.execute.journal import Journal
+    from trtbench.cli.measurement import deliver
     from trtbench.files.paths import files_named
-    from trtbench.suites import Suite
+    from trtbench.measure.journal import Journal
+    from trtbench.suite.command import Suite
 
     journal, past = Journal(resume), baseline or []
     own = Suite(file, typed, filter or [], _parse_shard(shard), past, save_baseline, prune)

@@ -33,7 +33,7 @@ class Backend:
 @functools.cache
 def all_backends() -> dict[str | None, Backend]:
     """By provider, with the engines' first."""
-    runtimes = importlib.import_module("trtbench.runtime")
+    runtimes = importlib.import_module("trtbench.worker.backends")
     packages = pkgutil.iter_modules(runtimes.__path__, f"{runtimes.__name__}.")
     found = [b for p in packages if p.ispkg for b in importlib.import_module(p.name).BACKENDS]
     return {each.provider: each for each in sorted(found, key=lambda each: bool(each.provider))}

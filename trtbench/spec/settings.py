@@ -12,9 +12,9 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.check_settings import Limits, Tolerance, check
 from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.declaration import Flag, Settings, setting
-from trtbench.spec.load_settings import LoadSettings
 from trtbench.spec.roles import Role
 from trtbench.spec.shapes import NamedShapes, Shapes, parse_choices
+from trtbench.spec.traffic_settings import LoadSettings
 from trtbench.units import COUNT, parse_int, parse_seconds, parse_word
 
 Flavour = Literal["tensorrt", "rtx", "lean", "dispatch"]

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from trtbench.spec.load_settings import TraceForm
 from trtbench.spec.result import Load, Summary
+from trtbench.spec.traffic_settings import TraceForm
 from trtbench.spec.trial import Pool
 
 

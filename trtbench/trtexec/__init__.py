@@ -1,1 +1,1 @@
-"""All that reads trtexec's output or imitates its command line."""
+"""`trtexec`: imitating trtexec's command line, its log and its exports."""

@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from trtbench.errors import InputError, TrtbenchError
-from trtbench.execute.build import build
-from trtbench.execute.progress import Progress
-from trtbench.execute.protocol import Build, Identify
-from trtbench.execute.sampler import Sampler
-from trtbench.execute.target import Target
-from trtbench.execute.workspace import Workspace
 from trtbench.files import disk
-from trtbench.files.locate import is_onnx_model
-from trtbench.files.options import one_run_settings
-from trtbench.files.overwriting import check_not_read, written_by
-from trtbench.files.plan import Plan
+from trtbench.measure.engine_writing import build
+from trtbench.measure.prepared_model import Target
+from trtbench.measure.progress import Progress
+from trtbench.measure.sampler import Sampler
+from trtbench.measure.workspace import Workspace
+from trtbench.models.engine.locate import is_onnx_model
+from trtbench.models.engine.plan import Plan
+from trtbench.models.overwriting import check_not_read, written_by
+from trtbench.spec.flag_parsing import one_run_settings
 from trtbench.spec.instruments import Instrument
+from trtbench.spec.protocol import Build, Identify
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Trial

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from trtbench.execute.budget import Tally
-from trtbench.execute.output_files import take_arrays
-from trtbench.execute.protocol import DescribeLayers
-from trtbench.execute.sampler import Sampler
 from trtbench.files.dtypes import Array
+from trtbench.measure.budget import Tally
+from trtbench.measure.output_files import take_arrays
+from trtbench.measure.sampler import Sampler
 from trtbench.spec.description import Contents
+from trtbench.spec.protocol import DescribeLayers
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import by_name

@@ -12,9 +12,9 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from trtbench.analysis.serving import Timeline
-from trtbench.device import host
 from trtbench.spec.traffic import Traffic
+from trtbench.stats.request_times import Timeline
+from trtbench.worker import host
 
 # It gives up after this many windows in a row, in each of which it was behind and lost ground.
 _LOSING_WINDOWS, _WINDOW_S, _LOSING = 3, 0.1, 0.97

@@ -5,11 +5,11 @@ import importlib.util
 import os
 from collections.abc import Iterator
 
-from trtbench.device import jetson
 from trtbench.errors import TrtbenchError
 from trtbench.spec.backends import all_backends
 from trtbench.spec.description import Finding
 from trtbench.units import format_bytes, plural
+from trtbench.worker.cuda import jetson
 
 _DISTURBING = {
     "CUDA_LAUNCH_BLOCKING": "makes every launch wait, so no GPU time can be measured",
@@ -30,8 +30,8 @@ def examine(part: str) -> list[Finding]:
 
 
 def _gpus() -> Iterator[Finding]:
-    from trtbench.device.gpu import Gpu, count_gpus, driver_cuda_version
-    from trtbench.device.sensors import Sensors
+    from trtbench.worker.cuda.gpu import Gpu, count_gpus, driver_cuda_version
+    from trtbench.worker.cuda.sensors import Sensors
 
     def warning(part: str, detail: str, remedy: str) -> Finding:
         return Finding(part=part, status="warning", detail=detail, remedy=remedy)
@@ -79,8 +79,8 @@ def _gpus() -> Iterator[Finding]:
 
 
 def _extras() -> Iterator[Finding]:
-    from trtbench.device.cupti import load_cupti
     from trtbench.files.disk import cache_folder
+    from trtbench.worker.cuda.cupti import load_cupti
 
     try:
         load_cupti()

@@ -9,21 +9,21 @@ import sys
 import threading
 from typing import NoReturn
 
-from trtbench.device import turn
+from trtbench.worker.cuda import gpu_lock
 
 _PR_SET_PDEATHSIG = 1
 
 
 def main(for_gpu: bool = False) -> NoReturn:
     _die_with_parent()
-    turn.command()  # before any fork
+    gpu_lock.command()  # before any fork
     faulthandler.enable()
     # Libraries print to stdout as they please, so the answers get a descriptor of their own.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     if for_gpu:
         _start_driver()
-    from trtbench.worker.answering import answer_all
+    from trtbench.worker.request_loop import answer_all
 
     def start_afresh() -> NoReturn:
         answers.close()
@@ -41,7 +41,7 @@ def _start_driver() -> None:
             count_gpus()
 
     with contextlib.suppress(Exception):
-        from trtbench.device.gpu import count_gpus
+        from trtbench.worker.cuda.gpu import count_gpus
 
         threading.Thread(target=start, daemon=True).start()
 

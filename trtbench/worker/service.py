@@ -10,11 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-from trtbench.device.meeting import Meeting
 from trtbench.errors import NoGpuError
-from trtbench.execute import protocol
-from trtbench.runtime.instruments import Announce, Instruments
-from trtbench.runtime.machine import Machine
+from trtbench.spec import protocol
 from trtbench.spec.backends import all_backends, is_on_cpu
 from trtbench.spec.description import Contents, Finding
 from trtbench.spec.instruments import Instrument
@@ -23,17 +20,20 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Served
 from trtbench.spec.warnings import Code, Warn
+from trtbench.worker.rank_barrier import Meeting
+from trtbench.worker.runtime.instruments import Announce, Instruments
+from trtbench.worker.runtime.worker_context import Machine
 
 if TYPE_CHECKING:
-    from trtbench.runtime.model import Runtime
-    from trtbench.runtime.network import Network
-    from trtbench.runtime.place import Place
-    from trtbench.worker.workloads.one_model import OneModel
+    from trtbench.worker.runtime.model import Runtime
+    from trtbench.worker.runtime.network import Network
+    from trtbench.worker.runtime.place import Place
+    from trtbench.worker.workloads.closed_loop import OneModel
 
 # What a load imports as it goes, whichever runtime it uses.
 _NEEDED_ON_A_GPU = (
-    "trtbench.device.gpu",
-    "trtbench.device.sensors",
+    "trtbench.worker.cuda.gpu",
+    "trtbench.worker.cuda.sensors",
     "cuda.bindings.nvml",
     "numpy.random",
     "platformdirs",
@@ -78,8 +78,8 @@ class Service:
 
     @answer.register
     def _preload(self, request: protocol.Preload) -> bool:
-        from trtbench.worker.forking import can_fork
-        from trtbench.worker.workloads.one_model import pass_classes
+        from trtbench.worker.fork_server import can_fork
+        from trtbench.worker.workloads.closed_loop import pass_classes
 
         _runtime(request.provider).preload(request.runtime, request.header)
         pass_classes("cpu" if is_on_cpu(request.provider) else "gpu")
@@ -90,13 +90,13 @@ class Service:
 
     @answer.register
     def _fork(self, request: protocol.Fork) -> int:
-        from trtbench.worker.forking import fork
+        from trtbench.worker.fork_server import fork
 
         return fork(request.channel, self._start_afresh)
 
     @answer.register
     def _reap(self, request: protocol.Reap) -> int | None:
-        from trtbench.worker.forking import reap
+        from trtbench.worker.fork_server import reap
 
         return reap(request.pid, request.kill)
 
@@ -113,14 +113,14 @@ class Service:
                 self._workload = Staged(request.stages, machine, _open_network)
             else:
                 model = _runtime(provider).load(machine, request.source)
-                from trtbench.worker.workloads.one_model import OneModel
+                from trtbench.worker.workloads.closed_loop import OneModel
 
                 self._workload = OneModel(model, machine, request.probes_launches)
         return self._workload.loaded()
 
     @answer.register
     def _check_gpus(self, request: protocol.CheckGpus) -> None:
-        from trtbench.runtime.tensorrt.multi_device import check_gpus
+        from trtbench.worker.backends.tensorrt.multi_device import check_gpus
 
         check_gpus(request.plan, request.settings)
 
@@ -137,7 +137,7 @@ class Service:
 
     @answer.register
     def _load_neighbour(self, request: protocol.LoadNeighbour) -> protocol.Loaded:
-        from trtbench.worker.workloads.one_model import OneModel
+        from trtbench.worker.workloads.closed_loop import OneModel
 
         machine = self._workload.machine.for_neighbour(request.settings)
         machine.instruments = Instruments(("counter", "gate"), lambda in_use: None)
@@ -173,8 +173,8 @@ class Service:
 
     @answer.register
     def _infer(self, request: protocol.Infer) -> dict[str, Fingerprint]:
-        from trtbench.analysis.fingerprints import Sketch
-        from trtbench.analysis.outputs import warn_of_non_finite
+        from trtbench.accuracy.fingerprints import Sketch
+        from trtbench.accuracy.outputs import warn_of_non_finite
         from trtbench.files.arrays import write_npz
 
         model, sketches = self._workload.model, defaultdict[str, Sketch](Sketch)
@@ -205,7 +205,7 @@ class Service:
 
     @answer.register
     def _build(self, request: protocol.Build) -> Engine:
-        from trtbench.worker.building import build
+        from trtbench.worker.build_request import build
 
         return build(self._machine(request.settings, ("sensors", "counter")), request)
 
@@ -214,12 +214,12 @@ class Service:
         if request.plan.header:  # with no GPU, TensorRT would be imported in vain
             if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # the driver is slow to say the same
                 raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")
-            from trtbench.device.gpu import count_gpus
+            from trtbench.worker.cuda.gpu import count_gpus
 
             count_gpus()
-        from trtbench.runtime.tensorrt import opening
+        from trtbench.worker.backends.tensorrt import backend
 
-        return opening.inspect(self._machine(request.settings, ("sensors",)), request.plan)
+        return backend.inspect(self._machine(request.settings, ("sensors",)), request.plan)
 
     @answer.register
     def _identify(self, request: protocol.Identify) -> Environment:
@@ -229,7 +229,7 @@ class Service:
 
     @answer.register
     def _list_gpus(self, request: protocol.ListGpus) -> list[Environment]:
-        from trtbench.device.gpu import Gpu, count_gpus
+        from trtbench.worker.cuda.gpu import Gpu, count_gpus
 
         gpus = map(Gpu, range(count_gpus()))
         return [Environment(gpu=gpu.name, gpu_uuid=f"GPU-{gpu.uuid}") for gpu in gpus]

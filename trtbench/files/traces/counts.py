@@ -10,7 +10,7 @@ from trtbench.errors import InputError
 from trtbench.files.traces.spreading import Intervals
 from trtbench.files.traces.stamps import unit_of_word
 from trtbench.files.traces.table import Floats, Table, too_many, words
-from trtbench.spec.load_settings import MOST_REQUESTS, TIME_UNITS, TraceForm
+from trtbench.spec.traffic_settings import MOST_REQUESTS, TIME_UNITS, TraceForm
 
 _COUNT_TITLE = re.compile(
     r"((num|n|number of|total|cumulative) )?(requests?|reqs?|count|[qr]p[sm]|hits)( count)?"

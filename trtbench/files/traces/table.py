@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtbench.errors import InputError, suggest
-from trtbench.spec.load_settings import MOST_REQUESTS
+from trtbench.spec.traffic_settings import MOST_REQUESTS
 
 Floats = NDArray[np.float64]
 Row = tuple[int, list[str]]  # with its line's number

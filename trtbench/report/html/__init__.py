@@ -7,7 +7,7 @@ from importlib import resources
 import jinja2
 
 from trtbench.report.html.sections import blocks
-from trtbench.report.title_page import finding, title
+from trtbench.report.sections.title import finding, title
 from trtbench.spec.result import Result
 from trtbench.text import visible
 

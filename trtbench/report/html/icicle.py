@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trtbench.analysis.layer_names import module_path
+from trtbench.layers.names import module_path
 from trtbench.spec.result import Layer
 from trtbench.text import clipped
 from trtbench.units import format_ms, plural

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
-from trtbench.analysis.history import date_of
+from trtbench.compare.history import date_of
 from trtbench.report.html.chart import Axis, Chart, Point, axis
 from trtbench.report.html.run_charts import charted_metrics
-from trtbench.report.run_page import setting
-from trtbench.report.title_page import commit_text
+from trtbench.report.sections.run import setting
+from trtbench.report.sections.title import commit_text
 from trtbench.spec import metrics
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Interval, Run, Summary, Sweep

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trtbench.analysis import plotting
-from trtbench.report.cells import figure
 from trtbench.report.html.chart import Axis, Chart, axis
-from trtbench.report.run_page import MEMORY_LABELS
+from trtbench.report.sections.cells import figure
+from trtbench.report.sections.run import MEMORY_LABELS
 from trtbench.spec.metrics import TOKENS, Figure
 from trtbench.spec.result import Run, Summary
+from trtbench.stats import plotting
 from trtbench.text import clipped
 from trtbench.units import format_bytes, format_ms, plural
 

@@ -4,14 +4,17 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from trtbench.analysis.history import by_date
-from trtbench.analysis.pairing import by_case
-from trtbench.report import overview_page, result_page, run_page, title_page
+from trtbench.compare.history import by_date
+from trtbench.compare.pairing import by_case
 from trtbench.report.html import layers, result_charts, run_charts
 from trtbench.report.html.chart import Charts
-from trtbench.report.html.load_chart import load_chart
+from trtbench.report.html.traffic_chart import load_chart
 from trtbench.report.page import Line, Part, Table
-from trtbench.report.placement_page import placement_parts
+from trtbench.report.sections import overview
+from trtbench.report.sections import result as result_page
+from trtbench.report.sections import run as run_page
+from trtbench.report.sections import title as title_page
+from trtbench.report.sections.placements import placement_parts
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Result, Run
 from trtbench.units import plural
@@ -41,13 +44,13 @@ def blocks(result: Result) -> Iterator[Section]:
     if alone:
         yield _headline(runs[0])
     yield from placement_parts(result)
-    best = list(overview_page.sweep_lines(result))
+    best = list(overview.sweep_lines(result))
     yield from best
     yield from result_page.cases_without_verdict(result)
     checks = list(result_page.broken_checks(result))
     facts = [*result_page.model_change_lines(result), *title_page.facts(result)]
     yield from (*checks, *facts)
-    warnings = overview_page.grouped_warnings(result)
+    warnings = overview.grouped_warnings(result)
     yield from warnings[:8]
     if rest := warnings[8:]:
         yield Details(plural(len(rest), "more warning"), [*rest])
@@ -139,7 +142,7 @@ def _several(result: Result) -> Iterator[Section]:
     yield from _trends(cases.values())
     yield Line("Runs", "heading")
     listed = by_date(result.runs) if len(cases) < len(result.runs) else result.runs
-    for part in overview_page.overview(result, listed[-_MOST_RUNS:]):
+    for part in overview.overview(result, listed[-_MOST_RUNS:]):
         yield layers.Sortable(part) if isinstance(part, Table) else part
     yield from _left_out(_MOST_RUNS, len(listed), "runs", ", the last ones")
     latest = [runs[-1] for runs in cases.values()]

@@ -7,14 +7,14 @@ import math
 import time
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from trtbench.execute.protocol import Block, Schedule, Unavailable
-from trtbench.runtime.machine import Machine
-from trtbench.runtime.model import Model
+from trtbench.spec.protocol import Block, Schedule, Unavailable
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
+from trtbench.worker.runtime.model import Model
+from trtbench.worker.runtime.worker_context import Machine
 
 if TYPE_CHECKING:
-    from trtbench.device.gate import Gate
+    from trtbench.worker.cuda.stream_hold import Gate
 
 _LEAD_IN_S = 0.005
 _SLOW_S = 0.05  # beside a request this long, the cost of a pause is lost

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from trtbench.errors import InputError
-from trtbench.runtime.tensorrt.network_types import QUANTISE
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.tensor_types import io_formats
+from trtbench.worker.backends.tensorrt.network_types import QUANTISE
 from trtbench.worker.rewrites import ChangedNodes
 from trtbench.worker.rewrites.casts import Casts
 

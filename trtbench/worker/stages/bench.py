@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from trtbench.errors import GpuMemoryError, MachineError
-from trtbench.runtime.layout import Layout
-from trtbench.runtime.model import fall_back
-from trtbench.runtime.network import Network, Runner, Values
-from trtbench.runtime.place import Place, Slot
-from trtbench.spec.decoder import Decoder
+from trtbench.models.decoder.shapes import Decoder
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, all_matching
 from trtbench.spec.warnings import Warn
+from trtbench.worker.runtime.layout import Layout
+from trtbench.worker.runtime.model import fall_back
+from trtbench.worker.runtime.network import Network, Runner, Values
+from trtbench.worker.runtime.place import Place, Slot
 from trtbench.worker.stages.calls import Call
 
 _MOST_GRAPHS = 256

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from trtbench.runtime.layout import Layout
-from trtbench.runtime.network import Runner
 from trtbench.spec.shapes import Shape, Shapes
+from trtbench.worker.runtime.layout import Layout
+from trtbench.worker.runtime.network import Runner
 
 Layouts = Mapping[str, Layout]
 

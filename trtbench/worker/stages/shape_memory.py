@@ -5,10 +5,10 @@ TensorRT-RTX keeps some for every layer at every length of a growing cache, and 
 
 from collections.abc import Callable
 
-from trtbench.device import host
 from trtbench.errors import MachineError
 from trtbench.spec.warnings import Warn
 from trtbench.units import format_bytes
+from trtbench.worker import host
 
 _FIRST, _EVERY = 2, 32  # the launches before the first may compile, which takes memory of its own
 _WORTH_SAYING = 256 << 20

@@ -5,21 +5,21 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from trtbench.errors import InputError
-from trtbench.execute.protocol import StageSource
 from trtbench.files.arrays import SavedArray
-from trtbench.files.pipeline import naming_stage
 from trtbench.files.samples import check_size
-from trtbench.runtime.feed import Feed, feeds_of, naming_sample, note_generated
-from trtbench.runtime.machine import Machine
-from trtbench.runtime.network import Network
-from trtbench.runtime.place import Place
+from trtbench.models.decoder.links import stage_links
+from trtbench.models.decoder.unknown_inputs import check_unknown
+from trtbench.models.pipeline import naming_stage
 from trtbench.spec.description import Tensor
-from trtbench.spec.links import stage_links
+from trtbench.spec.protocol import StageSource
 from trtbench.spec.shapes import Shapes, fits
-from trtbench.spec.unknown_inputs import check_unknown
 from trtbench.units import format_shape
+from trtbench.worker.runtime.feed import Feed, feeds_of, naming_sample, note_generated
+from trtbench.worker.runtime.network import Network
+from trtbench.worker.runtime.place import Place
+from trtbench.worker.runtime.worker_context import Machine
 from trtbench.worker.stages.bench import Bench, Port
-from trtbench.worker.stages.course import Course
+from trtbench.worker.stages.call_plan import Course
 from trtbench.worker.stages.tokens import TOKENS, TokenCourse
 
 Opener = Callable[[Machine, StageSource, Place], Network]

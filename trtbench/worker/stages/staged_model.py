@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING
 
 from trtbench.errors import InputError
 from trtbench.files.dtypes import Array
-from trtbench.files.pipeline import naming_stage
-from trtbench.runtime.feed import naming_sample
-from trtbench.runtime.model import Model
-from trtbench.runtime.place import Place
-from trtbench.runtime.profiles import Batching
+from trtbench.models.pipeline import naming_stage
 from trtbench.spec import result
 from trtbench.spec.result import Layer, LayerProfile, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.slices import slice_key
 from trtbench.units import format_bytes
-from trtbench.worker.stages import describing
-from trtbench.worker.stages.course import Launcher, at_once
+from trtbench.worker.runtime.feed import naming_sample
+from trtbench.worker.runtime.model import Model
+from trtbench.worker.runtime.place import Place
+from trtbench.worker.runtime.profiles import Batching
+from trtbench.worker.stages import description
+from trtbench.worker.stages.call_plan import Launcher, at_once
 from trtbench.worker.stages.shape_memory import ShapeMemory
 from trtbench.worker.stages.stage import Stage
 
 if TYPE_CHECKING:
-    from trtbench.device.gate import Gate
+    from trtbench.worker.cuda.stream_hold import Gate
 
 _MOST_OUTPUT_BYTES = 4 << 30
 _COMPILES_MS = 200  # a start that took longer has compiled something
@@ -54,12 +54,12 @@ class StagedModel(Model):
     def __init__(self, stages: Sequence[Stage], settings: RunSettings, place: Place) -> None:
         self.stages, self.settings, self.place = stages, settings, place
         self.samples, self.is_pipeline = stages[-1].samples, bool(stages[0].source.name)
-        self.shapes = [describing.all_shapes(stages, i) for i in range(len(self.samples))]
+        self.shapes = [description.all_shapes(stages, i) for i in range(len(self.samples))]
         self.mixes_shapes = any(own != self.shapes[0] for own in self.shapes)
-        self._groups = describing.shape_groups(self.shapes) if any(self.samples) else []
+        self._groups = description.shape_groups(self.shapes) if any(self.samples) else []
         self.generator = next((x for x in reversed(stages) if x.bench.settings.generates), None)
         self._contexts = {
-            own: describing.contexts(self.generator, own)
+            own: description.contexts(self.generator, own)
             for own in (self.generator.courses if self.generator else ())
             if self.generator
         }
@@ -165,7 +165,7 @@ class StagedModel(Model):
 
     @property
     def batching(self) -> Batching:
-        size = describing.batch(self.generator or self.stages[0]) or 1
+        size = description.batch(self.generator or self.stages[0]) or 1
         return Batching({}, {}, size, size)
 
     def sender(self, lane: int, size: int) -> Callable[[], None]:
@@ -193,7 +193,7 @@ class StagedModel(Model):
     def _results(self, sample: int) -> dict[str, Array]:
         called = self.samples[sample]
         return {
-            f"{called}/" * bool(called) + describing.qualified(stage, name): array
+            f"{called}/" * bool(called) + description.qualified(stage, name): array
             for stage in self.stages
             for name, array in stage.course(sample).results().items()
         }
@@ -213,7 +213,7 @@ class StagedModel(Model):
 
     def _stage(self, stage: Stage, sample: int) -> result.Stage:
         course, bench = stage.course(sample), stage.bench
-        generation = describing.generation(stage)
+        generation = description.generation(stage)
         names, links = [x.name for x in bench.network.tensors], bench.decoder.links
         fed = {*stage.links, *bench.wanted, *links, *links.values()}
         return result.Stage(
@@ -233,7 +233,7 @@ class StagedModel(Model):
 
     def describe(self) -> Run:
         runs = [stage.bench.network.describe() for stage in self.stages]
-        largest = max(range(len(self.shapes)), key=lambda i: describing.elements(self.shapes[i]))
+        largest = max(range(len(self.shapes)), key=lambda i: description.elements(self.shapes[i]))
         stages = [self._stage(stage, largest) for stage in self.stages]
         graphs = [stage.graph for stage in stages]
         graph = next((x for x in ("captured", "runtime", "fell-back", "off") if x in graphs), None)
@@ -260,12 +260,12 @@ class StagedModel(Model):
             ),
             shapes=_listed(self.shapes[largest]),
             output_shapes={
-                describing.qualified(last, x): own for x, own in stages[-1].output_shapes.items()
+                description.qualified(last, x): own for x, own in stages[-1].output_shapes.items()
             },
-            batch=describing.batch(self.generator or self.stages[0]),
+            batch=description.batch(self.generator or self.stages[0]),
             cold_start_ms={step: round(ms, 3) for step, ms in cold.items()},
-            generation=describing.generation(self.generator) if self.generator else None,
-            dataset=describing.dataset(self.shapes, self._groups) if self._groups else None,
+            generation=description.generation(self.generator) if self.generator else None,
+            dataset=description.dataset(self.shapes, self._groups) if self._groups else None,
             stages=stages if self.is_pipeline else [],
         )
 

@@ -9,17 +9,17 @@ from trtbench.errors import InputError, MachineError
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
 from trtbench.files.inputs import Values
-from trtbench.runtime import profiles
-from trtbench.runtime.feed import Feed
-from trtbench.runtime.layout import Layout
-from trtbench.runtime.place import Slot
+from trtbench.models.sizing import complete
 from trtbench.spec.roles import COUNTERS, PROMPTS
 from trtbench.spec.shapes import Shapes
-from trtbench.spec.sizing import complete
 from trtbench.units import format_shape
+from trtbench.worker.runtime import profiles
+from trtbench.worker.runtime.feed import Feed
+from trtbench.worker.runtime.layout import Layout
+from trtbench.worker.runtime.place import Slot
 from trtbench.worker.stages.bench import Bench, Port
+from trtbench.worker.stages.call_plan import Course, Launcher, at_once
 from trtbench.worker.stages.calls import Call, Layouts
-from trtbench.worker.stages.course import Course, Launcher, at_once
 
 TOKENS = "tokens"  # the name under which a later stage, or a check, finds them
 

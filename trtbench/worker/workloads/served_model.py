@@ -6,14 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from trtbench.analysis import arrivals, serving
-from trtbench.analysis.summary import rounded
-from trtbench.files.arrival_trace import Trace, read_trace
-from trtbench.runtime.model import GpuModel, Model
+from trtbench.files.traces.trace import Trace, read_trace
 from trtbench.spec.instruments import ENERGY_NEEDS_S
-from trtbench.spec.load_settings import PATTERNS
 from trtbench.spec.traffic import Served, Traffic
+from trtbench.spec.traffic_settings import PATTERNS
+from trtbench.stats import arrivals, request_times
+from trtbench.stats.summary import rounded
 from trtbench.worker.batcher import Queue, Server, serve
+from trtbench.worker.runtime.model import GpuModel, Model
 
 _SPIN_S = 0.005  # a sleep can overrun by a millisecond, and leaves the host slow for a while
 _WARM_UP_S = 0.05
@@ -59,7 +59,7 @@ def _trace(traffic: Traffic) -> Trace | None:
     return read_trace(traffic.arrivals, traffic.form, traffic.seed[0])
 
 
-def _due(traffic: Traffic) -> "serving.Floats | None":
+def _due(traffic: Traffic) -> "request_times.Floats | None":
     if not traffic.rate_per_s:
         return None
     trace = _trace(traffic)
@@ -84,7 +84,9 @@ def measure(
     """The first model's figures. The others serve their own traffic for as long as it does."""
     traffic, dues = each[0], list(map(_due, each))
 
-    def run(traffics: Sequence[Traffic], own_dues: "Sequence[serving.Floats | None]") -> Queue:
+    def run(
+        traffics: Sequence[Traffic], own_dues: "Sequence[request_times.Floats | None]"
+    ) -> Queue:
         queues = [
             Queue(model.servers(own), None if due is None else due.data, own, endless=bool(i))
             for i, (model, own, due) in enumerate(zip(models, traffics, own_dues, strict=True))
@@ -109,7 +111,7 @@ def measure(
         gc.enable()
     for model in models:
         model.model.restore_batch()
-    found = serving.served(queue.timeline, dues[0], traffic, _label(traffic))
+    found = request_times.served(queue.timeline, dues[0], traffic, _label(traffic))
     # Traffic ends with its last answer, which may come a little before its time is up.
     length_s = seconds if found.load.overloaded else max(seconds, traffic.seconds or 0)
     metered = before is not None and after and length_s >= ENERGY_NEEDS_S and len(models) == 1

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from trtbench.execute.protocol import LinkedShapes, StageSource
-from trtbench.runtime.machine import Machine
-from trtbench.runtime.place import Place
+from trtbench.spec.protocol import LinkedShapes, StageSource
 from trtbench.spec.shapes import Shapes
 from trtbench.worker.passes import Pass, Rig
 from trtbench.worker.passes.staged import StagedRig
+from trtbench.worker.runtime.place import Place
+from trtbench.worker.runtime.worker_context import Machine
 from trtbench.worker.stages.stage import Opener, plan_stages
 from trtbench.worker.stages.staged_model import StagedModel
-from trtbench.worker.workloads.one_model import OneModel, pass_classes
+from trtbench.worker.workloads.closed_loop import OneModel, pass_classes
 
 
 def _place(machine: Machine) -> Place:
     if not machine.uses_gpu:
         return Place()
     machine.gpu.use()
-    from trtbench.runtime.gpu_place import GpuPlace
+    from trtbench.worker.runtime.gpu_place import GpuPlace
 
     return GpuPlace()
 

@@ -37,12 +37,12 @@ CUdevice_attribute = enum.IntEnum("_", [f"CU_DEVICE_ATTRIBUTE_{name}" for name i
 CU_MEMHOSTALLOC_DEVICEMAP = 2
 
 if SETTINGS.jetson:
-    importlib.import_module("trtbench.device.jetson").ROOT = pathlib.Path(SETTINGS.jetson)
+    importlib.import_module("trtbench.worker.cuda.jetson").ROOT = pathlib.Path(SETTINGS.jetson)
 
 _OK = CUresult.CUDA_SUCCESS
 _real_sleep = world.use_virtual_clock()
 # Spinning through virtual time would take an age.
-importlib.import_module("trtbench.device.host").wait_until = world.wait_until
+importlib.import_module("trtbench.worker.host").wait_until = world.wait_until
 _streams, _events, _device_blocks, _host_blocks, _modules = {}, {}, {}, {}, {}
 
 

@@ -2,7 +2,7 @@
 
 import time
 
-from trtbench.execute.protocol import Block
+from trtbench.spec.protocol import Block
 from trtbench.worker.passes import LATENCY, Pass, Rig
 
 

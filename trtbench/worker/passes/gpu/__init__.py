@@ -2,14 +2,14 @@
 
 import contextlib
 
-from trtbench.device.cuda import CudaError, DeviceBuffer
-from trtbench.device.gate import Gate
-from trtbench.device.markers import Markers, under_nsight
-from trtbench.runtime.lane import Lane
-from trtbench.runtime.machine import Machine
-from trtbench.runtime.model import GpuModel
+from trtbench.worker.cuda.driver import CudaError, DeviceBuffer
+from trtbench.worker.cuda.markers import Markers, under_nsight
+from trtbench.worker.cuda.stream_hold import Gate
 from trtbench.worker.passes import Rig
-from trtbench.worker.passes.pipeline import Pipeline
+from trtbench.worker.passes.overlap import Pipeline
+from trtbench.worker.runtime.lane import Lane
+from trtbench.worker.runtime.model import GpuModel
+from trtbench.worker.runtime.worker_context import Machine
 
 _LEAST_PATIENCE_S = 0.2
 

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from trtbench.device.cuda import Event
-from trtbench.execute.protocol import Block, Schedule
+from trtbench.spec.protocol import Block, Schedule
+from trtbench.worker.cuda.driver import Event
 from trtbench.worker.passes import Pass
 from trtbench.worker.passes.gpu import GpuRig
 

@@ -1,7 +1,7 @@
 """GPU time. The GPU starts only once the whole inference is queued, so it never waits for us."""
 
-from trtbench.device.cuda import Event
-from trtbench.execute.protocol import Block, Schedule, Unavailable
+from trtbench.spec.protocol import Block, Schedule, Unavailable
+from trtbench.worker.cuda.driver import Event
 from trtbench.worker.passes import Pass, cannot_hold
 from trtbench.worker.passes.gpu import GpuRig
 

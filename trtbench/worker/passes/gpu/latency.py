@@ -3,10 +3,10 @@
 import dataclasses
 import time
 
-from trtbench.execute.protocol import Block
-from trtbench.runtime.lane import Lane
+from trtbench.spec.protocol import Block
 from trtbench.worker.passes import LATENCY, Pass
 from trtbench.worker.passes.gpu import GpuRig
+from trtbench.worker.runtime.lane import Lane
 
 
 class Latency(Pass[GpuRig]):

@@ -1,9 +1,9 @@
 """trtexec's GPU Compute Time: event pairs, with two inferences in flight."""
 
-from trtbench.execute.protocol import Block, Schedule
+from trtbench.spec.protocol import Block, Schedule
 from trtbench.worker.passes import Pass
 from trtbench.worker.passes.gpu import GpuRig
-from trtbench.worker.passes.pipeline import finished
+from trtbench.worker.passes.overlap import finished
 
 
 class Pipelined(Pass[GpuRig]):

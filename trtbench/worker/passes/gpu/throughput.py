@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from trtbench.device.cuda import Event
-from trtbench.execute.protocol import Block
+from trtbench.spec.protocol import Block
+from trtbench.worker.cuda.driver import Event
 from trtbench.worker.passes import THROUGHPUT, Pass
 from trtbench.worker.passes.gpu import GpuRig
 

@@ -4,10 +4,10 @@ import dataclasses
 import time
 from collections import defaultdict
 
-from trtbench.execute.protocol import Block, Schedule
+from trtbench.spec.protocol import Block, Schedule
 from trtbench.worker.passes import Pass
 from trtbench.worker.passes.gpu import GpuRig
-from trtbench.worker.passes.pipeline import finished
+from trtbench.worker.passes.overlap import finished
 
 
 class Stamped(Pass[GpuRig]):

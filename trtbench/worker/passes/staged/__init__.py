@@ -3,9 +3,9 @@
 import contextlib
 import dataclasses
 
-from trtbench.execute.protocol import Block, Schedule
-from trtbench.runtime.machine import Machine
+from trtbench.spec.protocol import Block, Schedule
 from trtbench.worker.passes import Pass, Rig
+from trtbench.worker.runtime.worker_context import Machine
 from trtbench.worker.stages.staged_model import StagedModel, Taken
 
 _QUICK_S = 0.05  # beside a longer request, the cost of a pause is lost
@@ -25,9 +25,9 @@ class StagedRig(Rig):
             self._open_gate(machine)
 
     def _open_gate(self, machine: Machine) -> None:
-        from trtbench.device.cuda import CudaError
-        from trtbench.device.gate import Gate
-        from trtbench.runtime.gpu_place import GpuPlace
+        from trtbench.worker.cuda.driver import CudaError
+        from trtbench.worker.cuda.stream_hold import Gate
+        from trtbench.worker.runtime.gpu_place import GpuPlace
 
         place = self.model.place
         assert isinstance(place, GpuPlace)

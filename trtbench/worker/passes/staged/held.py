@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from trtbench.execute.protocol import Block, Schedule, Unavailable
+from trtbench.spec.protocol import Block, Schedule, Unavailable
 from trtbench.spec.slices import slice_key
 from trtbench.worker.passes import cannot_hold
 from trtbench.worker.passes.staged import StagedPass, StagedRig, block_of
@@ -43,7 +43,7 @@ class Held(StagedPass):
 
     def _held(self, sample: int) -> list[float] | None:
         """Each stage's time."""
-        from trtbench.runtime.gpu_place import GpuPlace
+        from trtbench.worker.runtime.gpu_place import GpuPlace
 
         model, gate, place = self.rig.model, self.rig.gate, self.rig.model.place
         assert gate and isinstance(place, GpuPlace)

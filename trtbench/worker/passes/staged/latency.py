@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from trtbench.execute.protocol import Block
+from trtbench.spec.protocol import Block
 from trtbench.worker.passes import LATENCY
 from trtbench.worker.passes.staged import StagedPass, StagedRig, block_of
 from trtbench.worker.stages.staged_model import Taken

@@ -1,6 +1,6 @@
 """What a change of shape costs: each sample after another shape, against its own repeat."""
 
-from trtbench.execute.protocol import Block, Schedule
+from trtbench.spec.protocol import Block, Schedule
 from trtbench.spec.slices import SHAPE_CHANGE
 from trtbench.worker.passes.staged import StagedPass, StagedRig
 

@@ -1,0 +1,61 @@
+"""The search against a full grid, on a made-up GPU whose streams slow each other."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from trtbench.capacity.search import Search, Setting, Space
+from trtbench.spec.metrics import Figure
+from trtbench.spec.traffic import Traffic
+from trtbench.stats import arrivals, request_times
+
+BATCHES = (1, 2, 4, 8, 16, 32, 64)
+
+
+def device(launch_ms, sample_ms, overlap):
+    """A batch's launch overlaps with other streams' work, and so does `overlap` of its own work."""
+
+    def probe(setting, rate, count, seconds, seed=0):
+        streams, delay, most = setting
+        count = max(count, round((rate or 0) * seconds))
+        traffic = Traffic(
+            rate_per_s=rate, count=count, max_batch=most, streams=streams, seed=(seed,)
+        )
+        due = arrivals.due_times(traffic, None) if rate else np.zeros(count + most)
+        timeline, free, head, gpu_free = request_times.Timeline(), [0.0] * streams, 0, 0.0
+        while head < count:
+            ready = min(due[head + most - 1], due[head] + delay)
+            start = max(ready, freed := free.pop(0))
+            size = int(np.searchsorted(due[head : head + most], start, "right"))
+            begun = max(start + launch_ms / 1e3, gpu_free)
+            gpu_free = begun + size * sample_ms / 1e3 * (1 - overlap)
+            free = sorted([*free, end := begun + size * sample_ms / 1e3])
+            values = dict(size=size, ready=ready, free=freed, start=start, end=end, blind=0)  # noqa: C408
+            for name, value in values.items():
+                getattr(timeline, name).append(value)
+            head += size
+        return request_times.served(timeline, due if rate else None, traffic, "poisson")
+
+    return probe
+
+
+def keeps(probe, setting, rate, limit_ms):
+    served = probe(setting, rate, 3000, 3, seed=5)
+    return not served.load.overloaded and served.metrics["request_ms"].p99 <= limit_ms
+
+
+@pytest.mark.parametrize(
+    ("costs", "limit_ms"),
+    [((2, 0.25, 0), 40), ((2, 0.25, 0), 12), ((0.5, 1, 0.5), 20), ((8, 0.1, 0), 22)],
+)
+def test_a_full_grid_finds_nothing_a_tenth_better(costs, limit_ms):
+    probe = device(*costs)
+    space = Space([(batch, streams) for streams in (1, 2, 3, 4) for batch in BATCHES])
+    search = Search(probe, space, [(Figure("request_ms", "p99"), limit_ms)], 100)
+    (setting, rate), *_ = search.highest_rates()
+    assert keeps(probe, setting, 0.95 * 0.98 * rate, limit_ms)
+    delays = [share * limit_ms / 1e3 for share in (0, 0.05, 0.1, 0.2, 0.5)]
+    grid = itertools.starmap(Setting, itertools.product((1, 2, 3, 4), delays, (4, 8, 12, 24, 64)))
+    assert [other for other in grid if keeps(probe, other, 1.1 * 0.98 * rate, limit_ms)] == []
+    assert sum(map(len, search.tries.values())) < 60

@@ -1,1 +1,0 @@
-"""Summaries, verdicts and advice, computed from samples without a GPU."""

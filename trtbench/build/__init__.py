@@ -1,0 +1,1 @@
+"""What an engine is built from, and the cache of what was built."""

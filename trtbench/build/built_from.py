@@ -1,0 +1,38 @@
+"""The ONNX models that engines were built from, kept without their weights."""
+
+import contextlib
+import importlib.util
+import os
+import re
+from pathlib import Path
+
+from trtbench.errors import TrtbenchError
+from trtbench.files import disk
+from trtbench.models.onnx.skeleton import skeleton
+
+_MOST_BYTES = 256 << 20
+
+
+def _path(engine_sha256: str) -> Path | None:
+    """A digest may come from a result file, so it must not be taken for a path unchecked."""
+    is_digest = re.fullmatch("[0-9a-f]{64}", engine_sha256)
+    return disk.cache_folder() / "models" / f"{engine_sha256}.onnx" if is_digest else None
+
+
+def remember(engine_sha256: str, model: Path) -> None:
+    """Never fails. Those that were used longest ago make room."""
+    with contextlib.suppress(TrtbenchError, OSError, ValueError):
+        if not importlib.util.find_spec("onnx") or not (path := _path(engine_sha256)):
+            return
+        if len(data := skeleton(model)) > _MOST_BYTES:
+            return
+        disk.write_bytes(path, data)
+        disk.prune(path.parent.glob("*.onnx"), _MOST_BYTES, spared=path)
+
+
+def recall(engine_sha256: str) -> Path | None:
+    if not (path := _path(engine_sha256)) or not os.path.isfile(path):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return path

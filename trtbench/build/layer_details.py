@@ -1,0 +1,66 @@
+"""The layers' details of engines that were built without them, kept in the cache.
+
+They come from a twin of the engine, which is built with details. Reading those takes a GPU, so the
+twin is kept until one is at hand.
+"""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from trtbench.errors import TrtbenchError
+from trtbench.files import disk
+from trtbench.models.engine.plan import Plan, parse_header
+
+_MOST_BYTES = 256 << 20
+_MOST_TWIN_BYTES = 2 << 30
+
+
+def _path(engine_sha256: str, ending: str) -> Path:
+    return disk.cache_folder() / "layers" / f"{engine_sha256}{ending}"
+
+
+def keep_twin(engine_sha256: str, twin: memoryview) -> None:
+    """Older twins make room for it."""
+    disk.write_bytes(path := _path(engine_sha256, ".twin"), twin)
+    disk.prune(path.parent.glob("*.twin"), _MOST_TWIN_BYTES, spared=path)
+
+
+def twin_of(engine_sha256: str) -> Plan | None:
+    path = _path(engine_sha256, ".twin")
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        size, header = os.fstat(file.fileno()).st_size, parse_header(file.read(64))
+        return Plan(source=str(path), path=str(path), size=size, header=header)
+    return None
+
+
+def keep(engine_sha256: str, document: Any) -> None:
+    """The twin is then needless."""
+    with contextlib.suppress(TrtbenchError, OSError):
+        disk.write_text(path := _path(engine_sha256, ".json"), json.dumps(document))
+        _path(engine_sha256, ".twin").unlink(missing_ok=True)
+        disk.prune(path.parent.glob("*.json"), _MOST_BYTES, spared=path)
+
+
+def recall(engine_sha256: str) -> Any:
+    with contextlib.suppress(OSError, ValueError):
+        os.utime(path := _path(engine_sha256, ".json"))
+        return json.loads(path.read_bytes())
+    return None
+
+
+def with_details(document: dict[str, Any], detailed: Any) -> dict[str, Any]:
+    """An inspector's `document` of names. It stays so unless the twin has every one of them."""
+    layers = detailed.get("Layers", ()) if isinstance(detailed, dict) else ()
+    by_name: dict[str, list[Any]] = {}
+    for layer in layers:
+        if isinstance(layer, dict):
+            by_name.setdefault(layer.get("Name", ""), []).append(layer)
+    described = []
+    for name in document["Layers"]:
+        if not by_name.get(name):
+            return document
+        described.append(by_name[name].pop(0))
+    return {**detailed, "Layers": described} if described else document

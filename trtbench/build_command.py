@@ -1,0 +1,65 @@
+"""`build`: write an engine from an ONNX model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtbench.errors import InputError, expected
+from trtbench.files.disk import PathLike, as_path
+from trtbench.measure.engine_writing import build as build_engine
+from trtbench.measure.workspace import Workspace
+from trtbench.spec.protocol import Build
+from trtbench.spec.result import AppliedRewrite, BuildCheck, Conversion
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Notice
+
+
+@dataclass(frozen=True)
+class Built:
+    """An engine that was written."""
+
+    path: Path
+    size_bytes: int
+    conversion: Conversion | None  # if its model was converted to FP16
+    warnings: list[Notice]
+    rewrites: list[AppliedRewrite]  # all that was done to the model, in order
+    check: BuildCheck | None  # if FP16 was asked for
+
+
+def build(
+    model: PathLike,
+    settings: RunSettings | None = None,
+    *,
+    output: PathLike | None = None,
+    save_onnx: PathLike | None = None,
+) -> Built:
+    """Write an engine for these settings, by default beside the model.
+
+    It raises WrongOutputs, and writes nothing, if an FP16 engine cannot be made right.
+    """
+    settings = expected(settings or RunSettings(), RunSettings, "RunSettings")
+    if settings.provider:
+        raise InputError("A provider runs the ONNX model itself, so there is no engine to build.")
+    engine, saved = (None if path is None else as_path(path) for path in (output, save_onnx))
+    with Workspace() as workspace:
+        return build_path(workspace, as_path(model), engine, saved, settings)
+
+
+def build_path(
+    workspace: Workspace,
+    model: Path,
+    output: Path | None,
+    save_onnx: Path | None,
+    settings: RunSettings,
+) -> Built:
+    engine = output or model.parent / f"{model.stem}.engine"
+    request = Build(
+        model=str(model),
+        target=str(engine),
+        settings=settings,
+        is_for_a_run=False,
+        save_onnx=str(save_onnx) if save_onnx else None,
+    )
+    built = build_engine(workspace, request)
+    assert built.plan
+    made = built.making
+    return Built(engine, built.plan.size, made.conversion, built.notices, made.rewrites, made.check)

@@ -1,0 +1,1 @@
+"""`capacity`: the most traffic that one GPU can take within a limit."""

@@ -1,0 +1,22 @@
+"""How far a search for capacity has got, counted in seconds of traffic."""
+
+from trtbench.measure.progress import Progress
+
+
+class TrafficCount:
+    """`probes` is a guess of how many there will be."""
+
+    def __init__(self, progress: Progress, probes: int, confirm_s: float) -> None:
+        self._progress, self._probes, self._confirm_s = progress, probes, confirm_s
+        self._served_s = 0.0
+
+    def probing(self, seconds: float) -> None:
+        self._begin(seconds, max(self._probes, 2) * seconds + self._confirm_s)
+        self._probes -= 1
+
+    def confirming(self, seconds: float) -> None:
+        self._begin(seconds, seconds)
+
+    def _begin(self, seconds: float, left_s: float) -> None:
+        self._progress.steps(self._served_s, self._served_s + left_s)
+        self._served_s += seconds

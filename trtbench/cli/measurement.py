@@ -1,0 +1,56 @@
+"""The course of every command that measures: progress, workers, the journal and the output."""
+
+import dataclasses
+from collections.abc import Callable
+
+from trtbench.cli.command import complain, warn
+from trtbench.cli.output import Output, import_terminal
+from trtbench.cli.status import progress
+from trtbench.errors import InputError, MachineError
+from trtbench.measure.journal import Journal
+from trtbench.measure.local import LocalExecutor
+from trtbench.measure.progress import Interrupted
+from trtbench.measure.workspace import Workspace
+from trtbench.spec.result import Result
+from trtbench.units import plural
+
+
+def deliver(
+    measure: Callable[[LocalExecutor], Result],
+    out: Output,
+    journal: Journal | None,
+    save: Callable[[Result], None] = lambda result: None,
+) -> int:
+    """Measure, write the result, and give its exit code. Ctrl-C keeps what had finished.
+
+    The journal stays for `--resume` unless every case was measured and every file written.
+    """
+
+    def write(result: Result) -> None:
+        if journal:
+            warn(journal.notices)
+            warnings = [*result.warnings, *journal.reuse_notices()]
+            result = dataclasses.replace(result, warnings=warnings)
+        try:
+            out.write(result)
+        finally:
+            save(result)
+
+    try:
+        try:
+            with progress() as shown, Workspace(shown) as workspace:
+                result = measure(LocalExecutor(workspace, journal, import_terminal))
+        except Interrupted as interruption:
+            if interruption.result.runs:
+                write(interruption.result)
+            raise
+        write(result)
+    except (KeyboardInterrupt, MachineError):
+        if journal and journal.kept:
+            complain(
+                f"The same command with --resume keeps {plural(journal.kept, 'finished round')}."
+            )
+        raise
+    if journal and all(failure.exit_code < InputError.exit_code for failure in result.failures):
+        journal.clear()
+    return result.exit_code

@@ -1,0 +1,1 @@
+"""`compare`: pairing runs, their comparability, verdicts and histories."""

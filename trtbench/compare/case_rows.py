@@ -1,0 +1,158 @@
+"""One case's verdicts: a row for each figure."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from trtbench.compare import history
+from trtbench.compare.evidence import Weighed, weigh
+from trtbench.compare.measures import Measure, overloads
+from trtbench.compare.pairing import Pair
+from trtbench.errors import InputError
+from trtbench.measure import figure_warnings
+from trtbench.spec import gate
+from trtbench.spec.check_settings import CompareSettings
+from trtbench.spec.result import Comparison, Verdict
+from trtbench.spec.warnings import Notice, notice
+from trtbench.stats import verdict
+
+Rows = dict[Comparison, Weighed]
+
+_RISK = 0.05  # of a wrong interval anywhere among the gated rows
+_OVERLOADS: dict[tuple[bool, bool], tuple[Verdict, str | None]] = {
+    (False, True): ("regressed", None),
+    (True, False): ("improved", None),
+    (True, True): ("inconclusive", "Both sides are overloaded. Lower --rate."),
+}
+
+
+def rows_of(pair: Pair, measures: Sequence[Measure], settings: CompareSettings, cases: int) -> Rows:
+    """The risk is shared among this many `cases`, and then among the gated rows (Bonferroni)."""
+    confidence = 1 - _RISK / cases / max(sum(measure.gated for measure in measures), 1)
+    rows = _rows(pair, measures, settings, confidence)
+    if _has_regressed(rows) or pair.live or not rows:
+        return rows
+    if len(pair.base) > 1:
+        # Past jobs that disagree are no excuse for being slower than every one of them.
+        alone = []
+        for job in pair.base:
+            alone.append(
+                _rows(dataclasses.replace(pair, base=[job]), measures, settings, confidence)
+            )
+            if not _has_regressed(alone[-1]):
+                break
+        else:
+            return min(alone, key=lambda own: max(abs(x.ratio - 1) for x in own if x.gated))
+    if not settings.force:
+        _check_undisturbed(pair)
+    return rows
+
+
+def _has_regressed(rows: Rows) -> bool:
+    return any(row.gated and row.verdict == "regressed" for row in rows)
+
+
+def _check_undisturbed(pair: Pair) -> None:
+    """Such a base can show a slowdown, but not that there is none."""
+    causes = set.intersection(*map(history.disturbances, pair.base))
+    if causes := causes - history.disturbances(pair.new[-1]):
+        raise InputError(
+            f"The base of '{pair.name}' was measured on a GPU that was "
+            f"{' and '.join(sorted(causes))}, and the new side was not. That can hide a slowdown.",
+            "Measure the base again, or add --force to compare them all the same.",
+        )
+
+
+def _rows(
+    pair: Pair, measures: Sequence[Measure], settings: CompareSettings, confidence: float
+) -> Rows:
+    rows = {
+        measure.figure: _row(pair, measure, settings, confidence if measure.gated else 1 - _RISK)
+        for measure in measures
+        if measure.shown
+    }
+    guards = [
+        dataclasses.replace(measure, gated=True, threshold=measure.fails_past)
+        for measure in measures
+        if measure.fails_past and not measure.gated
+    ]
+    for measure in (*guards, *(measure for measure in measures if not measure.shown)):
+        if not _has_regressed(dict(rows.values())) and _may_have_regressed(pair, measure):
+            row, weighed = _row(pair, measure, settings, confidence)
+            if row.verdict == "regressed":
+                rows[measure.figure] = row, weighed
+    return dict(rows.values())
+
+
+def _may_have_regressed(pair: Pair, measure: Measure) -> bool:
+    """A quick look, which spares most cases the statistics."""
+    figure = measure.figure
+    accepted = (run.saved.accepted.get(figure.name) for run in pair.base if run.saved)
+    values = [x for x in (*map(figure.of, (*pair.base, *pair.new)), *accepted) if x]
+    return pair.live or max(values) > (1 + measure.threshold) * min(values)
+
+
+def _row(
+    pair: Pair, measure: Measure, settings: CompareSettings, confidence: float
+) -> tuple[Comparison, Weighed]:
+    figure, threshold = measure.figure, measure.threshold
+    weighed = weigh(pair, figure, settings, confidence, threshold)
+    estimate = weighed.estimate
+    low, high = (round(bound, 7) for bound in estimate.interval)
+    outcome = verdict.judge((low, high), threshold, figure.metric.better == "higher")
+    advice = verdict.advice(estimate, threshold) if outcome == "inconclusive" else None
+    failed = gate.fails(outcome, settings.fail_on)
+    before, after = overloads(pair) if figure.metric.of_requests else (False, False)
+    if before or after:
+        # The latency of a queue that keeps growing has no level, so its interval means nothing.
+        outcome, advice = _OVERLOADS[before, after]
+        failed = after and gate.fails("regressed", settings.fail_on)
+    row = Comparison(
+        name=pair.name,
+        metric=figure.key,
+        statistic=figure.statistic,
+        base=float(f"{estimate.base:.9g}"),
+        new=float(f"{estimate.new:.9g}"),
+        ratio=round(estimate.ratio, 7),
+        interval=(low, high),
+        verdict=outcome,
+        threshold=threshold,
+        confidence=round(confidence, 9),
+        evidence=estimate.evidence,
+        count=estimate.count,
+        gated=measure.gated,
+        failed=measure.gated and failed,
+        advice=advice,
+        fails_past=measure.fails_past,
+    )
+    return row, weighed
+
+
+def hidden_regressions(pair: Pair, rows: Sequence[Comparison]) -> Iterator[Notice]:
+    """Those that the GPU's time, or the total of memory, does not show."""
+    outcomes = {
+        row.metric: row.verdict for row in rows if row.statistic in (None, "median", "mean")
+    }
+    held = outcomes.get("gpu_ms", "regressed") != "regressed"
+    if held and outcomes.get("latency_ms") == "regressed":
+        bound = any(map(figure_warnings.is_launch_bound, pair.new))
+        cause = "It is launch-bound, so look for added launches" if bound else "Look at its copies"
+        yield notice(
+            "latency-regressed",
+            f"The latency of '{pair.name}' got worse while its GPU time held. {cause}.",
+        )
+    waits = [row for row in rows if row.metric == "request_ms"]
+    if not any(row.failed for row in rows) and any(
+        row.verdict == "regressed" and not row.gated for row in waits
+    ):
+        yield notice(
+            "latency-regressed",
+            f"The requests of '{pair.name}' waited longer, but not so as to fail. "
+            "--gate latency,p99 fails on this.",
+        )
+    held = outcomes.get("memory_bytes", "regressed") != "regressed"
+    if held and outcomes.get("engine_memory_bytes") == "regressed":
+        yield notice(
+            "engine-memory-regressed",
+            f"The engine's own memory grew in '{pair.name}', but CUDA's overhead "
+            "hides that in the total. --gate engine-memory fails on this.",
+        )

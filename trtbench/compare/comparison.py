@@ -1,0 +1,157 @@
+"""Pairs of runs turned into a result with verdicts."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trtbench.compare import comparability, conclusion, history, model_changes, noise
+from trtbench.compare.case_identity import owners
+from trtbench.compare.case_rows import Rows, hidden_regressions, rows_of
+from trtbench.compare.measures import measures_of
+from trtbench.compare.pairing import Pair, Pairing
+from trtbench.compare.stage_changes import stage_changes
+from trtbench.errors import InputError
+from trtbench.layers import findings as layer_findings
+from trtbench.layers.evidence import LayerEvidence, with_layers
+from trtbench.spec import gate
+from trtbench.spec.check_settings import CompareSettings
+from trtbench.spec.result import Failure, Result, Run, Unjudged
+from trtbench.spec.warnings import Notice, notice
+from trtbench.version import __version__
+
+_ONLY_LAYERS = "layer times alone give no verdict"
+
+
+@dataclass(frozen=True)
+class PairToJudge:
+    """A pair, and the rules by which it is judged."""
+
+    pair: Pair
+    settings: CompareSettings
+    layers: bool = False
+
+
+def compare_cases(
+    cases: Sequence[PairToJudge], rest: Result, keep_going: bool = False, groups: int | None = None
+) -> Result:
+    """`rest` has what could not be paired. With `keep_going`, a refused case becomes a failure.
+
+    The risk of a false alarm is shared equally among the `groups`: the sweeps and the lone cases,
+    by default those that are here. So no case's settings move another's verdict.
+    """
+    lists: dict[str, Any] = {name: [*x] for name, x in vars(rest).items() if isinstance(x, list)}
+    result = dataclasses.replace(rest, trtbench_version=__version__, **lists)
+    owner = owners(rest)
+    sizes = Counter(owner.get(case.pair.name, case.pair.name) for case in cases)
+    for case in cases:
+        name = case.pair.name
+        case = dataclasses.replace(case, pair=_prepared(case.pair, result.warnings))
+        result.runs.extend(_named(case.pair.new, name))
+        try:
+            _add_case(result, case, (groups or len(sizes)) * sizes[owner.get(name, name)])
+        except InputError as error:
+            if not keep_going:
+                raise
+            result.failures.append(Failure.of(name, error))
+    failed = gate.failed_cases(result)
+    runs = [dataclasses.replace(run, rejected=run.name in failed or None) for run in result.runs]
+    result = dataclasses.replace(result, runs=runs, warnings=list(dict.fromkeys(result.warnings)))
+    return dataclasses.replace(result, conclusion=conclusion.conclude(result))
+
+
+def _prepared(pair: Pair, warnings: list[Notice]) -> Pair:
+    """With only the past jobs that can be trusted, and a check that outputs are still finite."""
+    base = pair.base if pair.live else history.trusted(pair.base)
+    if left := len(pair.base) - len(base):
+        message = (
+            f"The base leaves out {left} of the {len(pair.base)} past results of '{pair.name}', "
+            "for being overloaded, throttled, on a shared GPU, or failed by their own comparison."
+        )
+        warnings.append(notice("history-outlier", message))
+    new = []
+    for run in pair.new:
+        checked = {check.name for check in run.output_checks}
+        faults = [x for x in model_changes.newly_not_finite(base, run) if x.name not in checked]
+        new.append(dataclasses.replace(run, output_checks=[*run.output_checks, *faults]))
+    return dataclasses.replace(pair, base=base, new=new)
+
+
+def _add_case(result: Result, case: PairToJudge, cases: int) -> None:
+    pair, settings = case.pair, case.settings
+    if not pair.base:
+        result.unjudged.append(unjudged(pair.name, "its base is the same measurement", settings))
+        return
+    differences = comparability.differences(pair, settings.force, case.layers)
+    if not pair.live and not settings.force:
+        gate.check_sizes(pair.new[-1])
+    measures = measures_of(pair, settings, case.layers)
+    if case.layers or not measures:
+        with_layers(pair)
+    judged = rows_of(pair, measures, settings, cases)
+    rows = list(judged)
+    result.differences.extend(differences)
+    result.model_changes.extend(model_changes.changes_of(pair))
+    result.base_runs.extend(_named(pair.base, pair.name))
+    if not measures:
+        result.unjudged.append(unjudged(pair.name, _ONLY_LAYERS, settings))
+    result.comparisons.extend(rows)
+    result.warnings.extend(
+        x for row, weighed in judged.items() if row.gated for x in weighed.notices
+    )
+    result.warnings.extend(hidden_regressions(pair, rows))
+    result.stage_changes.extend(stage_changes(pair, rows, settings))
+    if case.layers or not measures:
+        _add_layer_changes(result, case, judged)
+
+
+def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
+    """Layers are weighed on the same runs, and with the same noise, as the whole was."""
+    pair, settings = with_layers(case.pair), case.settings
+    between_jobs = noise.GPU.fraction if settings.noise is None else settings.noise
+    if whole := layer_findings.headline(list(judged)):
+        level, between_jobs = set(map(id, judged[whole].level)), judged[whole].noise
+        pair = dataclasses.replace(pair, base=[r for r in pair.base if id(r) in level or not level])
+    if not pair.base:
+        message = (
+            f"The layers of '{pair.name}' were not compared: no job at the history's present level "
+            "has layer times. Measure the base with --layers."
+        )
+        result.warnings.append(notice("layers-not-compared", message))
+        return
+    evidence = LayerEvidence(pair, settings.threshold, between_jobs)
+    changes, findings = layer_findings.explain(pair.name, evidence, whole, settings.threshold)
+    result.layer_changes.extend(changes)
+    result.layer_findings.extend(findings)
+
+
+def _named(runs: Sequence[Run], name: str) -> list[Run]:
+    return [
+        run if run.name == name else dataclasses.replace(run, name=name, original_name=run.name)
+        for run in runs
+    ]
+
+
+def unjudged(name: str, why: str, settings: CompareSettings) -> Unjudged:
+    failed = gate.fails("inconclusive", settings.fail_on)
+    return Unjudged(name=name, message=f"It was not judged: {why}.", failed=failed)
+
+
+def vanished(name: str, settings: CompareSettings, how: str = "has vanished from") -> Failure:
+    message = f"It is in the base, but {how} the new side."
+    failed = gate.fails("regressed", settings.fail_on)
+    return Failure(name=name, message=message, exit_code=int(failed))
+
+
+def left_out(names: Sequence[str], why: str) -> list[Notice]:
+    return [
+        notice("case-left-out", f"'{name}' of the base was not compared: {why}.") for name in names
+    ]
+
+
+def unmatched(found: Pairing) -> list[Notice]:
+    return left_out(found.retired, "its later jobs do not have it either") + [
+        notice("no-baseline", f"'{name}' is new: the base has no case of that name.")
+        for name in dict.fromkeys(run.name for run in found.added)
+    ]

@@ -1,0 +1,187 @@
+"""`load`: trtbench's stored results and trtexec's, one at a time or by the folder."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from trtbench.compare.merging import merged
+from trtbench.errors import InputError
+from trtbench.files import disk
+from trtbench.files.disk import PathLike, as_paths
+from trtbench.files.results import read_result
+from trtbench.models.build_folders import is_engine
+from trtbench.models.overwriting import Source
+from trtbench.models.pipeline import is_pipeline
+from trtbench.spec.result import Result
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import notice
+from trtbench.text import natural
+from trtbench.trtexec_logs import kinds
+
+if TYPE_CHECKING:
+    from trtbench.trtexec_logs.parts import RunPart
+
+SIZE_LIMIT = 512 << 20
+
+_DOCUMENT = re.compile(r"readme.*|.*\.(?:md|markdown|rst|adoc|html?)", re.IGNORECASE)
+
+_WHAT_IS_READ = (
+    "Give a JSON result of trtbench's, a trtexec console log, "
+    "or what trtexec's --exportTimes, --exportProfile or --exportLayerInfo wrote."
+)
+
+
+def load(*paths: PathLike | Sequence[PathLike]) -> Result:
+    """The results in these files and folders, as one.
+
+    trtbench's own JSON and trtexec's logs and exports are told apart by content, and the several
+    files of one trtexec run are joined. Anything unreadable raises InputError.
+    """
+    if not paths:
+        raise InputError("No results were named.", _WHAT_IS_READ)
+    files: dict[str, Result | list[RunPart]] = {}
+    for path in (path for each in paths for path in as_paths(each)):
+        if os.path.isdir(path):
+            found = {_key(file): _read_once(files, file) for file in _stored_files(path)}
+            if not any(found.values()):
+                raise InputError(f"{path} holds no results.", _WHAT_IS_READ)
+            files |= _as_history(found)
+        elif not _read_once(files, path):
+            raise InputError(
+                f"{path} is a trtexec log with no timings in it.",
+                "Use the log of a run without --skipInference, --buildOnly or --help.",
+            )
+    parts = [part for read in files.values() if isinstance(read, list) for part in read]
+    runs = {}
+    if parts:
+        from trtbench.trtexec_logs.runs import runs_of  # late, since it imports NumPy
+
+        runs = runs_of(parts)
+    return merged(
+        [
+            read
+            if isinstance(read, Result)
+            else Result(runs=[runs[part] for part in read if part in runs])
+            for read in files.values()
+        ]
+    )
+
+
+def is_stored(path: Path) -> bool:
+    """Whether `path` is for `load`, and not an engine, a model or a folder of engines.
+
+    Logs often lie beside the engines that they built, so engines directly in a folder decide.
+    """
+    if is_pipeline(path):
+        return False
+    try:
+        if os.path.isdir(path):
+            return not any(map(is_engine, path.iterdir())) and any(_stored_files(path))
+        if os.path.isfile(path):
+            return kinds.kind_of_file(path) is not None
+    except (InputError, OSError):
+        return False
+    return os.path.exists(path)  # a pipe can be read only once, and an engine is read many times
+
+
+def as_sources(paths: Iterable[Path], settings: RunSettings) -> Iterator[Source]:
+    """With each folder of results as the files that would be loaded from it."""
+    for path in paths:
+        files = _stored_files(path) if os.path.isdir(path) and is_stored(path) else [path]
+        yield from ((file, settings) for file in files)
+
+
+def _stored_files(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> NoReturn:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted((name for name in folders if name[0] != "."), key=natural)
+        for name in sorted((name for name in names if name[0] != "."), key=natural):
+            path = Path(parent, name)
+            if path.is_file() and (kinds.kind_of_file(path) or _is_lost_result(path)):
+                yield path
+
+
+def _as_history(found: "dict[str, Result | list[RunPart]]") -> "dict[str, list[RunPart]]":
+    """A folder's logs, without the runs in them that would pass for jobs of another file's case.
+
+    A run that a document quotes becomes a case of its own. One that only lists the layers of a
+    case that was timed is that case's build, and is left out as other builds are.
+    """
+    logs = {key: read for key, read in found.items() if isinstance(read, list)}
+    parts = [part for read in logs.values() for part in read]
+    quoted = {part for part in parts if _DOCUMENT.fullmatch(part.path.name)}
+    jobs = [run for read in found.values() if isinstance(read, Result) for run in read.runs]
+    jobs += [part.run for part in parts if part not in quoted]
+    timed = {run.name for run in jobs if kinds.is_timed(run)}
+
+    def is_build(part: "RunPart") -> bool:
+        is_listing = part.kind == "log" and not kinds.is_timed(part.run)
+        return is_listing and part.run.name in timed
+
+    return {
+        key: [
+            _named_after_its_file(part) if jobs and part in quoted else part
+            for part in read
+            if not is_build(part)
+        ]
+        for key, read in logs.items()
+    }
+
+
+def _named_after_its_file(part: "RunPart") -> "RunPart":
+    run, file = part.run, part.path
+    name = file.name if run.name == file.stem else f"{run.name} in {file.name}"
+    said = notice("quoted-run", f"{file.name} only quotes this run, so it is no job of a history.")
+    run = dataclasses.replace(run, name=name, warnings=[*run.warnings, said])
+    return dataclasses.replace(part, run=run)
+
+
+def _is_lost_result(path: Path) -> bool:
+    """`> result.json` leaves nothing if the command fails, and also catches a container's banner.
+
+    Skipping such a file would shorten a history in silence.
+    """
+    if path.suffix != ".json":
+        return False
+    head = kinds.head_of(path)
+    return not head.strip() or kinds.line_of_late_json(head) is not None
+
+
+def _key(path: Path) -> str:
+    return os.path.realpath(path) if os.path.exists(path) else str(path)
+
+
+def _read_once(files: "dict[str, Result | list[RunPart]]", path: Path) -> "Result | list[RunPart]":
+    """A file that is named twice is still one piece of evidence."""
+    if (key := _key(path)) not in files:
+        files[key] = _read(path)
+    return files[key]
+
+
+def _read(path: Path) -> "Result | list[RunPart]":
+    is_model = is_engine(path) or (path.suffix in (".onnx", ".toml") and os.path.isfile(path))
+    if is_model and not kinds.kind_of_file(path):
+        raise InputError(f"{path} is a model, not a result.", "Time it with `trtbench run`.")
+    text = disk.read_text(path, SIZE_LIMIT)
+    kind = kinds.kind_of_text(text)
+    if kind is None and (line := kinds.line_of_late_json(text)):
+        raise InputError(
+            f"{path} has other text before its JSON, which starts at line {line}.",
+            "Remove that text. `-o PATH` writes a result without what else goes to the console.",
+        )
+    if kind is None:
+        problem = "is empty" if not text or text.isspace() else "is not a result"
+        raise InputError(f"{path} {problem}.", _WHAT_IS_READ)
+    try:
+        if kind == "result":
+            return read_result(kinds.bare_json(text))
+        from trtbench.trtexec_logs.parts import read_parts  # late, since it imports NumPy
+
+        return read_parts(path, kind, text)
+    except InputError as error:
+        raise InputError(f"Cannot use {path}: {error.message}", error.remedy) from None

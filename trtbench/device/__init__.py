@@ -1,1 +1,0 @@
-"""CUDA, NVML and CUPTI. Imported only inside a worker."""

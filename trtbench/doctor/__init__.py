@@ -1,0 +1,1 @@
+"""`doctor`: what is installed, and whether it works."""

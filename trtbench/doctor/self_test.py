@@ -1,0 +1,217 @@
+"""`doctor --self-test`: each feature tried on this machine, with its values checked."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from trtbench.errors import TrtbenchError
+from trtbench.files.scratch import scratch_folder
+from trtbench.measure.local import LocalExecutor
+from trtbench.measure.workspace import Workspace
+from trtbench.models.onnx import self_test_models as models
+from trtbench.run.command import run_models
+from trtbench.spec.description import Finding
+from trtbench.spec.protocol import Build
+from trtbench.spec.result import Run
+from trtbench.spec.settings import Flavour, RunSettings
+from trtbench.units import format_bytes, format_ms, plural
+
+_TIMEOUT_S = 300
+_LARGE = 256  # a batch at which the kernels outweigh their launches
+
+
+class _Wrong(Exception):
+    """A value that cannot be right."""
+
+
+class _Absent(Exception):
+    """A feature that this machine is not meant to have."""
+
+
+def _require(holds: object, problem: str) -> None:
+    if not holds:
+        raise _Wrong(problem)
+
+
+def _said(run: Run, *codes: str) -> str:
+    return " ".join(each.message for each in run.warnings if each.code in codes)
+
+
+class SelfTest:
+    """`installed` are the parts that `doctor` found in order. Each check gives what it saw."""
+
+    def __init__(self, workspace: Workspace, runtime: Flavour, installed: set[str]) -> None:
+        self._workspace, self._runtime, self._installed = workspace, runtime, installed
+        # Not the workspace's own folder, from which an engine is removed after one use.
+        self._folder = workspace.enter_context(scratch_folder())
+        self._engines: dict[str, Path | TrtbenchError] = {}
+        self._plain: Run | None = None
+        self.exit_code = 0
+
+    def findings(self) -> Iterator[Finding]:
+        models.import_onnx()
+        checks: dict[str, Callable[[], str]] = {
+            "outputs": self._outputs,
+            "held stream": self._held_stream,
+            "memory": self._memory,
+            "sensors": self._sensors,
+            "graph": self._graph,
+            "profiles": self._profiles,
+            "streams": self._streams,
+            "several processes": self._processes,
+            "layers by CUPTI": self._cupti,
+            "layers by profiler": self._profiler,
+            "shape tensor": self._shape_tensor,
+            "data-dependent output": self._data_dependent,
+            "FP16": self._fp16,
+        }
+        for part, check in checks.items():
+            try:
+                yield Finding(part=part, status="ok", detail=check())
+            except _Absent as reason:
+                yield Finding(part=part, status="absent", detail=str(reason))
+            except _Wrong as problem:
+                self.exit_code = self.exit_code or 1
+                yield Finding(part=part, status="problem", detail=str(problem))
+            except TrtbenchError as error:
+                self.exit_code = 3
+                yield Finding(part=part, status="problem", detail=error.message)
+
+    def _engine(self, example: models.Example) -> Path:
+        workspace, key = self._workspace, example.name
+        if key not in self._engines:
+            model = example.save_model(self._folder / f"{key}.onnx")
+            self._engines[key] = engine = model.with_suffix(".engine")
+            settings = self._settings(build=example.build)
+            try:
+                workspace.build(Build(model=str(model), target=str(engine), settings=settings))
+            except TrtbenchError as error:
+                self._engines[key] = error
+        if isinstance(found := self._engines[key], TrtbenchError):
+            raise found
+        return found
+
+    def _settings(self, **own: Any) -> RunSettings:
+        return RunSettings(runtime=self._runtime, timeout_s=_TIMEOUT_S, **own)
+
+    def _run(self, name: str, example: models.Example, **own: Any) -> Run:
+        """One whose outputs are right."""
+        engine = self._engine(example)
+        inputs, expected = (self._workspace.new_file(".npz") for _ in range(2))
+        example.save_tensors(inputs, expected)
+        settings = self._settings(name=name, inputs=(str(inputs),), expect=str(expected), **own)
+        (run,) = run_models(LocalExecutor(self._workspace), [engine], [settings]).runs
+        (check,) = run.output_checks
+        _require(check.passed, f"The output is wrong: {check.problem}.")
+        return run
+
+    def _plain_run(self) -> Run:
+        self._plain = self._plain or self._run("outputs", models.layers(_LARGE))
+        return self._plain
+
+    def _outputs(self) -> str:
+        return f"within {self._plain_run().output_checks[0].max_abs_error:.1g} of NumPy's"
+
+    def _held_stream(self) -> str:
+        run = self._plain_run()
+        if (held := run.median("gpu_ms")) is None:
+            raise _Wrong(_said(run, "stream-not-held", "instrument-failed"))
+        latency = run.median("latency_ms") or 0
+        seen = f"GPU time {format_ms(held)}, latency {format_ms(latency)}"
+        _require(0 < held < 1.05 * latency, f"The GPU time should lie within the latency: {seen}.")
+        return seen
+
+    def _memory(self) -> str:
+        run = self._plain_run()
+        memory, weights = run.memory_bytes, sum(each.nbytes for each in models.WEIGHTS.values())
+        _require("weights" in memory, _said(run, "instrument-failed"))
+        counted = memory["weights"]
+        seen = f"weights {format_bytes(counted)} for {format_bytes(weights)} in the model"
+        # An engine may hold a copy of its weights for each profile.
+        _require(weights <= counted <= 2.5 * weights, f"The count is off: {seen}.")
+        _require(memory["io"] == 2 * _LARGE * models.WIDTH * 4, f"I/O is {memory['io']:,} bytes.")
+        total = memory.get("total")
+        _require(not total or total > (run.engine_memory_bytes or 0), "The parts exceed the total.")
+        return seen + (f", total {format_bytes(total)}" if total else "")
+
+    def _sensors(self) -> str:
+        run = self._plain_run()
+        readings, seen = run.processes[0].readings, []
+        for key, unit, least, most in (
+            ("sm_clock_mhz", "MHz", 50, 5000),
+            ("power_w", "W", 0.5, 2000),
+            ("temperature_c", "°C", -40, 125),
+        ):
+            if readings and (value := getattr(readings[-1], key)) is not None:
+                _require(least <= value <= most, f"A sensor reads {value} {unit}.")
+                seen.append(f"{value:.0f} {unit}")
+        if not seen:
+            raise _Absent(_said(run, "instrument-failed") or "None can be read.")
+        return ", ".join(seen)
+
+    def _graph(self) -> str:
+        run = self._run("graph", models.layers(4), require_graph=True)
+        assert run.graph
+        _require(run.graph.nodes and run.graph.launches, "The graph is empty, or never ran.")
+        return f"{plural(run.graph.nodes, 'node')}, and the outputs are right"
+
+    def _profiles(self) -> str:
+        runs = self._run("profiles", models.layers(3)), self._plain_run()
+        chosen = [run.method.opt_profile for run in runs]
+        _require(chosen == [0, 1], f"Batches 3 and {_LARGE} took the profiles {chosen}.")
+        return "each of two gives the right outputs"
+
+    def _streams(self) -> str:
+        run = self._run("streams", models.static(), streams=2)
+        _require(len(run.stream_latency_ms) == 2, "Only one stream was timed.")
+        return "two ran at once, and the outputs are right"
+
+    def _processes(self) -> str:
+        run = self._run("processes", models.layers(_LARGE), rounds=2)
+        metric = run.main_metric or ""
+        low, high = sorted(each.metrics[metric].median or 0 for each in run.processes)
+        seen = f"{format_ms(low)} and {format_ms(high)}"
+        _require(high < 3 * low, f"Two processes of one engine took {seen}.")
+        return seen
+
+    def _layers(self, method: str) -> tuple[float, float]:
+        """The layers' sum, and the time of the whole."""
+        run = self._run(f"layers by {method}", models.layers(_LARGE), layer_method=method)
+        _require(len(run.layers) >= 1, "No layer was timed.")
+        return sum(layer.ms or 0 for layer in run.layers), run.median(run.main_metric or "") or 0
+
+    def _cupti(self) -> str:
+        if "cupti" not in self._installed:
+            raise _Absent("CUPTI is not installed.")
+        layers, whole = self._layers("cupti")
+        seen = f"they add up to {format_ms(layers)} of {format_ms(whole)}"
+        _require(0.4 * whole < layers < 1.5 * whole, f"The layers are off: {seen}.")
+        return seen
+
+    def _profiler(self) -> str:
+        layers, whole = self._layers("profiler")
+        seen = f"they add up to {format_ms(layers)} for {format_ms(whole)}"
+        _require(layers > 0.4 * whole, f"The layers are off: {seen}.")
+        return seen
+
+    def _shape_tensor(self) -> str:
+        self._run("shape tensor", models.shape_tensor())
+        return "its value sets the output's shape"
+
+    def _data_dependent(self) -> str:
+        try:
+            self._engine(example := models.data_dependent())
+        except TrtbenchError:
+            if self._runtime == "rtx":
+                raise _Absent("TensorRT-RTX does not build NonZero.") from None
+        self._run("data-dependent output", example)
+        return "its shape and values are right"
+
+    def _fp16(self) -> str:
+        try:
+            run = self._run("FP16", models.layers(4, fp16=True))
+        except TrtbenchError:
+            if "onnxruntime" not in self._installed:
+                raise _Absent("Converting a model needs ONNX Runtime.") from None
+            raise
+        return f"within {run.output_checks[0].max_abs_error:.1g} of NumPy's"

@@ -1,1 +1,0 @@
-"""Where trials run: worker processes, the protocol to them, and the journal."""

@@ -1,0 +1,1 @@
+"""`inspect`: what an engine file or an ONNX model is."""

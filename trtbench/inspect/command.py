@@ -1,0 +1,70 @@
+"""`inspect`: what an engine file or an ONNX model is."""
+
+import dataclasses
+from pathlib import Path
+
+from trtbench.errors import InputError, NoGpuError, TrtbenchError, expected
+from trtbench.files.disk import PathLike, as_path
+from trtbench.inspect.onnx_model import inspect_onnx
+from trtbench.layers.roofline import with_work
+from trtbench.measure.workspace import Workspace
+from trtbench.models.engine.locate import is_onnx_model, locate
+from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
+from trtbench.models.overwriting import check_not_read, written_by
+from trtbench.models.sizing import dimension_names
+from trtbench.spec.description import Contents, Inspection
+from trtbench.spec.protocol import Inspect
+from trtbench.spec.result import Run
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import notice
+
+
+def inspect(model: PathLike, settings: RunSettings | None = None) -> Inspection:
+    """What an engine or an ONNX model is. The settings' shapes are those to count FLOPs at."""
+    settings = expected(settings or RunSettings(), RunSettings, "RunSettings")
+    with Workspace() as workspace:
+        return inspect_path(workspace, as_path(model), settings)
+
+
+def inspect_path(workspace: Workspace, path: Path, settings: RunSettings) -> Inspection:
+    """The header always, and the contents if this machine can load the plan."""
+    check_not_read(written_by(settings), [(path, settings)])
+    if is_onnx_model(path):
+        return inspect_onnx(path, settings)
+    if settings.shapes or settings.dims or settings.batch:
+        raise InputError(
+            "--shapes, --dim and --batch are for counting an ONNX model's FLOPs.",
+            "Leave them out for an engine.",
+        )
+    plan = locate(path, settings.pick, workspace.scratch)
+    worker = workspace.worker(path, settings)
+    contents, warnings = None, []
+    if is_tensorrt_llm(path):
+        warnings.append(notice("not-loaded", str(needs_its_runtime(path))))
+    try:
+        contents = None if warnings else worker.ask(Inspect(plan, settings))
+    except TrtbenchError as error:
+        if plan.header is None:
+            raise
+        reason = "Tensors, profiles and layers need a GPU." if type(error) is NoGpuError else error
+        warnings.append(notice("not-loaded", f"Only the header was read. {reason}"))
+    return Inspection(
+        path=str(path),
+        runtime=plan.header.flavour if plan.header else None,
+        tensorrt_version=plan.header.version if plan.header else None,
+        size_bytes=plan.size,
+        wrapper=plan.wrapper,
+        metadata=plan.metadata,
+        contents=contents and _with_work(contents),
+        warnings=[*warnings, *worker.notices],
+        dimensions=dimension_names(contents.tensors) if contents else [],
+    )
+
+
+def _with_work(contents: Contents) -> Contents:
+    """An engine that takes several shapes has no one count."""
+    if any(-1 in tensor.shape for tensor in contents.tensors):
+        return contents
+    run = with_work(Run(name="", layers=contents.layers))
+    parameters = run.work.parameters if run.work else None
+    return dataclasses.replace(contents, layers=run.layers, flops=run.flops, parameters=parameters)

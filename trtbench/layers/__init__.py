@@ -1,0 +1,1 @@
+"""Where a run's time goes: matching layers, their changes, their work and advice."""

@@ -1,0 +1,59 @@
+"""Each matched layer's change between two engines, and what about the layer has changed."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from trtbench.layers import names
+from trtbench.layers.alignment import differs_in_shape
+from trtbench.layers.evidence import Change
+from trtbench.spec.result import Aspect, Layer, LayerChange
+
+
+def row(name: str, base: Sequence[Layer], new: Sequence[Layer], change: Change) -> LayerChange:
+    status: Literal["matched", "fused-differently", "added", "removed"] = "matched"
+    if not base or not new:
+        status = "added" if new else "removed"
+    elif len(base) + len(new) > 2:
+        status = "fused-differently"
+    low, high = change.interval or (0, 0)
+    return LayerChange(
+        name=name,
+        base_layers=[layer.name for layer in base],
+        new_layers=[layer.name for layer in new],
+        onnx_nodes=list(
+            dict.fromkeys(node for layer in (*new, *base) for node in layer.onnx_nodes)
+        ),
+        base_ms=round(change.base_ms, 7) if base else None,
+        new_ms=round(change.new_ms, 7) if new else None,
+        change_ms=round(change.ms, 7),
+        interval_ms=change.interval and (round(low, 7), round(high, 7)),
+        verdict=change.verdict,
+        status=status,
+        base_precision=_precision(base),
+        new_precision=_precision(new),
+        changed=_changed(base, new) if base and new else [],
+    )
+
+
+def _precision(layers: Sequence[Layer]) -> str | None:
+    return "+".join(sorted({layer.precision for layer in layers if layer.precision})) or None
+
+
+def _changed(base: Sequence[Layer], new: Sequence[Layer]) -> list[Aspect]:
+    """What only one side tells is not known to have changed."""
+
+    def differ(ours: object, theirs: object) -> bool:
+        return bool(ours and theirs and ours != theirs)
+
+    single = len(base) == len(new) == 1
+    kernels = [{kernel for layer in side for kernel in layer.kernels} for side in (base, new)]
+    nodes = [{node for layer in side for node in names.nodes(layer)} for side in (base, new)]
+    own = [{names.steady_name(layer.name) for layer in side} for side in (base, new)]
+    found: dict[Aspect, bool] = {
+        "precision": differ(_precision(base), _precision(new)),
+        "shape": single and differs_in_shape(base[0], new[0]),
+        "fusion": not single or differ(*map(names.operations, (base[0], new[0]))),
+        "kernel": differ(*kernels),
+        "name": nodes[0].isdisjoint(nodes[1]) and (all(nodes) or own[0].isdisjoint(own[1])),
+    }
+    return [aspect for aspect, changed in found.items() if changed]

@@ -1,0 +1,85 @@
+"""What a layer does, in a plain word, whichever runtime named it."""
+
+import re
+
+from trtbench.layers.names import HELPER, main_kind, operations
+from trtbench.models.engine.layer_info import compiled_steps, is_resize
+from trtbench.spec.result import Layer
+
+CONVOLUTION, PRODUCT, ATTENTION = "convolution", "matrix product", "attention"
+OPAQUE, PLUGIN, COPY, NO_WORK = "opaque", "plugin", "copy", "no work"
+ARITHMETIC = (CONVOLUTION, PRODUCT, ATTENTION)
+RECURRENT = "recurrent"
+MAY_MULTIPLY = (*ARITHMETIC, RECURRENT, OPAQUE, PLUGIN, None)
+
+_ATTENTION = re.compile(r"(?<![a-z])f?mha(?![a-z])|attention(?![a-z_])|flash_?attn")
+_NO_WORK = ("noop", "constant", "shape_call", "shapehosttodevice", "signal", "wait")
+_COPYING_STEPS = ("Mov", "Tra", "Res", "Cas", "Con", "Sli", "Rep", "Gat", "Pad", "Sca")
+# By a type or an operation. The first that any of a layer's words fits wins.
+_LIGHT = {
+    "normalisation": re.compile(r"norm|softmax|lrn"),
+    "pooling": re.compile(r"pool"),
+    "reduction": re.compile(r"reduce|^mean$|topk|arg(?:max|min)|cumsum"),
+    "elementwise": re.compile(
+        r"wise|activation|unary|^scale$|elu|silu|swish|sigmoid|tanh|erf|resize|quantiz"
+        r"|^(?:add|sub|mul|div|pow|sqrt|exp|log|neg|abs|clip|where|sum|min|max|sin|cos)$"
+    ),
+    COPY: re.compile(
+        r"shuffle|slice|concat|pad|gather|scatter|transpose|reshape|squeeze|flatten|split|cast"
+        r"|identity|expand|tile|memcpy|memset|reformat|reorder"
+    ),
+}
+
+
+def plain_kind(layer: Layer) -> str | None:
+    """None where neither its type nor its names tell."""
+    if layer.kind:
+        return layer.kind
+    word, nodes = (layer.type or "").lower(), operations(layer)
+    steps = compiled_steps(layer.name) or compiled_steps("".join(layer.kernels[:1]))
+    if word in _NO_WORK:
+        return NO_WORK
+    if layer.reformat or HELPER.match(layer.name):
+        return COPY
+    if "ForeignNode" in layer.name or word == "myelin":
+        return OPAQUE
+    by_nodes = next(filter(None, map(_arithmetic, nodes)), None)
+    if _ATTENTION.search(" ".join([word, *layer.kernels, *nodes]).lower()) or _is_mha(layer.name):
+        return ATTENTION
+    if "plugin" in word:
+        return PLUGIN
+    # A convolution may run as a product, and a product as a convolution or as a sum.
+    if by_type := _arithmetic(word) or (PRODUCT if "Fc" in steps else None):
+        return by_nodes or by_type
+    if {"Mul", "Sum"} <= {*steps} and (by_nodes or _of_steps(steps) == "reduction"):
+        return by_nodes or ("reduction" if _light(nodes) == "reduction" else None)
+    if steps:
+        return _of_steps(steps)
+    quantises = "elementwise" if "quantizelinear" in layer.name.lower() else None
+    return _light([word]) or by_nodes or _light(nodes) or quantises
+
+
+def _is_mha(name: str) -> bool:
+    """Any other name may say where a layer lies, and nothing of what it does."""
+    return name.startswith("_gemm_mha")
+
+
+def _arithmetic(word: str) -> str | None:
+    if word in ("lstm", "gru", "rnn"):
+        return RECURRENT
+    kind = PRODUCT if word == "einsum" else main_kind(word)
+    return CONVOLUTION if kind == "deconvolution" else kind if kind in ARITHMETIC else None
+
+
+def _light(words: list[str]) -> str | None:
+    return next((kind for kind, own in _LIGHT.items() if any(map(own.search, words))), None)
+
+
+def _of_steps(steps: list[str]) -> str:
+    own = {step[:3] for step in steps}
+    if {"Mea", "Sqr"} <= own or {"Exp", "Sum"} <= own:
+        return "normalisation"
+    if own & {"Mea", "Sum", "Top"} or {"Maxr", "Minr"} & set(steps):
+        return "reduction"
+    copies = all(step.startswith(_COPYING_STEPS) and not is_resize(step) for step in steps)
+    return COPY if copies else "elementwise"

@@ -1,0 +1,1 @@
+"""Having worker processes build, run and time models."""

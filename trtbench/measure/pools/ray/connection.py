@@ -1,0 +1,117 @@
+"""Joining a Ray cluster, or starting a private one."""
+
+import contextlib
+import importlib
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+import urllib.parse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtbench.errors import InputError, MachineError
+from trtbench.measure.job import Pool
+from trtbench.measure.journal import Journal
+from trtbench.measure.pools.local_gpus import list_gpus
+from trtbench.measure.workspace import Workspace
+from trtbench.spec.backends import is_on_cpu
+from trtbench.spec.settings import RunSettings
+
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+# Ray reads these as it is imported. The first keeps every server of its own on loopback.
+_PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+def _import_ray() -> Any:
+    try:
+        return importlib.import_module("ray")
+    except ImportError as error:
+        remedy = "Install trtbench with its [ray] extra, or run: pip install ray"
+        raise MachineError(f"--ray needs Ray: {error}.", remedy) from None
+
+
+@contextlib.contextmanager
+def _session(ray: Any, address: str, **options: Any) -> Iterator[Any]:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        try:
+            context = ray.init(address, **_QUIET, **options)
+        except Exception as error:  # Ray raises many kinds, for versions, tokens and addresses
+            raise MachineError(f"Cannot use Ray at '{address}': {error}") from None
+        finally:
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would not save the results
+        yield context
+    finally:
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def joined(address: str) -> Iterator[Any]:
+    """Ray would try an address that does not answer for many minutes."""
+    if address != "auto":
+        try:
+            url = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+            if not url.hostname or not url.port or url.scheme not in ("", "ray"):
+                raise ValueError
+            socket.create_connection((url.hostname, url.port), timeout=10).close()
+        except ValueError:
+            remedy = "Give local, auto, HOST:6379 or ray://HOST:10001."
+            raise InputError(f"--ray cannot be '{address}'.", remedy) from None
+        except OSError as error:
+            raise MachineError(f"No Ray cluster answers at {address}: {error}.") from None
+    with _session(_import_ray(), address) as context:
+        yield context
+
+
+@contextlib.contextmanager
+def private(gpus: int, **options: Any) -> Iterator[Any]:
+    """On loopback, with no dashboard, and with a token that other users of the host lack.
+
+    Even with usage reports off, Ray's head asks the metadata services of three clouds where it is,
+    unless its home folder has an autoscaler's config. So it gets a home with an empty one.
+    """
+    os.environ.update(_PRIVATE)
+    os.environ.setdefault("RAY_AUTH_MODE", "token")
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    ray, home = _import_ray(), {"HOME": str(Path.home())}
+    # The path of a socket in it may have only 107 bytes, so TMPDIR could be too long.
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as own:
+        Path(own, "ray_bootstrap_config.yaml").write_text("{}")
+        options |= {"num_gpus": gpus, "include_dashboard": False, "_temp_dir": own}
+        os.environ["HOME"] = own
+        try:
+            with _session(ray, "local", runtime_env={"env_vars": home}, **options) as context:
+                os.environ.update(home)
+                yield context
+        finally:
+            os.environ.update(home)
+
+
+@contextlib.contextmanager
+def connected(
+    address: str, each: Sequence[RunSettings], workspace: Workspace, journal: Journal
+) -> Iterator[Pool]:
+    """`each` are the settings of the cases that are to run there."""
+    if any(settings.device or settings.devices for settings in each):
+        raise InputError(
+            "Ray chooses the GPUs, so --ray does not go with --device or --devices.",
+            'A case can name kinds of GPU, as in gpus = ["H100"].',
+        )
+    if (address := address.strip()).lower() == "local":
+        workspace.progress.stage("Starting Ray")
+        on_gpu = not all(is_on_cpu(settings.provider) for settings in each)
+        session = private(len(list_gpus(workspace)) if on_gpu else 0)
+    else:
+        session = joined(address)
+    # Ray prints its news of retries on stdout, where it would spoil a result.
+    with contextlib.redirect_stdout(sys.stderr), session:
+        from trtbench.measure.pools.ray.pool import Cluster
+
+        yield Cluster(workspace, journal)

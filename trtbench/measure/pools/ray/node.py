@@ -1,0 +1,161 @@
+"""What runs on a node, as Ray's tasks. They start workers, and never load CUDA themselves."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from trtbench import codec
+from trtbench.errors import InputError, MachineError, TrtbenchError
+from trtbench.files import disk
+from trtbench.measure import cores
+from trtbench.measure.job import Job, Outcome, Perform
+from trtbench.measure.local import LocalExecutor
+from trtbench.measure.pools.local_gpus import list_gpus
+from trtbench.measure.pools.ray import job_files
+from trtbench.measure.pools.ray.store import Store
+from trtbench.measure.progress import Progress
+from trtbench.measure.workspace import Workspace
+from trtbench.models.engine.locate import is_onnx_model
+from trtbench.models.onnx.weights import weight_files
+from trtbench.spec.protocol import Identify
+from trtbench.spec.settings import RunSettings
+
+Files = dict[str, bytes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inventory:
+    """`ids` are what Ray calls its `gpus`. `software` has its runtimes, driver and cards."""
+
+    gpus: list[str] = field(default_factory=list)
+    ids: list[str] = field(default_factory=list)
+    cpu: str | None = None
+    software: str = ""
+    problems: list[str] = field(default_factory=list)
+
+
+def inventory(gpus: int, cpu: bool) -> str:
+    """Of as many GPUs as Ray has been told of, and of the CPU if a case needs that."""
+    found, on_cpu = Inventory(), RunSettings(provider="cpu")
+    cards: list[tuple[str, str]] = []
+    driver = None
+    with Workspace() as workspace:
+        try:
+            cards = list_gpus(workspace)[:gpus] if gpus else []
+            found.gpus.extend(name for name, _ in cards)
+        except TrtbenchError as error:
+            found.problems.append(error.message)
+        try:
+            ask = workspace.worker("the CPU", on_cpu).ask if cpu else None
+            found = dataclasses.replace(found, cpu=ask and ask(Identify(on_cpu, None, True)).cpu)
+        except TrtbenchError as error:
+            found.problems.append(error.message)
+        with contextlib.suppress(TrtbenchError):
+            request = Identify(RunSettings(), None, True)
+            driver = (
+                workspace.worker("the GPU", RunSettings()).ask(request).driver if cards else None
+            )
+    ids = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
+    installed = (f"{x.name} {x.version}".lower() for x in importlib.metadata.distributions())
+    software = ", ".join(sorted({x for x in installed if x.startswith(("tensorrt", "onnxrun"))}))
+    software += f"; driver {driver} for {[uuid for _, uuid in cards]}"
+    found = dataclasses.replace(found, ids=ids[: len(found.gpus)], software=software)
+    return json.dumps(codec.encode(found))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """A job, the driver's working `folder`, each file's digest, and each node's GPUs' `ids`."""
+
+    number: int
+    job: Job
+    folder: str
+    digests: dict[str, str]
+    ids: dict[str, list[str]]
+
+
+class _Relay(Progress):
+    """`board` is a queue that the driver reads."""
+
+    def __init__(self, board: Any, number: int, place: str) -> None:
+        self._board, self._number, self._place = board, number, place
+
+    def _post(self, kind: str, text: str) -> None:
+        with contextlib.suppress(Exception):  # the measurement matters more than news of it
+            self._board.put(json.dumps([self._number, self._place, kind, text]))
+
+    def stage(self, text: str) -> None:
+        self._post("stage", text)
+
+    def log(self, line: str) -> None:
+        self._post("log", line)
+
+
+def run(
+    text: str, chunks: dict[str, list[Any]], board: Any, perform: Perform
+) -> tuple[str, str, Files]:
+    """The node's ID, the outcome, and the files that it wrote. `chunks` are Ray's references."""
+    order, node = codec.decode(Order, json.loads(text)), ray.get_runtime_context().get_node_id()
+    held, ids = [str(each) for each in ray.get_gpu_ids()], order.ids[node]
+    place = f"{platform.node()}:{node[:4]} " + (f"GPU {','.join(held)}" if held else "CPU")
+    progress = _Relay(board, order.number, place)
+    alone = len(held) == 1 and held[0] in ids
+    share = cores.shares(len(ids))[ids.index(held[0])] if alone else None
+    try:
+        store = Store()
+        # Ray gives a job all the CPUs of the smallest node, so a larger one could take two.
+        turn = contextlib.nullcontext() if held else store.lock(f"cpu-{node}")
+        with turn, store.job_folder() as root, _within(root, order.folder), cores.held_to(share):
+            for path, digest in order.digests.items():
+                there = Path(f"{root}{path}" if os.path.isabs(path) else path)
+                if store.place(digest, there, map(ray.get, chunks[digest])):
+                    progress.stage(f"Received {path}")
+            outcome, files = _perform(job_files.under(root, order.job), root, progress, perform)
+            found = json.dumps(codec.encode(dataclasses.replace(outcome, cores=share)))
+            return node, found.replace(json.dumps(str(root))[1:-1], ""), files
+    except OSError as error:
+        failure: TrtbenchError = MachineError(f"{place} cannot keep the job's files: {error}.")
+    except TrtbenchError as error:
+        failure = error
+    return node, json.dumps(codec.encode(Outcome.failed(order.job.cases, failure))), {}
+
+
+@contextlib.contextmanager
+def _within(root: Path, folder: str) -> Iterator[None]:
+    before, copy = os.getcwd(), Path(f"{root}{folder}")
+    copy.mkdir(parents=True, exist_ok=True)
+    os.chdir(copy)
+    try:
+        yield
+    finally:
+        os.chdir(before)
+
+
+def _perform(job: Job, root: Path, progress: Progress, perform: Perform) -> tuple[Outcome, Files]:
+    with Workspace(progress) as workspace:
+        read = list(map(Path, job_files.read_by(job, workspace.scratch)))
+        for path in read:
+            if not path.resolve().is_relative_to(root):
+                raise InputError(
+                    f"{path} is named inside another file by an absolute path, so a node would "
+                    "read its own.",
+                    "Make that path relative.",
+                )
+        # ONNX's loader refuses weights with several hard links.
+        for weights in {x for model in filter(is_onnx_model, read) for x in weight_files(model)}:
+            with disk.open_input(weights) as old, disk.atomic_write(weights) as own:
+                shutil.copyfileobj(old, own)
+        outcome = perform(LocalExecutor(workspace), job)
+    written = job_files.named(job, "written", "log", "cache")
+    files = (file for path in written for file in job_files.within(Path(path)))
+    return outcome, {str(file).removeprefix(str(root)): file.read_bytes() for file in files}

@@ -1,0 +1,1 @@
+"""Worker processes as their parent sees them."""

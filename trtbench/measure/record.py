@@ -1,0 +1,170 @@
+"""From one process's samples to its record."""
+
+import dataclasses
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime, timezone
+
+from trtbench.spec.result import Process, Reading, Run, Slice, Summary
+from trtbench.spec.slices import SHAPE_CHANGE, Kind, slice_key
+from trtbench.spec.traffic import Served
+from trtbench.spec.trial import Record
+from trtbench.stats.summary import STORED_SAMPLES, Series, rounded, thinned
+
+_STORED_READINGS = 500
+
+
+class Samples:
+    """All that one process's passes have given so far."""
+
+    def __init__(self) -> None:
+        self.series: defaultdict[str, Series] = defaultdict(Series)
+        self.streams: defaultdict[int, Series] = defaultdict(Series)
+        self.slices: defaultdict[str, defaultdict[str, Series]] = defaultdict(
+            lambda: defaultdict(Series)
+        )
+        self._placed: defaultdict[tuple[str, int], Series] = defaultdict(Series)
+        self.inferences, self.busy_ms = 0, 0.0
+        self.energy_j: float | None = None
+        self.launch_us: float | None = None
+        self.served: Served | None = None
+        self.readings: list[tuple[str | None, int, Reading]] = []
+
+    def add(
+        self,
+        samples: Mapping[str, list[float]],
+        by_stream: Sequence[list[float]],
+        inferences: int,
+        busy_ms: float,
+    ) -> None:
+        for metric, values in samples.items():
+            self.series[metric].add(values)
+        for index, values in enumerate(by_stream):
+            self.streams[index].add(values)
+        self.inferences += inferences
+        self.busy_ms += busy_ms
+
+    def add_slices(self, slices: Mapping[str, Mapping[str, list[float]]]) -> None:
+        for key, own in slices.items():
+            for metric, values in own.items():
+                self.slices[key][metric].add(values)
+
+    def add_served(self, served: Served, reading: Reading | None, alone: bool) -> None:
+        """Beside neighbours there is no throughput pass, and full batches give that figure."""
+        self.served, load = served, served.load
+        self.series.update({key: Series.of_pool(pool) for key, pool in served.pools.items()})
+        if not alone and not load.offered_per_s:
+            self.add(
+                {}, (), load.requests // load.max_batch, load.requests / load.achieved_per_s * 1e3
+            )
+        if reading:
+            self.add_reading("request_ms", reading)
+
+    def add_placed(self, placement: int, samples: Mapping[str, list[float]]) -> None:
+        """Note where in memory these samples, which are added as any others are, were taken."""
+        for metric, values in samples.items():
+            self._placed[metric, placement].add(values)
+
+    def summary(self, metric: str) -> Summary:
+        """Each placement has one vote for the median, since their times can fall in two groups."""
+        if self.served and metric in self.served.metrics:
+            return self.served.metrics[metric]
+        whole = Series.summary([self.series[metric]])
+        placed = [own for (key, _), own in self._placed.items() if key == metric]
+        if not placed:
+            return whole
+        median = statistics.fmean(statistics.median(own.kept.tolist()) for own in placed)
+        return dataclasses.replace(whole, median=rounded(median))
+
+    def count(self, metric: str | None) -> int:
+        """No metric stands for the throughput, which counts inferences."""
+        return self.series[metric].count if metric else self.inferences
+
+    def add_reading(self, metric: str | None, reading: Reading) -> None:
+        self.readings.append((metric, self.count(metric), reading))
+
+    def drop(self, metrics: Iterable[str]) -> None:
+        for metric in metrics:
+            for series in (self.series, *self.slices.values()):
+                series.pop(metric, None)
+            self.readings = [each for each in self.readings if each[0] != metric]
+
+
+def record_of(run: Run, samples: Samples, processes: int) -> Record:
+    """`run` describes one of this many processes, which share the room for stored samples."""
+    readings = [
+        dataclasses.replace(
+            reading,
+            metric=metric or "throughput_per_s",
+            progress=round(done / samples.count(metric), 4),
+        )
+        for metric, done, reading in samples.readings
+    ]
+    series = samples.series
+    rate = samples.inferences / samples.busy_ms * 1e3 if samples.busy_ms > 0 else None
+    process = Process(
+        metrics={metric: samples.summary(metric) for metric in series},
+        throughput_per_s=rate and rounded(rate),
+        samples_per_s=rounded(rate * run.batch) if rate and run.batch else None,
+        tokens_per_s=tokens_per_s(run, rate),
+        total_memory_bytes=run.total_memory_bytes,
+        engine_memory_bytes=run.engine_memory_bytes,
+        samples={m: thinned(own.kept, STORED_SAMPLES // processes) for m, own in series.items()},
+        readings=readings[:: len(readings) * processes // _STORED_READINGS + 1],
+        launch_us=samples.launch_us,
+    )
+    run = dataclasses.replace(
+        run,
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        energy_per_inference_j=samples.energy_j,
+        stream_latency_ms=[Series.summary([own]) for own in samples.streams.values()],
+        processes=[process],
+        load=samples.served.load if samples.served else None,
+    )
+    run = with_figures(
+        run, lambda key: {m: Series.summary([own]) for m, own in samples.slices[key].items()}
+    )
+    if processes == 1:
+        return Record(run=run)
+    return Record(
+        run=run,
+        pools={metric: own.pool() for metric, own in series.items()},
+        stream_pools=[own.pool() for own in samples.streams.values()],
+        slice_pools={
+            key: {metric: series.pool() for metric, series in own.items()}
+            for key, own in samples.slices.items()
+        },
+    )
+
+
+def tokens_per_s(run: Run, rate: float | None) -> float | None:
+    if rate and run.batch and run.generation:
+        return rounded(rate * run.batch * run.generation.new_tokens)
+    return None
+
+
+def with_figures(
+    run: Run,
+    figures: Callable[[str], dict[str, Summary]],
+    by_process: Callable[[str], list[dict[str, Summary]]] = lambda key: [],
+) -> Run:
+    """Fill in its slices, given what each key's samples come to."""
+
+    def filled(kind: Kind, slices: list[Slice]) -> list[Slice]:
+        return [dataclasses.replace(x, metrics=figures(slice_key(kind, x.name))) for x in slices]
+
+    generation, dataset = run.generation, run.dataset
+    if generation:
+        by_context = filled("context", generation.by_context)
+        generation = dataclasses.replace(generation, by_context=by_context)
+    if dataset:
+        change_ms = figures(SHAPE_CHANGE).get("latency_ms", Summary()).median
+        by_shape = filled("shape", dataset.by_shape)
+        dataset = dataclasses.replace(dataset, by_shape=by_shape, shape_change_ms=change_ms)
+    stages = [
+        dataclasses.replace(stage, metrics=figures(key), by_process=by_process(key))
+        for stage in run.stages
+        for key in [slice_key("stage", stage.name)]
+    ]
+    return dataclasses.replace(run, generation=generation, dataset=dataset, stages=stages)

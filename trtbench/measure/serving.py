@@ -1,0 +1,95 @@
+"""Having a loaded worker serve traffic: its neighbours, its sizes of batch, and the requests."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from trtbench.measure.processes.worker import STALL_S
+from trtbench.measure.sampler import Sampler
+from trtbench.measure.traffic_budget import requests_for_tails, trace_of, traffic_of
+from trtbench.measure.workspace import Workspace
+from trtbench.models.batches import unknown_batch_notices
+from trtbench.spec import protocol
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.traffic import Served, Traffic
+from trtbench.spec.traffic_settings import MOST_REQUESTS
+from trtbench.spec.warnings import Notice, notice
+from trtbench.units import format_ms, format_number
+
+
+class Serving:
+    """`batches` are the least and the most samples that the trial's model can run at once."""
+
+    def __init__(self, workspace: Workspace, sampler: Sampler) -> None:
+        self._sampler, self._progress, trial = sampler, workspace.progress, sampler.trial
+        self.batches, self._worker = sampler.batches, sampler.worker
+        self._batches = [sampler.batches]
+        for each in trial.neighbours:
+            target = workspace.target(Path(each.model), each.settings)
+            request = protocol.LoadNeighbour(target.source, each.settings)
+            self._batches.append(self._worker.ask(request).batches)
+        self._warm: list[set[int]] = [set() for _ in self._batches]
+
+    def _traffics(self) -> list[Traffic]:
+        """Both sides of a comparison's round get the same arrivals."""
+        trial = self._sampler.trial
+        settings = [trial.settings, *(each.settings for each in trial.neighbours)]
+        fewest, in_round = requests_for_tails(trial.needs_tail), trial.effort == "round"
+        return [
+            traffic_of(own, most, in_round, 1 if index else fewest, (trial.repeat, index))
+            for index, (own, (_, most)) in enumerate(zip(settings, self._batches, strict=True))
+        ]
+
+    def warm(self, each: Iterable[Traffic] | None = None) -> None:
+        """Every size that this traffic, or else the trial's, can make."""
+        for model, traffic in enumerate(each or self._traffics()):
+            least, largest = self._batches[model][0], traffic.max_batch
+            made = range(1 if traffic.rate_per_s else largest, largest + 1)
+            sizes = sorted({max(size, least) for size in made} - self._warm[model])
+            for size in sizes:
+                self._progress.update(f"warming batch {size} of {largest}")
+                self._worker.ask(protocol.PrepareBatch(model, size, size == sizes[-1]))
+            self._warm[model].update(sizes)
+
+    def _serve(self, each: list[Traffic], pools: bool) -> Served:
+        self.warm(each)
+        rate, seconds = each[0].rate_per_s, each[0].seconds
+        seconds = each[0].count / rate if rate else seconds
+        what = f"{format_number(rate, 3)} requests/s" if rate else "full batches"
+        self._progress.update(f"serving {what} for {format_ms(seconds * 1e3)}")
+        known = rate or not self._sampler.settings.iterations
+        stall_s = STALL_S + 2 * seconds if known else None
+        return self._worker.ask(protocol.Serve(each, pools), stall_s)
+
+    def probe(self, traffic: Traffic) -> Served:
+        """One step of a search, which is no part of the trial's record."""
+        return self._serve([traffic], pools=False)
+
+    def measure(self, workers: int) -> None:
+        """`workers` of ours share the GPU."""
+        served = self._serve(each := self._traffics(), pools=True)
+        self._worker.heed(list(_notices(each[0], self._sampler.settings)))
+        self._worker.heed(unknown_batch_notices(self._sampler.run))
+        reading = self._worker.ask(protocol.ReadSensors(workers))
+        if reading and reading.other_processes:  # the counter is the whole card's
+            load = dataclasses.replace(served.load, energy_per_request_j=None)
+            served = dataclasses.replace(served, load=load)
+        self._sampler.samples.add_served(served, reading, alone=bool(self._sampler.passes))
+
+
+def _notices(traffic: Traffic, settings: RunSettings) -> Iterator[Notice]:
+    load, count = settings.load, traffic.count
+    if count == MOST_REQUESTS and settings.duration_s:
+        yield notice("no-effect", f"The run ended before its --duration, at {count:,} requests.")
+    if load.max_delay_s and not load.max_batch and traffic.max_batch == 1:
+        yield notice("no-effect", "--max-delay does nothing without batches. Add --max-batch.")
+    if not (trace := trace_of(settings)):
+        return
+    if trace.warning:
+        yield trace.warning
+    if count < (whole := len(trace.seconds)):
+        yield notice(
+            "trace-cut",
+            f"Only the first {count:,} of the trace's {whole:,} requests were replayed. The rate "
+            "that is named is theirs, and the trace's bursts may come later.",
+        )

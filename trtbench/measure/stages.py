@@ -1,0 +1,129 @@
+"""What is run call by call, and each stage's share of a command's settings."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtbench.errors import InputError
+from trtbench.files.samples import has_samples, split_input
+from trtbench.models.decoder.shapes import looks_like_decoder
+from trtbench.models.narrowing import Narrowing, names_something, with_names
+from trtbench.models.pipeline import StageEntry, is_pipeline, read_pipeline
+from trtbench.spec.declaration import changed, from_paths
+from trtbench.spec.description import Tensor
+from trtbench.spec.roles import Role
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import matches
+
+Tensors = Callable[[Path, RunSettings], Sequence[Tensor]]
+
+_TOKENS = ("prompt_tokens", "new_tokens")
+
+
+def why_staged(model: Path, settings: RunSettings) -> str | None:
+    """What it is, for a message, if it is more than one call on fixed buffers."""
+    kinds = {
+        "a pipeline": is_pipeline(model),
+        "generation": settings.generates,
+        "--feed": bool(settings.feed),
+        "a folder of samples": has_samples(settings.inputs),
+    }
+    return next((kind for kind, applies in kinds.items() if applies), None)
+
+
+def check_staged(kind: str, settings: RunSettings) -> None:
+    context = settings.context
+    for flag, given in (
+        ("--streams", settings.streams > 1),
+        ("--together", settings.load.together),
+        ("--flush-l2", settings.flush_l2),
+        ("--input-consumed", context.input_consumed),
+        ("--debug-sync", context.debug_sync),
+        ("--debug-tensors", context.debug_tensors),
+        ("--allocation shapes", context.allocation == "shapes"),
+        ("--opt-profile all", settings.opt_profile == "all" and kind == "a pipeline"),
+    ):
+        if given:
+            raise InputError(
+                f"{flag} cannot be used with {kind}, which runs call by call on one stream."
+            )
+
+
+def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> list[StageEntry]:
+    """The command's flags win over the file. One that names something goes to those that have it,
+    one that does not to the first stage, and roles and numbers of tokens to those that generate.
+    """
+    entries = read_pipeline(pipeline)
+    roles = _roles_by_generator(pipeline, entries, settings, tensors_of)
+    settings = dataclasses.replace(settings, inputs=tuple(with_names(settings.inputs)), roles={})
+    narrowing, has_names = Narrowing(settings, "stage"), names_something(settings)
+    found = []
+    for entry in entries:
+        is_first = entry is entries[0]
+        if has_names:
+            tensors = tensors_of(entry.model, _loading(entry, settings))
+            fed = {x for own, _ in entry.links for x in matches(own, [t.name for t in tensors])}
+            unfed = [x for x in tensors if x.mode == "output" or x.name not in fed]
+            values = narrowing.values_for(unfed, f"{entry.name}.", takes_unnamed=is_first)
+        else:
+            values = {
+                k: v
+                for k, v in changed(settings).items()
+                if is_first or k not in ("shapes", "inputs")
+            }
+        if entry.name in roles:
+            values["roles"] = roles[entry.name]
+        else:
+            values = {k: v for k, v in values.items() if k not in _TOKENS}
+        own = from_paths(RunSettings, _merged(changed(entry.settings), values))
+        found.append(dataclasses.replace(entry, settings=own))
+    narrowing.check()
+    return found
+
+
+def _roles_by_generator(
+    pipeline: Path, entries: Sequence[StageEntry], settings: RunSettings, tensors_of: Tensors
+) -> dict[str, Mapping[str, Role]]:
+    """For each stage that generates, its share of the command's roles."""
+    asked = RunSettings(roles=settings.roles)
+
+    def share(entry: StageEntry, narrowing: Narrowing) -> Mapping[str, Role]:
+        tensors = tensors_of(entry.model, _loading(entry, settings)) if asked.roles else []
+        return dict(narrowing.values_for(tensors, f"{entry.name}.").get("roles", {}))
+
+    def is_decoder(entry: StageEntry) -> bool:
+        tensors = tensors_of(entry.model, _loading(entry, settings))
+        stated = share(entry, Narrowing(asked, "stage"))
+        return looks_like_decoder(tensors, RunSettings(roles=stated))
+
+    generating = [entry for entry in entries if entry.settings.generates]
+    if settings.generates and not generating:
+        generating = [entry for entry in entries if entry.repeat == 1 and is_decoder(entry)]
+        if not generating:
+            raise InputError(
+                f"No stage of {pipeline} is a decoder with no repeat, so none can generate.",
+                "Give new-tokens, and any role or feed, to the stage that should.",
+            )
+    narrowing = Narrowing(asked, "stage that generates")
+    shares = {entry.name: share(entry, narrowing) for entry in generating}
+    narrowing.check()
+    return shares
+
+
+def _loading(entry: StageEntry, settings: RunSettings) -> RunSettings:
+    """Enough to open the stage's model."""
+    return from_paths(RunSettings, changed(settings) | changed(entry.settings))
+
+
+def _merged(own: dict[str, Any], command: Mapping[str, Any]) -> dict[str, Any]:
+    found = {**own, **command}
+    for path in own.keys() & command.keys():
+        if isinstance(own[path], Mapping):
+            found[path] = {**own[path], **command[path]}
+        elif path in ("resident", "plugins"):
+            found[path] = [*own[path], *command[path]]
+        elif path == "inputs":
+            both = (*own[path], *command[path])
+            found[path] = list({split_input(text)[0]: text for text in both}.values())
+    return found

@@ -1,0 +1,1 @@
+"""What a model's file is, and the shapes that it takes. Nothing here needs a GPU."""

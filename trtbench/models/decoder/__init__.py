@@ -1,0 +1,1 @@
+"""A decoder's inputs, their roles, and their shapes at each step."""

@@ -1,0 +1,1 @@
+"""Engine files: the plan, its layers, and the packaging that other tools put round it."""

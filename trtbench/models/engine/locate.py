@@ -1,0 +1,231 @@
+"""Finding the plan in whatever a user brings, with no GPU and no TensorRT."""
+
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from trtbench.errors import InputError, suggest
+from trtbench.models.engine.plan import MAGICS, SHORTEST_HEADER, Plan, declared_size, parse_header
+from trtbench.models.engine.wrappers import (
+    archive,
+    deepstream,
+    inferserver,
+    lookalikes,
+    onnxruntime,
+    torch_tensorrt,
+    triton,
+    ultralytics,
+)
+from trtbench.models.engine.wrappers.extent import (
+    COPY_AGAIN,
+    DOWNLOAD_FAILED,
+    LARGEST_CONFIG,
+    Candidate,
+    Extent,
+    cut_short,
+    read_config,
+)
+from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
+from trtbench.models.pipeline import is_pipeline
+from trtbench.units import format_bytes, plural
+
+_HEAD = 4096
+_MOST_LISTED = 40
+
+
+def locate(path: Path, pick: str | None, scratch: Path) -> Plan:
+    """The plan in the file or folder `path`; `pick` chooses among several, by name or index.
+
+    A plan is left where it is unless it has to be decoded. It then goes to a new file in the
+    folder `scratch`, which the caller removes.
+    """
+    try:
+        return _locate(path, pick, scratch)
+    except OSError as error:
+        raise _read_error(path, error) from None
+
+
+def is_onnx_model(path: Path) -> bool:
+    """Whether `path` is a sound ONNX model that has to be built, whatever it is named."""
+    if os.path.isdir(path):
+        return False
+    try:
+        file = Extent.of_file(path)
+        if _is_engine(file.read(0, _HEAD)):
+            return False
+        try:
+            model = onnxruntime.read_model(file)
+        except InputError:
+            return False  # damaged, as `locate` will say
+    except OSError as error:
+        raise _read_error(path, error) from None
+    return model is not None and not model.contexts
+
+
+def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
+    if os.path.isdir(path) and is_tensorrt_llm(path):
+        raise needs_its_runtime(path)
+    if os.path.isdir(path):
+        return _unwrap(path, "triton", _choose(path, triton.find(path), pick), scratch)
+    if is_pipeline(path):
+        raise InputError(
+            f"{path} is a pipeline or a suite, not one model.", "Name one of the models in it."
+        )
+    file = Extent.of_file(path)
+    head = file.read(0, _HEAD)
+    if head.startswith(archive.MAGIC):
+        return _from_archive(file, pick, scratch)
+    if file.size <= LARGEST_CONFIG and lookalikes.as_text(head):
+        text = read_config(path)
+        if inferserver.matches(text):
+            return _unwrap(path, "deepstream", _choose(path, inferserver.find(path), pick), scratch)
+        if triton.matches(path, text):
+            chosen = _choose(path, triton.find_by_config(path), pick)
+            return _unwrap(path, "triton", chosen, scratch)
+        if deepstream.matches(text):
+            return _unwrap(path, "deepstream", _choose(path, deepstream.find(path), pick), scratch)
+    if not _is_engine(head) and (model := onnxruntime.read_model(file)):
+        if not model.contexts:
+            raise lookalikes.not_an_engine(
+                path,
+                "an ONNX model",
+                "Make an engine of it with `trtbench build`, or time it with `trtbench run`.",
+            )
+        chosen = _choose(path, onnxruntime.find(path, model), pick)
+        return _unwrap(path, "onnxruntime", chosen, scratch)
+    plan = _from_engine_file(file)
+    if pick is not None:
+        raise InputError(
+            f"{path} holds one plan, so there is nothing to pick.", "Leave out --pick."
+        )
+    return plan
+
+
+def _is_engine(head: bytes) -> bool:
+    return head.startswith(MAGICS) or ultralytics.matches(head)
+
+
+def _from_engine_file(file: Extent) -> Plan:
+    """A file that should be one plan, bare or behind Ultralytics' metadata."""
+    path, head = file.path, file.read(0, _HEAD)
+    if re.fullmatch(r"\.rank\d+", path.suffix):
+        raise InputError(
+            f"{path} is only one rank of a multi-device engine.",
+            "--ranks loads the same plan on every rank. Build such a plan, or one for one GPU.",
+        )
+    if ultralytics.matches(head):
+        plan, metadata = ultralytics.split(file)
+        found = _checked(path, plan, f"The plan in {path}")
+        return replace(found, wrapper="ultralytics", metadata=metadata)
+    if not head.startswith(MAGICS):
+        if error := lookalikes.explain(path, head):
+            raise error
+        if path.suffix.lower() == ".onnx":
+            raise InputError(f"{path} is damaged, or is not an ONNX model.", COPY_AGAIN)
+    return _checked(path, file, str(path))
+
+
+def _from_archive(file: Extent, pick: str | None, scratch: Path) -> Plan:
+    with tempfile.TemporaryDirectory(dir=scratch) as unpacked:
+        contents = archive.Archive(file, Path(unpacked))
+        if not torch_tensorrt.matches(contents.names()):
+            raise lookalikes.not_an_engine(file.path, "a zip archive", lookalikes.UNPACK)
+        chosen = _choose(file.path, torch_tensorrt.find(contents), pick)
+        return _unwrap(file.path, "torch-tensorrt", chosen, scratch)
+
+
+def _unwrap(source: Path, wrapper: str, chosen: Candidate, scratch: Path) -> Plan:
+    content, what = chosen.content, f"The plan in {source}"
+    if isinstance(content, InputError):
+        raise content
+    if isinstance(content, Extent):
+        extent = torch_tensorrt.decode(content, scratch, what) if chosen.base64 else content
+        plan = _checked(source, extent, what)
+    elif os.path.exists(content):
+        plan = _from_engine_file(Extent.of_file(content))
+    else:
+        raise InputError(
+            f"{source} keeps its plan in {content}, which does not exist.",
+            "Copy that file along with the model.",
+        )
+    metadata = plan.metadata | chosen.metadata
+    return replace(plan, source=str(source), wrapper=wrapper, metadata=metadata)
+
+
+def _checked(source: Path, extent: Extent, what: str) -> Plan:
+    """The plan in `extent`, unless its own header shows that it is not whole and unchanged."""
+    head = extent.read(0, _HEAD)
+    header, expected = parse_header(head), declared_size(head)
+    if expected is None and not re.search(rb"(?<!\r)\n", head):
+        # A text-mode copy puts CR before every LF, which moves the header's own fields.
+        expected = declared_size(head.replace(b"\r\n", b"\n"))
+    if expected is not None and expected < extent.size:
+        raise InputError(
+            f"{what} is {plural(extent.size - expected, 'byte')} longer than its header says, "
+            "as after a text-mode copy.",
+            COPY_AGAIN,
+        )
+    if expected is not None and expected > extent.size:
+        raise cut_short(what, expected - extent.size)
+    if extent.size < SHORTEST_HEADER and any(magic.startswith(head[:4]) for magic in MAGICS):
+        raise InputError(
+            f"{what} is cut short: it ends after {plural(extent.size, 'byte')}.",
+            f"{DOWNLOAD_FAILED} {COPY_AGAIN}",
+        )
+    return Plan(
+        source=str(source),
+        path=str(extent.path.absolute()),
+        offset=extent.offset,
+        size=extent.size,
+        header=header,
+    )
+
+
+def _choose(source: Path, plans: Sequence[Candidate], pick: str | None) -> Candidate:
+    if pick is None:
+        if len(plans) == 1:
+            return plans[0]
+        raise InputError(
+            f"{source} holds {plural(len(plans), 'plan')}:\n{_listing(plans)}",
+            "Choose one with --pick NAME_OR_INDEX.",
+        )
+    if by_index := [plan for index, plan in enumerate(plans, 1) if str(index) == pick]:
+        return by_index[0]
+    named = [plan for plan in plans if plan.name == pick]
+    if len(named) == 1:
+        return named[0]
+    by_number = (
+        f"Give --pick an index from 1 to {len(plans)}." if plans[1:] else "Leave out --pick."
+    )
+    problem = f"{len(named)} plans named" if named else "no plan"
+    raise InputError(
+        f"{source} holds {problem} '{pick}'. It holds:\n{_listing(plans)}",
+        by_number if named or pick.isdecimal() else suggest(pick, (plan.name for plan in plans)),
+    )
+
+
+def _listing(plans: Sequence[Candidate]) -> str:
+    shown = plans[:_MOST_LISTED]
+    width = max(len(plan.name) for plan in shown)
+    lines = [
+        f"  {index:>2}  {plan.name:<{width}}  {_size(plan)}" for index, plan in enumerate(shown, 1)
+    ]
+    if len(plans) > len(shown):
+        lines.append(f"  and {len(plans) - len(shown):,} more")
+    return "\n".join(lines)
+
+
+def _size(plan: Candidate) -> str:
+    content = plan.content
+    if isinstance(content, InputError):
+        return "missing"
+    if isinstance(content, Path):
+        return format_bytes(content.stat().st_size) if os.path.exists(content) else "missing"
+    return format_bytes(torch_tensorrt.decoded_size(content) if plan.base64 else content.size)
+
+
+def _read_error(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.")

@@ -1,0 +1,52 @@
+"""Protobuf's text format, in which Triton's and nvinferserver's configs are written."""
+
+import re
+from dataclasses import dataclass, field
+
+from trtbench.models.engine.wrappers.extent import printable
+
+_TOKEN = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|[\w.+-]+|[][{}<>]""")
+
+
+@dataclass
+class Message:
+    """Any field may be repeated, so each name has a list."""
+
+    values: dict[str, list[str]] = field(default_factory=dict)
+    messages: dict[str, list["Message"]] = field(default_factory=dict)
+
+    def value(self, name: str) -> str:
+        """The last one, or the empty text."""
+        return self.values.get(name, [""])[-1]
+
+    def message(self, name: str) -> "Message":
+        """The last one, or an empty one."""
+        return self.messages.get(name, [Message()])[-1]
+
+
+def parse(text: str) -> Message:
+    """It needs no schema, and passes over what it cannot read."""
+    message = top = Message()
+    outer: list[tuple[Message, str, bool]] = []
+    name, in_list = "", False  # the field whose value comes next, and whether several do
+    for token in _TOKEN.findall(text):
+        if token.startswith("#"):
+            continue
+        if token in ("{", "<"):
+            inner = Message()
+            message.messages.setdefault(name, []).append(inner)
+            outer.append((message, name if in_list else "", in_list))
+            message, name, in_list = inner, "", False
+        elif token in ("}", ">"):
+            message, name, in_list = outer.pop() if outer else (top, "", False)
+        elif token == "[":
+            in_list = True
+        elif token == "]":
+            name, in_list = "", False
+        elif name:
+            value = token[1:-1] if token[0] in "\"'" else token
+            message.values.setdefault(name, []).append(printable(value.encode()))
+            name = name if in_list else ""
+        elif token[0] not in "\"'":
+            name = token
+    return top

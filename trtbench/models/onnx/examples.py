@@ -1,0 +1,108 @@
+"""Example sizes that an ONNX model takes, for `inspect` and `init`."""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtbench.models.decoder.sequences import Sequences
+from trtbench.models.decoder.shapes import Decoder, usual_ranges
+from trtbench.models.example_sizes import Examples, example_sizes
+from trtbench.models.onnx.control_inputs import shape_tensors
+from trtbench.models.onnx.skeleton import skeleton
+from trtbench.models.sizing import PartialShapes, complete, sizes_in
+from trtbench.spec.description import Tensor
+from trtbench.spec.dimensions import Sizes, at_bound, sized
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import Shape, Shapes
+
+_EXAMPLE_VALUES = (8, 2, 1)  # for every entry of a shape tensor
+
+
+def examples_for(
+    path: Path, inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes
+) -> Examples:
+    """For what `given` and `sizes` leave open. Without the onnx package, they go only by names."""
+    examples = example_sizes(inputs, given, sizes)
+    integers = {x.name: x for x in inputs if _is_short_vector(x) and x.name not in given}
+    if not examples.spans and not integers:
+        return examples
+    try:
+        from trtbench.models.onnx.shape_walk import parsed
+    except ImportError:
+        return examples
+    model = parsed(path, skeleton(path))
+    names = shape_tensors(model.graph, set(integers))
+    holders = [tensor for name, tensor in integers.items() if name in names]
+    known = sizes_in(inputs, given, sizes)
+    at_opt = complete(inputs, given, known | at_bound(examples.spans), None)
+    attempts = []
+    for values in _values_to_try(holders, at_opt):
+        attempt = dataclasses.replace(examples, values=values)
+        attempts.append(_fitted(model, inputs, given, known, attempt))
+        if attempts[-1].misfit is None:
+            return attempts[-1]
+    return attempts[0]
+
+
+def lengths_for(path: Path, tensors: Sequence[Tensor]) -> Sequences:
+    """What to build a decoder for: the usual, or as much as its table of positions holds."""
+    usual, decoder = usual_ranges(tensors), Decoder(tensors, RunSettings(new_tokens=1))
+    ids, inputs = decoder.having("tokens"), list(decoder.inputs.values())
+    if decoder.room or not ids or ids.shape[-1:] != (-1,):
+        return usual
+    try:
+        from trtbench.models.onnx.fitting import Fitting
+        from trtbench.models.onnx.shape_walk import parsed
+    except ImportError:
+        return usual
+
+    def prefill(sizes: Sizes) -> Shapes:
+        given = decoder.shapes(dataclasses.replace(usual, **sizes), 0, sizes["prompt"])
+        return complete(inputs, given, at_bound(example_sizes(inputs, given, {}).spans), None)
+
+    fitting = Fitting(parsed(path, skeleton(path)), prefill)
+    longest = fitting.farthest({}, "prompt", range(1, usual.context + 1))
+    if longest in (1, usual.context):  # at 1, it is not the length that the model refuses
+        return usual
+    return dataclasses.replace(usual, prompt=longest // 2, new=longest - longest // 2)
+
+
+def _is_short_vector(tensor: Tensor) -> bool:
+    is_fixed = len(tensor.shape) <= 1 and -1 not in tensor.shape
+    return tensor.dtype in ("int32", "int64") and is_fixed
+
+
+def _values_to_try(holders: Sequence[Tensor], shapes: Shapes) -> Iterator[dict[str, Shape]]:
+    """One number throughout. Then another input's own shape, or its size, which a Reshape takes."""
+    lengths = {tensor.name: math.prod(tensor.shape) for tensor in holders}
+    for value in _EXAMPLE_VALUES if holders else [0]:
+        yield {name: (value,) * length for name, length in lengths.items()}
+    for shape in shapes.values() if holders else ():
+        values = {}
+        for name, length in lengths.items():
+            flat = (*[1] * (length - 1), math.prod(shape))
+            values[name] = shape if len(shape) == length else flat
+        yield values
+
+
+def _fitted(
+    model: Any, inputs: Sequence[Tensor], given: PartialShapes, known: Sizes, examples: Examples
+) -> Examples:
+    from trtbench.models.onnx.fitting import Fitting
+
+    def shapes_at(sizes: Sizes) -> Shapes:
+        every = {**known, **sizes}
+        shapes = complete(inputs, {**given, **sized(examples.shapes, every)}, every, None)
+        return shapes | examples.values
+
+    # An image stays square if it can, and a batch changes last.
+    singles = sorted(examples.spans, key=lambda name: name in examples.batches)
+    fitting = Fitting(model, shapes_at)
+    spans = fitting.fitted(examples.spans, [*examples.sides, *([name] for name in singles)])
+    misfit = None
+    if unmet := fitting.first_unmet(at_bound(spans)):
+        node = unmet.node
+        misfit = f"the {node.op_type} node '{node.name or node.output[0]}'"
+    return dataclasses.replace(examples, spans=spans, misfit=misfit)

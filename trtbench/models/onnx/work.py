@@ -1,0 +1,19 @@
+"""The FLOPs and parameters of an ONNX model. No weight is read."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from trtbench.errors import MachineError
+from trtbench.models.onnx.skeleton import skeleton
+from trtbench.spec.model_work import ModelWork
+
+
+def onnx_work(model: Path, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
+    """An input that `shapes` leaves out has the model's own. Other names are ignored."""
+    try:
+        from trtbench.models.onnx.shape_walk import model_work, parsed
+    except ImportError:
+        raise MachineError(
+            "Counting FLOPs and parameters needs the onnx package.", "pip install onnx"
+        ) from None
+    return model_work(parsed(model, skeleton(model)), shapes)

@@ -1,0 +1,51 @@
+"""Refusing to write over a file that the same command reads."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from trtbench.errors import InputError
+from trtbench.files.paths import files_named
+from trtbench.files.samples import files_in
+from trtbench.models.build_folders import builds_in, is_engine
+from trtbench.models.files_read import sources_of
+from trtbench.spec.settings import RunSettings
+
+Source = tuple[Path, RunSettings]  # a model, a folder of builds, or any other file
+
+
+def written_by(settings: RunSettings) -> list[Path]:
+    return [Path(path) for path in files_named(settings, "written", "log", "cache")]
+
+
+def check_not_read(written: Iterable[Path], sources: Iterable[Source]) -> None:
+    """The sources are looked into only if there is a file to lose."""
+    existing = {_identity(path): path for path in written if os.path.isfile(path)}
+    if not existing:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder) if any(map(is_engine, existing.values())) else None
+        for read in _files_read(sources, scratch):
+            if os.path.isfile(read) and (path := existing.get(_identity(read))):
+                raise InputError(
+                    f"Cannot write {path}: it is also an input.", "Choose another path."
+                )
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _files_read(sources: Iterable[Source], scratch: Path | None) -> Iterator[Path]:
+    distinct = {
+        (path, *files_named(settings, "read")): (path, settings) for path, settings in sources
+    }
+    for path, settings in distinct.values():
+        with contextlib.suppress(InputError):  # which is reported where it is really read
+            for model in builds_in(path):
+                for source in sources_of(model, settings, scratch):
+                    is_samples = os.path.isdir(source) and source != model
+                    yield from files_in(source).values() if is_samples else [source]

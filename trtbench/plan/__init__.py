@@ -1,1 +1,0 @@
-"""Which trials a command needs, and the result that their records make."""

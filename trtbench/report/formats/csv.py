@@ -1,0 +1,238 @@
+"""Tables for spreadsheets and data frames. Scripts rely on the columns: add new ones at the end."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from trtbench.compare.pairing import by_case
+from trtbench.spec import metrics
+from trtbench.spec.result import (
+    Comparison,
+    Failure,
+    Interval,
+    Result,
+    Run,
+    Slice,
+    Stage,
+    StageChange,
+    Unjudged,
+)
+from trtbench.text import visible
+from trtbench.units import format_shapes
+
+_Row = dict[str, object]
+_Unjudged = dict[str, list[Unjudged]]
+
+# Columns keep their places, so a metric that is in neither of these lists comes last of all.
+_METRICS = "gpu_ms pipelined_gpu_ms latency_ms enqueue_ms h2d_ms d2h_ms trtexec_latency_ms"
+_LATER_METRICS = "first_token_ms inter_token_ms request_ms request_first_token_ms queue_ms "
+_LATER_METRICS += "service_ms gap_ms"
+_STATISTICS = "count min median mean p90 p95 p99 max cv_percent median_low median_high"
+_MEMORY = "total weights activations io context temporary other host_peak"
+
+_PLACE_COLUMNS = ("host", "gpu_uuid")
+_RUN_COLUMNS = (
+    *("name", "status", "created", "tool", "gpu", "driver", "runtime", "runtime_version"),
+    *("engine", "engine_bytes", "shapes", "batch", "streams", "graph", "transfers", "processes"),
+    *(f"{metric}_{statistic}" for metric in _METRICS.split() for statistic in _STATISTICS.split()),
+    *("throughput_per_s", "throughput_per_s_low", "throughput_per_s_high"),
+    *("samples_per_s", "energy_per_inference_j"),
+    *(f"memory_{part}_bytes" for part in _MEMORY.split()),
+    *("warnings", "message"),
+)
+_LATER_COLUMNS = (
+    *("arrivals", "offered_per_s", "achieved_per_s", "overloaded", "max_batch", "max_delay_ms"),
+    *("mean_batch", "busy", "energy_per_request_j", "late_p99_ms", "capacity_per_s"),
+    "gpus_needed",
+    *("shared_with", "tokens_per_s", "prompt_tokens", "new_tokens", "cache_bytes"),
+    *("part", "part_name", "repeat", "samples"),
+)
+_COMPARISON_COLUMNS = (
+    *("name", "status", "metric", "statistic", "base", "new", "ratio", "ratio_low", "ratio_high"),
+    *("verdict", "gated", "failed", "threshold", "confidence", "evidence", "count"),
+    *("advice", "message", "part", "part_name", "change_ms", "share", *_PLACE_COLUMNS),
+)
+_LAYER_COLUMNS = (
+    *("name", "created", "position", "layer", "ms", "method", "type", "precision", "reformat"),
+    *("onnx_nodes", "kernels", "kind", "flops", "bytes", "bound", "roof_ms"),
+)
+_CHANGE_COLUMNS = (
+    *("name", "status", "base_layers", "new_layers", "base_ms", "new_ms", "change_ms", "share"),
+    *("base_precision", "new_precision", "verdict", "change_ms_low", "change_ms_high", "changed"),
+)
+
+
+def render(result: Result) -> str:
+    """A row for each run, or for each comparison if there are any, and one for each failure.
+
+    The rows of stages and shapes come last, and are told from those by their `part`.
+    """
+    failures, unjudged = map(_failure_row, result.failures), by_case(result.unjudged)
+    if result.comparisons:
+        stages = map(_stage_change_row, result.stage_changes)
+        rows = [*_comparison_rows(result, unjudged), *failures, *stages]
+        return _table(_COMPARISON_COLUMNS, rows)
+    sampled = [key for key, each in metrics.METRICS.items() if not each.read]
+    measured: list[Run | Slice] = [*result.runs, *(x for run in result.runs for x in _parts(run))]
+    keys = dict.fromkeys([*sampled, *(key for each in measured for key in each.metrics)])
+    newest = [key for key in keys if key not in f"{_METRICS} {_LATER_METRICS}".split()]
+    later = [*_metric_columns(_LATER_METRICS.split()), *_PLACE_COLUMNS, *_metric_columns(newest)]
+    rows = [*(_run_row(run) | _outcome(result, [run], unjudged) for run in result.runs), *failures]
+    rows += [_part_row(run, part) for run in result.runs for part in _parts(run)]
+    return _table([*_RUN_COLUMNS, *_LATER_COLUMNS, *later], rows)
+
+
+def _metric_columns(keys: Sequence[str]) -> Iterator[str]:
+    for key in keys:
+        yield from (f"{key}_{statistic}" for statistic in _STATISTICS.split())
+        if metrics.metric(key).of_requests:
+            yield f"{key}_p999"
+
+
+def render_layers(result: Result) -> str:
+    """A row for each layer of each run, or for each layer change if there are any."""
+    if result.layer_changes:
+        rows = (vars(row) | _ends("change_ms", row.interval_ms) for row in result.layer_changes)
+        return _table(_CHANGE_COLUMNS, rows)
+    return _table(_LAYER_COLUMNS, (row for run in result.runs for row in _layer_rows(run)))
+
+
+def _run_row(run: Run) -> _Row:
+    row: _Row = {
+        "name": run.name,
+        "created": run.created,
+        "tool": run.method.tool,
+        "gpu": run.environment.gpu,
+        "driver": run.environment.driver,
+        "runtime": run.environment.runtime,
+        "runtime_version": run.environment.runtime_version,
+        "engine": run.engine.path,
+        "engine_bytes": run.engine.size_bytes,
+        "shapes": format_shapes(run.shapes),
+        "batch": run.batch,
+        "streams": run.method.streams,
+        "graph": run.method.graph,
+        "transfers": run.method.transfers,
+        "processes": len(run.processes) or None,
+        "throughput_per_s": run.throughput_per_s,
+        **_ends("throughput_per_s", run.throughput_interval),
+        "samples_per_s": run.samples_per_s,
+        "energy_per_inference_j": run.energy_per_inference_j,
+        **{f"memory_{part}_bytes": size for part, size in run.memory_bytes.items()},
+        "warnings": [notice.code for notice in run.warnings],
+        **(vars(run.load) if run.load else {}),
+        **(vars(run.generation) if run.generation else {}),
+        "tokens_per_s": run.tokens_per_s,
+        "shared_with": list(run.method.shared_with or ()),
+    }
+    return row | _statistics(run)
+
+
+def _parts(run: Run) -> list[Slice]:
+    return [*run.stages, *(run.dataset.by_shape if run.dataset else ())]
+
+
+def _part_row(run: Run, part: Slice) -> _Row:
+    row = _statistics(part) | {"name": run.name, "created": run.created, "part_name": part.name}
+    if not isinstance(part, Stage):
+        return row | {"part": "shape", "samples": part.samples}
+    return row | {
+        "part": "stage",
+        "engine": part.engine.path,
+        "engine_bytes": part.engine.size_bytes,
+        "shapes": format_shapes(part.shapes),
+        "graph": part.graph,
+        "repeat": part.repeat,
+        **{f"memory_{name}_bytes": size for name, size in part.memory_bytes.items()},
+        **(vars(part.generation) if part.generation else {}),
+    }
+
+
+def _stage_change_row(row: StageChange) -> _Row:
+    ratio = round(row.new_ms / row.base_ms, 7) if row.base_ms and row.new_ms else None
+    own = {"part": "stage", "part_name": row.stage, "gated": False, "failed": False}
+    sides = {"base": row.base_ms, "new": row.new_ms, "ratio": ratio}
+    return vars(row) | own | sides | _ends("ratio", row.interval)
+
+
+def _statistics(measured: Run | Slice) -> _Row:
+    row: _Row = {}
+    for metric, summary in measured.metrics.items():
+        row |= {f"{metric}_{statistic}": value for statistic, value in vars(summary).items()}
+        row |= _ends(f"{metric}_median", summary.interval)
+    return row
+
+
+def _comparison_rows(result: Result, unjudged: _Unjudged) -> Iterator[_Row]:
+    compared, runs = by_case(result.comparisons), by_case(result.runs)
+    outcomes = {
+        name: _outcome(result, runs.get(name, []), unjudged, rows)
+        for name, rows in compared.items()
+    }
+    for row in result.comparisons:
+        yield vars(row) | _ends("ratio", row.interval) | outcomes[row.name]
+    # A case with no baseline can still break a limit, so it must not drop out of the table.
+    for run in result.runs:
+        if run.name not in compared:
+            yield {"name": run.name, **_outcome(result, [run], unjudged)}
+
+
+def _outcome(
+    result: Result, runs: Sequence[Run], by_name: _Unjudged, rows: Sequence[Comparison] = ()
+) -> _Row:
+    """Where a case ran, how it ended, and which of its limits and outputs did not pass."""
+    broken = [(run, limit) for run in runs for limit in run.limits if not limit.passed]
+    wrong = [check for run in runs for check in run.output_checks if not check.passed]
+    unjudged = by_name.get(runs[0].name, []) if runs else []
+    failed = wrong or any(map(result.breaks_limits, runs)) or any(row.failed for row in rows)
+    failed = failed or any(case.failed for case in unjudged)
+    problems = [
+        *(case.message for case in unjudged),
+        *(
+            f"limit on {limit.metric} {limit.statistic or ''}".rstrip()
+            + (" under overload" if run.overloaded else " was not measured" * (limit.value is None))
+            for run, limit in broken
+        ),
+        *(f"output {check.name}: {check.problem or 'wrong'}" for check in wrong),
+    ]
+    status = "failed" if failed else "over-limit" if broken else "not-judged" if unjudged else "ok"
+    if any(map(result.lacks_a_figure, runs)):
+        status = "error"
+    place = {key: getattr(run.environment, key) for run in runs[-1:] for key in _PLACE_COLUMNS}
+    return {"status": status, "message": problems, **place}
+
+
+def _failure_row(failure: Failure) -> _Row:
+    status = {0: "not-judged", 1: "failed"}.get(failure.exit_code, "error")
+    return {"name": failure.name, "status": status, "message": failure.message.replace("\n", " ")}
+
+
+def _layer_rows(run: Run) -> Iterator[_Row]:
+    method = run.layer_profile.method if run.layer_profile else None
+    for position, layer in enumerate(run.layers, 1):
+        own = {"position": position, "layer": layer.name, "method": method}
+        yield vars(layer) | own | {"name": run.name, "created": run.created}
+
+
+def _ends(column: str, interval: Interval | None) -> _Row:
+    return {f"{column}_low": interval[0], f"{column}_high": interval[1]} if interval else {}
+
+
+def _table(columns: Sequence[str], rows: Iterable[_Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, list):
+        value = " | ".join(value)
+    if not isinstance(value, str):
+        return value
+    # Spreadsheets run a formula even in a quoted cell. A leading tab or CR is spelled out already.
+    text = visible(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,89 @@
+"""The formats that a result can be written in, by name and by file extension."""
+
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtbench.errors import InputError, nearest, suggest
+from trtbench.files import result_json
+from trtbench.spec.result import Result
+
+# Each format's module and function. They are imported on use, so none pays for another's library.
+_RENDERERS = {
+    "csv": "csv.render",
+    "layers-csv": "csv.render_layers",
+    "junit": "junit.render",
+    "github-benchmark": "github_benchmark.render",
+    "bencher": "bencher.render",
+    "bencher-v1": "bencher.render_v1",
+    "perfetto": "perfetto.render",
+    "dot": "dot.render",
+    "html": "html.render",
+    "triton": "triton.render",
+}
+NAMES = ("table", "markdown", "github-summary", "json", *_RENDERERS)
+NEED_LAYERS = ("perfetto", "layers-csv", "dot")
+_POSTED = ("markdown", "github-summary", "html", "junit")
+_EXTENSIONS = {
+    ".trace.json": "perfetto",
+    ".json": "json",
+    ".csv": "csv",
+    ".xml": "junit",
+    ".md": "markdown",
+    ".html": "html",
+    ".dot": "dot",
+    ".gv": "dot",
+    ".pbtxt": "triton",
+    ".txt": "table",
+}
+
+
+@dataclass(frozen=True)
+class Destination:
+    format: str
+    path: Path
+
+
+def check_name(name: str, names: tuple[str, ...] = NAMES) -> str:
+    if name.lower() not in names:
+        raise InputError(f"There is no format named '{name}' here.", suggest(name, names))
+    return name.lower()
+
+
+def destination(text: str) -> Destination:
+    """`FORMAT:PATH`, or a path whose extension tells."""
+    name, colon, path = text.partition(":")
+    if colon and name.lower() in NAMES:
+        if not path:
+            raise InputError(f"-o {text} names no file.")
+        return Destination(name.lower(), Path(path).expanduser())
+    if colon and len(name) > 1 and nearest(name, NAMES):
+        check_name(name)
+    for extension, name in _EXTENSIONS.items():
+        if text.lower().endswith(extension):
+            return Destination(name, Path(text).expanduser())
+    raise InputError(
+        f"Cannot tell a format from the name '{text}'.",
+        f"End it in {', '.join(_EXTENSIONS)}, or write -o FORMAT:PATH.",
+    )
+
+
+def render(result: Result, name: str, details: bool = False) -> str:
+    if name == "json":
+        return result_json.render(result)
+    if name in _POSTED:
+        from trtbench.report.posting import for_posting
+
+        result = for_posting(result)
+    if name in _RENDERERS:
+        module, function = _RENDERERS[name].split(".")
+        text: str = getattr(importlib.import_module(f"{__package__}.{module}"), function)(result)
+        return text
+    from trtbench.report.formats import comment, terminal
+    from trtbench.report.sections import result as result_page
+
+    if name == "markdown":
+        return comment.render(result, details)
+    if name == "github-summary":
+        return comment.render_summary(result, details)
+    return terminal.render(result_page.result_parts(result, details))

@@ -1,0 +1,1 @@
+"""What a report says, as lines and tables that every format shares."""

@@ -1,0 +1,1 @@
+"""`run`: timing cases, and explaining what was measured."""

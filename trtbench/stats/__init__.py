@@ -1,0 +1,1 @@
+"""Summaries, intervals, limits and arrivals. Nothing here reads a file."""

@@ -1,0 +1,1 @@
+"""`suite` and `init`: named cases in a file, held to a baseline."""

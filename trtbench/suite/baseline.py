@@ -1,0 +1,177 @@
+"""Saving a suite's runs as its baseline, without losing what it was not asked to drop."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+import filelock
+
+from trtbench.compare import history
+from trtbench.compare.case_identity import owners, renamed_like
+from trtbench.compare.pairing import by_case
+from trtbench.compare.stored import load
+from trtbench.errors import InputError, MachineError
+from trtbench.files import disk
+from trtbench.spec.metrics import Figure
+from trtbench.spec.result import Result, Run, Saved
+from trtbench.spec.warnings import Notice, notice
+from trtbench.suite.suite_file import Entry
+from trtbench.units import listed
+
+_LOCK_WAIT_S = 60
+
+# What saving may drop. Each includes those before it: the `settings` that a sweep no longer has,
+# the cases that were `removed` from the suite's file, and `all` that the suite lacks.
+Drops = Literal["nothing", "settings", "removed", "all"]
+
+
+class BaselineFile:
+    """Where the `suite` of these `entries` saves its runs."""
+
+    def __init__(self, path: Path, suite: Path, entries: Sequence[Entry], drops: Drops) -> None:
+        self.path, self._entries = path, {entry.name: entry for entry in entries}
+        self._drops = drops
+        self._suite = Path(os.path.relpath(suite.resolve(), path.resolve().parent)).as_posix()
+
+    def read(self) -> Result:
+        """What the file holds now. Anything but a result is not ours to replace."""
+        if not os.path.isfile(self.path) or not self.path.stat().st_size:
+            return Result(runs=[])
+        try:
+            old = load(self.path)
+        except InputError as error:
+            raise InputError(
+                f"--save-baseline would replace a file that is no baseline. {error.message}",
+                "Remove it, or choose another path.",
+            ) from None
+        for suite, cases in cases_by_suite(old).items():
+            shared = sorted(cases.intersection(self._entries))
+            is_another = suite != self._suite and (self.path.resolve().parent / suite).is_file()
+            if is_another and shared and self._drops in ("settings", "removed"):
+                raise InputError(
+                    f"{self.path} has {listed(shared)} from another suite, {suite}.",
+                    "Rename the case, or save to another file. --prune replaces those cases.",
+                )
+        return old
+
+    def save(self, result: Result, render: Callable[[Result], str]) -> list[Notice]:
+        """Shards may save to one file, so it is locked meanwhile.
+
+        The lock lies beside the file, since jobs may each have a temporary folder of their own. It
+        is the system's, so it ends with the job that holds it, however that job ends.
+        """
+        path, real = self.path, self.path.resolve()
+        lock = filelock.FileLock(real.with_name(f".{real.name}.lock"))
+        try:
+            lock.acquire(timeout=_LOCK_WAIT_S)
+        except (OSError, NotImplementedError) as error:
+            aside = path.with_name(f"{path.stem}.unsaved-{os.urandom(3).hex()}{path.suffix}")
+            disk.write_text(aside, render(self.merged(Result(runs=[]), result)[0]))
+            raise MachineError(
+                f"Cannot lock {path}, so it is unchanged: {error}",
+                f"This job's runs are in {aside}. Run it again, or merge them with `show`.",
+            ) from None
+        try:
+            merged, notices = self.merged(self.read(), result)
+            disk.write_text(path, render(merged))
+        finally:
+            lock.release()
+        return notices
+
+    def merged(self, old: Result, result: Result) -> tuple[Result, list[Notice]]:
+        """An old run stays if its case was not run this time, or was not measured as well."""
+        old = renamed_like(old, result)
+        owner, before = owners(old, result), {run.name: run for run in old.runs}
+        spoilt = {
+            run.name
+            for run in result.runs
+            if run.name in before and _is_spoilt(run, before[run.name])
+            if not self._entries[owner.get(run.name, run.name)].verdict.force
+        }
+        failed = {failure.name for failure in result.failures if not failure.has_vanished}
+        measured = {owner.get(run.name, run.name) for run in result.runs}
+        # An unfinished run has no content to be known by, so all its sweep's old runs stay.
+        measured -= {name[:i] for name in failed for i, letter in enumerate(name) if letter == " "}
+        fresh = {run.name: run for run in self._stamped(result) if run.name not in spoilt}
+        unreplaced = failed | spoilt
+        kept, dropped = list[Run](), set[str]()
+        for run in (run for run in old.runs if run.name not in fresh):
+            case = owner.get(run.name, run.name)
+            if self._is_dropped(run, case):
+                dropped.add(case)
+            elif case not in measured or run.name in unreplaced or self._drops == "nothing":
+                kept.append(run)
+            else:
+                dropped.add(run.name)
+        lacked = {owner.get(run.name, run.name) for run in kept} - self._entries.keys()
+        merged = _with_runs([*kept, *fresh.values()], old, result)
+        return merged, list(self._notices(dropped, lacked, spoilt))
+
+    def _is_dropped(self, run: Run, case: str) -> bool:
+        """A pattern's file may only be missing for now, and another suite's case is not ours."""
+        if case in self._entries and self._entries[case].models:
+            return False
+        was_listed = run.saved and run.saved.suite == self._suite and not run.saved.by_pattern
+        return self._drops == "all" or bool(self._drops == "removed" and was_listed)
+
+    def _stamped(self, result: Result) -> Iterator[Run]:
+        owner, rows, bases = owners(result), by_case(result.comparisons), by_case(result.base_runs)
+        for run in result.runs:
+            entry, accepted = self._entries[owner.get(run.name, run.name)], {}
+            for row in () if entry.base else rows.get(run.name, ()):
+                figure, saved = Figure(row.metric, row.statistic), bases[run.name][-1].saved
+                has_moved = (row.gated and row.verdict == "regressed") or row.verdict == "improved"
+                if (row.gated or row.fails_past) and not has_moved:
+                    accepted[figure.name] = (saved and saved.accepted.get(figure.name)) or row.base
+            saved = Saved(suite=self._suite, by_pattern=entry.by_pattern, accepted=accepted)
+            yield dataclasses.replace(run, saved=saved, rejected=None)
+
+    def _notices(self, dropped: set[str], lacked: set[str], spoilt: set[str]) -> Iterator[Notice]:
+        if dropped:
+            gone = ", ".join(sorted(dropped))
+            message = f"Dropped from {self.path}, since the suite lacks them: {gone}."
+            yield notice("baseline-shrunk", message)
+        if lacked and self._drops == "removed":
+            yield notice(
+                "baseline-kept",
+                f"{self.path} keeps {listed(sorted(lacked))}, which this suite lacks. "
+                "To drop that, add --prune.",
+            )
+        if spoilt:
+            yield notice(
+                "baseline-kept",
+                f"{self.path} keeps its old runs of {listed(sorted(spoilt))}, since the new ones "
+                "were overloaded, throttled or on a shared GPU. --force saves them all the same.",
+            )
+
+
+def cases_by_suite(baseline: Result) -> dict[str, set[str]]:
+    """The names of its cases, by the path of the suite that saved them."""
+    owner, found = owners(baseline), dict[str, set[str]]()
+    for run in baseline.runs:
+        if run.saved:
+            found.setdefault(run.saved.suite, set()).add(owner.get(run.name, run.name))
+    return found
+
+
+def _is_spoilt(new: Run, old: Run) -> bool:
+    overloads = new.overloaded and not old.overloaded
+    return overloads or bool(history.disturbances(new) - history.disturbances(old))
+
+
+def _with_runs(runs: list[Run], old: Result, new: Result) -> Result:
+    """A result of these runs, with their sweeps and placements."""
+    owner, members = owners(old, new), dict[str | None, list[str]]()
+    for run in runs:
+        members.setdefault(owner.get(run.name), []).append(run.name)
+    sweeps = [
+        dataclasses.replace(sweep, runs=own)
+        for sweep in {sweep.name: sweep for sweep in (*old.sweeps, *new.sweeps)}.values()
+        if (own := members.get(sweep.name))
+    ]
+    placed = {each.name: each for each in (*old.placements, *new.placements)}
+    placements = [placed.pop(run.name) for run in runs if run.name in placed]
+    version = new.trtbench_version
+    return Result(trtbench_version=version, runs=runs, sweeps=sweeps, placements=placements)

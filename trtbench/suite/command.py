@@ -1,0 +1,128 @@
+"""A suite from its file to its saved baseline, which takes both a plan and a report."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from trtbench import codec
+from trtbench.compare.stored import as_sources, load
+from trtbench.errors import InputError, expected
+from trtbench.files import disk, result_json
+from trtbench.files.disk import PathLike, as_path, as_paths
+from trtbench.measure.journal import Journal
+from trtbench.measure.local import LocalExecutor
+from trtbench.measure.workspace import Workspace
+from trtbench.models.overwriting import Source, check_not_read, written_by
+from trtbench.spec.result import Result
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Notice, notice
+from trtbench.suite.baseline import BaselineFile, Drops
+from trtbench.suite.cases import Selection, run_suite
+from trtbench.suite.suite_file import Overrides, as_overrides, read_suite
+
+
+def suite(
+    file: PathLike,
+    overrides: Mapping[str, object] | None = None,
+    *,
+    baseline: PathLike | Sequence[PathLike] | None = None,
+    save_baseline: PathLike | None = None,
+    filter: str | Sequence[str] = (),
+    shard: tuple[int, int] = (1, 1),
+    ray: str | None = None,
+    prune: bool = False,
+) -> Result:
+    """Run a suite file. The keywords are the command's flags, and so is the result's `exit_code`.
+
+    `overrides` has the file's own keys, as in {"threshold": "5%"}, and wins over every case.
+    """
+    own = Suite(
+        as_path(file),
+        as_overrides(expected(overrides or {}, Mapping, "dictionary")),
+        codec.coerce(list[str], [filter] if isinstance(filter, str) else filter, "filter"),
+        codec.coerce(tuple[int, int], shard, "shard"),
+        [] if baseline is None else as_paths(baseline),
+        None if save_baseline is None else as_path(save_baseline),
+        codec.coerce(bool, prune, "prune"),
+    )
+    journal = Journal(resuming=False)
+    try:
+        with Workspace() as workspace:
+            result = own.run(
+                LocalExecutor(workspace), codec.coerce(str | None, ray, "ray"), journal
+            )
+        return dataclasses.replace(result, warnings=[*result.warnings, *own.save(result)])
+    finally:
+        journal.clear()
+
+
+class Suite:
+    """All that it reads is checked as it is made, before any time goes into measuring."""
+
+    def __init__(
+        self,
+        file: Path,
+        overrides: Overrides,
+        patterns: Sequence[str],
+        shard: tuple[int, int],
+        baseline: Sequence[Path],
+        save_baseline: Path | None,
+        prune: bool,
+    ) -> None:
+        if prune and (baseline or patterns or not save_baseline):
+            raise InputError("--prune needs --save-baseline, with no --baseline or --filter.")
+        self.entries = read_suite(file, overrides)
+        self._selection = Selection(self.entries, patterns, shard)
+        self._own_files, self.chosen = [file, *baseline], self._selection.chosen
+        self._past = load(baseline) if baseline else None
+        if self._past:
+            self._selection.check_overlap(self._past, ", ".join(map(str, baseline)))
+        self._saved = None
+        if save_baseline:
+            disk.check_writable(save_baseline)
+            drops: Drops = "nothing" if baseline else "settings" if patterns else "removed"
+            self._saved = BaselineFile(save_baseline, file, self.entries, "all" if prune else drops)
+            self._saved.read()
+            self._own_files.append(save_baseline)
+            folders = filter(os.path.isdir, baseline)
+            check_not_read([save_baseline], as_sources(folders, RunSettings()))
+        self._check_written()
+
+    def _check_written(self) -> None:
+        """A case may expect the outputs that an earlier one saves. No other input is written."""
+        written: set[Path] = set()
+        for entry in self.chosen:
+            if (expected := entry.settings[0].expect) and Path(expected).resolve() not in written:
+                self._own_files.append(Path(expected))
+            written |= {path.resolve() for path in written_by(entry.settings[0])}
+        sources = ((path, dataclasses.replace(own, expect=None)) for path, own in self.sources())
+        check_not_read(written, sources)
+
+    def sources(self) -> Iterator[Source]:
+        yield from as_sources(self._own_files, RunSettings())
+        for entry in self.entries:
+            models = [*entry.models, *filter(None, [entry.base])]
+            yield from ((model, settings) for model in models for settings in entry.settings)
+
+    def run(self, executor: LocalExecutor, ray: str | None, journal: Journal) -> Result:
+        with contextlib.ExitStack() as stack:
+            cluster, saving = None, bool(self._saved)
+            if ray is not None:
+                from trtbench.measure.pools.ray.connection import connected
+
+                each = [entry.settings[0] for entry in self.chosen]
+                cluster = stack.enter_context(connected(ray, each, executor.workspace, journal))
+            return run_suite(executor, self._selection, self._past, saving, cluster)
+
+    def save(self, result: Result) -> list[Notice]:
+        if not self._saved or not result.runs:
+            return []
+        if self._past and result.exit_code:  # or the same job would pass when it is tried again
+            message = (
+                f"{self._saved.path} is unchanged, since the gate did not pass. "
+                "To accept a change, save with no --baseline."
+            )
+            return [notice("baseline-kept", message)]
+        return self._saved.save(result, result_json.render)

@@ -1,0 +1,173 @@
+"""Reading a suite file: named cases in TOML, whose keys are the command line's flags."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from trtbench.errors import InputError
+from trtbench.files.flag_tables import (
+    as_key,
+    beside,
+    count_tables,
+    layout_of,
+    read_table,
+    reading,
+    tables_in,
+)
+from trtbench.files.patterns import count_matches, matches
+from trtbench.spec import flag_parsing, flags
+from trtbench.spec.backends import is_on_cpu
+from trtbench.spec.check_settings import CompareSettings
+from trtbench.spec.declaration import Flag
+from trtbench.spec.settings import RunSettings
+
+_LIVE = ("resolution", "check outputs")  # the groups of flags that only a live comparison takes
+_KEYS = {f.name[2:]: f for f in (*flags.RUN, *flags.group("verdict", *_LIVE)) if f.field != "name"}
+_OWN_KEYS = ("model", "base", "gpus")
+_MOST_CASES = 100_000
+_TOO_MANY = f"it has over {_MOST_CASES:,} cases."
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One [[case]], for one file of its pattern and one kind of GPU. A sweep has many `settings`.
+
+    `verdict_flags` names those that it was given, which need a baseline or a `base` to mean
+    anything. It has several `models` only if they run together, and none if only its base is left.
+    It `lacks_base` if the pattern of bases has no file for it. `suite_verdict` is without its own
+    keys, as for a case that has left the suite.
+    """
+
+    name: str
+    models: list[Path]
+    settings: list[RunSettings]
+    verdict: CompareSettings
+    verdict_flags: tuple[str, ...] = ()
+    base: Path | None = None
+    lacks_base: bool = False
+    gpu_kind: str | None = None
+    by_pattern: bool = False
+    suite_verdict: CompareSettings = field(default_factory=CompareSettings)
+
+
+Overrides = Mapping[Flag, Sequence[str] | None]
+
+
+def as_overrides(table: Mapping[str, object]) -> Overrides:
+    """From keys and values as the file has them. Paths are relative to the current folder."""
+    return read_table(dict(table), _KEYS, Path(), "overrides", ())
+
+
+def read_suite(path: Path, overrides: Overrides) -> list[Entry]:
+    """`overrides` come from the command line, and win over the file."""
+    if os.path.isfile(path) and count_tables(path, "case") > _MOST_CASES:  # a pipe is read once
+        raise InputError(f"{path}: {_TOO_MANY}", "Split it.")
+    with reading(path) as document:
+        return _entries(document, path.parent, overrides)
+
+
+def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> list[Entry]:
+    if "stage" in document:
+        raise InputError(
+            "it is a pipeline, not a suite.", "Give it to `trtbench run`, or as a case's model."
+        )
+    defaults, cases = tables_in(document, "case", _KEYS)
+    _check_count(cases, defaults, folder)
+    shared = read_table(defaults, _KEYS, folder, "[defaults]", _OWN_KEYS)
+    fail_on = {**shared, **overrides}.get(_KEYS["fail-on"])
+    of_suite = {_KEYS["fail-on"]: fail_on} if fail_on else {}
+    entries: dict[str, Entry] = {}
+    some_expect = any("expect" in case or "base" in case for case in cases)
+    for number, case in enumerate(cases, 1):
+        model, base, kinds = (case.get(key, defaults.get(key)) for key in _OWN_KEYS)
+        models = model if isinstance(model, list) and model else [model]
+        name = case.get("name", "+".join(Path(x).stem for x in models if isinstance(x, str)))
+        where = f"case '{name}'" if name else f"case {number}"
+        own = read_table(case, _KEYS, folder, where, ("name", *_OWN_KEYS))
+        if not all(isinstance(text, str) and text for text in (*models, name)):
+            raise InputError(f"{where} needs a model and a name, as text.", layout_of("case"))
+        # A default that only some cases can use is for those.
+        merged = {f: x for f, x in shared.items() if base or f.group not in _LIVE} | own
+        merged |= overrides
+        if some_expect and all(merged.get(_KEYS[x]) is None for x in ("expect", "check-outputs")):
+            merged = {f: x for f, x in merged.items() if f in own or f.group != "tolerance"}
+        if is_on_cpu(next(reversed(merged.get(_KEYS["provider"]) or [""])).strip().lower()):
+            merged, kinds = (
+                {f: x for f, x in merged.items() if f.field != "devices"},
+                case.get("gpus"),
+            )
+        typed = {flag: texts for flag, texts in merged.items() if texts is not None}
+        try:
+            entry = _entry(name, [Path(beside(folder, each)) for each in models], typed, base)
+            entry = replace(entry, suite_verdict=flag_parsing.compare_settings(of_suite, as_key))
+            for each in _for_each_file(entry, folder, models[0], base, "name" in case):
+                for one in _for_each_kind(each, kinds):
+                    if entries.setdefault(one.name, one) is not one:
+                        raise InputError(
+                            f"two cases are named '{one.name}'.", "Give each its own name."
+                        )
+        except InputError as error:
+            raise InputError(f"in {where}, {error.message}", error.remedy) from None
+    return list(entries.values())
+
+
+def _check_count(cases: Sequence[dict[str, Any]], defaults: dict[str, Any], folder: Path) -> None:
+    """Before any case is read, which takes far longer than to count it."""
+    total = 0
+    for case in cases:
+        model, base, kinds = (case.get(key, defaults.get(key)) for key in _OWN_KEYS)
+        files = max(count_matches(folder, model), count_matches(folder, base), 1)
+        total += files * (max(len(kinds), 1) if isinstance(kinds, list) else 1)
+        if total > _MOST_CASES:
+            raise InputError(_TOO_MANY, "Split it.")
+
+
+def _entry(name: str, models: list[Path], typed: flags.Given, base: object) -> Entry:
+    settings = flag_parsing.run_settings(typed, as_key)
+    verdict = flag_parsing.compare_settings(typed, as_key)
+    if models[1:] and not settings[0].load.together:
+        raise InputError("several models need together = true.", "Or give each a case.")
+    if base is not None and not (isinstance(base, str) and base and not settings[0].load.together):
+        raise InputError("base takes one path, as text, and does not go with together.")
+    if not base and (live := [as_key(flag) for flag in typed if flag.group in _LIVE]):
+        raise InputError(f"{live[0]} needs a base to compare with.")
+    if base and verdict.noise is not None:
+        raise InputError("noise is for a baseline: a case with a base measures its own.")
+    if not verdict.check_outputs:
+        flag_parsing.check_tolerance(settings[0])
+    asked = tuple(flag.name for flag in typed if flag.group == "verdict")
+    return Entry(name, models, settings, verdict, asked)
+
+
+def _for_each_file(
+    entry: Entry, folder: Path, model: str, base: str | None, is_named: bool
+) -> Iterator[Entry]:
+    """Files pair off by what the patterns' wildcards stand for. One base may serve them all."""
+    models = matches(folder, model) if len(entry.models) == 1 else None
+    bases = matches(folder, base) if base else None
+    if base and bases is None:
+        entry = replace(entry, base=Path(beside(folder, base)))
+    if models is None and bases is not None:
+        raise InputError("base is a pattern, so the model must be one too.")
+    if models is None:
+        yield entry
+        return
+    for part in {**models, **(bases or {})}:
+        own = replace(entry, name=f"{entry.name} {part}" if is_named else part)
+        own = replace(own, models=[models[part]] if part in models else [], by_pattern=True)
+        if bases is not None:
+            own = replace(own, base=bases.get(part), lacks_base=part not in bases)
+        yield own
+
+
+def _for_each_kind(entry: Entry, given: object) -> list[Entry]:
+    kinds = given if isinstance(given, list) else [] if given is None else [given]
+    if not all(isinstance(kind, str) and re.search(r"[a-zA-Z]", kind) for kind in kinds):
+        raise InputError('gpus takes kinds of GPU, as in ["H100", "L4"].', "devices takes indices.")
+    if kinds and is_on_cpu(entry.settings[0].provider):
+        raise InputError("gpus does not go with the CPU provider.")
+    each = dict.fromkeys(str(kind).strip() for kind in kinds)
+    return [replace(entry, name=f"{entry.name} on {x}", gpu_kind=x) for x in each] or [entry]

@@ -1,0 +1,1 @@
+"""Reading trtexec's logs and exports as runs."""

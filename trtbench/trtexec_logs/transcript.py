@@ -1,0 +1,210 @@
+"""A console log cut into its runs, and a document into the blocks that were pasted in it."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from trtbench.errors import InputError
+from trtbench.trtexec_logs import grammar, margins
+from trtbench.trtexec_logs.console import Line, lines_by_process
+from trtbench.trtexec_logs.figures import mixed_runs
+from trtbench.trtexec_logs.grammar import Part
+from trtbench.trtexec_logs.listing import Listing
+
+_STAMP = re.compile(grammar.STAMP)
+_FLAG_START = re.compile(r"\s(?=--|-\w\b)")
+_FLAG = re.compile(r"--?(\w+)[= ]?(.*)")
+_SET_UP = re.compile(
+    r"=== (?:\w+ Options|Device Information|Trace details)|Selected Device|Warmup completed"
+    r"|Timing trace has|TensorRT version|(?:Created input|Input) binding|\[TRT\] Total "
+)
+_WORD = re.compile(r"[^\W\d]{2}|^#+ ")
+_ELISION = re.compile(r"\W*(?:snip|truncated|omitted)\W*", re.IGNORECASE)
+
+
+@dataclass
+class Transcript:
+    """What one trtexec process printed. `line` is where it starts in the file.
+
+    `marks` counts which of a time stamp and a level its lines have, and `part` is the last part of
+    the report that they have reached.
+    """
+
+    line: int
+    command: str = ""
+    program: str = ""
+    version: str | None = None
+    started: bool = False
+    status: str | None = None
+    stamp: str = ""
+    info: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    listing: Listing | None = None
+    marks: int = 0
+    part: Part | None = None
+
+    @property
+    def is_pasted(self) -> bool:
+        """With neither banner, nothing tells how it was run or whether it passed."""
+        return not self.started and not self.status
+
+    @property
+    def arguments(self) -> list[str]:
+        """The banner drops the shell's quotes, so a value runs on until the next flag."""
+        return [argument.strip() for argument in _FLAG_START.split(self.command)[1:]]
+
+    @property
+    def flags(self) -> dict[str, str]:
+        matches = map(_FLAG.match, self.arguments)
+        return {match[1]: match[2].strip('"') for match in matches if match}
+
+    @property
+    def created(self) -> str | None:
+        """The first time stamp, in the local time of the machine that ran it."""
+        try:
+            return datetime.strptime(self.stamp, "%m/%d/%Y-%H:%M:%S").isoformat()
+        except ValueError:
+            return None
+
+
+def read_transcripts(text: str) -> list[Transcript]:
+    """The runs in a log. One that failed, or that started and did not end, is an error."""
+    has_stamps = bool(_STAMP.search(text))
+    found = [run for lines in lines_by_process(text) for run in _Cutter(has_stamps).cut(lines)]
+    # Asking for help ends with no closing banner.
+    runs = [run for run in found if not run.is_pasted and not run.flags.keys() & {"help", "h"}]
+    runs.sort(key=lambda run: run.line)
+    for run in runs:
+        _check_passed(run, f"the run at line {run.line}" if len(runs) > 1 else "the run")
+    blocks = [run for run in found if run.is_pasted and _is_block(run)]
+    if blocks:  # scripts often print a run's figures again after it
+        known = {line for run in runs for line in run.info}
+        blocks = [
+            block
+            for block in blocks
+            if block.listing or any(grammar.is_report(s) and s not in known for s in block.info)
+        ]
+    return sorted([*runs, *blocks], key=lambda run: run.line)
+
+
+def _is_block(run: Transcript) -> bool:
+    """A lone `Throughput: 400 qps` or `GPU Compute` with no level may be anyone's words."""
+    has_rows = bool(run.listing and run.listing.rows)
+    return bool(run.part and (run.marks or has_rows or run.info[1:] or "=" in run.info[0]))
+
+
+class _Cutter:
+    """Banners set runs apart. Outside them, prose and the order of the report's parts do."""
+
+    def __init__(self, has_stamps: bool) -> None:
+        self._runs = [Transcript(1)]
+        self._has_stamps = has_stamps
+        self._after_prose = False
+        self._in_table = False
+
+    def cut(self, lines: Iterable[Line]) -> list[Transcript]:
+        for line in lines:
+            if line.level in ("I", ""):
+                if banner := grammar.BANNER.match(line.message):
+                    self._add_banner(banner, line.number)
+                else:
+                    self._add_information(line)
+            elif line.stamp or not self._has_stamps:
+                # Warnings can trail the closing banner. Other programs' have no time stamps.
+                run = self._runs[-1]
+                run.stamp = run.stamp or line.stamp
+                (run.warnings if line.level == "W" else run.errors).append(line.message)
+        return self._runs
+
+    def _begin(self, number: int) -> Transcript:
+        self._runs.append(Transcript(number))
+        self._after_prose = self._in_table = False
+        return self._runs[-1]
+
+    def _add_banner(self, banner: re.Match[str], number: int) -> None:
+        run, starts = self._runs[-1], banner["status"] == "RUNNING"
+        if run.status or (starts and (run.started or run.info)):
+            run = self._begin(number)
+        if not run.started:
+            run.command, run.version = banner["command"].strip(), banner["version"]
+            run.program = f"{banner['tool']} {banner['library'] or ''}"
+        if starts:
+            run.started, run.line = True, number
+        else:
+            run.status = banner["status"]
+
+    def _add_information(self, line: Line) -> None:
+        run, message = self._runs[-1], line.message
+        if run.listing and run.listing.is_open and not run.status and run.listing.take(line):
+            return
+        if not message:
+            return
+        marks = bool(line.stamp) + bool(line.level)
+        part = grammar.part_of(message)
+        if message == "Layers:" and not run.listing:
+            part = Part.LAYERS if marks or not run.marks else None
+        if run.started and not run.status:
+            if marks < run.marks:
+                return
+        elif self._is_prose(run, message, marks):
+            self._after_prose |= bool(_WORD.search(message) and not _ELISION.fullmatch(message))
+            if margins.is_fence(message):
+                self._after_prose, self._in_table = True, False
+            return
+        elif run.status and message.startswith("[TRT]"):
+            return
+        elif run.status or self._is_another(run, message, part, marks):
+            run = self._begin(line.number)
+        if marks > run.marks and not run.part:
+            run.info.clear()  # those lines were another program's
+        if run.is_pasted and part and not run.part:
+            run.line = line.number
+        if part is Part.LAYERS:
+            run.listing = Listing()
+        run.marks, run.part, run.stamp = marks, part or run.part, run.stamp or line.stamp
+        run.info.append(message)
+        self._after_prose = False
+        if part or self._in_table:
+            in_table = part in (None, Part.PROFILE, Part.COLUMNS)
+            self._in_table = in_table and not grammar.TOTAL_ROW.match(message)
+
+    def _is_prose(self, run: Transcript, message: str, marks: int) -> bool:
+        if marks or grammar.is_report(message) or message == "Layers:":
+            return False
+        return margins.is_fence(message) or not self._in_table or run.marks > 0
+
+    def _is_another(self, run: Transcript, message: str, part: Part | None, marks: int) -> bool:
+        """Whether a line outside any run's banners opens a new block."""
+        if marks != run.marks and run.info and not self._in_table:
+            return True
+        if not run.part:
+            return False
+        if self._after_prose and not self._in_table:
+            return True
+        if not part:
+            return run.part > Part.LAYERS and bool(_SET_UP.match(message))
+        if part is run.part and grammar.part_of(run.info[-1]) is part:
+            before = map(grammar.part_of, run.info[-3:-1])
+            if part in (Part.SUMMARY, Part.PROFILE) or any(before):
+                raise mixed_runs()
+        return part <= run.part
+
+
+def _check_passed(run: Transcript, which: str) -> None:
+    if run.status == "PASSED":
+        return
+    said = f" trtexec said: {quoted_errors(run)}" if run.errors else ""
+    if run.status == "FAILED":
+        raise InputError(f"{which} failed.{said}", "Mend that and run trtexec again.")
+    raise InputError(
+        f"{which} is cut off before its closing '&&&& PASSED' line.{said}",
+        "trtexec was stopped, or only part of its output was saved. Use a whole log.",
+    )
+
+
+def quoted_errors(run: Transcript) -> str:
+    """The first error, which is the cause, and the last, which says what was being done."""
+    ends = dict.fromkeys((run.errors[0], run.errors[-1]))
+    return " ... ".join(f"[E] {error[:300]}" for error in ends)

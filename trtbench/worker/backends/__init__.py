@@ -1,0 +1,1 @@
+"""One package for each runtime. No other code imports a runtime."""

@@ -1,0 +1,77 @@
+"""The allocators that TensorRT calls back: one that counts, one for data-dependent outputs."""
+
+from typing import Any
+
+from trtbench.errors import TrtbenchError
+from trtbench.worker.backends.tensorrt.flavour import TensorRT
+from trtbench.worker.cuda.driver import DeviceBuffer
+from trtbench.worker.runtime.buffers import Binding
+from trtbench.worker.runtime.layout import Layout
+
+
+class Ledger:
+    """Every byte that TensorRT asks for. `allocator` is what to hand to TensorRT.
+
+    An exception cannot cross TensorRT, so a failure is left in the log and 0 is returned.
+    """
+
+    def __init__(self, trt: TensorRT) -> None:
+        self.live_bytes = self.peak_bytes = self.calls = 0
+        self._log = trt.log
+        self._blocks: dict[int, DeviceBuffer] = {}
+        ledger = self
+
+        class Allocator(trt.api.IGpuAllocator):  # type: ignore[name-defined,misc]
+            def allocate(self, size: int, *_: Any) -> int:
+                return ledger._allocate(size)
+
+            def deallocate(self, address: int, *_: Any) -> bool:
+                return ledger._free(address)
+
+            def reallocate(self, *_: Any) -> int:
+                return 0  # "cannot grow in place": TensorRT then allocates and copies
+
+            allocate_async = allocate
+            deallocate_async = free = deallocate
+
+        self.allocator = Allocator()
+
+    def _allocate(self, size: int) -> int:
+        if size == 0:
+            return 0
+        self.calls += 1
+        try:
+            block = DeviceBuffer(size)
+        except TrtbenchError as error:
+            self._log.allocation_failure = error
+            return 0
+        self._blocks[block.address] = block
+        self.live_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+        return block.address
+
+    def _free(self, address: int) -> bool:
+        if block := self._blocks.pop(address, None):
+            self.live_bytes -= block.size
+            try:
+                block.close()  # waits for the work that still uses it
+            except TrtbenchError:
+                return False
+        return True
+
+
+def output_allocator(trt: TensorRT, binding: Binding) -> Any:
+    class Allocator(trt.api.IOutputAllocator):  # type: ignore[name-defined,misc]
+        def reallocate_output(self, _name: str, _memory: int, size: int, *_: Any) -> int:
+            try:
+                return binding.reserve(size)
+            except TrtbenchError as error:
+                trt.log.allocation_failure = error
+                return 0
+
+        def notify_shape(self, _name: str, shape: Any) -> None:
+            binding.resize(Layout(binding.layout.dtype, tuple(shape)))
+
+        reallocate_output_async = reallocate_output
+
+    return Allocator()

@@ -1,0 +1,173 @@
+"""What a worker asks of TensorRT. Imports are late, so that they overlap with CUDA's start."""
+
+import contextlib
+import dataclasses
+import hashlib
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from trtbench.build import layer_details
+from trtbench.errors import InputError, MachineError, NeedsRanks
+from trtbench.models.engine.plan import Header, Plan
+from trtbench.spec.description import Contents, Finding
+from trtbench.spec.result import Environment
+from trtbench.spec.settings import Flavour
+from trtbench.spec.shapes import Shapes
+from trtbench.worker.runtime.worker_context import Machine
+
+if TYPE_CHECKING:
+    from trtbench.worker.backends.tensorrt.builder import EngineBuilder
+    from trtbench.worker.backends.tensorrt.flavour import TensorRT
+    from trtbench.worker.backends.tensorrt.inference import Inference
+    from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
+    from trtbench.worker.runtime.model import Model
+    from trtbench.worker.runtime.network import Network
+    from trtbench.worker.runtime.place import Place
+
+
+def preload(flavour: Flavour | None, header: Header | None) -> None:
+    from trtbench.worker.backends.tensorrt.flavour import candidates, import_first
+
+    import_first(candidates(flavour, header), None)
+    _import_engine_model()
+
+
+def _import_engine_model() -> None:
+    importlib.import_module("trtbench.worker.backends.tensorrt.engine_model")
+
+
+def load(machine: Machine, source: Plan | str) -> "Model":
+    opened = _open(machine, source)
+    from trtbench.worker.backends.tensorrt.engine_model import EngineModel
+
+    return EngineModel(opened, machine.meeting)
+
+
+def open_network(machine: Machine, source: Plan | str, place: "Place") -> "Network":
+    from trtbench.worker.backends.tensorrt.engine_network import EngineNetwork
+
+    return EngineNetwork(_open(machine, source), place)
+
+
+def _open(machine: Machine, source: Plan | str) -> "OpenEngine":
+    assert isinstance(source, Plan)
+    trt = _tensorrt_on_gpu(machine, source)
+    from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
+    from trtbench.worker.cuda import nccl
+
+    if machine.settings.ranks:
+        nccl.load()
+    key = [*_cache_key(machine, trt), _fingerprint(source)]
+    opened = OpenEngine(trt, machine.gpu, source, machine.settings, key, machine.instruments)
+    opened.engine.detail_switches = machine.detail_switches
+    return opened
+
+
+def identify(machine: Machine, header: Header | None) -> Environment:
+    trt = _tensorrt(machine, header)
+    return Environment(runtime=trt.flavour, runtime_version=trt.version)
+
+
+def inspect(machine: Machine, plan: Plan) -> Contents:
+    trt = _tensorrt_on_gpu(machine, plan)
+    from trtbench.worker.backends.tensorrt.engine import LoadedEngine
+    from trtbench.worker.cuda import nccl
+
+    alone = dataclasses.replace(machine.settings, ranks=None)
+    with contextlib.suppress(NeedsRanks):
+        return LoadedEngine(trt, plan, alone, None).contents()
+    nccl.load()  # it is not run, so the library is all that it can lack
+    return LoadedEngine(trt, plan, alone, None).contents()
+
+
+def read_twin(machine: Machine, engine_sha256: str) -> None:
+    """Keep the details of an engine's twin, in place of the twin."""
+    from trtbench.worker.cuda.gpu import count_gpus
+
+    count_gpus()
+    from trtbench.worker.backends.tensorrt.engine import details_of
+
+    if twin := layer_details.twin_of(engine_sha256):
+        details_of(_tensorrt_on_gpu(machine, twin), engine_sha256, machine.settings)
+
+
+def engine_builder(
+    machine: Machine, model: Path, linked: Sequence[Shapes], is_for_a_run: bool
+) -> "EngineBuilder":
+    from trtbench.worker.backends.tensorrt.builder import EngineBuilder
+
+    trt = _tensorrt(machine, None)
+    # Classic TensorRT times kernels on the GPU as it builds. TensorRT-RTX needs none.
+    key = [] if trt.compiles_at_load else _cache_key(machine, trt)
+    return EngineBuilder(trt, machine, model, key, linked, is_for_a_run)
+
+
+def open_for_inference(machine: Machine, plan: Plan, shapes: int) -> "Inference":
+    """For this many shapes of the inputs."""
+    opened = _open(machine, plan)
+    from trtbench.worker.backends.tensorrt.inference import Inference
+
+    return Inference(opened, shapes)
+
+
+def examine(part: str) -> Iterator[Finding]:
+    from trtbench.worker.backends.tensorrt.flavour import MODULES, TensorRT, how_to_install
+    from trtbench.worker.backends.tensorrt.log import Log
+
+    flavour = cast(Flavour, part)
+    if importlib.util.find_spec(MODULES[flavour]) is None:
+        yield Finding(
+            part=flavour, status="absent", detail="not installed", remedy=how_to_install(flavour)
+        )
+        return
+    trt = TensorRT([flavour], Log(None, lambda line: None, lambda code, message, flag=None: None))
+    yield Finding(part=flavour, status="ok", detail=trt.title)
+
+
+def _tensorrt(machine: Machine, header: Header | None) -> "TensorRT":
+    from trtbench.worker.backends.tensorrt.flavour import TensorRT, candidates
+    from trtbench.worker.backends.tensorrt.log import Log
+
+    settings = machine.settings
+    level = settings.log_level or ("verbose" if settings.log_file else None)
+    log = Log(level, machine.emit, machine.warn)
+    trt = TensorRT(candidates(settings.runtime, header), log, header.version if header else None)
+    # TensorRT keeps the first logger that it is given, whichever engine it speaks of.
+    return cast(TensorRT, machine.libraries.setdefault(trt.flavour, trt))
+
+
+def _tensorrt_on_gpu(machine: Machine, plan: Plan) -> "TensorRT":
+    """With neither a GPU nor TensorRT, it is the GPU that the user hears of."""
+    try:
+        with machine.opening_gpu():
+            trt = _tensorrt(machine, plan.header)
+            _import_engine_model()
+    except MachineError as error:
+        if plan.header is not None:
+            raise
+        raise InputError(
+            f"{plan.source} is not a TensorRT engine: it does not start as any known one does.",
+            f"Check how the file was made. TensorRT could not be asked. {error.message}",
+        ) from None
+    return trt
+
+
+def _cache_key(machine: Machine, trt: "TensorRT") -> list[object]:
+    from trtbench.worker.cuda.gpu import driver_cuda_version
+
+    return [trt.title, driver_cuda_version(), machine.gpu.name, machine.gpu.compute_capability]
+
+
+def _fingerprint(plan: Plan) -> str:
+    """Tells models apart well enough to give each its own cache. A clash would only share one."""
+    path = plan.source if os.path.isfile(plan.source) else plan.path
+    digest = hashlib.sha256(str(size := os.path.getsize(path)).encode())
+    with open(path, "rb") as file:
+        for part in range(16):
+            file.seek(size * part // 16)
+            digest.update(file.read(1 << 14))
+    return digest.hexdigest()

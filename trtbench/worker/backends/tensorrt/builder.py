@@ -1,0 +1,261 @@
+"""Building an engine from an ONNX model."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtbench.errors import InputError, suggest
+from trtbench.files.disk import for_library
+from trtbench.models.onnx.batches import with_onnx_batch_axes
+from trtbench.models.onnx.tensors import onnx_tensors
+from trtbench.spec.build_settings import BuildSettings
+from trtbench.spec.description import Tensor
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import Shapes, by_name
+from trtbench.worker.backends.tensorrt.build_options import configure
+from trtbench.worker.backends.tensorrt.dimension_names import network_name
+from trtbench.worker.backends.tensorrt.engine import load_plugins
+from trtbench.worker.backends.tensorrt.flavour import TensorRT, dtype_name
+from trtbench.worker.backends.tensorrt.multi_device import allow_ranks
+from trtbench.worker.backends.tensorrt.network_types import (
+    check_precisions,
+    computed_in,
+    inputs_of,
+    keep_in_fp32,
+    set_formats,
+    set_precisions,
+)
+from trtbench.worker.backends.tensorrt.timing_cache import TimingCache
+from trtbench.worker.runtime.build_profiles import flags_give_every_size, plan_profiles
+from trtbench.worker.runtime.worker_context import Machine
+
+_QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format, as symmetric INT8."
+# What the parser's errors hold, and the remedy. No plugin exists for ONNX Runtime's own operators.
+_UNREADABLE = (
+    (
+        r"\b(?:DynamicQuantize\w+|(?:MatMul|Conv)Integer\w*|QAttention)\b",
+        "The model was made by ONNX Runtime's dynamic quantisation, whose operators TensorRT "
+        f"lacks. {_QUANTISE}",
+    ),
+    (
+        r"\b(?:QLinear\w+|QGemm|MatMulNBits)\b",
+        f"The model has ONNX Runtime's quantised operators, which TensorRT lacks. {_QUANTISE}",
+    ),
+    (
+        r"operator: (?:Deq|Q)uantizeLinear",
+        f"TensorRT takes only zero points of 0, and no UINT8 weights or INT32 biases. {_QUANTISE}",
+    ),
+    (
+        r"\bGroupQueryAttention\b",
+        "ONNX Runtime GenAI's attention needs a plugin that only its provider has. Run the model "
+        "with --provider, or export it with Optimum.",
+    ),
+    (
+        r"\b(?:Fused(?:Conv|Gemm|MatMul)|(?:Skip|Embed)LayerNormalization|(?:Bias|Fast)Gelu)\b",
+        "The model was optimised by ONNX Runtime, into operators of its own. Use it as exported.",
+    ),
+    (
+        "",
+        "If an operator needs a plugin, add --plugin LIB. "
+        "Weights that are stored in other files must lie beside the model.",
+    ),
+)
+
+
+class EngineBuilder:
+    """What builds engines of one `model`, each from that file or from a rewritten copy of it.
+
+    `linked` has the shapes that earlier stages of a pipeline give it. Unless it `is_for_a_run`,
+    it is for the user to keep, and the samples of --input set only those sizes that no flag does.
+    """
+
+    def __init__(
+        self,
+        trt: TensorRT,
+        machine: Machine,
+        model: Path,
+        cache_key: Sequence[object],
+        linked: Sequence[Shapes],
+        is_for_a_run: bool,
+    ) -> None:
+        if not hasattr(trt.api, "Builder"):
+            raise InputError(f"{trt.title} has no builder.", "Use --runtime tensorrt or rtx.")
+        self._trt, self._machine, self.model, self._cache_key = trt, machine, model, cache_key
+        self._linked, self._is_for_a_run = linked, is_for_a_run
+        self._options = options = machine.settings.build
+        load_plugins(trt, (*machine.settings.plugins, *options.serialized_plugins))
+        self._builder = trt.make("Builder")
+        self.weakly_typed = trt.has_precision_flags and not (
+            options.strongly_typed or options.allow_weight_streaming
+        )
+        self.has_int8_ranges = False  # whether TensorRT quantised the last engine by itself
+        self.inputs: list[Tensor] = []  # with their profiles, once a model has been read
+        self._config()  # so that a wrong option is refused before any time is spent
+
+    def read(self, source: Path) -> None:
+        """Only find the `inputs`."""
+        self._network(source, self._options)
+
+    def build(self, source: Path, fp32_layers: Collection[str] = (), probes: bool = False) -> Any:
+        """The plan's bytes. A model with `probes` has more outputs than the flags speak of."""
+        return self._build(source, fp32_layers, probes, self._embeds_details)
+
+    @property
+    def _embeds_details(self) -> bool:
+        """They slow the launches of a program that does not turn them off, as a run does."""
+        options = self._options
+        return options.embed_layer_details or (options.layer_details and self._is_for_a_run)
+
+    @property
+    def needs_twin(self) -> bool:
+        """With no timing cache, classic TensorRT would pick other kernels for it."""
+        is_repeatable = self._trt.compiles_at_load or self._options.use_timing_cache
+        return self._options.layer_details and not self._embeds_details and is_repeatable
+
+    def twin(self, source: Path, fp32_layers: Collection[str] = ()) -> Any:
+        """The same engine, with its layers' details."""
+        return self._build(source, fp32_layers, probes=False, detailed=True)
+
+    def _build(
+        self, source: Path, fp32_layers: Collection[str], probes: bool, detailed: bool
+    ) -> Any:
+        trt, options, config = self._trt, self._options, self._config()
+        if detailed:
+            config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED
+        if probes:
+            options = dataclasses.replace(options, output_formats=(), mark_debug=())
+        network, parser = self._network(source, options)
+        _serialize_plugins(trt, parser, config, options)
+        _add_profiles(trt, self._builder, config, self.inputs)
+        if name := network_name(self.inputs):
+            network.name = name
+        _mark_debug(trt, network, options.mark_debug)
+        allow_ranks(trt.api, network, config)
+        if self.weakly_typed:
+            with trt.checked("take the types", InputError):
+                keep_in_fp32(trt, network, config, options, fp32_layers)
+                may_invent = self._is_for_a_run or not options.check
+                self.has_int8_ranges = set_precisions(
+                    trt, network, config, options, self._machine.gpu.compute_capability, may_invent
+                )
+        timings = TimingCache(trt, config, options, self._cache_key)
+        plan = self._builder.build_serialized_network(network, config)
+        if plan is None:
+            changed = "" if source == self.model else ", as it was changed for this build"
+            raise trt.log.failure(f"{trt.title} could not build {self.model}{changed}.", InputError)
+        timings.save()
+        return memoryview(plan)
+
+    def _config(self) -> Any:
+        config = self._builder.create_builder_config()
+        configure(self._trt, self._builder, config, self._machine.settings, self.weakly_typed)
+        return config
+
+    def _network(self, source: Path, options: BuildSettings) -> tuple[Any, Any]:
+        """With its parser, which owns the weights until the build is over."""
+        trt, settings = self._trt, self._machine.settings
+        network = self._builder.create_network(trt.network_flags(self.weakly_typed))
+        parser = trt.api.OnnxParser(network, trt.logger)
+        _parse(trt, parser, source, self.model, options)
+        with trt.checked("take the types", InputError):
+            set_formats(trt, network, options, self.weakly_typed)
+            if not self.weakly_typed:
+                check_precisions(trt, network, options)
+        if not self.inputs:
+            tensors = _tensors(network, self.model, settings)
+            if not self._is_for_a_run and flags_give_every_size(tensors, settings):
+                if settings.inputs and not options.allows("fp16"):
+                    trt.log.warn(
+                        "no-effect",
+                        "--input did nothing: it sets no size, and only FP16 is checked.",
+                    )
+                settings = dataclasses.replace(settings, inputs=())
+            planned = plan_profiles(tensors, settings, trt.log.warn, self._linked)
+            self.inputs = [
+                dataclasses.replace(tensor, profiles=[ranges[tensor.name] for ranges in planned])
+                for tensor in tensors
+                if tensor.mode == "input"
+            ]
+        return network, parser
+
+
+def _parse(trt: TensorRT, parser: Any, source: Path, model: Path, options: BuildSettings) -> None:
+    if options.version_compatible or options.hardware_compatibility:
+        parser.set_flag(trt.api.OnnxParserFlag.NATIVE_INSTANCENORM)  # the default only from 10.0
+    if parser.parse_from_file(for_library(source)):
+        return
+    if parser.num_errors:
+        trt.log.errors.clear()
+        trt.log.errors.extend(str(parser.get_error(i)) for i in range(parser.num_errors))
+    logged = "\n".join(trt.log.errors)
+    remedy = next(remedy for sign, remedy in _UNREADABLE if re.search(sign, logged))
+    message = f"{trt.title} cannot read the ONNX model {model}"
+    if source != model:
+        message += ", as it was changed for this build"
+        remedy = f"If it builds unchanged, export it in the types that you want. If not: {remedy}"
+    raise trt.log.failure(f"{message}.", InputError, remedy)
+
+
+def _tensors(network: Any, model: Path, settings: RunSettings) -> list[Tensor]:
+    """A dimension has the model's name for it or, if it has none, the one in --shapes."""
+    described = onnx_tensors(model)
+    named = {tensor.name: tensor.dims for tensor in described if tensor.mode == "input"}
+    typed = by_name(settings.shapes, [tensor.name for tensor in inputs_of(network)])
+
+    def dims(tensor: Any) -> tuple[str, ...]:
+        both = itertools.zip_longest(named.get(tensor.name, ()), typed.get(tensor.name, ()))
+        own = tuple(a or (b if isinstance(b, str) else "") for a, b in both)
+        return own if any(own) and len(own) == len(tensor.shape) else ()
+
+    inputs = [
+        Tensor(
+            name=tensor.name,
+            mode="input",
+            dtype=dtype_name(tensor.dtype),
+            shape=tuple(tensor.shape),
+            is_shape_tensor=bool(tensor.is_shape_tensor),
+            dims=() if tensor.is_shape_tensor else dims(tensor),
+        )
+        for tensor in inputs_of(network)
+    ]
+    outputs = [tensor for tensor in described if tensor.mode == "output"]
+    return with_onnx_batch_axes(model, inputs + outputs, settings)
+
+
+def _add_profiles(trt: TensorRT, builder: Any, config: Any, inputs: Sequence[Tensor]) -> None:
+    dynamic = [tensor for tensor in inputs if tensor.is_shape_tensor or -1 in tensor.shape]
+    for ranges in zip(*(tensor.profiles for tensor in dynamic), strict=True):
+        profile = builder.create_optimization_profile()
+        with trt.checked("take the profile", InputError):
+            for tensor, allowed in zip(dynamic, ranges, strict=True):
+                setter = profile.set_shape_input if tensor.is_shape_tensor else profile.set_shape
+                setter(tensor.name, allowed.min, allowed.opt, allowed.max)
+            config.add_optimization_profile(profile)
+
+
+def _mark_debug(trt: TensorRT, network: Any, names: Sequence[str]) -> None:
+    if not names:
+        return
+    tensors = {tensor.name: tensor for tensor in computed_in(network)}
+    for name in names:
+        if name in tensors:
+            trt.require(network, "mark_debug", "--mark-debug")(tensors[name])
+        elif name == "unfused":
+            trt.require(network, "mark_unfused_tensors_as_debug_tensors", "--mark-debug unfused")()
+        else:
+            raise InputError(f"The model has no tensor named '{name}'.", suggest(name, tensors))
+
+
+def _serialize_plugins(trt: TensorRT, parser: Any, config: Any, options: BuildSettings) -> None:
+    """An engine for the lean runtime cannot count on the plugins that the parser chose for it."""
+    libraries = list(map(for_library, options.serialized_plugins))
+    with trt.checked("put the plugins in the engine", InputError):
+        if options.version_compatible and "exclude-lean-runtime" not in options.builder_flags:
+            for library in parser.get_used_vc_plugin_libraries():
+                trt.api.get_plugin_registry().load_library(library)
+                libraries.append(library)
+        if libraries:
+            config.plugins_to_serialize = libraries

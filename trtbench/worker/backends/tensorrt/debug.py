@@ -1,0 +1,74 @@
+"""TensorRT's debugging aids. Each runs one untimed inference."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtbench.errors import InputError
+from trtbench.files import dtypes
+from trtbench.files.arrays import write_npy
+from trtbench.files.dtypes import Array
+from trtbench.worker.backends.tensorrt.context import Context
+from trtbench.worker.backends.tensorrt.engine import LoadedEngine
+from trtbench.worker.backends.tensorrt.flavour import dtype_name
+from trtbench.worker.cuda.driver import check, driver
+from trtbench.worker.runtime.layout import Layout
+
+
+def run_with_debug_sync(engine: LoadedEngine, context: Context) -> None:
+    """Synchronise after every layer, so that a fault names its layer. Enqueue would ignore it."""
+    bindings = context.inputs | context.outputs
+    context.upload(context.stream)
+    context.stream.synchronize()
+    with engine.trt.checked("run the engine under --debug-sync"):
+        context.api.debug_sync = True
+        if not context.api.execute_v2([bindings[tensor.name].address for tensor in engine.tensors]):
+            engine.trt.log.errors.append("execute_v2 returned false")
+        context.api.debug_sync = False
+
+
+def save_debug_tensors(engine: LoadedEngine, context: Context, folder: Path) -> None:
+    trt, flag = engine.trt, "--debug-tensors"
+    arrays: dict[str, Array] = {}
+
+    class Listener(trt.require(trt.api, "IDebugListener", flag)):  # type: ignore[misc]
+        def process_debug_tensor(
+            self, address: int, location: Any, dtype: Any, shape: Any, name: str, stream: int
+        ) -> None:
+            layout = Layout(dtype_name(dtype), tuple(shape))
+            data = np.empty(layout.size_bytes, np.uint8)
+            check(driver.cuStreamSynchronize(stream))
+            if math.prod(layout.shape):  # cuMemcpy works out for itself where `address` is
+                check(driver.cuMemcpy(data.ctypes.data, address, data.size))
+            arrays[name] = dtypes.portable(layout.unpack(data.data), layout.dtype)
+
+    def switch(state: bool) -> None:
+        context.api.set_all_tensors_debug_state(state)
+        if hasattr(context.api, "unfused_tensors_debug_state"):
+            context.api.unfused_tensors_debug_state = state
+        trt.log.errors.clear()  # either kind may be unmarked
+
+    listener = Listener()
+    with trt.checked(f"honour {flag}", InputError):
+        context.api.set_debug_listener(listener)
+    context.keep(listener)
+    switch(True)
+    context.upload(context.stream)
+    context.enqueue()
+    context.stream.synchronize()
+    switch(False)
+    if not arrays:
+        reason = "Build the engine with --mark-debug NAME, or --mark-debug unfused."
+        if trt.compiles_at_load:
+            reason += " TensorRT-RTX 1.6 reports only the second."
+        trt.log.warn("no-effect", f"{flag} saved nothing: no tensor was reported. {reason}")
+    taken: set[str] = set()
+    for name, array in arrays.items():
+        stem = re.sub(r"[^\w.-]+", "_", name).strip("._")[:120] or "tensor"
+        while stem.lower() in taken:
+            stem += "_"
+        taken.add(stem.lower())
+        write_npy(folder / f"{stem}.npy", array)

@@ -1,0 +1,66 @@
+"""Which layer each kernel belongs to.
+
+With its profiler attached, TensorRT records an event before and after each layer, asks for the time
+between the two, and reports it under the layer's name. Watching one such inference ties each name
+to a pair of events, and so to the kernels that were queued between them.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+
+from trtbench.worker.backends.tensorrt.context import Context
+from trtbench.worker.backends.tensorrt.engine import LoadedEngine
+from trtbench.worker.backends.tensorrt.layer_profiler import attach_profiler
+from trtbench.worker.cuda.cupti import Bracket, Operation, Tracer
+
+
+class Labels:
+    """The layers of the kernels in one inference, carried over to other inferences.
+
+    Kernels with one signature are queued in the same order every time. So the third such kernel of
+    any inference belongs to the layer that queued the third in the inference that was watched.
+    """
+
+    def __init__(
+        self,
+        operations: Sequence[Operation],
+        brackets: Sequence[Bracket],
+        reports: Sequence[tuple[str, float]],
+    ) -> None:
+        by_time: defaultdict[float, deque[Bracket]] = defaultdict(deque)
+        for bracket in brackets:
+            by_time[bracket.ms].append(bracket)
+        named = [(by_time[ms].popleft(), name) for name, ms in reports if by_time[ms]]
+        owners: dict[int, str] = {}
+        # The widest go first, so that a layer within another has the last word.
+        for bracket, name in sorted(named, key=lambda each: -len(each[0].calls)):
+            owners |= dict.fromkeys(bracket.calls, name)
+        self._layers: defaultdict[object, list[str | None]] = defaultdict(list)
+        for operation in operations:
+            self._layers[operation.signature].append(owners.get(operation.call))
+
+    def of(self, operations: Sequence[Operation]) -> list[str | None]:
+        """None for a kernel that several layers use, if it ran more or less often than before."""
+        counts = Counter(operation.signature for operation in operations)
+        seen: Counter[object] = Counter()
+        found = []
+        for signature in (operation.signature for operation in operations):
+            layers = self._layers[signature]
+            if len(layers) == counts[signature]:
+                found.append(layers[seen[signature]])
+            else:
+                found.append(layers[0] if len(set(layers)) == 1 else None)
+            seen[signature] += 1
+        return found
+
+
+def label_operations(engine: LoadedEngine, context: Context, tracer: Tracer) -> Labels:
+    reports = attach_profiler(engine, context)
+    context.enqueue()  # the first makes the profiler's events
+    context.stream.synchronize()
+    tracer.collect()
+    reports.clear()
+    with tracer.watching_events() as brackets:
+        context.enqueue()
+        context.stream.synchronize()
+    return Labels(tracer.collect(), brackets, reports)

@@ -1,0 +1,1 @@
+"""CUDA, NVML, CUPTI and NCCL."""

@@ -1,0 +1,73 @@
+"""What is tried on a model once its figures are taken, so that it cannot disturb them."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+from trtbench.spec.result import GpuUse
+from trtbench.worker.cuda import gpm
+from trtbench.worker.passes.gpu import GpuRig
+from trtbench.worker.passes.gpu.throughput import Throughput
+from trtbench.worker.runtime.model import GpuModel, Model
+from trtbench.worker.runtime.worker_context import Machine
+
+_BLOCK_S, _TRIAL_S = 0.01, 0.015
+_LONGEST_REQUEST_S = 0.5
+_WORTH_SAVING = 0.05
+
+
+def _back_to_back(rig: GpuRig, is_done: Callable[[], bool]) -> tuple[int, float]:
+    """How many inferences ran, and how many ran in a second while blocks of them were under way."""
+    timed = Throughput(rig)
+    count = min(max(round(_BLOCK_S / max(rig.request_s, 1e-6)), 2), 1000)
+    timed.sample(1)  # a graph's first launch uploads it
+    blocks = [timed.sample(count)]
+    while not is_done():
+        blocks.append(timed.sample(count))
+    inferences = sum(block.inferences for block in blocks)
+    return inferences, 1e3 * inferences / max(sum(block.busy_ms for block in blocks), 1e-9)
+
+
+def graph_throughput(model: GpuModel, rig: GpuRig, machine: Machine) -> float | None:
+    if not machine.instruments.allows("trial"):
+        return None
+    with machine.instruments.using("trial"), model.trying_graphs() as captured:
+        if not captured:
+            return None
+        end = time.perf_counter() + _TRIAL_S
+        return float(f"{_back_to_back(rig, lambda: time.perf_counter() >= end)[1]:.6g}")
+
+
+def gpu_use(rig: GpuRig, machine: Machine) -> GpuUse | None:
+    if not machine.instruments.allows("gpm") or machine.gpu.is_integrated:
+        return None
+    with machine.instruments.using("gpm"):
+        return gpm.use_during(machine.gpu.uuid, lambda is_done: _back_to_back(rig, is_done)[0])
+
+
+def try_names_only(model: Model, request_s: float, machine: Machine) -> None:
+    """Say what an engine's detailed layer information costs a program that leaves it on."""
+    if not machine.detail_switches or machine.settings.wants_graph:
+        return
+    cost = "can slow its launches"
+    if request_s < _LONGEST_REQUEST_S:
+        times: dict[bool, list[float]] = {True: [], False: []}
+        for keeps_details in (False, True, True, False, False, True):
+            for switch in machine.detail_switches:
+                switch(keeps_details)
+            model.request()
+            for _ in range(min(math.ceil(_BLOCK_S / max(request_s, 1e-6)), 100)):
+                start = time.perf_counter()
+                model.request()
+                times[keeps_details].append(time.perf_counter() - start)
+        saved = 1 - statistics.median(times[False]) / statistics.median(times[True])
+        if saved < _WORTH_SAVING:
+            return
+        cost = f"takes {saved:.0%} of a request's time"
+    machine.warn(
+        "detailed-engine",
+        f"The engine's detailed layer information {cost}, here as in a plain program. One line "
+        "saves that: context.nvtx_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY. To time it so, "
+        "add --nvtx names.",
+    )

@@ -1,0 +1,70 @@
+"""Saying what a build was checked on, what was left out, and why it failed."""
+
+import onnx_ir as ir
+
+from trtbench.errors import WrongOutputs
+from trtbench.spec.result import BuildCheck
+from trtbench.units import listed, plural
+from trtbench.worker.rewrites.checking.reference import Fault, Reference
+from trtbench.worker.rewrites.model_file import written_name
+
+
+def passed(reference: Reference, on: list[str], why_not_on_gpu: str = "") -> BuildCheck:
+    """`on` names the places where it was checked."""
+    checked = reference.usable
+    if "gpu" in on and "cpu" not in on:
+        checked = [sample for sample in checked if sample.profile is not None]
+    given = {sample.name for sample in checked if sample.is_given}
+    subject = "The engine" if "gpu" in on else "On the CPU, the converted model"
+    if given:
+        text = f"{subject} agrees with the original on {plural(len(given), 'sample')}"
+        if made_up := reference.samples.not_given:
+            text += f", with generated values for {listed(made_up)}"
+        sentences = [f"{text}."]
+    else:
+        sentences = [f"{subject} agrees with the original on generated inputs only."]
+        sentences.append("Real ones can differ: give some with --input.")
+    if why_not_on_gpu:
+        sentences.append(f"The engine itself was not run. {why_not_on_gpu}.")
+    elif outside := {sample.name for sample in checked if sample.profile is None}:
+        sentences.append(
+            f"The engine does not take the shapes of {len(outside):,} of them, which only the "
+            "converted model ran."
+        )
+    sentences += _gaps(reference, given)
+    generated = sum(not sample.is_given for sample in checked)
+    summary = " ".join(sentences)
+    return BuildCheck(on=on, given_samples=len(given), generated_samples=generated, summary=summary)
+
+
+def _gaps(reference: Reference, given: set[str]) -> list[str]:
+    gaps = []
+    lost = [x for x in reference.unusable if x.is_given and x.name not in given]
+    if lost:
+        count = plural(len({sample.name for sample in lost}), "given sample")
+        gaps.append(f"{count} could not be checked. On {lost[0]}, {reference.unusable[lost[0]]}.")
+    if missed := [x for x in reference.flow.nodes if _is_missed(x, reference)]:
+        gaps.append(f"No sample reached {plural(len(missed), 'node')} in branches or loops.")
+    if reference.had_ties:
+        gaps.append("Near ties and random draws were allowed to differ.")
+    if unjudged := sorted(reference.unjudged):
+        gaps.append(f"Near ties or random draws left {listed(unjudged)} unchecked.")
+    return gaps
+
+
+def _is_missed(node: ir.Node, reference: Reference) -> bool:
+    gives_tensors = any(isinstance(output.type, ir.TensorType) for output in node.outputs)
+    return gives_tensors and node not in reference.reached
+
+
+def why_unusable(reference: Reference) -> str:
+    sample, reason = next(iter(reference.unusable.items()))
+    return f"On {sample}, {reason}"
+
+
+def refusal(subject: str, fault: Fault, first: ir.Node | None, remedy: str) -> WrongOutputs:
+    where = "No single node is wrong once its output is looked at, which points to a fusion."
+    if first is not None:
+        where = f"The first node that goes wrong is '{written_name(first)}' ({first.op_type})."
+    message = f"{subject} gets the output '{fault.output}' wrong on {fault.sample}"
+    return WrongOutputs(f"{message}: {fault.problem}. {where}", remedy)

@@ -1,0 +1,182 @@
+"""Choosing an optimisation profile, and a shape for every input."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from trtbench.errors import InputError
+from trtbench.models.batches import batch_of, check_batch, dynamic_batch_axes
+from trtbench.models.sizing import (
+    PartialShapes,
+    check_agreement,
+    complete,
+)
+from trtbench.spec.description import Range, Tensor
+from trtbench.spec.dimensions import Sizes, names_in
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import Shape, Shapes, folded, with_size
+from trtbench.units import format_shape, plural
+
+
+@dataclass(frozen=True)
+class Batching:
+    """The batches that a loaded model takes: from the `least`, up to the `most` that it holds."""
+
+    axes: Mapping[str, int]  # that the batch sets, by input
+    shapes: Shapes
+    least: int
+    most: int
+
+    @classmethod
+    def of(cls, inputs: Sequence[Tensor], profile: int, shapes: Shapes, varies: bool) -> "Batching":
+        axes, most = dynamic_batch_axes(inputs), batch_of(inputs, shapes)
+        if not axes or not most or _sets_other_axes(inputs):
+            return cls({}, shapes, most or 1, most or 1)
+        return cls(axes, shapes, _least_batch(inputs, profile) if varies else most, most)
+
+    def at(self, size: int) -> Shapes:
+        return _at_batch(self.shapes, self.axes, size)
+
+
+def _at_batch(shapes: Shapes, axes: Mapping[str, int], size: int) -> dict[str, Shape]:
+    return {**shapes, **{name: with_size(shapes[name], axis, size) for name, axis in axes.items()}}
+
+
+def _batch_names(inputs: Sequence[Tensor]) -> list[str]:
+    axes = dynamic_batch_axes(inputs)
+    texts = [x.dims[axes[x.name]] for x in inputs if x.name in axes and x.dims]
+    return [text for text in texts if names_in([text]) == [text]]
+
+
+def _sets_other_axes(inputs: Sequence[Tensor]) -> bool:
+    """Whether the batch's name is also in another dimension, as in `batch * heads`."""
+    others = [text for x in inputs for axis, text in enumerate(x.dims) if axis != x.batch_axis]
+    return not set(_batch_names(inputs)).isdisjoint(names_in(others))
+
+
+def _least_batch(inputs: Sequence[Tensor], profile: int) -> int:
+    axes = dynamic_batch_axes(inputs)
+    return max(1, *(x.profiles[profile].min[axes[x.name]] for x in inputs if x.name in axes))
+
+
+def shapes_at(
+    inputs: Sequence[Tensor],
+    given: PartialShapes,
+    sizes: Sizes,
+    batch: int | None,
+    fallback: Shapes,
+) -> dict[str, Shape]:
+    """A `batch` sets each dynamic batch axis, and any other dimension of the same name."""
+    if batch is None:
+        return complete(inputs, given, sizes, fallback)
+    sizes = {**sizes, **dict.fromkeys(_batch_names(inputs), batch)}
+    return _at_batch(complete(inputs, given, sizes, fallback), dynamic_batch_axes(inputs), batch)
+
+
+def opt_shapes(inputs: Sequence[Tensor], profile: int) -> dict[str, Shape]:
+    return {tensor.name: tensor.profiles[profile].opt for tensor in inputs}
+
+
+def following(
+    inputs: Sequence[Tensor], profile: int, given: Shapes, shapes: Shapes
+) -> dict[str, Shape]:
+    """`shapes`, with each left-out dimension following a given one that has the same range."""
+
+    def axes(tensor: Tensor) -> list[tuple[int, ...]]:
+        allowed = tensor.profiles[profile]
+        return list(zip(allowed.min, allowed.opt, allowed.max, strict=True))
+
+    sizes: dict[tuple[int, ...], int] = {}
+    for tensor in inputs:
+        if tensor.name in given:
+            sizes |= zip(axes(tensor), shapes[tensor.name], strict=True)
+    return {
+        tensor.name: shapes[tensor.name]
+        if tensor.name in given
+        else tuple(map(sizes.get, axes(tensor), shapes[tensor.name]))
+        for tensor in inputs
+    }
+
+
+def fitting(inputs: Sequence[Tensor], count: int, shapes: Shapes) -> list[int]:
+    return [
+        profile
+        for profile in range(count)
+        if all(tensor.profiles[profile].holds(shapes[tensor.name]) for tensor in inputs)
+    ]
+
+
+def candidates(count: int, wanted: int | None) -> Sequence[int]:
+    if wanted is not None and wanted >= count:
+        raise InputError(
+            f"There is no profile {wanted}: the engine has {plural(count, 'profile')}.",
+            "--opt-profile counts from 0.",
+        )
+    return range(count) if wanted is None else [wanted]
+
+
+def choose(
+    inputs: Sequence[Tensor], count: int, given: Shapes, settings: RunSettings, wanted: int | None
+) -> tuple[int, dict[str, Shape]]:
+    """The best profile, and the shapes in it. What is not given takes the profile's opt.
+
+    Under load, a batch that is not given is the smallest.
+    """
+    tried = candidates(count, wanted)
+    check_batch(inputs, settings)
+    batch, axes, sizes = settings.largest_batch, dynamic_batch_axes(inputs), settings.sizes()
+    if settings.load.is_open and axes and not batch:
+        stated = [given[name][axis] for name, axis in axes.items() if given.get(name, ())[axis:]]
+        stated += [sizes[name] for name in _batch_names(inputs) if name in sizes]
+        batch = stated[0] if stated else min(_least_batch(inputs, profile) for profile in tried)
+    options = {p: [shapes_at(inputs, given, sizes, batch, opt_shapes(inputs, p))] for p in tried}
+    check_agreement(inputs, options[tried[0]][0], sizes)
+    best = nearest(inputs, count, options)
+    return best, options[best][0]
+
+
+def nearest(inputs: Sequence[Tensor], count: int, options: Mapping[int, Sequence[Shapes]]) -> int:
+    """Of the profiles that hold all their `options`, the one that was tuned nearest to them."""
+    fits = [p for p, own in options.items() if all(p in fitting(inputs, count, x) for x in own)]
+    if not fits:
+        raise _out_of_range(inputs, count, options)
+
+    def distance(profile: int) -> float:
+        return sum(
+            abs(size - opt) / max(abs(size), abs(opt), 1)
+            for shapes in options[profile]
+            for tensor in inputs
+            for size, opt in zip(shapes[tensor.name], tensor.profiles[profile].opt, strict=True)
+        )
+
+    return min(fits, key=distance)
+
+
+def describe_range(allowed: Range) -> str:
+    if allowed.min == allowed.max:
+        return f"only {format_shape(allowed.min)}"
+    low, opt, high = map(format_shape, (allowed.min, allowed.opt, allowed.max))
+    return f"{low} to {high} (opt {opt})"
+
+
+def _out_of_range(
+    inputs: Sequence[Tensor], count: int, options: Mapping[int, Sequence[Shapes]]
+) -> InputError:
+    misfits = {
+        tensor.name: (shapes[tensor.name], tensor.profiles)
+        for profile, each in options.items()
+        for shapes in each
+        for tensor in inputs
+        if not tensor.profiles[profile].holds(shapes[tensor.name])
+    }
+    misfits = folded(misfits, (tensor.name for tensor in inputs))
+    asked = ", ".join(f"'{name}' as {format_shape(shape)}" for name, (shape, _) in misfits.items())
+    subject = "The engine" if len(options) == count else f"Profile {next(iter(options))}"
+    ranges = [
+        f"  profile {profile}: '{name}' takes {describe_range(allowed)}"
+        for name, (_, profiles) in misfits.items()
+        for profile, allowed in enumerate(profiles)
+    ]
+    return InputError(
+        "\n".join([f"{subject} does not take {asked}.", *ranges]),
+        "Choose shapes in range, or build again with wider --min-shapes and --max-shapes.",
+    )
