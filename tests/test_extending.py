@@ -61,7 +61,7 @@ def test_a_limit_on_any_figure_gets_its_samples_and_its_exit_code(standin):
 
 
 def test_a_setting_cannot_leave_its_meaning_out():
-    with pytest.raises(TypeError, match="'replay' and 'likeness'"):
+    with pytest.raises(TypeError, match="'replay' and 'comparability'"):
         setting(0, Flag("--x", ""), group="advanced", needs=None, rebuild=False)
 
     @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -73,8 +73,8 @@ def test_a_setting_cannot_leave_its_meaning_out():
 
 
 @pytest.mark.parametrize("declare", [settings._work, settings._timing, settings._loading])
-def test_nor_can_it_take_an_unchecked_likeness_from_its_group(declare):
-    with pytest.raises(TypeError, match="'likeness'"):
+def test_nor_can_it_take_an_unchecked_comparability_from_its_group(declare):
+    with pytest.raises(TypeError, match="'comparability'"):
         declare(0, Flag("--x", ""))
 
 
@@ -84,7 +84,7 @@ def test_each_setting_that_is_judged_as_it_ran_has_something_to_be_judged_by():
     under |= {"idle_s": "idle_ms", "provider": "runtime"}
     under |= {"load.rate_per_s": "rate", "load.arrivals": "arrivals", "load.max_batch": "max_batch"}
     under |= {"load.max_delay_s": "max_delay_ms", "load.together": "shared_with"}
-    as_run = {path for path, each in flags.DECLARED.items() if each.likeness == "as-run"}
+    as_run = {path for path, each in flags.DECLARED.items() if each.comparability == "as-run"}
     assert {under.get(path, path) for path in as_run} - comparability._ASPECTS.keys() == set()
 
 

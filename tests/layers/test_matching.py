@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.layers.layer_cases import changes, layer
 from trtbench.errors import InputError
+from trtbench.layers import alignment
 
 
 def pairs(base, new):

@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from trtbench.accuracy import outputs
-from trtbench.measure.budget import Budget, Tally
+from trtbench.measure.budget import Budget, PassProgress
 from trtbench.spec.check_settings import Tolerance
 from trtbench.spec.protocol import Schedule
 from trtbench.spec.settings import RunSettings
@@ -73,7 +73,7 @@ def spent(pace_s, noise, name="gpu", needs_tail=False, **settings):
         model="", settings=RunSettings(**settings), needs_tail=("latency_ms",) * needs_tail
     )
     budget = Budget(trial, [gpu, LATENCY])
-    tally, rng = Tally(pace_s), np.random.default_rng(0)
+    tally, rng = PassProgress(pace_s), np.random.default_rng(0)
     while count := budget.next_block(rule, tally, judged=True):
         tally.add(count, count * pace_s, rng.normal(1, noise), 0)
     return tally

@@ -12,13 +12,13 @@ import importlib, json, os, pathlib
 import numpy as np
 from trtbench import BuildSettings, RunSettings
 from trtbench.models.engine.locate import locate
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.spec.backends import all_backends
 
 path, provider = pathlib.Path(PATH), PROVIDER
 ranges = BuildSettings(min_shapes=[{"x": [1, 16]}], max_shapes=[{"x": [8, 16]}])
 own = {"provider": provider, "build": ranges} if provider else {"cuda_graph": True}
-machine = Machine(RunSettings(batch=2, inputs=["x=1"], **own), print, lambda code, text: None)
+machine = WorkerContext(RunSettings(batch=2, inputs=["x=1"], **own), print, lambda code, text: None)
 runtime = importlib.import_module(all_backends()[provider].module)
 model = runtime.load(machine, str(path) if provider else locate(path, None, path.parent))
 
@@ -65,14 +65,15 @@ import json, os, pathlib
 import numpy as np
 from trtbench import LoadSettings, RunSettings
 from trtbench.models.engine.locate import locate
-from trtbench.worker.runtime.worker_context import Machine
-from trtbench.worker.backends.tensorrt import opening
-from trtbench.worker.workloads.closed_loop import OneModel
+from trtbench.worker.runtime.worker_context import WorkerContext
+from trtbench.worker.backends.tensorrt import backend
+from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
 
 path, load = pathlib.Path(PATH), LoadSettings(rate_per_s=1, max_batch=3)
-machine = Machine(RunSettings(load=load, inputs=["x=1"], cuda_graph=GRAPH), print, lambda *_: None)
-model = opening.load(machine, locate(path, None, path.parent))
-OneModel(model, machine)
+settings = RunSettings(load=load, inputs=["x=1"], cuda_graph=GRAPH)
+machine = WorkerContext(settings, print, lambda *_: None)
+model = backend.load(machine, locate(path, None, path.parent))
+ClosedLoopWorkload(model, machine)
 sends, (lane,) = {size: model.sender(0, size) for size in (1, 2, 3)}, model.lanes
 model.restore_batch()
 y, seen = np.frombuffer(lane.outputs["y"].host.bytes, np.float32).reshape(3, 16), []

@@ -179,7 +179,7 @@ class _Capacity:
             loaded = _set(settings, Setting(streams, 0.0, batch), None)
             try:
                 own = dataclasses.replace(space, pairs=self._admitted(loaded, pairs))
-                trial = Trial(model=str(self._model), settings=loaded, effort="none")
+                trial = Trial(model=str(self._model), settings=loaded, kind="none")
                 with self._executor.serving(trial, f"Searching {self._name}") as serving:
                     return self._search_with(serving, loaded, own)
             except (GpuMemoryError, InputError) as error:

@@ -11,7 +11,7 @@ from trtbench.compare.comparability import stored_setting
 from trtbench.spec.flags import DECLARED
 from trtbench.spec.result import Result, Run
 
-_CONTENT = [path for path, declared in DECLARED.items() if declared.likeness != "ignored"]
+_CONTENT = [path for path, declared in DECLARED.items() if declared.comparability != "ignored"]
 _CONTENT.remove("layer_method")  # it is the same case with and without its layers
 
 

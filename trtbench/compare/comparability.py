@@ -79,7 +79,7 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
     **{
         path: functools.partial(stored_setting, path=path)
         for path, declared in DECLARED.items()
-        if declared.likeness in ("refused", "shown")
+        if declared.comparability in ("refused", "shown")
     },
 }
 _METHOD: tuple[str, ...] = ("gpu", "transfers", "streams", "flush_l2", "idle_ms", "layer_method")
@@ -115,7 +115,7 @@ def _is_unlike(what: str, base: Run, new: Run, live: bool) -> bool:
         return any(base.shapes[n] != new.shapes[n] for n in shared) if shared else ours != theirs
     if what == "cpu":
         return base.on_cpu and new.on_cpu
-    if what in DECLARED and DECLARED[what].likeness == "refused":
+    if what in DECLARED and DECLARED[what].comparability == "refused":
         return True
     return what in (*_METHOD, *_HARDWARE) and not (
         live and what == "gpu"

@@ -172,9 +172,7 @@ class _LiveComparison:
         self._done, self._label = 0, f"{settings.name}: " if settings.name else ""
 
     def _loaded(self, model: Path, settings: RunSettings, keeps_outputs: bool = False) -> Record:
-        trial = Trial(
-            model=str(model), settings=settings, effort="none", keeps_outputs=keeps_outputs
-        )
+        trial = Trial(model=str(model), settings=settings, kind="none", keeps_outputs=keeps_outputs)
         return self._executor.run(Round(f"Loading {model}", [trial]))[0]
 
     def _with_engine_shapes(self, engine: Path, settings: RunSettings) -> RunSettings:
@@ -265,10 +263,10 @@ class _LiveComparison:
                 build.records.append(record)
             self._done += 1
         if first == 0:
-            self._check_likeness()
+            self._check_comparability()
         return max(time.monotonic() - start, 1e-3) / len(measured)
 
-    def _check_likeness(self) -> None:
+    def _check_comparability(self) -> None:
         """Refuse after the first wave, and not at the end."""
         base, *others = (side[0].records[0].run for side in self._sides)
         for name, run in zip(self._names, others, strict=True):

@@ -10,7 +10,7 @@ from trtbench.spec.result import Fingerprint, ModelChange, OutputCheck, Run
 from trtbench.units import listed
 
 _CHANGED = 0.05  # of an output's size. Another precision or kernel moves it by less.
-_SETTINGS = [path for path, declared in DECLARED.items() if declared.likeness != "ignored"]
+_SETTINGS = [path for path, declared in DECLARED.items() if declared.comparability != "ignored"]
 
 
 def is_same_file(base: Run, new: Run) -> bool:

@@ -10,13 +10,13 @@ from trtbench.measure.record import tokens_per_s, with_figures
 from trtbench.spec import metrics
 from trtbench.spec.check_settings import Limits
 from trtbench.spec.result import Layer, Load, Process, Rank, Run, Summary
-from trtbench.spec.trial import Pool, Record
+from trtbench.spec.trial import PooledSamples, Record
 from trtbench.stats import limits
 from trtbench.stats.summary import STORED_SAMPLES, Series, over_processes, rounded, thinned
 
 
 def _with_pooled_slices(run: Run, records: Sequence[Record]) -> Run:
-    def pools(key: str) -> dict[str, list[Pool]]:
+    def pools(key: str) -> dict[str, list[PooledSamples]]:
         each = [record.slice_pools.get(key, {}) for record in records]
         return {m: [own[m] for own in each] for m in each[0] if all(m in own for own in each)}
 
@@ -138,7 +138,7 @@ def _mean_rank(each: Sequence[Rank]) -> Rank:
     return dataclasses.replace(each[0], median_ms=medians)
 
 
-def _pooled(pools: Iterable[Pool], deep: bool = False) -> Summary:
+def _pooled(pools: Iterable[PooledSamples], deep: bool = False) -> Summary:
     return Series.summary(list(map(Series.of_pool, pools)), deep)
 
 

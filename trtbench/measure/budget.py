@@ -28,7 +28,7 @@ _SETTLED = 0.01
 
 
 @dataclass
-class Tally:
+class PassProgress:
     """What a pass has done so far. `figures` has one median, or one period, for each block."""
 
     pace_s: float
@@ -67,7 +67,7 @@ class Budget:
         if trial.settings.load.serves:  # the length that was asked for is the traffic's
             self.settings = dataclasses.replace(trial.settings, duration_s=None, iterations=None)
         self._meters = trial.meters_energy and has_energy
-        self._in_round = trial.effort == "round"
+        self._in_round = trial.kind == "round"
         alone = _ON_CPU if is_on_cpu(trial.settings.provider) else _ON_GPU
         self._warm_up_s, self._least_s = _IN_A_ROUND if self._in_round else alone
         self._shares = sum(each.share for each in passes)
@@ -80,57 +80,61 @@ class Budget:
                 return ENERGY_NEEDS_S
         return duration * rule.share / self._shares
 
-    def next_block(self, rule: Schedule, tally: Tally, judged: bool) -> int:
+    def next_block(self, rule: Schedule, progress: PassProgress, judged: bool) -> int:
         """How many inferences to time next. None are needed once the pass is done."""
         settings, least_s = self.settings, self.seconds(rule)
         in_round = self._in_round and settings.duration_s is None and not settings.iterations
         if in_round:
             least_s = max(least_s, _JUDGED_S)
         block_s = max(least_s / 6, min(least_s, _SHORTEST_BLOCK_S))
-        size = tally.block_size(block_s or _LONGEST_BLOCK_S)
+        size = progress.block_size(block_s or _LONGEST_BLOCK_S)
         if in_round and not judged:
-            size = max(tally.block_size(_GLANCE_S * rule.share / self._shares), rule.fewest)
+            size = max(progress.block_size(_GLANCE_S * rule.share / self._shares), rule.fewest)
             least_s = 0
         elif in_round and rule.settles:
-            size = min(size, max(tally.block_size(_PLACED_BLOCK_S), _PLACED_SAMPLES))
-            least_s = _PLACED_S if len(tally.figures) < _PLACEMENTS else 0
-        if tally.seconds < least_s:
+            size = min(size, max(progress.block_size(_PLACED_BLOCK_S), _PLACED_SAMPLES))
+            least_s = _PLACED_S if len(progress.figures) < _PLACEMENTS else 0
+        if progress.seconds < least_s:
             return size
         tails = {key: rule.turns(SAMPLES_NEEDED["p99"], key) for key in rule.metrics}
         fewest = max((tails[key] for key in self._needs_tail.intersection(tails)), default=1)
         if settings.iterations:
-            return min(size, max(max(rule.turns(settings.iterations), fewest) - tally.count, 0))
-        if tally.count < fewest:
+            return min(size, max(max(rule.turns(settings.iterations), fewest) - progress.count, 0))
+        if progress.count < fewest:
             return size
         if settings.duration_s is not None:
             return 0
-        if tally.count < rule.fewest:
+        if progress.count < rule.fewest:
             return size
         if self._in_round or rule.precision is None:
             return 0
-        if tally.count < min(tails.values(), default=0) and tally.seconds < _TAIL_WAIT_S:
+        if progress.count < min(tails.values(), default=0) and progress.seconds < _TAIL_WAIT_S:
             return size
         return (
-            0 if tally.is_within(rule.precision) or tally.seconds > least_s * rule.stretch else size
+            0
+            if progress.is_within(rule.precision) or progress.seconds > least_s * rule.stretch
+            else size
         )
 
-    def next_placement(self, rule: Schedule, tally: Tally) -> int | None:
+    def next_placement(self, rule: Schedule, progress: PassProgress) -> int | None:
         """Where a judged pass runs its next block, or None if it stays where it was loaded."""
-        return len(tally.figures) % _PLACEMENTS if self._in_round and rule.settles else None
+        return len(progress.figures) % _PLACEMENTS if self._in_round and rule.settles else None
 
-    def next_warm_up_block(self, rule: Schedule, tally: Tally, workers: int) -> int:
+    def next_warm_up_block(self, rule: Schedule, progress: PassProgress, workers: int) -> int:
         """The `workers` of a wave warm one GPU, so they share the time that two would take."""
         if (asked := self.settings.warmup_s) is not None:
-            return tally.block_size(asked - tally.seconds) if tally.seconds < asked else 0
+            return progress.block_size(asked - progress.seconds) if progress.seconds < asked else 0
         part = min(2 / workers, 1)
         least_s = self._warm_up_s * part
         # Host times may never settle to 1%, so only the GPU's are waited for at length.
         most_s = _WARM_UP_MOST_S * part if rule.settles else 3 * least_s
-        done = tally.seconds >= most_s or (tally.seconds >= least_s and tally.has_settled())
-        return 0 if done else tally.block_size(least_s / 5)
+        done = progress.seconds >= most_s or (
+            progress.seconds >= least_s and progress.has_settled()
+        )
+        return 0 if done else progress.block_size(least_s / 5)
 
-    def fraction_done(self, rule: Schedule, tally: Tally) -> float:
-        parts = [tally.seconds / seconds] if (seconds := self.seconds(rule)) else []
+    def fraction_done(self, rule: Schedule, progress: PassProgress) -> float:
+        parts = [progress.seconds / seconds] if (seconds := self.seconds(rule)) else []
         if self.settings.iterations:
-            parts.append(tally.count / rule.turns(self.settings.iterations))
+            parts.append(progress.count / rule.turns(self.settings.iterations))
         return min([1.0, *parts])

@@ -10,7 +10,7 @@ from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.paths import files_named
 from trtbench.files.samples import each_sample, split_input
-from trtbench.measure.prepared_model import Target
+from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.workspace import Workspace
 from trtbench.models.decoder.shapes import decoder_of, looks_like_decoder, usual_ranges
 from trtbench.models.engine.locate import is_onnx_model, locate
@@ -22,7 +22,7 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
 
 
-def build(workspace: Workspace, request: Build) -> Target:
+def build(workspace: Workspace, request: Build) -> PreparedModel:
     model, settings = Path(request.model), request.settings
     if not is_onnx_model(model):
         plan = locate(model, None, workspace.scratch)  # which says what else the file is

@@ -14,7 +14,7 @@ from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.problem import Problem
 from trtbench.spec.result import Failure, Run
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.trial import Neighbour, Trial
+from trtbench.spec.trial import ColocatedModel, Trial
 from trtbench.spec.warnings import Notice
 
 
@@ -29,12 +29,12 @@ class Case:
     model: Path
     settings: RunSettings
     gates: tuple[str, ...] = ()
-    neighbours: tuple[Neighbour, ...] = ()
+    colocated: tuple[ColocatedModel, ...] = ()
     meters_energy: bool = False
     is_saved: bool = False
 
     def trial(
-        self, effort: Literal["run", "round"], repeat: int, repeats: int, side: int = 0
+        self, kind: Literal["run", "round"], repeat: int, repeats: int, side: int = 0
     ) -> Trial:
         judged = [*map(metrics.gate_figures, self.gates)]
         judged += [[own] for own, _ in self.settings.limits.bounds(self.settings.load.serves)]
@@ -43,14 +43,14 @@ class Case:
         return Trial(
             model=str(self.model),
             settings=self.settings,
-            effort=effort,
+            kind=kind,
             repeat=repeat,
             repeats=repeats,
             side=side,
-            judged=tuple(tuple(f.key for f in each) for each in judged if effort == "round"),
+            judged=tuple(tuple(f.key for f in each) for each in judged if kind == "round"),
             needs_tail=metrics.needing_tails(figure for each in judged for figure in each),
-            times_layers=self.settings.wants_layers and not self.neighbours,
-            neighbours=self.neighbours,
+            times_layers=self.settings.wants_layers and not self.colocated,
+            colocated=self.colocated,
             meters_energy=self.meters_energy,
         )
 
@@ -85,10 +85,10 @@ class Job:
     ) -> "Job":
         def one(case: Case) -> Case:
             beside = (
-                Neighbour(x.name, path(x.model), settings(x.settings)) for x in case.neighbours
+                ColocatedModel(x.name, path(x.model), settings(x.settings)) for x in case.colocated
             )
             model, own = Path(path(str(case.model))), settings(case.settings)
-            return dataclasses.replace(case, model=model, settings=own, neighbours=tuple(beside))
+            return dataclasses.replace(case, model=model, settings=own, colocated=tuple(beside))
 
         base = self.base and Path(path(str(self.base)))
         return dataclasses.replace(self, cases=list(map(one, self.cases)), base=base)
@@ -123,7 +123,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seat:
+class DeviceSlot:
     """Where one job runs at a time: a GPU, by its `index` on its `node`, or with none its CPU."""
 
     name: str
@@ -133,10 +133,10 @@ class Seat:
 
 @dataclass(frozen=True)
 class Task:
-    """A job, and the seats that suit it."""
+    """A job, and the slots that suit it."""
 
     job: Job
-    seats: frozenset[Seat]
+    slots: frozenset[DeviceSlot]
 
 
 Perform = Callable[[Executor, Job], Outcome]
@@ -147,7 +147,7 @@ class Pool(Protocol):
 
     notices: list[Notice]
 
-    def seats(self, jobs: Sequence[Job]) -> list[Seat]:
+    def slots(self, jobs: Sequence[Job]) -> list[DeviceSlot]:
         """Of the sorts that these jobs need."""
 
     def run(

@@ -6,14 +6,14 @@ import dataclasses
 from trtbench.build.built_from import recall
 from trtbench.errors import TrtbenchError
 from trtbench.layers.names import named_nodes
-from trtbench.measure.prepared_model import Target
+from trtbench.measure.prepared_model import PreparedModel
 from trtbench.models.engine.locate import is_onnx_model
 from trtbench.models.engine.wrappers.protobuf import WireError
 from trtbench.models.onnx.node_scopes import node_paths
 from trtbench.spec.result import Layer
 
 
-def with_node_paths(layers: list[Layer], target: Target) -> list[Layer]:
+def with_node_paths(layers: list[Layer], target: PreparedModel) -> list[Layer]:
     if not any(node.startswith("node_") for layer in layers for node in named_nodes(layer)):
         return layers
     paths = {}

@@ -16,7 +16,7 @@ from trtbench.spec.warnings import Notice, notice
 
 
 @dataclass
-class Target:
+class PreparedModel:
     """A model that a worker can load. With no `plan`, a provider reads `path` itself.
 
     A pipeline's file has `stages` instead.
@@ -27,7 +27,7 @@ class Target:
     notices: list[Notice] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # the digests of what it was built from
     making: Engine = field(default_factory=Engine)  # how a build rewrote and checked its model
-    stages: "list[Target]" = field(default_factory=list)
+    stages: "list[PreparedModel]" = field(default_factory=list)
 
     @property
     def source(self) -> Plan | str:

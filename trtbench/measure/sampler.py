@@ -10,10 +10,10 @@ from pathlib import Path
 
 from trtbench import codec
 from trtbench.errors import GpuMemoryError, InputError, MachineError
-from trtbench.measure.budget import Budget, Tally
+from trtbench.measure.budget import Budget, PassProgress
 from trtbench.measure.figure_warnings import is_launch_bound
 from trtbench.measure.node_paths import with_node_paths
-from trtbench.measure.prepared_model import Target
+from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.processes.ranks import Ranks
 from trtbench.measure.processes.worker import STALL_S, Worker
 from trtbench.measure.stages import why_staged
@@ -35,7 +35,7 @@ def _may_fork(trial: Trial) -> bool:
 
     On the CPU that is the memory that verdicts go by, so there it must be known not to matter.
     """
-    matters = trial.effort != "round" or any("memory_bytes" in keys for keys in trial.judged)
+    matters = trial.kind != "round" or any("memory_bytes" in keys for keys in trial.judged)
     return trial.repeats > 1 and not (matters and is_on_cpu(trial.settings.provider))
 
 
@@ -46,7 +46,7 @@ class Sampler:
     worker: Worker | Ranks
     run: Run  # the worker's description, which `finish` completes
 
-    def __init__(self, workspace: Workspace, target: Target, trial: Trial) -> None:
+    def __init__(self, workspace: Workspace, target: PreparedModel, trial: Trial) -> None:
         self.target, self.trial, self.settings, self._workspace = (
             target,
             trial,
@@ -54,8 +54,8 @@ class Sampler:
             workspace,
         )
         self.passes: dict[str, Schedule] = {}
-        self.tallies: dict[str, Tally] = {}
-        self._warm_ups: defaultdict[str, Tally] = defaultdict(self.new_tally)
+        self.progress_by_pass: dict[str, PassProgress] = {}
+        self._warm_ups: defaultdict[str, PassProgress] = defaultdict(self.new_progress)
         self._counted: Run | None = None  # from a process that only counted the memory
         self._read_at = 0.0
         self._fingerprints: dict[str, Fingerprint] = {}
@@ -67,7 +67,7 @@ class Sampler:
         server = workspace.fork_server(target, self.settings) if _may_fork(trial) else None
         self._server = server if trial.repeat else None
         self._start(count_memory=True)
-        self.worker.heed(target.notices)
+        self.worker.add_warnings(target.notices)
 
     def _start(self, count_memory: bool) -> None:
         workspace, path = self._workspace, self.target.path
@@ -81,7 +81,7 @@ class Sampler:
             return
         self.worker = ranks = Ranks(
             lambda index: workspace.worker(f"rank {index} of {path}", self.settings, self._server),
-            str(workspace.new_file(".meeting")),
+            str(workspace.new_file(".barrier")),
         )
         # Ranks load only when they are waited for. A load runs inferences, and two communicators
         # that use the same GPUs at once can deadlock.
@@ -91,7 +91,7 @@ class Sampler:
         earlier = self.worker
         earlier.close()
         self._start(count_memory)
-        self.worker.heed(earlier.notices)
+        self.worker.add_warnings(earlier.notices)
         return self._loading()
 
     def wait_for_load(self) -> None:
@@ -113,7 +113,7 @@ class Sampler:
             loaded = self._restart(count_memory=False)
         self.run, self._request_s, self.batches = loaded.run, loaded.request_s, loaded.batches
         # Closed-loop passes would find the neighbours idle, and pass for shared figures.
-        passes = [] if self.trial.neighbours else loaded.passes
+        passes = [] if self.trial.colocated else loaded.passes
         self.samples.launch_us = loaded.launch_us
         self.passes = {own.name: own for own in sorted(passes, key=lambda own: own.order)}
         self.budget = Budget(self.trial, passes, loaded.has_energy)
@@ -126,19 +126,24 @@ class Sampler:
         self.infer(str(path))
         return path
 
-    def new_tally(self) -> Tally:
-        return Tally(pace_s=self._request_s * self.settings.streams + self.settings.idle_s)
+    def new_progress(self) -> PassProgress:
+        return PassProgress(pace_s=self._request_s * self.settings.streams + self.settings.idle_s)
 
     def block(
-        self, name: str, count: int, tally: Tally, workers: int | None = None, placement: int = 0
+        self,
+        name: str,
+        count: int,
+        progress: PassProgress,
+        workers: int | None = None,
+        placement: int = 0,
     ) -> Block | None:
-        """Time one block, which is warm-up unless `tally` is the pass's own. None ends the pass."""
-        warming = tally is not self.tallies.get(name)
+        """Time one block: a warm-up, unless `progress` is the pass's own. None ends the pass."""
+        warming = progress is not self.progress_by_pass.get(name)
         request = protocol.TakeBlock(name, count, warming, workers, placement)
         block = self.worker.ask(request, STALL_S + 2 * count * self.settings.idle_s)
         metrics = self.passes[name].metrics
         if isinstance(block, Unavailable):
-            self.worker.heed([block.notice])
+            self.worker.add_warnings([block.notice])
             self.samples.drop(metrics)
             del self.passes[name]
             return None
@@ -147,32 +152,32 @@ class Sampler:
             if metrics
             else block.busy_ms / max(block.inferences, 1)
         )
-        tally.add(count, block.seconds, typical, block.lead_in)
+        progress.add(count, block.seconds, typical, block.lead_in)
         return block
 
     def warm_up(self, workers: int) -> bool:
         """One more block of warm-up, or False if it needs none."""
         if not (schedule := next((own for own in self.passes.values() if own.warms_up), None)):
             return False
-        tally = self._warm_ups[schedule.name]
-        if count := self.budget.next_warm_up_block(schedule, tally, workers):
-            self.block(schedule.name, count, tally)
+        progress = self._warm_ups[schedule.name]
+        if count := self.budget.next_warm_up_block(schedule, progress, workers):
+            self.block(schedule.name, count, progress)
         return bool(count)
 
     def sample(self, name: str, workers: int, judged: bool) -> bool:
         """One more block of a pass, or False if it needs none. `workers` of ours share the GPU."""
         if (schedule := self.passes.get(name)) is None:
             return False
-        tally = self.tallies.setdefault(name, self.new_tally())
-        count = self.budget.next_block(schedule, tally, judged)
+        progress = self.progress_by_pass.setdefault(name, self.new_progress())
+        count = self.budget.next_block(schedule, progress, judged)
         if schedule.counting and not schedule.metrics and workers == 1:
-            self._meter(schedule, tally, finished=not count)
+            self._meter(schedule, progress, finished=not count)
         reads = time.monotonic() - self._read_at > _READING_EVERY_S * max(workers, 1)
-        reads |= not tally.count and self.trial.effort == "run"
-        placement = self.budget.next_placement(schedule, tally) if judged else None
+        reads |= not progress.count and self.trial.kind == "run"
+        placement = self.budget.next_placement(schedule, progress) if judged else None
         if not count:
             return False
-        block = self.block(name, count, tally, workers if reads else None, placement or 0)
+        block = self.block(name, count, progress, workers if reads else None, placement or 0)
         if block is None:
             return False
         if placement is not None:
@@ -184,12 +189,12 @@ class Sampler:
             self.samples.add_reading(next(iter(schedule.metrics), None), block.reading)
         return True
 
-    def _meter(self, schedule: Schedule, tally: Tally, finished: bool) -> None:
+    def _meter(self, schedule: Schedule, progress: PassProgress, finished: bool) -> None:
         """Read the energy counter round the throughput pass, if that may last long enough."""
         long = self.budget.settings.iterations or self.budget.seconds(schedule) >= ENERGY_NEEDS_S
-        if long and not tally.count:
+        if long and not progress.count:
             self._first_energy = self.worker.ask(protocol.ReadEnergy())
-        elif finished and self._first_energy and tally.seconds >= ENERGY_NEEDS_S:
+        elif finished and self._first_energy and progress.seconds >= ENERGY_NEEDS_S:
             first, last = self._first_energy, self.worker.ask(protocol.ReadEnergy())
             if first.joules is not None and last.joules and last.joules > first.joules:
                 used = (last.joules - first.joules) / (last.inferences - first.inferences)
@@ -214,9 +219,7 @@ class Sampler:
 
     def finish(self, layers: bool) -> None:
         iterations = self._layer_iterations if layers else 0
-        explains = (
-            self.trial.effort == "run" and not self.trial.repeat and bool(self.samples.busy_ms)
-        )
+        explains = self.trial.kind == "run" and not self.trial.repeat and bool(self.samples.busy_ms)
         # The card's use is that of every process on it.
         shared = any(reading.other_processes for _, _, reading in self.samples.readings)
         run = self.worker.ask(
@@ -224,7 +227,7 @@ class Sampler:
                 iterations,
                 not self.trial.repeat,
                 tries_graph=explains and self._may_gain_from_a_graph(),
-                tries_names=self.trial.effort == "run"
+                tries_names=self.trial.kind == "run"
                 and not (self.trial.repeat or self.settings.ranks),
                 reads_use=explains and layers and not shared,
             )
@@ -257,7 +260,7 @@ class Sampler:
                 streams=settings.streams,
                 flush_l2=settings.flush_l2 if on_gpu else None,
                 idle_ms=settings.idle_s * 1e3,
-                shared_with=tuple(each.name for each in self.trial.neighbours) or None,
+                shared_with=tuple(each.name for each in self.trial.colocated) or None,
             ),
             warnings=list(
                 dict.fromkeys([*self.worker.notices, *self._workspace.log_notices(settings)])

@@ -24,17 +24,17 @@ class Serving:
         self._sampler, self._progress, trial = sampler, workspace.progress, sampler.trial
         self.batches, self._worker = sampler.batches, sampler.worker
         self._batches = [sampler.batches]
-        for each in trial.neighbours:
+        for each in trial.colocated:
             target = workspace.target(Path(each.model), each.settings)
-            request = protocol.LoadNeighbour(target.source, each.settings)
+            request = protocol.LoadColocated(target.source, each.settings)
             self._batches.append(self._worker.ask(request).batches)
         self._warm: list[set[int]] = [set() for _ in self._batches]
 
     def _traffics(self) -> list[Traffic]:
         """Both sides of a comparison's round get the same arrivals."""
         trial = self._sampler.trial
-        settings = [trial.settings, *(each.settings for each in trial.neighbours)]
-        fewest, in_round = requests_for_tails(trial.needs_tail), trial.effort == "round"
+        settings = [trial.settings, *(each.settings for each in trial.colocated)]
+        fewest, in_round = requests_for_tails(trial.needs_tail), trial.kind == "round"
         return [
             traffic_of(own, most, in_round, 1 if index else fewest, (trial.repeat, index))
             for index, (own, (_, most)) in enumerate(zip(settings, self._batches, strict=True))
@@ -68,8 +68,8 @@ class Serving:
     def measure(self, workers: int) -> None:
         """`workers` of ours share the GPU."""
         served = self._serve(each := self._traffics(), pools=True)
-        self._worker.heed(list(_notices(each[0], self._sampler.settings)))
-        self._worker.heed(unknown_batch_notices(self._sampler.run))
+        self._worker.add_warnings(list(_notices(each[0], self._sampler.settings)))
+        self._worker.add_warnings(unknown_batch_notices(self._sampler.run))
         reading = self._worker.ask(protocol.ReadSensors(workers))
         if reading and reading.other_processes:  # the counter is the whole card's
             load = dataclasses.replace(served.load, energy_per_request_j=None)

@@ -14,7 +14,7 @@ from trtbench.spec.backends import is_on_cpu
 from trtbench.spec.declaration import from_paths
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic_settings import LoadSettings
-from trtbench.spec.trial import Neighbour
+from trtbench.spec.trial import ColocatedModel
 
 
 def groups_of(
@@ -33,7 +33,7 @@ def groups_of(
     _check_together(own)
     groups = {name: expand(executor, f"{name} alone", models[name], distinct[name]) for name in own}
     for index, labels in enumerate(case_names("", each)):
-        members = [Neighbour(name, str(models[name]), own[name][index]) for name in models]
+        members = [ColocatedModel(name, str(models[name]), own[name][index]) for name in models]
         for member in members:
             others = tuple(other for other in members if other is not member)
             name = f"{member.name} shared{labels}"

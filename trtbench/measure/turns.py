@@ -23,7 +23,7 @@ def measure(samplers: Sequence[Sampler], progress: Progress) -> None:
     progress.update("warming up")
     take_turns(samplers, lambda sampler: sampler.warm_up(len(samplers)))
     each = (own for sampler in samplers for own in sampler.passes.values() if own.share)
-    alone = samplers[0].trial.effort == "run"
+    alone = samplers[0].trial.kind == "run"
     ordered = sorted(each, key=lambda own: (alone and own.order_alone) or own.order)
     names = list(dict.fromkeys(own.name for own in ordered))
     for index, name in enumerate(names):
@@ -53,7 +53,7 @@ def _time_pass(
         if not sampler.sample(name, on_gpu, judged):
             return False
         schedule = sampler.passes[name]
-        done = sampler.budget.fraction_done(schedule, sampler.tallies[name])
+        done = sampler.budget.fraction_done(schedule, sampler.progress_by_pass[name])
         progress.update(schedule.doing, (index + done) / count)
         return True
 

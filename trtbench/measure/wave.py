@@ -84,7 +84,7 @@ class Wave:
                 self._outputs[sampler] = str(sampler.save_outputs())
             elif sampler.trial.repeat == 0:
                 self._checks[sampler] = check_and_save(sampler, expected)
-            if sampler.settings.load.serves and sampler.trial.effort != "none":
+            if sampler.settings.load.serves and sampler.trial.kind != "none":
                 self._serving.append(Serving(workspace, sampler))
                 self._serving[-1].warm()
 
@@ -98,7 +98,7 @@ class Wave:
     def measure(self) -> list[list[Record]]:
         progress, samplers = self._workspace.progress, [s for own in self.rounds for s in own]
         self._workspace.wait_for_servers()
-        if timed := [sampler for sampler in samplers if sampler.trial.effort != "none"]:
+        if timed := [sampler for sampler in samplers if sampler.trial.kind != "none"]:
             turns.measure(timed, progress)
             for serving in random.SystemRandom().sample(self._serving, len(self._serving)):
                 serving.measure(sum(bool(each.run.environment.gpu) for each in samplers))

@@ -14,7 +14,7 @@ from pathlib import Path
 from trtbench.files import disk
 from trtbench.files.scratch import remove_abandoned, scratch_folder
 from trtbench.measure.log_file import LogFile
-from trtbench.measure.prepared_model import Target, is_onnx, target_key, unwrapping_notices
+from trtbench.measure.prepared_model import PreparedModel, is_onnx, target_key, unwrapping_notices
 from trtbench.measure.processes import interpreter
 from trtbench.measure.processes.fork_server import ForkServer
 from trtbench.measure.processes.worker import Worker, uninterrupted
@@ -41,7 +41,7 @@ class Workspace(contextlib.ExitStack):
         self.progress = progress or Progress()
         self._workers: list[Worker] = []
         self._servers: dict[Preload, ForkServer] = {}
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, PreparedModel] = {}
         self._uses: Counter[str] = Counter()
         self._digests: dict[tuple[object, ...], str] = {}
         self._tensors: dict[tuple[object, ...], list[Tensor]] = {}
@@ -72,7 +72,7 @@ class Workspace(contextlib.ExitStack):
         self._files += 1
         return self.scratch / f"{self._files}{suffix}"
 
-    def fork_server(self, target: Target, settings: RunSettings) -> ForkServer | None:
+    def fork_server(self, target: PreparedModel, settings: RunSettings) -> ForkServer | None:
         """The one that can fork this target's workers. The first call starts it."""
         if sys.platform != "linux":
             return None
@@ -135,41 +135,45 @@ class Workspace(contextlib.ExitStack):
         log = self._logs.get(os.path.realpath(settings.log_file)) if settings.log_file else None
         return log.notices if log else []
 
-    def target(self, path: Path, settings: RunSettings) -> Target:
+    def target(self, path: Path, settings: RunSettings) -> PreparedModel:
         """What to load for `path`. An ONNX model is built, unless a provider is to run it."""
         if (key := target_key(path, settings)) not in self._targets:
             make = self._pipeline if is_pipeline(path) else self._model
             self._targets[key] = make(path, settings)
         return self._targets[key]
 
-    def _model(self, path: Path, settings: RunSettings, linked: Sequence[Shapes] = ()) -> Target:
+    def _model(
+        self, path: Path, settings: RunSettings, linked: Sequence[Shapes] = ()
+    ) -> PreparedModel:
         if is_tensorrt_llm(path):
             raise needs_its_runtime(path)
         if not is_onnx(path, settings):
             plan = locate(path, settings.pick, self.scratch)
-            return Target(path, plan, unwrapping_notices(plan))
+            return PreparedModel(path, plan, unwrapping_notices(plan))
         if settings.provider:
-            return Target(path)
+            return PreparedModel(path)
         sources = self.sources(path, settings)  # first, as they may change meanwhile
         engine = str(self.new_file(".engine"))
         request = Build(model=str(path), target=engine, settings=settings, linked=tuple(linked))
         return dataclasses.replace(self.build(request), sources=sources)
 
-    def _pipeline(self, path: Path, settings: RunSettings) -> Target:
-        entries, targets = self.stages(path, settings), list[Target]()
+    def _pipeline(self, path: Path, settings: RunSettings) -> PreparedModel:
+        entries, targets = self.stages(path, settings), list[PreparedModel]()
         for entry in entries:
             earlier = _sources(entries, targets)
             with naming_stage(entry.name):
                 linked = self._linked_shapes(earlier, entry)
                 targets.append(self._model(entry.model, entry.settings, linked))
-        return Target(path, notices=[x for own in targets for x in own.notices], stages=targets)
+        return PreparedModel(
+            path, notices=[x for own in targets for x in own.notices], stages=targets
+        )
 
     def _linked_shapes(self, earlier: tuple[StageSource, ...], entry: StageEntry) -> list[Shapes]:
         """A stage is built for what the earlier ones give it, which only loading them tells."""
         if not entry.links or entry.settings.provider or not is_onnx(entry.model, entry.settings):
             return []
         inputs = tuple(x for x in onnx_tensors(entry.model) if x.mode == "input")
-        (following,) = _sources([entry], [Target(entry.model)])
+        (following,) = _sources([entry], [PreparedModel(entry.model)])
         worker = self.worker(entry.model, entry.settings)
         try:
             return worker.ask(LinkedShapes(earlier, following, inputs))
@@ -179,7 +183,9 @@ class Workspace(contextlib.ExitStack):
     def stages(self, pipeline: Path, settings: RunSettings) -> list[StageEntry]:
         return stages_of(pipeline, settings, self.tensors)
 
-    def stage_sources(self, target: Target, settings: RunSettings) -> tuple[StageSource, ...]:
+    def stage_sources(
+        self, target: PreparedModel, settings: RunSettings
+    ) -> tuple[StageSource, ...]:
         """None, if it is one call on fixed buffers."""
         if target.stages:
             return _sources(self.stages(target.path, settings), target.stages)
@@ -226,7 +232,7 @@ class Workspace(contextlib.ExitStack):
             if plan and Path(plan.path).is_relative_to(self.scratch):
                 os.remove(plan.path)
 
-    def contents(self, target: Target, settings: RunSettings) -> Contents:
+    def contents(self, target: PreparedModel, settings: RunSettings) -> Contents:
         """An engine's tensors and profiles, from a worker of its own."""
         assert target.plan
         worker = self.worker(target.path, settings)
@@ -235,7 +241,7 @@ class Workspace(contextlib.ExitStack):
         finally:
             worker.close()
 
-    def build(self, request: Build) -> Target:
+    def build(self, request: Build) -> PreparedModel:
         model, settings = Path(request.model), request.settings
         worker = self.worker(model, settings)
         (scratch := self.new_file("")).mkdir()
@@ -252,10 +258,12 @@ class Workspace(contextlib.ExitStack):
         # An engine that is built only to be timed stands for the one that `build` would write.
         names_only = not settings.build.embed_layer_details
         plan = dataclasses.replace(plan, source=str(model), names_only=names_only)
-        return Target(model, plan, notices, making=making)
+        return PreparedModel(model, plan, notices, making=making)
 
 
-def _sources(entries: Sequence[StageEntry], targets: Sequence[Target]) -> tuple[StageSource, ...]:
+def _sources(
+    entries: Sequence[StageEntry], targets: Sequence[PreparedModel]
+) -> tuple[StageSource, ...]:
     return tuple(
         StageSource(
             name=x.name, source=own.source, settings=x.settings, repeat=x.repeat, links=x.links

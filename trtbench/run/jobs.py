@@ -52,7 +52,7 @@ def run_jobs(
         outcomes = [dataclasses.replace(x, runs=here.stamped(x.runs)) for x in outcomes]
         if not pool:
             return finish(outcomes)
-        outcomes = placement.with_company(outcomes)
+        outcomes = placement.with_concurrent_cases(outcomes)
         result = finish(outcomes)
         warnings = [*pool.notices, *_crowded(outcomes), *result.warnings]
         return dataclasses.replace(result, warnings=warnings)
@@ -106,13 +106,13 @@ def _spread(
     past: placement.Past,
     found: dict[int, Outcome],
 ) -> None:
-    seats, sizes, tasks = pool.seats(jobs), Counter(job.group for job in jobs), {}
+    slots, sizes, tasks = pool.slots(jobs), Counter(job.group for job in jobs), {}
     for index, job in sorted(enumerate(jobs), key=lambda x: -placement.expected_s(x[1], past)):
         try:
-            tasks[index] = Task(job, placement.seats_for(job, seats, past, sizes[job.group] > 1))
+            tasks[index] = Task(job, placement.slots_for(job, slots, past, sizes[job.group] > 1))
         except TrtbenchError as error:
             found[index] = Outcome.failed(job.cases, error)
-    if loose := [x.job.cases[0].name for x in tasks.values() if len({s.name for s in x.seats}) > 1]:
+    if loose := [x.job.cases[0].name for x in tasks.values() if len({s.name for s in x.slots}) > 1]:
         message = (
             f"{listed(loose)} ran on whichever of several models of GPU was free. To keep a case "
             'to one, give it a baseline, or a key such as gpus = ["H100"].'

@@ -26,7 +26,7 @@ LOWER_PRECISION = (
 _TACTICS = ("cublas", "cublas_lt", "cudnn", "edge_mask_convolutions", "jit_convolutions")
 
 _build = partial(
-    setting, group="building", needs="builder", replay=True, likeness="shown", rebuild=True
+    setting, group="building", needs="builder", replay=True, comparability="shown", rebuild=True
 )
 _tuning = partial(_build, group="builder")
 
@@ -58,7 +58,7 @@ class BuildSettings(Settings):
     check: bool = _build(
         True, Flag("--no-check", "Do not hold an FP16 build to the original model, and let INT8 "
                    "ranges be invented."),
-        replay=False, likeness="ignored")
+        replay=False, comparability="ignored")
     strongly_typed: bool = _build(
         False, Flag("--strongly-typed", "Take each type from the model, as TensorRT 11 and "
                     "TensorRT-RTX always do."))
@@ -90,10 +90,10 @@ class BuildSettings(Settings):
     timing_cache: str | None = _build(
         None, Flag("--timing-cache", "TensorRT's timing cache. Default: in your cache folder.",
                    "FILE", file="cache"),
-        replay=False, likeness="ignored")
+        replay=False, comparability="ignored")
     use_timing_cache: bool = _build(
         True, Flag("--no-timing-cache", "Time every kernel afresh."),
-        replay=False, likeness="ignored")
+        replay=False, comparability="ignored")
 
     input_formats: tuple[str, ...] = _tuning(
         (), Flag("--input-formats", "As fp16:chw, for all inputs or for each in order.",
@@ -130,7 +130,7 @@ class BuildSettings(Settings):
     serialized_plugins: tuple[str, ...] = _tuning(
         (), Flag("--serialize-plugin", "Put this plugin library in the engine. May repeat.", "LIB",
                  repeats=True, file="read"),
-        replay=False, likeness="ignored")
+        replay=False, comparability="ignored")
     dla_memory: Mapping[str, int] = _tuning(
         {}, Flag("--dla-memory", "A DLA's pool: sram, local or global, as sram=1MiB. May repeat.",
                  "POOL=SIZE", _dla_pool, repeats=True),

@@ -11,7 +11,7 @@ from trtbench.spec import metrics
 from trtbench.spec.declaration import Flag, Settings, derived, setting
 from trtbench.units import COUNT, SIZES, parse_float, parse_fraction, parse_ms, parse_word
 
-check = partial(setting, needs=None, replay=False, likeness="ignored", rebuild=False)
+check = partial(setting, needs=None, replay=False, comparability="ignored", rebuild=False)
 _limit = partial(check, group="limits", within=(0, COUNT))
 _tolerance = partial(check, group="tolerance", within=(0, 1e30))
 _verdict = partial(check, group="verdict")

@@ -9,7 +9,7 @@ from trtbench.spec.declaration import Flag, Settings, setting
 from trtbench.units import COUNT, SIZES, parse_bytes, parse_fraction, parse_int, parse_word
 
 _context = partial(
-    setting, group="advanced", needs="engine", replay=True, likeness="shown", rebuild=False
+    setting, group="advanced", needs="engine", replay=True, comparability="shown", rebuild=False
 )
 
 

@@ -16,7 +16,7 @@ S = TypeVar("S", bound="Settings")
 Capability = Literal["gpu", "streams", "engine", "plan", "builder", "provider"]
 # What a difference between two sides does. An `as-run` setting is judged by what was really done,
 # as the run's method and shapes record it.
-Likeness = Literal["refused", "shown", "as-run", "ignored"]
+Comparability = Literal["refused", "shown", "as-run", "ignored"]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Declaration:
     group: str
     needs: Capability | None
     replay: bool
-    likeness: Likeness
+    comparability: Comparability
     rebuild: bool
     within: tuple[float, float] | None = None
     choices: Callable[[], tuple[str, ...]] | None = None

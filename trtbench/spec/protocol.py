@@ -176,7 +176,7 @@ class Load(Request[Loaded]):
     """`source` is a plan or, for a provider, the path of an ONNX model.
 
     With `probes_launches`, it first measures what a launch costs in this process. If there are
-    `stages`, they are what it runs. It is this `rank` of those that share the file `meeting`.
+    `stages`, they are what it runs. It is this `rank` of those that share the file `barrier`.
     """
 
     source: Plan | str
@@ -185,7 +185,7 @@ class Load(Request[Loaded]):
     probes_launches: bool = False
     stages: tuple[StageSource, ...] = ()
     rank: int = 0
-    meeting: str | None = None
+    barrier: str | None = None
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ class TakeBlock(Request[Unavailable | Block]):
 
 
 @dataclass(frozen=True)
-class LoadNeighbour(Request[Loaded]):
+class LoadColocated(Request[Loaded]):
     """One more model, which is timed by no pass, and serves its traffic beside the first."""
 
     source: Plan | str

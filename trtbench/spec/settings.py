@@ -40,7 +40,7 @@ def _pairs(text: str) -> list[tuple[str, str]]:
     return [(key, value.strip()) for key, value in map(units.parse_pair, text.split(","))]
 
 
-# None of these gives a likeness, or a new setting could go unchecked without anyone choosing that.
+# These leave out `comparability`, so that each new setting has to choose its own.
 _work = partial(setting, group="workload", needs=None, replay=True, rebuild=False)
 _generating = partial(setting, group="generation", needs=None, replay=True, rebuild=True)
 _timing = partial(setting, group="measuring", needs=None, replay=True, rebuild=False)
@@ -54,97 +54,97 @@ class RunSettings(Settings):
 
     name: str | None = _loading(
         None, Flag("--name", "The run's name in results. Default: the file's.", "TEXT"),
-        group="name", needs=None, likeness="ignored")
+        group="name", needs=None, comparability="ignored")
 
     shapes: NamedShapes = _work(
         {}, Flag("--shapes", "Input shapes: x:1x3x224x224,mask:1x128. Left out, the profile's opt. "
                  "Alternatives sweep: ids:1/8x128/512.", "SHAPES", parse_choices, repeats=True),
-        rebuild=True, likeness="as-run")
+        rebuild=True, comparability="as-run")
     dims: Mapping[str, int | dimensions.Span] = _work(
         {}, Flag("--dim", "A named dimension's size, as past=128. A list sweeps, and 1..8..64 "
                  "makes an ONNX model's profile.", "NAME=SIZE", dimensions.parse_dims,
                  repeats=True, sweeps="dim", show=dimensions.format_size),
-        rebuild=True, likeness="as-run")
+        rebuild=True, comparability="as-run")
     opt_profile: int | Literal["all"] | None = _work(
         None, Flag("--opt-profile", "Optimisation profile; 'all' sweeps. Default: the one that "
                    "fits best.", "N|all", _profiles, repeats=True, sweeps="profile"),
-        needs="engine", within=(0, COUNT), likeness="as-run")
+        needs="engine", within=(0, COUNT), comparability="as-run")
     batch: int | None = _work(
         None, Flag("--batch", "The size of the dynamic batch axis. A list sweeps.", "N,...",
                    units.parse_ints, repeats=True, sweeps="batch"),
-        rebuild=True, within=(1, COUNT), likeness="as-run")
+        rebuild=True, within=(1, COUNT), comparability="as-run")
     inputs: tuple[str, ...] = _work(
         (), Flag("--input", "NAME=file.npy, NAME=raw.bin, NAME=1.5, NAME=0..100, all.npz, or a "
                  "folder of samples. Default: seeded random values.", "NAME=VALUE", repeats=True),
-        likeness="shown", rebuild=True)
+        comparability="shown", rebuild=True)
     seed: int = _work(
         0, Flag("--seed", "Seed of the random inputs. Default: 0.", "N", parse_int),
-        likeness="shown", within=(0, 2**63))
+        comparability="shown", within=(0, 2**63))
     cuda_graph: bool = _work(
         False, Flag("--cuda-graph", "Capture the inference in a CUDA graph."), needs="gpu",
-        likeness="as-run")
+        comparability="as-run")
     require_graph: bool = _work(
         False, Flag("--require-graph", "The same, but fail if it cannot be captured."), needs="gpu",
-        likeness="as-run")
+        comparability="as-run")
     transfers: bool = _work(
         True, Flag("--no-transfers", "Leave out the copies to and from the GPU."), needs="gpu",
-        likeness="as-run")
+        comparability="as-run")
     resident: tuple[str, ...] = _work(
         (), Flag("--resident", "Inputs and outputs that stay on the GPU, as 'past*,present*'.",
                  "PATTERN,...", _patterns, repeats=True),
-        likeness="refused")
+        comparability="refused")
     prompt_tokens: int | None = _generating(
         None, Flag("--prompt-tokens", "Generate after a prompt this long. Default: 128. A list "
                    "sweeps.", "N,...", units.parse_ints, repeats=True, sweeps="prompt"),
-        within=(1, MOST_TOKENS), likeness="as-run")
+        within=(1, MOST_TOKENS), comparability="as-run")
     new_tokens: int | None = _generating(
         None, Flag("--new-tokens", "Generate this many tokens. Default: 128. A list sweeps.",
                    "N,...", units.parse_ints, repeats=True, sweeps="new"),
-        within=(1, MOST_TOKENS), likeness="as-run")
+        within=(1, MOST_TOKENS), comparability="as-run")
     feed: Mapping[str, str] = _generating(
         {}, Flag("--feed", "An output that becomes the next step's input. A usual cache needs "
                  "none. May repeat.", "OUT=IN,...", _pairs, repeats=True),
-        likeness="shown")
+        comparability="shown")
     roles: Mapping[str, Role] = _generating(
         {}, Flag("--role", "What a decoder's input is for, if its name does not say: tokens, "
                  "embeddings, mask, positions, start, total, last, has-past, cache, state, "
                  "encoder-cache, encoder-mask or data. May repeat.", "NAME=ROLE,...", _pairs,
                  repeats=True),
-        likeness="shown")
+        comparability="shown")
     streams: int = _work(
         1, Flag("--streams", "Contexts running at once. A list sweeps.", "N,...", units.parse_ints,
                 repeats=True, sweeps="streams"),
-        needs="streams", within=(1, 256), likeness="as-run")
+        needs="streams", within=(1, 256), comparability="as-run")
     flush_l2: bool = _work(
         False, Flag("--flush-l2", "Empty the L2 cache before each request."),
-        group="advanced", needs="gpu", likeness="as-run")
+        group="advanced", needs="gpu", comparability="as-run")
     idle_s: float = _work(
         0.0, Flag("--idle", "Wait this long before each request.", "TIME", parse_seconds),
-        group="advanced", within=(0, 3600), likeness="as-run")
+        group="advanced", within=(0, 3600), comparability="as-run")
     context: ContextSettings = field(default_factory=ContextSettings)
     load: LoadSettings = field(default_factory=LoadSettings)
 
     warmup_s: float | None = _timing(
         None, Flag("--warmup", "Default: until times settle.", "TIME", parse_seconds),
-        within=(0, _YEAR_S), likeness="ignored")
+        within=(0, _YEAR_S), comparability="ignored")
     duration_s: float | None = _timing(
         None, Flag("--duration", "Measuring time, shared among the passes. Default: until the "
                    "median is known well.", "TIME", parse_seconds),
-        within=(0, _YEAR_S), likeness="ignored")
+        within=(0, _YEAR_S), comparability="ignored")
     iterations: int | None = _timing(
         None, Flag("--iterations", "Samples in each pass.", "N", parse_int), within=(1, COUNT),
-        likeness="ignored")
+        comparability="ignored")
     rounds: int | None = _timing(
         None, Flag("--rounds", "Fresh processes; several give intervals. Default: 1, or 10 or "
                    "more to compare engines.", "N", parse_int),
-        within=(1, 1000), likeness="ignored")
+        within=(1, 1000), comparability="ignored")
     layers: bool = _timing(
         False, Flag("--layers", "Time each layer, in a pass of its own."), replay=False,
-        likeness="ignored")
+        comparability="ignored")
     layer_method: Literal["cupti", "profiler"] | None = _timing(
         None, Flag("--layer-method", "cupti or profiler. Default: cupti if installed.", "NAME",
                    parse_word),
-        needs="engine", replay=False, likeness="as-run")
+        needs="engine", replay=False, comparability="as-run")
 
     limits: Limits = field(default_factory=Limits)
     save_outputs: str | None = check(
@@ -159,56 +159,56 @@ class RunSettings(Settings):
     runtime: Flavour | None = _loading(
         None, Flag("--runtime", "tensorrt, rtx, lean or dispatch. Default: what the engine needs, "
                    "or for a build the first installed.", "NAME", parse_word),
-        likeness="as-run", rebuild=True)
+        comparability="as-run", rebuild=True)
     device: int = _loading(
         0, Flag("--device", "GPU index. Default: 0.", "N", parse_int),
-        needs="gpu", rebuild=True, within=(0, COUNT), likeness="ignored")
+        needs="gpu", rebuild=True, within=(0, COUNT), comparability="ignored")
     devices: tuple[int, ...] | Literal["all"] | None = _loading(
         None, Flag("--devices", "Spread the cases, or a multi-device engine's ranks, over these "
                    "GPUs.", "N,...|all", _devices),
-        group="devices", needs="gpu", likeness="ignored")
+        group="devices", needs="gpu", comparability="ignored")
     ranks: int | None = _loading(
         None, Flag("--ranks", "Run a multi-device engine on this many GPUs.", "N", parse_int),
-        group="devices", replay=True, within=(1, 64), likeness="as-run")
+        group="devices", replay=True, within=(1, 64), comparability="as-run")
     share_gpu: bool = _loading(
         False, Flag("--share-gpu", "Do not take turns with other trtbench commands on the GPU."),
-        needs=None, likeness="ignored")
+        needs=None, comparability="ignored")
     plugins: tuple[str, ...] = _loading(
         (), Flag("--plugin", "Load a plugin library. May repeat.", "LIB", repeats=True,
                  file="read"),
-        rebuild=True, likeness="ignored")
+        rebuild=True, comparability="ignored")
     timeout_s: float | None = _loading(
         None, Flag("--timeout", "Stop a worker that has worked this long.", "TIME", parse_seconds),
-        needs=None, within=(0.001, _YEAR_S), likeness="ignored")
+        needs=None, within=(0.001, _YEAR_S), comparability="ignored")
     log_level: LogLevel | None = _loading(
         None, Flag("--log-level", "Show TensorRT's log: error, warning, info or verbose.", "LEVEL",
                    parse_word),
-        needs=None, likeness="ignored")
+        needs=None, comparability="ignored")
     log_file: str | None = _loading(
         None, Flag("--log-file", "Write that log here, verbose by default.", "FILE", file="log"),
-        likeness="ignored")
+        comparability="ignored")
     pick: str | None = _loading(
         None, Flag("--pick", "Which plan, in a file that holds several.", "NAME|N"),
-        group="engine file", needs="plan", rebuild=True, likeness="ignored")
+        group="engine file", needs="plan", rebuild=True, comparability="ignored")
     allow_host_code: bool = _loading(
         False, Flag("--allow-host-code", "Trust code that is inside the engine."),
-        group="engine file", likeness="ignored")
+        group="engine file", comparability="ignored")
     runtime_cache: str | None = _loading(
         None, Flag("--runtime-cache", "TensorRT-RTX's kernel cache. Default: in your cache folder.",
                    "FILE", file="cache"),
-        group="runtime cache", likeness="ignored")
+        group="runtime cache", comparability="ignored")
     use_runtime_cache: bool = _loading(
         True, Flag("--no-runtime-cache", "Compile its kernels afresh."), group="runtime cache",
-        likeness="ignored")
+        comparability="ignored")
     provider: str | None = _loading(
         None, Flag("--provider", "Run the ONNX model with ONNX Runtime: cpu, cuda, tensorrt or "
                    "tensorrt-rtx.", "NAME", parse_word),
-        group="provider", needs="provider", replay=True, likeness="as-run",
+        group="provider", needs="provider", replay=True, comparability="as-run",
         choices=backends.providers)
     provider_options: Mapping[str, str] = _loading(
         {}, Flag("--provider-option", "Pass an option to the provider. May repeat.", "KEY=VALUE",
                  units.parse_pair, repeats=True),
-        group="provider", needs="provider", replay=True, likeness="shown")
+        group="provider", needs="provider", replay=True, comparability="shown")
     build: BuildSettings = field(default_factory=BuildSettings)
 
     def __post_init__(self) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from trtbench.spec.result import Load, Summary
 from trtbench.spec.traffic_settings import TraceForm
-from trtbench.spec.trial import Pool
+from trtbench.spec.trial import PooledSamples
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,4 +35,4 @@ class Served:
 
     load: Load
     metrics: dict[str, Summary]
-    pools: dict[str, Pool] = field(default_factory=dict)
+    pools: dict[str, PooledSamples] = field(default_factory=dict)

@@ -16,8 +16,12 @@ RATES = (1e-3, 10**9)
 TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 COUNT_KINDS = ("row", "rate", "total")
 
-_load = partial(setting, group="load", needs=None, replay=True, likeness="as-run", rebuild=False)
-_form = partial(_load, likeness="ignored")  # two runs are judged by the arrivals that were read
+_load = partial(
+    setting, group="load", needs=None, replay=True, comparability="as-run", rebuild=False
+)
+_form = partial(
+    _load, comparability="ignored"
+)  # two runs are judged by the arrivals that were read
 
 
 def _rates(text: str) -> list[tuple[str, float]]:

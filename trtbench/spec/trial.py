@@ -15,7 +15,7 @@ LayerStep = Literal["start", "trace", "label"]
 
 
 @dataclass(frozen=True)
-class Neighbour:
+class ColocatedModel:
     """A model that runs in a trial's process all the while that the trial's own is timed."""
 
     name: str
@@ -27,7 +27,7 @@ class Neighbour:
 class Trial:
     """One model, run one way, in one fresh process. `settings` hold its load and its device.
 
-    `effort` is that of a `run`, the less of one `round` of a comparison, or `none`, which only
+    `kind` is that of a `run`, the less of one `round` of a comparison, or `none`, which only
     loads. It is number `repeat` of at least `repeats` that make one run, and the first of them also
     checks the outputs. `side` tells like trials of one round apart.
 
@@ -38,7 +38,7 @@ class Trial:
 
     model: str
     settings: RunSettings
-    effort: Literal["run", "round", "none"] = "run"
+    kind: Literal["run", "round", "none"] = "run"
     repeat: int = 0
     repeats: int = 1
     side: int = 0
@@ -47,13 +47,13 @@ class Trial:
     times_layers: bool = False
     keeps_outputs: bool = False
     without: tuple[Instrument, ...] = ()
-    neighbours: tuple[Neighbour, ...] = ()
+    colocated: tuple[ColocatedModel, ...] = ()
     meters_energy: bool = False
 
     @property
     def models(self) -> list[tuple[str, RunSettings]]:
         """All that its process loads."""
-        return [(self.model, self.settings), *((x.model, x.settings) for x in self.neighbours)]
+        return [(self.model, self.settings), *((x.model, x.settings) for x in self.colocated)]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Round:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool:
+class PooledSamples:
     """A metric's samples, for pooling over processes. `samples` has every `stride`th one."""
 
     count: int
@@ -87,7 +87,7 @@ class Record:
     """
 
     run: Run
-    pools: dict[str, Pool] = field(default_factory=dict)
-    stream_pools: list[Pool] = field(default_factory=list)
-    slice_pools: dict[str, dict[str, Pool]] = field(default_factory=dict)
+    pools: dict[str, PooledSamples] = field(default_factory=dict)
+    stream_pools: list[PooledSamples] = field(default_factory=list)
+    slice_pools: dict[str, dict[str, PooledSamples]] = field(default_factory=dict)
     outputs: str | None = None

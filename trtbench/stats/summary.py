@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from trtbench.spec.metrics import PERCENTS, SAMPLES_NEEDED
 from trtbench.spec.result import Interval, Summary
-from trtbench.spec.trial import Pool
+from trtbench.spec.trial import PooledSamples
 from trtbench.stats import student, verdict
 
 CONFIDENCE = 0.95
@@ -79,9 +79,9 @@ class Series:
     def kept(self) -> NDArray[np.float64]:
         return np.concatenate(self._blocks)
 
-    def pool(self) -> Pool:
+    def pool(self) -> PooledSamples:
         step = 1 << ((self.kept.size - 1) // _POOLED).bit_length()
-        return Pool(
+        return PooledSamples(
             count=self.count,
             least=float(self._least),
             most=float(self._most),
@@ -92,7 +92,7 @@ class Series:
         )
 
     @classmethod
-    def of_pool(cls, pool: Pool) -> "Series":
+    def of_pool(cls, pool: PooledSamples) -> "Series":
         series = cls()
         series.count, series._stride = pool.count, pool.stride
         series._least, series._most = pool.least, pool.most
@@ -121,12 +121,12 @@ class Series:
         )
 
 
-def pool_of(values: NDArray[np.float64]) -> Pool:
+def pool_of(values: NDArray[np.float64]) -> PooledSamples:
     """One sample at random from each stride, since a fixed one could keep step with the batches."""
     stride = 1 << ((values.size - 1) // _POOLED).bit_length()
     places = np.arange(0, values.size - stride + 1, stride)
     places += np.random.default_rng(0).integers(stride, size=places.size)
-    return Pool(
+    return PooledSamples(
         count=values.size,
         least=float(values.min()),
         most=float(values.max()),

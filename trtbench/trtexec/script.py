@@ -11,7 +11,7 @@ from pathlib import Path
 from trtbench.errors import InputError, TrtbenchError
 from trtbench.files import disk
 from trtbench.measure.engine_writing import build
-from trtbench.measure.prepared_model import Target
+from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.progress import Progress
 from trtbench.measure.sampler import Sampler
 from trtbench.measure.workspace import Workspace
@@ -147,7 +147,11 @@ class Script:
         self._print.say("I", [f"Plan was created with TensorRT version {plan.header.version}"])
 
     def _begin(
-        self, workspace: Workspace, asked: Translation, target: Target | None, settings: RunSettings
+        self,
+        workspace: Workspace,
+        asked: Translation,
+        target: PreparedModel | None,
+        settings: RunSettings,
     ) -> RunSettings:
         """Find which TensorRT is installed, since the defaults are its trtexec's."""
         header = target.plan.header if target and target.plan else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtbench.files.dtypes import Array
-from trtbench.measure.budget import Tally
+from trtbench.measure.budget import PassProgress
 from trtbench.measure.output_files import take_arrays
 from trtbench.measure.sampler import Sampler
 from trtbench.spec.description import Contents
@@ -70,20 +70,20 @@ def trace(sampler: Sampler, overlap: bool, timed: bool, layer_json: bool) -> Tra
     name = "trace" if overlap else "serial-trace"
     settings = sampler.settings
     sampler.wait_for_load()
-    warm_up, tally = sampler.new_tally(), sampler.new_tally()
+    warm_up, progress = sampler.new_progress(), sampler.new_progress()
     while timed and warm_up.seconds < (settings.warmup_s or 0):
         sampler.block(name, _size(warm_up, (settings.warmup_s or 0) - warm_up.seconds), warm_up)
-    tally.pace_s = warm_up.pace_s
-    sampler.tallies[name] = tally
+    progress.pace_s = warm_up.pace_s
+    sampler.progress_by_pass[name] = progress
     columns: defaultdict[str, list[Array]] = defaultdict(list)
     origin_ms, wall_ms = max(warm_up.seconds, settings.warmup_s or 0) * 1e3, 0.0
     while timed:
         left_s = (settings.duration_s or 0) - wall_ms / 1e3
-        missing = (settings.iterations or 1) - tally.count
+        missing = (settings.iterations or 1) - progress.count
         if left_s <= 0 and missing <= 0:
             break
-        count = max(_size(tally, left_s), min(missing, _size(tally, _LONGEST_BLOCK_S)))
-        block = sampler.block(name, count, tally)
+        count = max(_size(progress, left_s), min(missing, _size(progress, _LONGEST_BLOCK_S)))
+        block = sampler.block(name, count, progress)
         assert block
         first = min(block.samples.get("h2d_start") or block.samples["pipelined_gpu_start"])
         for key, values in block.samples.items():
@@ -103,5 +103,5 @@ def trace(sampler: Sampler, overlap: bool, timed: bool, layer_json: bool) -> Tra
     )
 
 
-def _size(tally: Tally, seconds: float) -> int:
-    return tally.block_size(seconds, _LONGEST_BLOCK_S, _LARGEST_BLOCK)
+def _size(progress: PassProgress, seconds: float) -> int:
+    return progress.block_size(seconds, _LONGEST_BLOCK_S, _LARGEST_BLOCK)

@@ -14,14 +14,14 @@ from trtbench.spec.result import BuildCheck, Engine
 from trtbench.spec.tensor_types import io_format
 from trtbench.worker import install_advice
 from trtbench.worker.backends.tensorrt import backend
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 NOT_ASKED = "--no-check was given"
 
 
-def build(machine: Machine, request: Build) -> Engine:
-    options, model = machine.settings.build, Path(request.model)
-    builder = backend.engine_builder(machine, model, request.linked, request.is_for_a_run)
+def build(worker: WorkerContext, request: Build) -> Engine:
+    options, model = worker.settings.build, Path(request.model)
+    builder = backend.engine_builder(worker, model, request.linked, request.is_for_a_run)
     rewrites = bool(request.save_onnx) or _must_rewrite(options, builder.weakly_typed)
     needs_cpu = options.allows("fp16") and (options.check or not builder.weakly_typed)
     missing = _missing("onnx_ir") if rewrites or needs_cpu else None
@@ -35,32 +35,32 @@ def build(machine: Machine, request: Build) -> Engine:
     if rewrites or (needs_cpu and not missing):
         from trtbench.worker.rewrites.rewritten_build import build_rewritten
 
-        return build_rewritten(machine, builder, request)
+        return build_rewritten(worker, builder, request)
     disk.write_bytes(Path(request.target), builder.build(model))
     if builder.needs_twin:
-        keep_details(machine, Path(request.target), lambda: builder.twin(model))
+        keep_details(worker, Path(request.target), lambda: builder.twin(model))
     if not options.allows("fp16"):
         return Engine()
     why = f"{missing}. {install_advice.onnxruntime('cpu')}" if missing else NOT_ASKED
-    return Engine(check=unchecked(machine, why))
+    return Engine(check=unchecked(worker, why))
 
 
-def keep_details(machine: Machine, engine: Path, build_twin: Callable[[], memoryview]) -> None:
+def keep_details(worker: WorkerContext, engine: Path, build_twin: Callable[[], memoryview]) -> None:
     """For `--layers`. The engine is written already, so nothing here may fail the build."""
     try:
         layer_details.keep_twin(digest := disk.digest(engine), build_twin())
     except (TrtbenchError, OSError) as error:
-        machine.warn("cache-not-saved", f"--layers will show only the layers' names. {error}")
+        worker.warn("cache-not-saved", f"--layers will show only the layers' names. {error}")
         return
     with contextlib.suppress(TrtbenchError):  # there may be no GPU, or one of another kind
-        backend.read_twin(machine, digest)
+        backend.read_twin(worker, digest)
 
 
-def unchecked(machine: Machine, why: str) -> BuildCheck:
+def unchecked(worker: WorkerContext, why: str) -> BuildCheck:
     """It also warns, unless that is what the user asked for."""
     summary = f"The FP16 engine is unchecked. {why}."
-    if machine.settings.build.check:
-        machine.warn("unchecked", summary)
+    if worker.settings.build.check:
+        worker.warn("unchecked", summary)
     return BuildCheck(summary=summary)
 
 

@@ -10,7 +10,7 @@ from trtbench.worker.cuda import gpm
 from trtbench.worker.passes.gpu import GpuRig
 from trtbench.worker.passes.gpu.throughput import Throughput
 from trtbench.worker.runtime.model import GpuModel, Model
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 _BLOCK_S, _TRIAL_S = 0.01, 0.015
 _LONGEST_REQUEST_S = 0.5
@@ -29,32 +29,32 @@ def _back_to_back(rig: GpuRig, is_done: Callable[[], bool]) -> tuple[int, float]
     return inferences, 1e3 * inferences / max(sum(block.busy_ms for block in blocks), 1e-9)
 
 
-def graph_throughput(model: GpuModel, rig: GpuRig, machine: Machine) -> float | None:
-    if not machine.instruments.allows("trial"):
+def graph_throughput(model: GpuModel, rig: GpuRig, worker: WorkerContext) -> float | None:
+    if not worker.instruments.allows("trial"):
         return None
-    with machine.instruments.using("trial"), model.trying_graphs() as captured:
+    with worker.instruments.using("trial"), model.trying_graphs() as captured:
         if not captured:
             return None
         end = time.perf_counter() + _TRIAL_S
         return float(f"{_back_to_back(rig, lambda: time.perf_counter() >= end)[1]:.6g}")
 
 
-def gpu_use(rig: GpuRig, machine: Machine) -> GpuUse | None:
-    if not machine.instruments.allows("gpm") or machine.gpu.is_integrated:
+def gpu_use(rig: GpuRig, worker: WorkerContext) -> GpuUse | None:
+    if not worker.instruments.allows("gpm") or worker.gpu.is_integrated:
         return None
-    with machine.instruments.using("gpm"):
-        return gpm.use_during(machine.gpu.uuid, lambda is_done: _back_to_back(rig, is_done)[0])
+    with worker.instruments.using("gpm"):
+        return gpm.use_during(worker.gpu.uuid, lambda is_done: _back_to_back(rig, is_done)[0])
 
 
-def try_names_only(model: Model, request_s: float, machine: Machine) -> None:
+def try_names_only(model: Model, request_s: float, worker: WorkerContext) -> None:
     """Say what an engine's detailed layer information costs a program that leaves it on."""
-    if not machine.detail_switches or machine.settings.wants_graph:
+    if not worker.detail_switches or worker.settings.wants_graph:
         return
     cost = "can slow its launches"
     if request_s < _LONGEST_REQUEST_S:
         times: dict[bool, list[float]] = {True: [], False: []}
         for keeps_details in (False, True, True, False, False, True):
-            for switch in machine.detail_switches:
+            for switch in worker.detail_switches:
                 switch(keeps_details)
             model.request()
             for _ in range(min(math.ceil(_BLOCK_S / max(request_s, 1e-6)), 100)):
@@ -65,7 +65,7 @@ def try_names_only(model: Model, request_s: float, machine: Machine) -> None:
         if saved < _WORTH_SAVING:
             return
         cost = f"takes {saved:.0%} of a request's time"
-    machine.warn(
+    worker.warn(
         "detailed-engine",
         f"The engine's detailed layer information {cost}, here as in a plain program. One line "
         "saves that: context.nvtx_verbosity = ProfilingVerbosity.LAYER_NAMES_ONLY. To time it so, "

@@ -7,7 +7,7 @@ from pathlib import Path
 _VALUE_BITS, _TURNS = 48, 1 << 16
 
 
-class Meeting:
+class RankBarrier:
     """Rank `index` of `count`, which share the file `path`. With no file it waits for nobody.
 
     Every rank must make the same calls in the same order. They spin, since waking from a sleep

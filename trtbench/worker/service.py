@@ -20,15 +20,15 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Served
 from trtbench.spec.warnings import Code, Warn
-from trtbench.worker.rank_barrier import Meeting
+from trtbench.worker.rank_barrier import RankBarrier
 from trtbench.worker.runtime.instruments import Announce, Instruments
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
     from trtbench.worker.runtime.model import Runtime
     from trtbench.worker.runtime.network import Network
     from trtbench.worker.runtime.place import Place
-    from trtbench.worker.workloads.closed_loop import OneModel
+    from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
 
 # What a load imports as it goes, whichever runtime it uses.
 _NEEDED_ON_A_GPU = (
@@ -44,12 +44,12 @@ def _runtime(provider: str | None) -> "Runtime":
     return cast("Runtime", importlib.import_module(all_backends()[provider].module))
 
 
-def _open_network(machine: Machine, stage: protocol.StageSource, place: "Place") -> "Network":
-    return _runtime(stage.settings.provider).open_network(machine, stage.source, place)
+def _open_network(worker: WorkerContext, stage: protocol.StageSource, place: "Place") -> "Network":
+    return _runtime(stage.settings.provider).open_network(worker, stage.source, place)
 
 
 class Service:
-    _workload: "OneModel"
+    _workload: "ClosedLoopWorkload"
 
     def __init__(
         self,
@@ -62,15 +62,15 @@ class Service:
         self._emit, self._send_warning, self._start_afresh = emit, warn, start_afresh
         self._warned: set[Code] = set()
         self._announce, self._waiting = announce, waiting
-        self._neighbours: list[OneModel] = []
+        self._colocated: list[ClosedLoopWorkload] = []
 
     def _warn(self, code: Code, message: str, flag: str | None = None) -> None:
         self._warned.add(code)
         self._send_warning(code, message, flag)
 
-    def _machine(self, settings: RunSettings, without: tuple[Instrument, ...] = ()) -> Machine:
+    def _worker(self, settings: RunSettings, without: tuple[Instrument, ...] = ()) -> WorkerContext:
         instruments = Instruments(without, self._announce)
-        return Machine(settings, self._emit, self._warn, instruments, self._waiting)
+        return WorkerContext(settings, self._emit, self._warn, instruments, self._waiting)
 
     @functools.singledispatchmethod
     def answer(self, request: object) -> Any:
@@ -104,18 +104,20 @@ class Service:
     def _load(self, request: protocol.Load) -> protocol.Loaded:
         provider = request.settings.provider  # whose memory is its own, and cannot be counted
         without = request.without
-        machine = self._machine(request.settings, (*without, "counter") if provider else without)
-        machine.meeting = Meeting(request.meeting, request.rank, len(request.settings.held_devices))
-        with machine.instruments.using("counter"):
+        worker = self._worker(request.settings, (*without, "counter") if provider else without)
+        worker.barrier = RankBarrier(
+            request.barrier, request.rank, len(request.settings.held_devices)
+        )
+        with worker.instruments.using("counter"):
             if request.stages:
                 from trtbench.worker.workloads.staged import Staged
 
-                self._workload = Staged(request.stages, machine, _open_network)
+                self._workload = Staged(request.stages, worker, _open_network)
             else:
-                model = _runtime(provider).load(machine, request.source)
-                from trtbench.worker.workloads.closed_loop import OneModel
+                model = _runtime(provider).load(worker, request.source)
+                from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
 
-                self._workload = OneModel(model, machine, request.probes_launches)
+                self._workload = ClosedLoopWorkload(model, worker, request.probes_launches)
         return self._workload.loaded()
 
     @answer.register
@@ -128,26 +130,26 @@ class Service:
     def _linked_shapes(self, request: protocol.LinkedShapes) -> list[Shapes]:
         from trtbench.worker.workloads.staged import linked_shapes
 
-        machine = self._machine(request.next.settings, ("sensors", "counter"))
-        return linked_shapes(request, machine, _open_network)
+        worker = self._worker(request.next.settings, ("sensors", "counter"))
+        return linked_shapes(request, worker, _open_network)
 
     @answer.register
     def _block(self, request: protocol.TakeBlock) -> protocol.Block | protocol.Unavailable:
         return self._workload.block(request)
 
     @answer.register
-    def _load_neighbour(self, request: protocol.LoadNeighbour) -> protocol.Loaded:
-        from trtbench.worker.workloads.closed_loop import OneModel
+    def _load_colocated(self, request: protocol.LoadColocated) -> protocol.Loaded:
+        from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
 
-        machine = self._workload.machine.for_neighbour(request.settings)
-        machine.instruments = Instruments(("counter", "gate"), lambda in_use: None)
-        model = _runtime(request.settings.provider).load(machine, request.source)
-        self._neighbours.append(OneModel(model, machine))
-        return self._neighbours[-1].loaded()
+        worker = self._workload.worker.for_other_model(request.settings)
+        worker.instruments = Instruments(("counter", "gate"), lambda in_use: None)
+        model = _runtime(request.settings.provider).load(worker, request.source)
+        self._colocated.append(ClosedLoopWorkload(model, worker))
+        return self._colocated[-1].loaded()
 
     @answer.register
     def _prepare_batch(self, request: protocol.PrepareBatch) -> None:
-        workload = (self._workload, *self._neighbours)[request.model]
+        workload = (self._workload, *self._colocated)[request.model]
         workload.served.prepare(request.size, request.last)
 
     @answer.register
@@ -155,7 +157,7 @@ class Service:
         from trtbench.worker.workloads.served_model import measure
 
         own = self._workload
-        models = [each.served for each in (own, *self._neighbours)]
+        models = [each.served for each in (own, *self._colocated)]
         found = measure(models, request.each, lambda: own.energy().joules)
         return found if request.pools else dataclasses.replace(found, pools={})
 
@@ -207,7 +209,7 @@ class Service:
     def _build(self, request: protocol.Build) -> Engine:
         from trtbench.worker.build_request import build
 
-        return build(self._machine(request.settings, ("sensors", "counter")), request)
+        return build(self._worker(request.settings, ("sensors", "counter")), request)
 
     @answer.register
     def _inspect(self, request: protocol.Inspect) -> Contents:
@@ -219,13 +221,13 @@ class Service:
             count_gpus()
         from trtbench.worker.backends.tensorrt import backend
 
-        return backend.inspect(self._machine(request.settings, ("sensors",)), request.plan)
+        return backend.inspect(self._worker(request.settings, ("sensors",)), request.plan)
 
     @answer.register
     def _identify(self, request: protocol.Identify) -> Environment:
-        machine = self._machine(request.settings, () if request.with_device else ("sensors",))
-        library = _runtime(request.settings.provider).identify(machine, request.header)
-        return machine.environment(library) if request.with_device else library
+        worker = self._worker(request.settings, () if request.with_device else ("sensors",))
+        library = _runtime(request.settings.provider).identify(worker, request.header)
+        return worker.environment(library) if request.with_device else library
 
     @answer.register
     def _list_gpus(self, request: protocol.ListGpus) -> list[Environment]:

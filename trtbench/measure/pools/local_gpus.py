@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from trtbench.errors import InputError, NeedsRanks, NoGpuError
 from trtbench.measure import cores
-from trtbench.measure.job import Job, Outcome, Perform, Seat, Task
+from trtbench.measure.job import DeviceSlot, Job, Outcome, Perform, Task
 from trtbench.measure.journal import Journal
 from trtbench.measure.local import LocalExecutor
 from trtbench.measure.progress import Placed
@@ -42,12 +42,12 @@ class Devices:
         self._lock, self._stop = threading.Lock(), threading.Event()
         self.notices: list[Notice] = []
 
-    def seats(self, jobs: Sequence[Job]) -> list[Seat]:
+    def slots(self, jobs: Sequence[Job]) -> list[DeviceSlot]:
         self._gpus, on_cpu = [], {job.on_cpu for job in jobs}
         with contextlib.suppress(*[NoGpuError] * (True in on_cpu)):  # those can still run
             self._gpus = list_gpus(self._workspace) if False in on_cpu else []
-        on_gpus = [Seat(name=name, index=index) for index, (name, _) in enumerate(self._gpus)]
-        return [*on_gpus, Seat(name="CPU", index=None)]
+        on_gpus = [DeviceSlot(name=name, index=index) for index, (name, _) in enumerate(self._gpus)]
+        return [*on_gpus, DeviceSlot(name="CPU", index=None)]
 
     def run(
         self, tasks: Sequence[Task], perform: Perform, done: Callable[[int, Outcome], None]
@@ -55,11 +55,11 @@ class Devices:
         self._perform, self._done = perform, done
         self._last = {i: x for i, x in enumerate(tasks) if x.job.on_cpu or x.job.settings.ranks}
         self._waiting = {i: x for i, x in enumerate(tasks) if i not in self._last}
-        used = {seat for task in self._waiting.values() for seat in task.seats}
-        seats = sorted(used, key=lambda seat: seat.index or 0)
-        with ThreadPoolExecutor(len(seats) or 1) as threads:
+        used = {slot for task in self._waiting.values() for slot in task.slots}
+        slots = sorted(used, key=lambda slot: slot.index or 0)
+        with ThreadPoolExecutor(len(slots) or 1) as threads:
             try:
-                shares = zip(seats, cores.shares(len(seats)), strict=True)
+                shares = zip(slots, cores.shares(len(slots)), strict=True)
                 lanes = [threads.submit(self._lane, *each) for each in shares]
                 for lane in as_completed(lanes):
                     lane.result()
@@ -68,17 +68,17 @@ class Devices:
         for index, task in self._last.items():
             done(index, self._alone(task))
 
-    def _take(self, seat: Seat) -> tuple[int, Task] | None:
+    def _take(self, slot: DeviceSlot) -> tuple[int, Task] | None:
         with self._lock:
-            index = next((i for i, task in self._waiting.items() if seat in task.seats), None)
+            index = next((i for i, task in self._waiting.items() if slot in task.slots), None)
             return None if index is None else (index, self._waiting.pop(index))
 
-    def _lane(self, seat: Seat, share: tuple[int, ...] | None) -> None:
-        progress = Placed(self._workspace.progress, f"GPU {seat.index}")
+    def _lane(self, slot: DeviceSlot, share: tuple[int, ...] | None) -> None:
+        progress = Placed(self._workspace.progress, f"GPU {slot.index}")
         cards = [uuid for _, uuid in self._gpus]
-        visible = cards[seat.index or 0]
+        visible = cards[slot.index or 0]
         with cores.held_to(share):
-            while not self._stop.is_set() and (taken := self._take(seat)):
+            while not self._stop.is_set() and (taken := self._take(slot)):
                 index, task = taken
                 with self._workspace.branch(progress, visible, self._stop) as workspace:
                     executor = LocalExecutor(workspace, self._journal, cards=cards)
@@ -92,16 +92,16 @@ class Devices:
         if not isinstance(error, NeedsRanks) or not task.job.settings.devices:
             return self._done(index, outcome)
         try:
-            job = task.job.changed(lambda own: with_ranks(own, error, len(task.seats)))
+            job = task.job.changed(lambda own: with_ranks(own, error, len(task.slots)))
         except InputError as refusal:
             return self._done(index, Outcome.failed(task.job.cases, refusal))
-        self._last[index] = Task(job, task.seats)
+        self._last[index] = Task(job, task.slots)
         return None
 
     def _alone(self, task: Task) -> Outcome:
         job = task.job
         if job.gpu_kind and not job.on_cpu:
-            own = tuple(sorted(seat.index or 0 for seat in task.seats))
+            own = tuple(sorted(slot.index or 0 for slot in task.slots))
             job = job.changed(lambda x: dataclasses.replace(x, device=0, devices=own))
         return self._perform(self._executor, job)
 

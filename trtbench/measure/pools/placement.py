@@ -1,4 +1,4 @@
-"""Which seats suit a job, which jobs start first, and which had company."""
+"""Which slots suit a job, which jobs start first, and which had company."""
 
 import bisect
 import dataclasses
@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from trtbench.errors import MachineError
-from trtbench.measure.job import Job, Outcome, Seat
+from trtbench.measure.job import DeviceSlot, Job, Outcome
 from trtbench.spec.result import Run
 from trtbench.units import listed, plural
 
@@ -22,27 +22,29 @@ def is_of_kind(name: str, kind: str) -> bool:
     return words.issuperset(re.findall(r"[a-z0-9.]+", kind.lower()))
 
 
-def seats_for(job: Job, seats: Sequence[Seat], past: Past, in_sweep: bool) -> frozenset[Seat]:
+def slots_for(
+    job: Job, slots: Sequence[DeviceSlot], past: Past, in_sweep: bool
+) -> frozenset[DeviceSlot]:
     """Where there are several models of GPU, a case keeps to its baseline's, and a sweep to one."""
-    own = offered = [seat for seat in seats if (seat.index is None) == job.on_cpu]
-    if not job.on_cpu and not any(seat.node for seat in own):
+    own = offered = [slot for slot in slots if (slot.index is None) == job.on_cpu]
+    if not job.on_cpu and not any(slot.node for slot in own):
         own = offered = _asked_for(job, own)
     if job.gpu_kind and not job.on_cpu:
-        own = [seat for seat in own if is_of_kind(seat.name, job.gpu_kind)]
+        own = [slot for slot in own if is_of_kind(slot.name, job.gpu_kind)]
     if not own:
         wanted = "CPU" if job.on_cpu else f"GPU of the kind '{job.gpu_kind}'" if offered else "GPU"
-        there = listed(sorted({seat.name for seat in offered})) or "none that trtbench can use"
+        there = listed(sorted({slot.name for slot in offered})) or "none that trtbench can use"
         raise MachineError(f"There is no {wanted} to run it on.", f"There is: {there}.")
-    names = Counter(seat.name for seat in own)
+    names = Counter(slot.name for slot in own)
     before = past.get(job.cases[0].name) or past.get(job.group)
     like = before and (before.environment.gpu or before.environment.cpu)
     if like in names or in_sweep or job.on_cpu or job.settings.ranks:
         name = like if like in names else min(names, key=lambda each: (-names[each], each))
-        own = [seat for seat in own if seat.name == name]
+        own = [slot for slot in own if slot.name == name]
     return frozenset(own)
 
 
-def _asked_for(job: Job, gpus: list[Seat]) -> list[Seat]:
+def _asked_for(job: Job, gpus: list[DeviceSlot]) -> list[DeviceSlot]:
     """Of this machine's. A job with ranks and too few GPUs is explained when it loads."""
     settings = job.settings
     if settings.devices == "all" or (settings.ranks and not job.gpu_kind):
@@ -68,7 +70,7 @@ def _seconds(run: Run) -> float:
     return (timed + sum(run.cold_start_ms.values())) / 1e3
 
 
-def with_company(outcomes: Sequence[Outcome]) -> list[Outcome]:
+def with_concurrent_cases(outcomes: Sequence[Outcome]) -> list[Outcome]:
     """Each run says how many other jobs ran on its host at once, and which cores it had."""
     changes: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
     for each in outcomes:

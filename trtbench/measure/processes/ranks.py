@@ -21,13 +21,13 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """`start` gives the worker of a rank, and `meeting` is a path that they can share.
+    """`start` gives the worker of a rank, and `barrier` is a path that they can share.
 
     All get every request, since a rank that ran one inference more would wait for ever.
     """
 
-    def __init__(self, start: Callable[[int], Worker], meeting: str) -> None:
-        self._start, self._meeting, self._workers = start, meeting, [start(0)]
+    def __init__(self, start: Callable[[int], Worker], barrier: str) -> None:
+        self._start, self._meeting, self._workers = start, barrier, [start(0)]
         self._gpus: tuple[int, ...] = ()
         self._own: defaultdict[int, dict[str, Series]] = defaultdict(dict)
 
@@ -35,8 +35,8 @@ class Ranks:
     def notices(self) -> list[Notice]:
         return [notice for worker in self._workers for notice in worker.notices]
 
-    def heed(self, notices: Sequence[Notice]) -> None:
-        self._workers[0].heed(notices)
+    def add_warnings(self, notices: Sequence[Notice]) -> None:
+        self._workers[0].add_warnings(notices)
 
     def load(self, load: protocol.Load) -> Loaded:
         assert isinstance(load.source, Plan)
@@ -45,7 +45,7 @@ class Ranks:
         self._workers += map(self._start, range(1, len(self._gpus)))
         for worker in self._workers:
             worker.peers = self._workers
-        each = self._ask_each(lambda i: dataclasses.replace(load, rank=i, meeting=self._meeting))
+        each = self._ask_each(lambda i: dataclasses.replace(load, rank=i, barrier=self._meeting))
         return dataclasses.replace(
             each[0],
             run=self._run([own.run for own in each]),

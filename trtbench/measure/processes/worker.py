@@ -117,7 +117,7 @@ class Worker:
                 self.on_wait(message.waiting)
                 continue
             if message.notice:
-                self.heed([message.notice])
+                self.add_warnings([message.notice])
                 continue
             if message.in_use is not None:
                 self._in_use = tuple(message.in_use)
@@ -132,7 +132,7 @@ class Worker:
             value = message.value
         return value
 
-    def heed(self, notices: Sequence[Notice]) -> None:
+    def add_warnings(self, notices: Sequence[Notice]) -> None:
         """That inputs were generated is worth saying only when the model fails."""
         self.notices += [each for each in notices if each.code != "inputs-generated"]
         self._made_up += [each for each in notices if each.code in _MADE_UP]

@@ -9,7 +9,7 @@ from trtbench.errors import GpuMemoryError, MachineError
 from trtbench.worker.cuda.driver import MEMORY_REMEDY
 from trtbench.worker.cuda.gpu import driver_cuda_version
 from trtbench.worker.install_advice import pip
-from trtbench.worker.rank_barrier import Meeting
+from trtbench.worker.rank_barrier import RankBarrier
 
 _CAPSULE_NAME = b"ncclComm_t"  # a capsule keeps only a pointer to its name
 
@@ -52,13 +52,13 @@ def _check(status: int) -> None:
         raise MachineError(message, "NCCL_DEBUG=INFO and NCCL_DEBUG_FILE=nccl.%p.log show more.")
 
 
-def communicator(meeting: Meeting) -> object:
+def communicator(barrier: RankBarrier) -> object:
     """A capsule for TensorRT, on the current GPU. It returns once every rank has called it."""
     library, unique, handle = load(), _UniqueId(), ctypes.c_void_p()
-    if not meeting.index:
+    if not barrier.index:
         _check(library.ncclGetUniqueId(ctypes.byref(unique)))
-    unique = _UniqueId.from_buffer_copy(meeting.from_first(bytes(unique)))
-    _check(library.ncclCommInitRank(ctypes.byref(handle), meeting.count, unique, meeting.index))
+    unique = _UniqueId.from_buffer_copy(barrier.from_first(bytes(unique)))
+    _check(library.ncclCommInitRank(ctypes.byref(handle), barrier.count, unique, barrier.index))
     kinds = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
     new_capsule = ctypes.PYFUNCTYPE(*kinds)(("PyCapsule_New", ctypes.pythonapi))
     return new_capsule(handle, _CAPSULE_NAME, None)

@@ -11,7 +11,7 @@ from trtbench.spec.protocol import Block, Schedule, Unavailable
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
 from trtbench.worker.runtime.model import Model
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.stream_hold import Gate
@@ -49,13 +49,13 @@ class Rig:
 
     gate: "Gate | None" = None
 
-    def __init__(self, model: Model, machine: Machine) -> None:
-        self.model, self.settings, self.meeting = model, machine.settings, machine.meeting
-        self.meeting.wait()
+    def __init__(self, model: Model, worker: WorkerContext) -> None:
+        self.model, self.settings, self.barrier = model, worker.settings, worker.barrier
+        self.barrier.wait()
         start = time.perf_counter()
         model.request()
         # The length of a lead-in follows from this, so ranks must agree on it.
-        self.request_s = self.meeting.most(round((time.perf_counter() - start) * 1e9)) / 1e9
+        self.request_s = self.barrier.most(round((time.perf_counter() - start) * 1e9)) / 1e9
 
     def timing(self, name: str, warming: bool) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

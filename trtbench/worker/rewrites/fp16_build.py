@@ -19,7 +19,7 @@ from trtbench.worker.rewrites.checking.samples import Samples
 from trtbench.worker.rewrites.checking.search import fewest_to_keep
 from trtbench.worker.rewrites.dataflow import NORMALISATIONS, PRODUCTS, producers
 from trtbench.worker.rewrites.fp16_plan import Fp16Plan
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 # An engine may add these up in FP16, which the CPU's check does not imitate.
 _SUMS = {"AveragePool", "GlobalAveragePool", "LogSoftmax", "ReduceMean", "Softmax", *NORMALISATIONS}
@@ -38,35 +38,40 @@ class Fp16Build:
     """
 
     def __init__(
-        self, machine: Machine, attempts: Attempts, plan: Fp16Plan, converts: bool, refuses: bool
+        self,
+        worker: WorkerContext,
+        attempts: Attempts,
+        plan: Fp16Plan,
+        converts: bool,
+        refuses: bool,
     ) -> None:
-        self._machine, self._attempts, self._plan = machine, attempts, plan
+        self._worker, self._attempts, self._plan = worker, attempts, plan
         self._converts, self._refuses = converts, refuses
         self._kernels = Kernels(plan.flow.model.opset_imports)
 
     def run(self) -> tuple[Attempt, BuildCheck]:
-        machine, builder = self._machine, self._attempts.builder
+        worker, builder = self._worker, self._attempts.builder
         if self._converts:  # the samples' shapes follow from the profiles
             builder.read(self._attempts.saved(self._plan.converted()[0]))
         elif self._first and builder.has_int8_ranges:
-            return self._first, unchecked(machine, "TensorRT may have quantised it to INT8")
+            return self._first, unchecked(worker, "TensorRT may have quantised it to INT8")
         self._reference.ranges.apply_to(self._plan, may_rescale=self._converts)
-        if not machine.settings.build.check:
-            return self._first, unchecked(machine, NOT_ASKED)
+        if not worker.settings.build.check:
+            return self._first, unchecked(worker, NOT_ASKED)
         if not self._reference.usable:
-            return self._first, unchecked(machine, summary.why_unusable(self._reference))
+            return self._first, unchecked(worker, summary.why_unusable(self._reference))
         try:
             return self._checked()
         except WrongOutputs as failure:
             if self._refuses:
                 raise
-            machine.warn("check-failed", failure.message)
+            worker.warn("check-failed", failure.message)
             return self._first, BuildCheck(summary=failure.message)
 
     @functools.cached_property
     def _reference(self) -> Reference:
         flow = self._plan.flow
-        samples = Samples(self._attempts.builder.inputs, self._machine.settings, tables_of(flow))
+        samples = Samples(self._attempts.builder.inputs, self._worker.settings, tables_of(flow))
         return Reference(flow, samples, self._kernels, self._attempts.folder)
 
     @functools.cached_property
@@ -88,7 +93,7 @@ class Fp16Build:
             return self._mended_on_gpu(self._first), summary.passed(self._reference, [*on, "gpu"])
         except CannotRun as error:
             if not on:
-                return self._first, unchecked(self._machine, str(error))
+                return self._first, unchecked(self._worker, str(error))
             return self._first, summary.passed(self._reference, on, why_not_on_gpu=str(error))
 
     def _on_cpu(self, also: Collection[ir.Node] = ()) -> OnCpu:
@@ -163,4 +168,4 @@ class Fp16Build:
         engine, graph = self._attempts.written(attempt.engine), self._plan.flow.model.graph
         probed = functools.partial(self._attempts.probed, attempt)
         samples = self._reference.samples
-        return contextlib.closing(OnGpu(self._machine, graph, engine, samples, probed))
+        return contextlib.closing(OnGpu(self._worker, graph, engine, samples, probed))

@@ -16,13 +16,13 @@ from trtbench.worker.rewrites import Rewrite, attention, fp16, io_types, model_f
 from trtbench.worker.rewrites.attempts import Attempts
 from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow
 from trtbench.worker.rewrites.fp16_plan import Fp16Plan, named_types
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 T = TypeVar("T")
 
 
-def build_rewritten(machine: Machine, builder: EngineBuilder, request: Build) -> Engine:
-    options, model = machine.settings.build, model_file.load(builder.model)
+def build_rewritten(worker: WorkerContext, builder: EngineBuilder, request: Build) -> Engine:
+    options, model = worker.settings.build, model_file.load(builder.model)
     applied: list[AppliedRewrite] = []
 
     def apply(name: str, rewrite: Rewrite[T], told: T) -> None:
@@ -30,10 +30,10 @@ def build_rewritten(machine: Machine, builder: EngineBuilder, request: Build) ->
             applied.append(AppliedRewrite(name=name, nodes=len(changed)))
 
     if options.sparsity == "force":
-        apply("sparsity", sparsity.sparsify, machine.warn)
+        apply("sparsity", sparsity.sparsify, worker.warn)
     converts, half_outputs = False, []
     if not builder.weakly_typed:
-        converts, types = _converts(machine, model), io_types.wanted_types(model, options)
+        converts, types = _converts(worker, model), io_types.wanted_types(model, options)
         if converts:
             apply("attention", attention.expand_masked_attention, None)
         # These are left to the conversion, so that its check sees an output that overflows.
@@ -49,33 +49,33 @@ def build_rewritten(machine: Machine, builder: EngineBuilder, request: Build) ->
 
         plan = Fp16Plan(Dataflow(model), options if converts else BuildSettings(), half_outputs)
         try:
-            attempt, check = Fp16Build(machine, attempts, plan, converts, request.refuses).run()
+            attempt, check = Fp16Build(worker, attempts, plan, converts, request.refuses).run()
         except InputError:  # another runtime, or another TensorRT, may still take it
             if request.save_onnx and attempts.unbuildable:
                 model_file.save(attempts.unbuildable, Path(request.save_onnx))
             raise
     else:
         attempt = attempts.as_it_is()
-        check = unchecked(machine, NOT_ASKED) if options.allows("fp16") else None
+        check = unchecked(worker, NOT_ASKED) if options.allows("fp16") else None
     if attempt.conversion:
         applied.append(AppliedRewrite(name="fp16", nodes=attempt.conversion.nodes))
     if request.save_onnx:
         model_file.save(attempt.model, Path(request.save_onnx))
     disk.write_bytes(Path(request.target), attempt.engine)
     if builder.needs_twin:
-        keep_details(machine, Path(request.target), lambda: attempts.twin(attempt))
+        keep_details(worker, Path(request.target), lambda: attempts.twin(attempt))
     return Engine(conversion=attempt.conversion, rewrites=applied, check=check)
 
 
-def _converts(machine: Machine, model: ir.Model) -> bool:
+def _converts(worker: WorkerContext, model: ir.Model) -> bool:
     """If it does not, the user can give a node only the type that the model has."""
-    options, is_half = machine.settings.build, fp16.is_half_already(model)
+    options, is_half = worker.settings.build, fp16.is_half_already(model)
     if options.allows("fp16") and not is_half:
         return True
     named_types(model, options, {"fp16" if is_half else "fp32"})
     if options.allows("fp16"):
         message = "--precision fp16 converted nothing: the model has 16-bit weights already."
-        machine.warn("no-effect", message)
+        worker.warn("no-effect", message)
     return False
 
 

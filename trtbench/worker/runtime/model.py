@@ -14,7 +14,7 @@ from trtbench.spec.settings import Flavour, RunSettings
 from trtbench.spec.trial import LayerStep
 from trtbench.spec.warnings import Warn
 from trtbench.worker.runtime.profiles import Batching
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
     from trtbench.worker.cuda.driver import Stream
@@ -140,13 +140,13 @@ class Runtime(Protocol):
     def preload(self, flavour: Flavour | None, header: Header | None) -> None:
         """Import what a load of such a plan needs, and leave the GPU alone."""
 
-    def load(self, machine: Machine, source: Plan | str) -> Model:
+    def load(self, worker: WorkerContext, source: Plan | str) -> Model:
         """`source` is a plan or, for a provider, the path of an ONNX model."""
 
-    def open_network(self, machine: Machine, source: Plan | str, place: "Place") -> "Network":
+    def open_network(self, worker: WorkerContext, source: Plan | str, place: "Place") -> "Network":
         """The same, for a caller that gives it its shapes and memory call by call."""
 
-    def identify(self, machine: Machine, header: Header | None) -> Environment:
+    def identify(self, worker: WorkerContext, header: Header | None) -> Environment:
         """The library that would load a plan with this header."""
 
     def examine(self, part: str) -> Iterator[Finding]: ...

@@ -19,7 +19,7 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Warn
 from trtbench.worker import host
 from trtbench.worker.cuda import gpu_lock, jetson
-from trtbench.worker.rank_barrier import Meeting
+from trtbench.worker.rank_barrier import RankBarrier
 from trtbench.worker.runtime.instruments import Instruments
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from trtbench.worker.cuda.sensors import Sensors
 
 
-class Machine:
+class WorkerContext:
     def __init__(
         self,
         settings: RunSettings,
@@ -38,14 +38,14 @@ class Machine:
     ) -> None:
         self.settings, self.emit, self.warn, self._waiting = settings, emit, warn, waiting
         self.instruments = instruments or Instruments((), lambda in_use: None)
-        self.meeting = Meeting()  # a rank is given its own before it opens its GPU
+        self.barrier = RankBarrier()  # a rank is given its own before it opens its GPU
         self.uses_gpu = not is_on_cpu(settings.provider)
         self._threads = ThreadPoolExecutor(2)
         self.libraries: dict[object, Any] = {}  # a runtime's own, of which a process has only one
         # For each context that keeps detailed layer information, what turns that on or off.
         self.detail_switches: list[Callable[[bool], None]] = []
 
-    def for_neighbour(self, settings: RunSettings) -> "Machine":
+    def for_other_model(self, settings: RunSettings) -> "WorkerContext":
         """For another model in this process, once the first has been loaded."""
         other = copy.copy(self)
         other.settings = settings
@@ -68,7 +68,7 @@ class Machine:
             return sensors
 
         def open_gpu() -> "tuple[Gpu, Future[Sensors]]":
-            gpu = Gpu(self.settings.held_devices[self.meeting.index])
+            gpu = Gpu(self.settings.held_devices[self.barrier.index])
             if not self.settings.share_gpu:
                 # In one order, or two commands with ranks could each wait for the other's GPU.
                 for uuid in sorted(Gpu(index).uuid for index in self.settings.held_devices):

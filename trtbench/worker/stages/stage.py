@@ -17,12 +17,12 @@ from trtbench.units import format_shape
 from trtbench.worker.runtime.feed import Feed, feeds_of, naming_sample, note_generated
 from trtbench.worker.runtime.network import Network
 from trtbench.worker.runtime.place import Place
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.worker.stages.bench import Bench, Port
 from trtbench.worker.stages.call_plan import Course
 from trtbench.worker.stages.tokens import TOKENS, TokenCourse
 
-Opener = Callable[[Machine, StageSource, Place], Network]
+Opener = Callable[[WorkerContext, StageSource, Place], Network]
 Links = Mapping[str, tuple[str, str]]
 
 
@@ -42,7 +42,7 @@ class Stage:
 
 def plan_stages(
     sources: Sequence[StageSource],
-    machine: Machine,
+    worker: WorkerContext,
     place: Place,
     open_network: Opener,
     following: tuple[StageSource, Sequence[Tensor]] | None = None,
@@ -51,7 +51,7 @@ def plan_stages(
     networks, outputs, links = [], dict[str, list[str]](), []
     for source in sources:
         with naming_stage(source.name):
-            network = open_network(machine.for_neighbour(source.settings), source, place)
+            network = open_network(worker.for_other_model(source.settings), source, place)
             inputs = [tensor.name for tensor in network.tensors if tensor.mode == "input"]
             links.append(stage_links(source.links, inputs, outputs))
         networks.append(network)
@@ -66,7 +66,7 @@ def plan_stages(
         with naming_stage(source.name):
             ports = _ports(stages, own, network.tensors)
             network.expect(_shapes(ports))
-            bench = Bench(source.name, network, source.settings, place, machine.warn, wanted)
+            bench = Bench(source.name, network, source.settings, place, worker.warn, wanted)
             stages[source.name] = _planned(source, bench, own, ports, list(stages.values()))
     if not following:
         return stages, []

@@ -25,7 +25,7 @@ from trtbench.spec.shapes import all_matching
 from trtbench.worker import host
 from trtbench.worker.passes import Pass, Rig
 from trtbench.worker.runtime.model import GpuModel, Model
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.driver import Stream
@@ -43,9 +43,9 @@ def pass_classes(kind: Literal["gpu", "cpu", "staged"]) -> list[type[Pass[Any]]]
     return [own for each in modules for own in importlib.import_module(each.name).PASSES]
 
 
-class OneModel:
-    def __init__(self, model: Model, machine: Machine, probes_launches: bool = False) -> None:
-        self.model, self.machine = model, machine
+class ClosedLoopWorkload:
+    def __init__(self, model: Model, worker: WorkerContext, probes_launches: bool = False) -> None:
+        self.model, self.worker = model, worker
         self._gpu_rig: GpuRig | None = None
         self._launch_us: float | None = None
         self._unmoved_bytes: int | None = None
@@ -54,45 +54,43 @@ class OneModel:
             from trtbench.worker.passes import gpu
             from trtbench.worker.runtime.buffers import Bindings
 
-            for index in range(machine.settings.streams):
+            for index in range(worker.settings.streams):
                 stream = Stream()
                 if probes_launches and not index:
                     self._probe(stream)
                 lane = model.lane(stream, Bindings())
                 lane.keep_on_gpu(self._resident([*lane.inputs, *lane.outputs]))
             model.start()
-            self._gpu_rig = gpu.GpuRig(model, machine)
+            self._gpu_rig = gpu.GpuRig(model, worker)
         self._rig, kinds = self._rigged()
         each = (kind(self._rig) for kind in kinds)
         self._passes = {own.schedule.name: own for own in each if own.applies()}
-        if machine.settings.resident and not machine.uses_gpu:
-            machine.warn(
-                "no-effect", "--resident does nothing on the CPU, where nothing is copied."
-            )
+        if worker.settings.resident and not worker.uses_gpu:
+            worker.warn("no-effect", "--resident does nothing on the CPU, where nothing is copied.")
 
     def _resident(self, names: list[str]) -> set[str]:
-        return all_matching(self.machine.settings.resident, names, "input or output")
+        return all_matching(self.worker.settings.resident, names, "input or output")
 
     def _rigged(self) -> tuple[Rig, list[type[Pass[Any]]]]:
         if self._gpu_rig:
             return self._gpu_rig, pass_classes("gpu")
         run = self.model.describe()
         self._resident([*run.shapes, *run.output_shapes])
-        return Rig(self.model, self.machine), pass_classes("cpu")
+        return Rig(self.model, self.worker), pass_classes("cpu")
 
     def _probe(self, stream: "Stream") -> None:
         """Before the model has run, so that nothing it does can pass for the process's luck."""
         from trtbench.worker.cuda.driver import CudaError
         from trtbench.worker.cuda.launch_cost import launch_us
 
-        instruments = self.machine.instruments
+        instruments = self.worker.instruments
         if instruments.allows("probe") and instruments.allows("gate"):
             with instruments.using("probe"), contextlib.suppress(CudaError):
-                self._launch_us = launch_us(stream, self.machine.gpu.sm_count)
+                self._launch_us = launch_us(stream, self.worker.gpu.sm_count)
 
     def _describe(self) -> Run:
         run = self.model.describe()
-        return dataclasses.replace(run, environment=self.machine.environment(run.environment))
+        return dataclasses.replace(run, environment=self.worker.environment(run.environment))
 
     def loaded(self) -> Loaded:
         return Loaded(
@@ -101,7 +99,7 @@ class OneModel:
             request_s=self._rig.request_s,
             allocates_per_inference=self.model.allocates_per_inference,
             batches=(self.model.batching.least, self.model.batching.most),
-            has_energy=bool(self._gpu_rig) and not self.machine.gpu.is_integrated,
+            has_energy=bool(self._gpu_rig) and not self.worker.gpu.is_integrated,
             launch_us=self._launch_us,
         )
 
@@ -116,7 +114,7 @@ class OneModel:
             # The driver keeps some of what the other placements' graphs take.
             total = self._gpu_memory_bytes()
             self._unmoved_bytes = total - self._gpu_rig.own_bytes if total else 0
-        self.machine.meeting.wait()
+        self.worker.barrier.wait()
         gc.disable()  # a collection in the middle of a sample would be timed with it
         try:
             with self.model.placed(request.placement):
@@ -135,10 +133,10 @@ class OneModel:
         return self._sensed(lambda sensors: sensors.reading(workers))
 
     def _sensed(self, read: "Callable[[Sensors], T]") -> T | None:
-        if not self.machine.uses_gpu or not self.machine.sensors.available:
+        if not self.worker.uses_gpu or not self.worker.sensors.available:
             return None
-        with self.machine.instruments.using("sensors"):
-            return read(self.machine.sensors)
+        with self.worker.instruments.using("sensors"):
+            return read(self.worker.sensors)
 
     def _gpu_memory_bytes(self) -> int | None:
         return self._sensed(lambda sensors: sensors.process_memory_bytes())
@@ -151,8 +149,8 @@ class OneModel:
         found = {}
         if (peak := host.peak_memory_bytes()) and (free := host.free_memory_bytes()) is not None:
             found["host"] = Footprint(used=peak, free=free)
-        if self.machine.uses_gpu:
-            gpu = self.machine.gpu
+        if self.worker.uses_gpu:
+            gpu = self.worker.gpu
             free = gpu.free_memory_bytes()
             # Where NVML cannot tell this process's share, all that is in use may be its own.
             used = self._gpu_memory_bytes() or gpu.memory_bytes - free
@@ -176,18 +174,18 @@ class OneModel:
         self.model.prepare_layers(request.step, request.iterations, self._rig.gate)
 
     def finish(self, request: Finish) -> Run:
-        if request.tries_names and self.machine.detail_switches:
+        if request.tries_names and self.worker.detail_switches:
             from trtbench.worker.extra_trials import try_names_only
 
-            try_names_only(self.model, self._rig.request_s, self.machine)
+            try_names_only(self.model, self._rig.request_s, self.worker)
         run = self.with_memory
         if (rig := self._gpu_rig) and (request.tries_graph or request.reads_use):
             from trtbench.worker import extra_trials
 
             assert isinstance(self.model, GpuModel)
-            use = extra_trials.gpu_use(rig, self.machine) if request.reads_use else None
+            use = extra_trials.gpu_use(rig, self.worker) if request.reads_use else None
             tried = request.tries_graph and extra_trials.graph_throughput(
-                self.model, rig, self.machine
+                self.model, rig, self.worker
             )
             run = dataclasses.replace(run, gpu_use=use, graph_throughput_per_s=tried or None)
         if request.layer_iterations:

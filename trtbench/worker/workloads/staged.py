@@ -8,34 +8,36 @@ from trtbench.spec.shapes import Shapes
 from trtbench.worker.passes import Pass, Rig
 from trtbench.worker.passes.staged import StagedRig
 from trtbench.worker.runtime.place import Place
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.worker.stages.stage import Opener, plan_stages
 from trtbench.worker.stages.staged_model import StagedModel
-from trtbench.worker.workloads.closed_loop import OneModel, pass_classes
+from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload, pass_classes
 
 
-def _place(machine: Machine) -> Place:
-    if not machine.uses_gpu:
+def _place(worker: WorkerContext) -> Place:
+    if not worker.uses_gpu:
         return Place()
-    machine.gpu.use()
+    worker.gpu.use()
     from trtbench.worker.runtime.gpu_place import GpuPlace
 
     return GpuPlace()
 
 
-class Staged(OneModel):
-    def __init__(self, sources: Sequence[StageSource], machine: Machine, opener: Opener) -> None:
-        stages, _ = plan_stages(sources, machine, place := _place(machine), opener)
-        self._staged = StagedModel(list(stages.values()), machine.settings, place)
-        super().__init__(self._staged, machine)
+class Staged(ClosedLoopWorkload):
+    def __init__(
+        self, sources: Sequence[StageSource], worker: WorkerContext, opener: Opener
+    ) -> None:
+        stages, _ = plan_stages(sources, worker, place := _place(worker), opener)
+        self._staged = StagedModel(list(stages.values()), worker.settings, place)
+        super().__init__(self._staged, worker)
 
     def _rigged(self) -> tuple[Rig, list[type[Pass[Any]]]]:
-        return StagedRig(self._staged, self.machine), pass_classes("staged")
+        return StagedRig(self._staged, self.worker), pass_classes("staged")
 
 
-def linked_shapes(request: LinkedShapes, machine: Machine, opener: Opener) -> list[Shapes]:
+def linked_shapes(request: LinkedShapes, worker: WorkerContext, opener: Opener) -> list[Shapes]:
     following = request.next, request.inputs
-    stages, shapes = plan_stages(request.stages, machine, _place(machine), opener, following)
+    stages, shapes = plan_stages(request.stages, worker, _place(worker), opener, following)
     for stage in stages.values():
         stage.bench.network.keep_compiled()
     return shapes

@@ -1,4 +1,4 @@
-"""The nodes of a cluster that can run this release's jobs, and their seats."""
+"""The nodes of a cluster that can run this release's jobs, and their slots."""
 
 import importlib
 import json
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import ray
 
 from trtbench import codec
-from trtbench.measure.job import Seat
+from trtbench.measure.job import DeviceSlot
 from trtbench.measure.pools.ray.node import Inventory
 from trtbench.version import __version__
 
@@ -25,12 +25,12 @@ class Member:
     inventory: Inventory
 
     @property
-    def seats(self) -> list[Seat]:
+    def slots(self) -> list[DeviceSlot]:
         """Ray takes a node's GPUs to be alike, so one with several models is of no kind."""
         gpus, cpu = self.inventory.gpus, self.inventory.cpu
         name = gpus[0] if len(set(gpus)) == 1 else "unlike GPUs"
-        own = [Seat(name=name, index=index, node=self.id) for index in range(len(gpus))]
-        return own + ([Seat(name=cpu, index=None, node=self.id)] if cpu else [])
+        own = [DeviceSlot(name=name, index=index, node=self.id) for index in range(len(gpus))]
+        return own + ([DeviceSlot(name=cpu, index=None, node=self.id)] if cpu else [])
 
 
 def on_nodes(ids: Sequence[str]) -> dict[str, str]:

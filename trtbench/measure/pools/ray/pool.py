@@ -16,14 +16,14 @@ from ray.util.queue import Queue
 from trtbench import codec
 from trtbench.errors import MachineError, TrtbenchError
 from trtbench.files import disk
-from trtbench.measure.job import Job, Outcome, Perform, Seat, Task
+from trtbench.measure.job import DeviceSlot, Job, Outcome, Perform, Task
 from trtbench.measure.journal import Journal, essence
 from trtbench.measure.pools.ray import job_files, members, node
 from trtbench.measure.workspace import Workspace
 from trtbench.spec.warnings import Notice, notice
 
 _CHUNK, _RETRIES, _CANCEL_S = 32 << 20, 3, 15
-_AHEAD = 2  # jobs in Ray's hands for each seat, so that its store holds only the files of those
+_AHEAD = 2  # jobs in Ray's hands for each slot, so that its store holds only the files of those
 _ALL_LOST = "Every node that could run it was lost."
 _ON_THE_HEAD = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
 # The task's own process never opens the GPU, so it can be used again.
@@ -32,10 +32,10 @@ _RUN: Any = ray.remote(max_calls=0, max_retries=_RETRIES)(node.run)
 
 @dataclasses.dataclass(frozen=True)
 class _Kept:
-    """An outcome in the journal. It stands while a seat of that name has the same software."""
+    """An outcome in the journal. It stands while a slot of that name has the same software."""
 
     outcome: Outcome
-    seat: str
+    slot: str
     software: str
 
 
@@ -56,29 +56,29 @@ class Cluster:
         self._chunks: dict[str, list[Any]] = {}
         self._users: Counter[str] = Counter()
 
-    def seats(self, jobs: Sequence[Job]) -> list[Seat]:
+    def slots(self, jobs: Sequence[Job]) -> list[DeviceSlot]:
         self._progress.stage("Asking the cluster's nodes what they have")
         on_cpu = {job.on_cpu for job in jobs}
         self._members, refused = members.survey(False in on_cpu, True in on_cpu)
-        seats = [seat for member in self._members.values() for seat in member.seats]
-        if refused and not seats:
+        slots = [slot for member in self._members.values() for slot in member.slots]
+        if refused and not slots:
             raise MachineError("\n".join(["No node of the cluster can run the cases.", *refused]))
         self.notices += [notice("node-refused", why) for why in refused]
-        return seats
+        return slots
 
     def run(
         self, tasks: Sequence[Task], perform: Perform, done: Callable[[int, Outcome], None]
     ) -> None:
         self._perform, self._done, self._board = perform, done, Queue(actor_options=_ON_THE_HEAD)
-        waiting: defaultdict[frozenset[Seat], deque[tuple[int, Task]]] = defaultdict(deque)
+        waiting: defaultdict[frozenset[DeviceSlot], deque[tuple[int, Task]]] = defaultdict(deque)
         for number, task in enumerate(tasks):
-            waiting[task.seats].append((number, task))
+            waiting[task.slots].append((number, task))
         checked_at = time.monotonic()
         try:
             while self._sent or any(waiting.values()):
-                for seats, own in waiting.items():
-                    ahead = sum(each.task.seats == seats for each in self._sent.values())
-                    while own and ahead < _AHEAD * len(seats):
+                for slots, own in waiting.items():
+                    ahead = sum(each.task.slots == slots for each in self._sent.values())
+                    while own and ahead < _AHEAD * len(slots):
                         ahead += self._start(*own.popleft())
                 ready, _ = ray.wait(list(self._sent), timeout=0.2) if self._sent else ([], [])
                 self._show_news()
@@ -92,7 +92,7 @@ class Cluster:
 
     def _nodes(self, task: Task) -> list[members.Member]:
         """Those that are left, and that have GPUs enough."""
-        counts, ranks = Counter(seat.node for seat in task.seats), task.job.settings.ranks or 1
+        counts, ranks = Counter(slot.node for slot in task.slots), task.job.settings.ranks or 1
         return [own for id, own in self._members.items() if counts[id] >= ranks]
 
     def _start(self, number: int, task: Task) -> bool:
@@ -127,7 +127,7 @@ class Cluster:
         return True
 
     def _nowhere(self, task: Task) -> MachineError:
-        if {seat.node for seat in task.seats} <= self._members.keys():
+        if {slot.node for slot in task.slots} <= self._members.keys():
             return MachineError(f"No node has {task.job.settings.ranks} GPUs for its ranks.")
         return MachineError(_ALL_LOST)
 
@@ -140,7 +140,7 @@ class Cluster:
 
     def _kept(self, entry: Path, task: Task) -> Outcome | None:
         kept = self._journal.read(entry, _Kept, job_files.named(task.job, "written"))
-        there = (x for x in task.seats if kept and x.name == kept.seat and x.node in self._members)
+        there = (x for x in task.slots if kept and x.name == kept.slot and x.node in self._members)
         if not kept or kept.software not in {
             self._members[x.node].inventory.software for x in there
         }:
@@ -173,9 +173,9 @@ class Cluster:
         except TrtbenchError as error:
             return self._done(sent.number, Outcome.failed(sent.task.job.cases, error))
         if not outcome.failures and at in self._members:
-            seat = next(seat.name for seat in sent.task.seats if seat.node == at)
+            slot = next(slot.name for slot in sent.task.slots if slot.node == at)
             software = self._members[at].inventory.software
-            self._journal.write(sent.entry, _Kept(outcome, seat, software))
+            self._journal.write(sent.entry, _Kept(outcome, slot, software))
         return self._done(sent.number, outcome)
 
     def _write(self, job: Job, files: node.Files) -> None:

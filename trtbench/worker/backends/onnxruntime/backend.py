@@ -19,7 +19,7 @@ from trtbench.worker.backends.onnxruntime.providers import (
 from trtbench.worker.runtime.model import Model
 from trtbench.worker.runtime.network import Network
 from trtbench.worker.runtime.place import Place
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 
 def preload(flavour: Flavour | None, header: Header | None) -> None:
@@ -28,24 +28,24 @@ def preload(flavour: Flavour | None, header: Header | None) -> None:
     importlib.import_module("trtbench.worker.backends.onnxruntime.session_model")
 
 
-def load(machine: Machine, source: Plan | str) -> Model:
-    provider, path = Provider(machine.settings, machine.warn), Path(str(source))
+def load(worker: WorkerContext, source: Plan | str) -> Model:
+    provider, path = Provider(worker.settings, worker.warn), Path(str(source))
     if provider.name == "cpu":
         from trtbench.worker.backends.onnxruntime.cpu_model import CpuSession
 
         return CpuSession(provider, path)
     from trtbench.worker.backends.onnxruntime.gpu_model import GpuSession
 
-    return GpuSession(provider, path, machine.gpu)
+    return GpuSession(provider, path, worker.gpu)
 
 
-def open_network(machine: Machine, source: Plan | str, place: Place) -> Network:
+def open_network(worker: WorkerContext, source: Plan | str, place: Place) -> Network:
     from trtbench.worker.backends.onnxruntime.session_network import SessionNetwork
 
-    return SessionNetwork(machine, Path(str(source)), place)
+    return SessionNetwork(worker, Path(str(source)), place)
 
 
-def identify(machine: Machine, header: Header | None) -> Environment:
+def identify(worker: WorkerContext, header: Header | None) -> Environment:
     return Environment(runtime="onnxruntime", runtime_version=import_onnxruntime().__version__)
 
 

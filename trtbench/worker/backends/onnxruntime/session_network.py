@@ -23,7 +23,7 @@ from trtbench.worker.runtime.build_profiles import plan_profiles
 from trtbench.worker.runtime.layout import Layout
 from trtbench.worker.runtime.network import Network, Runner, Values
 from trtbench.worker.runtime.place import Place
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 
 class _Runner(Runner):
@@ -119,10 +119,10 @@ class _Runner(Runner):
 
 
 class SessionNetwork(Network):
-    def __init__(self, machine: Machine, path: Path, place: Place) -> None:
-        self._machine, self.path, self.place, self.on_gpu = machine, path, place, place.is_gpu
-        self.provider = Provider(machine.settings, machine.warn)
-        self.tensors = tensors_of(path, machine.settings)
+    def __init__(self, worker: WorkerContext, path: Path, place: Place) -> None:
+        self._worker, self.path, self.place, self.on_gpu = worker, path, place, place.is_gpu
+        self.provider = Provider(worker.settings, worker.warn)
+        self.tensors = tensors_of(path, worker.settings)
         self.has_limits = self.provider.name.startswith("tensorrt")
         self.graphless = False
         self._sessions: dict[str, Any] = {}
@@ -131,10 +131,10 @@ class SessionNetwork(Network):
 
     def use_gpu(self) -> None:
         if self.on_gpu:
-            self._machine.gpu.use()
+            self._worker.gpu.use()
 
     def expect(self, linked: Sequence[Shapes]) -> None:
-        planned = plan_profiles(self.tensors, self._machine.settings, self._machine.warn, linked)
+        planned = plan_profiles(self.tensors, self._worker.settings, self._worker.warn, linked)
         self.profiles = len(planned)
         self.tensors = [
             dataclasses.replace(x, profiles=[own[x.name] for own in planned])

@@ -17,7 +17,7 @@ from trtbench.spec.description import Contents, Finding
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import Flavour
 from trtbench.spec.shapes import Shapes
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
     from trtbench.worker.backends.tensorrt.builder import EngineBuilder
@@ -40,51 +40,51 @@ def _import_engine_model() -> None:
     importlib.import_module("trtbench.worker.backends.tensorrt.engine_model")
 
 
-def load(machine: Machine, source: Plan | str) -> "Model":
-    opened = _open(machine, source)
+def load(worker: WorkerContext, source: Plan | str) -> "Model":
+    opened = _open(worker, source)
     from trtbench.worker.backends.tensorrt.engine_model import EngineModel
 
-    return EngineModel(opened, machine.meeting)
+    return EngineModel(opened, worker.barrier)
 
 
-def open_network(machine: Machine, source: Plan | str, place: "Place") -> "Network":
+def open_network(worker: WorkerContext, source: Plan | str, place: "Place") -> "Network":
     from trtbench.worker.backends.tensorrt.engine_network import EngineNetwork
 
-    return EngineNetwork(_open(machine, source), place)
+    return EngineNetwork(_open(worker, source), place)
 
 
-def _open(machine: Machine, source: Plan | str) -> "OpenEngine":
+def _open(worker: WorkerContext, source: Plan | str) -> "OpenEngine":
     assert isinstance(source, Plan)
-    trt = _tensorrt_on_gpu(machine, source)
+    trt = _tensorrt_on_gpu(worker, source)
     from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
     from trtbench.worker.cuda import nccl
 
-    if machine.settings.ranks:
+    if worker.settings.ranks:
         nccl.load()
-    key = [*_cache_key(machine, trt), _fingerprint(source)]
-    opened = OpenEngine(trt, machine.gpu, source, machine.settings, key, machine.instruments)
-    opened.engine.detail_switches = machine.detail_switches
+    key = [*_cache_key(worker, trt), _fingerprint(source)]
+    opened = OpenEngine(trt, worker.gpu, source, worker.settings, key, worker.instruments)
+    opened.engine.detail_switches = worker.detail_switches
     return opened
 
 
-def identify(machine: Machine, header: Header | None) -> Environment:
-    trt = _tensorrt(machine, header)
+def identify(worker: WorkerContext, header: Header | None) -> Environment:
+    trt = _tensorrt(worker, header)
     return Environment(runtime=trt.flavour, runtime_version=trt.version)
 
 
-def inspect(machine: Machine, plan: Plan) -> Contents:
-    trt = _tensorrt_on_gpu(machine, plan)
+def inspect(worker: WorkerContext, plan: Plan) -> Contents:
+    trt = _tensorrt_on_gpu(worker, plan)
     from trtbench.worker.backends.tensorrt.engine import LoadedEngine
     from trtbench.worker.cuda import nccl
 
-    alone = dataclasses.replace(machine.settings, ranks=None)
+    alone = dataclasses.replace(worker.settings, ranks=None)
     with contextlib.suppress(NeedsRanks):
         return LoadedEngine(trt, plan, alone, None).contents()
     nccl.load()  # it is not run, so the library is all that it can lack
     return LoadedEngine(trt, plan, alone, None).contents()
 
 
-def read_twin(machine: Machine, engine_sha256: str) -> None:
+def read_twin(worker: WorkerContext, engine_sha256: str) -> None:
     """Keep the details of an engine's twin, in place of the twin."""
     from trtbench.worker.cuda.gpu import count_gpus
 
@@ -92,23 +92,23 @@ def read_twin(machine: Machine, engine_sha256: str) -> None:
     from trtbench.worker.backends.tensorrt.engine import details_of
 
     if twin := layer_details.twin_of(engine_sha256):
-        details_of(_tensorrt_on_gpu(machine, twin), engine_sha256, machine.settings)
+        details_of(_tensorrt_on_gpu(worker, twin), engine_sha256, worker.settings)
 
 
 def engine_builder(
-    machine: Machine, model: Path, linked: Sequence[Shapes], is_for_a_run: bool
+    worker: WorkerContext, model: Path, linked: Sequence[Shapes], is_for_a_run: bool
 ) -> "EngineBuilder":
     from trtbench.worker.backends.tensorrt.builder import EngineBuilder
 
-    trt = _tensorrt(machine, None)
+    trt = _tensorrt(worker, None)
     # Classic TensorRT times kernels on the GPU as it builds. TensorRT-RTX needs none.
-    key = [] if trt.compiles_at_load else _cache_key(machine, trt)
-    return EngineBuilder(trt, machine, model, key, linked, is_for_a_run)
+    key = [] if trt.compiles_at_load else _cache_key(worker, trt)
+    return EngineBuilder(trt, worker, model, key, linked, is_for_a_run)
 
 
-def open_for_inference(machine: Machine, plan: Plan, shapes: int) -> "Inference":
+def open_for_inference(worker: WorkerContext, plan: Plan, shapes: int) -> "Inference":
     """For this many shapes of the inputs."""
-    opened = _open(machine, plan)
+    opened = _open(worker, plan)
     from trtbench.worker.backends.tensorrt.inference import Inference
 
     return Inference(opened, shapes)
@@ -128,23 +128,23 @@ def examine(part: str) -> Iterator[Finding]:
     yield Finding(part=flavour, status="ok", detail=trt.title)
 
 
-def _tensorrt(machine: Machine, header: Header | None) -> "TensorRT":
+def _tensorrt(worker: WorkerContext, header: Header | None) -> "TensorRT":
     from trtbench.worker.backends.tensorrt.flavour import TensorRT, candidates
     from trtbench.worker.backends.tensorrt.log import Log
 
-    settings = machine.settings
+    settings = worker.settings
     level = settings.log_level or ("verbose" if settings.log_file else None)
-    log = Log(level, machine.emit, machine.warn)
+    log = Log(level, worker.emit, worker.warn)
     trt = TensorRT(candidates(settings.runtime, header), log, header.version if header else None)
     # TensorRT keeps the first logger that it is given, whichever engine it speaks of.
-    return cast(TensorRT, machine.libraries.setdefault(trt.flavour, trt))
+    return cast(TensorRT, worker.libraries.setdefault(trt.flavour, trt))
 
 
-def _tensorrt_on_gpu(machine: Machine, plan: Plan) -> "TensorRT":
+def _tensorrt_on_gpu(worker: WorkerContext, plan: Plan) -> "TensorRT":
     """With neither a GPU nor TensorRT, it is the GPU that the user hears of."""
     try:
-        with machine.opening_gpu():
-            trt = _tensorrt(machine, plan.header)
+        with worker.opening_gpu():
+            trt = _tensorrt(worker, plan.header)
             _import_engine_model()
     except MachineError as error:
         if plan.header is not None:
@@ -156,10 +156,10 @@ def _tensorrt_on_gpu(machine: Machine, plan: Plan) -> "TensorRT":
     return trt
 
 
-def _cache_key(machine: Machine, trt: "TensorRT") -> list[object]:
+def _cache_key(worker: WorkerContext, trt: "TensorRT") -> list[object]:
     from trtbench.worker.cuda.gpu import driver_cuda_version
 
-    return [trt.title, driver_cuda_version(), machine.gpu.name, machine.gpu.compute_capability]
+    return [trt.title, driver_cuda_version(), worker.gpu.name, worker.gpu.compute_capability]
 
 
 def _fingerprint(plan: Plan) -> str:

@@ -30,7 +30,7 @@ from trtbench.worker.backends.tensorrt.network_types import (
 )
 from trtbench.worker.backends.tensorrt.timing_cache import TimingCache
 from trtbench.worker.runtime.build_profiles import flags_give_every_size, plan_profiles
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 _QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format, as symmetric INT8."
 # What the parser's errors hold, and the remedy. No plugin exists for ONNX Runtime's own operators.
@@ -75,7 +75,7 @@ class EngineBuilder:
     def __init__(
         self,
         trt: TensorRT,
-        machine: Machine,
+        worker: WorkerContext,
         model: Path,
         cache_key: Sequence[object],
         linked: Sequence[Shapes],
@@ -83,10 +83,10 @@ class EngineBuilder:
     ) -> None:
         if not hasattr(trt.api, "Builder"):
             raise InputError(f"{trt.title} has no builder.", "Use --runtime tensorrt or rtx.")
-        self._trt, self._machine, self.model, self._cache_key = trt, machine, model, cache_key
+        self._trt, self._worker, self.model, self._cache_key = trt, worker, model, cache_key
         self._linked, self._is_for_a_run = linked, is_for_a_run
-        self._options = options = machine.settings.build
-        load_plugins(trt, (*machine.settings.plugins, *options.serialized_plugins))
+        self._options = options = worker.settings.build
+        load_plugins(trt, (*worker.settings.plugins, *options.serialized_plugins))
         self._builder = trt.make("Builder")
         self.weakly_typed = trt.has_precision_flags and not (
             options.strongly_typed or options.allow_weight_streaming
@@ -139,7 +139,7 @@ class EngineBuilder:
                 keep_in_fp32(trt, network, config, options, fp32_layers)
                 may_invent = self._is_for_a_run or not options.check
                 self.has_int8_ranges = set_precisions(
-                    trt, network, config, options, self._machine.gpu.compute_capability, may_invent
+                    trt, network, config, options, self._worker.gpu.compute_capability, may_invent
                 )
         timings = TimingCache(trt, config, options, self._cache_key)
         plan = self._builder.build_serialized_network(network, config)
@@ -151,12 +151,12 @@ class EngineBuilder:
 
     def _config(self) -> Any:
         config = self._builder.create_builder_config()
-        configure(self._trt, self._builder, config, self._machine.settings, self.weakly_typed)
+        configure(self._trt, self._builder, config, self._worker.settings, self.weakly_typed)
         return config
 
     def _network(self, source: Path, options: BuildSettings) -> tuple[Any, Any]:
         """With its parser, which owns the weights until the build is over."""
-        trt, settings = self._trt, self._machine.settings
+        trt, settings = self._trt, self._worker.settings
         network = self._builder.create_network(trt.network_flags(self.weakly_typed))
         parser = trt.api.OnnxParser(network, trt.logger)
         _parse(trt, parser, source, self.model, options)

@@ -19,7 +19,7 @@ from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
 from trtbench.worker.cuda import nccl
 from trtbench.worker.cuda.driver import Stream
 from trtbench.worker.cuda.stream_hold import Gate
-from trtbench.worker.rank_barrier import Meeting
+from trtbench.worker.rank_barrier import RankBarrier
 from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.buffers import Bindings
 from trtbench.worker.runtime.feed import Feed, note_generated, warn_of_random_work
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 class EngineModel(GpuModel):
     lanes: list[Context]
 
-    def __init__(self, opened: OpenEngine, meeting: Meeting) -> None:
-        self._meeting = meeting
+    def __init__(self, opened: OpenEngine, barrier: RankBarrier) -> None:
+        self._barrier = barrier
         self._opened, self.engine, self._trt, self._jit = (
             opened,
             opened.engine,
@@ -59,7 +59,7 @@ class EngineModel(GpuModel):
         self._first_inference_ms = self._run_each()[0]
         calls = self._ledger.calls
         self._run_each()
-        self.allocates_per_inference = not self._meeting.all(self._ledger.calls == calls)
+        self.allocates_per_inference = not self._barrier.all(self._ledger.calls == calls)
         self._jit.save_cache(compiling_ms=self.lanes[0].creation_ms + self._first_inference_ms)
         if settings.context.debug_sync:
             debug.run_with_debug_sync(self.engine, self.lanes[0])
@@ -93,7 +93,7 @@ class EngineModel(GpuModel):
         engine, options = self.engine, self.settings.context
         context = Context(engine, self._jit.config, self._feed, stream, bindings)
         if ranks := self.settings.ranks:
-            context.join(nccl.communicator(self._meeting), ranks)
+            context.join(nccl.communicator(self._barrier), ranks)
         others = profiles.fitting(engine.inputs, engine.profiles, self._shapes)
         context.select_profile([self._profile, *others])
         try:
@@ -114,7 +114,7 @@ class EngineModel(GpuModel):
     def _run_each(self) -> list[float]:
         times = []
         for lane in self.lanes:
-            self._meeting.wait()
+            self._barrier.wait()
             start = time.perf_counter()
             lane.request()
             lane.stream.synchronize()
@@ -140,7 +140,7 @@ class EngineModel(GpuModel):
         except MachineError as error:
             fall_back(error.message, self.settings, self._warn)
             graphs = []
-        if not self._meeting.all(bool(graphs)):  # NCCL needs a graph on every rank or on none
+        if not self._barrier.all(bool(graphs)):  # NCCL needs a graph on every rank or on none
             self._run_each()
             return False
         for lane, graph in zip(self.lanes, graphs, strict=True):

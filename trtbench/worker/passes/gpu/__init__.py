@@ -9,7 +9,7 @@ from trtbench.worker.passes import Rig
 from trtbench.worker.passes.overlap import Pipeline
 from trtbench.worker.runtime.lane import Lane
 from trtbench.worker.runtime.model import GpuModel
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 _LEAST_PATIENCE_S = 0.2
 
@@ -20,19 +20,19 @@ class GpuRig(Rig):
     `sustained` counts the inferences that the throughput pass has made, timed or not.
     """
 
-    def __init__(self, model: GpuModel, machine: Machine) -> None:
-        super().__init__(model, machine)
-        self.lanes, self.lane, self._gpu = model.lanes, model.lanes[0], machine.gpu
+    def __init__(self, model: GpuModel, worker: WorkerContext) -> None:
+        super().__init__(model, worker)
+        self.lanes, self.lane, self._gpu = model.lanes, model.lanes[0], worker.gpu
         self.pipelines = [Pipeline(lane, self.settings.transfers) for lane in self.lanes]
         self.sustained = 0
         self._flush: DeviceBuffer | None = None
         marked = under_nsight() or self.settings.context.nvtx not in (None, "none")
-        self._markers = Markers(machine.warn) if marked else None
-        self.may_hold = machine.instruments.allows("gate")
-        with machine.instruments.using("gate"), contextlib.suppress(CudaError):
+        self._markers = Markers(worker.warn) if marked else None
+        self.may_hold = worker.instruments.allows("gate")
+        with worker.instruments.using("gate"), contextlib.suppress(CudaError):
             patience_s = max(_LEAST_PATIENCE_S, 3 * self.request_s)
             self.gate = Gate(self.lane.stream, patience_s) if self.may_hold else None
-        if not self.meeting.all(self.gate is not None):
+        if not self.barrier.all(self.gate is not None):
             self.gate = None
 
     def timing(self, name: str, warming: bool) -> contextlib.AbstractContextManager[None]:
@@ -55,7 +55,7 @@ class GpuRig(Rig):
     def before_request(self) -> None:
         self.flush_l2(self.lane)
         self.idle()
-        self.meeting.wait()
+        self.barrier.wait()
 
     def finish(self) -> None:
         if self._markers:

@@ -34,10 +34,10 @@ class Held(Pass[GpuRig]):
                 start.record(lane.stream)
                 lane.launch()
                 end.record(lane.stream)
-                rig.meeting.wait()  # no rank starts until all have queued their inference
+                rig.barrier.wait()  # no rank starts until all have queued their inference
                 held = gate.release()
                 end.synchronize()
-                held = rig.meeting.all(held)
+                held = rig.barrier.all(held)
                 trips = 0 if held else trips + 1  # once could be the host's scheduler
                 if held:
                     samples.append(end.ms_since(start))

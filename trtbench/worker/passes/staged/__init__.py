@@ -5,7 +5,7 @@ import dataclasses
 
 from trtbench.spec.protocol import Block, Schedule
 from trtbench.worker.passes import Pass, Rig
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.worker.stages.staged_model import StagedModel, Taken
 
 _QUICK_S = 0.05  # beside a longer request, the cost of a pause is lost
@@ -18,20 +18,20 @@ class StagedRig(Rig):
 
     model: StagedModel
 
-    def __init__(self, model: StagedModel, machine: Machine) -> None:
-        self.model, self.settings, self.request_s = model, machine.settings, model.cycle_s
+    def __init__(self, model: StagedModel, worker: WorkerContext) -> None:
+        self.model, self.settings, self.request_s = model, worker.settings, model.cycle_s
         self.samples = range(len(model.samples))
-        if model.place.is_gpu and machine.instruments.allows("gate"):
-            self._open_gate(machine)
+        if model.place.is_gpu and worker.instruments.allows("gate"):
+            self._open_gate(worker)
 
-    def _open_gate(self, machine: Machine) -> None:
+    def _open_gate(self, worker: WorkerContext) -> None:
         from trtbench.worker.cuda.driver import CudaError
         from trtbench.worker.cuda.stream_hold import Gate
         from trtbench.worker.runtime.gpu_place import GpuPlace
 
         place = self.model.place
         assert isinstance(place, GpuPlace)
-        with machine.instruments.using("gate"), contextlib.suppress(CudaError):
+        with worker.instruments.using("gate"), contextlib.suppress(CudaError):
             self.gate = Gate(place.stream, max(0.2, 3 * self.request_s / len(self.samples)))
 
 

@@ -16,7 +16,7 @@ from trtbench.worker.backends.tensorrt import backend
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.samples import Sample, Samples
-from trtbench.worker.runtime.worker_context import Machine
+from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
     from trtbench.worker.backends.tensorrt.inference import Inference
@@ -72,13 +72,13 @@ class OnGpu:
 
     def __init__(
         self,
-        machine: Machine,
+        worker: WorkerContext,
         graph: ir.Graph,
         engine: Plan,
         samples: Samples,
         build_probed: Callable[[frozenset[str]], Plan],
     ) -> None:
-        self._machine = machine.for_neighbour(_loading(machine.settings))
+        self._worker = worker.for_other_model(_loading(worker.settings))
         self._graph, self._engine, self._samples = graph, engine, samples
         self._build_probed = functools.cache(build_probed)
         self._loaded: dict[str, Inference] = {}
@@ -107,7 +107,7 @@ class OnGpu:
         assert sample.profile is not None
         if engine.path not in self._loaded:
             shapes = len({repr(each.shapes) for each in self._samples.all})
-            self._loaded[engine.path] = backend.open_for_inference(self._machine, engine, shapes)
+            self._loaded[engine.path] = backend.open_for_inference(self._worker, engine, shapes)
         return self._loaded[engine.path].run(sample.profile, self._samples.arrays(sample))
 
 
