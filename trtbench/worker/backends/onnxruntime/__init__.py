@@ -25,7 +25,7 @@ _ALSO = {
 BACKENDS = tuple(
     Backend(
         provider=name,
-        module=f"{__name__}.opening",
+        module=f"{__name__}.backend",
         titles={"onnxruntime": "ONNX Runtime"},
         capabilities=frozenset(() if name == "cpu" else ("gpu", "streams")),
         translates=frozenset((*options, *_ALSO.get(name, ()))),

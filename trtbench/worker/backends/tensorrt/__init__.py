@@ -11,7 +11,7 @@ TITLES = {
 BACKENDS = (
     Backend(
         provider=None,
-        module=f"{__name__}.opening",
+        module=f"{__name__}.backend",
         titles=TITLES,
         capabilities=frozenset(("gpu", "streams", "engine", "builder")),
         parts=tuple(TITLES),
