@@ -21,16 +21,17 @@ LARGEST_ARRAY = 16 << 30
 
 @dataclass(frozen=True)
 class SavedArray:
-    """An .npy file, or the `member` of an .npz. Nothing of it is read until it is asked for."""
+    """An array in an .npy or .npz file. Nothing of it is read until it is asked for."""
 
-    path: Path
-    member: str | None = None
+    path: Path  # the file that holds it
+    member: str | None = None  # its name in an .npz
 
     def __str__(self) -> str:
         return str(self.path) if self.member is None else f"'{self.member}' in {self.path}"
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[IO[bytes], int]]:
+        """A stream of its .npy bytes, and their number."""
         with open_input(self.path) as file, reporting_damage(self.path):
             if self.member is None:
                 yield file, self.path.stat().st_size
@@ -44,17 +45,19 @@ class SavedArray:
             return _checked_shape(self, file, size)
 
     def read(self) -> Array:
-        """In native byte order and row-major."""
+        """Its values, in native byte order and row-major."""
         with self._opened() as (file, size):
             return _read(self, file, size)
 
 
 def _checked_shape(saved: SavedArray, file: IO[bytes], size: int) -> tuple[int, ...]:
-    """The header is checked first, since NumPy would allocate whatever it claims."""
-    npy = np.lib.format
-    first = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
-    needed, present = math.prod(shape) * dtype.itemsize, size - file.tell()
+    """The shape in the header, which is checked since NumPy would allocate whatever it claims."""
+    if np.lib.format.read_magic(file) == (1, 0):
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    else:
+        shape, _, dtype = np.lib.format.read_array_header_2_0(file)
+    needed = math.prod(shape) * dtype.itemsize
+    present = size - file.tell()
     if dtype.kind not in "biufV" or dtype.hasobject or dtype.names:
         raise InputError(f"{saved} holds {dtype} values, not numbers.")
     if needed > present:
@@ -73,6 +76,7 @@ def _read(saved: SavedArray, file: IO[bytes], size: int) -> Array:
 
 @contextlib.contextmanager
 def reporting_damage(what: object) -> Iterator[None]:
+    """Turn an error in decoding into an InputError that names `what`."""
     try:
         yield
     except (InputError, MemoryError):
@@ -96,7 +100,8 @@ def find_arrays(path: Path) -> dict[str, SavedArray] | SavedArray | None:
 
 
 def _members(path: Path, names: list[str]) -> dict[str, SavedArray]:
-    if other := next((name for name in names if not name.endswith(".npy")), None):
+    other = next((name for name in names if not name.endswith(".npy")), None)
+    if other:
         raise InputError(
             f"{path} holds '{other}', which is not an array.", "Write it with numpy.savez."
         )
@@ -106,13 +111,13 @@ def _members(path: Path, names: list[str]) -> dict[str, SavedArray]:
 
 
 def read_npz(path: Path) -> dict[str, Array]:
-    """The archive is opened once, since opening it reads the list of all its members."""
-    found = find_arrays(path)
-    if not isinstance(found, dict):
+    """Every array, from one opening of the archive, since each reads the list of its members."""
+    members = find_arrays(path)
+    if not isinstance(members, dict):
         raise InputError(f"{path} is not an .npz file.")
     arrays = {}
     with open_input(path) as file, reporting_damage(path), zipfile.ZipFile(file) as archive:
-        for name, saved in found.items():
+        for name, saved in members.items():
             member = archive.getinfo(f"{name}.npy")
             with archive.open(member) as stream:
                 arrays[name] = _read(saved, stream, member.file_size)
@@ -125,7 +130,7 @@ def write_npy(path: Path, array: Array) -> None:
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
-    """numpy.savez takes names as keywords, so it cannot save a tensor named `file`."""
+    """Save as numpy.savez does. That takes names as keywords, so it fails on one like `file`."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -18,12 +18,17 @@ def read_ranges(path: Path) -> dict[str, float]:
     It is 0 where the calibrator found no usable range.
     """
     ranges: dict[str, float] = {}
-    for number, line in enumerate(map(str.strip, read_text(path, _LARGEST).splitlines()), 1):
+    lines = read_text(path, _LARGEST).splitlines()
+    for number, line in enumerate(map(str.strip, lines), 1):
         entry = _ENTRY.fullmatch(line)
-        scale = struct.unpack(">f", bytes.fromhex(entry[2].zfill(8)))[0] if entry else math.nan
-        if entry and (len(entry[2]) == 8 or not scale):
-            ranges[entry[1]] = 127 * scale if 0 < scale < math.inf else 0.0
-        elif line and (ranges or entry):
+        if entry:
+            name, digits = entry.groups()
+            (scale,) = struct.unpack(">f", bytes.fromhex(digits.zfill(8)))
+            if len(digits) == 8 or scale == 0:
+                ranges[name] = 127 * scale if 0 < scale < math.inf else 0.0
+                continue
+        is_header = not entry and not ranges
+        if line and not is_header:
             raise InputError(f"Line {number} of the calibration cache {path} is not NAME: SCALE.")
     if not ranges:
         raise InputError(

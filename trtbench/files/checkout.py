@@ -10,20 +10,27 @@ from trtbench.spec.result import Run
 
 @dataclasses.dataclass(frozen=True)
 class Checkout:
-    commit: str | None = None
-    branch: str | None = None
+    """The place in a git repository's history that a working directory is at."""
+
+    commit: str | None = None  # the full hash
+    branch: str | None = None  # None if it is detached
 
     def stamped(self, runs: Sequence[Run]) -> list[Run]:
+        """The runs, with this commit and branch."""
         return [dataclasses.replace(run, commit=self.commit, branch=self.branch) for run in runs]
 
 
 def checkout() -> Checkout:
-    """CI's checkouts are detached, and its containers may have no git, so its variables fill in.
+    """The working directory's checkout, as git or else CI's variables give it.
 
-    A job may check out another commit, such as its base, and then they do not apply.
+    CI's checkouts are detached, and its containers may have no git. A job may check out another
+    commit, such as its base, and then the variables do not apply.
     """
-    own, ci = _of_git(), _of_ci()
-    return ci if not own.branch and own.commit in (None, ci.commit) else own
+    git = _of_git()
+    ci = _of_ci()
+    if not git.branch and git.commit in (None, ci.commit):
+        return ci
+    return git
 
 
 def _of_git() -> Checkout:
@@ -37,13 +44,13 @@ def _of_git() -> Checkout:
 
 
 def _of_ci() -> Checkout:
-    get = os.environ.get
-    if commit := get("GITHUB_SHA"):
-        return Checkout(commit, _branch(get("GITHUB_REF", "")) or get("GITHUB_HEAD_REF") or None)
-    if commit := get("CI_COMMIT_SHA"):
-        return Checkout(
-            commit, get("CI_COMMIT_BRANCH") or get("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME")
-        )
+    """What the variables of GitHub Actions or GitLab CI say."""
+    if commit := os.getenv("GITHUB_SHA"):
+        branch = _branch(os.getenv("GITHUB_REF", "")) or os.getenv("GITHUB_HEAD_REF")
+        return Checkout(commit, branch or None)
+    if commit := os.getenv("CI_COMMIT_SHA"):
+        branch = os.getenv("CI_COMMIT_BRANCH") or os.getenv("CI_MERGE_REQUEST_SOURCE_BRANCH_NAME")
+        return Checkout(commit, branch)
     return Checkout()
 
 

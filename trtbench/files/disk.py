@@ -27,8 +27,9 @@ def as_path(given: PathLike) -> Path:
 
 
 def as_paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    each = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    paths = list(map(as_path, each))
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return [as_path(given)]
+    paths = [as_path(path) for path in given]
     if not paths:
         raise InputError("No file was named.")
     return paths
@@ -45,7 +46,7 @@ def open_input(path: Path) -> BinaryIO:
 
 
 def _near_miss(path: Path) -> str | None:
-    """By the stems, since a shared extension would make any two names look alike."""
+    """Suggest a file with a similar stem. A shared extension would make any two look alike."""
     try:
         stems = [entry.stem for entry in path.parent.iterdir() if entry.suffix == path.suffix]
     except OSError:
@@ -64,13 +65,15 @@ def prune(
     files: Iterable[Path], most_bytes: int, spared: Path | None = None, most_s: float = math.inf
 ) -> None:
     """Remove a cache's files that are older than `most_s`, and the oldest until the rest fit."""
-    found, total = [], 0
+    statuses = {}
     for path in files:
         with contextlib.suppress(FileNotFoundError):  # another command may be pruning too
-            found.append((path.stat(), path))
-    for status, path in sorted(found, key=lambda each: (each[1] != spared, -each[0].st_mtime_ns)):
-        total += status.st_size
-        if path != spared and (total > most_bytes or time.time() - status.st_mtime > most_s):
+            statuses[path] = path.stat()
+    total_bytes = statuses.pop(spared).st_size if spared in statuses else 0
+    for path in sorted(statuses, key=lambda path: statuses[path].st_mtime_ns, reverse=True):
+        total_bytes += statuses[path].st_size
+        age_s = time.time() - statuses[path].st_mtime
+        if total_bytes > most_bytes or age_s > most_s:
             path.unlink(missing_ok=True)
 
 
@@ -117,13 +120,14 @@ def decode_text(data: bytes) -> str:
 
 def digest(path: Path, start: int = 0, size: int | None = None) -> str:
     """The SHA-256 of a file, or of `size` bytes of it."""
-    found, left = hashlib.sha256(), math.inf if size is None else size
+    sha256 = hashlib.sha256()
+    bytes_left = math.inf if size is None else size
     with open_input(path) as file:
         file.seek(start)
-        while data := file.read(int(min(left, 1 << 20))):
-            found.update(data)
-            left -= len(data)
-    return found.hexdigest()
+        while data := file.read(int(min(bytes_left, 1 << 20))):
+            sha256.update(data)
+            bytes_left -= len(data)
+    return sha256.hexdigest()
 
 
 def _is_device(path: Path) -> bool:
@@ -131,7 +135,7 @@ def _is_device(path: Path) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-def _part_in(folder: Path) -> Path:
+def _temporary_path_in(folder: Path) -> Path:
     return folder / f".trtbench-{os.urandom(6).hex()}.part"
 
 
@@ -147,7 +151,9 @@ def check_writable(path: Path, inputs: Iterable[Path | str] = ()) -> None:
         with contextlib.suppress(FileNotFoundError):
             path.stat()  # catches a name that is too long, or a file in a folder's place
         folder = next(parent for parent in path.resolve().parents if parent.exists())
-        probe = _part_in(folder)  # tempfile would retry for hours where Windows denies access
+        probe = _temporary_path_in(
+            folder
+        )  # tempfile would retry for hours where Windows denies access
         probe.open("xb").close()
         probe.unlink()
     except OSError as error:
@@ -164,17 +170,17 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        part = _part_in(target.parent)
+        temporary = _temporary_path_in(target.parent)
         try:
-            with part.open("xb") as file:
+            with temporary.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             with contextlib.suppress(OSError):
-                part.chmod(stat.S_IMODE(target.stat().st_mode))
-            part.replace(target)
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+            temporary.replace(target)
         finally:
-            part.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise _write_error(path, error) from None
 

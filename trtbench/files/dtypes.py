@@ -21,7 +21,7 @@ _EXTENDED = {
 
 
 def numpy_dtype(name: str) -> "np.dtype[Any]":
-    """A 4-bit type takes a whole byte here; it is packed only on its way to the GPU."""
+    """The type that holds it on the host. A 4-bit type is packed only on its way to the GPU."""
     if name in _NUMPY:
         return np.dtype(_NUMPY[name])
     if name not in _EXTENDED:
@@ -48,12 +48,16 @@ def bounds(name: str) -> tuple[float, float]:
     """The least and the greatest finite value."""
     if name == "bool":
         return 0, 1
-    module: Any = np
+    library: Any = np
     if is_extended(name):
-        import ml_dtypes as module  # type: ignore[no-redef]
+        import ml_dtypes
+
+        library = ml_dtypes
     if is_integer(name):
-        return int(module.iinfo(numpy_dtype(name)).min), int(module.iinfo(numpy_dtype(name)).max)
-    return float(module.finfo(numpy_dtype(name)).min), float(module.finfo(numpy_dtype(name)).max)
+        limits = library.iinfo(numpy_dtype(name))
+        return int(limits.min), int(limits.max)
+    limits = library.finfo(numpy_dtype(name))
+    return float(limits.min), float(limits.max)
 
 
 def portable(array: Array, name: str) -> Array:

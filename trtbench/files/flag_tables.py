@@ -11,7 +11,7 @@ from typing import Any
 from trtbench.errors import InputError, suggest
 from trtbench.files import disk
 from trtbench.files.inputs import parse_values
-from trtbench.files.samples import split_input
+from trtbench.files.samples import join_input, split_input
 from trtbench.spec.declaration import Flag
 
 if sys.version_info >= (3, 11):
@@ -23,7 +23,7 @@ _SIZE_LIMIT = 4 << 20
 
 
 def count_tables(path: Path, kind: str) -> int:
-    """By their headings, which is many times quicker than parsing them."""
+    """Count the [[kind]] headings, which is many times quicker than parsing the file."""
     heading = re.compile(rf"^[ \t]*\[\[[ \t]*{kind}[ \t]*\]\]", re.MULTILINE)
     return len(heading.findall(disk.read_text(path, _SIZE_LIMIT)))
 
@@ -46,19 +46,26 @@ def reading(path: Path) -> Iterator[dict[str, Any]]:
 def tables_in(
     document: dict[str, Any], kind: str, keys: Collection[str] = ()
 ) -> tuple[dict[str, Any], list[Any]]:
-    """Its [defaults], and its tables of one `kind`. `keys` are those that belong in a table."""
-    for key in document.keys() - {"defaults", kind}:
-        remedy = "Put it under [defaults]." if plain_key(key) in keys else None
-        raise InputError(f"'{key}' is not known here.", remedy or suggest(key, ("defaults", kind)))
-    defaults, tables = document.get("defaults", {}), document.get(kind)
+    """The [defaults], and the tables of one `kind`. `keys` are those that belong in a table."""
+    unknown = [key for key in document if key not in ("defaults", kind)]
+    if unknown:
+        key = unknown[0]
+        remedy = suggest(key, ("defaults", kind))
+        if plain_key(key) in keys:
+            remedy = "Put it under [defaults]."
+        raise InputError(f"'{key}' is not known here.", remedy)
+    defaults = document.get("defaults", {})
     if not isinstance(defaults, dict):
         raise InputError("defaults must be one [defaults] table.")
-    if not isinstance(tables, list) or not tables or not all(isinstance(x, dict) for x in tables):
+    tables = document.get(kind, [])
+    are_tables = isinstance(tables, list) and all(isinstance(table, dict) for table in tables)
+    if not tables or not are_tables:
         raise InputError(f"it has no [[{kind}]] tables.", layout_of(kind))
     return defaults, tables
 
 
 def layout_of(kind: str) -> str:
+    """The remedy that says how such a table is written."""
     return f'Give each {kind} a [[{kind}]] table with name = "..." and model = "...".'
 
 
@@ -77,56 +84,65 @@ def read_table(
     where: str,
     others: tuple[str, ...],
 ) -> dict[Flag, Sequence[str] | None]:
-    """Each flag's texts. None is a switch that is off, which overrides a default that is on."""
-    found: dict[Flag, Sequence[str] | None] = {}
+    """Each flag's texts. None is a switch that is off, which overrides a default that is on.
+
+    `where` names the table in errors, and `others` are its keys that are no flags.
+    """
+    typed: dict[Flag, Sequence[str] | None] = {}
     for key, value in table.items():
         if key in others:
             continue
-        if (flag := keys.get(plain_key(key))) is None:
+        flag = keys.get(plain_key(key))
+        if flag is None:
             raise InputError(f"'{key}' in {where} is not known.", suggest(key, [*others, *keys]))
-        if flag in found:
+        if flag in typed:
             raise InputError(f"'{key}' is given twice in {where}.")
-        if isinstance(value, bool) != (flag.metavar is None):
-            wanted = "true or false, with no quotes" if flag.metavar is None else flag.metavar
+        is_switch = flag.metavar is None
+        if isinstance(value, bool) != is_switch:
+            wanted = "true or false, with no quotes" if is_switch else flag.metavar
             raise InputError(f"'{key}' in {where} takes {wanted}.")
         if isinstance(value, list) and len(value) > 1 and not flag.repeats:
             raise InputError(f"'{key}' in {where} takes one value.", "Give each a case of its own.")
-        if flag.metavar is None:
-            found[flag] = [] if value else None
+        if is_switch:
+            typed[flag] = [] if value else None
         else:
-            found[flag] = [located(flag, text, folder) for text in _texts(flag, value)] or None
-    return found
+            typed[flag] = [located(flag, text, folder) for text in _texts(flag, value)] or None
+    return typed
 
 
 def _texts(flag: Flag, value: Any) -> list[str]:
     """A value as it would be typed: a list repeats the flag, and a table is NAME=VALUE pairs."""
+    texts = []
     if isinstance(value, list):
-        return [text for item in value for text in _texts(flag, item)]
-    if not isinstance(value, dict):
-        return [str(value)]
-    if flag.metavar == "SHAPES":
-        return [",".join(f"'{name}':{shape}" for name, shape in value.items())]
-    return [f"{name}={item}" for name, own in value.items() for item in _texts(flag, own)]
+        for item in value:
+            texts += _texts(flag, item)
+    elif not isinstance(value, dict):
+        texts.append(str(value))
+    elif flag.metavar == "SHAPES":
+        texts.append(",".join(f"'{name}':{shape}" for name, shape in value.items()))
+    else:
+        for name, item in value.items():
+            texts += [f"{name}={text}" for text in _texts(flag, item)]
+    return texts
 
 
 def located(flag: Flag, text: str, folder: Path, moved: Callable[[str], str] = str) -> str:
     """A flag's value, with any path in it taken from the `folder`, and then `moved`."""
     if flag.field == "inputs":
         name, value = split_input(text)
-        if value and not parse_values(value):
-            return (f"{name}=" if name is not None else "") + moved(beside(folder, value))
-    # A library's bare name is for the system's loader to find.
-    elif (
-        text
-        and flag.file
-        and text.strip().lower() not in flag.words
-        and (flag.metavar != "LIB" or "/" in text or os.path.exists(beside(folder, text)))
-    ):
-        return moved(beside(folder, text))
-    return text
+        if not value or parse_values(value):
+            return text
+        return join_input(name, moved(beside(folder, value)))
+    if not text or not flag.file or text.strip().lower() in flag.words:
+        return text
+    path = beside(folder, text)
+    if flag.metavar == "LIB" and "/" not in text and not os.path.exists(path):
+        return text  # a library's bare name is for the system's loader to find
+    return moved(path)
 
 
 def beside(folder: Path, path: str) -> str:
+    """The path as seen from `folder`."""
     if "\0" in path:
         raise InputError(f"the path {path} holds a NUL character.")
     return str(folder / os.path.expanduser(path))

@@ -25,13 +25,14 @@ def is_input_json(path: Path) -> bool:
 
 
 def json_samples(path: Path) -> list[JsonSample]:
-    """There is at least one."""
+    """The file's samples, of which there is at least one."""
     status = path.stat()
     return _parsed(path.absolute(), str(path), (status.st_size, status.st_mtime_ns))
 
 
 @functools.lru_cache(maxsize=8)  # each of a file's samples asks for it
 def _parsed(path: Path, shown: str, version: tuple[int, int]) -> list[JsonSample]:
+    """Read the file. `version` is only there so that a changed file misses the cache."""
     text = disk.read_text(path, _SIZE_LIMIT)
     try:
         return _samples_in(parse_json(text))
@@ -58,10 +59,11 @@ def _is_feed_dict(sample: Any) -> bool:
 
 
 def _steps(data: list[Any]) -> list[JsonSample]:
-    """perf_analyzer's data is a list of steps, or of streams that are lists of steps."""
+    """The steps of perf_analyzer's data, which lists either steps or streams of steps."""
     steps = []
     for entry in data:
-        for step in entry if isinstance(entry, list) else [entry]:
+        stream = entry if isinstance(entry, list) else [entry]
+        for step in stream:
             if not isinstance(step, dict):
                 raise InputError("its data holds a step that names no inputs.", _FORMATS)
             if isinstance(step.get("model"), str):  # which perf_analyzer allows beside the inputs

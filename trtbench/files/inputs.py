@@ -22,23 +22,24 @@ _WORDS = {"zeros": "0", "ones": "1", "false": "0", "true": "1"}
 
 @dataclass(frozen=True)
 class Values:
-    """Uniformly random between two bounds, both included. Equal bounds make a constant."""
+    """A range from which values are drawn uniformly. Equal bounds make a constant."""
 
-    low: float
-    high: float
+    low: float  # the least value, included
+    high: float  # the greatest value, included
 
 
 @dataclass(frozen=True)
 class Raw:
     """A file of bytes, already in the tensor's type and layout."""
 
-    path: Path
+    path: Path  # with any ~ expanded
 
 
 Source = Values | SavedArray | Raw
 
 
 def parse_values(text: str) -> Values | None:
+    """The constant or range that the text spells. None for anything else, such as a path."""
     if _LIST.fullmatch(text):
         raise InputError(
             f"The input {text} could be a list, a range or a decimal.",
@@ -48,27 +49,27 @@ def parse_values(text: str) -> Values | None:
     match = _RANGE.fullmatch(_WORDS.get(text.lower(), text))
     if not match:
         return None
-    low, high = (_number(bound) for bound in (match[1], match[2] or match[1]))
+    low = _number(match[1])
+    high = _number(match[2] or match[1])
     if low > high:
         raise InputError(f"The range {text} runs backwards.", "Write LOW..HIGH.")
     return Values(low, high)
 
 
 def _number(text: str) -> float:
-    """Whole numbers stay exact: a float cannot hold every int64."""
+    """An int if the text is whole, since a float cannot hold every int64."""
     return int(text) if text.lstrip("+-").isdigit() and len(text) < 30 else float(text)
 
 
 def sources_for(inputs: Sequence[Tensor], sample: Sample, shapes: Shapes) -> dict[str, Source]:
     """The source of each input that the sample gives. `shapes` are those of --shapes."""
     tensors = {tensor.name: tensor for tensor in inputs}
-    given = by_name(shapes, list(tensors))
+    given_shapes = by_name(shapes, list(tensors))
+    by_pattern = read_sources(sample.inputs, sample.position)
     sources: dict[str, Source] = {}
-    for name, source in by_name(
-        read_sources(sample.inputs, sample.position), list(tensors)
-    ).items():
+    for name, source in by_name(by_pattern, list(tensors)).items():
         if isinstance(source, JsonTensor):
-            sources[name] = source.array_for(tensors[name], given.get(name))
+            sources[name] = source.array_for(tensors[name], given_shapes.get(name))
         else:
             sources[name] = source
     return sources
@@ -77,7 +78,7 @@ def sources_for(inputs: Sequence[Tensor], sample: Sample, shapes: Shapes) -> dic
 def read_sources(inputs: Iterable[str], position: int = 0) -> dict[str, Source | JsonTensor]:
     """Each name or pattern's source. A later `--input` overrides the member of a whole .npz."""
     sources: dict[str, Source | JsonTensor] = {}
-    named: dict[str, str] = {}
+    first_values: dict[str, str] = {}
     for text in inputs:
         name, value = split_input(text)
         if not value or name == "":
@@ -85,14 +86,15 @@ def read_sources(inputs: Iterable[str], position: int = 0) -> dict[str, Source |
                 f"Cannot read the input '{text}'.",
                 "Write NAME=file.npy, NAME=1.5, NAME=0..100, or all.npz.",
             )
-        found = _read_source(name, value, position)
-        own = name or ("*" if "*" in found else None)
-        if own and named.setdefault(own, value) != value:
+        new_sources = _read_source(name, value, position)
+        if name is None and "*" in new_sources:
+            name = "*"
+        if name and first_values.setdefault(name, value) != value:
             raise InputError(
-                f"The input '{own}' is given twice, as {named[own]} and as {value}.",
+                f"The input '{name}' is given twice, as {first_values[name]} and as {value}.",
                 "Give each a run, or a case of a suite, of its own.",
             )
-        sources |= found
+        sources |= new_sources
     return sources
 
 
@@ -100,32 +102,35 @@ def _read_source(name: str | None, value: str, position: int) -> dict[str, Sourc
     if values := parse_values(value):
         return {name or "*": values}
     path = Path(os.path.expanduser(value))
-    found: Mapping[str, SavedArray | JsonTensor] | SavedArray | None
-    found = _json_tensors(path, position) if is_input_json(path) else find_arrays(path)
-    if found is None:
+    arrays: Mapping[str, SavedArray | JsonTensor] | SavedArray | None
+    arrays = _json_tensors(path, position) if is_input_json(path) else find_arrays(path)
+    if arrays is None:
         return {name or "*": Raw(path)}
-    if not isinstance(found, Mapping):
-        return {name or "*": found}
+    if not isinstance(arrays, Mapping):
+        return {name or "*": arrays}
     if name is None:
-        return dict(found)
-    if name not in found and len(found) > 1:
-        raise InputError(f"{path} has no array named '{name}'.", f"It has {', '.join(found)}.")
-    return {name: found.get(name, next(iter(found.values())))}
+        return dict(arrays)
+    if name in arrays:
+        return {name: arrays[name]}
+    if len(arrays) > 1:
+        raise InputError(f"{path} has no array named '{name}'.", f"It has {', '.join(arrays)}.")
+    (only_array,) = arrays.values()
+    return {name: only_array}
 
 
 def _json_tensors(path: Path, position: int) -> dict[str, JsonTensor]:
-    """A file with one sample gives it beside each of another's."""
+    """The tensors of the sample at `position`. A file's only sample serves every position."""
     samples = json_samples(path)
-    index = position if samples[1:] else 0
+    index = position if len(samples) > 1 else 0
     return {name: JsonTensor(path, name, index, value) for name, value in samples[index].items()}
 
 
 def as_stored(inputs: Iterable[str]) -> tuple[str, ...]:
     """What a stored run's inputs meant: 0.1.0 read `0,5` as a range, and let a repeat override."""
-    found = {}
+    texts = {}
     for text in inputs:
         name, value = split_input(text)
         if _LIST.fullmatch(value):
             text = text.removesuffix(value) + value.replace(",", "..")
-        found[name or text] = text
-    return tuple(found.values())
+        texts[name or text] = text
+    return tuple(texts.values())

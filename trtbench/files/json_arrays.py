@@ -24,11 +24,11 @@ from trtbench.units import format_shape, plural
 
 @dataclass(frozen=True)
 class JsonArray(SavedArray):
-    """It is kept as an .npy file's bytes. If it `is_one_request`, it is repeated to any batch."""
+    """An array that came from a JSON file, and is held in memory."""
 
     index: int = 0  # of its sample, in the file
-    npy: bytes = field(default=b"", compare=False, repr=False)
-    is_one_request: bool = False
+    npy: bytes = field(default=b"", compare=False, repr=False)  # as an .npy file would hold it
+    is_one_request: bool = False  # if so, it is repeated to fill any batch
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[IO[bytes], int]]:
@@ -44,27 +44,30 @@ class JsonArray(SavedArray):
 
 @dataclass(frozen=True)
 class JsonTensor:
-    """perf_analyzer leaves the type and often the shape to the model, so this needs its input."""
+    """A tensor that is still JSON, since perf_analyzer leaves its type and shape to the model."""
 
-    path: Path
-    name: str
-    index: int
-    value: Any
+    path: Path  # the file that holds it
+    name: str  # its key in the sample
+    index: int  # of its sample, in the file
+    value: Any  # the parsed JSON under that key
 
     def __str__(self) -> str:
         return f"'{self.name}' in {self.path}"
 
     def array_for(self, tensor: Tensor, given: Shape | None) -> JsonArray:
-        """`given` is the input's shape in --shapes."""
+        """Its array for the input `tensor`, whose shape in --shapes is `given`."""
         if polygraphy_class(self.value):
-            array, is_one_request = self._polygraphy_array(), False
+            array = self._polygraphy_array()
+            is_one_request = False
         else:
             array, is_one_request = self._shaped(self._content(tensor), tensor, given)
-        np.save(npy := io.BytesIO(), self._converted(array, tensor), allow_pickle=False)
+        npy = io.BytesIO()
+        np.save(npy, self._converted(array, tensor), allow_pickle=False)
         return JsonArray(self.path, self.name, self.index, npy.getvalue(), is_one_request)
 
     def _polygraphy_array(self) -> Array:
-        kind, text = polygraphy_class(self.value), self.value.get("array")
+        kind = polygraphy_class(self.value)
+        text = self.value.get("array")
         if kind == "Tensor":
             raise InputError(
                 f"{self} is a PyTorch tensor, which only unpickling could read.",
@@ -103,13 +106,15 @@ class JsonTensor:
         )
 
     def _shaped(self, values: Array, tensor: Tensor, given: Shape | None) -> tuple[Array, bool]:
-        """Also whether the values are one request's, as they are where Triton batches the model."""
+        """The values in shape, and whether they are one request's, as where Triton batches."""
         wanted = tensor.shape if given is None or tensor.is_shape_tensor else given
-        axis, stated = tensor.batch_axis, self._stated_shape()
+        stated = self._stated_shape()
+        axis = tensor.batch_axis
         if axis == "unknown" and tensor.shape[:1] in ((-1,), (1,)):
             axis = 0
         if isinstance(axis, int) and axis < len(wanted):
-            request = wanted[:axis] + wanted[axis + 1 :] if stated is None else stated
+            without_batch = wanted[:axis] + wanted[axis + 1 :]
+            request = without_batch if stated is None else stated
             if len(request) == len(wanted) - 1 and _holds(request, values.size):
                 batch = np.expand_dims(values.reshape(request), axis)
                 return batch.repeat(max(wanted[axis], 1), axis), True
@@ -128,12 +133,13 @@ class JsonTensor:
         shape = self.value.get("shape") if isinstance(self.value, dict) else None
         if shape is None:
             return None
-        if not isinstance(shape, list) or not all(type(x) is int and x >= 0 for x in shape):
+        is_list = isinstance(shape, list)
+        if not is_list or not all(type(size) is int and size >= 0 for size in shape):
             raise InputError(f"The shape of {self} is not a list of sizes.")
         return tuple(shape)
 
     def _converted(self, array: Array, tensor: Tensor) -> Array:
-        """Both tools convert to the input's type. A value that would change is refused."""
+        """Convert to the input's type, as both tools do. A value that would change is refused."""
         if array.dtype.kind == "V":  # a type that NumPy does not know, which is taken as it is
             return array
         dtype = dtypes.numpy_dtype(tensor.dtype)

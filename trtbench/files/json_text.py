@@ -23,10 +23,20 @@ def parse_json(text: str, **options: Any) -> Any:
         raise InputError(f"its JSON is damaged at {place}: {error.msg}.") from None
     except (ValueError, RecursionError):
         raise InputError("its JSON has a number too long or nesting too deep to read.") from None
+    _check_depth(document)
+    return document
+
+
+def _check_depth(document: Any) -> None:
+    """Refuse deep nesting: what the parser only just took would overflow the next code's stack."""
     level = [document]
     for _ in range(_DEEPEST):
-        nests = (each for each in level if isinstance(each, dict | list))
-        level = [x for nest in nests for x in (nest.values() if isinstance(nest, dict) else nest)]
-    if level:  # what the parser only just took would overflow the stack of whatever comes next
+        children: list[Any] = []
+        for value in level:
+            if isinstance(value, dict):
+                children += value.values()
+            elif isinstance(value, list):
+                children += value
+        level = children
+    if level:
         raise InputError(f"its JSON is too deep: it nests more than {_DEEPEST} levels.")
-    return document

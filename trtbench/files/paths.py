@@ -10,13 +10,15 @@ from trtbench.spec.settings import RunSettings
 
 def files_named(settings: RunSettings, *kinds: str) -> list[str]:
     """The paths of the flags whose `file` is one of these kinds."""
-    values = {flag: value_at(settings, flag.field) for flag in flags.RUN if flag.file in kinds}
-    paths = [
-        path
-        for flag, value in values.items()
-        for path in ([value] if isinstance(value, str) else value or ())
-        if path not in flag.words
-    ]
+    paths = []
+    for flag in flags.RUN:
+        if flag.file not in kinds:
+            continue
+        value = value_at(settings, flag.field)
+        texts = [value] if isinstance(value, str) else value
+        paths += [text for text in texts or () if text not in flag.words]
     if "read" in kinds:
-        paths += [os.path.expanduser(split_input(text)[1]) for text in settings.inputs]
+        for text in settings.inputs:
+            _, path = split_input(text)
+            paths.append(os.path.expanduser(path))
     return paths

@@ -25,29 +25,29 @@ def _glob(folder: Path, pattern: str) -> tuple[Path, list[str]]:
 
 
 def count_matches(folder: Path, value: object) -> int:
-    """It is 0 for a value that is no pattern."""
+    """How many paths match the value. It is 0 for one that is no pattern."""
     if isinstance(value, str) and _is_pattern(folder, value):
         return len(_glob(folder, value)[1])
     return 0
 
 
 def matches(folder: Path, pattern: str) -> dict[str, Path] | None:
-    """None if it is a plain path. Each is named by its path from the first part with a wildcard.
+    """The paths that match, by name. None if the pattern is a plain path.
 
-    So a name does not change when other files come or go.
+    A name is the path from the first part with a wildcard, so other files do not change it.
     """
     if not _is_pattern(folder, pattern):
         return None
     root, paths = _glob(folder, pattern)
-    found: dict[str, Path] = {}
-    for each in sorted(paths, key=natural):
-        path = root / each
-        name = (Path(each) if path.is_dir() else Path(each).with_suffix("")).as_posix()
-        if found.setdefault(name, path) != path:
+    by_name: dict[str, Path] = {}
+    for relative in map(Path, sorted(paths, key=natural)):
+        path = root / relative
+        name = relative.as_posix() if path.is_dir() else relative.with_suffix("").as_posix()
+        if by_name.setdefault(name, path) != path:
             raise InputError(
-                f"{found[name]} and {path} would both be named '{name}'.",
+                f"{by_name[name]} and {path} would both be named '{name}'.",
                 "End the pattern with an extension, as in *.engine.",
             )
-    if not found:
+    if not by_name:
         raise InputError(f"no file matches {beside(folder, pattern)}.")
-    return found
+    return by_name

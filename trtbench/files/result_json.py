@@ -23,6 +23,7 @@ def dumps(value: Any) -> str:
 
 
 def _indented(value: Any, margin: str) -> str:
+    """The value's JSON. `margin` is a line break and the indent of the line that it starts on."""
     inner = margin + "  "
     if isinstance(value, dict) and value:
         items = (f"{_key(key)}: {_indented(item, inner)}" for key, item in value.items())

@@ -32,7 +32,7 @@ def read_result(text: str) -> Result:
 
 
 def _check_figures(run: Run) -> None:
-    """What the types let through, yet no measurement gives."""
+    """Refuse what the types let through, yet no measurement gives."""
     for what, values in _figures(run):
         if min(values, default=0) < 0:
             raise InputError(f"{what} of '{run.name}' is negative.")
@@ -54,6 +54,8 @@ def _figures(run: Run) -> Iterator[tuple[str, list[float]]]:
     for process in run.processes:
         yield from process.samples.items()
         yield "a layer's time", process.layer_ms or []
-    spans = run.layer_profile.timeline if run.layer_profile else []
     yield "a layer's time", [layer.ms or 0 for layer in run.layers]
-    yield "a kernel's time", [ms for span in spans for ms in (span.ms, abs(span.start_ms))]
+    if run.layer_profile:
+        spans = run.layer_profile.timeline
+        yield "a kernel's time", [span.ms for span in spans]
+        yield "a kernel's time", [abs(span.start_ms) for span in spans]

@@ -11,15 +11,16 @@ from trtbench.files.input_json import is_input_json, json_samples
 from trtbench.text import natural
 from trtbench.units import format_bytes
 
-MOST_SAMPLES, _MOST_BYTES = 10_000, 2 << 30
+MOST_SAMPLES = 10_000
+_MOST_BYTES = 2 << 30
 
 
 class Sample(NamedTuple):
-    """Of a JSON file with several samples, it is the one at its `position`."""
+    """One set of a model's inputs."""
 
-    name: str
-    inputs: tuple[str, ...]
-    position: int = 0
+    name: str  # its file's stem, or its position. Empty unless a folder or a file has samples.
+    inputs: tuple[str, ...]  # the `--input` values that give it, of which none is a folder
+    position: int = 0  # in a JSON file with several samples
 
 
 def split_input(text: str) -> tuple[str | None, str]:
@@ -30,15 +31,22 @@ def split_input(text: str) -> tuple[str | None, str]:
     return name.strip().strip("'\""), value.strip()
 
 
+def join_input(name: str | None, value: str) -> str:
+    """The reverse of `split_input`."""
+    return value if name is None else f"{name}={value}"
+
+
 def folder_of(text: str) -> Path | None:
-    """A number is a constant, even where a folder has that name."""
-    value = split_input(text)[1]
-    is_value = re.fullmatch(r"[\d.]*\d|zeros|ones|true|false|", value)
-    return Path(path) if os.path.isdir(path := os.path.expanduser(value)) and not is_value else None
+    """The folder that an `--input` names. A number is a constant, even if a folder is so named."""
+    _, value = split_input(text)
+    if re.fullmatch(r"[\d.]*\d|zeros|ones|true|false|", value):
+        return None
+    path = os.path.expanduser(value)
+    return Path(path) if os.path.isdir(path) else None
 
 
 def _count_in_json(text: str) -> int:
-    """It is 0 for anything but a JSON file."""
+    """How many samples an `--input` has in a JSON file. It is 0 for anything else."""
     path = Path(os.path.expanduser(split_input(text)[1]))
     count = len(json_samples(path)) if is_input_json(path) else 0
     _check_count(path, count)
@@ -55,14 +63,16 @@ def has_samples(inputs: Sequence[str]) -> bool:
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """By name without the extension, in order. Other files, such as labels, are passed over.
+    """A folder's samples by their stems, in order. Other files, such as labels, are passed over.
 
     A folder with no NumPy files may have Polygraphy's, which are numbered.
     """
     try:
-        paths = [x for x in folder.iterdir() if x.suffix.lower() in (".npy", ".npz")]
-        paths = paths or [x for x in folder.iterdir() if re.fullmatch(r"\d+\.json", x.name)]
-        paths = sorted((x for x in paths if x.name[0] != "."), key=lambda x: natural(x.name))
+        paths = [path for path in folder.iterdir() if path.suffix.lower() in (".npy", ".npz")]
+        if not paths:
+            paths = [path for path in folder.iterdir() if re.fullmatch(r"\d+\.json", path.name)]
+        paths = [path for path in paths if not path.name.startswith(".")]
+        paths.sort(key=lambda path: natural(path.name))
         _check_count(folder, len(paths))
         size = sum(path.stat().st_size for path in paths)
     except OSError as error:
@@ -72,11 +82,11 @@ def files_in(folder: Path) -> dict[str, Path]:
             f"{folder} holds no .npz or .npy files.", "Save each sample with numpy.savez."
         )
     check_size(folder, size)
-    found: dict[str, Path] = {}
+    by_stem: dict[str, Path] = {}
     for path in paths:
-        if found.setdefault(path.stem, path) != path:
-            raise InputError(f"{found[path.stem]} and {path} are two samples with one name.")
-    return found
+        if by_stem.setdefault(path.stem, path) != path:
+            raise InputError(f"{by_stem[path.stem]} and {path} are two samples with one name.")
+    return by_stem
 
 
 def check_size(what: object, size: int) -> None:
@@ -88,38 +98,54 @@ def check_size(what: object, size: int) -> None:
 
 
 def each_sample(inputs: Sequence[str]) -> list[Sample]:
-    """With no folder there is one, with no name. The files of several folders pair off by name."""
-    folders = {text: files_in(folder) for text in inputs if (folder := folder_of(text))}
-    counts = {text: count for text in inputs if (count := _count_in_json(text)) > 1}
+    """The samples that the `--input` values give. Plain values give one, with no name."""
+    folders = {}
+    for text in inputs:
+        if folder := folder_of(text):
+            folders[text] = files_in(folder)
+    counts = {}
+    for text in inputs:
+        count = _count_in_json(text)
+        if count > 1:
+            counts[text] = count
     if counts:
         return _json_samples(inputs, counts, list(folders))
-    names = list(next(iter(folders.values()), [""]))
+    if folders:
+        return _folder_samples(inputs, folders)
+    return [Sample("", tuple(inputs))]
+
+
+def _folder_samples(inputs: Sequence[str], folders: dict[str, dict[str, Path]]) -> list[Sample]:
+    """A sample for each stem, by which the files of several folders pair off."""
+    first, first_files = next(iter(folders.items()))
     for text, files in folders.items():
-        if odd := sorted(files.keys() ^ set(names)):
+        if unpaired := files.keys() ^ first_files.keys():
             raise InputError(
-                f"The sample '{odd[0]}' is in only one of {folder_of(next(iter(folders)))} and "
+                f"The sample '{min(unpaired)}' is in only one of {folder_of(first)} and "
                 f"{folder_of(text)}.",
                 "Give each folder a file of that name.",
             )
-
-    def plain(text: str, name: str) -> str:
-        if text not in folders:
-            return text
-        key = split_input(text)[0]
-        return f"{key}=" * (key is not None) + str(folders[text][name])
-
-    samples = [Sample(name, tuple(plain(text, name) for text in inputs)) for name in names]
     for files in folders.values():
         for path in files.values():
             if path.suffix == ".json" and len(json_samples(path)) > 1:
                 raise InputError(f"{path} has several samples.", "Give that file alone.")
+
+    def with_file(text: str, stem: str) -> str:
+        if text not in folders:
+            return text
+        name, _ = split_input(text)
+        return join_input(name, str(folders[text][stem]))
+
+    samples = []
+    for stem in first_files:
+        samples.append(Sample(stem, tuple(with_file(text, stem) for text in inputs)))
     return samples
 
 
 def _json_samples(
     inputs: Sequence[str], counts: dict[str, int], folders: list[str]
 ) -> list[Sample]:
-    """They are named by their positions, by which those of several files pair off."""
+    """A sample for each position, by which those of several JSON files pair off."""
     first, count = next(iter(counts.items()))
     for other in [*folders, *counts]:
         if counts.get(other) != count:

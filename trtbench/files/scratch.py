@@ -13,11 +13,12 @@ from pathlib import Path
 
 from trtbench.errors import MachineError
 
-_PREFIX, _LOCK = "trtbench-", ".lock"
+_PREFIX = "trtbench-"
+_LOCK = ".lock"
 
 
 def _mark(folder: Path) -> Path:
-    """It names the host, since a lock on a shared disk may not be seen from another."""
+    """The file that says which host locked it, since others may not see a lock on a shared disk."""
     return folder / f".locked-on-{socket.gethostname()}"
 
 
@@ -49,12 +50,14 @@ def remove_abandoned() -> None:
 
 
 def _is_ours(folder: Path) -> bool:
-    """On Windows, each user has a temporary folder of their own."""
+    """Whether this user owns it. On Windows, each user has a temporary folder of their own."""
     return not folder.is_symlink() and (os.name == "nt" or folder.lstat().st_uid == os.geteuid())
 
 
 def _remove_if_unlocked(folder: Path) -> None:
     import filelock
 
-    filelock.FileLock(folder / _LOCK).acquire(blocking=False).lock.release()
+    lock = filelock.FileLock(folder / _LOCK)
+    lock.acquire(blocking=False)  # raises an OSError if a process holds it
+    lock.release()
     shutil.rmtree(folder)

@@ -27,20 +27,22 @@ _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _SHORTEST_ROW_S = 0.099  # rows that are evenly spaced and closer than this are steady requests
 
 
-def read_counts(table: Table, time: int, seconds: Floats, form: TraceForm) -> Intervals | None:
-    """None if each row is one request."""
+def read_counts(
+    table: Table, time_column: int, seconds: Floats, form: TraceForm
+) -> Intervals | None:
+    """The stretches of time that the rows count. None if each row is one request."""
     if form.count == "none":
         return None
     if form.count is not None:
         column: int | None = table.column_named(form.count, "--arrivals-count")
     else:
-        column = _evident_column(table, time, seconds)
+        column = _evident_column(table, time_column, seconds)
     if column is None:
         if form.count_kind:
             raise InputError("--arrivals-count-kind needs --arrivals-count.", "Name that column.")
         return None
-    if column == time:
-        raise InputError(f"'{table.name(time)}' cannot be both the time and the count.")
+    if column == time_column:
+        raise InputError(f"'{table.name(time_column)}' cannot be both the time and the count.")
     intervals = _intervals(table, column, seconds, form)
     if intervals.counts.sum() < 2:
         raise InputError(f"its column '{table.name(column)}' counts fewer than two requests.")
@@ -53,12 +55,13 @@ def _step(seconds: Floats) -> float:
     return float(np.quantile(gaps[gaps > 0], 0.25, method="lower"))
 
 
-def _evident_column(table: Table, time: int, seconds: Floats) -> int | None:
-    """The one that is headed as a count, if the rows are evenly spaced. Any doubt is an error."""
-    others = [column for column in range(table.width) if column != time]
+def _evident_column(table: Table, time_column: int, seconds: Floats) -> int | None:
+    """The column headed as a count, if the rows are evenly spaced. Any doubt is an error."""
+    others = [column for column in range(table.width) if column != time_column]
     if not others:
         return None
-    step, gaps = _step(seconds), np.diff(seconds)
+    step = _step(seconds)
+    gaps = np.diff(seconds)
     are_even = gaps.all() and np.mean(abs(gaps - step) < 0.05 * step) > 0.5
     suspects = [
         column
@@ -88,16 +91,17 @@ def _flags_for(table: Table, column: int) -> str:
 
 
 def _could_count(table: Table, column: int) -> bool:
-    """It holds neither only text nor only ones."""
+    """Whether the column holds neither only text nor only ones."""
     sample = table.sample(column)
     is_text = any(sample) and not any(map(_NUMBER.fullmatch, sample))
     return not is_text and any(cell not in ("1", "1.0") for _, cell in table.cells(column))
 
 
 def _is_unexplained(table: Table, column: int) -> bool:
-    """It holds numbers that neither describe one request nor number the rows."""
+    """Whether the column holds numbers that neither describe one request nor number the rows."""
     sample = table.sample(column)
-    numbers_rows = any(sample == [str(start + i) for i in range(len(sample))] for start in (0, 1))
+    counting = [str(number) for number in range(len(sample) + 1)]
+    numbers_rows = sample in (counting[:-1], counting[1:])  # from 0 or from 1
     if numbers_rows or not any(sample) or _OF_ONE_REQUEST.search(words(table.title(column))):
         return False
     return _could_count(table, column)
@@ -122,11 +126,14 @@ def _values(table: Table, column: int) -> Floats:
 def _rate_unit_s(title: str) -> float | None:
     """60 for `requests/min` or `rpm`, and None for a title that names no rate."""
     per = _PER_UNIT.search(words(title.replace("/", " per ")))
-    unit = per and ("min" if per[1] == "m" else unit_of_word(per[1]))
+    if not per:
+        return None
+    unit = "min" if per[1] == "m" else unit_of_word(per[1])
     return TIME_UNITS[unit] if unit else None
 
 
 def _kind(title: str) -> str:
+    """The --arrivals-count-kind that a column's title implies."""
     if _rate_unit_s(title):
         return "rate"
     if _TOTAL_TITLE.search(words(title)) or _RATE_TITLE.search(words(title)):
@@ -139,8 +146,10 @@ def _kind(title: str) -> str:
 
 
 def _intervals(table: Table, column: int, seconds: Floats, form: TraceForm) -> Intervals:
-    title, values = table.title(column), _values(table, column)
-    kind, step = form.count_kind or _kind(title), _step(seconds)
+    title = table.title(column)
+    values = _values(table, column)
+    kind = form.count_kind or _kind(title)
+    step = _step(seconds)
     gaps = np.diff(seconds)
     if kind != "row" and not gaps.all():
         raise InputError(
@@ -148,18 +157,23 @@ def _intervals(table: Table, column: int, seconds: Floats, form: TraceForm) -> I
             "Keep one row for each time, such as only Locust's Aggregated rows.",
         )
     if kind == "total":
-        counts, starts, widths = np.diff(values), seconds[:-1], gaps
+        starts = seconds[:-1]
+        widths = gaps
+        counts = np.diff(values)
         if (counts < 0).any():
             raise InputError(
                 f"the running total falls at line {table.line_of(int((counts < 0).argmax()) + 1)}.",
                 "Keep the rows on one side of it, or give --arrivals-count-kind row.",
             )
     elif kind == "rate":
-        starts, widths = seconds, np.append(gaps, step)
+        starts = seconds
+        widths = np.append(gaps, step)
         counts = values * widths / (_rate_unit_s(title) or 1.0)
     else:
         _check_whole(table, column, values)
-        counts, starts, widths = values, seconds, np.full(seconds.size, step)
+        starts = seconds
+        widths = np.full(seconds.size, step)
+        counts = values
     if form.spread_s is not None:
         widths = np.full(starts.size, form.spread_s)
     if counts.sum() > MOST_REQUESTS:
@@ -169,7 +183,7 @@ def _intervals(table: Table, column: int, seconds: Floats, form: TraceForm) -> I
 
 
 def _check_whole(table: Table, column: int, values: Floats) -> None:
-    """A fraction shows a rate, and 1.200 may be 1200."""
+    """Refuse a fraction, which shows a rate, and 1.200, which may be 1200."""
     for (line, cell), value in zip(table.cells(column), values, strict=True):
         if _GROUPED_DIGITS.fullmatch(cell) or not value.is_integer():
             raise InputError(

@@ -8,26 +8,28 @@ from numpy.typing import NDArray
 from trtbench.files.traces.table import Floats
 
 _CLOCK_TICKS_S = (1.0, 60.0)
-_FEWEST_STAMPS, _FEWEST_SHARED = 10, 0.1  # it takes these to show any other tick
+# It takes this many stamps, and this fraction of shared ones, to show any other tick.
+_FEWEST_STAMPS = 10
+_FEWEST_SHARED = 0.1
 
 
 @dataclass(frozen=True)
 class Intervals:
-    """Each has `counts` requests in the `widths` seconds from its start."""
+    """Stretches of time, each with a number of requests."""
 
-    starts: Floats
-    widths: Floats
-    counts: NDArray[np.int64]
+    starts: Floats  # in seconds from the first stamp
+    widths: Floats  # in seconds
+    counts: NDArray[np.int64]  # of the requests in each
 
     @property
     def rate_per_s(self) -> float:
-        """From the first that has a request until the last."""
+        """The mean rate, from the first interval that has a request until the last."""
         used = self.counts > 0
         length_s = (self.starts + self.widths)[used].max() - self.starts[used][0]
         return float(self.counts.sum() / length_s) if length_s else np.inf
 
     def spread(self, seed: int) -> Floats:
-        """Uniformly at random, which is how Poisson traffic falls once its count is known."""
+        """A time for each request, uniform in its interval, as Poisson traffic of a known count."""
         seconds = np.random.default_rng(seed).random(int(self.counts.sum()))
         seconds *= np.repeat(self.widths, self.counts)
         seconds += np.repeat(self.starts, self.counts)
@@ -57,12 +59,14 @@ def tick_of(seconds: Floats) -> float:
         return 0.0
     if tick in _CLOCK_TICKS_S:
         return tick
-    sizes = np.diff(changes)
-    if sizes.size >= _FEWEST_STAMPS and sizes.min() < sizes.max() and are_often_shared(seconds):
+    burst_sizes = np.diff(changes)
+    sizes_vary = burst_sizes.size >= _FEWEST_STAMPS and burst_sizes.min() < burst_sizes.max()
+    if sizes_vary and are_often_shared(seconds):
         return tick
     return 0.0
 
 
 def over_ticks(seconds: Floats, tick_s: float) -> Intervals:
+    """An interval of one tick for each different stamp."""
     starts, counts = np.unique(seconds, return_counts=True)
     return Intervals(starts, np.full(starts.size, tick_s), counts)

@@ -65,7 +65,10 @@ def time_column(table: Table, named: str | None) -> int:
 
 
 def unit_of_word(word: str) -> str | None:
-    return next((unit for unit, spelt in _UNIT_WORDS.items() if re.fullmatch(spelt, word)), None)
+    for unit, spellings in _UNIT_WORDS.items():
+        if re.fullmatch(spellings, word):
+            return unit
+    return None
 
 
 def read_seconds(table: Table, column: int, unit: str | None) -> Floats:
@@ -76,8 +79,10 @@ def read_seconds(table: Table, column: int, unit: str | None) -> Floats:
         seconds -= seconds[0]
     else:
         first_value = _stamp(_number_reader(table, 1.0), line, first, is_first=True)
-        has_unit = first[-1] in "sS"
-        scale = TIME_UNITS[unit or ("s" if has_unit else _unit(table, column, first_value))]
+        if not unit:
+            has_unit = first[-1] in "sS"
+            unit = "s" if has_unit else _unit(table, column, first_value)
+        scale = TIME_UNITS[unit]
         table.check_separators(column)
         values = table.plain_numbers(column)
         if values is None:
@@ -85,7 +90,8 @@ def read_seconds(table: Table, column: int, unit: str | None) -> Floats:
         values -= values[0]
         values *= scale
         seconds = values
-    if (backwards := seconds[1:] < seconds[:-1]).any():
+    backwards = seconds[1:] < seconds[:-1]
+    if backwards.any():
         raise InputError(
             f"the time goes backwards at line {table.line_of(int(backwards.argmax()) + 1)}.",
             "Sort the stamps, oldest first. They are times of arrival, not the gaps between.",
@@ -96,7 +102,7 @@ def read_seconds(table: Table, column: int, unit: str | None) -> Floats:
 
 
 def check_first_is_a_stamp(table: Table, seconds: Floats) -> None:
-    """A lone 0, long before all the others, may be a header."""
+    """Refuse a lone 0 long before all the other stamps, since it may be a header."""
     line, cells = next(table.rows())
     if table.titles or cells != ["0"] or seconds.size < 4:
         return
@@ -121,7 +127,7 @@ def _date_reader() -> _Reader:
 
 
 def _number_reader(table: Table, scale: float) -> _Reader:
-    """It gives the column's unit, which is `scale` seconds, also where a cell has its own."""
+    """A reader in the column's unit, which is `scale` seconds, even if a cell names another."""
 
     def read(line: int, cell: str) -> float:
         if not cell.endswith(("s", "S")):
@@ -153,7 +159,7 @@ def _cell_by_cell(table: Table, column: int, read: _Reader) -> Floats:
 
 
 def _unit(table: Table, column: int, first: float) -> str:
-    """From the size of a Unix time, from the header, or else from the file's format."""
+    """The stamps' unit: from the size of a Unix time, the header, or else the file's format."""
     title = table.title(column)
     unix_unit = _UNIX_UNITS.get(len(f"{first:.0f}"))
     sample = table.sample(column)
@@ -163,7 +169,9 @@ def _unit(table: Table, column: int, first: float) -> str:
             return unix_unit or "ms"
         raise InputError("'msec' could be in ms, or in seconds as nginx's is.", _ASK_FOR_UNIT)
     notes = [note for note in table.notes if re.search(r"time|stamp|arriv|unit", note, re.I)]
-    for text in [title, *(notes if table.width == 1 else filter(_is_sentence, notes))]:
+    if table.width != 1:
+        notes = [note for note in notes if _is_sentence(note)]
+    for text in [title, *notes]:
         if unit := _unit_in(text, unix_unit):
             return unit
     if int(first) in _SPREADSHEET_DAYS and all(cell[:7] == sample[0][:7] for cell in sample):
@@ -185,7 +193,8 @@ def _unit_in(text: str, unix_unit: str | None) -> str | None:
     unit_words = [word for word in title.split() if unit_of_word(word)]
     if not unit_words:
         return None
-    word, unit = unit_words[0], unit_of_word(unit_words[0])
+    word = unit_words[0]
+    unit = unit_of_word(word)
     is_clear = len(set(map(unit_of_word, unit_words))) == 1
     if _EVERYDAY_WORDS.fullmatch(word) and not re.search(rf"\b{word}( since| from|$)", title):
         is_clear = False

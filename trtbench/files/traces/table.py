@@ -20,7 +20,9 @@ Floats = NDArray[np.float64]
 Row = tuple[int, list[str]]  # with its line's number
 
 DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
-_MOST_TITLES, _SAMPLE_ROWS, _START_CHARACTERS = 10, 100, 1 << 16
+_MOST_TITLES = 10  # rows of text above the values
+_SAMPLE_ROWS = 100
+_START_CHARACTERS = 1 << 16  # which are enough to show a file's format
 _VALUE = re.compile(
     rf"{DATE.pattern}.*|nan|[+-]?inf|[+-]?[\d.,]*\d\.?(e[+-]?\d+)?\s*([nuµμm]?s)?", re.I
 )
@@ -42,10 +44,10 @@ def words(title: str) -> str:
 
 
 class Table(abc.ABC):
-    """`titles` are empty if it has no header, and `notes` are the lines above the header."""
+    """A file's rows of cells, which are parsed anew at each reading and never all held."""
 
-    titles: list[str]
-    notes: list[str]
+    titles: list[str]  # empty if it has no header
+    notes: list[str]  # the lines above the values
 
     @abc.abstractmethod
     def rows(self) -> Iterator[Row]: ...
@@ -61,11 +63,12 @@ class Table(abc.ABC):
         """Refuse a column whose numbers could all be read in two ways."""
 
     def cells(self, column: int) -> Iterator[tuple[int, str]]:
-        """Each with its line's number."""
+        """A column's cells, each with its line's number."""
         for line, cells in self.rows():
             yield line, cells[column] if column < len(cells) else ""
 
     def sample(self, column: int) -> list[str]:
+        """A column's first cells."""
         return [cell for _, cell in itertools.islice(self.cells(column), _SAMPLE_ROWS)]
 
     def line_of(self, row: int) -> int:
@@ -73,7 +76,8 @@ class Table(abc.ABC):
 
     @property
     def width(self) -> int:
-        return max(len(self.titles), len(next(self.rows())[1]))
+        _, first_cells = next(self.rows())
+        return max(len(self.titles), len(first_cells))
 
     def title(self, column: int) -> str:
         return self.titles[column] if column < len(self.titles) else ""
@@ -83,11 +87,12 @@ class Table(abc.ABC):
         return self.title(column) or str(column + 1)
 
     def column_named(self, name: str, flag: str) -> int:
-        """By its title, or else by its number from 1."""
+        """The column with this title, or else with this number from 1."""
         if name in self.titles:
             return self.titles.index(name)
-        if words(name) and words(name) in (loose := list(map(words, self.titles))):
-            return loose.index(words(name))
+        title_words = [words(title) for title in self.titles]
+        if words(name) and words(name) in title_words:
+            return title_words.index(words(name))
         if name.isdecimal() and len(name) < 10 and 1 <= int(name) <= self.width:
             return int(name) - 1
         names = map(self.name, range(self.width))
@@ -95,11 +100,13 @@ class Table(abc.ABC):
 
 
 class JsonLines(Table):
-    """The keys of its first record are its titles."""
+    """A table with a JSON object on each line. The keys of the first are its titles."""
 
     def __init__(self, text: str) -> None:
         self._data = text.encode()
-        self.titles, self.notes = list(next(self._records())[1]), []
+        _, first_record = next(self._records())
+        self.titles = list(first_record)
+        self.notes = []
         if not self.titles:
             raise InputError("its first record is empty.")
 
@@ -128,16 +135,18 @@ class JsonLines(Table):
 
 
 class Csv(Table):
-    """`named` is the column that the user gave as the time, which helps to find the header."""
+    """A table whose cells are set apart by commas, semicolons or tabs."""
 
     def __init__(self, text: str, named: str | None) -> None:
-        end = text[-200:].strip().rpartition("\n")[2]  # a title may hold any separator
-        self._delimiter = next((mark for mark in "\t;" if mark in end), ",")
+        """Find the header, helped by the column that the user `named` as the time."""
+        last_line = text[-200:].strip().rpartition("\n")[2]  # a title may hold any separator
+        self._delimiter = next((mark for mark in "\t;" if mark in last_line), ",")
         if _SPLIT_STAMP.search("\n" + text[:_START_CHARACTERS]):
-            text = _SPLIT_STAMP.sub(_joined, "\n" + text)[1:]
-        self._data, self._skipped_lines = text.encode(), 0
+            text = _SPLIT_STAMP.sub(_joined_stamp, "\n" + text)[1:]
+        self._data = text.encode()
+        self._skipped_lines = 0
         self._find_header(named)
-        if _TOTAL_ROW.match(end):
+        if _TOTAL_ROW.match(last_line):
             raise InputError("its last row is a total.", "Remove that row.")
 
     def _lines(self) -> io.TextIOWrapper:
@@ -160,7 +169,7 @@ class Csv(Table):
         return (row for row in self._every_row() if not _COMMENT.match(row[1][0]))
 
     def _find_header(self, named: str | None) -> None:
-        """It is the last row above the values, or else the last comment, as numpy writes one."""
+        """Take the last row above the values, or else the last comment, as numpy writes one."""
         header: list[str] = []
         comment: list[str] = []
         above: list[list[str]] = []
@@ -170,26 +179,28 @@ class Csv(Table):
                 comment = [cells[0].lstrip("# "), *cells[1:]]
             elif not header and self._numbers_the_columns(cells, named):
                 header = cells
-            elif any(map(_VALUE.fullmatch, cells)) or _heads(header, cells, named):
+            elif any(map(_VALUE.fullmatch, cells)) or _is_bad_row_under(header, cells, named):
                 break
-            elif (title_count := title_count + 1) > _MOST_TITLES:
-                raise InputError("it does not start with time stamps.")
             else:
+                title_count += 1
+                if title_count > _MOST_TITLES:
+                    raise InputError("it does not start with time stamps.")
                 header = cells
             above.append(cells)
             skipped_lines = line
         else:
             raise InputError("it does not start with time stamps." if header else "it is empty.")
         self._skipped_lines = skipped_lines
-        if list(map(words, (header or comment)[:2])) == ["date", "time"] and DATE.match(cells[0]):
-            del (header or comment)[0]  # their cells have been joined
+        titles = header or comment
+        if [words(title) for title in titles[:2]] == ["date", "time"] and DATE.match(cells[0]):
+            del titles[0]  # their cells have been joined
         if len(header) < len(cells) == len(comment):
             header = comment
         self.titles = header
         self.notes = [" ".join(row) for row in above]
 
     def _numbers_the_columns(self, cells: list[str], named: str | None) -> bool:
-        """pandas heads columns that have no names with 0, 1 and so on, after its index if any."""
+        """Whether this is pandas's header for unnamed columns: 0, 1 and so on, after any index."""
         titles = cells if cells[0] else cells[1:]
         if titles != [str(number) for number in range(len(titles))]:
             return False
@@ -199,7 +210,7 @@ class Csv(Table):
         return first_cells[0] == "0" and _cannot_follow_zero(first_cells[-1])
 
     def plain_numbers(self, column: int) -> Floats | None:
-        if self._data.find(b"\n#", self._start()) >= 0:
+        if self._data.find(b"\n#", self._values_offset()) >= 0:
             return None
         try:
             values: Floats = np.loadtxt(
@@ -216,7 +227,8 @@ class Csv(Table):
             return None
         return values if values.ndim == 1 and np.isfinite(values).all() else None
 
-    def _start(self) -> int:
+    def _values_offset(self) -> int:
+        """How many bytes lie above the values."""
         return sum(map(len, itertools.islice(io.BytesIO(self._data), self._skipped_lines)))
 
     def cells(self, column: int) -> Iterator[tuple[int, str]]:
@@ -227,9 +239,11 @@ class Csv(Table):
             yield line, cells[column] if column < len(cells) else ""
 
     def check_separators(self, column: int) -> None:
-        mark, sample = "." if self._delimiter == ";" else ",", self.sample(column)
+        mark = "." if self._delimiter == ";" else ","
+        in_thousands = re.compile(rf"0|[1-9]\d?\d?([{mark}]\d{{3}})*")
+        sample = self.sample(column)
         marked = [cell for cell in sample if mark in cell]
-        if marked and all(re.fullmatch(rf"0|[1-9]\d?\d?([{mark}]\d{{3}})*", x) for x in sample):
+        if marked and all(map(in_thousands.fullmatch, sample)):
             name = "point" if mark == "." else "comma"
             raise InputError(
                 f"'{marked[0]}' could have a decimal or a thousands {name}.",
@@ -252,19 +266,19 @@ def several_values(line: int) -> InputError:
     )
 
 
-def _joined(match: "re.Match[str]") -> str:
+def _joined_stamp(match: "re.Match[str]") -> str:
     return f"\n{match[1]} {match[2]}" if match[1] else f"\n{match[3]}.{match[4]}"
 
 
-def _heads(header: list[str], cells: list[str], named: str | None) -> bool:
-    """Under a header that has the time, a row with no number is a bad row and no further title."""
+def _is_bad_row_under(header: list[str], cells: list[str], named: str | None) -> bool:
+    """Whether a row with no number is bad data under a header of the time, and no further title."""
     has_time = named in header or any(words(title) in ("time", "timestamp") for title in header)
     is_like_a_value = len(cells) > 1 or re.search(r"\d|^(n/?a|null|#.*)$", cells[0], re.I)
     return has_time and len(header) == len(cells) and bool(is_like_a_value)
 
 
 def _cannot_follow_zero(cell: str) -> bool:
-    """A date, a Unix time, or a zero that is spelled in another way."""
+    """Whether the cell is a date, a Unix time, or a zero that is spelled in another way."""
     return bool(DATE.match(cell) or re.fullmatch(r"\d{10,}([.,]\d*)?|0[.,]0+", cell))
 
 
@@ -275,7 +289,9 @@ def read_table(text: str, time_column: str | None) -> Table:
     table = JsonLines(text) if is_json else Csv(text, time_column)
     # Lines are counted before any cell is read, since that is slow.
     lines_above = table.line_of(0) - 1
-    lines = text.count("\n") + (not text.endswith("\n")) - lines_above
+    lines = text.count("\n") - lines_above
+    if not text.endswith("\n"):
+        lines += 1
     if lines > MOST_REQUESTS:
         body = text.split("\n", lines_above)[-1]
         if lines - len(_SKIPPED_LINE.findall(body)) > MOST_REQUESTS:

@@ -24,22 +24,19 @@ _FORM = "Give one time stamp a line, in seconds or as 2026-01-31T12:00:00.250, o
 
 @dataclass(frozen=True)
 class Trace:
-    """`seconds` count from the first request. `warning` tells of what had to be assumed.
+    """The times at which a file says that requests arrived."""
 
-    If the file gave only `intervals`, the seconds were spread within those.
-    """
-
-    seconds: Floats
-    rate_per_s: float
-    warning: Notice | None
-    intervals: Intervals | None = None
+    seconds: Floats  # from the first request to each
+    rate_per_s: float  # the mean over the whole trace
+    warning: Notice | None  # what had to be assumed
+    intervals: Intervals | None = None  # if the file gave only these, `seconds` are spread in them
 
     @functools.cached_property
     def label(self) -> str:
-        """The same however the file was written, wherever it is, and whatever the seed."""
+        """A name that stays the same however the file was written, and whatever the seed."""
         columns = [self.seconds]
-        if given := self.intervals:
-            columns = [given.starts, given.widths, given.counts.astype(np.float64)]
+        if intervals := self.intervals:
+            columns = [intervals.starts, intervals.widths, intervals.counts.astype(np.float64)]
         digest = hashlib.sha256()
         for column in columns:
             digest.update((column * 1e5 + 0.123).round().astype(np.int64).data)
@@ -55,6 +52,7 @@ def read_trace(path: str, form: TraceForm | None = None, seed: int = 0) -> Trace
 
 @functools.lru_cache(maxsize=2)
 def _trace(path: str, changed: float | None, form: TraceForm, seed: int) -> Trace:
+    """The trace. `changed` is only there so that a changed file misses the cache."""
     arrivals, warning = _read(path, changed, form)
     if isinstance(arrivals, Intervals):
         rate = arrivals.rate_per_s
@@ -92,8 +90,10 @@ def _arrivals(text: str, form: TraceForm) -> tuple[Floats | Intervals, Notice | 
         stamps.check_first_is_a_stamp(table, seconds)
     if counted := read_counts(table, column, seconds, form):
         return counted, None
+    if form.spread_s == 0:
+        return seconds, None
     if form.spread_s is not None:
-        return spreading.over_ticks(seconds, form.spread_s) if form.spread_s else seconds, None
+        return spreading.over_ticks(seconds, form.spread_s), None
     if tick_s := spreading.tick_of(seconds):
         return spreading.over_ticks(seconds, tick_s), notice(
             "trace-spread",
