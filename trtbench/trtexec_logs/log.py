@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,13 +11,20 @@ from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.models.batches import batch_in
-from trtbench.models.engine.layer_info import describe, plain_name
-from trtbench.spec.result import Engine, Environment, Layer, LayerProfile, Method, Run
+from trtbench.models.engine.layer_info import describe
+from trtbench.spec.result import Engine, Layer, LayerProfile, Method, Run
 from trtbench.spec.warnings import Notice, notice
 from trtbench.trtexec_logs import figures, grammar
 from trtbench.trtexec_logs.kinds import Kind, is_timed
 from trtbench.trtexec_logs.listing import read_listing
-from trtbench.trtexec_logs.memory import read_memory
+from trtbench.trtexec_logs.options import (
+    read_environment,
+    read_input_shapes,
+    read_method,
+    read_options,
+    read_output_shapes,
+    whole_number,
+)
 from trtbench.trtexec_logs.table import read_table
 from trtbench.trtexec_logs.transcript import Transcript, quoted_errors, read_transcripts
 
@@ -27,15 +35,13 @@ _EXPORT_FLAGS: dict[Kind, str] = {
 }
 _MODEL_FLAGS = ("loadEngine", "saveEngine", "onnx", "uff", "deploy")
 
-_DIMENSIONS = r"((?:\d{1,18}(?:x\d{1,18})*|scalar)?)"
-_BINDING = rf" binding for (.+) with dimensions ?{_DIMENSIONS}(?: and type| is created| ?$)"
-_INPUT = re.compile(rf"(?:Created input|Input){_BINDING}")
-_OUTPUT = re.compile(rf"(?:Created output|Output){_BINDING}")
-_ASKED_SHAPE = re.compile(rf"Input inference shape ?: (.+)={_DIMENSIONS}$")
-_FLAG_SHAPE = re.compile(rf"'?(.+?)'?:{_DIMENSIONS}$")
 _WARM_UP = re.compile(r"Duration: .*\(\+ (\S+?) ?ms warm up\)")
-_FELL_BACK = re.compile(r"under CUDA graph capture|without using CUDA graph|graph capture failed")
 _UNSTEADY = re.compile(r"\* GPU compute time is unstable.* = ([\d.]+)%")
+_BUILT = re.compile(r"\[TRT\] Total (Weights|Activation) Memory: (\d{1,18})(?: bytes)?$")
+_CONTEXT = re.compile(
+    r"(?:Created execution context with device memory size|Only allocated device memory [^:]*)"
+    r": ([\d.e+-]+) MiB"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,8 +127,8 @@ def _logged_run(transcript: Transcript, source: Path, default_name: str) -> Logg
 def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
     report, flags = [*filter(grammar.is_report, transcript.info)], transcript.flags
     lines = _uncut(transcript.info, report)
-    options = _options(lines)
-    implicit_batch = _whole(options.get("Batch") or flags.get("batch")) or 1
+    options = read_options(lines)
+    implicit_batch = whole_number(options.get("Batch") or flags.get("batch")) or 1
     gaps: list[str] = []
     metrics = figures.read_metrics(report, implicit_batch, gaps)
     throughput = figures.read_throughput(report, implicit_batch)
@@ -132,23 +138,19 @@ def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
         raise InputError("its performance summary is cut off: it has no median GPU Compute Time.")
     if not (transcript.started or metrics or throughput or layers or _only_builds(flags)):
         raise InputError("its start is cut off, and the figures with it.", "Use a whole log.")
-    memory = read_memory(lines, gaps)
+    memory = _memory(lines, gaps)
     if figures.COMPUTE in metrics and (spread := figures.first(_UNSTEADY, transcript.warnings)):
         metrics[figures.COMPUTE] = dataclasses.replace(
             metrics[figures.COMPUTE], cv_percent=figures.number(spread)
         )
-    environment = _environment(transcript, options)
-    method = _method(transcript, options, environment)
+    environment = read_environment(transcript, options)
+    method = read_method(transcript, options, environment)
     if method.transfers is False:
         metrics = {key: value for key, value in metrics.items() if key not in figures.COPIES}
     path = next((flags[flag] for flag in _MODEL_FLAGS if flags.get(flag)), None)
-    shapes = (
-        _shapes(_INPUT, lines)
-        or _shapes(_ASKED_SHAPE, lines)
-        or _shapes(_FLAG_SHAPE, flags.get("shapes", "").split(","))
-    )
+    shapes = read_input_shapes(lines, flags)
     implicit = implicit_batch > 1 or flags.keys() & {"batch", "maxBatch", "uff", "deploy"}
-    output_shapes = _shapes(_OUTPUT, lines)
+    output_shapes = read_output_shapes(lines)
     batch = implicit_batch if implicit else batch_in(shapes, output_shapes)
     return Run(
         name=PureWindowsPath(path or "").stem or default_name,
@@ -208,88 +210,28 @@ def _layers(
     return describe(layers, listed) or listed, profile
 
 
+def _memory(lines: list[str], gaps: list[str]) -> dict[str, int]:
+    """The weights, and the activations of all contexts. What is left out is added to `gaps`."""
+    built = [(match[1], int(match[2])) for match in map(_BUILT.match, lines) if match]
+    # INT8 calibration builds an engine of its own first.
+    weights = [size for what, size in built if what == "Weights"]
+    memory = {"weights": weights[-1]} if weights else {}
+    sizes = {size for what, size in built if what == "Activation"}
+    contexts = [figures.number(match[1]) * 2**20 for match in map(_CONTEXT.match, lines) if match]
+    if contexts:  # these have six digits, and the builder's figure has them all
+        memory["activations"] = sum(
+            next((size for size in sizes if math.isclose(size, each, rel_tol=1e-5)), round(each))
+            for each in contexts
+        )
+    elif len(sizes) == 1:
+        memory["activations"] = sizes.pop()
+    elif sizes:
+        gaps.append("it gives several sizes of activation memory, and not which one ran.")
+    return memory
+
+
 def _only_builds(flags: dict[str, str]) -> bool:
     return "skipInference" in flags or "buildOnly" in flags
-
-
-def _options(lines: list[str]) -> dict[str, str]:
-    """Every `Label: value` line. Where a label comes twice, the first counts."""
-    pairs = (line.partition(":") for line in reversed(lines))
-    return {label.strip(): value.strip() for label, _, value in pairs if value.strip()}
-
-
-def _whole(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch(r"\d{1,18}", text) else None
-
-
-def _shapes(pattern: re.Pattern[str], lines: list[str]) -> dict[str, list[int]]:
-    return {
-        plain_name(match[1]): [int(size) for size in re.findall(r"\d+", match[2])]
-        for match in filter(None, map(pattern.match, lines))
-    }
-
-
-def _environment(transcript: Transcript, options: dict[str, str]) -> Environment:
-    rtx_version = options.get("TensorRT-RTX version")
-    version = _dotted(rtx_version or options.get("TensorRT version") or transcript.version or "")
-    is_rtx = rtx_version or "rtx" in transcript.program.lower() or version.startswith("1.")
-    memory_mib = _whole(options.get("Device Global Memory", "").removesuffix(" MiB"))
-    return Environment(
-        gpu=options.get("Selected Device"),
-        gpu_uuid=options.get("Selected Device UUID"),
-        compute_capability=options.get("Compute Capability"),
-        gpu_memory_bytes=memory_mib << 20 if memory_mib else None,
-        sm_count=_whole(options.get("SMs")),
-        runtime="rtx" if is_rtx else "tensorrt" if version or transcript.program else None,
-        runtime_version=version or None,
-    )
-
-
-def _dotted(version: str) -> str:
-    """8601 is 8.6.1. From 10.0, and in TensorRT-RTX, the minor takes two digits: 101601."""
-    packed = _whole(version)
-    if packed is None:
-        return version
-    major, rest = divmod(packed, 1000 if packed < 10_000 else 10_000)
-    return f"{major}.{rest // 100}.{rest % 100}"
-
-
-def _method(transcript: Transcript, options: dict[str, str], environment: Environment) -> Method:
-    """What the option lines say, or failing those, the command line and its release's defaults."""
-    switches = {"Enabled": True, "Disabled": False}
-    told = {
-        "graph": switches.get(options.get("CUDA Graph", "")),
-        "transfers": switches.get(options.get("Data transfers", "")),
-        "streams": _whole(options.get("Inference Streams") or options.get("Streams")),
-        "opt_profile": _whole(options.get("Optimization Profile Index")),
-        "idle_ms": _idle_ms(options.get("Idle time")),
-    }
-    found = {} if transcript.is_pasted else _asked_for(transcript.flags, environment)
-    found |= {key: value for key, value in told.items() if value is not None}
-    if any(_FELL_BACK.search(line) for line in transcript.warnings):
-        found["graph"] = "fell-back"
-    elif "graph" in found:
-        found["graph"] = "captured" if found["graph"] else "off"
-    return Method(tool="trtexec", command=transcript.command or None, **found)
-
-
-def _asked_for(flags: dict[str, str], environment: Environment) -> dict[str, Any]:
-    major = _whole((environment.runtime_version or "").partition(".")[0]) or 7
-    if environment.runtime == "rtx" or major >= 11:
-        graph, transfers = "noCudaGraph" not in flags, "includeDataTransfers" in flags
-    else:
-        graph, transfers = "useCudaGraph" in flags, "noDataTransfers" not in flags
-    return {
-        "graph": graph,
-        "transfers": transfers,
-        "streams": _whole(flags.get("infStreams") or flags.get("streams", "1")),
-        "opt_profile": _whole(flags.get("useProfile", "0")),
-        "idle_ms": _idle_ms(flags.get("idleTime") or "0"),
-    }
-
-
-def _idle_ms(text: str | None) -> float | None:
-    return figures.number(text.removesuffix("ms")) if text else None
 
 
 def _warnings(
