@@ -151,11 +151,11 @@ def test_real_exports_agree_with_the_summary_that_trtexec_printed():
 
 @needs_samples
 def test_real_files_of_different_runs_stay_apart():
-    found = [
+    outlines = [
         (run.environment.runtime_version, run.main_metric, len(run.layers))
         for run in load(SAMPLES).runs
     ]
-    assert found == [
+    assert outlines == [
         (None, None, 9),
         ("8.0.3", "pipelined_gpu_ms", 0),
         ("10.16.1", "pipelined_gpu_ms", 0),

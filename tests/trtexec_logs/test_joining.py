@@ -11,15 +11,11 @@ EXPORTS = "--loadEngine=net.plan --exportTimes=out/t.json --exportProfile=out/p.
 def outline(folder, files):
     """For each run: its name, its median, whether it has samples, and its first layer's time."""
     write(folder, files)
-    return [
-        (
-            run.name,
-            run.median("pipelined_gpu_ms"),
-            bool(run.processes),
-            run.layers[0].ms if run.layers else None,
-        )
-        for run in load(folder).runs
-    ]
+    rows = []
+    for run in load(folder).runs:
+        layer_ms = run.layers[0].ms if run.layers else None
+        rows.append((run.name, run.median("pipelined_gpu_ms"), bool(run.processes), layer_ms))
+    return rows
 
 
 def test_four_files_make_one_run_in_any_order(tmp_path):
@@ -41,7 +37,7 @@ def test_names_and_folders_sort_out_two_runs(tmp_path, pattern):
     for run, ms in (("fast", 1), ("slow", 4)):
         files[pattern.format(run=run, kind="times")] = times([ms])
         files[pattern.format(run=run, kind="profile")] = profile([("a", ms)])
-    assert [found[1:] for found in outline(tmp_path, files)] == [(1, True, 1), (4, True, 4)]
+    assert [row[1:] for row in outline(tmp_path, files)] == [(1, True, 1), (4, True, 4)]
 
 
 def test_exports_with_arbitrary_names_join_when_there_is_one_of_each(tmp_path):

@@ -43,10 +43,12 @@ def test_details_join_the_table(tmp_path, release):
 @pytest.mark.parametrize("has_end", [False, True])
 def test_a_log_that_only_lists_its_layers(tmp_path, detailed, stamped, has_end):
     *body, rows = listing(detailed=detailed)
-    rows = rows if has_end else rows.partition("\n\n")[0]
-    body += [*(rows.split("\n") if stamped else [rows]), "Skipped inference phase."]
-    run = run_of(tmp_path, log(SKIPPED, body))
-    expected = [(name, None, "kgen" if detailed else None) for name in NAMES]
+    if not has_end:
+        rows = rows.partition("\n\n")[0]
+    body += rows.split("\n") if stamped else [rows]
+    run = run_of(tmp_path, log(SKIPPED, [*body, "Skipped inference phase."]))
+    layer_type = "kgen" if detailed else None
+    expected = [(name, None, layer_type) for name in NAMES]
     assert [(layer.name, layer.ms, layer.type) for layer in run.layers] == expected
     assert (run.metrics, run.layer_profile, run.warnings) == ({}, None, [])
 

@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import pytest
@@ -99,7 +100,8 @@ def test_version_7(tmp_path):
 def test_the_table_of_layers(tmp_path, name_first, medians):
     run = run_of(tmp_path, log(body=table(name_first=name_first, medians=medians)))
     factor = 1 if medians else 2
-    assert [(each.name, each.ms) for each in run.layers] == [(n, ms * factor) for n, ms in LAYERS]
+    expected = [(name, ms * factor) for name, ms in LAYERS]
+    assert [(layer.name, layer.ms) for layer in run.layers] == expected
     assert [layer.reformat for layer in run.layers] == [False, True, False]
     assert run.layer_profile == LayerProfile(method="profiler", iterations=40)
     assert run.metrics == {}
@@ -146,9 +148,9 @@ def test_what_consoles_and_ci_add_changes_nothing(tmp_path, dress):
 def test_processes_that_take_turns(tmp_path, labels):
     first = prefixed(labels[0])(log("--loadEngine=a.plan", summary(1))).splitlines()
     second = prefixed(labels[1])(log("--loadEngine=b.plan", summary(4))).splitlines()
-    text = "\n".join(line for pair in zip(first, second, strict=True) for line in pair)
-    found = [(run.name, run.median("pipelined_gpu_ms")) for run in runs_of(tmp_path, text)]
-    assert found == [("a", 1), ("b", 4)]
+    text = "\n".join(itertools.chain.from_iterable(zip(first, second, strict=True)))
+    medians = [(run.name, run.median("pipelined_gpu_ms")) for run in runs_of(tmp_path, text)]
+    assert medians == [("a", 1), ("b", 4)]
 
 
 def test_several_runs_share_a_name_only_when_they_repeat_a_command(tmp_path):

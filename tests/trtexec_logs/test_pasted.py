@@ -33,8 +33,8 @@ def test_option_lines_that_were_pasted_too_are_read(tmp_path):
     lines = ["CUDA Graph: Enabled", "Selected Device: NVIDIA L4", *summary(1)]
     lines += ["Selected Device: NVIDIA T4", *summary(4)]
     runs = runs_of(tmp_path, pasted(lines, STAMP))
-    found = [(run.environment.gpu, run.method.graph, run.method.transfers) for run in runs]
-    assert found == [("NVIDIA L4", "captured", None), ("NVIDIA T4", None, None)]
+    setups = [(run.environment.gpu, run.method.graph, run.method.transfers) for run in runs]
+    assert setups == [("NVIDIA L4", "captured", None), ("NVIDIA T4", None, None)]
 
 
 @pytest.mark.parametrize("prefix", PREFIXES)
@@ -42,15 +42,18 @@ def test_option_lines_that_were_pasted_too_are_read(tmp_path):
 def test_each_summary_of_a_document_is_a_case(tmp_path, prefix, between):
     text = between.join(pasted(summary(ms)[1:], prefix) for ms in (4, 1))
     runs = runs_of(tmp_path, f"Throughput: 9 qps\n\n## GPU Compute\n\nWe ran:\n```\n{text}```\n")
-    found = [(run.name, run.median(GPU), run.throughput_per_s) for run in runs]
-    assert found == [("block 1", 4, 250), ("block 2", 1, 1000)]
+    figures = [(run.name, run.median(GPU), run.throughput_per_s) for run in runs]
+    assert figures == [("block 1", 4, 250), ("block 2", 1, 1000)]
 
 
 def test_lines_of_different_blocks_are_not_put_together(tmp_path):
-    first, second = statistics("Latency", 9), statistics("GPU Compute Time", 2)
+    first = statistics("Latency", 9)
+    second = statistics("GPU Compute Time", 2)
     runs = runs_of(tmp_path, f"{first}\nAnd with FP16:\n{second}\n")
     assert [list(run.metrics) for run in runs] == [["trtexec_latency_ms"], [GPU]]
-    mixed = [line for pair in zip(summary(1), summary(4), strict=True) for line in pair]
+    mixed = []
+    for pair in zip(summary(1), summary(4), strict=True):
+        mixed += pair
     for start in (0, 4):
         with pytest.raises(InputError, match="two runs are mixed"):
             runs_of(tmp_path, pasted(mixed[start:], "[I] "))
@@ -120,5 +123,5 @@ def test_a_document_in_a_history_is_a_case_of_its_own(tmp_path):
     files |= {"notes.md": f"```\n{log(body=summary(9))}```\n"}
     files |= {"cells.json": '{"cells": [\n"' + statistics("Latency", 1) + '"\n]}'}
     write(tmp_path, files)
-    found = {run.name: run.median(GPU) for run in load(tmp_path).runs}
-    assert found == {"net": 2, "README.md": 8, "net in notes.md": 9}
+    figures = {run.name: run.median(GPU) for run in load(tmp_path).runs}
+    assert figures == {"net": 2, "README.md": 8, "net in notes.md": 9}

@@ -24,8 +24,10 @@ MEMORY = "[I] [TRT] Total Weights Memory: 8388608"
 
 
 def folded(text, width):
-    lines = text.split("\n")
-    return "\n".join(s[at : at + width] for s in lines for at in range(0, len(s) or 1, width))
+    pieces = []
+    for line in text.split("\n"):
+        pieces += [line[at : at + width] for at in range(0, len(line) or 1, width)]
+    return "\n".join(pieces)
 
 
 def trimmed(text, width):

@@ -41,11 +41,12 @@ def read_layer_info(text: str) -> list[Layer]:
     return read_layers(_parse_with_names(text, _LAYER_NAME))
 
 
-def _parse_with_names(text: str, name: re.Pattern[str]) -> Any:
+def _parse_with_names(text: str, name_pattern: re.Pattern[str]) -> Any:
+    """Parse the JSON as it is, or else with its names escaped."""
     try:
         return parse_json(text, strict=False)
     except InputError:
-        return parse_json(name.sub(_escaped, text), strict=False)
+        return parse_json(name_pattern.sub(_escaped, text), strict=False)
 
 
 def _escaped(match: re.Match[str]) -> str:

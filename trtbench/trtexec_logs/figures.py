@@ -1,6 +1,7 @@
 """The figures of a console log's performance summary."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from trtbench.errors import InputError
@@ -11,11 +12,18 @@ COMPUTE = "pipelined_gpu_ms"
 COPIES = ("h2d_ms", "d2h_ms")
 
 _METRICS = {
-    Part.COMPUTE: (COMPUTE, "GPU Compute Time"),
-    Part.LATENCY: ("trtexec_latency_ms", "Latency"),
-    Part.ENQUEUE: ("enqueue_ms", "Enqueue Time"),
-    Part.H2D: ("h2d_ms", "H2D Latency"),
-    Part.D2H: ("d2h_ms", "D2H Latency"),
+    Part.COMPUTE: COMPUTE,
+    Part.LATENCY: "trtexec_latency_ms",
+    Part.ENQUEUE: "enqueue_ms",
+    Part.H2D: "h2d_ms",
+    Part.D2H: "d2h_ms",
+}
+_LABELS = {
+    Part.COMPUTE: "GPU Compute Time",
+    Part.LATENCY: "Latency",
+    Part.ENQUEUE: "Enqueue Time",
+    Part.H2D: "H2D Latency",
+    Part.D2H: "D2H Latency",
 }
 _PERCENTILES = {"90": "p90", "95": "p95", "99": "p99"}
 _ALWAYS_IN_7 = {"min", "max", "median"}
@@ -34,6 +42,7 @@ def mixed_runs() -> InputError:
 
 
 def number(text: str) -> float:
+    """A time or a rate. Anything that no measurement gives is an error."""
     try:
         value = float(text)
     except ValueError:
@@ -43,38 +52,44 @@ def number(text: str) -> float:
     return value
 
 
-def first(pattern: re.Pattern[str], lines: list[str]) -> str | None:
+def first_capture(pattern: re.Pattern[str], lines: Iterable[str]) -> str | None:
     """What `pattern` captures at the start of the first line that it matches."""
-    return next((match[1] for match in map(pattern.match, lines) if match), None)
+    for line in lines:
+        if match := pattern.match(line):
+            return match[1]
+    return None
 
 
 def read_throughput(report: list[str], per_query: int) -> float | None:
     """Inferences a second. With an implicit batch trtexec counts `per_query` for each."""
-    text = first(_THROUGHPUT, [*map(squeezed, report)])
-    return number(text) / per_query or None if text else None  # 7.x prints 0 for explicit batches
+    text = first_capture(_THROUGHPUT, map(squeezed, report))
+    if not text:
+        return None
+    return number(text) / per_query or None  # 7.x prints 0 for explicit batches
 
 
 def read_metrics(report: list[str], per_query: int, gaps: list[str]) -> dict[str, Summary]:
     """Each metric that has its median. What is missing or cut is added to `gaps`."""
     if not has_summary(report):
         return {}
-    found, cut = _statistics(report)
-    lacking = [_METRICS[part][1] for part in _METRICS if part not in found]
-    if any(":" not in line and part_of(line) in _METRICS for line in report):
-        lacking = [label for label in lacking if label in ("GPU Compute Time", "Latency")]  # 7.x
-    if first(_THROUGHPUT, [*map(squeezed, report)]) is None:
+    by_part, cut = _statistics(report)
+    has_headings = any(":" not in line and part_of(line) in _METRICS for line in report)  # 7.x
+    expected = [Part.COMPUTE, Part.LATENCY] if has_headings else list(_METRICS)
+    lacking = [_LABELS[part] for part in expected if part not in by_part]
+    if first_capture(_THROUGHPUT, map(squeezed, report)) is None:
         lacking.append("Throughput")
     if lacking:
         gaps.append(f"its summary lacks {', '.join(lacking)}.")
     if cut:
-        labels = ", ".join(label for part, (_, label) in _METRICS.items() if part in cut)
+        labels = ", ".join(label for part, label in _LABELS.items() if part in cut)
         gaps.append(f"its summary has only a part of {labels}.")
-    count = int(first(_QUERIES, [*map(squeezed, report)]) or 0) // per_query or None
-    return {
-        metric: Summary(count=count, **found[part])
-        for part, (metric, _) in _METRICS.items()
-        if "median" in found.get(part, {}) and any(found[part].values())
-    }
+    queries = int(first_capture(_QUERIES, map(squeezed, report)) or 0)
+    metrics = {}
+    for part, metric in _METRICS.items():
+        statistics = by_part.get(part, {})
+        if "median" in statistics and any(statistics.values()):
+            metrics[metric] = Summary(count=queries // per_query or None, **statistics)
+    return metrics
 
 
 def has_summary(report: list[str]) -> bool:
@@ -83,43 +98,54 @@ def has_summary(report: list[str]) -> bool:
 
 def _statistics(report: list[str]) -> tuple[dict[Part, Statistics], set[Part]]:
     """The statistics of each metric, and the metrics that lack some of theirs."""
-    found: dict[Part, Statistics] = {}
+    by_part: dict[Part, Statistics] = {}
     cut: set[Part] = set()
+    percentile_counts = {}
     for index, line in enumerate(report):
-        if (part := part_of(line)) is None or part not in _METRICS:
+        part = part_of(line)
+        if part is None or part not in _METRICS:
             continue
-        if part in found:
+        if part in by_part:
             raise mixed_runs()
-        read = _in_line(line) if ":" in line else _under_heading(report[index + 1 : index + 7])
-        found[part], is_whole = read
+        if ":" in line:
+            by_part[part], is_whole = _in_line(line)
+        else:
+            by_part[part], is_whole = _under_heading(report[index + 1 : index + 7])
         if not is_whole:
             cut.add(part)
+        if "=" in line:
+            percentile_counts[part] = line.count("%")
     # trtexec prints the same percentiles on every line, so a line with fewer has lost its end.
-    in_line = {part_of(line): line.count("%") for line in report if "=" in line}
-    most = max((count for part, count in in_line.items() if part in found), default=0)
-    return found, cut | {part for part in found if in_line.get(part, most) < most}
+    most = max(percentile_counts.values(), default=0)
+    cut.update(part for part, count in percentile_counts.items() if count < most)
+    return by_part, cut
 
 
 def _in_line(line: str) -> tuple[Statistics, bool]:
+    """The statistics on a metric's line, and whether they are whole."""
     text = squeezed(line)
-    statistics = {
-        name or _PERCENTILES[percent]: number(value)
-        for name, percent, value in _STATISTIC.findall(text)
-        if name or percent in _PERCENTILES
-    }
+    statistics = {}
+    for name, percent, value in _STATISTIC.findall(text):
+        if key := name or _PERCENTILES.get(percent):
+            statistics[key] = number(value)
     return statistics, bool(WHOLE_STATISTICS.fullmatch(text))
 
 
 def _under_heading(lines: list[str]) -> tuple[Statistics, bool]:
-    """7.x prints one statistic a line. One that is out of order is under a heading left out."""
+    """The statistics that 7.x prints one a line, and whether they are whole."""
     statistics: Statistics = {}
-    expected = iter(("min", "max", "mean", "median", "percentile"))
-    for match in map(_STATISTIC_7.match, map(squeezed, lines)):
+    still_to_come = ["min", "max", "mean", "median", "percentile"]
+    for line in lines:
+        match = _STATISTIC_7.match(squeezed(line))
         if not match:
             break
         name, value, percent = match.groups()
-        if name not in expected or not value or (name == "percentile" and not percent):
+        if name not in still_to_come:  # out of order, so under a heading that was left out
             return statistics, False
-        if key := _PERCENTILES.get(percent) if name == "percentile" else name:
+        if not value or (name == "percentile" and not percent):
+            return statistics, False
+        del still_to_come[: still_to_come.index(name) + 1]
+        key = _PERCENTILES.get(percent) if name == "percentile" else name
+        if key:
             statistics[key] = number(value)
     return statistics, statistics.keys() >= _ALWAYS_IN_7

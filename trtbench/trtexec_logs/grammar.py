@@ -11,7 +11,7 @@ BANNER = re.compile(
 
 
 class Part(enum.IntEnum):
-    """The lines that open a part of the report, in the order in which trtexec prints them."""
+    """A part of the report. They are numbered in the order in which trtexec prints them."""
 
     LAYERS = 1
     SUMMARY = 2
@@ -72,6 +72,7 @@ def squeezed(text: str) -> str:
 
 
 def part_of(message: str) -> Part | None:
+    """The part that this line opens, if any."""
     match = _PART.match(message)
     return Part(match.lastindex or 0) if match else None
 

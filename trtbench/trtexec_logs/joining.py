@@ -9,6 +9,7 @@ import enum
 import itertools
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from trtbench.models.engine.layer_info import describe
 from trtbench.spec.result import Run
@@ -18,22 +19,35 @@ from trtbench.trtexec_logs.parts import RunPart
 
 RunFiles = dict[Kind, RunPart]
 
-# Both a log and its export give six digits. A median further off than this is another run's.
-_SAME_MEDIAN, _OTHER_MEDIAN = 2e-5, 0.01
+_SAME_MEDIAN = 2e-5  # both a log and its export give six digits
+_OTHER_MEDIAN = 0.01  # a median that is further off than this is another run's
 # The layers' total over the compute time. Profiling inflates it, and launch gaps shrink it.
-_LEAST_LAYER_SHARE, _MOST_LAYER_SHARE = 0.05, 20.0
+_LEAST_LAYER_SHARE = 0.05
+_MOST_LAYER_SHARE = 20.0
 
 
 class Content(enum.IntEnum):
+    """The evidence, in their figures and layers, that two files are of one run."""
+
     DISAGREES = 0
     SILENT = 1
     AGREES = 2
 
 
 class Naming(enum.IntEnum):
+    """The evidence, in their names, that two files are of one run."""
+
     UNRELATED = 0
     SAME_STEM = 1
-    EXPORTED = 2
+    EXPORTED = 2  # the log's command line names the file
+
+
+class _Claim(NamedTuple):
+    """A group's claim that a part belongs to it."""
+
+    strength: tuple[int, ...]  # the greater wins
+    part: RunPart  # the export that is claimed
+    group_index: int  # of the group that claims it
 
 
 def group_parts(parts: list[RunPart]) -> list[RunFiles]:
@@ -41,25 +55,15 @@ def group_parts(parts: list[RunPart]) -> list[RunFiles]:
     groups: list[RunFiles] = [{"log": part} for part in parts if part.kind == "log"]
     kinds: tuple[Kind, ...] = ("times", "profile", "layers")
     for kind in kinds:
-        by_folder: defaultdict[Path, tuple[list[RunFiles], list[RunPart]]] = defaultdict(
-            lambda: ([], [])
-        )
-        for group in groups:
-            by_folder[leader(group).path.absolute().parent][0].append(group)
-        for part in parts:
-            if part.kind == kind:
-                by_folder[part.path.absolute().parent][1].append(part)
-        # Each folder of a history repeats the same file names, so neighbours have first claim.
-        left = [
-            part
-            for near, own in by_folder.values()
-            for part in _place(own, near, alone=len(own) == len(near) == 1)
-        ]
-        groups += [{kind: part} for part in _place(left, groups, alone=False)]
+        # Each folder of a history repeats the same file names, so its groups have first claim.
+        left = _assign_within_folders([part for part in parts if part.kind == kind], groups)
+        left = _assign(left, groups, alone=False)
+        groups += [{kind: part} for part in left]
     return groups
 
 
 def leader(group: RunFiles) -> RunPart:
+    """The group's first part, which the others joined."""
     return next(iter(group.values()))
 
 
@@ -75,31 +79,46 @@ def described_run(group: RunFiles) -> Run:
     return run
 
 
-def _place(parts: list[RunPart], groups: list[RunFiles], *, alone: bool) -> list[RunPart]:
+def _assign_within_folders(parts: list[RunPart], groups: list[RunFiles]) -> list[RunPart]:
+    """Assign each part among the groups of its own folder, and return those that are left."""
+    groups_in: defaultdict[Path, list[RunFiles]] = defaultdict(list)
+    for group in groups:
+        groups_in[leader(group).path.absolute().parent].append(group)
+    parts_in: dict[Path, list[RunPart]] = {folder: [] for folder in groups_in}
+    for part in parts:
+        parts_in.setdefault(part.path.absolute().parent, []).append(part)
+    left = []
+    for folder, folder_parts in parts_in.items():
+        alone = len(folder_parts) == len(groups_in[folder]) == 1
+        left += _assign(folder_parts, groups_in[folder], alone=alone)
+    return left
+
+
+def _assign(parts: list[RunPart], groups: list[RunFiles], *, alone: bool) -> list[RunPart]:
     """Put each part in the group with the best claim to it, and return those that are left."""
-    claims = [
-        (strength, part, index)
-        for part in parts
-        for index, group in enumerate(groups)
-        if part.kind not in group and (strength := _strength(group, part, alone))
-    ]
-    claims.sort(key=lambda claim: claim[0], reverse=True)
-    placed: set[RunPart] = set()
-    settled: set[RunPart | int] = set()
-    for _, equals in itertools.groupby(claims, key=lambda claim: claim[0]):
+    claims = []
+    for part in parts:
+        for index, group in enumerate(groups):
+            if part.kind not in group and (strength := _strength(group, part, alone)):
+                claims.append(_Claim(strength, part, index))
+    claims.sort(key=lambda claim: claim.strength, reverse=True)
+    assigned: set[RunPart] = set()
+    settled: set[RunPart | int] = set()  # the parts and groups of the stronger claims
+    for _, equals in itertools.groupby(claims, key=lambda claim: claim.strength):
         pairs = [(part, index) for _, part, index in equals if settled.isdisjoint((part, index))]
-        rivals: Counter[RunPart | int] = Counter(itertools.chain.from_iterable(pairs))
+        claim_counts: Counter[RunPart | int] = Counter(itertools.chain.from_iterable(pairs))
         for part, index in pairs:
-            if rivals[part] == rivals[index] == 1:
+            if claim_counts[part] == claim_counts[index] == 1:
                 groups[index][part.kind] = part
-                placed.add(part)
-        settled.update(rivals)
-    return [part for part in parts if part not in placed]
+                assigned.add(part)
+        settled.update(claim_counts)
+    return [part for part in parts if part not in assigned]
 
 
 def _strength(group: RunFiles, part: RunPart, alone: bool) -> tuple[int, ...] | None:
     """How good a claim `group` has to `part`. `alone` means that neither has a rival nearby."""
-    naming, content = _naming(group, part), _content(group, part)
+    naming = _naming(group, part)
+    content = _content(group, part)
     if content is Content.DISAGREES:
         return None
     unopposed = alone and not _named_apart(group, part)
@@ -107,21 +126,26 @@ def _strength(group: RunFiles, part: RunPart, alone: bool) -> tuple[int, ...] | 
         return None
     # When runs in one log export to the same file, the last one overwrites the others.
     position = leader(group).position if naming is Naming.EXPORTED else 0
-    return naming, content, any(part.stem == each.stem for each in group.values()), position
+    return naming, content, _shares_stem(group, part), position
+
+
+def _shares_stem(group: RunFiles, part: RunPart) -> bool:
+    return any(part.stem == member.stem for member in group.values())
 
 
 def _naming(group: RunFiles, part: RunPart) -> Naming:
     if leader(group).exports.get(part.kind) == part.path.name:
         return Naming.EXPORTED
-    if part.stem and any(part.stem == each.stem for each in group.values()):
+    if part.stem and _shares_stem(group, part):
         return Naming.SAME_STEM
     return Naming.UNRELATED
 
 
 def _named_apart(group: RunFiles, part: RunPart) -> bool:
+    """Whether the log exported no such file, or else both files are named for their runs."""
     if log := group.get("log"):
         return part.kind not in log.exports
-    return part.is_labelled and any(each.is_labelled for each in group.values())
+    return part.is_labelled and any(member.is_labelled for member in group.values())
 
 
 def _content(group: RunFiles, part: RunPart) -> Content:
@@ -137,10 +161,11 @@ def _content(group: RunFiles, part: RunPart) -> Content:
     if not timed.layer_names:
         return _total_fits(group, part)
     # The console leaves out layers that took no time, and layer information covers every profile.
+    shared_names = timed.layer_names & part.layer_names
     if part.kind == "profile" and not timed.run.layer_profile:  # the log only lists its layers
-        is_listed = len(timed.layer_names & part.layer_names) >= 0.9 * len(part.layer_names)
+        is_listed = len(shared_names) >= 0.9 * len(part.layer_names)
         return _total_fits(group, part) if is_listed else Content.DISAGREES
-    if len(timed.layer_names & part.layer_names) < 0.9 * len(timed.layer_names):
+    if len(shared_names) < 0.9 * len(timed.layer_names):
         return Content.DISAGREES
     if part.kind == "profile" and part.run.layer_profile != timed.run.layer_profile:
         return Content.DISAGREES
@@ -148,9 +173,11 @@ def _content(group: RunFiles, part: RunPart) -> Content:
 
 
 def _total_fits(group: RunFiles, part: RunPart) -> Content:
+    """It disagrees if the part's layers add up to nothing like the group's compute time."""
     first = leader(group)
-    whole = first.times.median_ms(None) if first.times else first.run.median(COMPUTE)
-    total = sum(layer.ms or 0 for layer in part.run.layers)
-    if whole and total and not _LEAST_LAYER_SHARE <= total / whole <= _MOST_LAYER_SHARE:
-        return Content.DISAGREES
-    return Content.SILENT
+    compute_ms = first.times.median_ms(None) if first.times else first.run.median(COMPUTE)
+    layers_ms = sum(layer.ms or 0 for layer in part.run.layers)
+    if not compute_ms or not layers_ms:
+        return Content.SILENT
+    fits = _LEAST_LAYER_SHARE <= layers_ms / compute_ms <= _MOST_LAYER_SHARE
+    return Content.SILENT if fits else Content.DISAGREES

@@ -66,8 +66,11 @@ def kind_of_text(text: str) -> Kind | None:
     is_object = bool(_OBJECT.match(head))
     if is_object and _RESULT.search(without_colour(text)):
         return "result"
-    chunks = (text[max(at - _OVERLAP, 0) : at + _CHUNK] for at in range(0, len(text), _CHUNK))
-    return next(filter(None, (_marked(chunk, is_object) for chunk in chunks)), None)
+    for offset in range(0, len(text), _CHUNK):
+        chunk = text[max(offset - _OVERLAP, 0) : offset + _CHUNK]
+        if chunk_kind := _kind_of_chunk(chunk, is_object):
+            return chunk_kind
+    return None
 
 
 def line_of_late_json(text: str) -> int | None:
@@ -85,21 +88,25 @@ def head_of(path: Path) -> str:
 
 
 def kind_of_file(path: Path) -> Kind | None:
-    """Reads a few KiB, and goes on only in text that has not yet shown what it is."""
+    """The kind, from a few KiB. More is read only of text that has not yet shown what it is."""
     with disk.open_input(path) as file:
         stream = disk.as_text(file, file.read(4))
         file.seek(0)
         text = head = stream.read(_HEAD)
         kind = kind_of_text(head)
-        if kind or len(_CONTROL.findall(head)) > len(head) / 100:
+        if kind:
             return kind
+        if len(_CONTROL.findall(head)) > len(head) / 100:  # a binary file
+            return None
         is_object = bool(_OBJECT.match(bare_json(head)))
         while not kind and file.tell() < _SEARCHED and (more := stream.read(_CHUNK)):
-            kind = _marked(text := text[-_OVERLAP:] + more, is_object)
+            text = text[-_OVERLAP:] + more
+            kind = _kind_of_chunk(text, is_object)
         return kind
 
 
-def _marked(text: str, is_object: bool) -> Kind | None:
+def _kind_of_chunk(text: str, is_object: bool) -> Kind | None:
+    """What a stretch of a file shows it to be. `is_object` is whether the file starts as JSON."""
     text = without_colour(text)
     if is_object:
         if _RESULT.search(text):

@@ -46,38 +46,43 @@ _CONTEXT = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class LoggedRun:
-    """A run, with what is needed to find and read its exports: their file names, by kind."""
+    """A run of a log, with what is needed to find and read its exports."""
 
-    run: Run
-    exports: dict[Kind, str]
-    warm_up_ms: float | None
+    run: Run  # as far as the log alone tells of it
+    exports: dict[Kind, str]  # the file names on its command line
+    warm_up_ms: float | None  # None if the log does not say
 
 
 def read_log(text: str, path: Path, default_name: str) -> list[LoggedRun]:
     """The runs that timed or listed something. One that only built an engine is left out."""
-    read: list[tuple[Transcript, LoggedRun]] = []
-    unread: list[tuple[Transcript, InputError]] = []
-    for each in read_transcripts(text):
+    readable: list[tuple[Transcript, LoggedRun]] = []
+    errors: list[InputError] = []  # of the pasted blocks that cannot be read
+    error_lines = []
+    for transcript in read_transcripts(text):
         try:
-            logged = _logged_run(each, path, default_name)
+            logged = _logged_run(transcript, path, default_name)
         except InputError as error:
-            if not each.is_pasted:
+            if not transcript.is_pasted:
                 raise
-            unread.append((each, error))
+            errors.append(error)
+            error_lines.append(str(transcript.line))
             continue
-        if read and "loadEngine" in each.flags and _only_lists(read[-1][1].run, logged.run):
-            listed = read.pop()[1].run.layers
-            logged = _with(logged, layers=describe(logged.run.layers, listed) or listed)
+        if readable and "loadEngine" in transcript.flags:
+            _, previous = readable[-1]
+            if _only_lists(previous.run, logged.run):
+                readable.pop()
+                listed = previous.run.layers
+                logged = _with(logged, layers=describe(logged.run.layers, listed) or listed)
         if is_timed(logged.run) or logged.run.layers:
-            read.append((each, logged))
-    if unread and not read:
-        raise unread[0][1]
-    runs = _named_apart(read)
-    if unread:
-        places = ", ".join(str(each.line) for each, _ in unread[:20])
-        message = f"In {path}, what is at line {places} is left out: {unread[0][1].message}"
+            readable.append((transcript, logged))
+    if errors and not readable:
+        raise errors[0]
+    runs = _named_apart(readable)
+    if errors:
+        places = ", ".join(error_lines[:20])
+        message = f"In {path}, what is at line {places} is left out: {errors[0].message}"
         left_out = notice("log-incomplete", message)
-        runs = [_with(each, warnings=[*each.run.warnings, left_out]) for each in runs]
+        runs = [_with(logged, warnings=[*logged.run.warnings, left_out]) for logged in runs]
     return runs
 
 
@@ -91,20 +96,22 @@ def _only_lists(earlier: Run, run: Run) -> bool:
     return is_same and is_timed(run) and not is_timed(earlier)
 
 
-def _named_apart(read: list[tuple[Transcript, LoggedRun]]) -> list[LoggedRun]:
-    blocks = sum(transcript.is_pasted for transcript, _ in read)
-    numbers = itertools.count(1)
-    # Runs of one name are told apart by the flags that they do not all share.
+def _named_apart(readable: list[tuple[Transcript, LoggedRun]]) -> list[LoggedRun]:
+    """The runs, with those of one name told apart by the flags that they do not all share."""
+    block_count = sum(transcript.is_pasted for transcript, _ in readable)
+    block_numbers = itertools.count(1)
     flag_sets: defaultdict[str, list[set[str]]] = defaultdict(list)
-    for transcript, logged in read:
+    for transcript, logged in readable:
         flag_sets[logged.run.name].append(set(_measuring_flags(transcript)))
     shared = {name: set.intersection(*sets) for name, sets in flag_sets.items()}
     runs = []
-    for transcript, logged in read:
-        own = [flag for flag in _measuring_flags(transcript) if flag not in shared[logged.run.name]]
-        name = " ".join([logged.run.name, *own])
-        if transcript.is_pasted and blocks > 1:  # under one name they would pass for repeats
-            name = f"block {next(numbers)}"
+    for transcript, logged in readable:
+        name = logged.run.name
+        if transcript.is_pasted and block_count > 1:  # under one name they would pass for repeats
+            name = f"block {next(block_numbers)}"
+        else:
+            unshared = [flag for flag in _measuring_flags(transcript) if flag not in shared[name]]
+            name = " ".join([name, *unshared])
         runs.append(_with(logged, name=name))
     return runs
 
@@ -115,31 +122,37 @@ def _measuring_flags(transcript: Transcript) -> list[str]:
 
 def _logged_run(transcript: Transcript, source: Path, default_name: str) -> LoggedRun:
     flags = transcript.flags
-    warm_up = figures.first(_WARM_UP, transcript.info) or flags.get("warmUp")
+    exports = {}
+    for kind, flag in _EXPORT_FLAGS.items():
+        if flag in flags:  # a Windows path takes either slash, so it reads those of both systems
+            exports[kind] = PureWindowsPath(flags[flag]).name
+    warm_up = figures.first_capture(_WARM_UP, transcript.info) or flags.get("warmUp")
     return LoggedRun(
         run=_run(transcript, source, default_name),
-        # A Windows path takes either slash, so it reads the paths of both systems.
-        exports={k: PureWindowsPath(flags[f]).name for k, f in _EXPORT_FLAGS.items() if f in flags},
+        exports=exports,
         warm_up_ms=figures.number(warm_up) if warm_up else None,
     )
 
 
 def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
-    report, flags = [*filter(grammar.is_report, transcript.info)], transcript.flags
+    flags = transcript.flags
+    report = [line for line in transcript.info if grammar.is_report(line)]
     lines = _uncut(transcript.info, report)
     options = read_options(lines)
     implicit_batch = whole_number(options.get("Batch") or flags.get("batch")) or 1
-    gaps: list[str] = []
+    gaps: list[str] = []  # what the readers below find to be missing
     metrics = figures.read_metrics(report, implicit_batch, gaps)
     throughput = figures.read_throughput(report, implicit_batch)
     layers, layer_profile = _layers(transcript, bool(metrics), gaps)
-    is_whole = figures.COMPUTE in metrics if transcript.started else metrics or throughput or layers
+    has_figures = bool(metrics or throughput or layers)
+    is_whole = figures.COMPUTE in metrics if transcript.started else has_figures
     if figures.has_summary(report) and not is_whole:
         raise InputError("its performance summary is cut off: it has no median GPU Compute Time.")
-    if not (transcript.started or metrics or throughput or layers or _only_builds(flags)):
+    if not (transcript.started or has_figures or _only_builds(flags)):
         raise InputError("its start is cut off, and the figures with it.", "Use a whole log.")
     memory = _memory(lines, gaps)
-    if figures.COMPUTE in metrics and (spread := figures.first(_UNSTEADY, transcript.warnings)):
+    spread = figures.first_capture(_UNSTEADY, transcript.warnings)
+    if spread and figures.COMPUTE in metrics:
         metrics[figures.COMPUTE] = dataclasses.replace(
             metrics[figures.COMPUTE], cv_percent=figures.number(spread)
         )
@@ -149,9 +162,9 @@ def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
         metrics = {key: value for key, value in metrics.items() if key not in figures.COPIES}
     path = next((flags[flag] for flag in _MODEL_FLAGS if flags.get(flag)), None)
     shapes = read_input_shapes(lines, flags)
-    implicit = implicit_batch > 1 or flags.keys() & {"batch", "maxBatch", "uff", "deploy"}
+    is_implicit = implicit_batch > 1 or flags.keys() & {"batch", "maxBatch", "uff", "deploy"}
     output_shapes = read_output_shapes(lines)
-    batch = implicit_batch if implicit else batch_in(shapes, output_shapes)
+    batch = implicit_batch if is_implicit else batch_in(shapes, output_shapes)
     return Run(
         name=PureWindowsPath(path or "").stem or default_name,
         created=transcript.created,
@@ -172,15 +185,18 @@ def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
 
 
 def _uncut(lines: list[str], report: list[str]) -> list[str]:
-    """Where a narrow window cut off the ends of lines, one that reaches its edge cannot be used."""
-    edges = [
+    """The lines, without those that reach the edge of a narrow window that cut off their ends."""
+    cut_lengths = [
         len(line)
         for line in report
         if ": min" in line and not grammar.WHOLE_STATISTICS.fullmatch(grammar.squeezed(line))
     ]
-    if len(edges) < 2 or max(edges) < max(map(len, lines)) - 1:
+    if len(cut_lengths) < 2:
         return lines
-    return [line for line in lines if len(line) < max(edges)]
+    window_width = max(cut_lengths)
+    if window_width < max(map(len, lines)) - 1:
+        return lines
+    return [line for line in lines if len(line) < window_width]
 
 
 def _layers(
@@ -192,9 +208,11 @@ def _layers(
     except InputError as error:
         if not (transcript.is_pasted and has_metrics):
             raise
-        layers, profile = [], None
+        layers = []
+        profile = None
         gaps.append(error.message)
-    if not (listing := transcript.listing):
+    listing = transcript.listing
+    if not listing:
         return layers, profile
     try:
         listed = read_listing(listing.rows)
@@ -212,22 +230,32 @@ def _layers(
 
 def _memory(lines: list[str], gaps: list[str]) -> dict[str, int]:
     """The weights, and the activations of all contexts. What is left out is added to `gaps`."""
-    built = [(match[1], int(match[2])) for match in map(_BUILT.match, lines) if match]
-    # INT8 calibration builds an engine of its own first.
-    weights = [size for what, size in built if what == "Weights"]
-    memory = {"weights": weights[-1]} if weights else {}
-    sizes = {size for what, size in built if what == "Activation"}
-    contexts = [figures.number(match[1]) * 2**20 for match in map(_CONTEXT.match, lines) if match]
-    if contexts:  # these have six digits, and the builder's figure has them all
-        memory["activations"] = sum(
-            next((size for size in sizes if math.isclose(size, each, rel_tol=1e-5)), round(each))
-            for each in contexts
-        )
-    elif len(sizes) == 1:
-        memory["activations"] = sizes.pop()
-    elif sizes:
+    memory = {}
+    built_sizes = set()  # of activations, as the builder gives them
+    context_sizes = []
+    for line in lines:
+        if match := _BUILT.match(line):
+            if match[1] == "Weights":  # the last counts: INT8 calibration builds an engine first
+                memory["weights"] = int(match[2])
+            else:
+                built_sizes.add(int(match[2]))
+        elif match := _CONTEXT.match(line):
+            context_sizes.append(figures.number(match[1]) * 2**20)
+    if context_sizes:
+        memory["activations"] = sum(_exact_size(size, built_sizes) for size in context_sizes)
+    elif len(built_sizes) == 1:
+        memory["activations"] = built_sizes.pop()
+    elif built_sizes:
         gaps.append("it gives several sizes of activation memory, and not which one ran.")
     return memory
+
+
+def _exact_size(context_size: float, built_sizes: set[int]) -> int:
+    """The builder's figure for a context's size, since the context's own has only six digits."""
+    for size in built_sizes:
+        if math.isclose(size, context_size, rel_tol=1e-5):
+            return size
+    return round(context_size)
 
 
 def _only_builds(flags: dict[str, str]) -> bool:
@@ -237,24 +265,24 @@ def _only_builds(flags: dict[str, str]) -> bool:
 def _warnings(
     transcript: Transcript, method: Method, source: Path, gaps: list[str]
 ) -> list[Notice]:
-    found = []
+    warnings = []
     if transcript.is_pasted:
         message = (
             f"{source} holds only a part of trtexec's output, so whether it passed, the GPU, "
             "the shapes and the method may be unknown."
         )
-        found.append(notice("log-start-missing", message))
+        warnings.append(notice("log-start-missing", message))
     elif not transcript.started:
         message = "The log's start is cut off, so the GPU and the shapes may be unknown."
-        found.append(notice("log-start-missing", message))
+        warnings.append(notice("log-start-missing", message))
     if gaps:
         message = (
             f"What is at line {transcript.line} of {source} is not whole: {' Also, '.join(gaps)}"
         )
-        found.append(notice("log-incomplete", message))
+        warnings.append(notice("log-incomplete", message))
     # A capture that fails logs errors too, and the method already records those.
     if transcript.errors and method.graph != "fell-back":
         passed = "passed, yet " if transcript.status else ""
         message = f"trtexec {passed}reported an error: {quoted_errors(transcript)}"
-        found.append(notice("trtexec-error", message))
-    return found
+        warnings.append(notice("trtexec-error", message))
+    return warnings

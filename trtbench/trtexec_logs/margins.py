@@ -34,6 +34,7 @@ def prefix_of(line: str) -> str:
 
 
 def is_fence(line: str) -> bool:
+    """Whether the line opens or closes a block of code in Markdown."""
     return "```" in line or "~~~" in line
 
 
@@ -47,5 +48,6 @@ def split(line: str) -> tuple[str, str, str]:
     if markup := _MARKUP.match(message):
         plain = message[markup.end() :].rstrip("`| ")
         is_heading = plain.replace(" ", "").isalpha()  # of the document, though 7.x has its like
-        message = plain if grammar.is_report(plain) and not is_heading else message
+        if grammar.is_report(plain) and not is_heading:
+            message = plain
     return "", "", message

@@ -19,8 +19,12 @@ _FELL_BACK = re.compile(r"under CUDA graph capture|without using CUDA graph|grap
 
 def read_options(lines: list[str]) -> dict[str, str]:
     """Every `Label: value` line. Where a label comes twice, the first counts."""
-    pairs = (line.partition(":") for line in reversed(lines))
-    return {label.strip(): value.strip() for label, _, value in pairs if value.strip()}
+    options: dict[str, str] = {}
+    for line in lines:
+        label, _, value = line.partition(":")
+        if value.strip():
+            options.setdefault(label.strip(), value.strip())
+    return options
 
 
 def whole_number(text: str | None) -> int | None:
@@ -28,16 +32,22 @@ def whole_number(text: str | None) -> int | None:
 
 
 def _shapes(pattern: re.Pattern[str], lines: list[str]) -> dict[str, list[int]]:
-    return {
-        plain_name(match[1]): [int(size) for size in re.findall(r"\d+", match[2])]
-        for match in filter(None, map(pattern.match, lines))
-    }
+    shapes = {}
+    for line in lines:
+        if match := pattern.match(line):
+            name, dimensions = match.groups()
+            shapes[plain_name(name)] = [int(size) for size in re.findall(r"\d+", dimensions)]
+    return shapes
 
 
 def read_environment(transcript: Transcript, options: dict[str, str]) -> Environment:
     rtx_version = options.get("TensorRT-RTX version")
     version = _dotted(rtx_version or options.get("TensorRT version") or transcript.version or "")
-    is_rtx = rtx_version or "rtx" in transcript.program.lower() or version.startswith("1.")
+    runtime = None
+    if rtx_version or "rtx" in transcript.program.lower() or version.startswith("1."):
+        runtime = "rtx"
+    elif version or transcript.program:
+        runtime = "tensorrt"
     memory_mib = whole_number(options.get("Device Global Memory", "").removesuffix(" MiB"))
     return Environment(
         gpu=options.get("Selected Device"),
@@ -45,7 +55,7 @@ def read_environment(transcript: Transcript, options: dict[str, str]) -> Environ
         compute_capability=options.get("Compute Capability"),
         gpu_memory_bytes=memory_mib << 20 if memory_mib else None,
         sm_count=whole_number(options.get("SMs")),
-        runtime="rtx" if is_rtx else "tensorrt" if version or transcript.program else None,
+        runtime=runtime,
         runtime_version=version or None,
     )
 
@@ -64,28 +74,31 @@ def read_method(
 ) -> Method:
     """What the option lines say, or failing those, the command line and its release's defaults."""
     switches = {"Enabled": True, "Disabled": False}
-    told = {
+    printed = {
         "graph": switches.get(options.get("CUDA Graph", "")),
         "transfers": switches.get(options.get("Data transfers", "")),
         "streams": whole_number(options.get("Inference Streams") or options.get("Streams")),
         "opt_profile": whole_number(options.get("Optimization Profile Index")),
         "idle_ms": _idle_ms(options.get("Idle time")),
     }
-    found = {} if transcript.is_pasted else _asked_for(transcript.flags, environment)
-    found |= {key: value for key, value in told.items() if value is not None}
+    fields = {} if transcript.is_pasted else _asked_for(transcript.flags, environment)
+    fields |= {key: value for key, value in printed.items() if value is not None}
     if any(_FELL_BACK.search(line) for line in transcript.warnings):
-        found["graph"] = "fell-back"
-    elif "graph" in found:
-        found["graph"] = "captured" if found["graph"] else "off"
-    return Method(tool="trtexec", command=transcript.command or None, **found)
+        fields["graph"] = "fell-back"
+    elif "graph" in fields:
+        fields["graph"] = "captured" if fields["graph"] else "off"
+    return Method(tool="trtexec", command=transcript.command or None, **fields)
 
 
 def _asked_for(flags: dict[str, str], environment: Environment) -> dict[str, Any]:
+    """The fields of a Method that follow from the flags, and from that release's defaults."""
     major = whole_number((environment.runtime_version or "").partition(".")[0]) or 7
     if environment.runtime == "rtx" or major >= 11:
-        graph, transfers = "noCudaGraph" not in flags, "includeDataTransfers" in flags
+        graph = "noCudaGraph" not in flags
+        transfers = "includeDataTransfers" in flags
     else:
-        graph, transfers = "useCudaGraph" in flags, "noDataTransfers" not in flags
+        graph = "useCudaGraph" in flags
+        transfers = "noDataTransfers" not in flags
     return {
         "graph": graph,
         "transfers": transfers,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtbench.models.engine.layer_info import plain_name
-from trtbench.spec.result import Method, Run
+from trtbench.spec.result import Layer, Method, Run
 from trtbench.trtexec_logs import exports
 from trtbench.trtexec_logs.figures import COMPUTE
 from trtbench.trtexec_logs.kinds import Kind, bare_json
@@ -24,15 +24,15 @@ _KIND_WORDS = {
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RunPart:
-    """An export, or one run of a log: then `position` counts the runs before it."""
+    """What one file tells of one run: an export, or one of the runs in a log."""
 
-    path: Path
-    kind: Kind
-    run: Run
-    position: int = 0
-    exports: dict[Kind, str] = field(default_factory=dict)
-    warm_up_ms: float | None = None
-    times: Times | None = None
+    path: Path  # the file
+    kind: Kind  # a log, or which export
+    run: Run  # as far as this file alone tells of it
+    position: int = 0  # how many runs come before it in its log
+    exports: dict[Kind, str] = field(default_factory=dict)  # the file names in a log's command
+    warm_up_ms: float | None = None  # if a log gives it
+    times: Times | None = None  # the rows of a times export
 
     @functools.cached_property
     def stem(self) -> str:
@@ -60,7 +60,7 @@ def stem_of(path: Path, kind: Kind) -> str:
     if not match:
         return path.stem
     before, separator, after = match.groups("")
-    return before + (separator if before else "") + after
+    return before + separator + after if before else after
 
 
 def read_parts(path: Path, kind: Kind, text: str) -> list[RunPart]:
@@ -78,13 +78,13 @@ def read_parts(path: Path, kind: Kind, text: str) -> list[RunPart]:
             for position, logged in enumerate(read_log(text, path, name))
         ]
     text = bare_json(text)
-    layers, layer_profile = exports.read_profile(text) if kind == "profile" else ([], None)
-    run = Run(
-        name=name,
-        method=Method(tool="trtexec"),
-        layers=exports.read_layer_info(text) if kind == "layers" else layers,
-        layer_profile=layer_profile,
-    )
-    return [
-        RunPart(path=path, kind=kind, run=run, times=read_times(text) if kind == "times" else None)
-    ]
+    layers: list[Layer] = []
+    layer_profile = times = None
+    if kind == "profile":
+        layers, layer_profile = exports.read_profile(text)
+    elif kind == "layers":
+        layers = exports.read_layer_info(text)
+    elif kind == "times":
+        times = read_times(text)
+    run = Run(name=name, method=Method(tool="trtexec"), layers=layers, layer_profile=layer_profile)
+    return [RunPart(path=path, kind=kind, run=run, times=times)]

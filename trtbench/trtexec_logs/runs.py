@@ -13,10 +13,11 @@ from trtbench.trtexec_logs.parts import RunPart
 
 def runs_of(parts: list[RunPart]) -> dict[RunPart, Run]:
     """Each run, under the part that leads it."""
-    return {
-        leader(group): with_advice(with_work(_with_samples(described_run(group), group)))
-        for group in group_parts(parts)
-    }
+    runs = {}
+    for group in group_parts(parts):
+        run = _with_samples(described_run(group), group)
+        runs[leader(group)] = with_advice(with_work(run))
+    return runs
 
 
 def _with_samples(run: Run, group: RunFiles) -> Run:
@@ -28,27 +29,29 @@ def _with_samples(run: Run, group: RunFiles) -> Run:
     transfers = run.method.transfers
     if transfers is None:
         transfers = not samples.keys().isdisjoint(COPIES)
-    samples = {m: v for m, v in samples.items() if transfers or m not in COPIES}
-    process = Process(
-        metrics={m: summary.summarize(v) for m, v in samples.items()},
-        samples={m: summary.thinned(v, summary.STORED_SAMPLES) for m, v in samples.items()},
-    )
+    computed = {}
+    stored_samples = {}
+    metrics = dict(run.metrics)
+    for metric, values in samples.items():
+        if transfers or metric not in COPIES:
+            computed[metric] = summary.summarize(values)
+            stored_samples[metric] = summary.thinned(values, summary.STORED_SAMPLES)
+            metrics[metric] = _as_logged(computed[metric], run.metrics.get(metric))
     rate = run.throughput_per_s or times.throughput_per_s()
     throughput = summary.rounded(rate) if rate else None
     return dataclasses.replace(
         run,
         method=dataclasses.replace(run.method, transfers=transfers),
-        metrics=run.metrics
-        | {m: _as_logged(s, run.metrics.get(m)) for m, s in process.metrics.items()},
+        metrics=metrics,
         throughput_per_s=throughput,
         samples_per_s=summary.rounded(rate * run.batch) if rate and run.batch else None,
-        processes=[dataclasses.replace(process, throughput_per_s=throughput)],
+        processes=[Process(metrics=computed, samples=stored_samples, throughput_per_s=throughput)],
     )
 
 
 def _as_logged(computed: Summary, logged: Summary | None) -> Summary:
-    """trtexec picks its percentiles its own way, and the figures that it printed stand."""
-    printed = {
-        name: value for name, value in vars(logged or Summary()).items() if value is not None
-    }
+    """The summary, with the figures that trtexec printed: it picks percentiles its own way."""
+    if logged is None:
+        return computed
+    printed = {name: value for name, value in vars(logged).items() if value is not None}
     return dataclasses.replace(computed, **printed)

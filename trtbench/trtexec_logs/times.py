@@ -19,34 +19,41 @@ DEFAULT_WARM_UP_MS = 200.0
 _METRICS = (COMPUTE, "trtexec_latency_ms", *COPIES)
 _KEYS = ("computeMs", "latencyMs", "h2dMs", "d2hMs", "startH2dMs", "startComputeMs", "endD2hMs")
 _EARLY_KEYS = ("computeMs", "latencyMs", "inMs", "outMs", "startInMs", "startComputeMs", "endOutMs")
-_START, _COMPUTE_START, _END = 4, 5, 6
+_COMPUTE_MS = _KEYS.index("computeMs")
+_START = _KEYS.index("startH2dMs")
+_COMPUTE_START = _KEYS.index("startComputeMs")
+_END = _KEYS.index("endD2hMs")
 
 Samples = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
 class Times:
-    """The rows of a times file, with a column for each of `_KEYS`."""
+    """The contents of a times export."""
 
-    rows: Samples
+    rows: Samples  # one for each inference, with a column for each of `_KEYS`
+    # The results of `median_ms`, by its argument.
     _medians: dict[float | None, float] = field(default_factory=dict, init=False)
 
     def after_warm_up(self, warm_up_ms: float | None) -> "Times":
-        """Before 8.5 the warm-up is in the file, unmarked. Later files lose nothing here."""
+        """The rows without the warm-up, which is in the file, unmarked, only before 8.5."""
         limit = DEFAULT_WARM_UP_MS if warm_up_ms is None else warm_up_ms
         measured = self.rows[:, _COMPUTE_START] >= limit
         # A run that ends before the limit had a shorter warm-up.
-        return self if measured.all() or not measured.any() else Times(self.rows[measured])
+        if measured.all() or not measured.any():
+            return self
+        return Times(self.rows[measured])
 
     def samples(self) -> dict[str, Samples]:
-        """By metric. Copies that were not made are written as zeros, and left out here."""
+        """Each metric's times. Copies that were not made are written as zeros, and left out."""
         columns = zip(_METRICS, self.rows.T, strict=False)
         return {metric: column for metric, column in columns if column.any()}
 
     def median_ms(self, warm_up_ms: float | None) -> float:
-        """Of compute time. It is kept, since every log in a folder may be checked against it."""
+        """The median compute time. It is kept: every log in a folder may be checked against it."""
         if warm_up_ms not in self._medians:
-            self._medians[warm_up_ms] = float(np.median(self.after_warm_up(warm_up_ms).rows[:, 0]))
+            compute_ms = self.after_warm_up(warm_up_ms).rows[:, _COMPUTE_MS]
+            self._medians[warm_up_ms] = float(np.median(compute_ms))
         return self._medians[warm_up_ms]
 
     def throughput_per_s(self) -> float | None:
@@ -55,14 +62,15 @@ class Times:
 
 
 def read_times(text: str) -> Times:
-    if not text[-4096:].rstrip().endswith("]") and not text[-4096:].isspace():
+    tail = text[-4096:]
+    if not tail.rstrip().endswith("]") and not tail.isspace():
         raise InputError("its JSON is cut off, or has more after it.", "Use the file as written.")
     keys = _EARLY_KEYS if '"inMs"' in text[:4096] else _KEYS
     rows = _rows(text, keys)
     valid = (rows >= 0) & (rows < LONGEST_MS)
     if not valid.all():
         raise _bad_value(int(valid.argmin()), keys)
-    if not rows[:, 0].any():
+    if not rows[:, _COMPUTE_MS].any():
         raise InputError("every computeMs in it is zero.")
     return Times(rows)
 

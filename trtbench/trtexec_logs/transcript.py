@@ -25,34 +25,30 @@ _ELISION = re.compile(r"\W*(?:snip|truncated|omitted)\W*", re.IGNORECASE)
 
 @dataclass
 class Transcript:
-    """What one trtexec process printed. `line` is where it starts in the file.
+    """What one trtexec process printed."""
 
-    `marks` counts which of a time stamp and a level its lines have, and `part` is the last part of
-    the report that they have reached.
-    """
-
-    line: int
-    command: str = ""
-    program: str = ""
-    version: str | None = None
-    started: bool = False
-    status: str | None = None
-    stamp: str = ""
-    info: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    listing: Listing | None = None
-    marks: int = 0
-    part: Part | None = None
+    line: int  # where it starts in the file
+    command: str = ""  # the command line in its banner
+    program: str = ""  # the tool and the library that its banner names
+    version: str | None = None  # as its banner packs it: 8601
+    started: bool = False  # whether it has the opening banner
+    status: str | None = None  # PASSED or FAILED, from the closing banner
+    stamp: str = ""  # its first time stamp
+    info: list[str] = field(default_factory=list)  # its [I] messages, and those with no level
+    warnings: list[str] = field(default_factory=list)  # its [W] messages
+    errors: list[str] = field(default_factory=list)  # its [E] and [F] messages
+    listing: Listing | None = None  # what --dumpLayerInfo printed
+    marks: int = 0  # how many of a time stamp and a level its lines have
+    part: Part | None = None  # the last part of the report that it has reached
 
     @property
     def is_pasted(self) -> bool:
-        """With neither banner, nothing tells how it was run or whether it passed."""
+        """Whether it has neither banner, so that nothing tells how it ran or if it passed."""
         return not self.started and not self.status
 
     @property
     def arguments(self) -> list[str]:
-        """The banner drops the shell's quotes, so a value runs on until the next flag."""
+        """Each flag with its value, which runs on until the next flag: the banner drops quotes."""
         return [argument.strip() for argument in _FLAG_START.split(self.command)[1:]]
 
     @property
@@ -72,37 +68,58 @@ class Transcript:
 def read_transcripts(text: str) -> list[Transcript]:
     """The runs in a log. One that failed, or that started and did not end, is an error."""
     has_stamps = bool(_STAMP.search(text))
-    found = [run for lines in lines_by_process(text) for run in _Cutter(has_stamps).cut(lines)]
-    # Asking for help ends with no closing banner.
-    runs = [run for run in found if not run.is_pasted and not run.flags.keys() & {"help", "h"}]
+    runs = []
+    blocks = []
+    for lines in lines_by_process(text):
+        for transcript in _Cutter(has_stamps).cut(lines):
+            if transcript.is_pasted:
+                if _is_block(transcript):
+                    blocks.append(transcript)
+            elif not transcript.flags.keys() & {"help", "h"}:  # help has no closing banner
+                runs.append(transcript)
     runs.sort(key=lambda run: run.line)
     for run in runs:
         _check_passed(run, f"the run at line {run.line}" if len(runs) > 1 else "the run")
-    blocks = [run for run in found if run.is_pasted and _is_block(run)]
-    if blocks:  # scripts often print a run's figures again after it
-        known = {line for run in runs for line in run.info}
-        blocks = [
-            block
-            for block in blocks
-            if block.listing or any(grammar.is_report(s) and s not in known for s in block.info)
-        ]
-    return sorted([*runs, *blocks], key=lambda run: run.line)
+    return sorted([*runs, *_without_repeats(blocks, runs)], key=lambda run: run.line)
+
+
+def _without_repeats(blocks: list[Transcript], runs: list[Transcript]) -> list[Transcript]:
+    """The blocks that tell something new. Scripts often print a run's figures again after it."""
+    if not blocks:
+        return []
+    known: set[str] = set()
+    for run in runs:
+        known.update(run.info)
+    new_blocks = []
+    for block in blocks:
+        report = filter(grammar.is_report, block.info)
+        if block.listing or not known.issuperset(report):
+            new_blocks.append(block)
+    return new_blocks
 
 
 def _is_block(run: Transcript) -> bool:
-    """A lone `Throughput: 400 qps` or `GPU Compute` with no level may be anyone's words."""
+    """Whether text outside any banners is trtexec's, and not just anyone's words.
+
+    A lone `Throughput: 400 qps` or `GPU Compute` with no level is not enough.
+    """
+    if not run.part:
+        return False
     has_rows = bool(run.listing and run.listing.rows)
-    return bool(run.part and (run.marks or has_rows or run.info[1:] or "=" in run.info[0]))
+    return run.marks > 0 or has_rows or len(run.info) > 1 or "=" in run.info[0]
 
 
 class _Cutter:
-    """Banners set runs apart. Outside them, prose and the order of the report's parts do."""
+    """A reader that cuts one process's lines into transcripts.
+
+    Banners set runs apart. Outside them, prose and the order of the report's parts do.
+    """
 
     def __init__(self, has_stamps: bool) -> None:
         self._runs = [Transcript(1)]
-        self._has_stamps = has_stamps
-        self._after_prose = False
-        self._in_table = False
+        self._has_stamps = has_stamps  # whether any line of the file has a time stamp
+        self._after_prose = False  # whether someone's words followed trtexec's last line
+        self._in_table = False  # whether a table of layers has begun and not ended
 
     def cut(self, lines: Iterable[Line]) -> list[Transcript]:
         for line in lines:
@@ -115,7 +132,10 @@ class _Cutter:
                 # Warnings can trail the closing banner. Other programs' have no time stamps.
                 run = self._runs[-1]
                 run.stamp = run.stamp or line.stamp
-                (run.warnings if line.level == "W" else run.errors).append(line.message)
+                if line.level == "W":
+                    run.warnings.append(line.message)
+                else:
+                    run.errors.append(line.message)
         return self._runs
 
     def _begin(self, number: int) -> Transcript:
@@ -124,19 +144,24 @@ class _Cutter:
         return self._runs[-1]
 
     def _add_banner(self, banner: re.Match[str], number: int) -> None:
-        run, starts = self._runs[-1], banner["status"] == "RUNNING"
+        run = self._runs[-1]
+        starts = banner["status"] == "RUNNING"
         if run.status or (starts and (run.started or run.info)):
             run = self._begin(number)
         if not run.started:
-            run.command, run.version = banner["command"].strip(), banner["version"]
+            run.command = banner["command"].strip()
+            run.version = banner["version"]
             run.program = f"{banner['tool']} {banner['library'] or ''}"
         if starts:
-            run.started, run.line = True, number
+            run.started = True
+            run.line = number
         else:
             run.status = banner["status"]
 
     def _add_information(self, line: Line) -> None:
-        run, message = self._runs[-1], line.message
+        """Give a line to the open listing, to the current run or to a new one, or pass it over."""
+        run = self._runs[-1]
+        message = line.message
         if run.listing and run.listing.is_open and not run.status and run.listing.take(line):
             return
         if not message:
@@ -146,29 +171,39 @@ class _Cutter:
         if message == "Layers:" and not run.listing:
             part = Part.LAYERS if marks or not run.marks else None
         if run.started and not run.status:
-            if marks < run.marks:
+            if marks < run.marks:  # another program's line, between the banners
                 return
         elif self._is_prose(run, message, marks):
-            self._after_prose |= bool(_WORD.search(message) and not _ELISION.fullmatch(message))
-            if margins.is_fence(message):
-                self._after_prose, self._in_table = True, False
+            self._pass_prose(message)
             return
         elif run.status and message.startswith("[TRT]"):
             return
         elif run.status or self._is_another(run, message, part, marks):
             run = self._begin(line.number)
+        self._append(run, line, part, marks)
+
+    def _pass_prose(self, message: str) -> None:
+        if margins.is_fence(message):
+            self._after_prose = True
+            self._in_table = False
+        elif _WORD.search(message) and not _ELISION.fullmatch(message):
+            self._after_prose = True
+
+    def _append(self, run: Transcript, line: Line, part: Part | None, marks: int) -> None:
         if marks > run.marks and not run.part:
             run.info.clear()  # those lines were another program's
         if run.is_pasted and part and not run.part:
             run.line = line.number
         if part is Part.LAYERS:
             run.listing = Listing()
-        run.marks, run.part, run.stamp = marks, part or run.part, run.stamp or line.stamp
-        run.info.append(message)
+        run.marks = marks
+        run.part = part or run.part
+        run.stamp = run.stamp or line.stamp
+        run.info.append(line.message)
         self._after_prose = False
         if part or self._in_table:
             in_table = part in (None, Part.PROFILE, Part.COLUMNS)
-            self._in_table = in_table and not grammar.TOTAL_ROW.match(message)
+            self._in_table = in_table and not grammar.TOTAL_ROW.match(line.message)
 
     def _is_prose(self, run: Transcript, message: str, marks: int) -> bool:
         if marks or grammar.is_report(message) or message == "Layers:":
@@ -186,8 +221,9 @@ class _Cutter:
         if not part:
             return run.part > Part.LAYERS and bool(_SET_UP.match(message))
         if part is run.part and grammar.part_of(run.info[-1]) is part:
-            before = map(grammar.part_of, run.info[-3:-1])
-            if part in (Part.SUMMARY, Part.PROFILE) or any(before):
+            # The same line twice in a row, within a report, shows two runs that take turns.
+            is_within_report = any(map(grammar.part_of, run.info[-3:-1]))
+            if part in (Part.SUMMARY, Part.PROFILE) or is_within_report:
                 raise mixed_runs()
         return part <= run.part
 
@@ -195,11 +231,11 @@ class _Cutter:
 def _check_passed(run: Transcript, which: str) -> None:
     if run.status == "PASSED":
         return
-    said = f" trtexec said: {quoted_errors(run)}" if run.errors else ""
+    cause = f" trtexec said: {quoted_errors(run)}" if run.errors else ""
     if run.status == "FAILED":
-        raise InputError(f"{which} failed.{said}", "Mend that and run trtexec again.")
+        raise InputError(f"{which} failed.{cause}", "Mend that and run trtexec again.")
     raise InputError(
-        f"{which} is cut off before its closing '&&&& PASSED' line.{said}",
+        f"{which} is cut off before its closing '&&&& PASSED' line.{cause}",
         "trtexec was stopped, or only part of its output was saved. Use a whole log.",
     )
 

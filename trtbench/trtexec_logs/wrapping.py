@@ -28,34 +28,43 @@ _WIDEST_GAP = 14
 
 @dataclass(frozen=True)
 class _Wrap:
-    """`indent` was added after wrapping. In a `bare` passage, lines are known by their words."""
+    """The way in which a passage was wrapped."""
 
-    width: int
-    indent: int
-    bare: bool
-    at_spaces: bool = True
-    is_trimmed: bool = True
+    width: int  # of the longest line that is trtexec's
+    indent: int  # the spaces that were added after wrapping
+    bare: bool  # whether its lines lack stamps and levels, and so are known by their words
+    at_spaces: bool = True  # whether lines were broken between words, and not at the width
+    is_trimmed: bool = True  # whether spaces at the ends of lines were removed
 
     def is_full(self, line: str, following: str) -> bool:
         """Whether the line had no room for what follows."""
-        spare = int(self.is_trimmed)
+        spare = 1 if self.is_trimmed else 0  # how far short of the width a full line may be
         if self.at_spaces and (word := _FIRST_WORD.match(following)):
             spare = len(word[0])
         if self.is_trimmed and _is_gap(line, following):
             spare += _WIDEST_GAP
         # Wrapping at spaces may leave every marked line a little short of the real width.
-        longest = self.width + _WIDEST_GAP * self.at_spaces
+        longest = self.width + _WIDEST_GAP if self.at_spaces else self.width
         return len(following) <= longest and self.width - spare <= len(line) <= longest
 
     def rest(self, first: str, line: str) -> str:
         """`line` without a prefix like that of `first`, if that was added after wrapping."""
-        ours, theirs = margins.prefix_of(first), margins.prefix_of(line)
-        if ours and _DIGITS.sub("", ours).strip() == _DIGITS.sub("", theirs).strip():
-            line = line[len(theirs) :]
+        first_prefix = margins.prefix_of(first)
+        if first_prefix:
+            prefix = margins.prefix_of(line)
+            if _DIGITS.sub("", first_prefix).strip() == _DIGITS.sub("", prefix).strip():
+                line = line[len(prefix) :]
         return line.removeprefix(" " * self.indent)
 
+    def lost_spaces(self, line: str, piece: str) -> str:
+        """What wrapping removed from the end of a `line`, which is `piece` without its prefix."""
+        if not self.at_spaces:
+            return " " * (self.width - len(line))
+        is_one_word = len(line) == self.width and " " not in piece.strip()
+        return "" if is_one_word or line.endswith(" ") else " "
+
     def continues(self, head: str, following: str) -> bool:
-        """`head` is the start of a line, as far as it has been joined."""
+        """Whether `following` reads as more of the line that `head` starts."""
         if _START.search(following) or margins.is_fence(following):
             return False
         if grammar.LIST_END.match(following):
@@ -76,15 +85,20 @@ def unwrapped(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
     for start, end in itertools.pairwise([0, *starts, len(lines)]):
         passage = lines[start:end]
         wrap = _find_wrap(passage)
-        yield from _joined(passage, wrap, start) if wrap else enumerate(passage, start)
+        if wrap:
+            yield from _joined(passage, wrap, start)
+        else:
+            yield from enumerate(passage, start)
 
 
 def _is_known(line: str) -> bool:
+    """Whether its words alone show that it starts a line of trtexec's."""
     message = margins.split(line)[2]
     return grammar.is_report(message) or bool(_ROW.match(message))
 
 
 def _is_gap(line: str, following: str) -> bool:
+    """Whether the break lies between two cells of a table."""
     return bool(_CELL_END.search(line[-20:]) or _CELL_START.match(following))
 
 
@@ -94,33 +108,23 @@ def _is_open(head: str) -> bool:
 
 
 def _find_wrap(lines: Sequence[str]) -> _Wrap | None:
-    own = [bool(_MARK.search(line)) for line in lines]
-    if bare := all("&&&&" in line for line in itertools.compress(lines, own)):
-        own = [marked or _is_known(line) for marked, line in zip(own, lines, strict=True)]
-    own = [marked or _LISTED in line for marked, line in zip(own, lines, strict=True)]
-    width = max(map(len, itertools.compress(lines, own)), default=0)
+    """How the passage was wrapped. None if it was not."""
+    is_trtexec = [bool(_MARK.search(line)) for line in lines]
+    bare = all("&&&&" in line for line in itertools.compress(lines, is_trtexec))
+    for index, line in enumerate(lines):
+        if not is_trtexec[index]:
+            is_trtexec[index] = _LISTED in line or (bare and _is_known(line))
+    trtexec_lines = list(itertools.compress(lines, is_trtexec))
+    longest = max(trtexec_lines, key=len, default="")
+    width = len(longest)
     if width < _NARROWEST:
         return None
-    longest = next(line for line in itertools.compress(lines, own) if len(line) == width)
-    sample = [longest, *itertools.islice(itertools.compress(lines, own), 50)]
-    bodies = (line[len(margins.prefix_of(line)) :] for line in sample)
-    wrap = _Wrap(width, min(len(body) - len(body.lstrip(" ")) for body in bodies), bare)
-    breaks = [
-        (line, rest)
-        for index, (line, following) in enumerate(itertools.pairwise(lines))
-        if own[index] and len(line) + len(following) + _WIDEST_GAP >= width
-        if not (own[index + 1] and _START.search(following))
-        if (rest := wrap.rest(line, following)).strip()
-        if wrap.is_full(line, rest) and wrap.continues(line, rest)
-    ]
+    indent = min(map(_indent_of, [longest, *trtexec_lines[:50]]))
+    wrap = _Wrap(width, indent, bare)
+    breaks = _breaks(lines, is_trtexec, wrap)
     if all("&&&&" in line for line, _ in breaks) and not _banners_are_cut(lines):
         return None
-    cuts_words = any(
-        " = " in line and _WITHIN_A_WORD.match(line[-1] + rest[0])
-        for line, following in itertools.pairwise(lines)
-        if len(line) == width and (rest := wrap.rest(line, following))
-        if not _START.search(rest) and wrap.continues(line, rest) and not _is_known(rest)
-    )
+    cuts_words = _cuts_words(lines, wrap)
     leaves_room = any(
         len(line) < width - 1 and (" = " in line or not _is_gap(line, rest))
         for line, rest in breaks
@@ -132,31 +136,66 @@ def _find_wrap(lines: Sequence[str]) -> _Wrap | None:
     )
 
 
+def _indent_of(line: str) -> int:
+    body = line[len(margins.prefix_of(line)) :]
+    return len(body) - len(body.lstrip(" "))
+
+
+def _breaks(lines: Sequence[str], is_trtexec: list[bool], wrap: _Wrap) -> list[tuple[str, str]]:
+    """The lines of trtexec's that seem to have been broken, each with its next piece."""
+    breaks = []
+    for index, (line, following) in enumerate(itertools.pairwise(lines)):
+        if not is_trtexec[index] or len(line) + len(following) + _WIDEST_GAP < wrap.width:
+            continue
+        if is_trtexec[index + 1] and _START.search(following):
+            continue
+        rest = wrap.rest(line, following)
+        if rest.strip() and wrap.is_full(line, rest) and wrap.continues(line, rest):
+            breaks.append((line, rest))
+    return breaks
+
+
+def _cuts_words(lines: Sequence[str], wrap: _Wrap) -> bool:
+    """Whether a line of figures was broken within a word or a number."""
+    for line, following in itertools.pairwise(lines):
+        if len(line) != wrap.width or " = " not in line:
+            continue
+        rest = wrap.rest(line, following)
+        goes_on = rest and wrap.continues(line, rest) and not _is_known(rest)
+        if goes_on and _WITHIN_A_WORD.match(line[-1] + rest[0]):
+            return True
+    return False
+
+
 def _banners_are_cut(lines: Sequence[str]) -> bool:
-    """A banner is often the longest line, and a prompt follows it. Whole banners agree, though."""
-    banners = [
-        (line.partition("&&&& ")[2].split()[1:], following.strip())
-        for line, following in itertools.pairwise([*lines, ""])
-        if "&&&& " in line
-    ]
-    if len(banners) < 2:
+    """Whether the banners were wrapped, which their length does not show.
+
+    A banner is often the longest line, and a prompt follows it. Whole banners agree, though.
+    """
+    commands = []
+    next_lines = []
+    for line, following in itertools.pairwise([*lines, ""]):
+        if "&&&& " in line:
+            commands.append(line.partition("&&&& ")[2].split()[1:])
+            next_lines.append(following.strip())
+    if len(commands) < 2:
         return False
-    (opening, after_opening), (closing, after_closing) = banners[:2]
-    return opening != closing or after_opening == after_closing != ""
+    return commands[0] != commands[1] or next_lines[0] == next_lines[1] != ""
 
 
 def _joined(lines: Sequence[str], wrap: _Wrap, offset: int) -> Iterator[tuple[int, str]]:
-    start, head, pieces = 0, lines[0], [lines[0]]
+    start = 0
+    pieces = [lines[0]]
+    head = lines[0]  # the pieces joined, but only so far that a very long line stays cheap
     for index, (last, line) in enumerate(itertools.pairwise(lines), 1):
         rest = wrap.rest(lines[start], line)
         if rest and wrap.is_full(last, rest) and wrap.continues(head, rest):
-            gap = " " * (wrap.width - len(last))
-            if wrap.at_spaces:
-                is_one_word = len(last) == wrap.width and " " not in pieces[-1].strip()
-                gap = "" if is_one_word or last.endswith(" ") else " "
-            pieces.append(gap + rest)
-            head = head if len(head) > 2000 else head + pieces[-1]
+            pieces.append(wrap.lost_spaces(last, pieces[-1]) + rest)
+            if len(head) <= 2000:
+                head += pieces[-1]
         else:
             yield offset + start, "".join(pieces)
-            start, head, pieces = index, line, [line]
+            start = index
+            pieces = [line]
+            head = line
     yield offset + start, "".join(pieces)
