@@ -23,7 +23,8 @@ def test_show_reads_back_the_log_and_the_exports(machine, flags):
         r"&&&& PASSED TensorRT.trtexec \[TensorRT v\d+\] # .*", log.splitlines()[-1]
     )
     machine.write("run.log", log)
-    printed, copies = figures(log, "GPU Compute Time"), "--includeDataTransfers" in flags
+    printed = figures(log, "GPU Compute Time")
+    copies = "--includeDataTransfers" in flags
     for files in (["run.log"], ["t.json"], ["run.log", "t.json", "p.json", "l.json"]):
         (run,) = machine.json("show", *files)["runs"]
         summary = run["metrics"]["pipelined_gpu_ms"]
@@ -139,11 +140,12 @@ def test_the_smaller_runtimes_imply_version_compatible(standin, runtime):
     )
     paths = (standin.environment["PYTHONPATH"], str(standin.folder / "modules"))
     standin.variables["PYTHONPATH"] = os.pathsep.join(paths)
-    engine, flag = f"--loadEngine={standin.engine('hosted')}", f"--useRuntime={runtime}"
+    engine = f"--loadEngine={standin.engine('hosted')}"
+    flag = f"--useRuntime={runtime}"
     standin.cli("trtexec", engine, flag, *BRIEF)
     assert "add --versionCompatible." in standin.cli("trtexec", engine, code=2).stderr
-    said = standin.cli("trtexec", f"--onnx={standin.onnx('mlp')}", flag, code=2).stderr
-    assert "Only --useRuntime=full can build" in said
+    stderr = standin.cli("trtexec", f"--onnx={standin.onnx('mlp')}", flag, code=2).stderr
+    assert "Only --useRuntime=full can build" in stderr
 
 
 @pytest.mark.parametrize("shapes", ["--optShapes=x:3x16", "--shapes=x:3x16"])
@@ -163,8 +165,8 @@ def test_every_refused_flag_is_named_at_once_as_it_was_typed(host):
         "--frobnicate",
         "--preview=+aliasedPluginIO1003",
     )
-    said = host.cli("trtexec", "--onnx=m.onnx", "--fp16", *typed, code=2).stderr
-    assert re.findall(r"\[E\] (\S+):", said) == list(typed)
+    stderr = host.cli("trtexec", "--onnx=m.onnx", "--fp16", *typed, code=2).stderr
+    assert re.findall(r"\[E\] (\S+):", stderr) == list(typed)
 
 
 def test_build_flags_beside_a_loaded_engine_are_harmless(standin):
@@ -184,8 +186,8 @@ def test_the_banner_gives_scripts_the_version(standin, flags, code):
 def test_a_plan_s_version_is_read_whichever_tensorrt_is_installed(standin):
     engine = standin.engine("mlp")
     standin.world |= {"tensorrt": "11.1.0.106", "gpus": 0}
-    said = standin.cli("trtexec", f"--loadEngine={engine}", "--getPlanVersionOnly").stdout
-    assert "[I] Plan was created with TensorRT version 10.16.1.11\n&&&& PASSED" in said
+    log = standin.cli("trtexec", f"--loadEngine={engine}", "--getPlanVersionOnly").stdout
+    assert "[I] Plan was created with TensorRT version 10.16.1.11\n&&&& PASSED" in log
 
 
 @pytest.mark.parametrize(

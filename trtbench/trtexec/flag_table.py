@@ -6,50 +6,58 @@ from collections.abc import Callable
 from trtbench.errors import InputError, suggest
 from trtbench.units import parse_float, parse_int
 
-Rewrite = Callable[[str], str | None]  # a value, into our flag's. None leaves our flag out.
+Converter = Callable[[str], str | None]  # a value, into our flag's. None leaves our flag out.
 
 _SIZE = r"\+?([\d.]+(?:e[+-]?\d+)?)([BKMG]?)(?:i?B)?"  # trtexec reads the number with `stod`
 
 
-def _number(text: str, unit: str) -> str:
+def _time(text: str, unit: str) -> str:
     if parse_float(text) < 0:
         raise InputError("a negative time cannot be honoured, and no run is endless.")
     return f"{text}{unit}"
 
 
 def size(text: str, bare: str) -> str:
-    if not (match := re.fullmatch(_SIZE, text, re.IGNORECASE)):
+    """A size as our flags spell it. `bare` is the unit of a number that has none."""
+    match = re.fullmatch(_SIZE, text, re.IGNORECASE)
+    if not match:
         raise InputError(f"'{text}' is not a size.", "Write it like 1024M or 2G.")
     unit = match[2].upper() or bare
     return match[1] + (unit if unit == "B" else f"{unit}iB")
 
 
-def one_of(meanings: dict[str, str | None]) -> Rewrite:
+def one_of(meanings: dict[str, str | None]) -> Converter:
+    """A converter that looks a value up, whatever its case."""
+
     def choose(text: str) -> str | None:
-        found = [meaning for value, meaning in meanings.items() if value.lower() == text.lower()]
-        if not found:
-            raise InputError(f"'{text}' is not one of its values.", suggest(text, meanings))
-        return found[0]
+        for value, meaning in meanings.items():
+            if value.lower() == text.lower():
+                return meaning
+        raise InputError(f"'{text}' is not one of its values.", suggest(text, meanings))
 
     return choose
 
 
-def _unless_default(rewrite: Rewrite = str) -> Rewrite:
-    return lambda text: None if text == "-1" else rewrite(text)
+def _unless_default(convert: Converter = str) -> Converter:
+    return lambda text: None if text == "-1" else convert(text)
 
 
 def _budget(text: str) -> str | None:
-    special = {"-2": None, "disabled": None, "-1": "auto", "auto": "auto"}
-    return special[text] if text in special else text if text.endswith("%") else size(text, "B")
+    if text in ("-2", "disabled"):
+        return None
+    if text in ("-1", "auto"):
+        return "auto"
+    return text if text.endswith("%") else size(text, "B")
 
 
 # fmt: off
-VALUED: dict[str, tuple[str, Rewrite]] = {
+# Each of trtexec's flags, with the flag of ours that it becomes.
+VALUED: dict[str, tuple[str, Converter]] = {
     "shapes": ("--shapes", str),
     "device": ("--device", str),
-    "warmUp": ("--warmup", lambda text: _number(text, "ms")),
-    "duration": ("--duration", lambda text: _number(text, "s")),
-    "idleTime": ("--idle", lambda text: _number(text, "ms")),
+    "warmUp": ("--warmup", lambda text: _time(text, "ms")),
+    "duration": ("--duration", lambda text: _time(text, "s")),
+    "idleTime": ("--idle", lambda text: _time(text, "ms")),
     "iterations": ("--iterations", lambda text: str(max(parse_int(text), 1))),
     "infStreams": ("--streams", str),
     "streams": ("--streams", str),
@@ -68,7 +76,7 @@ VALUED: dict[str, tuple[str, Rewrite]] = {
 SWITCHES: dict[str, tuple[str, ...]] = {"verbose": ("--log-level", "verbose")}
 
 # These apply to a build, and beside --loadEngine they are harmless.
-BUILD_VALUED: dict[str, tuple[str, Rewrite]] = {
+BUILD_VALUED: dict[str, tuple[str, Converter]] = {
     "workspace": ("--workspace", _unless_default(lambda text: size(text, "M"))),
     "timingCacheFile": ("--timing-cache", str),
     "builderOptimizationLevel": ("--opt-level", _unless_default()),
@@ -120,6 +128,7 @@ OWN_SWITCHES = (
 )
 
 TENSORRT_S_DEFAULT = "it only tunes the build, and TensorRT's default applies"
+# Flags that change nothing here, each with the reason.
 HARMLESS = {
     "useSpinWait": "waits always spin",
     "noSpinWait": "waits always spin, which costs a CPU core and does not change GPU times",
@@ -141,13 +150,14 @@ HARMLESS = {
     "ignoreParsedPluginLibs": "the plugins that a version-compatible engine needs are put in it",
     "dumpRefit": "refittable weights are not listed",
 }
-# A flag that is refused for any other value.
+# Flags that change nothing with these values, and are refused with any other.
 HARMLESS_AS = {
     **dict.fromkeys(("batch", "maxBatch"), ("-1", "0", "1")),
     "persistentCacheRatio": ("0", "0.0"), "runtimePlatform": ("SameAsBuild",),
 }
 
 _CHECK = "`trtbench run --expect ref.npz` checks outputs."
+# Flags that cannot be honoured, each with its remedy.
 REFUSED = {
     "batch": "Implicit batches are not supported. Give --shapes.",
     "useManagedMemory": "Buffers are always pinned host and plain device memory.",

@@ -19,7 +19,7 @@ Profile = dict[str, str]  # for each flag, the whole argument that gives its sha
 
 
 def read_profiles(arguments: Sequence[str]) -> list[Profile]:
-    """In the order of their indices, and each with all three of our flags."""
+    """The profiles in the order of their indices, each with all three of our flags."""
     if any(_name(argument) == "profile" for argument in arguments):
         given = _by_index(arguments)
     else:
@@ -40,6 +40,7 @@ def _name(argument: str) -> str:
 
 
 def _by_index(arguments: Sequence[str]) -> dict[int, Profile]:
+    """The profiles, where each one's flags follow its --profile=N."""
     given: dict[int, Profile] = {}
     index = None
     for argument in arguments:
@@ -60,7 +61,7 @@ def _by_index(arguments: Sequence[str]) -> dict[int, Profile]:
 
 
 def _in_order(arguments: Sequence[str]) -> dict[int, Profile]:
-    """With no --profile, a flag's second use is for the second profile."""
+    """The profiles, where there is no --profile: a flag's second use is for the second one."""
     given: dict[int, Profile] = defaultdict(dict)
     uses = Counter[str]()
     for argument in arguments:
@@ -77,6 +78,6 @@ def _in_order(arguments: Sequence[str]) -> dict[int, Profile]:
 
 def _completed(given: Profile) -> Profile:
     profile = {}
-    for ours, sources in _SOURCES.items():
-        profile[ours] = next(given[name] for name in sources if name in given)
+    for our_flag, sources in _SOURCES.items():
+        profile[our_flag] = next(given[name] for name in sources if name in given)
     return profile

@@ -15,9 +15,9 @@ _STEPS = {"enqueue": "Enq", "h2d": "H2d", "pipelined_gpu": "Compute", "d2h": "D2
 
 
 def durations(trace: Trace) -> dict[str, Array]:
-    """As in trtexec, a copy that is not made takes 0, and latency is the copies plus compute."""
-    none = np.zeros_like(trace.columns["pipelined_gpu_ms"])
-    times = {step: trace.columns.get(f"{step}_ms", none) for step in _STEPS}
+    """Each step's times. As in trtexec, an unmade copy takes 0, and latency includes the copies."""
+    zeros = np.zeros_like(trace.columns["pipelined_gpu_ms"])
+    times = {step: trace.columns.get(f"{step}_ms", zeros) for step in _STEPS}
     return times | {"latency": times["h2d"] + times["pipelined_gpu"] + times["d2h"]}
 
 
@@ -26,34 +26,46 @@ def _array(rows: Iterable[str]) -> str:
 
 
 def times_json(trace: Trace) -> str:
-    times, compute = durations(trace), trace.columns["pipelined_gpu_start"]
-    unmade = {"h2d": compute, "d2h": compute + times["pipelined_gpu"]}
-    columns: dict[str, Array] = {}
+    times = durations(trace)
+    compute_start = trace.columns["pipelined_gpu_start"]
+    compute_end = compute_start + times["pipelined_gpu"]
+    instants: dict[str, Array] = {}
     for step, key in _STEPS.items():
-        start = trace.columns.get(f"{step}_start", unmade.get(step, compute))
-        columns |= {f"start{key}Ms": start, f"end{key}Ms": start + times[step]}
-    row = ", ".join(f'"{key}" : %.4f' for key in columns)
-    lengths = {"h2dMs": "h2d", "computeMs": "pipelined_gpu", "d2hMs": "d2h", "latencyMs": "latency"}
-    row += "".join(f', "{key}" : %.6g' for key in lengths)
-    table = np.column_stack([*columns.values(), *(times[step] for step in lengths.values())])
-    table = table[np.argsort(columns["startH2dMs"], kind="stable")]
-    return _array(f"{{ {row} }}" % tuple(values) for values in table.tolist())
+        start_if_unmade = compute_end if step == "d2h" else compute_start
+        start = trace.columns.get(f"{step}_start", start_if_unmade)
+        instants[f"start{key}Ms"] = start
+        instants[f"end{key}Ms"] = start + times[step]
+    lengths = {
+        "h2dMs": times["h2d"],
+        "computeMs": times["pipelined_gpu"],
+        "d2hMs": times["d2h"],
+        "latencyMs": times["latency"],
+    }
+    fields = [f'"{key}" : %.4f' for key in instants] + [f'"{key}" : %.6g' for key in lengths]
+    row_format = "{ " + ", ".join(fields) + " }"
+    table = np.column_stack([*instants.values(), *lengths.values()])
+    table = table[np.argsort(instants["startH2dMs"], kind="stable")]
+    return _array(row_format % tuple(values) for values in table.tolist())
 
 
 def layer_rows(run: Run) -> list[dict[str, Any]]:
-    count = (run.layer_profile and run.layer_profile.iterations) or 0
-    whole = sum(layer.mean_ms or 0 for layer in run.layers) or math.inf
-    rows = [
-        {
+    """The records of --exportProfile: the number of iterations, and then each layer."""
+    count = 0
+    if run.layer_profile:
+        count = run.layer_profile.iterations or 0
+    total_ms = sum(layer.mean_ms or 0 for layer in run.layers) or math.inf
+    rows: list[dict[str, Any]] = [{"count": count}]
+    for layer in run.layers:
+        mean_ms = layer.mean_ms or 0
+        row = {
             "name": layer.name,
-            "timeMs": round((layer.mean_ms or 0) * count, 6),
-            "averageMs": layer.mean_ms or 0,
+            "timeMs": round(mean_ms * count, 6),
+            "averageMs": mean_ms,
             "medianMs": layer.ms or 0,
-            "percentage": round((layer.mean_ms or 0) / whole * 100, 5),
+            "percentage": round(mean_ms / total_ms * 100, 5),
         }
-        for layer in run.layers
-    ]
-    return [{"count": count}, *rows]
+        rows.append(row)
+    return rows
 
 
 def profile_json(run: Run) -> str:
@@ -61,14 +73,12 @@ def profile_json(run: Run) -> str:
 
 
 def output_json(outputs: dict[str, Array]) -> str:
-    """JSON has no NaN or infinity, so those are null."""
-
-    def entry(name: str, array: Array) -> str:
-        values = (array.astype(np.uint8) if array.dtype == bool else array).ravel().tolist()
-        return json.dumps({
-            "name": name,
-            "dimensions": "x".join(map(str, array.shape)),
-            "values": [value if math.isfinite(value) else None for value in values],
-        })  # fmt: skip
-
-    return _array(entry(name, array) for name, array in outputs.items())
+    """The text of --exportOutput. JSON has no NaN or infinity, so those are null."""
+    rows = []
+    for name, array in outputs.items():
+        if array.dtype == bool:
+            array = array.astype(np.uint8)
+        values = [value if math.isfinite(value) else None for value in array.ravel().tolist()]
+        dimensions = "x".join(map(str, array.shape))
+        rows.append(json.dumps({"name": name, "dimensions": dimensions, "values": values}))
+    return _array(rows)

@@ -19,20 +19,24 @@ _LINES = {
     "GPU Compute Time": "pipelined_gpu",
     "D2H Latency": "d2h",
 }
-_MOST_AVERAGES = 200
+_AVERAGES_AT_EACH_END = 100  # of a trace. Those between are left out.
+_LAYER_ROW = "{timeMs:11.2f}{averageMs:13.4f}{medianMs:13.4f}{percentage:10.1f}   {name}"
 
 
 def banner(status: str, environment: Environment | None, command: str) -> str:
-    """8.6.1 is v8601, and from 10.0 the minor takes two digits: v100300."""
+    """The &&&& line. In it 8.6.1 is v8601, and from 10.0 the minor takes two digits: v100300."""
     version = ""
     if environment and environment.runtime_version:
         major, minor, patch = map(int, [*environment.runtime_version.split("."), "0", "0"][:3])
-        version = f" [TensorRT v{major * (1000 if major == 8 else 10000) + minor * 100 + patch}]"
+        major_scale = 1000 if major == 8 else 10000
+        version = f" [TensorRT v{major * major_scale + minor * 100 + patch}]"
     return f"&&&& {status} TensorRT.trtexec{version} # {command}"
 
 
 def setup_lines(run: Run) -> Iterator[str]:
-    environment, method, settings = run.environment, run.method, run.settings
+    environment = run.environment
+    method = run.method
+    settings = run.settings
     switch = {True: "Enabled", False: "Disabled"}
     yield "=== Inference Options ==="
     yield f"Iterations: {settings['iterations']}"
@@ -60,24 +64,26 @@ def profile_range_lines(contents: Contents) -> Iterator[str]:
     for tensor in contents.tensors:
         for index, allowed in enumerate(tensor.profiles):
             low, opt, high = map(format_shape, vars(allowed).values())
-            yield (f"Model input {tensor.name} (profile {index}): min={low}, opt={opt}, max={high}")
+            yield f"Model input {tensor.name} (profile {index}): min={low}, opt={opt}, max={high}"
 
 
 def summary_lines(trace: Trace, percentiles: Sequence[float], per_average: int) -> Iterator[str]:
     times = durations(trace)
-    count, wall_s = len(times["latency"]), trace.wall_ms / 1e3
+    count = len(times["latency"])
+    wall_s = trace.wall_ms / 1e3
     warm_up_ms = trace.run.settings["warmup_s"] * 1e3
     yield f"Warmup completed {trace.warm_up_count} queries over {warm_up_ms:g} ms"
     yield f"Timing trace has {count} queries over {wall_s:g} s"
     yield ""
     yield "=== Trace details ==="
     yield f"Trace averages of {per_average} runs:"
-    starts = range(0, count - per_average + 1, per_average)
-    for start in [*starts][: _MOST_AVERAGES // 2] + [*starts][_MOST_AVERAGES // 2 :][-100:]:
-        gpu, latency, enqueue = (
-            times[step][start : start + per_average].mean()
-            for step in ("pipelined_gpu", "latency", "enqueue")
-        )
+    starts = list(range(0, count - per_average + 1, per_average))
+    del starts[_AVERAGES_AT_EACH_END:-_AVERAGES_AT_EACH_END]
+    for start in starts:
+        window = slice(start, start + per_average)
+        gpu = times["pipelined_gpu"][window].mean()
+        latency = times["latency"][window].mean()
+        enqueue = times["enqueue"][window].mean()
         yield (
             f"Average on {per_average} runs - GPU latency: {gpu:g} ms - "
             f"Host latency: {latency:g} ms (enqueue {enqueue:g} ms)"
@@ -99,21 +105,21 @@ def _statistics(times: Array, percentiles: Sequence[float]) -> str:
         "mean": times.mean(),
         "median": np.median(times),
     }
-    figures |= {f"percentile({p:g}%)": rank_percentile(ordered, p) for p in percentiles}
+    for percent in percentiles:
+        figures[f"percentile({percent:g}%)"] = rank_percentile(ordered, percent)
     return ", ".join(f"{name} = {value:g} ms" for name, value in figures.items())
 
 
 def profile_lines(run: Run) -> Iterator[str]:
     head, *rows = layer_rows(run)
-    keys = ("timeMs", "averageMs", "medianMs", "percentage")
-    total = {key: sum(row[key] for row in rows) for key in keys} | {"name": "Total"}
+    total = {"name": "Total", "percentage": 100.0}
+    for key in ("timeMs", "averageMs", "medianMs"):
+        total[key] = sum(row[key] for row in rows)
     yield ""
     yield f"=== Profile ({head['count']} iterations ) ==="
     yield "   Time(ms)     Avg.(ms)   Median(ms)   Time(%)   Layer"
-    for row in (*rows, total | {"percentage": 100.0}):
-        yield "{timeMs:11.2f}{averageMs:13.4f}{medianMs:13.4f}{percentage:10.1f}   {name}".format(
-            **row
-        )
+    for row in (*rows, total):
+        yield _LAYER_ROW.format(**row)
 
 
 def output_lines(outputs: dict[str, Array]) -> Iterator[str]:
