@@ -13,7 +13,8 @@ from trtbench.files.arrays import find_arrays, read_npz, write_npz
 
 
 def saved(save, *arrays, **named):
-    save(file := io.BytesIO(), *arrays, **named)
+    file = io.BytesIO()
+    save(file, *arrays, **named)
     return file.getvalue()
 
 
@@ -25,17 +26,19 @@ WHOLE = [
 
 
 def read_arrays(path):
-    found = find_arrays(path)
-    if isinstance(found, dict):
-        return {name: each.read() for name, each in found.items()}
-    return found and found.read()
+    arrays = find_arrays(path)
+    if isinstance(arrays, dict):
+        return {name: array.read() for name, array in arrays.items()}
+    return arrays.read() if arrays else None
 
 
 @settings(max_examples=600)
 @given(st.sampled_from(WHOLE), st.integers(0, 400), st.binary(max_size=4), st.integers(0, 400))
 def test_damaged_files_give_only_clear_errors(tmp_path_factory, data, at, junk, cut):
     path = tmp_path_factory.getbasetemp() / "damaged.npy"
-    path.write_bytes((data[:at] + junk + data[at + len(junk) :])[: len(data) - cut % 2 * cut])
+    damaged = data[:at] + junk + data[at + len(junk) :]
+    end = len(data) - cut if cut % 2 else len(data)  # half of the files keep their length
+    path.write_bytes(damaged[:end])
     with contextlib.suppress(InputError):
         assert isinstance(read_arrays(path), dict | np.ndarray)
 

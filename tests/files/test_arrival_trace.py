@@ -33,9 +33,9 @@ def read(tmp_path, data, seed=0, **form):
         "time_min\n0\n0.004166667\n0.004166667\n0.025\n",
         "1.7672256E+12\n1.76722560025E+12\n1.76722560025E+12\n1.7672256015E+12\n",
         "time_taken_ms,time\n1,0\n2,0.25\n3,0.25\n4,1.5\n",
-        "date,time,count\n" + "".join(f"2026-01-31,12:00:0{x},1\n" for x in CLEAN.split()),
-        "".join(f"2026-01-31 12:00:0{x}\n" for x in ("0,000", "0,250", "0,250", "1,500")),
-        "".join(f"2026-01-31 12:00:0{x} UTC\n" for x in CLEAN.split()),
+        "date,time,count\n" + "".join(f"2026-01-31,12:00:0{stamp},1\n" for stamp in CLEAN.split()),
+        "".join(f"2026-01-31 12:00:0{stamp}\n" for stamp in ("0,000", "0,250", "0,250", "1,500")),
+        "".join(f"2026-01-31 12:00:0{stamp} UTC\n" for stamp in CLEAN.split()),
         "1767225600\n1767225600.25\n1767225600.25\n1767225601.5\n",
         "1767225600000\n1767225600250\n1767225600250\n1767225601500\n",
         "2026-01-31T23:59:59Z\n2026-01-31 23:59:59.25\n2026-02-01T00:59:59.25+01:00\n"
@@ -53,16 +53,16 @@ def read(tmp_path, data, seed=0, **form):
         "timestamp (US/Eastern)\n" + CLEAN,
         "timestamp US East\n" + UNIX,
         "msec\n" + UNIX,
-        "status,request_time,$msec\n" + "".join(f"200,0.1,{x}\n" for x in UNIX.split()),
+        "status,request_time,$msec\n" + "".join(f"200,0.1,{stamp}\n" for stamp in UNIX.split()),
         "0\n" + UNIX,
         "0\n0.0\n0.25\n0.25\n1.5\n",
         ",0\n0,0.0\n1,0.25\n2,0.25\n3,1.5\n",
-        "0\n" + "".join(f"2026-01-31 12:00:0{x}\n" for x in CLEAN.split()),
+        "0\n" + "".join(f"2026-01-31 12:00:0{stamp}\n" for stamp in CLEAN.split()),
         "timestamp,token_count\n0,7\n0.25,9\n0.25,3\n1.5,4\n",
         "".join(f'{{"timestamp": {ms}, "input_length": 9}}\n' for ms in (0, 250, 250, 1500)),
-        "".join(f'{{"path": "/a", "ts": {x}}}\n\n' for x in UNIX.split()),
-        "".join(f'{{"time": "2026-01-31T12:00:0{x}Z"}}\n' for x in CLEAN.split()),
-        "".join(f'{{"arrival_s": {x}}}\n' for x in CLEAN.split()),
+        "".join(f'{{"path": "/a", "ts": {stamp}}}\n\n' for stamp in UNIX.split()),
+        "".join(f'{{"time": "2026-01-31T12:00:0{stamp}Z"}}\n' for stamp in CLEAN.split()),
+        "".join(f'{{"arrival_s": {stamp}}}\n' for stamp in CLEAN.split()),
     ],
 )
 def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, data):
@@ -73,7 +73,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, data):
 
 
 @pytest.mark.parametrize(
-    ("data", "said"),
+    ("data", "words"),
     [
         ("", "it is empty"),
         ("time\n", "does not start with time stamps"),
@@ -100,10 +100,10 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, data):
         ("0\n5000000\n", "head the column time_ms"),
     ],
 )
-def test_a_bad_trace_names_its_fault(tmp_path, data, said):
+def test_a_bad_trace_names_its_fault(tmp_path, data, words):
     with pytest.raises(InputError) as caught:
         read(tmp_path, data)
-    assert said in str(caught.value)
+    assert words in str(caught.value)
 
 
 def lines(header, rows):
@@ -111,7 +111,7 @@ def lines(header, rows):
 
 
 def in_each_second(trace):
-    """The first request came a moment into its second."""
+    """How many requests each second has. It is rough: the first came a moment into its second."""
     return np.bincount(trace.seconds.astype(int)).tolist()
 
 
@@ -195,7 +195,7 @@ def test_counts_are_spread_within_their_rows_by_the_seed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "form", "said"),
+    ("data", "form", "words"),
     [
         ("time,requests\n0,5\n1,-5\n", {}, "line 3 has no count"),
         ("time,requests\n0,5\n1,\n", {}, "line 3 has no count"),
@@ -209,19 +209,19 @@ def test_counts_are_spread_within_their_rows_by_the_seed(tmp_path):
         (CLEAN, {"count_kind": "rate"}, "needs --arrivals-count"),
     ],
 )
-def test_bad_counts_and_names_are_refused(tmp_path, data, form, said):
+def test_bad_counts_and_names_are_refused(tmp_path, data, form, words):
     with pytest.raises(InputError) as caught:
         read(tmp_path, data, **form)
-    assert said in str(caught.value)
+    assert words in str(caught.value)
 
 
 @pytest.mark.parametrize(("tick", "rate"), [(1, 200), (1, 0.5), (60, 2), (3, 4), (0.1, 300)])
 def test_coarse_stamps_are_spread_over_their_tick(tmp_path, tick, rate):
-    true = np.random.default_rng(0).exponential(1 / rate, 3000).cumsum()
-    data = lines("time", (f"{x:.1f}" for x in true // tick * tick))
+    exact_seconds = np.random.default_rng(0).exponential(1 / rate, 3000).cumsum()
+    data = lines("time", (f"{stamp:.1f}" for stamp in exact_seconds // tick * tick))
     trace = read(tmp_path, data)
     gaps = np.diff(trace.seconds[:2500])  # the last tick is not full
-    assert trace.rate_per_s == pytest.approx(3000 / true[-1], rel=0.07)
+    assert trace.rate_per_s == pytest.approx(3000 / exact_seconds[-1], rel=0.07)
     assert gaps.std() / gaps.mean() == pytest.approx(1, abs=0.1)
     assert trace.warning.code == "trace-spread"
     bursts = read(tmp_path, data, spread_s=0)

@@ -10,16 +10,19 @@ import pytest
 from tests.machines import CPU
 
 ROW = np.arange(16, dtype=np.float32)
-LISTED, B64 = ROW.tolist(), {"b64": base64.b64encode(ROW.tobytes()).decode()}
+LISTED = ROW.tolist()
+B64 = {"b64": base64.b64encode(ROW.tobytes()).decode()}
 
 
 def encoded(array):
-    np.save(file := io.BytesIO(), array)
+    file = io.BytesIO()
+    np.save(file, array)
     return {"array": base64.b64encode(file.getvalue()).decode(), "polygraphy_class": "ndarray"}
 
 
 def encoded_long_ago(array):
-    np.savez(file := io.BytesIO(), array)
+    file = io.BytesIO()
+    np.savez(file, array)
     marker = {"__polygraphy_encoded_ndarray": "polygraphy_serialized_json_type"}
     return {"array": file.getvalue().decode("latin-1"), **marker}
 
@@ -49,26 +52,30 @@ def test_one_sample(host, document):
 
 @pytest.mark.parametrize("flags", [("--batch", "3"), ("--shapes", "x:3x16")])
 def test_perf_analyzer_s_request_fills_a_batch(host, flags):
-    found = outputs(host, "affine", {"data": [{"x": LISTED}]}, *flags)
-    np.testing.assert_array_equal(found["y"], [2 * ROW + 1] * 3)
+    arrays = outputs(host, "affine", {"data": [{"x": LISTED}]}, *flags)
+    np.testing.assert_array_equal(arrays["y"], [2 * ROW + 1] * 3)
 
 
 IDS = [[1, 2, 3], [4, 5, 6], [7, 8, 9, 10]]
 STEPS = [{"ids": ids, "mask": [1] * len(ids)} for ids in IDS]
 
 
+def as_feed_dict(step):
+    return {name: encoded(np.array([values])) for name, values in step.items()}
+
+
 @pytest.mark.parametrize(
     "document",
     [
-        [{name: encoded(np.array([x])) for name, x in step.items()} for step in STEPS],
+        [as_feed_dict(step) for step in STEPS],
         {"data": STEPS},
         {"data": [STEPS[:2], STEPS[2:]]},
     ],
 )
 def test_several_samples(machine, document):
     machine.write("in.json", json.dumps(document))
-    found, run = machine.outputs("text", "--input", "in.json")
-    assert {name: y.tolist() for name, y in found.items()} == {
+    arrays, run = machine.outputs("text", "--input", "in.json")
+    assert {name: y.tolist() for name, y in arrays.items()} == {
         f"{index}/y": [ids] for index, ids in enumerate(IDS)
     }
     assert run["dataset"]["samples"] == 3
@@ -77,12 +84,12 @@ def test_several_samples(machine, document):
 def test_polygraphy_s_folder_of_iterations(host):
     for index in range(2):
         host.write(f"in/{index:010}.json", json.dumps({"x": encoded(ROW[None] * index)}))
-    found, _ = host.outputs(host.onnx("affine"), *CPU, "--input", "in")
-    assert [y[0, 1] for y in found.values()] == [1, 3]
+    arrays, _ = host.outputs(host.onnx("affine"), *CPU, "--input", "in")
+    assert [y[0, 1] for y in arrays.values()] == [1, 3]
 
 
 @pytest.mark.parametrize(
-    ("document", "said"),
+    ("document", "words"),
     [
         ([{"ids": {"tensor": "gAI=", "polygraphy_class": "Tensor"}}], "a PyTorch tensor"),
         ([{"ids": encoded(np.array([{}], object))}], "not numbers"),
@@ -100,9 +107,9 @@ def test_polygraphy_s_folder_of_iterations(host):
         ({"data": [{"ids": [1]}, {"mask": [1]}]}, "In the sample '1'"),
     ],
 )
-def test_a_bad_file_names_its_fault(host, document, said):
+def test_a_bad_file_names_its_fault(host, document, words):
     host.write("in.json", json.dumps(document))
-    assert said in host.error("run", host.onnx("text"), *CPU, "--input", "in.json")
+    assert words in host.error("run", host.onnx("text"), *CPU, "--input", "in.json")
 
 
 def test_files_must_have_as_many_samples(host):

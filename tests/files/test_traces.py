@@ -19,7 +19,8 @@ def replayed(machine, text, *flags):
 
 def test_a_replay_starts_at_once_and_reports_the_rate_of_its_part(standin):
     run = replayed(standin, SPARSE, "--duration", "1s")
-    load, service_s = run["load"], run["metrics"]["service_ms"]["mean"] / 1e3
+    load = run["load"]
+    service_s = run["metrics"]["service_ms"]["mean"] / 1e3
     assert load["requests"] == 4
     assert load["offered_per_s"] == pytest.approx(3 / 0.9, rel=1e-4)
     assert load["achieved_per_s"] == pytest.approx(3 / 0.9, rel=0.01)
@@ -33,16 +34,18 @@ def test_a_part_with_one_request_has_the_rate_of_its_duration(standin):
 
 def test_the_part_that_is_replayed_has_the_rate_that_was_asked_for(standin):
     run = replayed(standin, SPARSE, "--iterations", "4", "--rate", "30/s")
-    load, service_s = run["load"], run["metrics"]["service_ms"]["mean"] / 1e3
+    load = run["load"]
+    service_s = run["metrics"]["service_ms"]["mean"] / 1e3
     assert load["offered_per_s"] == 30
     assert 4 * service_s / load["busy"] == pytest.approx(0.1, rel=0.05)
 
 
 def test_whole_seconds_and_counts_give_the_latency_of_the_true_stamps(standin):
-    true = np.sort(np.random.default_rng(5).random(3000) * 10)
-    exact = replayed(standin, "\n".join(map(str, true)))
-    whole = "\n".join(map(str, true.astype(int)))
-    counts = "".join(f"{i},{n}\n" for i, n in enumerate(np.bincount(true.astype(int))))
+    stamps = np.sort(np.random.default_rng(5).random(3000) * 10)
+    exact = replayed(standin, "\n".join(map(str, stamps)))
+    whole = "\n".join(map(str, stamps.astype(int)))
+    per_second = np.bincount(stamps.astype(int))
+    counts = "".join(f"{second},{count}\n" for second, count in enumerate(per_second))
     p99 = exact["metrics"]["request_ms"]["p99"]
     for text in (whole, "timestamp,requests\n" + counts):
         run = replayed(standin, text)
@@ -83,8 +86,7 @@ def test_mooncakes_json_lines_are_in_milliseconds(host):
     assert (load["requests"], load["offered_per_s"]) == (3, 25)
 
 
-def test_a_neighbours_trace_starts_again_at_its_own_rate():
-
+def test_a_co_located_model_s_trace_starts_again_at_its_own_rate():
     traffic = Traffic(rate_per_s=2.0, count=2, max_batch=1)
     queue = Queue([Server({1: lambda: None}, lambda: True)], [0.0, 0.5], traffic, endless=True)
     ready = []
