@@ -3,12 +3,12 @@
 import dataclasses
 import itertools
 import sys
+from pathlib import Path
 
 from trtbench import LoadSettings, RunSettings
-from trtbench.measure.local import LocalExecutor
-from trtbench.measure.workspace import Workspace
+from trtbench.measure.case import Case
+from trtbench.measure.harness import Harness
 from trtbench.spec.traffic import Traffic
-from trtbench.spec.trial import Trial
 
 STREAMS, BATCHES, DELAYS_MS = (1, 2, 3, 4), (1, 2, 4, 8, 12, 16, 24, 32), (0, 0.25, 0.5, 1, 2, 4)
 
@@ -31,8 +31,6 @@ if __name__ == "__main__":
     load = LoadSettings(rate_per_s=rate, max_batch=max(BATCHES))
     settings = RunSettings(require_graph=True, streams=max(STREAMS), load=load)
     print(len(STREAMS) * len(BATCHES) * len(DELAYS_MS))
-    with Workspace() as workspace:
-        trial = Trial(model=engine, settings=settings, effort="none")
-        with LocalExecutor(workspace).serving(trial, "") as serving:
-            for line in holding(serving, rate, limit_ms):
-                print(line)
+    with Harness() as harness, harness.serving(Case("", Path(engine), settings), "") as serving:
+        for line in holding(serving, rate, limit_ms):
+            print(line)

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from trtbench import CompareSettings, RunSettings
 from trtbench.compare.command import compare_paths
-from trtbench.measure.local import LocalExecutor
+from trtbench.measure.harness import Harness
 from trtbench.measure.progress import Progress
-from trtbench.measure.workspace import Workspace
 
 
 class Stopwatch(Progress):
@@ -24,9 +23,9 @@ class Stopwatch(Progress):
 
 if __name__ == "__main__":
     engine, watch = Path(sys.argv[1]), Stopwatch()
-    settings = RunSettings(require_graph=True), CompareSettings(resolution=0.002)
-    with Workspace(watch) as workspace:
-        compare_paths(engine, [engine], *settings, LocalExecutor(workspace))
+    settings = [RunSettings(require_graph=True)], CompareSettings(resolution=0.002)
+    with Harness(watch) as harness:
+        compare_paths(harness, engine, [engine], *settings)
     watch.update("")
     for phase, seconds in watch.seconds.items():
         print(f"{phase[0].upper()}{phase[1:]}\t{seconds:.2f}")

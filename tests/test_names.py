@@ -18,7 +18,7 @@ from pathlib import Path
 import pytest
 
 from tests.machines import ROOT, STANDIN
-from trtbench.worker.backends.onnxruntime import OPTIONS
+from trtbench.spec.backends import PROVIDER_OPTIONS
 from trtbench.worker.backends.onnxruntime.providers import RTX_PACKAGE
 
 MISSING = [pytest.param(None, marks=pytest.mark.skip("run `make bindings`"))]
@@ -150,4 +150,6 @@ def test_the_provider_s_options_are_in_its_header():
     used = {"device_id", "enable_cuda_graph", "has_user_compute_stream", "user_compute_stream"}
     used |= {f"nv_profile_{bound}_shapes" for bound in ("min", "opt", "max")}
     used |= {"nv_multi_profile_enable", "nv_profile_index", "cuda_graph_annotation_id"}
-    assert used | set(OPTIONS["tensorrt-rtx"].values()) <= set(re.findall(r'= "(\w+)";', header))
+    assert used | set(PROVIDER_OPTIONS["tensorrt-rtx"].values()) <= set(
+        re.findall(r'= "(\w+)";', header)
+    )

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError, expected
 from trtbench.files.disk import PathLike, as_path
-from trtbench.measure.engine_writing import build as build_engine
-from trtbench.measure.workspace import Workspace
-from trtbench.spec.protocol import Build
+from trtbench.measure.harness import Harness
 from trtbench.spec.result import AppliedRewrite, BuildCheck, Conversion
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
@@ -40,26 +38,19 @@ def build(
     if settings.provider:
         raise InputError("A provider runs the ONNX model itself, so there is no engine to build.")
     engine, saved = (None if path is None else as_path(path) for path in (output, save_onnx))
-    with Workspace() as workspace:
-        return build_path(workspace, as_path(model), engine, saved, settings)
+    with Harness() as harness:
+        return build_path(harness, as_path(model), engine, saved, settings)
 
 
 def build_path(
-    workspace: Workspace,
+    harness: Harness,
     model: Path,
     output: Path | None,
     save_onnx: Path | None,
     settings: RunSettings,
 ) -> Built:
     engine = output or model.parent / f"{model.stem}.engine"
-    request = Build(
-        model=str(model),
-        target=str(engine),
-        settings=settings,
-        is_for_a_run=False,
-        save_onnx=str(save_onnx) if save_onnx else None,
-    )
-    built = build_engine(workspace, request)
+    built = harness.write_engine(model, settings, engine, is_for_a_run=False, save_onnx=save_onnx)
     assert built.plan
-    made = built.making
+    made = built.build
     return Built(engine, built.plan.size, made.conversion, built.notices, made.rewrites, made.check)

@@ -9,6 +9,8 @@ from pathlib import Path
 from trtbench.errors import TrtbenchError
 from trtbench.files import disk
 from trtbench.models.onnx.skeleton import skeleton
+from trtbench.models.source import model_source
+from trtbench.spec.result import Engine
 
 _MOST_BYTES = 256 << 20
 
@@ -28,6 +30,12 @@ def remember(engine_sha256: str, model: Path) -> None:
             return
         disk.write_bytes(path, data)
         disk.prune(path.parent.glob("*.onnx"), _MOST_BYTES, spared=path)
+
+
+def model_of(engine: Engine) -> Path | None:
+    """The ONNX model that a run was of, or that its engine was built from on this machine."""
+    path = Path(engine.path or "")
+    return path if model_source(path).kind == "onnx" else recall(engine.sha256 or "")
 
 
 def recall(engine_sha256: str) -> Path | None:

@@ -14,18 +14,19 @@ from trtbench.capacity.space import Choices, spaces
 from trtbench.errors import GpuMemoryError, InputError, expected
 from trtbench.files.checkout import checkout
 from trtbench.files.disk import PathLike, as_path
-from trtbench.measure.cases import check_models, model_names
-from trtbench.measure.job import Case
-from trtbench.measure.local import LocalExecutor
+from trtbench.measure.backend_settings import settings_for
+from trtbench.measure.case import Case
+from trtbench.measure.case_checks import check_models
+from trtbench.measure.case_names import model_names
+from trtbench.measure.harness import Harness
 from trtbench.measure.serving import Serving
 from trtbench.measure.traffic_budget import requests_for_tails, trace_of, traffic_of
-from trtbench.measure.workspace import Workspace
-from trtbench.run.job_runner import run_case
+from trtbench.models.source import model_source
+from trtbench.run.case_run import run_case
 from trtbench.spec import metrics
 from trtbench.spec.result import LoadPoint, Result, Run, Sweep
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import Served
-from trtbench.spec.trial import Trial
 from trtbench.stats import limits
 from trtbench.stats.arrivals import busiest_start
 from trtbench.units import format_delay, format_rate
@@ -58,13 +59,11 @@ def capacity(
         each if isinstance(each, Iterable) else [each] for each in (max_batch, max_delay_s, streams)
     ]
     choices = Choices(*given).under(settings)
-    with Workspace() as workspace:
-        return find_capacity(LocalExecutor(workspace), as_path(model), settings, choices)
+    with Harness() as harness:
+        return find_capacity(harness, as_path(model), settings, choices)
 
 
-def find_capacity(
-    executor: LocalExecutor, model: Path, settings: RunSettings, choices: Choices
-) -> Result:
+def find_capacity(harness: Harness, model: Path, settings: RunSettings, choices: Choices) -> Result:
     wanted = settings.load.rate_per_s
     if not isinstance(wanted, float | None) or settings.load.together:
         raise InputError("`capacity` is for one model, so its --rate takes no name.")
@@ -78,9 +77,10 @@ def find_capacity(
     load = dataclasses.replace(settings.load, rate_per_s=wanted or 1000.0, max_batch=None)
     settings = dataclasses.replace(settings, load=load)
     check_models([model], settings)
+    settings = settings_for(model_source(model, settings.provider), settings)
     _check_delays(choices.max_delay_s, settings)
-    searched = _Capacity(executor, model, settings, wanted)
-    return searched.result(list(spaces(executor, model, settings, choices)))
+    searched = _Capacity(harness, model, settings, wanted)
+    return searched.result(list(spaces(harness, model, settings, choices)))
 
 
 def _check_delays(delays: Sequence[float], settings: RunSettings) -> None:
@@ -123,9 +123,9 @@ def _set(settings: RunSettings, setting: Setting, rate: float | None) -> RunSett
 
 class _Capacity:
     def __init__(
-        self, executor: LocalExecutor, model: Path, settings: RunSettings, wanted: float | None
+        self, harness: Harness, model: Path, settings: RunSettings, wanted: float | None
     ) -> None:
-        self._executor, self._model, self._wanted = executor, model, wanted
+        self._harness, self._model, self._wanted = harness, model, wanted
         (self._name,) = model_names([model], settings.name)
         every = settings.limits.bounds(under_load=True)
         self._bounds = [each for each in every if each[0].metric.of_requests]
@@ -162,7 +162,7 @@ class _Capacity:
     def _search_all(self, each: Sequence[tuple[RunSettings, Space]]) -> None:
         refusals = []
         probes = len(each) * (15 if self._may_hold else 30)  # as most searches take
-        self._count = TrafficCount(self._executor.progress, probes, _CONFIRM_S)
+        self._count = TrafficCount(self._harness.progress, probes, _CONFIRM_S)
         for settings, space in each:
             try:
                 self._search(settings, space)
@@ -179,8 +179,8 @@ class _Capacity:
             loaded = _set(settings, Setting(streams, 0.0, batch), None)
             try:
                 own = dataclasses.replace(space, pairs=self._admitted(loaded, pairs))
-                trial = Trial(model=str(self._model), settings=loaded, kind="none")
-                with self._executor.serving(trial, f"Searching {self._name}") as serving:
+                case = Case(self._model.stem, self._model, loaded)
+                with self._harness.serving(case, f"Searching {self._name}") as serving:
                     return self._search_with(serving, loaded, own)
             except (GpuMemoryError, InputError) as error:
                 fewer = [pair for pair in pairs if pair[1] < streams]
@@ -281,8 +281,9 @@ class _Capacity:
         return self._fresh(settings, finalist.loaded, f"Confirming {format_rate(rate)} for")
 
     def _fresh(self, settings: RunSettings, loaded: RunSettings, doing: str = "Measuring") -> Run:
-        self._executor.workspace.share_build(self._model, settings, like=loaded)
-        return run_case(self._executor, Case(self._called(settings), self._model, settings), doing)
+        self._harness.models.share(self._model, settings, like=loaded)
+        case = Case(self._called(settings), self._model, settings)
+        return run_case(self._harness, case, f"{doing} {case.name}")
 
     def _called(self, settings: RunSettings) -> str:
         load, profile = (

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from trtbench.capacity.search import Space
 from trtbench.errors import InputError
-from trtbench.measure.executor import Executor
-from trtbench.measure.prepared_model import is_onnx
+from trtbench.measure.harness import Harness
 from trtbench.measure.stages import why_staged
 from trtbench.models.batches import batch_of, dynamic_batch_axes, with_batch_axes
 from trtbench.models.onnx.batches import with_onnx_batch_axes
-from trtbench.spec.backends import all_backends
+from trtbench.models.source import model_source
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, matches
@@ -44,18 +43,18 @@ class Choices:
 
 
 def spaces(
-    executor: Executor, model: Path, settings: RunSettings, choices: Choices
+    harness: Harness, model: Path, settings: RunSettings, choices: Choices
 ) -> Iterator[tuple[RunSettings, Space]]:
     """One for each worker that has to be loaded: a profile keeps to its own range of batches."""
     if why_staged(model, settings):  # it has one stream, and pads to the batch that it loads with
         for batch in _batches(1, max(choices.max_batch or [1]), choices.max_batch):
             yield settings, _space([(batch, 1)], choices)
         return
-    has_streams = "streams" in all_backends()[settings.provider].capabilities
+    has_streams = "streams" in settings.backend.capabilities
     streams = choices.streams or (_STREAMS if has_streams else (1,))
-    inputs = _inputs(executor, model, settings, max(choices.max_batch, default=None))
+    inputs = _inputs(harness, model, settings, max(choices.max_batch, default=None))
     ranges = _ranges(inputs, settings, choices)
-    if not dynamic_batch_axes(_inputs(executor, model, settings, None)):
+    if not dynamic_batch_axes(_inputs(harness, model, settings, None)):
         # Only a limit over 1 tells a worker that the first axis is a batch.
         ranges = {key: (min(max(low, 2), high), high) for key, (low, high) in ranges.items()}
     largest = max(most for _, most in ranges.values())
@@ -69,20 +68,20 @@ def spaces(
     ).items():
         batches = _batches(least, most, choices.max_batch)
         # A provider's graph has one size, to which it pads every batch.
-        one_size = settings.provider and settings.wants_graph
+        one_size = settings.backend.owns_memory and settings.wants_graph
         for own in [[batch] for batch in batches] if one_size else [batches]:
             pairs = [(batch, count) for count in streams for batch in own]
             yield dataclasses.replace(settings, opt_profile=profile), _space(pairs, choices)
 
 
 def _inputs(
-    executor: Executor, model: Path, settings: RunSettings, max_batch: int | None
+    harness: Harness, model: Path, settings: RunSettings, max_batch: int | None
 ) -> list[Tensor]:
     """With the batch axes that a worker will see under that limit."""
-    tensors = executor.tensors(model, settings)
+    tensors = harness.models.tensors(model, settings)
     load = dataclasses.replace(settings.load, max_batch=max_batch)
     settings = dataclasses.replace(settings, load=load)
-    if is_onnx(model, settings):
+    if model_source(model, settings.provider).kind == "onnx":
         tensors = with_onnx_batch_axes(model, tensors, settings)
     else:
         tensors = with_batch_axes(tensors, settings)

@@ -44,12 +44,12 @@ def build(
     """
     from trtbench.build_command import build_path
     from trtbench.cli.status import progress
-    from trtbench.measure.workspace import Workspace
+    from trtbench.measure.harness import Harness
     from trtbench.spec.flag_parsing import one_run_settings
 
     settings, start = one_run_settings(typed, "build"), time.monotonic()
-    with progress() as shown, Workspace(shown) as workspace:
-        built = build_path(workspace, model, output, save_onnx, settings)
+    with progress() as shown, Harness(shown) as harness:
+        built = build_path(harness, model, output, save_onnx, settings)
     warn(notice for notice in built.warnings if notice.code != "unchecked")
     lines = [built.check.summary] if built.check else []
     if conversion := built.conversion:
@@ -82,5 +82,5 @@ COMMAND = Command(
     {"Building": _BUILDING, "Advanced": flags.group("builder"), "Runtime": flags.group("runtime")},
     common="--output --precision --input --no-check --save-onnx "
     "--shapes --batch --dim --min-shapes --opt-shapes --max-shapes "
-    "--opt-level --workspace --runtime --plugin",
+    "--opt-level --harness --runtime --plugin",
 )

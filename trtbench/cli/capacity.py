@@ -13,7 +13,7 @@ from trtbench.spec.declaration import Flag, value_at
 from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
-    from trtbench.measure.local import LocalExecutor
+    from trtbench.measure.harness import Harness
     from trtbench.spec.result import Result
 
 _SEARCHED = {
@@ -63,8 +63,8 @@ def capacity(
     out.check_not_read([(model, settings)])
     out.require_layers(False)
 
-    def measure(executor: "LocalExecutor") -> "Result":
-        return find_capacity(executor, model, settings, choices)
+    def measure(harness: "Harness") -> "Result":
+        return find_capacity(harness, model, settings, choices)
 
     return deliver(measure, out, None)
 

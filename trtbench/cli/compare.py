@@ -11,7 +11,7 @@ from trtbench.spec import flags
 from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
-    from trtbench.measure.local import LocalExecutor
+    from trtbench.measure.harness import Harness
     from trtbench.spec.result import Result
 
 
@@ -33,20 +33,24 @@ def compare(
     trtbench compare history/ result.json --format markdown
     # Is FP16 faster, and are its outputs still right?
     trtbench compare model.onnx --precision fp16
+    # Does a longer build pay?
+    trtbench compare model.onnx --opt-level 3,5
     # Does the engine compute what its model does?
     trtbench compare model.onnx model.engine --provider cpu --check-outputs
 
     A side is an engine, an ONNX model, a folder of builds of one model, a stored result, trtexec's
     output, or a folder of past results. Stored sides need no GPU. One ONNX model with --precision
-    is built with and without it, and its outputs are checked.
+    is built with and without it, and its outputs are checked. With a list of a builder's option, it
+    is built once for each value, and the first is the base.
     """
     from trtbench.cli.measurement import deliver
     from trtbench.compare.command import compare_paths, sources_of_sides
     from trtbench.files.paths import files_named
     from trtbench.measure.journal import Journal
-    from trtbench.spec.flag_parsing import compare_settings, one_run_settings
+    from trtbench.spec.flag_parsing import builder_sweep, compare_settings
 
-    settings, verdict = one_run_settings(typed, "compare"), compare_settings(typed)
+    sweep, verdict = builder_sweep(typed, "compare"), compare_settings(typed)
+    settings = sweep[0]
     sides = new or []
     named = map(Path, files_named(settings, "log", "cache", "read"))
     out = Output(format, output, details, [base, *sides, *named])
@@ -54,10 +58,8 @@ def compare(
     out.require_layers(settings.wants_layers)
     out.require_load(False)
 
-    def measure(executor: "LocalExecutor") -> "Result":
-        return compare_paths(
-            base, sides, settings, verdict, executor, [flag.field for flag in typed]
-        )
+    def measure(harness: "Harness") -> "Result":
+        return compare_paths(harness, base, sides, sweep, verdict, [flag.field for flag in typed])
 
     return deliver(measure, out, Journal(resume))
 

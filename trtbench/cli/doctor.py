@@ -27,14 +27,14 @@ def doctor(
     from trtbench.cli.status import progress
     from trtbench.doctor import command as examination
     from trtbench.files import result_json
-    from trtbench.measure.workspace import Workspace
+    from trtbench.measure.harness import Harness
     from trtbench.report.formats import registry
     from trtbench.report.sections import doctor as doctor_page
     from trtbench.version import __version__
 
     format = registry.check_name(format, PLAIN_FORMATS)
-    with progress() as shown, Workspace(shown) as workspace:
-        findings, code = examination.examine(workspace, self_test)
+    with progress() as shown, Harness(shown) as harness:
+        findings, code = examination.examine(harness, self_test)
     if format == "json":
         print_text(result_json.dumps({"trtbench_version": __version__, "findings": findings}))
     else:

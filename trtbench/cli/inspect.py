@@ -43,7 +43,7 @@ def inspect(
     from trtbench.cli.status import progress
     from trtbench.files import result_json
     from trtbench.inspect.command import inspect_path
-    from trtbench.measure.workspace import Workspace
+    from trtbench.measure.harness import Harness
     from trtbench.report import posting
     from trtbench.report.formats import registry
     from trtbench.report.sections import inspection
@@ -52,8 +52,8 @@ def inspect(
     import_terminal()  # while the worker boots
     format = registry.check_name(format, PLAIN_FORMATS)
     graphs = GraphFiles(output, engine)
-    with progress() as shown, Workspace(shown) as workspace:
-        found = inspect_path(workspace, engine, one_run_settings(typed, "inspect"))
+    with progress() as shown, Harness(shown) as harness:
+        found = inspect_path(harness, engine, one_run_settings(typed, "inspect"))
     if format == "json":  # here what is absent is null, so that every key is always there
         print_text(
             result_json.dumps({key: codec.encode(value) for key, value in vars(found).items()})

@@ -1,4 +1,4 @@
-"""The course of every command that measures: progress, workers, the journal and the output."""
+"""What every command that measures goes through: progress, workers, the journal and the output."""
 
 import dataclasses
 from collections.abc import Callable
@@ -7,16 +7,15 @@ from trtbench.cli.command import complain, warn
 from trtbench.cli.output import Output, import_terminal
 from trtbench.cli.status import progress
 from trtbench.errors import InputError, MachineError
+from trtbench.measure.harness import Harness
 from trtbench.measure.journal import Journal
-from trtbench.measure.local import LocalExecutor
 from trtbench.measure.progress import Interrupted
-from trtbench.measure.workspace import Workspace
 from trtbench.spec.result import Result
 from trtbench.units import plural
 
 
 def deliver(
-    measure: Callable[[LocalExecutor], Result],
+    measure: Callable[[Harness], Result],
     out: Output,
     journal: Journal | None,
     save: Callable[[Result], None] = lambda result: None,
@@ -38,8 +37,8 @@ def deliver(
 
     try:
         try:
-            with progress() as shown, Workspace(shown) as workspace:
-                result = measure(LocalExecutor(workspace, journal, import_terminal))
+            with progress() as shown, Harness(shown, journal, import_terminal) as harness:
+                result = measure(harness)
         except Interrupted as interruption:
             if interruption.result.runs:
                 write(interruption.result)

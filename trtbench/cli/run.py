@@ -11,7 +11,7 @@ from trtbench.spec import flags
 from trtbench.spec.flags import Given
 
 if TYPE_CHECKING:
-    from trtbench.measure.local import LocalExecutor
+    from trtbench.measure.harness import Harness
     from trtbench.spec.result import Result
 
 
@@ -52,8 +52,8 @@ def run(
     out.require_layers(each[0].wants_layers)
     out.require_load(each[0].load.is_open and len(models) == 1)
 
-    def measure(executor: "LocalExecutor") -> "Result":
-        return run_models(executor, models, each)
+    def measure(harness: "Harness") -> "Result":
+        return run_models(harness, models, each)
 
     return deliver(measure, out, Journal(resume))
 

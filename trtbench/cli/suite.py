@@ -82,9 +82,7 @@ def suite(
     out.check_not_read(own.sources())
     out.require_layers(any(entry.settings[0].wants_layers for entry in own.entries))
     out.require_load(False)
-    return deliver(
-        lambda on: own.run(on, ray, journal), out, journal, lambda result: warn(own.save(result))
-    )
+    return deliver(lambda on: own.run(on, ray), out, journal, lambda result: warn(own.save(result)))
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -1,90 +1,69 @@
-"""Comparing live models: rounds of fresh workers, one model each, that take turns on the GPU."""
+"""Comparing live models: what each side runs with, and how many rounds a verdict needs."""
 
-import contextlib
 import dataclasses
-import functools
 import math
-import random
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from trtbench.accuracy import outputs
-from trtbench.accuracy.ids import blaming_renames, ids_not_covered, with_ids
+from trtbench.accuracy.ids import id_ranges, ids_not_covered
 from trtbench.compare import comparability, comparison
+from trtbench.compare.live_outputs import OutputJudge
 from trtbench.compare.pairing import Pair
-from trtbench.errors import GpuMemoryError, InputError, NeedsRanks, TrtbenchError
-from trtbench.files.arrays import read_npz
+from trtbench.errors import InputError, NeedsRanks
 from trtbench.files.checkout import checkout
-from trtbench.files.dtypes import Array
+from trtbench.layers.node_paths import with_node_paths
 from trtbench.layers.roofline import with_work
-from trtbench.measure.assembly import assemble
-from trtbench.measure.cases import check_models, model_names, settings_for
-from trtbench.measure.executor import Executor
-from trtbench.measure.job import Case
+from trtbench.measure.backend_settings import settings_for
+from trtbench.measure.case import Case
+from trtbench.measure.case_checks import check_models
+from trtbench.measure.case_names import case_names, model_names
+from trtbench.measure.comparison import Contender
+from trtbench.measure.harness import Harness
 from trtbench.measure.pools.local_gpus import with_ranks
-from trtbench.measure.prepared_model import is_onnx
 from trtbench.measure.stages import why_staged
 from trtbench.models.build_folders import builds_in
+from trtbench.models.source import model_source
 from trtbench.spec import gate
-from trtbench.spec.build_settings import LOWER_PRECISION, BuildSettings
 from trtbench.spec.check_settings import CompareSettings
-from trtbench.spec.result import OutputCheck, Result, Run
+from trtbench.spec.result import Result, Run
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.trial import LARGEST_WAVE, Record, Round, Trial
 from trtbench.spec.warnings import Notice, notice
 from trtbench.stats import resolution
 
 _MOST_ROUNDS = 1000
 _FEWEST_ADDED = 2  # a wave has costs of its own, and one round more is seldom the last
 _PATIENCE_S = 3.0  # for rounds beyond the first, where no resolution was asked for
-_WRONG_BASE = notice(
-    "base-outputs-wrong",
-    "The two sides' outputs differ, and it is the base's that are off: the new side agrees with "
-    "the base's ONNX model on ONNX Runtime's CPU provider, which was the reference.",
-)
 
 
-@dataclass(eq=False)
-class _Build:
-    """One model of one side, and its records so far."""
+@dataclass(frozen=True)
+class Side:
+    """One side of a comparison. The first side is the base."""
 
-    case: Case
-    side: int
-    is_onnx: bool
-    records: list[Record] = field(default_factory=list)
-
-    def run(self, name: str) -> Run:
-        return with_work(assemble(name, self.records, self.case.settings.limits))
+    path: Path  # a model, or a folder of builds of one
+    settings: RunSettings  # its own
 
 
-def _outputs(record: Record) -> dict[str, Array]:
-    return read_npz(Path(str(record.outputs)))
+def _changed(sides: Sequence[Side], change: Callable[[RunSettings], RunSettings]) -> list[Side]:
+    return [Side(side.path, change(side.settings)) for side in sides]
 
 
-def compare_live(
-    base: Path,
-    new: Sequence[Path],
-    settings: RunSettings,
-    verdict: CompareSettings,
-    executor: Executor,
-) -> Result:
-    """With no `new`, it is `base` again, and only that side has the settings' lower precision."""
-    here = checkout()
+def compare_live(harness: Harness, sides: Sequence[Side], verdict: CompareSettings) -> Result:
+    here, devices = checkout(), sides[0].settings.devices
     try:
-        pairs, warnings = measure_live(base, new, settings, verdict, executor)
-    except NeedsRanks as needs:
-        if not settings.devices:
+        pairs, warnings = measure_live(harness, sides, verdict)
+    except NeedsRanks as error:
+        if not devices:
             raise
-        count = 2 if settings.devices == "all" else len(settings.devices)
-        settings = with_ranks(settings, needs, count)
-        pairs, warnings = measure_live(base, new, settings, verdict, executor)
-    if settings.devices and not settings.ranks:
+        needs, count = error, 2 if devices == "all" else len(devices)
+        sides = _changed(sides, lambda settings: with_ranks(settings, needs, count))
+        pairs, warnings = measure_live(harness, sides, verdict)
+    if devices and not sides[0].settings.ranks:
         message = "A comparison stays on one GPU, so only the first of --devices was used."
         warnings.append(notice("no-effect", message))
     pairs = [dataclasses.replace(pair, new=here.stamped(pair.new)) for pair in pairs]
-    return _judged(pairs, verdict, settings.wants_layers, warnings)
+    return _judged(pairs, verdict, sides[0].settings.wants_layers, warnings)
 
 
 def _judged(
@@ -95,228 +74,212 @@ def _judged(
 
 
 def measure_live(
-    base: Path,
-    new: Sequence[Path],
-    settings: RunSettings,
-    verdict: CompareSettings,
-    executor: Executor,
+    harness: Harness, sides: Sequence[Side], verdict: CompareSettings
 ) -> tuple[list[Pair], list[Notice]]:
-    """A pair for each new side, which is not yet judged."""
+    """A pair for each new side, which is not yet judged, and the warnings about them all."""
+    sides = _changed(sides, _on_one_gpu)
+    _check(sides, verdict)
+    if not verdict.check_outputs:
+        return _LiveComparison(harness, sides, verdict, []).measure()
+    models, settings = [builds_in(side.path)[0] for side in sides], sides[-1].settings
+    ranges, notices = id_ranges(harness, models, settings)
+    if not ranges:
+        return _LiveComparison(harness, sides, verdict, notices).measure()
+
+    def with_ranges(settings: RunSettings) -> RunSettings:
+        return dataclasses.replace(settings, inputs=(*settings.inputs, *ranges))
+
+    try:
+        return _LiveComparison(harness, _changed(sides, with_ranges), verdict, notices).measure()
+    except InputError:  # the ids may also pick from a shorter table, in a way that was not followed
+        notices = ids_not_covered(harness, models[0], settings)
+        return _LiveComparison(harness, sides, verdict, notices).measure()
+
+
+def _on_one_gpu(settings: RunSettings) -> RunSettings:
     if isinstance(settings.devices, tuple) and not settings.ranks:
-        settings = dataclasses.replace(settings, device=settings.devices[0], devices=None)
-    if settings.rounds == 1:
-        raise InputError("One round gives no interval.", "Use --rounds 2 or more; 10 is usual.")
-    if settings.opt_profile == "all" or settings.expect or settings.save_outputs:
-        raise InputError(
-            "A comparison takes no --opt-profile all, --expect or --save-outputs.",
-            "--check-outputs holds one side's outputs against the other's.",
-        )
-    models = [builds_in(path) for path in (base, *(new or [base]))]
-    if verdict.resolution is not None and settings.rounds:
+        return dataclasses.replace(settings, device=settings.devices[0], devices=None)
+    return settings
+
+
+def _check(sides: Sequence[Side], verdict: CompareSettings) -> None:
+    distinct = {repr(side.settings): side.settings for side in sides}.values()
+    for settings in distinct:
+        if settings.rounds == 1:
+            raise InputError("One round gives no interval.", "Use --rounds 2 or more; 10 is usual.")
+        if settings.opt_profile == "all" or settings.expect or settings.save_outputs:
+            raise InputError(
+                "A comparison takes no --opt-profile all, --expect or --save-outputs.",
+                "--check-outputs holds one side's outputs against the other's.",
+            )
+    builds = [builds_in(side.path) for side in sides]
+    if verdict.resolution is not None and sides[0].settings.rounds:
         raise InputError("--resolution and --rounds both set the number of rounds.", "Give one.")
-    if verdict.resolution is not None and max(map(len, models)) > 1:
+    if verdict.resolution is not None and max(map(len, builds)) > 1:
         raise InputError(
             "--resolution needs one model on each side: with a folder of builds, the interval is "
             "over the builds.",
             "To narrow it, add builds.",
         )
-    check_models([model for side in models for model in side], settings)
-    names = model_names(new or [base], settings.name)
+    for settings in distinct:
+        check_models([model for models in builds for model in models], settings)
 
-    def measured(own: RunSettings, notices: list[Notice]) -> tuple[list[Pair], list[Notice]]:
-        return _LiveComparison(executor, models, names, own, verdict, not new, notices).measured()
 
-    if not verdict.check_outputs:
-        return measured(settings, [])
-    ranged, notices = with_ids(executor, [side[0] for side in models], settings)
-    if ranged == settings:
-        return measured(settings, notices)
-    try:
-        return measured(ranged, notices)
-    except InputError:  # the ids may also pick from a shorter table, in a way that was not followed
-        return measured(settings, ids_not_covered(executor, models[0][0], settings))
+def _names_of_new_sides(sides: Sequence[Side]) -> list[str]:
+    """By their models or, where several are of one model, by their settings."""
+    new, given = sides[1:], sides[0].settings.name
+    if new[1:] and any(side.settings != new[0].settings for side in new):
+        (name,) = model_names([new[0].path], given)
+        return case_names(name, [side.settings for side in sides])[1:]
+    return model_names([side.path for side in new], given)
+
+
+def _cases_by_side(
+    harness: Harness, sides: Sequence[Side], verdict: CompareSettings
+) -> list[list[Case]]:
+    """A case for each build of each side, with the flags that apply to its kind of model."""
+    sources_by_side = [
+        [model_source(model, side.settings.provider) for model in builds_in(side.path)]
+        for side in sides
+    ]
+    all_sources = [source for sources in sources_by_side for source in sources]
+    engines = [source for source in all_sources if source.is_engine]
+    settings = sides[0].settings
+    if 0 < len(engines) < len(all_sources) and not why_staged(engines[0].path, settings):
+        # A model that is not built has no opt shapes to fall back on, so it gets the engine's.
+        engine = Case("", engines[0].path, settings_for(engines[0], settings, all_sources))
+        shapes = {name: tuple(shape) for name, shape in harness.describe(engine).shapes.items()}
+        sides = _changed(sides, lambda old: dataclasses.replace(old, shapes=shapes, dims={}))
+    cases: list[list[Case]] = []
+    for side, sources in zip(sides, sources_by_side, strict=True):
+        cases.append([])
+        for source in sources:
+            settings = settings_for(source, side.settings, all_sources)
+            cases[-1].append(Case(source.path.stem, source.path, settings, verdict.gate))
+    return cases
+
+
+def _plain_run(contender: Contender, name: str) -> Run:
+    return with_work(contender.run(name))
+
+
+def _whole_run(contender: Contender, name: str) -> Run:
+    return with_work(with_node_paths(contender.run(name)))
 
 
 class _LiveComparison:
+    """A comparison that adds rounds until its verdicts are narrow enough.
+
+    `notices` are for every run of a new side.
+    """
+
     def __init__(
         self,
-        executor: Executor,
-        models: Sequence[Sequence[Path]],
-        names: Sequence[str],
-        settings: RunSettings,
+        harness: Harness,
+        sides: Sequence[Side],
         verdict: CompareSettings,
-        plain_base: bool,
         notices: Sequence[Notice],
     ) -> None:
-        self._said = notices  # of every new run
-        self._executor, self._names, self._verdict = executor, names, verdict
-        self._together = True
-        onnx = {model: is_onnx(model, settings) for side in models for model in side}
-        mixed = len(set(onnx.values())) > 1
-        if mixed:
-            settings = self._with_engine_shapes(min(onnx, key=onnx.__getitem__), settings)
-
-        def build(model: Path, side: int) -> _Build:
-            own = settings_for(onnx[model], settings) if mixed else settings
-            if plain_base and side == 0:
-                plain = {name: getattr(BuildSettings(), name) for name in LOWER_PRECISION}
-                own = dataclasses.replace(own, build=dataclasses.replace(own.build, **plain))
-            return _Build(Case(model.stem, model, own, verdict.gate), side, onnx[model])
-
-        self._sides = [[build(model, i) for model in side] for i, side in enumerate(models)]
-        # Every build of the larger folder gets as many rounds as every other.
-        most = max(map(len, self._sides))
-        self._first = math.ceil((settings.rounds or resolution.FIRST_ROUNDS) / most) * most
-        self._sequential = not settings.rounds and most == 1
-        self._orders: list[list[int]] = []
-        self._done, self._label = 0, f"{settings.name}: " if settings.name else ""
-
-    def _loaded(self, model: Path, settings: RunSettings, keeps_outputs: bool = False) -> Record:
-        trial = Trial(model=str(model), settings=settings, kind="none", keeps_outputs=keeps_outputs)
-        return self._executor.run(Round(f"Loading {model}", [trial]))[0]
-
-    def _with_engine_shapes(self, engine: Path, settings: RunSettings) -> RunSettings:
-        """An ONNX model has no opt shapes to fall back on, so it is given the engine's."""
-        if why_staged(engine, settings):
-            return settings
-        shapes = self._loaded(engine, settings_for(False, settings)).run.shapes
-        return dataclasses.replace(
-            settings, shapes={n: tuple(s) for n, s in shapes.items()}, dims={}
+        settings = sides[0].settings
+        self._verdict = verdict
+        self._notices = notices
+        self._names = _names_of_new_sides(sides)
+        self._rounds = harness.compare(
+            _cases_by_side(harness, sides, verdict),
+            rounds=settings.rounds or resolution.FIRST_ROUNDS,
+            keeps_outputs=verdict.check_outputs,
+            label=f"{settings.name}: " if settings.name else "",
         )
+        self._base, *self._new_sides = self._rounds.sides
+        self._has_one_build_a_side = max(map(len, self._rounds.sides)) == 1
+        self._is_sequential = not settings.rounds and self._has_one_build_a_side
+        self._output_judge = OutputJudge(harness, self._base[0])
 
-    def measured(self) -> tuple[list[Pair], list[Notice]]:
-        while self._done < self._first:
-            pace_s = self._wave(self._first)
-        deadline, asked = time.monotonic() + _PATIENCE_S, self._verdict.resolution
-        while self._sequential and (needed := self._rounds_needed()) > self._done:
-            needed = max(needed, self._done + _FEWEST_ADDED)
-            if asked is None:
-                needed = min(needed, self._done + (deadline - time.monotonic()) // pace_s)
-            if not self._done < (wanted := math.ceil(needed)) <= _MOST_ROUNDS:
-                break
-            pace_s = self._wave(wanted)
+    def measure(self) -> tuple[list[Pair], list[Notice]]:
+        rounds, asked = self._rounds, self._verdict.resolution
+        round_s = self._run_wave(rounds.first_rounds)
+        self._check_comparability()
+        while rounds.rounds_done < rounds.first_rounds:
+            round_s = self._run_wave(rounds.first_rounds)
+        if self._is_sequential:
+            self._add_rounds(round_s)
         warnings = []
-        if asked is not None and (needed := self._rounds_needed()) > self._done:
+        if asked is not None and (needed := self._rounds_needed()) > rounds.rounds_done:
             message = (
                 f"--resolution {asked * 100:g}% would take about {needed:,.0f} rounds, and the "
-                f"most is {_MOST_ROUNDS:,}, so it stopped at {self._done}. Ask for less, or "
-                "quieten the machine."
+                f"most is {_MOST_ROUNDS:,}, so it stopped at {rounds.rounds_done}. Ask for less, "
+                "or quieten the machine."
             )
             warnings.append(notice("resolution-not-reached", message))
-        return self._pairs(self._new_run), warnings
+        return self._pairs(_whole_run, self._finished_new_run), warnings
 
-    def _pairs(self, new_run: Callable[[_Build, str], Run]) -> list[Pair]:
-        base, *others = self._sides
-        before = [build.run(self._names[0]) for build in base]
-        return [
-            Pair(name, before, [new_run(build, name) for build in side], True, self._sequential)
-            for name, side in zip(self._names, others, strict=True)
-        ]
+    def _add_rounds(self, round_s: float) -> None:
+        deadline = time.monotonic() + _PATIENCE_S
+        is_asked = self._verdict.resolution is not None
+        while (needed := self._rounds_needed()) > self._rounds.rounds_done:
+            done = self._rounds.rounds_done
+            needed = max(needed, done + _FEWEST_ADDED)
+            if not is_asked:
+                needed = min(needed, done + (deadline - time.monotonic()) // round_s)
+            if not done < math.ceil(needed) <= _MOST_ROUNDS:
+                return
+            # Rounds that are added within a few seconds are better spent on the verdict.
+            round_s = self._run_wave(math.ceil(needed), times_layers=is_asked)
+
+    def _run_wave(self, wanted: int, times_layers: bool = True) -> float:
+        """Run some of the rounds up to `wanted`, and give the seconds that each took."""
+        start, done_before = time.monotonic(), self._rounds.rounds_done
+        self._rounds.run_wave(wanted, times_layers)
+        return max(time.monotonic() - start, 1e-3) / (self._rounds.rounds_done - done_before)
 
     def _rounds_needed(self) -> float:
         wanted = self._verdict.resolution or resolution.default(self._verdict.threshold)
-        rows = _judged(self._pairs(_Build.run), self._verdict, False, []).comparisons
-        judged = (x for x in rows if x.gated and not x.fails_past and x.evidence == "rounds")
-        needed = (resolution.rounds_needed(row.count, row.interval, wanted) for row in judged)
-        return min(max(needed, default=0), 1e12)
+        needed = 0.0
+        for row in _judged(
+            self._pairs(_plain_run, _plain_run), self._verdict, False, []
+        ).comparisons:
+            if row.gated and not row.fails_past and row.evidence == "rounds":
+                needed = max(needed, resolution.rounds_needed(row.count, row.interval, wanted))
+        return min(needed, 1e12)
 
-    def _builds(self, index: int) -> list[_Build]:
-        """Those of a round. Their order is random, and every second round undoes the one before."""
-        orders, sides = self._orders, range(len(self._sides))
-        while len(orders) <= index:
-            shuffled = random.SystemRandom().sample(sides, len(sides))
-            orders.append(orders[-1][::-1] if len(orders) % 2 else shuffled)
-        return [self._sides[side][index % len(self._sides[side])] for side in orders[index]]
-
-    def _trial(self, build: _Build, index: int) -> Trial:
-        repeat, builds = index // len(self._sides[build.side]), len(self._sides[build.side])
-        trial = build.case.trial("round", repeat, math.ceil(self._first / builds), build.side)
-        # Rounds that are added within a few seconds are better spent on the verdict.
-        layers = index < self._first or self._verdict.resolution is not None
-        return dataclasses.replace(
-            trial,
-            keeps_outputs=self._verdict.check_outputs and not repeat,
-            times_layers=trial.times_layers and layers,
-        )
-
-    def _wave(self, wanted: int) -> float:
-        """Run some of the rounds up to `wanted`, and give the seconds that each took."""
-        start, first, of = time.monotonic(), self._done, "about " * (wanted > self._first)
-        rounds = [
-            Round(
-                f"{self._label}Round {index + 1} of {of}{wanted}",
-                [self._trial(build, index) for build in self._builds(index)],
-            )
-            for index in range(first, min(wanted, first + LARGEST_WAVE))
-        ]
-        self._executor.progress.steps(first, wanted)
-        if self._together:
-            try:
-                measured = self._executor.run_wave(rounds)
-            except GpuMemoryError:
-                self._together = False
-        if not self._together:
-            label, trials = rounds[0].label, rounds[0].trials
-            measured = [[self._executor.run(Round(label, [trial]))[0] for trial in trials]]
-        for records in measured:
-            for build, record in zip(self._builds(self._done), records, strict=True):
-                build.records.append(record)
-            self._done += 1
-        if first == 0:
-            self._check_comparability()
-        return max(time.monotonic() - start, 1e-3) / len(measured)
+    def _pairs(
+        self, base_run: Callable[[Contender, str], Run], new_run: Callable[[Contender, str], Run]
+    ) -> list[Pair]:
+        base_runs = [base_run(contender, self._names[0]) for contender in self._base]
+        pairs = []
+        for name, side in zip(self._names, self._new_sides, strict=True):
+            new_runs = [new_run(contender, name) for contender in side]
+            pairs.append(Pair(name, base_runs, new_runs, True, self._is_sequential))
+        return pairs
 
     def _check_comparability(self) -> None:
         """Refuse after the first wave, and not at the end."""
-        base, *others = (side[0].records[0].run for side in self._sides)
-        for name, run in zip(self._names, others, strict=True):
-            comparability.differences(
-                Pair(name, [base], [run], live=True), self._verdict.force, layers=True
-            )
-            if self._sides[0][0].case.settings.limits.bounds():
+        base = self._base[0]
+        for name, side in zip(self._names, self._new_sides, strict=True):
+            run = side[0].records[0].run
+            pair = Pair(name, [base.records[0].run], [run], live=True)
+            comparability.differences(pair, self._verdict.force, layers=True)
+            if base.case.settings.limits.bounds():
                 gate.check_sizes(dataclasses.replace(run, name=name))
 
-    def _new_run(self, build: _Build, name: str) -> Run:
-        run, base = build.run(name), self._sides[0][0]
-        run = dataclasses.replace(run, warnings=[*run.warnings, *self._notices(build, base)])
-        if not self._verdict.check_outputs:
-            return run
-        found, tolerance = _outputs(build.records[0]), build.case.settings.tolerance
+    def _finished_new_run(self, contender: Contender, name: str) -> Run:
+        run = _whole_run(contender, name)
+        run = dataclasses.replace(run, warnings=[*run.warnings, *self._warnings(contender)])
+        return self._output_judge.checked(run, contender) if self._verdict.check_outputs else run
 
-        def against(reference: Record) -> list[OutputCheck]:
-            checks = outputs.check(found, _outputs(reference), tolerance, bool(run.dataset))
-            return blaming_renames(checks, reference.run, run, build.case.settings)
-
-        if base.is_onnx and not build.is_onnx:
-            return dataclasses.replace(run, output_checks=against(self._base_on_the_cpu))
-        checks, warnings = against(base.records[0]), run.warnings
-        if base.is_onnx and not all(check.passed for check in checks):
-            with contextlib.suppress(TrtbenchError):  # the CPU may be unable to run the model
-                if all(check.passed for check in against(self._base_on_the_cpu)):
-                    checks, warnings = against(self._base_on_the_cpu), [*warnings, _WRONG_BASE]
-        return dataclasses.replace(run, output_checks=checks, warnings=warnings)
-
-    def _notices(self, *builds: _Build) -> Iterator[Notice]:
-        yield from self._said
-        if not self._together:
+    def _warnings(self, new: Contender) -> Iterator[Notice]:
+        yield from self._notices
+        if self._rounds.loads_in_turn:
             message = "The engines do not fit on the GPU together, so they were loaded in turn."
             yield notice("loaded-in-turn", message)
-        classic = [b for b in builds if b.records[0].run.environment.runtime == "tensorrt"]
-        if any(build.is_onnx for build in classic) and max(map(len, self._sides)) == 1:
+        if self._has_one_build_a_side and any(map(_is_a_classic_build, (new, self._base[0]))):
             yield notice(
                 "single-build",
                 "Each model was built once, and TensorRT's builds of one model differ in "
                 "speed. To allow for that, compare folders of three or more builds.",
             )
 
-    @functools.cached_property
-    def _base_on_the_cpu(self) -> Record:
-        """The reference for an engine is its ONNX model, as ONNX Runtime computes it on the CPU."""
-        base = self._sides[0][0]
-        own = base.case.settings
-        if own.provider == "cpu":
-            return base.records[0]
-        same: tuple[str, ...] = ("shapes", "dims", "batch", "inputs", "seed", "load", "timeout_s")
-        same += ("prompt_tokens", "new_tokens", "feed", "roles")
-        settings = RunSettings(provider="cpu", **{name: getattr(own, name) for name in same})
-        return self._loaded(base.case.model, settings, keeps_outputs=True)
+
+def _is_a_classic_build(contender: Contender) -> bool:
+    is_classic = contender.records[0].run.environment.runtime == "tensorrt"
+    return is_classic and contender.source.needs_build

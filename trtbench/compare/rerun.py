@@ -9,14 +9,15 @@ from trtbench.compare.comparability import stored_setting
 from trtbench.compare.pairing import by_case
 from trtbench.errors import InputError
 from trtbench.files.inputs import as_stored
-from trtbench.measure.cases import ONNX_ONLY, check_models
-from trtbench.measure.executor import Executor
-from trtbench.measure.job import Case
-from trtbench.measure.prepared_model import is_onnx
+from trtbench.measure.backend_settings import NOT_FOR_ENGINES, settings_for
+from trtbench.measure.case import Case
+from trtbench.measure.case_checks import check_models
+from trtbench.measure.harness import Harness
 from trtbench.models.build_folders import builds_in
+from trtbench.models.source import model_source
 from trtbench.run.command import run_cases
 from trtbench.spec import dimensions, gate
-from trtbench.spec.backends import all_backends
+from trtbench.spec.backends import BY_PROVIDER
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.declaration import changed, from_paths, value_at
 from trtbench.spec.flags import DECLARED, SWEPT
@@ -25,12 +26,12 @@ from trtbench.spec.settings import RunSettings
 
 
 def rerun(
+    harness: Harness,
     template: Result,
     path: Path,
     given: RunSettings,
     typed: Collection[str],
     verdict: CompareSettings,
-    executor: Executor,
 ) -> Result:
     """Run the model at `path` once for each case of `template` that is about it."""
     models = builds_in(path)
@@ -51,13 +52,13 @@ def rerun(
     ]
     for case in cases:
         check_models([case.model], case.settings)
-    return run_cases(executor, cases)
+    return run_cases(harness, cases)
 
 
 def _cases_for(template: Result, path: Path) -> dict[str, Run]:
     """Every case, if they are all of one model. Of several models, those of this one's name."""
     cases = {name: runs[-1] for name, runs in by_case(template.runs).items()}
-    # Neighbours are other files, which a stored result may not have loaded.
+    # Co-located models are other files, which a stored result may not have loaded.
     cases = {name: run for name, run in cases.items() if not run.method.shared_with} or cases
     stems = {name: Path(run.engine.path or "").stem for name, run in cases.items()}
     if set(stems.values()) == {""}:
@@ -90,6 +91,11 @@ def _at_settings(
                 if flag.group == "load"
             },
             **{
+                flag.field: _stored_values(run).get(flag.field) == overrides.get(flag.field)
+                for flag in SWEPT
+                if DECLARED[flag.field].needs == "builder"
+            },
+            **{
                 field: _stored_values(run).get(field) == overrides.get(field)
                 for field in ("shapes", "prompt_tokens", "new_tokens")
             },
@@ -106,14 +112,14 @@ def _settings_like(
     """The run's workload, under whatever the user has set."""
     stored = {path: value for path, value in _stored_values(run).items() if path not in typed}
     overrides = changed(given)
-    onnx = is_onnx(model, given)
+    onnx = not model_source(model, given.provider).is_engine
     values = {
         path: value
         for path, value in stored.items()
         if path in DECLARED and DECLARED[path].replay
-        if onnx or DECLARED[path].needs not in ONNX_ONLY
+        if onnx or DECLARED[path].needs not in NOT_FOR_ENGINES
     }
-    safe = () if "provider" in overrides else all_backends()[values.get("provider")].safe_options
+    safe = () if "provider" in overrides else BY_PROVIDER[values.get("provider")].safe_options
     options = values.pop("provider_options", {})
     values["provider_options"] = {key: value for key, value in options.items() if key in safe}
     if "dims" in overrides:
@@ -134,7 +140,8 @@ def _settings_like(
         values["load.together"] = True
     if given.wants_layers and run.layer_profile and run.layer_profile.method == "profiler":
         values["layer_method"] = "profiler"
-    return from_paths(RunSettings, values | overrides)
+    settings = from_paths(RunSettings, values | overrides)
+    return settings_for(model_source(model, settings.provider), settings)
 
 
 def stored_settings(run: Run) -> RunSettings:

@@ -15,6 +15,7 @@ from trtbench.files.results import read_result
 from trtbench.models.build_folders import is_engine
 from trtbench.models.overwriting import Source
 from trtbench.models.pipeline import is_pipeline
+from trtbench.models.source import has_model_suffix
 from trtbench.spec.result import Result
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
@@ -164,7 +165,7 @@ def _read_once(files: "dict[str, Result | list[RunPart]]", path: Path) -> "Resul
 
 
 def _read(path: Path) -> "Result | list[RunPart]":
-    is_model = is_engine(path) or (path.suffix in (".onnx", ".toml") and os.path.isfile(path))
+    is_model = is_engine(path) or (os.path.isfile(path) and has_model_suffix(path))
     if is_model and not kinds.kind_of_file(path):
         raise InputError(f"{path} is a model, not a result.", "Time it with `trtbench run`.")
     text = disk.read_text(path, SIZE_LIMIT)

@@ -6,12 +6,10 @@ from typing import Any
 
 from trtbench.errors import TrtbenchError
 from trtbench.files.scratch import scratch_folder
-from trtbench.measure.local import LocalExecutor
-from trtbench.measure.workspace import Workspace
+from trtbench.measure.harness import Harness
 from trtbench.models.onnx import self_test_models as models
 from trtbench.run.command import run_models
 from trtbench.spec.description import Finding
-from trtbench.spec.protocol import Build
 from trtbench.spec.result import Run
 from trtbench.spec.settings import Flavour, RunSettings
 from trtbench.units import format_bytes, format_ms, plural
@@ -40,10 +38,10 @@ def _said(run: Run, *codes: str) -> str:
 class SelfTest:
     """`installed` are the parts that `doctor` found in order. Each check gives what it saw."""
 
-    def __init__(self, workspace: Workspace, runtime: Flavour, installed: set[str]) -> None:
-        self._workspace, self._runtime, self._installed = workspace, runtime, installed
-        # Not the workspace's own folder, from which an engine is removed after one use.
-        self._folder = workspace.enter_context(scratch_folder())
+    def __init__(self, harness: Harness, runtime: Flavour, installed: set[str]) -> None:
+        self._harness, self._runtime, self._installed = harness, runtime, installed
+        # Not the harness's own folder, from which an engine is removed after one use.
+        self._folder = harness.enter_context(scratch_folder())
         self._engines: dict[str, Path | TrtbenchError] = {}
         self._plain: Run | None = None
         self.exit_code = 0
@@ -78,13 +76,13 @@ class SelfTest:
                 yield Finding(part=part, status="problem", detail=error.message)
 
     def _engine(self, example: models.Example) -> Path:
-        workspace, key = self._workspace, example.name
+        harness, key = self._harness, example.name
         if key not in self._engines:
             model = example.save_model(self._folder / f"{key}.onnx")
             self._engines[key] = engine = model.with_suffix(".engine")
             settings = self._settings(build=example.build)
             try:
-                workspace.build(Build(model=str(model), target=str(engine), settings=settings))
+                harness.write_engine(model, settings, engine, is_for_a_run=True)
             except TrtbenchError as error:
                 self._engines[key] = error
         if isinstance(found := self._engines[key], TrtbenchError):
@@ -97,10 +95,10 @@ class SelfTest:
     def _run(self, name: str, example: models.Example, **own: Any) -> Run:
         """One whose outputs are right."""
         engine = self._engine(example)
-        inputs, expected = (self._workspace.new_file(".npz") for _ in range(2))
+        inputs, expected = self._folder / "inputs.npz", self._folder / "expected.npz"
         example.save_tensors(inputs, expected)
         settings = self._settings(name=name, inputs=(str(inputs),), expect=str(expected), **own)
-        (run,) = run_models(LocalExecutor(self._workspace), [engine], [settings]).runs
+        (run,) = run_models(self._harness, [engine], [settings]).runs
         (check,) = run.output_checks
         _require(check.passed, f"The output is wrong: {check.problem}.")
         return run

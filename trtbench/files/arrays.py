@@ -110,6 +110,13 @@ def _members(path: Path, names: list[str]) -> dict[str, SavedArray]:
     return {name[:-4]: SavedArray(path, name[:-4]) for name in names}
 
 
+def take_npz(path: Path) -> dict[str, Array]:
+    """The arrays that a worker saved, whose file is not needed after that."""
+    arrays = read_npz(path)
+    path.unlink()
+    return arrays
+
+
 def read_npz(path: Path) -> dict[str, Array]:
     """Every array, from one opening of the archive, since each reads the list of its members."""
     members = find_arrays(path)

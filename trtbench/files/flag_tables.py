@@ -102,7 +102,10 @@ def read_table(
             wanted = "true or false, with no quotes" if is_switch else flag.metavar
             raise InputError(f"'{key}' in {where} takes {wanted}.")
         if isinstance(value, list) and len(value) > 1 and not flag.repeats:
-            raise InputError(f"'{key}' in {where} takes one value.", "Give each a case of its own.")
+            if not flag.sweeps:
+                remedy = "Give each a case of its own."
+                raise InputError(f"'{key}' in {where} takes one value.", remedy)
+            value = ",".join(map(str, value))
         if is_switch:
             typed[flag] = [] if value else None
         else:

@@ -1,8 +1,9 @@
 """The files that settings name. None is opened here, so this does without NumPy."""
 
 import os
+from pathlib import Path
 
-from trtbench.files.samples import split_input
+from trtbench.files.samples import files_in, folder_of, split_input
 from trtbench.spec import flags
 from trtbench.spec.declaration import value_at
 from trtbench.spec.settings import RunSettings
@@ -22,3 +23,11 @@ def files_named(settings: RunSettings, *kinds: str) -> list[str]:
             _, path = split_input(text)
             paths.append(os.path.expanduser(path))
     return paths
+
+
+def files_read(settings: RunSettings) -> list[Path]:
+    """The files that the settings have a command read, with each of a folder's samples."""
+    files = [Path(path) for path in files_named(settings, "read") if os.path.isfile(path)]
+    for folder in filter(None, map(folder_of, settings.inputs)):
+        files += files_in(folder).values()
+    return files

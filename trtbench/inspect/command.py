@@ -7,13 +7,14 @@ from trtbench.errors import InputError, NoGpuError, TrtbenchError, expected
 from trtbench.files.disk import PathLike, as_path
 from trtbench.inspect.onnx_model import inspect_onnx
 from trtbench.layers.roofline import with_work
-from trtbench.measure.workspace import Workspace
-from trtbench.models.engine.locate import is_onnx_model, locate
+from trtbench.measure.harness import Harness
+from trtbench.measure.prepared_model import PreparedModel
+from trtbench.models.engine.locate import locate
 from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.models.overwriting import check_not_read, written_by
 from trtbench.models.sizing import dimension_names
+from trtbench.models.source import model_source
 from trtbench.spec.description import Contents, Inspection
-from trtbench.spec.protocol import Inspect
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
@@ -22,27 +23,27 @@ from trtbench.spec.warnings import notice
 def inspect(model: PathLike, settings: RunSettings | None = None) -> Inspection:
     """What an engine or an ONNX model is. The settings' shapes are those to count FLOPs at."""
     settings = expected(settings or RunSettings(), RunSettings, "RunSettings")
-    with Workspace() as workspace:
-        return inspect_path(workspace, as_path(model), settings)
+    with Harness() as harness:
+        return inspect_path(harness, as_path(model), settings)
 
 
-def inspect_path(workspace: Workspace, path: Path, settings: RunSettings) -> Inspection:
+def inspect_path(harness: Harness, path: Path, settings: RunSettings) -> Inspection:
     """The header always, and the contents if this machine can load the plan."""
     check_not_read(written_by(settings), [(path, settings)])
-    if is_onnx_model(path):
+    if model_source(path).kind == "onnx":
         return inspect_onnx(path, settings)
     if settings.shapes or settings.dims or settings.batch:
         raise InputError(
             "--shapes, --dim and --batch are for counting an ONNX model's FLOPs.",
             "Leave them out for an engine.",
         )
-    plan = locate(path, settings.pick, workspace.scratch)
-    worker = workspace.worker(path, settings)
+    plan = locate(path, settings.pick, harness.scratch)
     contents, warnings = None, []
     if is_tensorrt_llm(path):
         warnings.append(notice("not-loaded", str(needs_its_runtime(path))))
     try:
-        contents = None if warnings else worker.ask(Inspect(plan, settings))
+        if not warnings:
+            contents, warnings = harness.models.contents(PreparedModel(path, plan), settings)
     except TrtbenchError as error:
         if plan.header is None:
             raise
@@ -56,7 +57,7 @@ def inspect_path(workspace: Workspace, path: Path, settings: RunSettings) -> Ins
         wrapper=plan.wrapper,
         metadata=plan.metadata,
         contents=contents and _with_work(contents),
-        warnings=[*warnings, *worker.notices],
+        warnings=warnings,
         dimensions=dimension_names(contents.tensors) if contents else [],
     )
 

@@ -2,15 +2,14 @@
 
 import contextlib
 import dataclasses
-from pathlib import Path
 
-from trtbench.build.built_from import recall
+from trtbench.build import built_from
 from trtbench.errors import TrtbenchError
 from trtbench.layers import roofline
 from trtbench.layers.advice import with_advice
+from trtbench.layers.node_paths import with_node_paths
 from trtbench.layers.roofs import roofs_of
-from trtbench.measure.executor import Executor
-from trtbench.models.engine.locate import is_onnx_model
+from trtbench.measure.harness import Harness
 from trtbench.models.onnx.work import onnx_work
 from trtbench.spec.model_work import ModelWork
 from trtbench.spec.result import Run
@@ -18,27 +17,27 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
 
 
-def _source(run: Run) -> ModelWork | None:
-    """A generation's shapes are its prefill's, and its layers a step's."""
-    path = Path(run.engine.path or "")
-    if run.stages or run.generation:
-        return None
-    with contextlib.suppress(TrtbenchError):
-        if model := path if is_onnx_model(path) else recall(run.engine.sha256 or ""):
-            return onnx_work(model, run.shapes)
-    return None
-
-
-def explained(executor: Executor, run: Run, settings: RunSettings) -> Run:
-    run = roofline.with_work(run, _source(run))
+def explained(harness: Harness, run: Run, settings: RunSettings) -> Run:
+    run = roofline.with_work(with_node_paths(run), _model_work(run))
     is_on_the_card = run.environment.l2_bytes and settings.context.dla_core is None
-    if is_on_the_card and not settings.provider and any(layer.bytes for layer in run.layers):
+    is_engine = "engine" in settings.backend.capabilities
+    if is_on_the_card and is_engine and any(layer.bytes for layer in run.layers):
         precisions = {roofline.computes_in(layer) or "" for layer in run.layers if layer.flops}
         try:
-            roofs, problems = roofs_of(executor, run.environment, precisions, settings)
+            roofs, problems = roofs_of(harness, run.environment, precisions, settings)
             run = roofline.with_bounds(run, roofs)
         except TrtbenchError as error:
             problems = [f"No layer has a bound, since the card's roofs were not measured. {error}"]
         notices = [notice("no-roofs", problem) for problem in problems]
         run = dataclasses.replace(run, warnings=[*run.warnings, *notices])
     return with_advice(run)
+
+
+def _model_work(run: Run) -> ModelWork | None:
+    """The work of the run's ONNX model, where that is at hand."""
+    if run.stages or run.generation:  # a generation's shapes are its prefill's, its layers a step's
+        return None
+    with contextlib.suppress(TrtbenchError):
+        if model := built_from.model_of(run.engine):
+            return onnx_work(model, run.shapes)
+    return None

@@ -12,12 +12,12 @@ from trtbench import codec
 from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.files import disk
 from trtbench.files.scratch import scratch_folder
-from trtbench.measure.executor import Executor
+from trtbench.measure.case import Case
+from trtbench.measure.harness import Harness
 from trtbench.models.onnx.self_test_models import import_onnx
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import Environment, Roofs, Summary
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.trial import Round, Trial
 
 _FLOATS = {"fp32": "float", "tf32": "float", "fp16": "float16", "bf16": "bfloat16"}
 _QUANTISED = {"int8": "int8", "fp8": "float8e4m3fn"}
@@ -46,14 +46,15 @@ def save(graph: str, path: Path) -> Path:
 
 
 class _Probes:
-    def __init__(self, executor: Executor, card: Environment, like: RunSettings) -> None:
-        self._executor, self._card, self.disturbed = executor, card, False
+    def __init__(self, harness: Harness, card: Environment, like: RunSettings) -> None:
+        self._harness, self._card, self.disturbed = harness, card, False
         self._settings = RunSettings(
             runtime="rtx" if card.runtime == "rtx" else "tensorrt",
             device=like.device,
             timeout_s=like.timeout_s,
             transfers=False,
             cuda_graph=True,
+            use_engine_cache=False,
             build=BuildSettings(strongly_typed=card.runtime != "rtx"),
         )
 
@@ -62,11 +63,8 @@ class _Probes:
         settings = dataclasses.replace(self._settings, build=build, idle_s=idle_s)
         with scratch_folder() as folder:
             model = save(graph, Path(folder, f"{what.replace(' ', '-')}.onnx"))
-            trial = Trial(model=str(model), settings=settings)
-            self._executor.will_use(model, settings)
-            (record,) = self._executor.run(Round(f"Measuring this card's {what}, once", [trial]))
-            self._executor.has_used(model, settings)
-        (process,) = record.run.processes
+            label = f"Measuring this card's {what}, once"
+            (process,) = self._harness.measure(Case(what, model, settings), label).processes
         self.disturbed |= any(reading.other_processes for reading in process.readings)
         if not (times := process.metrics.get("gpu_ms")) or not times.min:
             raise MachineError("The stream cannot be held, so a kernel cannot be timed alone.")
@@ -110,13 +108,13 @@ def _cache_file(card: Environment) -> Path:
 
 
 def roofs_of(
-    executor: Executor, card: Environment, precisions: Collection[str], like: RunSettings
+    harness: Harness, card: Environment, precisions: Collection[str], like: RunSettings
 ) -> tuple[Roofs, list[str]]:
     """Only what the cache lacks is measured, and kept unless the GPU was shared.
 
     Beside the roofs, it says why any precision has none.
     """
-    path, probes, known = _cache_file(card), _Probes(executor, card, like), None
+    path, probes, known = _cache_file(card), _Probes(harness, card, like), None
     with contextlib.suppress(OSError, ValueError, InputError):
         known = codec.coerce(Roofs, json.loads(path.read_bytes()), "the roofs")
     roofs, wanted = known or probes.memory(), {*precisions} & {*_FLOATS, *_QUANTISED}

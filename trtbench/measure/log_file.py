@@ -1,6 +1,7 @@
 """The file behind `--log-file`."""
 
 import contextlib
+import os
 import threading
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from trtbench.spec.warnings import Notice, notice
 
 
 class LogFile:
-    """Each line is written as it comes, so that a run that hangs and is killed leaves its log.
+    """A log whose lines are written as they come, so that a run that is killed leaves it.
 
     A log that cannot be written costs only itself: `notices` then says so.
     """
@@ -40,3 +41,26 @@ class LogFile:
             file, self._file = self._file, None
             if file:
                 file.close()
+
+
+class LogFiles:
+    """A command's open logs. Cases that name one path share one file, from whichever thread."""
+
+    def __init__(self) -> None:
+        self._by_path: dict[str, LogFile] = {}
+        self._lock = threading.Lock()
+
+    def open(self, path: str) -> LogFile:
+        real_path = os.path.realpath(path)
+        with self._lock:
+            if real_path not in self._by_path:
+                self._by_path[real_path] = LogFile(Path(path))
+            return self._by_path[real_path]
+
+    def notices(self, path: str | None) -> list[Notice]:
+        log = self._by_path.get(os.path.realpath(path)) if path else None
+        return log.notices if log else []
+
+    def close(self) -> None:
+        for log in self._by_path.values():
+            log.close()

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from trtbench.measure.model_store import ModelStore
 from trtbench.measure.processes.worker import STALL_S
+from trtbench.measure.progress import Progress
 from trtbench.measure.sampler import Sampler
 from trtbench.measure.traffic_budget import requests_for_tails, trace_of, traffic_of
-from trtbench.measure.workspace import Workspace
 from trtbench.models.batches import unknown_batch_notices
 from trtbench.spec import protocol
 from trtbench.spec.settings import RunSettings
@@ -18,15 +19,17 @@ from trtbench.units import format_ms, format_number
 
 
 class Serving:
-    """`batches` are the least and the most samples that the trial's model can run at once."""
+    """A loaded worker that serves traffic, with its co-located models."""
 
-    def __init__(self, workspace: Workspace, sampler: Sampler) -> None:
-        self._sampler, self._progress, trial = sampler, workspace.progress, sampler.trial
-        self.batches, self._worker = sampler.batches, sampler.worker
-        self._batches = [sampler.batches]
-        for each in trial.colocated:
-            target = workspace.target(Path(each.model), each.settings)
-            request = protocol.LoadColocated(target.source, each.settings)
+    def __init__(self, sampler: Sampler, store: ModelStore, progress: Progress) -> None:
+        self._sampler = sampler
+        self._worker = sampler.worker
+        self._progress = progress
+        # For each model, the least and the most samples that it can run at once.
+        self._batches = [sampler.model.answer.batches]
+        for other in sampler.trial.colocated:
+            prepared = store.prepare(Path(other.model), other.settings)
+            request = protocol.LoadColocated(prepared.source, other.settings)
             self._batches.append(self._worker.ask(request).batches)
         self._warm: list[set[int]] = [set() for _ in self._batches]
 

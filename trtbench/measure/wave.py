@@ -9,44 +9,43 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtbench.measure import turns
-from trtbench.measure.cores import usable
-from trtbench.measure.sampler import Sampler
-from trtbench.measure.serving import Serving
+from trtbench.measure import cores
+from trtbench.measure.loaded_model import LoadedModel
+from trtbench.measure.model_store import ModelStore
 from trtbench.measure.workspace import Workspace
 from trtbench.spec.protocol import CountMemory, Footprint, MeasureFootprint
-from trtbench.spec.result import OutputCheck
-from trtbench.spec.trial import LARGEST_WAVE, LayerStep, Record, Round, Trial
+from trtbench.spec.result import OutputCheck, Run
+from trtbench.spec.trial import LARGEST_WAVE, LayerStep, Record, Round
 
-if TYPE_CHECKING:
-    from trtbench.measure.output_files import Expected
+if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
+    from trtbench.files.dtypes import Array
+    from trtbench.measure.sampler import Sampler
+    from trtbench.measure.serving import Serving
+
+# What is done with a run's outputs before it is timed. It gives the checks that it has made.
+OutputHook = Callable[[Run, "dict[str, Array]"], list[OutputCheck]]
 
 _WORKERS_A_CORE = 2  # only one works at a time once they are loaded
 _FREE_SHARE = 0.8  # the rest is for what a worker takes as it loads and traces, and for others
 
 
 def rounds_that_fit(footprints: Sequence[dict[str, Footprint]], cores: int) -> int:
-    """In all, given the footprints of the workers of one round that is loaded."""
+    """How many rounds fit in a wave, given the footprints of the workers of one that is loaded."""
     counts = [min(LARGEST_WAVE, _WORKERS_A_CORE * cores) // len(footprints)]
     for memory in ("gpu", "host"):
-        if known := [each[memory] for each in footprints if memory in each]:
-            free = _FREE_SHARE * min(each.free for each in known)
-            counts.append(1 + int(free / max(sum(each.used for each in known), 1)))
+        known = [footprint[memory] for footprint in footprints if memory in footprint]
+        if known:
+            free = _FREE_SHARE * min(footprint.free for footprint in known)
+            used = sum(footprint.used for footprint in known)
+            counts.append(1 + int(free / max(used, 1)))
     return max(min(counts), 1)
 
 
-def _expected(trial: Trial) -> "Expected":
-    if trial.settings.expect is None:
-        return None
-    from trtbench.measure.output_files import read_expected
-
-    return read_expected(Path(trial.settings.expect))
-
-
-def _prepare_layers(samplers: Sequence[Sampler]) -> None:
+def _prepare_layers(samplers: "Sequence[Sampler]") -> None:
     def side_by_side(step: LayerStep) -> None:
-        for done in [each.prepare_layers(step) for each in samplers]:
-            done()
+        waits = [sampler.prepare_layers(step) for sampler in samplers]
+        for wait in waits:
+            wait()
 
     for sampler in samplers:  # one at a time, or they could mistake each other's memory
         sampler.worker.ask(CountMemory())
@@ -57,63 +56,86 @@ def _prepare_layers(samplers: Sequence[Sampler]) -> None:
 
 
 class Wave:
-    """`rounds` has a sampler for each trial that is loaded. Its caller releases the workers."""
+    """Rounds whose workers are on the GPU at once. Its caller releases the workers."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(
+        self, workspace: Workspace, store: ModelStore, on_outputs: OutputHook | None
+    ) -> None:
+        self.rounds: list[list[LoadedModel]] = []  # those that have been started
         self._workspace = workspace
-        self.rounds: list[list[Sampler]] = []
-        self._checks: dict[Sampler, list[OutputCheck]] = {}
-        self._outputs: dict[Sampler, str] = {}
-        self._serving: list[Serving] = []
+        self._store = store
+        self._on_outputs = on_outputs
+        self._samplers: dict[LoadedModel, Sampler] = {}
+        self._servings: list[Serving] = []
+        self._checks: dict[LoadedModel, list[OutputCheck]] = {}
+        self._output_files: dict[LoadedModel, str] = {}
 
     def load(self, rounds: Sequence[Round], meanwhile: Callable[[], object]) -> None:
-        workspace, started = self._workspace, {}
+        """Add these rounds. `meanwhile` is work for this process while their workers load."""
+        started = []
         for round in rounds:
             self.rounds.append([])
             for trial in round.trials:
-                expected = _expected(trial)
-                target = workspace.target(Path(trial.model), trial.settings)
-                self.rounds[-1].append(sampler := Sampler(workspace, target, trial))
-                started[sampler] = expected
+                prepared = self._store.prepare(
+                    Path(trial.model), trial.settings, trial.build_number
+                )
+                model = LoadedModel(self._workspace, self._store, prepared, trial)
+                self.rounds[-1].append(model)
+                started.append(model)
         meanwhile()
-        from trtbench.measure.output_files import check_and_save  # late, since it needs NumPy
+        from trtbench.measure.sampler import Sampler
+        from trtbench.measure.serving import Serving
 
-        for sampler, expected in started.items():
-            sampler.wait_for_load()
-            if sampler.trial.keeps_outputs:
-                self._outputs[sampler] = str(sampler.save_outputs())
-            elif sampler.trial.repeat == 0:
-                self._checks[sampler] = check_and_save(sampler, expected)
-            if sampler.settings.load.serves and sampler.trial.kind != "none":
-                self._serving.append(Serving(workspace, sampler))
-                self._serving[-1].warm()
+        for model in started:
+            model.wait()
+            self._take_outputs(model)
+            self._samplers[model] = Sampler(model)
+            if model.trial.settings.load.serves:
+                serving = Serving(self._samplers[model], self._store, self._workspace.progress)
+                self._servings.append(serving)
+                serving.warm()
+
+    def _take_outputs(self, model: LoadedModel) -> None:
+        """Only a run's first process gives its outputs."""
+        from trtbench.files.arrays import take_npz
+
+        if model.trial.repeat:
+            return
+        if model.trial.keeps_outputs:
+            self._output_files[model] = str(model.save_outputs())
+        elif self._on_outputs:
+            self._checks[model] = self._on_outputs(model.answer.run, take_npz(model.save_outputs()))
+        else:
+            model.infer()
 
     def room(self) -> int:
         """How many rounds like the one that is loaded can be in a wave."""
-        (samplers,) = self.rounds
-        return rounds_that_fit(
-            [each.worker.ask(MeasureFootprint()) for each in samplers], len(usable())
-        )
+        (models,) = self.rounds
+        footprints = [model.worker.ask(MeasureFootprint()) for model in models]
+        return rounds_that_fit(footprints, len(cores.usable()))
 
     def measure(self) -> list[list[Record]]:
-        progress, samplers = self._workspace.progress, [s for own in self.rounds for s in own]
+        """The records of each round, in the order of its trials."""
+        from trtbench.measure import turns
+
+        progress, samplers = self._workspace.progress, list(self._samplers.values())
         self._workspace.wait_for_servers()
-        if timed := [sampler for sampler in samplers if sampler.trial.kind != "none"]:
-            turns.measure(timed, progress)
-            for serving in random.SystemRandom().sample(self._serving, len(self._serving)):
-                serving.measure(sum(bool(each.run.environment.gpu) for each in samplers))
-            traced = [sampler for sampler in timed if sampler.trial.times_layers]
-            progress.update("memory and layers" if traced else "memory", 1.0)
-            if len(traced) > 1:
-                _prepare_layers(traced)
-        for sampler in timed:
+        turns.measure(samplers, progress)
+        workers_on_gpu = sum(bool(sampler.run.environment.gpu) for sampler in samplers)
+        for serving in random.SystemRandom().sample(self._servings, len(self._servings)):
+            serving.measure(workers_on_gpu)
+        traced = [sampler for sampler in samplers if sampler.trial.times_layers]
+        progress.update("memory and layers" if traced else "memory", 1.0)
+        if len(traced) > 1:
+            _prepare_layers(traced)
+        for sampler in samplers:
             sampler.finish(sampler.trial.times_layers)
         progress.update("ending", 1.0)
         for sampler in samplers:
             sampler.worker.dismiss()  # it exits while the sums are done
-        return [list(map(self._record, own)) for own in self.rounds]
+        return [list(map(self._record, models)) for models in self.rounds]
 
-    def _record(self, sampler: Sampler) -> Record:
-        record = sampler.record()
-        run = dataclasses.replace(record.run, output_checks=self._checks.get(sampler, []))
-        return dataclasses.replace(record, run=run, outputs=self._outputs.get(sampler))
+    def _record(self, model: LoadedModel) -> Record:
+        record = self._samplers[model].record()
+        run = dataclasses.replace(record.run, output_checks=self._checks.get(model, []))
+        return dataclasses.replace(record, run=run, outputs=self._output_files.get(model))

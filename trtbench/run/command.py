@@ -4,19 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from trtbench.errors import expected
 from trtbench.files.disk import PathLike, as_paths
-from trtbench.measure.cases import check_apart, check_models, model_names
-from trtbench.measure.executor import Executor
-from trtbench.measure.job import Case, Outcome
-from trtbench.measure.local import LocalExecutor
+from trtbench.measure.case import Case
+from trtbench.measure.case_checks import check_apart, check_models
+from trtbench.measure.case_making import cases_by_model
+from trtbench.measure.case_names import model_names
+from trtbench.measure.harness import Harness
+from trtbench.measure.job import Outcome
 from trtbench.measure.progress import Interrupted
-from trtbench.measure.several_models import groups_of
-from trtbench.measure.workspace import Workspace
 from trtbench.run.jobs import gathered, jobs_of, run_jobs
 from trtbench.spec.flag_parsing import check_tolerance
 from trtbench.spec.result import Result
-from trtbench.spec.settings import RunSettings
+from trtbench.spec.settings import RunSettings, as_sweep
 from trtbench.stats import limits
 
 
@@ -29,47 +28,50 @@ def run(
     Raises InputError or MachineError if nothing could be measured. Otherwise a case that failed
     is in the result's `failures`.
     """
-    given = settings if isinstance(settings, Sequence) else [settings or RunSettings()]
-    each = [expected(one, RunSettings, "RunSettings") for one in given or [RunSettings()]]
-    with Workspace() as workspace:
-        return run_models(LocalExecutor(workspace), as_paths(model), each)
+    sweep = as_sweep(settings)
+    with Harness() as harness:
+        return run_models(harness, as_paths(model), sweep)
 
 
-def run_models(executor: Executor, models: Sequence[Path], each: Sequence[RunSettings]) -> Result:
-    names = model_names(models, each[0].name)
-    for settings in each:
+def run_models(harness: Harness, models: Sequence[Path], sweep: Sequence[RunSettings]) -> Result:
+    names = model_names(models, sweep[0].name)
+    for settings in sweep:
         check_models(models, settings)
         check_tolerance(settings)
-    groups = groups_of(executor, dict(zip(names, models, strict=True)), each)
-    if each[0].load.together:  # alone and shared are no alternatives
-        groups = {case.name: [case] for group in groups.values() for case in group}
-    for group in (own for own in groups.values() if own[1:] and not each[0].load.serves):
-        group[:] = (dataclasses.replace(case, meters_energy=True) for case in group)
-    cases = [case for group in groups.values() for case in group]
+    by_model = cases_by_model(harness, dict(zip(names, models, strict=True)), sweep)
+    traffic = sweep[0].load
+    cases: list[Case] = []
+    alternatives: dict[str, list[str]] = {}  # the names of the cases that are to be ranked
+    for name, model_cases in by_model.items():
+        if len(model_cases) > 1 and not traffic.together:  # alone and shared are no alternatives
+            alternatives[name] = [case.name for case in model_cases]
+        meters_energy = name in alternatives and not traffic.serves
+        cases += [dataclasses.replace(case, meters_energy=meters_energy) for case in model_cases]
     check_apart(cases)
 
     def with_sweeps(result: Result) -> Result:
-        runs = {run.name: run for run in result.runs}
-        sweeps = [
-            limits.sweep_of(name, [runs[case.name] for case in group if case.name in runs])
-            for name, group in groups.items()
-            if len(group) > 1
-        ]
+        sweeps = []
+        for name, members in alternatives.items():
+            sweeps.append(
+                limits.sweep_of(name, [run for run in result.runs if run.name in members])
+            )
         return dataclasses.replace(result, sweeps=sweeps)
 
     with Interrupted.finishing(with_sweeps):
-        result = run_cases(executor, cases)
+        result = run_cases(harness, cases)
     return with_sweeps(result)
 
 
-def run_cases(executor: Executor, cases: Sequence[Case]) -> Result:
-    """They are to be set side by side. If none can be measured, the first one's error is raised."""
+def run_cases(harness: Harness, cases: Sequence[Case]) -> Result:
+    """Measure cases to set side by side. If none can be, the first one's error is raised."""
     order = {case.name: index for index, case in enumerate(cases)}
 
     def finish(outcomes: list[Outcome]) -> Result:
         result = gathered(outcomes)
-        if not result.runs and all(each.problem for each in outcomes):
-            raise next(each.problem.error() for each in outcomes if each.problem)
-        return dataclasses.replace(result, runs=sorted(result.runs, key=lambda x: order[x.name]))
+        problems = [outcome.problem for outcome in outcomes if outcome.problem]
+        if not result.runs and len(problems) == len(outcomes):
+            raise problems[0].error()
+        runs = sorted(result.runs, key=lambda run: order[run.name])
+        return dataclasses.replace(result, runs=runs)
 
-    return run_jobs(executor, jobs_of("", cases, bool(cases[0].settings.devices)), finish)
+    return run_jobs(harness, jobs_of("", cases, bool(cases[0].settings.devices)), finish)

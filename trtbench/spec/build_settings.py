@@ -1,7 +1,8 @@
 """How an ONNX model becomes an engine."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -9,26 +10,52 @@ from trtbench.errors import InputError
 from trtbench.spec.declaration import Flag, Settings, setting
 from trtbench.spec.shapes import Shapes, parse_shapes
 from trtbench.spec.tensor_types import io_format, parse_layer_types, types_of
-from trtbench.units import SIZES, parse_bytes, parse_int, parse_pair, parse_word, parse_words
+from trtbench.units import (
+    SIZES,
+    format_bytes,
+    parse_bytes,
+    parse_ints,
+    parse_pair,
+    parse_word,
+    parse_words,
+)
 
-Precision = Literal["fp16", "bf16", "fp8", "int8", "int4", "best"]
+Precision = Literal["fp32", "fp16", "bf16", "fp8", "int8", "int4", "best"]
 BuilderFlag = Literal[
     "refit", "strip-plan", "exclude-lean-runtime", "direct-io", "distributive-independence",
     "disable-compilation-cache", "error-on-timing-cache-miss", "monitor-memory",
     "disable-timing-cache",
 ]  # fmt: skip
 
-# The settings that a model is built without, to see what a lower precision gains.
-LOWER_PRECISION = (
-    *("precision", "layer_precisions", "layer_output_types", "precision_constraints"),
-    "calibration_cache",
-)
 _TACTICS = ("cublas", "cublas_lt", "cudnn", "edge_mask_convolutions", "jit_convolutions")
 
 _build = partial(
     setting, group="building", needs="builder", replay=True, comparability="shown", rebuild=True
 )
 _tuning = partial(_build, group="builder")
+
+
+def precision_alternatives(texts: Sequence[str]) -> list[list[str]]:
+    """The precisions of each case, from all that `--precision` was given.
+
+    A list allows all its types in one build. FP32 is always allowed, so a list that names it can
+    only be meant as a sweep. `+` joins the types of one case.
+    """
+    cases = []
+    for text in texts:
+        cases += [list(map(parse_word, word.split("+"))) for word in text.split(",")]
+    if ["fp32"] in cases:
+        return cases
+    return [[precision for case in cases for precision in case]]
+
+
+def _sizes(text: str) -> list[int]:
+    if re.search(r"\d,\d{3}\b", text):
+        raise InputError(
+            f"'{text}' could be one size or a list.",
+            "Leave out the thousands comma, as in 2048MiB, and give each size of a list its unit.",
+        )
+    return list(map(parse_bytes, text.split(",")))
 
 
 def _dla_pool(text: str) -> tuple[str, int]:
@@ -50,8 +77,8 @@ class BuildSettings(Settings):
         (), Flag("--max-shapes", "Largest shapes.", "SHAPES", parse_shapes, repeats=True))
     precision: tuple[Precision, ...] = _build(
         (), Flag("--precision", "Allow fp16, bf16, fp8, int8, int4 or the best there is. Where "
-                 "types come from the model, fp16 converts it.", "TYPE,...", parse_words,
-                 repeats=True))
+                 "types come from the model, fp16 converts it. A list with fp32 sweeps.",
+                 "TYPE,...", repeats=True, sweeps="precision", show="+".join))
     layer_precisions: Mapping[str, str] = _build(
         {}, Flag("--layer-precisions", "Nodes that keep a type, as '/head/*:fp32'.",
                  "NAME:TYPE,...", parse_layer_types, repeats=True))
@@ -65,14 +92,20 @@ class BuildSettings(Settings):
     tf32: bool = _build(
         True, Flag("--no-tf32", "Keep FP32 arithmetic exact. TensorRT-RTX ignores it."))
     workspace_bytes: int | None = _build(
-        None, Flag("--workspace", "Workspace limit, as 2GiB.", "SIZE", parse_bytes), within=SIZES)
+        None, Flag("--workspace", "Workspace limit, as 2GiB. A list sweeps.", "SIZE,...", _sizes,
+                   sweeps="workspace", show=format_bytes),
+        within=SIZES)
     shared_memory_bytes: int | None = _build(
-        None, Flag("--shared-memory", "Shared memory limit for a kernel.", "SIZE", parse_bytes),
+        None, Flag("--shared-memory", "Shared memory limit for a kernel. A list sweeps.",
+                   "SIZE,...", _sizes, sweeps="shared-memory", show=format_bytes),
         within=SIZES)
     opt_level: int | None = _build(
-        None, Flag("--opt-level", "Builder effort, 0 to 5.", "N", parse_int), within=(0, 5))
+        None, Flag("--opt-level", "Builder effort, 0 to 5. A list sweeps.", "N,...", parse_ints,
+                   sweeps="opt-level"),
+        within=(0, 5))
     max_aux_streams: int | None = _build(
-        None, Flag("--max-aux-streams", "Streams for parallel branches.", "N", parse_int),
+        None, Flag("--max-aux-streams", "Streams for parallel branches. A list sweeps.", "N,...",
+                   parse_ints, sweeps="aux-streams"),
         within=(0, 64))
     layer_details: bool = _build(
         True, Flag("--no-layer-details", "Do without the layers' types and ONNX nodes, which "
@@ -113,13 +146,15 @@ class BuildSettings(Settings):
         replay=False)
     sparsity: Literal["enable", "force"] | None = _tuning(
         None, Flag("--sparsity", "Use sparse kernels where the weights allow, or zero half of the "
-                   "weights so that they do.", "enable|force", parse_word))
+                   "weights so that they do. A list sweeps.", "enable|force", parse_words,
+                   sweeps="sparsity"))
     tactic_sources: tuple[str, ...] = _tuning(
         (), Flag("--tactic-sources", "Add or drop sources of kernels: +cublas,-cudnn.", "+NAME,...",
                  parse_words, repeats=True),
         choices=lambda: tuple(sign + name for sign in "+-" for name in _TACTICS))
     tiling_level: int | None = _tuning(
-        None, Flag("--tiling-level", "Effort on tiling for the L2 cache, 0 to 3.", "N", parse_int),
+        None, Flag("--tiling-level", "Effort on tiling for the L2 cache, 0 to 3. A list sweeps.",
+                   "N,...", parse_ints, sweeps="tiling-level"),
         within=(0, 3))
     hardware_compatibility: Literal["ampere+", "same-compute-capability"] | None = _tuning(
         None, Flag("--hardware-compatibility", "Other GPUs to run on: ampere+ or "
@@ -157,6 +192,15 @@ class BuildSettings(Settings):
             raise InputError("--layer-precisions takes one type for each name.")
         if self.calibration_cache and not self.allows("int8"):
             raise InputError("--calibration-cache needs --precision int8.")
+
+    @property
+    def lower_precisions(self) -> list[Precision]:
+        return [precision for precision in self.precision if precision != "fp32"]
+
+    def at_full_precision(self) -> "BuildSettings":
+        """The same build without its lower precisions, to see what those gain."""
+        return replace(self, precision=(), layer_precisions={}, layer_output_types={},
+                       precision_constraints=None, calibration_cache=None)
 
     def allows(self, precision: Precision) -> bool:
         best = "best" in self.precision and precision in ("fp16", "bf16", "int8")

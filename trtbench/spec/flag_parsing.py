@@ -9,6 +9,7 @@ from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.spec import flags
+from trtbench.spec.build_settings import precision_alternatives
 from trtbench.spec.check_settings import CompareSettings, Tolerance
 from trtbench.spec.declaration import Flag, from_paths
 from trtbench.spec.flags import DECLARED, Given
@@ -49,6 +50,13 @@ def one_run_settings(given: Given, command: str) -> RunSettings:
     if others or settings.opt_profile == "all":
         raise InputError(f"`{command}` takes one value for each flag, not a sweep.")
     return settings
+
+
+def builder_sweep(given: Given, command: str) -> list[RunSettings]:
+    """One for each case of a sweep in which nothing but the builder's options varies."""
+    of_the_work = {flag: given[flag] for flag in given if DECLARED[flag.field].needs != "builder"}
+    one_run_settings(of_the_work, command)
+    return run_settings(given)
 
 
 def compare_settings(given: Given, spell: Spell = _as_flag) -> CompareSettings:
@@ -97,6 +105,8 @@ def _parsed(flag: Flag, texts: Sequence[str]) -> Any:
         if flag.file == "read" and len(set(parsed)) > 1:
             raise InputError("only one file can be read.", "Put it all in one.")
         return parsed[-1]
+    if flag.field == "build.precision":
+        return precision_alternatives(texts)
     if flag.field == "shapes":
         return _shape_alternatives(parsed)
     if flag.field == "load.rate_per_s":

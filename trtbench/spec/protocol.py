@@ -316,7 +316,7 @@ class Build(Request[Engine]):
 
 @dataclass(frozen=True)
 class Inspect(Request[Contents]):
-    plan: Plan
+    plan: Plan | str
     settings: RunSettings
 
 

@@ -1,12 +1,12 @@
 """What to measure and how. Settings are checked when they are made and never change."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
 from trtbench import units
-from trtbench.errors import InputError
+from trtbench.errors import InputError, expected
 from trtbench.spec import backends, dimensions
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.check_settings import Limits, Tolerance, check
@@ -200,6 +200,9 @@ class RunSettings(Settings):
     use_runtime_cache: bool = _loading(
         True, Flag("--no-runtime-cache", "Compile its kernels afresh."), group="runtime cache",
         comparability="ignored")
+    use_engine_cache: bool = _loading(
+        True, Flag("--no-engine-cache", "Build an ONNX model afresh, and do not keep its engine."),
+        group="runtime cache", needs=None, comparability="ignored")
     provider: str | None = _loading(
         None, Flag("--provider", "Run the ONNX model with ONNX Runtime: cpu, cuda, tensorrt or "
                    "tensorrt-rtx.", "NAME", parse_word),
@@ -256,6 +259,10 @@ class RunSettings(Settings):
         return dimensions.sized(self.shapes, self.sizes(bound))
 
     @property
+    def backend(self) -> backends.Backend:
+        return backends.BY_PROVIDER[self.provider]
+
+    @property
     def held_devices(self) -> tuple[int, ...]:
         """The indices of the GPUs that one trial holds, by rank."""
         if self.ranks and isinstance(self.devices, tuple):
@@ -279,3 +286,9 @@ class RunSettings(Settings):
     def wants_layers(self) -> bool:
         return self.layers or self.layer_method is not None
 # fmt: on
+
+
+def as_sweep(given: RunSettings | Sequence[RunSettings] | None) -> list[RunSettings]:
+    """The settings that a caller of the API gave, as a list of one or more."""
+    sweep = given if isinstance(given, Sequence) else [given or RunSettings()]
+    return [expected(settings, RunSettings, "RunSettings") for settings in sweep] or [RunSettings()]

@@ -14,41 +14,38 @@ LARGEST_WAVE = 20  # workers that share the GPU at once
 LayerStep = Literal["start", "trace", "label"]
 
 
+# A whole `run` of its own, or the less that one `round` of a comparison takes.
+TrialKind = Literal["run", "round"]
+
+
 @dataclass(frozen=True)
 class ColocatedModel:
     """A model that runs in a trial's process all the while that the trial's own is timed."""
 
-    name: str
-    model: str
+    name: str  # as the result's `shared_with` gives it
+    model: str  # its path
     settings: RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """One model, run one way, in one fresh process. `settings` hold its load and its device.
+    """One model, run one way, in one fresh process."""
 
-    `kind` is that of a `run`, the less of one `round` of a comparison, or `none`, which only
-    loads. It is number `repeat` of at least `repeats` that make one run, and the first of them also
-    checks the outputs. `side` tells like trials of one round apart.
-
-    A round's time goes to what will be `judged`: of each list of metrics, the first that every side
-    has. `needs_tail` names the metrics that must have samples enough for p99. It does `without`
-    some instruments. One that `meters_energy` runs long enough for the card's counter.
-    """
-
-    model: str
+    model: str  # its path
     settings: RunSettings
-    kind: Literal["run", "round", "none"] = "run"
-    repeat: int = 0
-    repeats: int = 1
-    side: int = 0
+    kind: TrialKind = "run"
+    repeat: int = 0  # its number among the processes of one run; the first checks the outputs
+    repeats: int = 1  # how many of those there are at least
+    side: int = 0  # tells like trials of one round apart
+    build_number: int = 0  # tells like builds apart, so that no two sides share one
+    # A round's time goes to these: of each list of metrics, the first that every side has.
     judged: tuple[tuple[str, ...], ...] = ()
-    needs_tail: tuple[str, ...] = ()
+    needs_tail: tuple[str, ...] = ()  # the metrics that must have samples enough for p99
     times_layers: bool = False
-    keeps_outputs: bool = False
-    without: tuple[Instrument, ...] = ()
+    keeps_outputs: bool = False  # in a file that its record names
+    without: tuple[Instrument, ...] = ()  # the instruments that it leaves out
     colocated: tuple[ColocatedModel, ...] = ()
-    meters_energy: bool = False
+    meters_energy: bool = False  # it runs long enough for the card's energy counter
 
     @property
     def models(self) -> list[tuple[str, RunSettings]]:

@@ -7,20 +7,24 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from trtbench.compare import case_identity, comparison, history, pairing
+from trtbench.compare import case_identity, comparison, pairing
 from trtbench.compare.conclusion import conclude
 from trtbench.compare.pairing import Pair
 from trtbench.errors import InputError, TrtbenchError, suggest
-from trtbench.measure.cases import case_names, check_apart, check_models, model_names
-from trtbench.measure.executor import Executor
-from trtbench.measure.job import Case, Job, Outcome, Pool
-from trtbench.measure.several_models import groups_of
+from trtbench.measure.case import Case
+from trtbench.measure.case_checks import check_apart, check_models
+from trtbench.measure.case_making import cases_by_model
+from trtbench.measure.case_names import case_names, model_names
+from trtbench.measure.harness import Harness
+from trtbench.measure.job import Job, Outcome
+from trtbench.measure.pools import Pool
 from trtbench.models.build_folders import builds_in
-from trtbench.run.jobs import gathered, jobs_of, run_jobs
+from trtbench.run.jobs import as_partial, gathered, jobs_of, run_jobs
 from trtbench.spec.result import Failure, Placement, Result, Run, Sweep, Unjudged
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
 from trtbench.suite.baseline import cases_by_suite
+from trtbench.suite.jobs import run_suite_job
 from trtbench.suite.suite_file import Entry
 from trtbench.units import listed
 
@@ -76,7 +80,7 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def run_suite(
-    executor: Executor,
+    harness: Harness,
     selection: Selection,
     baseline: Result | None,
     saving: bool = False,
@@ -90,7 +94,7 @@ def run_suite(
             failures.append(comparison.vanished(entry.name, entry.verdict))
             continue
         try:
-            jobs += _jobs(executor, entry, spread, saving)
+            jobs += _jobs(harness, entry, spread, saving)
         except TrtbenchError as error:
             failures.append(Failure.of(entry.name, error))
     check_apart([case for job in jobs for case in job.cases[: 1 if job.expands else None]])
@@ -99,10 +103,12 @@ def run_suite(
         measured = _Measured(selection, jobs, outcomes, failures)
         result = measured.against(baseline) if baseline else measured.alone(saving)
         if selection.patterns or any(failure.exit_code for failure in result.failures):
-            return dataclasses.replace(result, runs=history.as_partial(result.runs))
+            return dataclasses.replace(result, runs=as_partial(result.runs))
         return result
 
-    return run_jobs(executor, jobs, finish, cluster, _past(baseline) if baseline else None)
+    return run_jobs(
+        harness, jobs, finish, run_suite_job, cluster, _past(baseline) if baseline else None
+    )
 
 
 def _past(baseline: Result) -> dict[str, Run]:
@@ -110,7 +116,7 @@ def _past(baseline: Result) -> dict[str, Run]:
     return {x.name: runs[name] for x in baseline.sweeps for name in x.runs if name in runs} | runs
 
 
-def _jobs(executor: Executor, entry: Entry, spread: bool, saving: bool) -> list[Job]:
+def _jobs(harness: Harness, entry: Entry, spread: bool, saving: bool) -> list[Job]:
     models = dict(zip(model_names(entry.models, entry.name), entry.models, strict=True))
     gates, is_saved = entry.verdict.gate, saving and not entry.verdict.force
 
@@ -129,7 +135,7 @@ def _jobs(executor: Executor, entry: Entry, spread: bool, saving: bool) -> list[
         cases = [case(*model, x) for model in models.items() for x in entry.settings]
         jobs = [Job(group=entry.name, cases=cases, expands=True)]
     else:
-        groups = groups_of(executor, models, entry.settings).values()
+        groups = cases_by_model(harness, models, entry.settings).values()
         cases = [
             dataclasses.replace(x, gates=gates, is_saved=is_saved) for own in groups for x in own
         ]

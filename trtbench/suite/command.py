@@ -1,4 +1,4 @@
-"""A suite from its file to its saved baseline, which takes both a plan and a report."""
+"""A suite from its file to its saved baseline, through its runs and their verdicts."""
 
 import contextlib
 import dataclasses
@@ -11,9 +11,8 @@ from trtbench.compare.stored import as_sources, load
 from trtbench.errors import InputError, expected
 from trtbench.files import disk, result_json
 from trtbench.files.disk import PathLike, as_path, as_paths
+from trtbench.measure.harness import Harness
 from trtbench.measure.journal import Journal
-from trtbench.measure.local import LocalExecutor
-from trtbench.measure.workspace import Workspace
 from trtbench.models.overwriting import Source, check_not_read, written_by
 from trtbench.spec.result import Result
 from trtbench.spec.settings import RunSettings
@@ -49,10 +48,8 @@ def suite(
     )
     journal = Journal(resuming=False)
     try:
-        with Workspace() as workspace:
-            result = own.run(
-                LocalExecutor(workspace), codec.coerce(str | None, ray, "ray"), journal
-            )
+        with Harness(journal=journal if ray is not None else None) as harness:
+            result = own.run(harness, codec.coerce(str | None, ray, "ray"))
         return dataclasses.replace(result, warnings=[*result.warnings, *own.save(result)])
     finally:
         journal.clear()
@@ -106,15 +103,15 @@ class Suite:
             models = [*entry.models, *filter(None, [entry.base])]
             yield from ((model, settings) for model in models for settings in entry.settings)
 
-    def run(self, executor: LocalExecutor, ray: str | None, journal: Journal) -> Result:
+    def run(self, harness: Harness, ray: str | None) -> Result:
         with contextlib.ExitStack() as stack:
             cluster, saving = None, bool(self._saved)
             if ray is not None:
                 from trtbench.measure.pools.ray.connection import connected
 
                 each = [entry.settings[0] for entry in self.chosen]
-                cluster = stack.enter_context(connected(ray, each, executor.workspace, journal))
-            return run_suite(executor, self._selection, self._past, saving, cluster)
+                cluster = stack.enter_context(connected(ray, each, harness))
+            return run_suite(harness, self._selection, self._past, saving, cluster)
 
     def save(self, result: Result) -> list[Notice]:
         if not self._saved or not result.runs:

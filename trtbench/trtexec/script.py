@@ -10,31 +10,27 @@ from pathlib import Path
 
 from trtbench.errors import InputError, TrtbenchError
 from trtbench.files import disk
-from trtbench.measure.engine_writing import build
+from trtbench.measure.harness import Harness
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.progress import Progress
-from trtbench.measure.sampler import Sampler
-from trtbench.measure.workspace import Workspace
-from trtbench.models.engine.locate import is_onnx_model
+from trtbench.measure.trace import Trace
 from trtbench.models.engine.plan import Plan
 from trtbench.models.overwriting import check_not_read, written_by
+from trtbench.models.source import model_source
+from trtbench.spec.description import Contents
 from trtbench.spec.flag_parsing import one_run_settings
-from trtbench.spec.instruments import Instrument
-from trtbench.spec.protocol import Build, Identify
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.trial import Trial
-from trtbench.spec.warnings import Notice
+from trtbench.spec.shapes import by_name
+from trtbench.spec.warnings import Notice, notice
 from trtbench.text import visible
-from trtbench.trtexec import trace
-from trtbench.trtexec import write_exports as write_exports
-from trtbench.trtexec import write_log as write_log
+from trtbench.trtexec import write_exports, write_log
 from trtbench.trtexec.flags import translate
 from trtbench.trtexec.translation import Translation
+from trtbench.units import format_shapes
 from trtbench.version import __version__
 
 _EXPORTS = ("exportTimes", "exportProfile", "exportLayerInfo", "exportOutput")
-_NOT_PRINTED: tuple[Instrument, ...] = ("sensors", "counter", "gate")
 _LAYER_INFO = {"dumpLayerInfo", "exportLayerInfo"}
 
 
@@ -54,9 +50,9 @@ class Printer(Progress):
             self._err(text.rstrip("\n"))
 
     def warn(self, notices: Iterable[Notice]) -> None:
-        for notice in notices:
-            self.say("W", self.as_typed(notice.message).split("\n"))
-            if notice.code == "graph-fallback":  # the words that scripts look for
+        for warning in notices:
+            self.say("W", self.as_typed(warning.message).split("\n"))
+            if warning.code == "graph-fallback":  # the words that scripts look for
                 self.say("W", ["The inference will run without using CUDA graph launch."])
 
     def log(self, line: str) -> None:
@@ -76,17 +72,16 @@ class Script:
 
     def announce(self) -> None:
         """The opening banner alone, from which scripts take TensorRT's version."""
-        with contextlib.suppress(TrtbenchError), Workspace() as workspace:
-            settings = RunSettings()
-            self._environment = workspace.worker("TensorRT", settings).ask(Identify(settings))
+        with contextlib.suppress(TrtbenchError), Harness() as harness:
+            self._environment = harness.identify("TensorRT", RunSettings())
         self._banner("RUNNING")
 
     def play(self) -> int:
         try:
             asked = translate(self._arguments)
             self._print.as_typed = asked.as_typed
-            with Workspace(self._print) as workspace:
-                self._play(workspace, asked)
+            with Harness(self._print) as harness:
+                self._play(harness, asked)
         except TrtbenchError as error:
             if not self._has_begun:
                 self.announce()
@@ -96,26 +91,27 @@ class Script:
         self._banner("PASSED")
         return 0
 
-    def _play(self, workspace: Workspace, asked: Translation) -> None:
+    def _play(self, harness: Harness, asked: Translation) -> None:
         own = asked.own
         for path in (own[name] for name in _EXPORTS if name in own):
             disk.check_writable(Path(path), [asked.model])
-        if "loadEngine" in own and is_onnx_model(asked.model):
+        if "loadEngine" in own and model_source(asked.model).kind == "onnx":
             raise InputError(f"{asked.model} is an ONNX model.", "Give it with --onnx.")
         settings = one_run_settings(asked.typed, "trtexec")
         exports = [Path(own[name]) for name in _EXPORTS if name in own]
         check_not_read([*exports, *written_by(settings)], [(asked.model, settings)])
-        target = workspace.target(asked.model, settings) if "loadEngine" in own else None
+        target = harness.models.prepare(asked.model, settings) if "loadEngine" in own else None
         if target and target.plan and "getPlanVersionOnly" in own:
             self._say_version(target.plan)
             return
-        settings = self._begin(workspace, asked, target, settings)
+        settings = self._begin(harness, asked, target, settings)
         if target is None:
-            engine = own.get("saveEngine") or str(workspace.new_file(".engine"))
-            request = Build(model=str(asked.model), target=engine, settings=settings, refuses=False)
+            engine = Path(own.get("saveEngine") or harness.scratch / "model.engine")
             start = time.monotonic()
-            target = build(workspace, request)
-            if (check := target.making.check) and check.on:
+            target = harness.write_engine(
+                asked.model, settings, engine, is_for_a_run=True, refuses=False
+            )
+            if (check := target.build.check) and check.on:
                 self._print.say("I", [asked.as_typed(check.summary)])
             self._print.say("I", [f"Engine built in {time.monotonic() - start:g} sec."])
         timed = not own.keys() & {"skipInference", "buildOnly", "timeDeserialize"}
@@ -123,17 +119,17 @@ class Script:
             self._print.warn(target.notices)
             return
         if "loadEngine" in own or "dumpOptimizationProfile" in own:
-            contents = workspace.contents(target, settings)
+            contents, _ = harness.models.contents(target, settings)
             if "dumpOptimizationProfile" in own:
                 self._print.say("I", write_log.profile_range_lines(contents))
             if "loadEngine" in own:
-                settings, notices = trace.with_default_shapes(contents, settings)
+                settings, notices = _with_default_shapes(contents, settings)
                 self._print.warn(notices)
         if target.plan and "detailed" not in own:  # as trtexec sets its contexts
             target.plan = dataclasses.replace(target.plan, names_only=True)
-        trial = Trial(model=str(asked.model), settings=settings, without=_NOT_PRINTED)
-        sampler = Sampler(workspace, target, trial)
-        found = trace.trace(sampler, "exposeDMA" not in own, timed, bool(own.keys() & _LAYER_INFO))
+        found = harness.trace(
+            target, settings, "exposeDMA" not in own, timed, bool(own.keys() & _LAYER_INFO)
+        )
         self._print.warn(found.run.warnings)
         self._print.say("I", write_log.setup_lines(found.run))
         if timed:
@@ -148,16 +144,14 @@ class Script:
 
     def _begin(
         self,
-        workspace: Workspace,
+        harness: Harness,
         asked: Translation,
         target: PreparedModel | None,
         settings: RunSettings,
     ) -> RunSettings:
         """Find which TensorRT is installed, since the defaults are its trtexec's."""
         header = target.plan.header if target and target.plan else None
-        worker = workspace.worker(asked.model, settings)
-        found = worker.ask(Identify(settings, header))
-        workspace.release_workers()
+        found = harness.identify(asked.model, settings, header)
         self._environment = found
         flipped = found.runtime == "rtx" or int((found.runtime_version or "0").split(".")[0]) >= 11
         asked.apply_defaults(flipped)
@@ -170,7 +164,7 @@ class Script:
         return one_run_settings(asked.typed, "trtexec")
 
 
-def _report_times(printer: Printer, asked: Translation, found: trace.Trace) -> None:
+def _report_times(printer: Printer, asked: Translation, found: Trace) -> None:
     own = asked.own
     printer.say("I", write_log.summary_lines(found, asked.percentiles, int(own.get("avgRuns", 10))))
     if "dumpProfile" in own:
@@ -181,7 +175,7 @@ def _report_times(printer: Printer, asked: Translation, found: trace.Trace) -> N
         disk.write_text(Path(path), write_exports.profile_json(found.run))
 
 
-def _report_contents(printer: Printer, asked: Translation, found: trace.Trace, timed: bool) -> None:
+def _report_contents(printer: Printer, asked: Translation, found: Trace, timed: bool) -> None:
     own = asked.own
     if own.keys() & _LAYER_INFO and found.layer_json is None:
         raise InputError("This runtime has no inspector, so there is no layer information.")
@@ -198,3 +192,29 @@ def _report_contents(printer: Printer, asked: Translation, found: trace.Trace, t
         printer.say(
             "W", [f"--{name} changes nothing here: nothing was timed." for name in sorted(unmade)]
         )
+
+
+def _with_default_shapes(
+    contents: Contents, settings: RunSettings
+) -> tuple[RunSettings, list[Notice]]:
+    """trtexec runs a dimension that is left out at 1, not at its opt, so the same is done here."""
+    inputs = [tensor for tensor in contents.tensors if tensor.mode == "input"]
+    given, profile = (
+        by_name(settings.sized_shapes(), [t.name for t in inputs]),
+        settings.opt_profile,
+    )
+    left_out = {
+        tensor.name: tuple(max(size, 1) for size in tensor.profiles[profile].min)
+        for tensor in inputs
+        if tensor.name not in given and (tensor.is_shape_tensor or -1 in tensor.shape)
+        if isinstance(profile, int) and profile < len(tensor.profiles)
+    }
+    if not left_out:
+        return settings, []
+    message = (
+        f"--shapes leaves out dynamic inputs, so they run as {format_shapes(left_out)}. "
+        "The native command would take their opt shapes."
+    )
+    return dataclasses.replace(settings, shapes=given | left_out), [
+        notice("shapes-guessed", message)
+    ]

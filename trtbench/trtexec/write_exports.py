@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from trtbench.files.dtypes import Array
+from trtbench.measure.trace import Trace
 from trtbench.spec.result import Run
-from trtbench.trtexec.trace import Trace
 
 _STEPS = {"enqueue": "Enq", "h2d": "H2d", "pipelined_gpu": "Compute", "d2h": "D2h"}
 

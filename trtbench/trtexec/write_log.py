@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trtbench.files.dtypes import Array
+from trtbench.measure.trace import Trace
 from trtbench.spec.description import Contents
 from trtbench.spec.result import Environment, Run
-from trtbench.trtexec.trace import Trace
 from trtbench.trtexec.write_exports import durations, layer_rows
 from trtbench.units import format_shape
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from trtbench.errors import TrtbenchError
-from trtbench.spec.backends import all_backends
+from trtbench.spec.backends import BACKENDS
 from trtbench.spec.description import Finding
 from trtbench.units import format_bytes, plural
 from trtbench.worker.cuda import jetson
@@ -23,8 +23,12 @@ def examine(part: str) -> list[Finding]:
     try:
         if part in own:
             return list(own[part]())
-        backend = next(each for each in all_backends().values() if part in each.parts)
-        return list(importlib.import_module(backend.module).examine(part))
+        backend = next(each for each in BACKENDS if part in each.parts)
+        return list(
+            importlib.import_module(f"trtbench.worker.backends.{backend.package}.backend").examine(
+                part
+            )
+        )
     except TrtbenchError as error:
         return [Finding(part=part, status="problem", detail=error.message, remedy=error.remedy)]
 

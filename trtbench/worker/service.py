@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from trtbench.errors import NoGpuError
 from trtbench.spec import protocol
-from trtbench.spec.backends import all_backends, is_on_cpu
+from trtbench.spec.backends import BY_PROVIDER, is_on_cpu
 from trtbench.spec.description import Contents, Finding
 from trtbench.spec.instruments import Instrument
 from trtbench.spec.result import Engine, Environment, Fingerprint, Reading, Run
@@ -41,7 +41,8 @@ _NEEDED_ON_A_GPU = (
 
 
 def _runtime(provider: str | None) -> "Runtime":
-    return cast("Runtime", importlib.import_module(all_backends()[provider].module))
+    module = f"trtbench.worker.backends.{BY_PROVIDER[provider].package}.backend"
+    return cast("Runtime", importlib.import_module(module))
 
 
 def _open_network(worker: WorkerContext, stage: protocol.StageSource, place: "Place") -> "Network":
@@ -213,6 +214,7 @@ class Service:
 
     @answer.register
     def _inspect(self, request: protocol.Inspect) -> Contents:
+        assert not isinstance(request.plan, str)
         if request.plan.header:  # with no GPU, TensorRT would be imported in vain
             if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # the driver is slow to say the same
                 raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")

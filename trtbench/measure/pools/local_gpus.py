@@ -1,109 +1,111 @@
 """Jobs spread over this machine's GPUs, each of which has a thread that takes the next."""
 
-import contextlib
 import dataclasses
-import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from trtbench.errors import InputError, NeedsRanks, NoGpuError
 from trtbench.measure import cores
-from trtbench.measure.job import DeviceSlot, Job, Outcome, Perform, Task
-from trtbench.measure.journal import Journal
-from trtbench.measure.local import LocalExecutor
+from trtbench.measure.harness import Harness
+from trtbench.measure.job import Job, Outcome
+from trtbench.measure.pools import DeviceSlot, RunJob, Task
 from trtbench.measure.progress import Placed
-from trtbench.measure.workspace import Workspace
-from trtbench.spec.protocol import ListGpus
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
 
 
-def list_gpus(workspace: Workspace) -> list[tuple[str, str]]:
-    """Each one's name, and what CUDA_VISIBLE_DEVICES calls it.
+class LocalGpus:
+    """The pool of this machine's devices.
 
-    A process may be shown only one MIG slice, so each that is listed there is asked for alone.
+    Jobs with ranks, and those on the CPU, come last, and each has the machine to itself.
     """
-    listed = [each.strip() for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
-    found = []
-    for shown in listed if any(each.startswith("MIG-") for each in listed) else [None]:
-        with workspace.branch(workspace.progress, shown) as own:
-            for gpu in own.worker("the list of GPUs", RunSettings()).ask(ListGpus()):
-                name, uuid = gpu.gpu or "", gpu.gpu_uuid or ""
-                found.append((name, shown or (f"MIG{uuid[3:]}" if " MIG " in name else uuid)))
-    return found
 
-
-class Devices:
-    """Jobs with ranks, and those on the CPU, come last, and each has the machine to itself."""
-
-    def __init__(self, executor: LocalExecutor, journal: Journal | None) -> None:
-        self._executor, self._workspace, self._journal = executor, executor.workspace, journal
-        self._lock, self._stop = threading.Lock(), threading.Event()
+    def __init__(self, harness: Harness) -> None:
         self.notices: list[Notice] = []
+        self._harness = harness
+        self._gpus: list[tuple[str, str]] = []
+        self._waiting: dict[int, Task] = {}
+        self._last: dict[int, Task] = {}
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
 
     def slots(self, jobs: Sequence[Job]) -> list[DeviceSlot]:
-        self._gpus, on_cpu = [], {job.on_cpu for job in jobs}
-        with contextlib.suppress(*[NoGpuError] * (True in on_cpu)):  # those can still run
-            self._gpus = list_gpus(self._workspace) if False in on_cpu else []
-        on_gpus = [DeviceSlot(name=name, index=index) for index, (name, _) in enumerate(self._gpus)]
-        return [*on_gpus, DeviceSlot(name="CPU", index=None)]
+        if not all(job.on_cpu for job in jobs):
+            try:
+                self._gpus = self._harness.list_gpus()
+            except NoGpuError:
+                if not any(job.on_cpu for job in jobs):  # those can still run
+                    raise
+        gpus = [DeviceSlot(name=name, index=index) for index, (name, _) in enumerate(self._gpus)]
+        return [*gpus, DeviceSlot(name="CPU", index=None)]
 
     def run(
-        self, tasks: Sequence[Task], perform: Perform, done: Callable[[int, Outcome], None]
+        self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]
     ) -> None:
-        self._perform, self._done = perform, done
-        self._last = {i: x for i, x in enumerate(tasks) if x.job.on_cpu or x.job.settings.ranks}
-        self._waiting = {i: x for i, x in enumerate(tasks) if i not in self._last}
-        used = {slot for task in self._waiting.values() for slot in task.slots}
+        self._run_job = run_job
+        self._done = done
+        used: set[DeviceSlot] = set()
+        for index, task in enumerate(tasks):
+            if task.job.on_cpu or task.job.settings.ranks:
+                self._last[index] = task
+            else:
+                self._waiting[index] = task
+                used |= task.slots
         slots = sorted(used, key=lambda slot: slot.index or 0)
         with ThreadPoolExecutor(len(slots) or 1) as threads:
             try:
                 shares = zip(slots, cores.shares(len(slots)), strict=True)
-                lanes = [threads.submit(self._lane, *each) for each in shares]
-                for lane in as_completed(lanes):
-                    lane.result()
+                working = [threads.submit(self._work_on, slot, share) for slot, share in shares]
+                for thread in as_completed(working):
+                    thread.result()
             finally:
                 self._stop.set()
         for index, task in self._last.items():
-            done(index, self._alone(task))
+            done(index, self._run_alone(task))
 
     def _take(self, slot: DeviceSlot) -> tuple[int, Task] | None:
         with self._lock:
-            index = next((i for i, task in self._waiting.items() if slot in task.slots), None)
-            return None if index is None else (index, self._waiting.pop(index))
+            for index, task in self._waiting.items():
+                if slot in task.slots:
+                    return index, self._waiting.pop(index)
+        return None
 
-    def _lane(self, slot: DeviceSlot, share: tuple[int, ...] | None) -> None:
-        progress = Placed(self._workspace.progress, f"GPU {slot.index}")
+    def _work_on(self, slot: DeviceSlot, share: tuple[int, ...] | None) -> None:
+        """Run jobs on one GPU, with this share of the cores, until none that suits it is left."""
+        progress = Placed(self._harness.progress, f"GPU {slot.index}")
         cards = [uuid for _, uuid in self._gpus]
-        visible = cards[slot.index or 0]
         with cores.held_to(share):
             while not self._stop.is_set() and (taken := self._take(slot)):
                 index, task = taken
-                with self._workspace.branch(progress, visible, self._stop) as workspace:
-                    executor = LocalExecutor(workspace, self._journal, cards=cards)
-                    outcome = self._perform(executor, task.job.on_its_only_gpu())
+                with self._harness.branch(
+                    progress, cards[slot.index or 0], cards, self._stop
+                ) as harness:
+                    outcome = self._run_job(harness, task.job.on_its_only_gpu())
                 with self._lock:
                     self._finish(index, task, dataclasses.replace(outcome, cores=share))
         progress.end()
 
     def _finish(self, index: int, task: Task, outcome: Outcome) -> None:
+        """An engine that turns out to need ranks is tried again at the end, with all the GPUs."""
         error = outcome.problem and outcome.problem.error()
         if not isinstance(error, NeedsRanks) or not task.job.settings.devices:
-            return self._done(index, outcome)
+            self._done(index, outcome)
+            return
         try:
-            job = task.job.changed(lambda own: with_ranks(own, error, len(task.slots)))
+            job = task.job.changed(lambda settings: with_ranks(settings, error, len(task.slots)))
+            self._last[index] = Task(job, task.slots)
         except InputError as refusal:
-            return self._done(index, Outcome.failed(task.job.cases, refusal))
-        self._last[index] = Task(job, task.slots)
-        return None
+            self._done(index, Outcome.failed(task.job.cases, refusal))
 
-    def _alone(self, task: Task) -> Outcome:
+    def _run_alone(self, task: Task) -> Outcome:
         job = task.job
         if job.gpu_kind and not job.on_cpu:
-            own = tuple(sorted(slot.index or 0 for slot in task.slots))
-            job = job.changed(lambda x: dataclasses.replace(x, device=0, devices=own))
-        return self._perform(self._executor, job)
+            gpus = tuple(sorted(slot.index or 0 for slot in task.slots))
+            job = job.changed(
+                lambda settings: dataclasses.replace(settings, device=0, devices=gpus)
+            )
+        return self._run_job(self._harness, job)
 
 
 def with_ranks(settings: RunSettings, needs: NeedsRanks, gpus: int) -> RunSettings:

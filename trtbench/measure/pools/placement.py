@@ -1,4 +1,4 @@
-"""Which slots suit a job, which jobs start first, and which had company."""
+"""Which devices suit a job, which jobs start first, and which ran at the same time."""
 
 import bisect
 import dataclasses
@@ -8,12 +8,58 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from trtbench.errors import MachineError
-from trtbench.measure.job import DeviceSlot, Job, Outcome
+from trtbench.errors import MachineError, TrtbenchError
+from trtbench.measure.job import Job, Outcome
+from trtbench.measure.pools import DeviceSlot, Pool, RunJob, Task
+from trtbench.measure.progress import Progress
 from trtbench.spec.result import Run
+from trtbench.spec.warnings import Notice, notice
 from trtbench.units import listed, plural
 
 Past = Mapping[str, Run]  # a baseline's latest run of each case, and one for each sweep's name
+
+
+def spread(
+    pool: Pool,
+    jobs: Sequence[Job],
+    run_job: RunJob,
+    past: Past,
+    progress: Progress,
+    outcomes: list[Outcome],
+) -> None:
+    """Run the jobs in the pool, the longest first. Each fills in its outcome as it ends."""
+    slots = pool.slots(jobs)
+    sweep_sizes = Counter(job.group for job in jobs)
+    longest_first = sorted(range(len(jobs)), key=lambda index: -_expected_s(jobs[index], past))
+    tasks: dict[int, Task] = {}
+    for index in longest_first:
+        job = jobs[index]
+        try:
+            tasks[index] = Task(job, _slots_for(job, slots, past, sweep_sizes[job.group] > 1))
+        except TrtbenchError as error:
+            outcomes[index] = Outcome.failed(job.cases, error)
+    pool.notices += _mixed_gpu_notices(list(tasks.values()))
+    indices = list(tasks)
+    ended = itertools.count(len(jobs) - len(tasks))
+
+    def done(position: int, outcome: Outcome) -> None:
+        outcomes[indices[position]] = outcome
+        progress.count(next(ended), len(jobs))
+
+    progress.count(next(ended), len(jobs))
+    pool.run(list(tasks.values()), run_job, done)
+
+
+def _mixed_gpu_notices(tasks: Sequence[Task]) -> list[Notice]:
+    names = []
+    for task in tasks:
+        if len({slot.name for slot in task.slots}) > 1:
+            names.append(task.job.cases[0].name)
+    message = (
+        f"{listed(names)} ran on whichever of several models of GPU was free. To keep a case "
+        'to one, give it a baseline, or a key such as gpus = ["H100"].'
+    )
+    return [notice("mixed-gpus", message)] if names else []
 
 
 def is_of_kind(name: str, kind: str) -> bool:
@@ -22,26 +68,31 @@ def is_of_kind(name: str, kind: str) -> bool:
     return words.issuperset(re.findall(r"[a-z0-9.]+", kind.lower()))
 
 
-def slots_for(
+def _slots_for(
     job: Job, slots: Sequence[DeviceSlot], past: Past, in_sweep: bool
 ) -> frozenset[DeviceSlot]:
     """Where there are several models of GPU, a case keeps to its baseline's, and a sweep to one."""
-    own = offered = [slot for slot in slots if (slot.index is None) == job.on_cpu]
-    if not job.on_cpu and not any(slot.node for slot in own):
-        own = offered = _asked_for(job, own)
-    if job.gpu_kind and not job.on_cpu:
-        own = [slot for slot in own if is_of_kind(slot.name, job.gpu_kind)]
-    if not own:
-        wanted = "CPU" if job.on_cpu else f"GPU of the kind '{job.gpu_kind}'" if offered else "GPU"
+    on_cpu = job.on_cpu
+    offered = [slot for slot in slots if (slot.index is None) == on_cpu]
+    if not on_cpu and not any(slot.node for slot in offered):
+        offered = _asked_for(job, offered)
+    suited = offered
+    if job.gpu_kind and not on_cpu:
+        suited = [slot for slot in offered if is_of_kind(slot.name, job.gpu_kind)]
+    if not suited:
+        wanted = f"GPU of the kind '{job.gpu_kind}'" if offered else "GPU"
         there = listed(sorted({slot.name for slot in offered})) or "none that trtbench can use"
-        raise MachineError(f"There is no {wanted} to run it on.", f"There is: {there}.")
-    names = Counter(slot.name for slot in own)
+        raise MachineError(
+            f"There is no {'CPU' if on_cpu else wanted} to run it on.", f"There is: {there}."
+        )
+    counts = Counter(slot.name for slot in suited)
     before = past.get(job.cases[0].name) or past.get(job.group)
-    like = before and (before.environment.gpu or before.environment.cpu)
-    if like in names or in_sweep or job.on_cpu or job.settings.ranks:
-        name = like if like in names else min(names, key=lambda each: (-names[each], each))
-        own = [slot for slot in own if slot.name == name]
-    return frozenset(own)
+    device = (before.environment.gpu or before.environment.cpu) if before else None
+    if device not in counts:
+        if not (in_sweep or on_cpu or job.settings.ranks):
+            return frozenset(suited)
+        device = min(counts, key=lambda name: (-counts[name], name))  # the commonest
+    return frozenset(slot for slot in suited if slot.name == device)
 
 
 def _asked_for(job: Job, gpus: list[DeviceSlot]) -> list[DeviceSlot]:
@@ -49,46 +100,64 @@ def _asked_for(job: Job, gpus: list[DeviceSlot]) -> list[DeviceSlot]:
     settings = job.settings
     if settings.devices == "all" or (settings.ranks and not job.gpu_kind):
         return gpus
-    if (last := max(asked := settings.devices or settings.held_devices)) >= len(gpus):
+    asked = settings.devices or settings.held_devices
+    if max(asked) >= len(gpus):
         raise MachineError(
-            f"There is no GPU {last}: this machine shows {plural(len(gpus), 'GPU')}.",
+            f"There is no GPU {max(asked)}: this machine shows {plural(len(gpus), 'GPU')}.",
             "GPUs count from 0, among those in CUDA_VISIBLE_DEVICES. `trtbench doctor` lists them.",
         )
     return [gpus[index] for index in asked]
 
 
-def expected_s(job: Job, past: Past) -> float:
-    """A case that the baseline lacks may be the longest of all."""
-    runs = [past.get(case.name) or past.get(job.group) for case in job.cases]
-    return sum(_seconds(run) * (2 if job.base else 1) if run else math.inf for run in runs)
+def _expected_s(job: Job, past: Past) -> float:
+    """How long the job took before. A case that the baseline lacks may be the longest of all."""
+    seconds = 0.0
+    for case in job.cases:
+        run = past.get(case.name) or past.get(job.group)
+        seconds += _seconds(run) if run else math.inf
+    return 2 * seconds if job.base else seconds
 
 
 def _seconds(run: Run) -> float:
     if known := sum(process.wall_s or 0 for process in run.processes):
         return known
-    timed = sum((each.count or 0) * (each.mean or 0) for each in run.metrics.values())
-    return (timed + sum(run.cold_start_ms.values())) / 1e3
+    timed_ms = sum((summary.count or 0) * (summary.mean or 0) for summary in run.metrics.values())
+    return (timed_ms + sum(run.cold_start_ms.values())) / 1e3
 
 
 def with_concurrent_cases(outcomes: Sequence[Outcome]) -> list[Outcome]:
     """Each run says how many other jobs ran on its host at once, and which cores it had."""
-    changes: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
-    for each in outcomes:
-        changes[each.host] += zip(each.span_s, (1, -1), strict=True)
-    for own in changes.values():
-        own.sort()
-    busy = {host: [*itertools.accumulate(x for _, x in own)] for host, own in changes.items()}
+    # For each host, the times at which a job started (1) or ended (-1), and how many then ran.
+    events: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
+    for outcome in outcomes:
+        start, end = outcome.span_s
+        events[outcome.host] += [(start, 1), (end, -1)]
+    running = {}
+    for host, changes in events.items():
+        changes.sort()
+        running[host] = list(itertools.accumulate(change for _, change in changes))
+    noted = []
+    for outcome in outcomes:
+        first, last = (bisect.bisect_left(events[outcome.host], (at, 0)) for at in outcome.span_s)
+        others = max(running[outcome.host][first:last], default=1) - 1
+        runs = [_beside(run, others, outcome.cores) for run in outcome.runs]
+        base_runs = [_beside(run, others, outcome.cores) for run in outcome.base_runs]
+        noted.append(dataclasses.replace(outcome, runs=runs, base_runs=base_runs))
+    return noted
 
-    def told(outcome: Outcome) -> Outcome:
-        first, last = (bisect.bisect_left(changes[outcome.host], (x, 0)) for x in outcome.span_s)
-        company = max(busy[outcome.host][first:last], default=1) - 1
 
-        def one(run: Run) -> Run:
-            others = company if company > 0 else None
-            method = dataclasses.replace(run.method, company=others, cores=outcome.cores)
-            return dataclasses.replace(run, method=method)
+def _beside(run: Run, others: int, cores: tuple[int, ...] | None) -> Run:
+    method = dataclasses.replace(run.method, company=others if others > 0 else None, cores=cores)
+    return dataclasses.replace(run, method=method)
 
-        runs, base_runs = ([*map(one, side)] for side in (outcome.runs, outcome.base_runs))
-        return dataclasses.replace(outcome, runs=runs, base_runs=base_runs)
 
-    return list(map(told, outcomes))
+def crowding_notices(outcomes: Sequence[Outcome]) -> list[Notice]:
+    hosts = set()
+    for outcome in outcomes:
+        if not outcome.cores and any(run.method.company for run in outcome.runs):
+            hosts.add(outcome.host)
+    message = (
+        f"Cases ran at the same time on {listed(sorted(hosts))} with no cores of their own, so "
+        "figures that the host bounds may be slower. Give it a core for each GPU, or use fewer."
+    )
+    return [notice("shared-cores", message)] if hosts else []

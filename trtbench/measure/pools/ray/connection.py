@@ -16,11 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError, MachineError
-from trtbench.measure.job import Pool
-from trtbench.measure.journal import Journal
-from trtbench.measure.pools.local_gpus import list_gpus
-from trtbench.measure.workspace import Workspace
-from trtbench.spec.backends import is_on_cpu
+from trtbench.measure.harness import Harness
+from trtbench.measure.pools import Pool
 from trtbench.spec.settings import RunSettings
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -95,9 +92,7 @@ def private(gpus: int, **options: Any) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def connected(
-    address: str, each: Sequence[RunSettings], workspace: Workspace, journal: Journal
-) -> Iterator[Pool]:
+def connected(address: str, each: Sequence[RunSettings], harness: Harness) -> Iterator[Pool]:
     """`each` are the settings of the cases that are to run there."""
     if any(settings.device or settings.devices for settings in each):
         raise InputError(
@@ -105,13 +100,13 @@ def connected(
             'A case can name kinds of GPU, as in gpus = ["H100"].',
         )
     if (address := address.strip()).lower() == "local":
-        workspace.progress.stage("Starting Ray")
-        on_gpu = not all(is_on_cpu(settings.provider) for settings in each)
-        session = private(len(list_gpus(workspace)) if on_gpu else 0)
+        harness.progress.stage("Starting Ray")
+        on_gpu = any(settings.backend.uses_gpu for settings in each)
+        session = private(len(harness.list_gpus()) if on_gpu else 0)
     else:
         session = joined(address)
     # Ray prints its news of retries on stdout, where it would spoil a result.
     with contextlib.redirect_stdout(sys.stderr), session:
         from trtbench.measure.pools.ray.pool import Cluster
 
-        yield Cluster(workspace, journal)
+        yield Cluster(harness)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import ray
 
 from trtbench import codec
-from trtbench.measure.job import DeviceSlot
+from trtbench.measure.pools import DeviceSlot
 from trtbench.measure.pools.ray.node import Inventory
 from trtbench.version import __version__
 

@@ -18,16 +18,13 @@ from trtbench import codec
 from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.files import disk
 from trtbench.measure import cores
-from trtbench.measure.job import Job, Outcome, Perform
-from trtbench.measure.local import LocalExecutor
-from trtbench.measure.pools.local_gpus import list_gpus
+from trtbench.measure.harness import Harness
+from trtbench.measure.job import Job, Outcome
+from trtbench.measure.pools import RunJob
 from trtbench.measure.pools.ray import job_files
 from trtbench.measure.pools.ray.store import Store
 from trtbench.measure.progress import Progress
-from trtbench.measure.workspace import Workspace
-from trtbench.models.engine.locate import is_onnx_model
-from trtbench.models.onnx.weights import weight_files
-from trtbench.spec.protocol import Identify
+from trtbench.models.source import model_source
 from trtbench.spec.settings import RunSettings
 
 Files = dict[str, bytes]
@@ -49,22 +46,21 @@ def inventory(gpus: int, cpu: bool) -> str:
     found, on_cpu = Inventory(), RunSettings(provider="cpu")
     cards: list[tuple[str, str]] = []
     driver = None
-    with Workspace() as workspace:
+    with Harness() as harness:
         try:
-            cards = list_gpus(workspace)[:gpus] if gpus else []
+            cards = harness.list_gpus()[:gpus] if gpus else []
             found.gpus.extend(name for name, _ in cards)
         except TrtbenchError as error:
             found.problems.append(error.message)
         try:
-            ask = workspace.worker("the CPU", on_cpu).ask if cpu else None
-            found = dataclasses.replace(found, cpu=ask and ask(Identify(on_cpu, None, True)).cpu)
+            if cpu:
+                host = harness.identify("the CPU", on_cpu, with_device=True)
+                found = dataclasses.replace(found, cpu=host.cpu)
         except TrtbenchError as error:
             found.problems.append(error.message)
         with contextlib.suppress(TrtbenchError):
-            request = Identify(RunSettings(), None, True)
-            driver = (
-                workspace.worker("the GPU", RunSettings()).ask(request).driver if cards else None
-            )
+            if cards:
+                driver = harness.identify("the GPU", RunSettings(), with_device=True).driver
     ids = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus)))).split(",")
     installed = (f"{x.name} {x.version}".lower() for x in importlib.metadata.distributions())
     software = ", ".join(sorted({x for x in installed if x.startswith(("tensorrt", "onnxrun"))}))
@@ -102,7 +98,7 @@ class _Relay(Progress):
 
 
 def run(
-    text: str, chunks: dict[str, list[Any]], board: Any, perform: Perform
+    text: str, chunks: dict[str, list[Any]], board: Any, run_job: RunJob
 ) -> tuple[str, str, Files]:
     """The node's ID, the outcome, and the files that it wrote. `chunks` are Ray's references."""
     order, node = codec.decode(Order, json.loads(text)), ray.get_runtime_context().get_node_id()
@@ -120,7 +116,7 @@ def run(
                 there = Path(f"{root}{path}" if os.path.isabs(path) else path)
                 if store.place(digest, there, map(ray.get, chunks[digest])):
                     progress.stage(f"Received {path}")
-            outcome, files = _perform(job_files.under(root, order.job), root, progress, perform)
+            outcome, files = _perform(job_files.under(root, order.job), root, progress, run_job)
             found = json.dumps(codec.encode(dataclasses.replace(outcome, cores=share)))
             return node, found.replace(json.dumps(str(root))[1:-1], ""), files
     except OSError as error:
@@ -141,9 +137,9 @@ def _within(root: Path, folder: str) -> Iterator[None]:
         os.chdir(before)
 
 
-def _perform(job: Job, root: Path, progress: Progress, perform: Perform) -> tuple[Outcome, Files]:
-    with Workspace(progress) as workspace:
-        read = list(map(Path, job_files.read_by(job, workspace.scratch)))
+def _perform(job: Job, root: Path, progress: Progress, run_job: RunJob) -> tuple[Outcome, Files]:
+    with Harness(progress) as harness:
+        read = list(map(Path, job_files.read_by(job, harness.scratch)))
         for path in read:
             if not path.resolve().is_relative_to(root):
                 raise InputError(
@@ -152,10 +148,10 @@ def _perform(job: Job, root: Path, progress: Progress, perform: Perform) -> tupl
                     "Make that path relative.",
                 )
         # ONNX's loader refuses weights with several hard links.
-        for weights in {x for model in filter(is_onnx_model, read) for x in weight_files(model)}:
+        for weights in {file for path in read for file in model_source(path).files[1:]}:
             with disk.open_input(weights) as old, disk.atomic_write(weights) as own:
                 shutil.copyfileobj(old, own)
-        outcome = perform(LocalExecutor(workspace), job)
+        outcome = run_job(harness, job)
     written = job_files.named(job, "written", "log", "cache")
     files = (file for path in written for file in job_files.within(Path(path)))
     return outcome, {str(file).removeprefix(str(root)): file.read_bytes() for file in files}

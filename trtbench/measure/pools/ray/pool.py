@@ -16,10 +16,12 @@ from ray.util.queue import Queue
 from trtbench import codec
 from trtbench.errors import MachineError, TrtbenchError
 from trtbench.files import disk
-from trtbench.measure.job import DeviceSlot, Job, Outcome, Perform, Task
-from trtbench.measure.journal import Journal, essence
+from trtbench.files.digests import file_digest
+from trtbench.measure.harness import Harness
+from trtbench.measure.job import Job, Outcome
+from trtbench.measure.journal import essence
+from trtbench.measure.pools import DeviceSlot, RunJob, Task
 from trtbench.measure.pools.ray import job_files, members, node
-from trtbench.measure.workspace import Workspace
 from trtbench.spec.warnings import Notice, notice
 
 _CHUNK, _RETRIES, _CANCEL_S = 32 << 20, 3, 15
@@ -49,8 +51,9 @@ class _Sent:
 
 
 class Cluster:
-    def __init__(self, workspace: Workspace, journal: Journal) -> None:
-        self._workspace, self._progress, self._journal = workspace, workspace.progress, journal
+    def __init__(self, harness: Harness) -> None:
+        assert harness.journal
+        self._harness, self._progress, self._journal = harness, harness.progress, harness.journal
         self.notices: list[Notice] = []
         self._sent: dict[Any, _Sent] = {}
         self._chunks: dict[str, list[Any]] = {}
@@ -67,9 +70,9 @@ class Cluster:
         return slots
 
     def run(
-        self, tasks: Sequence[Task], perform: Perform, done: Callable[[int, Outcome], None]
+        self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]
     ) -> None:
-        self._perform, self._done, self._board = perform, done, Queue(actor_options=_ON_THE_HEAD)
+        self._run_job, self._done, self._board = run_job, done, Queue(actor_options=_ON_THE_HEAD)
         waiting: defaultdict[frozenset[DeviceSlot], deque[tuple[int, Task]]] = defaultdict(deque)
         for number, task in enumerate(tasks):
             waiting[task.slots].append((number, task))
@@ -97,9 +100,9 @@ class Cluster:
 
     def _start(self, number: int, task: Task) -> bool:
         """Whether it was sent. If not, it is done."""
-        job, workspace = task.job.on_its_only_gpu(), self._workspace
+        job = task.job.on_its_only_gpu()
         try:
-            read = {x: workspace.digest(Path(x)) for x in job_files.read_by(job, workspace.scratch)}
+            read = {x: file_digest(Path(x)) for x in job_files.read_by(job, self._harness.scratch)}
             entry = self._journal.entry_for([codec.encode(job.changed(essence)), read])
             if kept := self._kept(entry, task):
                 self._progress.stage(f"{job.cases[0].name}: done before")
@@ -108,7 +111,7 @@ class Cluster:
             if not (nodes := self._nodes(task)):
                 raise self._nowhere(task)
             caches = filter(os.path.isfile, job_files.named(job, "cache"))
-            read |= {path: workspace.digest(Path(path)) for path in caches}
+            read |= {path: file_digest(Path(path)) for path in caches}
             chunks = {digest: self._put(path, digest) for path, digest in read.items()}
         except TrtbenchError as error:
             self._done(number, Outcome.failed(job.cases, error))
@@ -121,7 +124,7 @@ class Cluster:
             num_gpus=0 if job.on_cpu else job.settings.ranks or 1,
             num_cpus=cpus if job.on_cpu else min(cpus, 0.01),
             label_selector=members.on_nodes(list(ids)),
-        ).remote(json.dumps(codec.encode(order)), chunks, self._board, self._perform)
+        ).remote(json.dumps(codec.encode(order)), chunks, self._board, self._run_job)
         self._sent[answer] = _Sent(number, task, entry, list(chunks))
         self._users.update(list(chunks))
         return True
@@ -184,7 +187,7 @@ class Cluster:
         allowed = [os.path.abspath(path) for path in job_files.named(job, "written", "cache")]
         for path, data in files.items():
             if Path(path) in logs:
-                self._workspace.log_file(path).write(disk.decode_text(data).rstrip("\n"))
+                self._harness.logs.open(path).write(disk.decode_text(data).rstrip("\n"))
             elif any(map(Path(os.path.abspath(path)).is_relative_to, allowed)):
                 disk.write_bytes(Path(path), data)
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from trtbench.errors import GpuMemoryError, InputError, MachineError, TrtbenchError
 from trtbench.files.disk import for_library
+from trtbench.spec.backends import PROVIDER_OPTIONS
 from trtbench.spec.declaration import changed
 from trtbench.spec.description import Range
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape
 from trtbench.worker import install_advice
-from trtbench.worker.backends.onnxruntime import OPTIONS
 from trtbench.worker.backends.onnxruntime.input_names import escaped, with_escaped_inputs
 
 RTX_PACKAGE = "onnxruntime_ep_nv_tensorrt_rtx"
@@ -117,7 +117,9 @@ class Provider:
     def options(self, stream: int, profiles: Sequence[Mapping[str, Range]]) -> dict[str, str]:
         """`profiles` has the ranges of the dynamic inputs. The user's own options win."""
         settings, given = self.settings, changed(self.settings)
-        found = {key: given[path] for path, key in OPTIONS[self.name].items() if path in given}
+        found = {
+            key: given[path] for path, key in PROVIDER_OPTIONS[self.name].items() if path in given
+        }
         if self.name != "cpu":
             graph = _CLASSIC_GRAPH if self.name == "tensorrt" else "enable_cuda_graph"
             found |= {"device_id": settings.device, graph: settings.wants_graph}

@@ -6,7 +6,8 @@ from typing import Any
 from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.models.engine.plan import Plan
 from trtbench.models.genai import needs_its_runtime
-from trtbench.worker.backends.tensorrt import TITLES, multi_device
+from trtbench.spec.backends import TENSORRT_TITLES
+from trtbench.worker.backends.tensorrt import multi_device
 from trtbench.worker.backends.tensorrt.flavour import TensorRT, how_to_install
 
 _REBUILD = "Build it again on this machine: trtbench build MODEL.onnx"
@@ -49,7 +50,7 @@ def load_failure(trt: TensorRT, plan: Plan, runtime: Any, data: memoryview) -> T
     header = plan.header
     if header is None:
         return failure("is not a TensorRT engine", "Check how the file was made.", InputError)
-    built_with = f"{TITLES[header.flavour]} {header.version or ''}".strip()
+    built_with = f"{TENSORRT_TITLES[header.flavour]} {header.version or ''}".strip()
     if (header.flavour == "rtx") != (trt.flavour == "rtx"):
         reason = f"was built with {built_with}, which {trt.title} cannot load"
         return failure(reason, "Leave out --runtime.", InputError)

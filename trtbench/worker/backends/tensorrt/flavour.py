@@ -11,9 +11,9 @@ from typing import Any
 
 from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.models.engine.plan import Header
+from trtbench.spec.backends import TENSORRT_TITLES
 from trtbench.spec.settings import Flavour
 from trtbench.worker import install_advice
-from trtbench.worker.backends.tensorrt import TITLES
 from trtbench.worker.backends.tensorrt.log import Log
 
 MODULES: dict[Flavour, str] = {
@@ -48,7 +48,7 @@ class TensorRT:
     def __init__(self, flavours: list[Flavour], log: Log, built_with: str | None = None) -> None:
         self.flavour, self.api = import_first(flavours, built_with)
         self.version = str(self.api.__version__)
-        self.title = f"{TITLES[self.flavour]} {self.version}"
+        self.title = f"{TENSORRT_TITLES[self.flavour]} {self.version}"
         self.log = log
         self.logger = log.make_logger(self.api)
 
@@ -169,14 +169,16 @@ def import_first(flavours: list[Flavour], built_with: str | None) -> tuple[Flavo
             module = importlib.import_module(MODULES[flavour])
         except Exception as error:  # a missing library surfaces as OSError or RuntimeError too
             if not (isinstance(error, ModuleNotFoundError) and error.name == MODULES[flavour]):
-                broken.append(f"{TITLES[flavour]} is installed but does not import: {error}")
+                broken.append(
+                    f"{TENSORRT_TITLES[flavour]} is installed but does not import: {error}"
+                )
             continue
         if hasattr(module, "Runtime"):  # and not a folder that happens to have the name
             return flavour, module
     first = flavours[0]
-    missing = f"{TITLES[first]} is not installed."
+    missing = f"{TENSORRT_TITLES[first]} is not installed."
     if built_with:
-        missing = f"The engine needs {TITLES[first]} {built_with}, which is not installed."
+        missing = f"The engine needs {TENSORRT_TITLES[first]} {built_with}, which is not installed."
     remedy = how_to_install(first, built_with)
     if "rtx" in flavours[1:] and how_to_install("rtx") != remedy:
         remedy += f"\nTensorRT-RTX would do too. {how_to_install('rtx')}"

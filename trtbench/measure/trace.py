@@ -1,23 +1,18 @@
 """A run by trtexec's method: one pipelined pass, with a time stamp on every step."""
 
-import dataclasses
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from trtbench.files.arrays import take_npz
 from trtbench.files.dtypes import Array
 from trtbench.measure.budget import PassProgress
-from trtbench.measure.output_files import take_arrays
+from trtbench.measure.loaded_model import LoadedModel
 from trtbench.measure.sampler import Sampler
-from trtbench.spec.description import Contents
 from trtbench.spec.protocol import DescribeLayers
 from trtbench.spec.result import Run
-from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import by_name
-from trtbench.spec.warnings import Notice, notice
-from trtbench.units import format_shapes
 
 # The pipeline drains at the end of a block, so blocks are as long as their messages allow.
 _LARGEST_BLOCK = 50_000
@@ -39,37 +34,10 @@ class Trace:
     layer_json: Any
 
 
-def with_default_shapes(
-    contents: Contents, settings: RunSettings
-) -> tuple[RunSettings, list[Notice]]:
-    """trtexec runs a dimension that is left out at 1, not at its opt, so the same is done here."""
-    inputs = [tensor for tensor in contents.tensors if tensor.mode == "input"]
-    given, profile = (
-        by_name(settings.sized_shapes(), [t.name for t in inputs]),
-        settings.opt_profile,
-    )
-    left_out = {
-        tensor.name: tuple(max(size, 1) for size in tensor.profiles[profile].min)
-        for tensor in inputs
-        if tensor.name not in given and (tensor.is_shape_tensor or -1 in tensor.shape)
-        if isinstance(profile, int) and profile < len(tensor.profiles)
-    }
-    if not left_out:
-        return settings, []
-    message = (
-        f"--shapes leaves out dynamic inputs, so they run as {format_shapes(left_out)}. "
-        "The native command would take their opt shapes."
-    )
-    return dataclasses.replace(settings, shapes=given | left_out), [
-        notice("shapes-guessed", message)
-    ]
-
-
-def trace(sampler: Sampler, overlap: bool, timed: bool, layer_json: bool) -> Trace:
+def trace(model: LoadedModel, overlap: bool, timed: bool, layer_json: bool) -> Trace:
     """With `timed` off, the model is only loaded and described."""
     name = "trace" if overlap else "serial-trace"
-    settings = sampler.settings
-    sampler.wait_for_load()
+    sampler, settings = Sampler(model), model.trial.settings
     warm_up, progress = sampler.new_progress(), sampler.new_progress()
     while timed and warm_up.seconds < (settings.warmup_s or 0):
         sampler.block(name, _size(warm_up, (settings.warmup_s or 0) - warm_up.seconds), warm_up)
@@ -90,7 +58,7 @@ def trace(sampler: Sampler, overlap: bool, timed: bool, layer_json: bool) -> Tra
             shift = origin_ms + wall_ms - first if key.endswith("_start") else 0
             columns[key].append(np.array(values) + shift)
         wall_ms += block.busy_ms
-    outputs = take_arrays(sampler.save_outputs())
+    outputs = take_npz(model.save_outputs())
     document = sampler.worker.ask(DescribeLayers()) if layer_json else None
     sampler.finish(layers=timed and settings.wants_layers)
     return Trace(

@@ -1,0 +1,88 @@
+"""`--save-outputs` and `--expect`: keeping a run's outputs, or holding them to a reference."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from trtbench.accuracy import outputs
+from trtbench.errors import InputError, suggest
+from trtbench.files.arrays import SavedArray, find_arrays, read_npz, write_npy, write_npz
+from trtbench.files.dtypes import Array
+from trtbench.spec.result import OutputCheck, Run
+from trtbench.spec.settings import RunSettings
+from trtbench.units import listed
+
+
+class OutputFiles:
+    """The files that one case's outputs are saved to and held to. A bad one is refused at once."""
+
+    def __init__(self, settings: RunSettings) -> None:
+        self._settings = settings
+        self._expected = find_arrays(Path(settings.expect)) if settings.expect else None
+        if settings.expect and self._expected is None:
+            raise InputError(
+                f"{Path(settings.expect)} is not a NumPy file.", "--expect takes .npz or .npy."
+            )
+
+    def save_and_check(self, run: Run, arrays: dict[str, Array]) -> list[OutputCheck]:
+        settings, expected = self._settings, self._expected
+        if settings.save_outputs:
+            _save(Path(settings.save_outputs), arrays)
+        if expected is None:
+            return []
+        if run.dataset and isinstance(expected, dict):
+            _check_samples(expected, arrays, str(settings.expect))
+        reference = _reference(expected, arrays, str(settings.expect))
+        return outputs.check(arrays, reference, settings.tolerance, bool(run.dataset))
+
+
+def _sample_names(keys: Iterable[str]) -> set[str]:
+    return {key.partition("/")[0] for key in keys if "/" in key}
+
+
+def _check_samples(saved_keys: Iterable[str], output_keys: Iterable[str], origin: str) -> None:
+    ran, saved = _sample_names(output_keys), _sample_names(saved_keys)
+    if ran == saved:
+        return
+    if ran - saved:
+        problem = f"{origin} lacks {listed(sorted(ran - saved))}"
+    else:
+        problem = f"the folder lacks {listed(sorted(saved - ran))}"
+    raise InputError(
+        f"Not every sample can be checked: {problem}.",
+        "Make the reference from the same folder, with --save-outputs.",
+    )
+
+
+def _reference(
+    saved: dict[str, SavedArray] | SavedArray, arrays: dict[str, Array], origin: str
+) -> dict[str, Array]:
+    """What `--expect` gave, read only once it is sure to be about these outputs."""
+    if isinstance(saved, SavedArray):
+        if len(arrays) != 1:
+            raise InputError(
+                f"{origin} holds one array, but the model has {len(arrays)} outputs.",
+                f"Save an .npz with their names: {', '.join(arrays)}.",
+            )
+        reference = dict.fromkeys(arrays, saved.read())
+    else:
+        for name in saved:
+            if name not in arrays:
+                raise InputError(
+                    f"{origin} holds '{name}', which is no output.", suggest(name, arrays)
+                )
+        reference = read_npz(Path(origin))
+    for name, array in reference.items():
+        if array.dtype.kind not in "biuf":
+            raise InputError(f"'{name}' in {origin} is not numbers.", "Save it as float32.")
+    return reference
+
+
+def _save(path: Path, arrays: dict[str, Array]) -> None:
+    if path.suffix.lower() != ".npy":
+        write_npz(path, arrays)
+    elif len(arrays) == 1:
+        write_npy(path, *arrays.values())
+    else:
+        raise InputError(
+            f"{path} can hold one array, but there are {len(arrays)} outputs.", "Use .npz."
+        )

@@ -1,0 +1,94 @@
+"""`--check-outputs`: holding a new side's outputs to the base's, or to its model's on the CPU."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from trtbench.accuracy import outputs
+from trtbench.accuracy.ids import generated
+from trtbench.compare.model_changes import renamed
+from trtbench.errors import TrtbenchError
+from trtbench.files.arrays import read_npz
+from trtbench.files.dtypes import Array
+from trtbench.measure.case import Case
+from trtbench.measure.comparison import Contender
+from trtbench.measure.harness import Harness
+from trtbench.spec.result import OutputCheck, Run
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import notice
+from trtbench.units import listed
+
+_Reference = tuple[Run, dict[str, Array]]  # a run, and its outputs
+
+# The settings that decide what a model computes, which its reference must share.
+_OF_THE_WORK = (
+    *("shapes", "dims", "batch", "inputs", "seed", "load", "timeout_s"),
+    *("prompt_tokens", "new_tokens", "feed", "roles"),
+)
+_WRONG_BASE = notice(
+    "base-outputs-wrong",
+    "The two sides' outputs differ, and it is the base's that are off: the new side agrees with "
+    "the base's ONNX model on ONNX Runtime's CPU provider, which was the reference.",
+)
+
+
+class OutputJudge:
+    """What checks the outputs of each new side of one comparison."""
+
+    def __init__(self, harness: Harness, base: Contender) -> None:
+        self._harness = harness
+        self._base = base
+
+    def checked(self, run: Run, new: Contender) -> Run:
+        """The run of `new`, with the checks of its outputs."""
+        arrays, settings = read_npz(new.outputs), new.case.settings
+
+        def against(reference: _Reference) -> list[OutputCheck]:
+            reference_run, expected = reference
+            checks = outputs.check(arrays, expected, settings.tolerance, bool(run.dataset))
+            return _blaming_renames(checks, reference_run, run, settings)
+
+        has_onnx_base = self._base.source.model_kind == "onnx"
+        if has_onnx_base and new.source.is_engine:
+            return dataclasses.replace(run, output_checks=against(self._base_on_the_cpu))
+        checks = against(self._base_as_it_ran())
+        if has_onnx_base and not all(check.passed for check in checks):
+            with contextlib.suppress(TrtbenchError):  # the CPU may be unable to run the model
+                on_the_cpu = against(self._base_on_the_cpu)
+                if all(check.passed for check in on_the_cpu):
+                    warnings = [*run.warnings, _WRONG_BASE]
+                    return dataclasses.replace(run, output_checks=on_the_cpu, warnings=warnings)
+        return dataclasses.replace(run, output_checks=checks)
+
+    def _base_as_it_ran(self) -> _Reference:
+        return self._base.records[0].run, read_npz(self._base.outputs)
+
+    @functools.cached_property
+    def _base_on_the_cpu(self) -> _Reference:
+        """The base's ONNX model, as ONNX Runtime computes it on the CPU."""
+        case = self._base.case
+        if case.settings.provider == "cpu":
+            return self._base_as_it_ran()
+        work = {name: getattr(case.settings, name) for name in _OF_THE_WORK}
+        return self._harness.infer(Case(case.name, case.model, RunSettings(provider="cpu", **work)))
+
+
+def _blaming_renames(
+    checks: Sequence[OutputCheck], base: Run, new: Run, settings: RunSettings
+) -> list[OutputCheck]:
+    """Generated values go by an input's name, so a renamed one got other values."""
+    new_names = renamed(base.shapes, new.shapes)
+    lost = generated(list(new_names), settings)
+    if not lost:
+        return list(checks)
+    problem = (
+        f"it could not be checked, since the input {listed(lost)} was renamed "
+        f"{listed([new_names[name] for name in lost])} and got other values. Give both sides one "
+        "--input file, with no name"
+    )
+    blamed = []
+    for check in checks:
+        excused = OutputCheck(name=check.name, passed=False, problem=problem, not_checked=True)
+        blamed.append(check if check.passed else excused)
+    return blamed

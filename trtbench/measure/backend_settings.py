@@ -1,0 +1,71 @@
+"""Which settings apply to a model, given its kind and the backend that runs it."""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from typing import get_args
+
+from trtbench.errors import InputError
+from trtbench.models.source import ModelSource
+from trtbench.spec.declaration import Capability, changed, from_paths
+from trtbench.spec.flags import DECLARED, flags_for
+from trtbench.spec.settings import RunSettings
+
+NOT_FOR_ENGINES = ("builder", "provider")
+
+
+def settings_for(
+    source: ModelSource, settings: RunSettings, among: Sequence[ModelSource] = ()
+) -> RunSettings:
+    """The settings that a model runs with. They name its backend, if the user did not.
+
+    `among` models of other kinds, it takes only the flags that apply to it.
+    """
+    if any(other.model_kind != source.model_kind for other in among):
+        lacking = _lacking(source)
+        if not source.is_engine:
+            # No engine could take a builder's option, and unlike streams would make unlike sides.
+            lacking -= {"builder", "streams"}
+        dropped = _needing(settings, lacking)
+        kept = {path: value for path, value in changed(settings).items() if path not in dropped}
+        settings = from_paths(RunSettings, kept)
+    if source.backend.provider and source.backend.provider != settings.provider:
+        return dataclasses.replace(settings, provider=source.backend.provider)
+    return settings
+
+
+def check_backends(sources: Sequence[ModelSource], settings: RunSettings) -> None:
+    """Refuse a flag that none of the models could use, or that a provider cannot honour."""
+    if all(source.is_engine for source in sources):
+        if unused := _needing(settings, NOT_FOR_ENGINES):
+            raise InputError(
+                f"{flags_for(unused)} can only be used with an ONNX model, not with an engine."
+            )
+        return
+    if settings.pick is not None and not any(source.is_engine for source in sources):
+        raise InputError("--pick chooses among the plans in a file, and an ONNX model has none.")
+    if settings.provider and all(source.backend != settings.backend for source in sources):
+        raise InputError(
+            f"--provider {settings.provider} cannot run {sources[0].path}.", "Leave that out."
+        )
+    for source in sources:
+        if not source.backend.provider:
+            continue
+        asked = _needing(settings_for(source, settings, sources), _lacking(source))
+        if refused := set(asked) - source.backend.translates:
+            raise InputError(
+                f"--provider {source.backend.provider} cannot honour {flags_for(refused)}.",
+                "Leave that out. --provider-option KEY=VALUE passes any option that it does have.",
+            )
+
+
+def _lacking(source: ModelSource) -> set[str]:
+    """The capabilities that this model does without."""
+    if source.is_engine:
+        return set(NOT_FOR_ENGINES)
+    return set(get_args(Capability)) - {"provider", *source.backend.capabilities}
+
+
+def _needing(settings: RunSettings, capabilities: Collection[str]) -> list[str]:
+    """The settings that were changed, and that need one of these."""
+    declared = [path for path in changed(settings) if path in DECLARED]
+    return [path for path in declared if DECLARED[path].needs in capabilities]

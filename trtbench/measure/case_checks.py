@@ -1,0 +1,82 @@
+"""Refusing cases that cannot work, before anything is measured."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from trtbench.errors import InputError
+from trtbench.files import disk
+from trtbench.files.paths import files_named
+from trtbench.files.samples import each_sample
+from trtbench.measure.backend_settings import check_backends
+from trtbench.measure.case import Case
+from trtbench.measure.stages import check_staged, why_staged
+from trtbench.measure.traffic_budget import traffic_of
+from trtbench.models.overwriting import check_not_read, written_by
+from trtbench.models.pipeline import StageEntry, naming_stage, read_pipeline
+from trtbench.models.source import model_source
+from trtbench.spec import flags
+from trtbench.spec.declaration import value_at
+from trtbench.spec.settings import RunSettings
+
+
+def check_models(models: Sequence[Path], settings: RunSettings) -> None:
+    """Fail on a flag that no model can use, or on a path that is wrong."""
+    for model in models:
+        if kind := why_staged(model, settings):
+            check_staged(kind, settings)
+    each_sample(settings.inputs)
+    sources = [model_source(model, settings.provider) for model in models]
+    stages: list[StageEntry] = []
+    for source in sources:
+        if source.kind == "pipeline":
+            stages += read_pipeline(source.path)
+    for stage in stages:
+        with naming_stage(stage.name):
+            check_staged("a pipeline", stage.settings)
+            on_provider = dataclasses.replace(stage.settings, provider=settings.provider)
+            check_models([stage.model], on_provider)
+    has_ranges = any(isinstance(size, tuple) for size in settings.dims.values())
+    if has_ranges and all(source.is_engine for source in sources):
+        raise InputError(
+            "A range in --dim is for building an ONNX model, and an engine runs at one size.",
+            "To sweep, list the sizes, as in --dim batch=1,8,64.",
+        )
+    if not stages:  # whose own keys may have the sizes
+        settings.sized_shapes()
+    check_backends(sources, settings)
+    settings.load.check_has_rate()
+    if settings.load.serves and not isinstance(settings.load.rate_per_s, Mapping):
+        traffic_of(settings, 1)
+    _check_written_files([*models, *(stage.model for stage in stages)], settings)
+    check_not_read(written_by(settings), [(model, settings) for model in models])
+
+
+def _check_written_files(models: Sequence[Path], settings: RunSettings) -> None:
+    read = [*map(str, models), *files_named(settings, "read")]
+    for flag in flags.RUN:
+        path = value_at(settings, flag.field) if flag.file in ("written", "log") else None
+        if path:
+            disk.check_writable(Path(path, "file") if flag.metavar == "DIR" else Path(path), read)
+
+
+def check_apart(cases: Sequence[Case]) -> None:
+    """No case may overwrite what another has written, or take its name."""
+    writing_flags = [flag for flag in flags.RUN if flag.file == "written"]
+    writers: dict[tuple[str, str], Case] = {}
+    names: set[str] = set()
+    for case in cases:
+        for flag in writing_flags:
+            path = value_at(case.settings, flag.field)
+            if not path:
+                continue
+            writer = writers.setdefault((flag.name, os.path.realpath(path)), case)
+            if writer is not case:
+                raise InputError(
+                    f"'{writer.name}' and '{case.name}' would both write {path}.",
+                    f"{flag.name} names one place, so it needs one model and no sweep.",
+                )
+        if case.name in names:
+            raise InputError(f"Two cases are named '{case.name}'.", "Give each its own name.")
+        names.add(case.name)

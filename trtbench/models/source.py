@@ -1,0 +1,79 @@
+"""What kind of model a file is, and which backend runs it. No other code decides either."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtbench.files.digests import file_digest
+from trtbench.models.engine.locate import is_onnx_model
+from trtbench.models.onnx.weights import weight_files
+from trtbench.models.pipeline import is_pipeline, read_pipeline
+from trtbench.spec.backends import BACKENDS, BY_PROVIDER, Backend
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """A model's file or folder, as the user named it."""
+
+    path: Path
+    kind: str  # `engine`, `onnx`, `pipeline`, or one that a backend declares
+    model_kind: str  # the same, but for a pipeline that of its first stage that is no engine
+    backend: Backend  # what runs it
+
+    @property
+    def is_engine(self) -> bool:
+        """Whether it is built already: a plan, a wrapper round one, or a pipeline of those."""
+        return self.model_kind == "engine"
+
+    @property
+    def needs_build(self) -> bool:
+        return self.model_kind in self.backend.builds
+
+    @property
+    def files(self) -> list[Path]:
+        """Its own file, and for an ONNX model those beside it that describe it or hold weights."""
+        if self.kind != "onnx":
+            return [self.path]
+        config = self.path.with_name("genai_config.json")
+        configs = [config] if os.path.isfile(config) else []
+        return [self.path, *weight_files(self.path), *configs]
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 of what its `files` hold now."""
+        digests = [file_digest(path) for path in self.files]
+        return hashlib.sha256(" ".join(digests).encode()).hexdigest()
+
+
+def model_source(path: Path, provider: str | None = None) -> ModelSource:
+    """It goes to the `provider` if that takes its kind, and otherwise to the first that does."""
+    asked = BY_PROVIDER[provider]
+    kind = model_kind = _kind_of(path, asked)
+    if kind == "pipeline":
+        stage_kinds = (_kind_of(stage.model, asked) for stage in read_pipeline(path))
+        model_kind = next((stage for stage in stage_kinds if stage != "engine"), "engine")
+    backend = next(backend for backend in (asked, *BACKENDS) if backend.takes(model_kind))
+    return ModelSource(path, kind, model_kind, backend)
+
+
+def has_model_suffix(path: Path) -> bool:
+    """Whether its name alone says that it is a model to be built or run, as `net.ONNX` does."""
+    suffixes = {".onnx", ".toml"}.union(*(backend.suffixes for backend in BACKENDS))
+    return path.suffix.lower() in suffixes
+
+
+def _kind_of(path: Path, asked: Backend) -> str:
+    """What is of no other kind counts as an engine, whose reader then says what is wrong."""
+    if is_pipeline(path):
+        return "pipeline"
+    suffix = path.suffix.lower()
+    for backend in BACKENDS:
+        if suffix in backend.suffixes:
+            return backend.suffixes[suffix]
+    if is_onnx_model(path):
+        return "onnx"
+    # An ONNX model that wraps an engine is unwrapped, unless it is for a provider.
+    if suffix == ".onnx" and "onnx" in asked.accepts:
+        return "onnx"
+    return "engine"
