@@ -110,7 +110,8 @@ def test_what_the_schema_allows(validator, run, valid):
 def test_formats_for_programs_import_nothing_heavy():
     code = (
         "import sys; "
-        "from trtbench.report import bencher, csv, github_benchmark, json, junit, perfetto; "
+        "from trtbench.files import result_json; "
+        "from trtbench.report.formats import bencher, csv, github_benchmark, junit, perfetto; "
         "print(sorted({'numpy', 'rich'} & set(sys.modules)))"
     )
     root = Path(__file__).parents[2]

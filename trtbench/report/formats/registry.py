@@ -10,16 +10,16 @@ from trtbench.spec.result import Result
 
 # Each format's module and function. They are imported on use, so none pays for another's library.
 _RENDERERS = {
-    "csv": "csv.render",
-    "layers-csv": "csv.render_layers",
-    "junit": "junit.render",
-    "github-benchmark": "github_benchmark.render",
-    "bencher": "bencher.render",
-    "bencher-v1": "bencher.render_v1",
-    "perfetto": "perfetto.render",
-    "dot": "dot.render",
-    "html": "html.render",
-    "triton": "triton.render",
+    "csv": ("formats.csv", "render"),
+    "layers-csv": ("formats.csv", "render_layers"),
+    "junit": ("formats.junit", "render"),
+    "github-benchmark": ("formats.github_benchmark", "render"),
+    "bencher": ("formats.bencher", "render"),
+    "bencher-v1": ("formats.bencher", "render_v1"),
+    "perfetto": ("formats.perfetto", "render"),
+    "dot": ("formats.dot", "render"),
+    "html": ("html", "render"),
+    "triton": ("formats.triton", "render"),
 }
 NAMES = ("table", "markdown", "github-summary", "json", *_RENDERERS)
 NEED_LAYERS = ("perfetto", "layers-csv", "dot")
@@ -76,8 +76,9 @@ def render(result: Result, name: str, details: bool = False) -> str:
 
         result = for_posting(result)
     if name in _RENDERERS:
-        module, function = _RENDERERS[name].split(".")
-        text: str = getattr(importlib.import_module(f"{__package__}.{module}"), function)(result)
+        module_name, function_name = _RENDERERS[name]
+        module = importlib.import_module(f"trtbench.report.{module_name}")
+        text: str = getattr(module, function_name)(result)
         return text
     from trtbench.report.formats import comment, terminal
     from trtbench.report.sections import result as result_page
