@@ -6,10 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from trtbench.report.formats import markdown
 from trtbench.report.page import Line, Part, Table, words
-from trtbench.report.sections import result as result_page
-from trtbench.report.sections import title as title_page
 from trtbench.report.sections.overview import grouped_warnings, sweep_lines
+from trtbench.report.sections.result import (
+    broken_checks,
+    cases_without_verdict,
+    model_change_lines,
+    result_parts,
+    verdict_table,
+)
 from trtbench.report.sections.run import limit_text, output_checks
+from trtbench.report.sections.title import context_lines, engines, finding, title
 from trtbench.spec.result import Result
 from trtbench.units import plural
 
@@ -37,7 +43,7 @@ def render_summary(result: Result, details: bool) -> str:
 
 def _fitted(result: Result, details: bool, most_bytes: float, why: str) -> str:
     """The open sections get room first, and a long one cannot crowd out a short one."""
-    head = markdown.render([Line(title_page.title(result), "heading"), title_page.finding(result)])
+    head = markdown.render([Line(title(result), "heading"), finding(result)])
     sections = [
         (title, pieces)
         for title, parts in _sections(result, details)
@@ -66,26 +72,26 @@ def _sections(result: Result, details: bool) -> Iterator[Section]:
     is_gate = result.is_suite or bool(result.base_runs)
     rows = [x for x in result.comparisons if x.gated and x.verdict in ("regressed", "inconclusive")]
     rows.sort(key=lambda x: (not x.failed, x.verdict != "regressed", -abs(x.ratio - 1)))
-    broken = [*result_page.broken_checks(result), *sweep_lines(result)]
+    broken = [*broken_checks(result), *sweep_lines(result)]
     faults = [x for x in broken if isinstance(x, Line) and x.tone == "bad"]
     outputs = {x for run in result.runs for x in output_checks(run, f"{run.name}: ")}
-    lacking = list(result_page.cases_without_verdict(result))
+    lacking = list(cases_without_verdict(result))
     lines = [
-        list(result_page.model_change_lines(result)),
+        list(model_change_lines(result)),
         [x for x in faults if x not in outputs],
         [x for x in faults if x in outputs],
         [x for x in lacking if x.tone == "bad"],
         [x for x in lacking if x.tone != "bad"],
-        list(title_page.facts(result)),
+        list(context_lines(result)),
     ]
     warnings = grouped_warnings(result)
     said = {*itertools.chain(*lines), *warnings}
     rest = [
         part
-        for part in result_page.result_parts(result, details, brief=False)
+        for part in result_parts(result, details, brief=False)
         if not (isinstance(part, Line) and (part in said or part.text == result.conclusion))
     ]
-    yield "", [result_page.verdict_table(rows, named=True, thresholds=True)]
+    yield "", [verdict_table(rows, named=True, thresholds=True)]
     yield from (("", own) for own in lines)
     if not is_gate:
         yield from (("", rest), ("", warnings))
@@ -104,6 +110,6 @@ def _engines(result: Result) -> Table:
         (side * bool(result.base_runs), file.path or "", (file.sha256 or "")[:12])
         for side, runs in (("new", result.runs), ("base", result.base_runs))
         for run in runs
-        for file in title_page.engines(run)
+        for file in engines(run)
     )
     return Table(words("Side", "File", "SHA-256"), list(files)).without_empty_columns()

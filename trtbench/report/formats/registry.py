@@ -81,10 +81,10 @@ def render(result: Result, name: str, details: bool = False) -> str:
         text: str = getattr(module, function_name)(result)
         return text
     from trtbench.report.formats import comment, terminal
-    from trtbench.report.sections import result as result_page
+    from trtbench.report.sections.result import result_parts
 
     if name == "markdown":
         return comment.render(result, details)
     if name == "github-summary":
         return comment.render_summary(result, details)
-    return terminal.render(result_page.result_parts(result, details))
+    return terminal.render(result_parts(result, details))

@@ -7,8 +7,14 @@ from trtbench.report.html.chart import Charts
 from trtbench.report.html.icicle import Cell, icicle
 from trtbench.report.html.roofline import roof_share, roofline
 from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
-from trtbench.report.sections import layer_changes, layers
 from trtbench.report.sections.cells import figure
+from trtbench.report.sections.layer_changes import every_change, finding_parts
+from trtbench.report.sections.layers import (
+    layers_heading,
+    time_outside_layers,
+    total_parts,
+    whole_ms,
+)
 from trtbench.spec.result import Layer, LayerChange, LayerFinding, Run
 from trtbench.text import clipped
 from trtbench.units import format_number
@@ -51,7 +57,7 @@ def _work(layer: Layer) -> list[str]:
 
 
 def _layer_table(run: Run, room: int) -> Iterator[Part | Sortable]:
-    whole = layers.whole_ms(run)
+    whole = whole_ms(run)
 
     def times(ms: float | None) -> list[str | Line]:
         return [figure(ms), "" if ms is None or not whole else f"{ms / whole:.1%}"]
@@ -65,7 +71,7 @@ def _layer_table(run: Run, room: int) -> Iterator[Part | Sortable]:
         cells = [str(place + 1), *times(layer.ms), name, layer.kind or "", layer.precision or ""]
         cells += [*_work(layer), own_type, *others]
         rows.append((layer.ms or 0, chart.ranks[place] if chart else None, cells))
-    for name, ms in layers.beside(run).items():
+    for name, ms in time_outside_layers(run).items():
         rows.append((ms, None, ["", *times(ms), Line(name, "faint"), *[""] * 9]))
     rows.sort(key=lambda row: -row[0])
     columns = figures("#", "ms", "share") + names("Layer") + words("Kind", "Precision")
@@ -81,9 +87,9 @@ def layer_blocks(run: Run, room: int) -> Iterator[Part | Sortable | Charts]:
     """The terminal's page of layers, with charts and a fuller table of them."""
     if not run.layers:
         return
-    yield from (GAP, layers.heading(run), Charts([roofline(run, room)]))
+    yield from (GAP, layers_heading(run), Charts([roofline(run, room)]))
     yield from _layer_table(run, room)
-    for part in layers.totals(run, details=True):
+    for part in total_parts(run, details=True):
         yield from capped(part, _MOST_GROUPS) if isinstance(part, Table) else [part]
 
 
@@ -96,8 +102,8 @@ def change_blocks(
 
     if not changes:
         return
-    for part in layer_changes.finding_parts(changes, findings):
+    for part in finding_parts(changes, findings):
         yield within_room(part) if isinstance(part, Table) else part
     yield Line("Every layer", "heading")
     bars = [abs(change.change_ms) for change in changes]
-    yield from capped(within_room(layer_changes.every_change(changes)), MOST_ROWS, bars)
+    yield from capped(within_room(every_change(changes)), MOST_ROWS, bars)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from trtbench.compare.history import date_of
 from trtbench.report.html.chart import Axis, Chart, Point, axis
 from trtbench.report.html.run_charts import charted_metrics
-from trtbench.report.sections.run import setting
+from trtbench.report.sections.run import setting_text
 from trtbench.report.sections.title import commit_text
 from trtbench.spec import metrics
 from trtbench.spec.metrics import Figure
@@ -54,7 +54,7 @@ def sweep_chart(sweep: Sweep, runs: Sequence[Run]) -> Chart | None:
     return chart
 
 
-def intervals(comparisons: Sequence[Comparison]) -> Chart | None:
+def interval_chart(comparisons: Sequence[Comparison]) -> Chart | None:
     if not comparisons:
         return None
     rows, note = list(comparisons), ""
@@ -108,12 +108,12 @@ def _figure(run: Run, metric: str) -> tuple[float | None, Interval | None]:
     return Figure(metric).of(run), run.metrics.get(metric, Summary()).interval
 
 
-def trends(runs: Sequence[Run], most_dots: int) -> Iterator[Chart]:
+def trend_charts(runs: Sequence[Run], most_dots: int) -> Iterator[Chart]:
     """One case's figures, the main one first. The runs are oldest first."""
     x, places = _time_axis(runs)
     units = {m: ("median, ms", 1) for run in runs[::-1] for m in charted_metrics(run)}
     units |= {"throughput_per_s": ("inferences/s", 1), "memory_bytes": ("MiB", 2**20)}
-    setups = [f"{setting(run)}, driver {run.environment.driver or 'unknown'}" for run in runs]
+    setups = [f"{setting_text(run)}, driver {run.environment.driver or 'unknown'}" for run in runs]
     changes = [i for i in range(1, len(runs)) if setups[i] != setups[i - 1]]
     for metric, (unit, size) in units.items():
         figures = [(run, at, *_figure(run, metric)) for run, at in zip(runs, places, strict=True)]

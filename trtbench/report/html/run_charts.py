@@ -23,7 +23,7 @@ def charted_metrics(run: Run) -> list[str]:
     return [key for key in dict.fromkeys([run.main_metric, run.wait_metric]) if key]
 
 
-def distribution(sides: Mapping[str, Run], metric: str) -> Chart | None:
+def distribution_chart(sides: Mapping[str, Run], metric: str) -> Chart | None:
     samples = [
         [value for process in run.processes for value in process.samples.get(metric, [])]
         for run in sides.values()
@@ -53,7 +53,7 @@ def distribution(sides: Mapping[str, Run], metric: str) -> Chart | None:
     return chart
 
 
-def series(run: Run, metric: str) -> Chart | None:
+def series_chart(run: Run, metric: str) -> Chart | None:
     """Each process has an equal share of the width, and the clock is drawn underneath."""
     processes = [process for process in run.processes if process.samples.get(metric)]
     if not processes:
@@ -101,7 +101,7 @@ def series(run: Run, metric: str) -> Chart | None:
     return chart
 
 
-def memory(sides: Mapping[str, Run]) -> Chart | None:
+def memory_chart(sides: Mapping[str, Run]) -> Chart | None:
     rows = [
         {key: run.memory_bytes[key] for key in _MEMORY_PARTS if run.memory_bytes.get(key)}
         for run in sides.values()
@@ -122,7 +122,7 @@ def memory(sides: Mapping[str, Run]) -> Chart | None:
     return chart
 
 
-def timeline(run: Run) -> Chart | None:
+def timeline_chart(run: Run) -> Chart | None:
     spans = run.layer_profile.timeline if run.layer_profile else []
     if not spans:
         return None

@@ -6,15 +6,35 @@ from dataclasses import dataclass, replace
 
 from trtbench.compare.history import by_date
 from trtbench.compare.pairing import by_case
-from trtbench.report.html import layers, result_charts, run_charts
 from trtbench.report.html.chart import Charts
-from trtbench.report.html.traffic_chart import load_chart
+from trtbench.report.html.layers import (
+    MOST_ROWS,
+    Sortable,
+    change_blocks,
+    layer_blocks,
+    name_length,
+)
+from trtbench.report.html.result_charts import interval_chart, sweep_chart, trend_charts
+from trtbench.report.html.run_charts import (
+    charted_metrics,
+    context_chart,
+    distribution_chart,
+    memory_chart,
+    series_chart,
+    timeline_chart,
+)
+from trtbench.report.html.traffic_chart import traffic_chart
 from trtbench.report.page import Line, Part, Table
-from trtbench.report.sections import overview
-from trtbench.report.sections import result as result_page
-from trtbench.report.sections import run as run_page
-from trtbench.report.sections import title as title_page
+from trtbench.report.sections.overview import grouped_warnings, overview_parts, sweep_lines
 from trtbench.report.sections.placements import placement_parts
+from trtbench.report.sections.result import (
+    broken_checks,
+    cases_without_verdict,
+    comparison_parts,
+    model_change_lines,
+)
+from trtbench.report.sections.run import run_parts
+from trtbench.report.sections.title import context_lines
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Result, Run
 from trtbench.units import plural
@@ -35,7 +55,7 @@ class Details:
     blocks: "list[Section]"
 
 
-Section = Part | layers.Sortable | Tiles | Charts | Details
+Section = Part | Sortable | Tiles | Charts | Details
 
 
 def blocks(result: Result) -> Iterator[Section]:
@@ -44,26 +64,26 @@ def blocks(result: Result) -> Iterator[Section]:
     if alone:
         yield _headline(runs[0])
     yield from placement_parts(result)
-    best = list(overview.sweep_lines(result))
+    best = list(sweep_lines(result))
     yield from best
-    yield from result_page.cases_without_verdict(result)
-    checks = list(result_page.broken_checks(result))
-    facts = [*result_page.model_change_lines(result), *title_page.facts(result)]
+    yield from cases_without_verdict(result)
+    checks = list(broken_checks(result))
+    facts = [*model_change_lines(result), *context_lines(result)]
     yield from (*checks, *facts)
-    warnings = overview.grouped_warnings(result)
+    warnings = grouped_warnings(result)
     yield from warnings[:8]
     if rest := warnings[8:]:
         yield Details(plural(len(rest), "more warning"), [*rest])
     said = {*checks, *best, *facts}
     if alone:
-        body = _run(runs[0], layers.name_length(len(runs[0].layers)))
+        body = _run(runs[0], name_length(len(runs[0].layers)))
     else:
         body = _comparison(result) if result.base_runs else _several(result)
     yield from (block for block in body if not (isinstance(block, Line) and block in said))
 
 
 def _headline(run: Run) -> Tiles:
-    keys = run_charts.charted_metrics(run)
+    keys = charted_metrics(run)
     shown = [*map(Figure, keys), *(Figure(key, "p99") for key in keys[-1:])]
     shown += [
         Figure("tokens_per_s" if run.tokens_per_s else "throughput_per_s"),
@@ -80,16 +100,16 @@ def _headline(run: Run) -> Tiles:
 
 
 def _run(run: Run, room: int) -> Iterator[Section]:
-    yield from run_page.run_parts(run)
-    for metric in run_charts.charted_metrics(run):
-        series = run_charts.series(run, metric)
+    yield from run_parts(run)
+    for metric in charted_metrics(run):
+        series = series_chart(run, metric)
         height = 288 if series and series.below else 190
-        spread = run_charts.distribution({"": run}, metric)
+        spread = distribution_chart({"": run}, metric)
         yield Charts([spread and replace(spread, height=height), series])
-    yield Charts([run_charts.context_chart(run)])
-    yield Charts([run_charts.memory({"": run})])
-    yield from layers.layer_blocks(run, room)
-    yield Charts([run_charts.timeline(run)])
+    yield Charts([context_chart(run)])
+    yield Charts([memory_chart({"": run})])
+    yield from layer_blocks(run, room)
+    yield Charts([timeline_chart(run)])
 
 
 def _by_name(runs: Sequence[Run]) -> dict[str, list[Run]]:
@@ -103,7 +123,7 @@ def _trends(cases: Iterable[list[Run]]) -> Iterator[Section]:
     charts = [
         chart
         for runs in histories[:_MOST_TRENDS]
-        for chart in itertools.islice(result_charts.trends(runs, dots), each)
+        for chart in itertools.islice(trend_charts(runs, dots), each)
     ]
     if charts:
         yield from (Line("Trend", "heading"), Charts(charts))
@@ -119,8 +139,8 @@ def _left_out(shown: int, count: int, nouns: str, which: str = "") -> Iterator[L
 def _affordable(sizes: Sequence[int]) -> tuple[int, int]:
     """How many of these tables of layers to give, and the room that their names then have."""
     totals = list(itertools.accumulate(sizes[:_MOST_DETAILS])) or [0]
-    count = max(sum(total <= layers.MOST_ROWS for total in totals), 1)
-    return count, layers.name_length(totals[count - 1])
+    count = max(sum(total <= MOST_ROWS for total in totals), 1)
+    return count, name_length(totals[count - 1])
 
 
 def _sweeps(result: Result, cases: dict[str, list[Run]]) -> Charts:
@@ -129,7 +149,7 @@ def _sweeps(result: Result, cases: dict[str, list[Run]]) -> Charts:
     for sweep in {sweep.name: sweep for sweep in result.sweeps}.values():
         runs = [cases[name][-1] for name in sweep.runs if name in cases]
         if not any(run.method.shared_with for run in runs):
-            draw = load_chart if any(run.load for run in runs) else result_charts.sweep_chart
+            draw = traffic_chart if any(run.load for run in runs) else sweep_chart
             charts.append(draw(sweep, runs))
     return Charts(charts)
 
@@ -142,8 +162,8 @@ def _several(result: Result) -> Iterator[Section]:
     yield from _trends(cases.values())
     yield Line("Runs", "heading")
     listed = by_date(result.runs) if len(cases) < len(result.runs) else result.runs
-    for part in overview.overview(result, listed[-_MOST_RUNS:]):
-        yield layers.Sortable(part) if isinstance(part, Table) else part
+    for part in overview_parts(result, listed[-_MOST_RUNS:]):
+        yield Sortable(part) if isinstance(part, Table) else part
     yield from _left_out(_MOST_RUNS, len(listed), "runs", ", the last ones")
     latest = [runs[-1] for runs in cases.values()]
     latest.sort(key=lambda run: (run.name not in result.best_names, not result.breaks_limits(run)))
@@ -155,8 +175,8 @@ def _several(result: Result) -> Iterator[Section]:
 
 
 def _comparison(result: Result) -> Iterator[Section]:
-    yield from result_page.comparison_parts(replace(result, layer_changes=[]), details=False)
-    yield Charts([result_charts.intervals(result.comparisons)])
+    yield from comparison_parts(replace(result, layer_changes=[]), details=False)
+    yield Charts([interval_chart(result.comparisons)])
     base, new = _by_name(result.base_runs), _by_name(result.runs)
     yield _sweeps(result, new)
     names = [name for name in new if name in base]
@@ -170,13 +190,13 @@ def _comparison(result: Result) -> Iterator[Section]:
     for name in names[:count]:
         sides = {"base": base[name][-1], "new": new[name][-1]}
         gated = [row.metric for row in result.comparisons if row.name == name and row.gated]
-        metrics = dict.fromkeys(gated + run_charts.charted_metrics(sides["new"]))
-        case: list[Section] = [Charts([run_charts.distribution(sides, m) for m in metrics])]
+        metrics = dict.fromkeys(gated + charted_metrics(sides["new"]))
+        case: list[Section] = [Charts([distribution_chart(sides, m) for m in metrics])]
         if base[name][1:] or new[name][1:]:
             case.append(Line("Samples and memory are those of each side's last run.", "faint"))
-        case.append(Charts([run_charts.memory(sides)]))
+        case.append(Charts([memory_chart(sides)]))
         findings = [row for row in result.layer_findings if row.name == name]
-        case += layers.change_blocks(changes.get(name, []), findings, room)
+        case += change_blocks(changes.get(name, []), findings, room)
         for side, run in sides.items() if len(names) <= 4 else ():
             bare = replace(run, layers=[], layer_profile=None)
             case.append(Details(f"The {side} run", list(_run(bare, room))))

@@ -27,7 +27,7 @@ def _points(run: Run) -> list[LoadPoint]:
     return [*(x for x in run.load.curve or () if x.offered_per_s != own.offered_per_s), own]
 
 
-def load_chart(sweep: Sweep, runs: Sequence[Run]) -> Chart | None:
+def traffic_chart(sweep: Sweep, runs: Sequence[Run]) -> Chart | None:
     """An overloaded run has no latency to draw."""
     lines: defaultdict[str, list[LoadPoint]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.name != sweep.best):

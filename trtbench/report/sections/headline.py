@@ -7,10 +7,19 @@ from rich.cells import cell_len
 
 from trtbench.report.formats.terminal import render
 from trtbench.report.page import GAP, Line, Part, Table, figures, warning_lines, words
-from trtbench.report.sections import run as run_page
-from trtbench.report.sections import stages, traffic
 from trtbench.report.sections.layers import layer_parts
+from trtbench.report.sections.run import (
+    build_checks,
+    check_lines,
+    fact_lines,
+    memory_parts,
+    rank_parts,
+    setting_parts,
+    shape_texts,
+)
 from trtbench.report.sections.shortening import cut
+from trtbench.report.sections.stages import KERNELS, stage_table, staged_parts, token_line
+from trtbench.report.sections.traffic import traffic_parts
 from trtbench.spec import metrics
 from trtbench.spec.result import Result, Run, Summary
 from trtbench.units import format_bytes, format_number, format_time
@@ -29,7 +38,7 @@ def headline(run: Run) -> str:
         wait = metrics.metric("request_ms").format(run.median("request_ms") or 0)
         text += ", and was overloaded" if load.overloaded else f", with a median latency of {wait}"
     elif run.generation:
-        text = f"gives {next(stages.token_line(run)).text}"
+        text = f"gives {next(token_line(run)).text}"
     else:
         shown = map(metrics.Figure, [*_keys(run), "throughput_per_s"])
         found = [f"a {x.metric.noun} of {x.metric.format(v)}" for x in shown if (v := x.of(run))]
@@ -43,7 +52,7 @@ def brief_parts(result: Result) -> list[Part]:
     (run,) = result.runs
     notices = [x for x in dict.fromkeys([*run.warnings, *result.warnings]) if x.code != "unchecked"]
     minor = [x for code in _MINOR for x in notices if x.code == code]
-    setting = run_page.setting_parts(run)
+    setting = setting_parts(run)
     heading = _heading(run, setting.pop("device", ""))
     if run.method.specialization == "none":
         setting["kernels"] = "general kernels"
@@ -52,9 +61,9 @@ def brief_parts(result: Result) -> list[Part]:
     top = [*heading, *(replace(x, label=x.label.ljust(12)) for x in _answers(run))]
     tables = [*_tables(run)]
     if len(run.memory_bytes) > 1 or not run.total_memory_bytes:  # or the headline has it all
-        tables += run_page.memory_parts(run, needs=False)
+        tables += memory_parts(run, needs=False)
     end = [
-        *run_page.checks(run),
+        *check_lines(run),
         *warning_lines([*(x for x in notices if x not in minor), *minor[:1]]),
         Line(". ".join(filter(None, last)), "faint"),
     ]
@@ -64,7 +73,7 @@ def brief_parts(result: Result) -> list[Part]:
 
 def _heading(run: Run, device: str) -> list[Line]:
     """A shape is given whole or not at all, since a part of one would read as another."""
-    name, shapes = cut(run.name, 44), run_page.shape_texts(run)
+    name, shapes = cut(run.name, 44), shape_texts(run)
     text = ",".join(shapes)
     device = cut(device, max(34, 76 - cell_len(name + text)))
     if cell_len(name + text + device) <= 76:
@@ -83,9 +92,9 @@ def _keys(run: Run) -> list[str]:
 
 
 def _answers(run: Run) -> Iterator[Line]:
-    yield from run_page.build_checks(run)
+    yield from build_checks(run)
     if run.load:
-        yield from _labelled(traffic.load_parts(run, run.load))
+        yield from _labelled(traffic_parts(run, run.load))
     for key in _keys(run):
         metric, own = metrics.metric(key), run.metrics[key]
         text = format_time(own.median or 0)
@@ -100,13 +109,13 @@ def _answers(run: Run) -> Iterator[Line]:
         yield Line(text, "strong", "Throughput")
     hidden = ("Cold start", "Cache", "Host" * (not run.method.company))
     hidden_under_load = ("Throughput", "Energy", "Graph") if run.load else ()
-    facts = [x for x in _labelled(run_page.facts(run)) if x.label not in hidden_under_load]
+    facts = [x for x in _labelled(fact_lines(run)) if x.label not in hidden_under_load]
     if total := run.total_memory_bytes:
         text = f"{format_bytes(total)} on the {'host at its peak' if run.on_cpu else 'GPU'}"
         if engine := run.engine_memory_bytes:
             text += f", of which the engine takes {format_bytes(engine)}"
         facts.append(Line(text, "strong", "Memory"))
-    facts += _labelled(stages.staged_parts(run))
+    facts += _labelled(staged_parts(run))
     yield from sorted((x for x in facts if x.label not in hidden), key=lambda x: x.tone == "plain")
 
 
@@ -122,12 +131,12 @@ def _tables(run: Run) -> Iterator[Part]:
     rows = [_row(metric.label, own, metric) for metric, own in times.items()]
     rows += [_row(f"Stream {i}", own) for i, own in enumerate(run.stream_latency_ms)]
     if run.stages:
-        yield stages.stage_table(run)
+        yield stage_table(run)
     elif rows and not run.ranks:
         yield Table(words("") + figures(*_STATISTICS), rows).without_empty_columns()
-    yield from run_page.rank_parts(run)
+    yield from rank_parts(run)
     if run.method.specialization == "lazy":
-        yield Line(stages.KERNELS["lazy"], "faint")
+        yield Line(KERNELS["lazy"], "faint")
 
 
 def _row(label: str, own: Summary, metric: metrics.Metric | None = None) -> list[str]:

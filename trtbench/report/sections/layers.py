@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from trtbench.layers.groups import Folding, Group, by_kind
 from trtbench.layers.kinds import OPAQUE, plain_kind
 from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
-from trtbench.report.sections import work
 from trtbench.report.sections.cells import figure
+from trtbench.report.sections.work import advice_parts, share_of_roof, work_cells, work_parts
 from trtbench.spec import metrics
 from trtbench.spec.result import Layer, Run
 from trtbench.units import format_ms, plural
@@ -39,7 +39,7 @@ def described_layers(layers: Sequence[Layer], details: bool) -> Iterator[Part]:
         [
             plain_kind(x) or x.type or "",
             x.precision or "",
-            work.work_cells(x)[0],
+            work_cells(x)[0],
             _name(x, x.name),
             ", ".join(x.onnx_nodes),
         ]
@@ -56,7 +56,7 @@ def _timed(run: Run) -> list[Layer]:
     return sorted(timed, key=lambda layer: -(layer.ms or 0))
 
 
-def heading(run: Run) -> Line:
+def layers_heading(run: Run) -> Line:
     if run.layer_profile and _timed(run):
         return Line(f"Layers of {run.name}, {_METHODS[run.layer_profile.method]}", "heading")
     return Line(f"{plural(len(run.layers), 'layer')} of {run.name}, not timed", "heading")
@@ -66,9 +66,9 @@ def layer_parts(run: Run, details: bool) -> Iterator[Part]:
     """The modules lead, and advice comes last."""
     if not run.layers:
         return
-    yield from (GAP, heading(run))
+    yield from (GAP, layers_heading(run))
     if not _timed(run):
-        yield from (*described_layers(run.layers, details), *work.summary(run))
+        yield from (*described_layers(run.layers, details), *work_parts(run))
         return
     folding = Folding(run.layers)
     modules = folding.modules()
@@ -79,7 +79,7 @@ def layer_parts(run: Run, details: bool) -> Iterator[Part]:
             yield GAP
     each = [Group(layer.name, [layer]) for layer in _timed(run)]
     yield _layer_table(run, each if details else folding.rows(), details)
-    rows = [[*work.work_cells(x), x.name, ", ".join(x.onnx_nodes)] for x in _timed(run)]
+    rows = [[*work_cells(x), x.name, ", ".join(x.onnx_nodes)] for x in _timed(run)]
     if details and any(row[0] or row[1] or row[3] for row in rows):
         columns = figures("FLOPs", "bytes") + names("Layer", "ONNX nodes")
         yield GAP
@@ -87,13 +87,13 @@ def layer_parts(run: Run, details: bool) -> Iterator[Part]:
     yield from _sums(run, details)
 
 
-def totals(run: Run, details: bool) -> Iterator[Part]:
+def total_parts(run: Run, details: bool) -> Iterator[Part]:
     """All that goes with a table of the layers."""
     if _timed(run):
         yield from _group_table(run, "Module", Folding(run.layers).modules(), details)
         yield from _sums(run, details)
     else:
-        yield from work.summary(run)
+        yield from work_parts(run)
 
 
 def _group_table(run: Run, title: str, groups: Sequence[Group], details: bool) -> Iterator[Table]:
@@ -108,7 +108,7 @@ def _group_table(run: Run, title: str, groups: Sequence[Group], details: bool) -
 
 def _sums(run: Run, details: bool) -> Iterator[Part]:
     layers = _timed(run)
-    yield Line(accounting(run), "faint")
+    yield Line(_sum_text(run), "faint")
     total = sum(layer.ms or 0 for layer in layers)
     if reformats := [layer.ms or 0 for layer in layers if layer.reformat]:
         yield Line(
@@ -121,10 +121,10 @@ def _sums(run: Run, details: bool) -> Iterator[Part]:
         yield Line(_FOREIGN_NODE, "faint")
     for table in _group_table(run, "Kind", kinds, details):
         yield from (GAP, table)
-    yield from (*work.summary(run), *work.advice(run))
+    yield from (*work_parts(run), *advice_parts(run))
 
 
-def beside(run: Run) -> dict[str, float]:
+def time_outside_layers(run: Run) -> dict[str, float]:
     """The time that belongs to no layer.
 
     Tracing widens the gaps between kernels, so idle is only what the GPU time has room for.
@@ -140,7 +140,7 @@ def beside(run: Run) -> dict[str, float]:
 
 def whole_ms(run: Run) -> float:
     """What shares are of: the GPU time, unless the rows come to more or are not of kernels."""
-    rows = sum(layer.ms or 0 for layer in run.layers) + sum(beside(run).values())
+    rows = sum(layer.ms or 0 for layer in run.layers) + sum(time_outside_layers(run).values())
     traced = run.layer_profile and run.layer_profile.method == "cupti"
     return max(rows, run.median("gpu_ms") or 0) if traced else rows
 
@@ -158,10 +158,10 @@ def _layer_table(run: Run, groups: Sequence[Group], details: bool) -> Table:
             plain_kind(first) or first.type or "",
             first.precision or "",
             "" if None in bounds else "mixed" if len(bounds) > 1 else first.bound or "",
-            "" if None in bounds else work.share_of_roof(roof_ms, group.ms),
+            "" if None in bounds else share_of_roof(roof_ms, group.ms),
             _name(first, group.label),
         ])  # fmt: skip
-    others = beside(run)
+    others = time_outside_layers(run)
     if rest := [layer.ms or 0 for group in groups[len(shown) :] for layer in group.layers]:
         others = {f"({len(rest):,} more: --details)": sum(rest), **others}
     for name, ms in others.items():
@@ -176,7 +176,7 @@ def _has_tf32(run: Run) -> bool:
     return major.isdecimal() and int(major) >= 8
 
 
-def accounting(run: Run) -> str:
+def _sum_text(run: Run) -> str:
     """The layers' total beside the time of the whole."""
     total = sum(layer.ms or 0 for layer in run.layers)
     text = f"The layers sum to {format_ms(total)}"

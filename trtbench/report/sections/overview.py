@@ -7,9 +7,9 @@ from datetime import timezone
 from trtbench.compare import history
 from trtbench.report.page import GAP, Line, Part, Table, figures, warning_lines, words
 from trtbench.report.sections.cells import figure, limit_state
-from trtbench.report.sections.run import heading, meanings, setting_parts
+from trtbench.report.sections.run import meanings, metric_title, setting_parts
 from trtbench.report.sections.stages import token_table
-from trtbench.report.sections.traffic import load_table
+from trtbench.report.sections.traffic import traffic_table
 from trtbench.spec import metrics
 from trtbench.spec.flags import SWEPT
 from trtbench.spec.metrics import Figure
@@ -20,7 +20,7 @@ from trtbench.units import format_bytes, format_ms, format_number, plural
 _MOST_SETTINGS = 4
 
 
-def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
+def overview_parts(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
     """A row for each run. Runs that share a name are a history, and are told apart by date."""
     dated = len({run.name for run in runs}) < len(runs)
     alone = len({run.name for run in runs}) == 1
@@ -35,7 +35,7 @@ def overview(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
     if closed := [run for run in runs if not run.load and not run.generation]:
         yield from _closed_loop_table(result, closed, shared, dated)
     generating = [run for run in runs if run.generation and not run.load]
-    for table, own in ((token_table, generating), (load_table, [x for x in runs if x.load])):
+    for table, own in ((token_table, generating), (traffic_table, [x for x in runs if x.load])):
         labels = (f"{x.name.removeprefix(shared)} {date_text(x) if dated else ''}" for x in own)
         yield from table(result, own, [label.strip() for label in labels]) if own else ()
     yield from sweep_lines(result)
@@ -58,7 +58,7 @@ def _closed_loop_table(
             format_number(joules * 1e3 / (run.batch or 1), 3) if joules else "",
             limit_state(result, run),
         ])  # fmt: skip
-    titles = (heading(each.metric) if each.statistic == "median" else "p99" for each in shown)
+    titles = (metric_title(each.metric) if each.statistic == "median" else "p99" for each in shown)
     columns = (
         words("Run")
         + figures("Date", *titles, "infer/s", "samples/s", "Memory", "mJ")
@@ -129,7 +129,7 @@ def setting_lines(runs: Sequence[Run], sweeps: Sequence[Sweep]) -> Iterator[Line
         return date_text(run) if len(cases) == 1 else f"{run.name} {date_text(run)}"
 
     for rest, own in list(owners.items())[:_MOST_SETTINGS]:
-        yield Line(f"{listed([label(run) for run in own])}: {rest}", "faint")
+        yield Line(f"{name_list([label(run) for run in own])}: {rest}", "faint")
     if (more := len(owners) - _MOST_SETTINGS) > 0:
         yield Line(f"--details shows {plural(more, 'more setting')}.", "faint")
 
@@ -182,13 +182,13 @@ def grouped_warnings(result: Result) -> list[Part]:
     for notice, own in about.items():
         sides, owners = zip(*own, strict=True)
         words = [sides[0]] * (bool(result.base_runs) and len(set(sides)) == 1)
-        words += [listed(owners)] * (set(owners) != names)
+        words += [name_list(owners)] * (set(owners) != names)
         message = f"{' '.join(words)}: {notice.message}" if words else notice.message
         notices.append(Notice(code=notice.code, message=message))
     lines = warning_lines([*notices, *dict.fromkeys(result.warnings)])
     return [GAP, *lines] if lines and len(every) > 1 else lines
 
 
-def listed(names: Iterable[str], most: int = 3) -> str:
+def name_list(names: Iterable[str], most: int = 3) -> str:
     own = list(dict.fromkeys(names))
     return ", ".join(own[:most]) + (f" and {len(own) - most:,} more" if own[most:] else "")

@@ -5,11 +5,26 @@ from dataclasses import replace
 
 from trtbench.compare.pairing import by_case
 from trtbench.report.page import GAP, VERDICT_TONES, Line, Part, Table, figures, names, words
-from trtbench.report.sections import layer_changes, layers, overview, stages
-from trtbench.report.sections import run as run_page
 from trtbench.report.sections.headline import brief_parts
+from trtbench.report.sections.layer_changes import change_parts
+from trtbench.report.sections.layers import layer_parts
+from trtbench.report.sections.overview import (
+    grouped_warnings,
+    name_list,
+    overview_parts,
+    setting_lines,
+    sweep_lines,
+)
 from trtbench.report.sections.placements import placement_parts
-from trtbench.report.sections.title import origins
+from trtbench.report.sections.run import (
+    build_checks,
+    check_lines,
+    meanings,
+    output_checks,
+    run_parts,
+)
+from trtbench.report.sections.stages import stage_change_parts
+from trtbench.report.sections.title import origin_lines
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Result, Run
 from trtbench.units import format_change, format_number
@@ -30,17 +45,17 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
     elif brief:
         parts += brief_parts(result)
     elif alone:
-        parts += [*run_page.run_parts(runs[0]), *layers.layer_parts(runs[0], details)]
+        parts += [*run_parts(runs[0]), *layer_parts(runs[0], details)]
     elif runs:
-        parts += overview.overview(result, runs)
+        parts += overview_parts(result, runs)
         parts += broken_checks(result)
         for run in runs:
-            parts += [GAP, *run_page.run_parts(run)] if details else []
-            parts += layers.layer_parts(run, details)
+            parts += [GAP, *run_parts(run)] if details else []
+            parts += layer_parts(run, details)
     elif not result.failures:
         parts.append(Line("No case was run."))
     if not brief:
-        parts += overview.grouped_warnings(result)
+        parts += grouped_warnings(result)
     parts += cases_without_verdict(result)
     if result.conclusion:
         parts += [GAP, Line(result.conclusion, "bad" if result.exit_code else "strong")]
@@ -51,10 +66,10 @@ def _build_checks(runs: list[Run]) -> Iterator[Line]:
     """One that several runs share is given once."""
     owners: dict[Line, list[str]] = {}
     for run in runs:
-        for line in run_page.build_checks(run):
+        for line in build_checks(run):
             owners.setdefault(line, []).append(run.name)
     for line, cases in owners.items():
-        prefix = f"{overview.listed(cases)}: " if len(cases) < len(runs) else ""
+        prefix = f"{name_list(cases)}: " if len(cases) < len(runs) else ""
         yield replace(line, text=prefix + line.text)
 
 
@@ -70,7 +85,7 @@ def broken_checks(result: Result) -> Iterator[Part]:
     """A sweep has its own line about limits."""
     swept = {name for sweep in result.sweeps if not sweep.strict for name in sweep.runs}
     for run in result.runs:
-        lines = run_page.output_checks if run.name in swept else run_page.checks
+        lines = output_checks if run.name in swept else check_lines
         for line in lines(run, f"{run.name}: " if len(result.runs) > 1 else ""):
             if isinstance(line, Line) and (line.tone == "bad" or len(result.runs) == 1):
                 yield line
@@ -91,22 +106,22 @@ def comparison_parts(result: Result, details: bool) -> Iterator[Part]:
         yield from (Table(words("Case") + names("base", "new"), rows), GAP)
     yield from model_change_lines(result)
     if any(run.commit for run in result.base_runs):
-        yield from origins(result)
-    yield from overview.setting_lines([own[-1] for _, own in pairs.values()], result.sweeps)
+        yield from origin_lines(result)
+    yield from setting_lines([own[-1] for _, own in pairs.values()], result.sweeps)
     if result.differences:
         yield from (_differences(result, named), GAP)
     if result.comparisons:
         yield from _verdicts(result.comparisons, named)
     if others := [run for run in result.runs if run.name not in base]:
         yield from (GAP, Line("Not compared", "heading"))
-        yield from overview.overview(replace(result, sweeps=[]), others)
+        yield from overview_parts(replace(result, sweeps=[]), others)
     yield from broken_checks(result)
-    yield from overview.sweep_lines(result)
-    yield from stages.stage_change_parts(result)
-    yield from layer_changes.change_parts(result, details)
+    yield from sweep_lines(result)
+    yield from stage_change_parts(result)
+    yield from change_parts(result, details)
     for side, runs in (("Base", result.base_runs), ("New", result.runs)) if details else ():
         for run in runs:
-            yield from (GAP, Line(side, "heading"), *run_page.run_parts(run))
+            yield from (GAP, Line(side, "heading"), *run_parts(run))
 
 
 def model_change_lines(result: Result) -> Iterator[Line]:
@@ -116,7 +131,7 @@ def model_change_lines(result: Result) -> Iterator[Line]:
         owners.setdefault((change.kind, change.message), []).append(change.name)
     is_named = len({run.name for run in result.runs}) > 1
     for (kind, message), cases in owners.items():
-        text = f"In {overview.listed(cases)}, {message}." if is_named else f"{message}."
+        text = f"In {name_list(cases)}, {message}." if is_named else f"{message}."
         line = Line(text[0].upper() + text[1:])
         yield line if kind == "same-file" else replace(line, tone="warning")
 
@@ -188,4 +203,4 @@ def _method(rows: list[Comparison]) -> str:
     )
     if len(gated) < len(rows):
         text += " A verdict in brackets is not gated" + "".join(f"; {x}" for x in guards) + "."
-    return f"{text} {run_page.meanings([row.metric for row in rows]).text}"
+    return f"{text} {meanings([row.metric for row in rows]).text}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from trtbench.report.page import Histogram, Line, Part, Table, figures, words
 from trtbench.report.sections.cells import figure
 from trtbench.report.sections.stages import staged_parts, token_line
-from trtbench.report.sections.traffic import load_parts
+from trtbench.report.sections.traffic import traffic_parts
 from trtbench.spec import backends, metrics
 from trtbench.spec.result import Conversion, Limit, Run, Summary
 from trtbench.spec.shapes import folded
@@ -47,7 +47,7 @@ def meanings(keys: Iterable[str], with_parts: bool = False) -> Line:
     return Line(" ".join(found), "faint")
 
 
-def setting(run: Run) -> str:
+def setting_text(run: Run) -> str:
     """Where and how it ran, in one line."""
     return ", ".join(setting_parts(run).values())
 
@@ -108,12 +108,12 @@ def run_parts(run: Run) -> Iterator[Part]:
     shapes = shape_texts(run)
     joint = ", " if len(",".join(shapes)) > 60 else ","  # so that a long line can wrap
     yield Line(f"{run.name}  {joint.join(shapes)}".strip(), "heading")
-    yield Line(setting(run) + _sensors(run), "faint")
+    yield Line(setting_text(run) + _sensors(run), "faint")
     yield from build_checks(run)
     yield from token_line(run)
     closed_loop = [key for key in run.metrics if not metrics.metric(key).of_requests]
     if run.load:
-        yield from load_parts(run, run.load)
+        yield from traffic_parts(run, run.load)
         yield from _histogram(run, "request_ms", "Request")
     if closed_loop:
         if run.load:
@@ -123,10 +123,10 @@ def run_parts(run: Run) -> Iterator[Part]:
     yield from staged_parts(run)
     if not run.load and not run.generation:
         yield from _histogram(run, run.latency_metric or "", "Latency")
-    yield from facts(run)
+    yield from fact_lines(run)
     yield from memory_parts(run)
     yield from rank_parts(run)
-    yield from checks(run)
+    yield from check_lines(run)
 
 
 def _sensors(run: Run) -> str:
@@ -145,13 +145,13 @@ def _timings(run: Run, keys: Iterable[str]) -> Table:
         shown = f"{count / 1e6:.1f}M" if count >= 1e6 else str(count or "")
         return [name, times[0], times[1] and Line(times[1], "strong"), *times[2:], spread, shown]
 
-    rows = [row(heading(each), run.metrics[each.key]) for each in metrics.in_order(keys)]
+    rows = [row(metric_title(each), run.metrics[each.key]) for each in metrics.in_order(keys)]
     rows += [row(f"Stream {i}", summary) for i, summary in enumerate(run.stream_latency_ms)]
     columns = words("ms") + figures(*metrics.STATISTICS, "spread", "count")
     return Table(columns, rows).without_empty_columns()
 
 
-def heading(metric: metrics.Metric) -> str:
+def metric_title(metric: metrics.Metric) -> str:
     """Its label, in a table whose figures are in ms unless it says otherwise."""
     return metric.label if metric.unit in ("ms", "") else f"{metric.label}, {metric.unit}"
 
@@ -163,7 +163,7 @@ def _histogram(run: Run, metric: str, label: str) -> Iterator[Part]:
         yield Histogram(label, counts, figure(low), format_ms(high))
 
 
-def facts(run: Run) -> Iterator[Part]:
+def fact_lines(run: Run) -> Iterator[Part]:
     metric = run.wait_metric or ""
     if (rate := run.throughput_per_s) and not run.tokens_per_s:
         text = f"{format_number(rate)} inferences/s"
@@ -257,7 +257,7 @@ def limit_text(limit: Limit, run: Run) -> str:
     return f"{name} {value} is {'within' if limit.passed else past} its limit of {bound}"
 
 
-def checks(run: Run, prefix: str = "") -> Iterator[Part]:
+def check_lines(run: Run, prefix: str = "") -> Iterator[Part]:
     for limit in run.limits:
         text = prefix + limit_text(limit, run)
         yield Line(text, "good", "passed") if limit.passed else Line(text, "bad", "FAILED")

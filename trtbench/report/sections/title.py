@@ -7,7 +7,7 @@ from trtbench.compare.history import by_date
 from trtbench.compare.pairing import by_case
 from trtbench.report.page import Line, Tone
 from trtbench.report.sections.headline import headline
-from trtbench.report.sections.overview import date_text, listed, sweep_lines
+from trtbench.report.sections.overview import date_text, name_list, sweep_lines
 from trtbench.report.sections.run import setting_parts
 from trtbench.spec import gate, metrics
 from trtbench.spec.metrics import Figure
@@ -20,7 +20,7 @@ def title(result: Result) -> str:
     """It ends with the outcome, if anything was judged."""
     cases = by_case(result.runs)
     if len(cases) < len(result.runs) and not result.base_runs:
-        return clipped(f"History of {listed(cases)} in {len(result.runs):,} runs", 200)
+        return clipped(f"History of {name_list(cases)} in {len(result.runs):,} runs", 200)
     subject, outcome = clipped(_subject(result), 200), gate.outcome(result)
     return f"{subject}: {outcome}" if outcome else subject
 
@@ -31,17 +31,19 @@ def _subject(result: Result) -> str:
     if result.is_suite:
         return f"Suite of {plural(len(set(names)), 'case')}"
     if result.base_runs:
-        new, base = (listed(x.engine.path or "" for x in own) for own in (runs, result.base_runs))
+        new, base = (
+            name_list(x.engine.path or "" for x in own) for own in (runs, result.base_runs)
+        )
         if len(runs) == len(result.base_runs) == 1 and new and base and new != base:
             return f"Comparison of {new} with {base}"
-        return f"Comparison of {listed(names)} with the base"
+        return f"Comparison of {name_list(names)} with the base"
     if result.sweeps and {name for x in result.sweeps for name in x.runs} >= cases.keys():
-        models = listed(sweep.name for sweep in result.sweeps)
+        models = name_list(sweep.name for sweep in result.sweeps)
         if any(run.is_of_capacity for run in runs):
             return f"Capacity of {models}"
         return f"Sweep of {models} in {plural(len(runs), 'run')}"
     if len(names) != 1 or not runs:
-        return f"Runs of {listed(names) or 'no case'}"
+        return f"Runs of {name_list(names) or 'no case'}"
     kind = "Pipeline" if runs[0].stages else "Generation by" if runs[0].generation else "Run of"
     return f"{kind} {names[0]}" + " under traffic" * bool(runs[0].load)
 
@@ -96,7 +98,7 @@ def _drift(cases: Iterable[Sequence[Run]]) -> str:
     return f"{name}'s {metrics.metric(key).noun} went from {change}{most}."
 
 
-def facts(result: Result) -> Iterator[Line]:
+def context_lines(result: Result) -> Iterator[Line]:
     runs = result.runs
     places = (map(setting_parts(run).get, ("device", "runtime")) for run in runs)
     files = (file.path for run in (*runs, *result.base_runs) for file in engines(run))
@@ -111,11 +113,11 @@ def facts(result: Result) -> Iterator[Line]:
         for x in run.limits
         if (metric := metrics.metric(x.metric))
     )
-    yield from origins(result)
+    yield from origin_lines(result)
     for label, text in {
-        "Device": listed(" with ".join(filter(None, place)) for place in places),
-        "Engines": listed(filter(None, files), 8),
-        "Limits": listed(limits, 8),
+        "Device": name_list(" with ".join(filter(None, place)) for place in places),
+        "Engines": name_list(filter(None, files), 8),
+        "Limits": name_list(limits, 8),
     }.items():
         yield from [Line(text, label=label)] if text else ()
 
@@ -124,7 +126,7 @@ def engines(run: Run) -> list[Engine]:
     return [file for file in (run.engine, *(x.engine for x in run.stages)) if file.path]
 
 
-def origins(result: Result) -> Iterator[Line]:
+def origin_lines(result: Result) -> Iterator[Line]:
     """When each side was measured, and at which commit. A live base has none of its own."""
     dates = {run.name: date_text(run) for run in result.runs}
     stored = [x for x in result.base_runs if x.commit or date_text(x) != dates.get(x.name)]
@@ -132,7 +134,7 @@ def origins(result: Result) -> Iterator[Line]:
         days = sorted(set(map(date_text, runs)) - {"undated"})
         zone = " UTC" * all(run.method.tool == "trtbench" for run in runs)  # a log names none
         when = " to ".join(dict.fromkeys([days[0], days[-1]])) + zone if days else ""
-        commits = listed(commit_text(run) for run in reversed(runs) if run.commit)
+        commits = name_list(commit_text(run) for run in reversed(runs) if run.commit)
         if text := ", ".join(filter(None, [when, commits and f"commit {commits}"])):
             yield Line(text, label=label)
 

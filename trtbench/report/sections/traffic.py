@@ -21,7 +21,7 @@ def _energy(load: Load) -> str:
     return format_number(load.energy_per_request_j * 1e3, 3) if load.energy_per_request_j else ""
 
 
-def load_parts(run: Run, load: Load) -> Iterator[Part]:
+def traffic_parts(run: Run, load: Load) -> Iterator[Part]:
     padded = f", padded to {load.padded_to:,}" if load.padded_to else ""
     traffic = f"full batches of {load.max_batch:,}, back to back"
     if load.offered_per_s:
@@ -48,7 +48,7 @@ def load_parts(run: Run, load: Load) -> Iterator[Part]:
     )
 
 
-def load_table(result: Result, runs: Sequence[Run], labels: Sequence[str]) -> Iterator[Part]:
+def traffic_table(result: Result, runs: Sequence[Run], labels: Sequence[str]) -> Iterator[Part]:
     """Where runs shared a process, memory takes the place of energy, which cannot be told apart."""
     together = any(run.method.shared_with for run in runs)
     rows = []

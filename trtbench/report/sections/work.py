@@ -20,7 +20,7 @@ def share_of_roof(roof_ms: float, ms: float) -> str:
     return f"{roof_ms / ms:.0%}" if roof_ms >= ms / 100 > 0 else "<1%"
 
 
-def summary(run: Run) -> Iterator[Part]:
+def work_parts(run: Run) -> Iterator[Part]:
     lines = {
         "Work": run.work and _work(run, run.work),
         "Roofs": run.work and run.work.roofs and _roofs(run.work, run.work.roofs),
@@ -74,7 +74,7 @@ def _use(use: GpuUse, gpu_ms: float | None) -> str:
     return f"{text}, while the GPU works. Back to back, it waits for {1 - busy:.0%} of the time."
 
 
-def advice(run: Run) -> Iterator[Part]:
+def advice_parts(run: Run) -> Iterator[Part]:
     if run.advice:
         yield from (GAP, Line("What to try", "heading"))
     for each in run.advice:
