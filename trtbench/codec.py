@@ -17,11 +17,13 @@ from trtbench.errors import InputError, suggest
 
 T = TypeVar("T")
 
-_NAMES = {int: "a whole number", float: "a finite number", str: "text", bool: "true or false"}
+# The scalar types, as a message names them.
+_SCALARS = {int: "a whole number", float: "a finite number", str: "text", bool: "true or false"}
 
 
 @functools.cache
 def hints(cls: type) -> dict[str, Any]:
+    """The type of each of a class's fields."""
     return typing.get_type_hints(cls)
 
 
@@ -32,6 +34,7 @@ def is_required(field: "dataclasses.Field[Any]") -> bool:
 def encode(value: Any) -> Any:
     """The JSON form of a value. A field that is None is left out."""
     if isinstance(value, list | tuple):
+        # Samples come by the million, so a float saves itself the call.
         return [item if type(item) is float else encode(item) for item in value]
     if isinstance(value, Mapping):
         return {key: encode(item) for key, item in value.items()}
@@ -48,10 +51,11 @@ def decode(cls: type[T], value: Any, where: str = "") -> T:
 
 def coerce(hint: Any, value: Any, where: str) -> Any:
     """`value` as the type `hint`, or an InputError that names the place `where`."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if hint is Any:
         return value
-    if hint in _NAMES:
+    if hint in _SCALARS:
         return _scalar(hint, value, where)
     if hint is Path:
         return Path(_scalar(str, value, where))
@@ -68,7 +72,8 @@ def coerce(hint: Any, value: Any, where: str) -> Any:
     if not isinstance(value, Mapping):
         raise _mismatch(where, "a mapping", value)
     if origin is not None:
-        return {str(k): coerce(arguments[1], item, f"{where}.{k}") for k, item in value.items()}
+        item_hint = arguments[1]
+        return {str(key): coerce(item_hint, item, f"{where}.{key}") for key, item in value.items()}
     return _dataclass(hint, value, where)
 
 
@@ -82,10 +87,11 @@ def _scalar(hint: type, value: Any, where: str) -> Any:
             return hint(value)
     elif hint in (str, bool) and isinstance(value, hint):
         return value
-    raise _mismatch(where, _NAMES[hint], value)
+    raise _mismatch(where, _SCALARS[hint], value)
 
 
 def _union(choices: tuple[Any, ...], value: Any, where: str) -> Any:
+    """`value` as the first choice that fits. If none does, the first one's error is raised."""
     if value is None and type(None) in choices:
         return None
     first, *others = (choice for choice in choices if choice is not type(None))
@@ -112,14 +118,14 @@ def _items(origin: type, arguments: tuple[Any, ...], value: Any, where: str) -> 
 
 
 def _dataclass(cls: Any, value: Mapping[str, Any], where: str) -> Any:
-    found = {}
+    arguments = {}
     for field in dataclasses.fields(cls):
         place = f"{where}.{field.name}".lstrip(".")
         if value.get(field.name) is not None:
-            found[field.name] = coerce(hints(cls)[field.name], value[field.name], place)
+            arguments[field.name] = coerce(hints(cls)[field.name], value[field.name], place)
         elif is_required(field):
             raise InputError(f"{place} is missing.")
-    return cls(**found)
+    return cls(**arguments)
 
 
 def _mismatch(where: str, wanted: str, value: Any) -> InputError:

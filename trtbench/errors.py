@@ -8,15 +8,11 @@ INTERRUPTED = 130  # the exit code
 
 
 class TrtbenchError(Exception):
-    """What went wrong and, where there is one, what to do about it.
-
-    It is `unexplained` if a model failed in a library's hands, for a cause that we cannot see.
-    `suspects` are then the optional instruments that were in use.
-    """
+    """An error with a message that says what went wrong and, where there is one, a remedy."""
 
     exit_code = 3
-    unexplained = False
-    suspects: tuple[str, ...] = ()
+    unexplained = False  # a model failed inside a library, for a cause that we cannot see
+    suspects: tuple[str, ...] = ()  # if so, the optional instruments that were in use
 
     def __init__(self, message: str, remedy: str | None = None) -> None:
         super().__init__(message)
@@ -60,6 +56,7 @@ class NoGpuError(MachineError):
 
 
 def unexplained(error: TrtbenchError) -> TrtbenchError:
+    """Mark an error as unexplained, and return it."""
     error.unexplained = True
     return error
 
@@ -72,16 +69,20 @@ def expected(value: T, kind: type | tuple[type, ...], noun: str) -> T:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that is spelled most like `word`, if any is close."""
     import difflib
 
-    known = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return known[close[0]] if close else None
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return by_lower_case[matches[0]] if matches else None
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a mistyped name: the nearest choice, or else the list of choices."""
-    shown = list(dict.fromkeys(choices))
-    if (close := nearest(word, shown)) is not None:
-        return f"Did you mean '{close}'?"
-    return f"Choose from: {', '.join(shown[:40])}{', ...' if len(shown) > 40 else ''}."
+    names = list(dict.fromkeys(choices))
+    match = nearest(word, names)
+    if match is not None:
+        return f"Did you mean '{match}'?"
+    if len(names) > 40:
+        names[40:] = ["..."]
+    return f"Choose from: {', '.join(names)}."

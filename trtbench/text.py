@@ -20,23 +20,26 @@ def visible_lines(text: str) -> str:
 def unique_names(names: Iterable[str]) -> list[str]:
     """Names for tools that keep one entry a name. A repeat becomes `name #2`, and so on."""
     shown = [visible(name) or "unnamed" for name in names]
-    given = set(shown)
-    last: dict[str, int] = {}
-    found = []
+    taken = set(shown)
+    last_number: dict[str, int] = {}
+    unique = []
     for name in shown:
-        number = last.get(name, 0) + 1
-        while number > 1 and f"{name} #{number}" in given:
+        number = last_number.get(name, 0) + 1
+        while number > 1 and f"{name} #{number}" in taken:
             number += 1
-        last[name] = number
-        found.append(name if number == 1 else f"{name} #{number}")
-    return found
+        last_number[name] = number
+        unique.append(name if number == 1 else f"{name} #{number}")
+    return unique
 
 
 def natural(name: str) -> list[str]:
     """A sort key that puts job9 before job10."""
-    return [piece.zfill(20) if piece.isdigit() else piece for piece in re.split(r"(\d+)", name)]
+    key = []
+    for piece in re.split(r"(\d+)", name):
+        key.append(piece.zfill(20) if piece.isdigit() else piece)
+    return key
 
 
 def clipped(text: str, most: int) -> str:
-    """Names often differ only at their ends, so it is the middle that goes."""
+    """The text without its middle, if it is too long. Names often differ only at their ends."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

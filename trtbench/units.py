@@ -7,30 +7,33 @@ from collections.abc import Mapping, Sequence
 from trtbench.errors import InputError
 
 COUNT = 2**31 - 1  # the largest that a count may be
-SIZES = (0, 2**62)
+SIZES = (0, 2**62)  # the range of a size in bytes
 
 _QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*(\S*)")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
 _SECONDS |= {"m": 60.0, "min": 60.0, "h": 3600.0}
 _RATES = dict.fromkeys(("/s", "/sec", "req/s", "requests/s", "qps", "rps", "fps", "hz"), 1.0)
 _RATES |= {"k/s": 1e3, "/min": 1 / 60, "/h": 1 / 3600}
-_BYTES = {"b": 1.0} | {
-    prefix + suffix: float(base**power)
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("ib", 1024), ("", 1024), ("b", 1000))
-}
+_BYTES = {"b": 1.0, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12}
+_BYTES |= {"kib": 2.0**10, "mib": 2.0**20, "gib": 2.0**30, "tib": 2.0**40}
+_BYTES |= {"k": 2.0**10, "m": 2.0**20, "g": 2.0**30, "t": 2.0**40}
 
 
 def _quantity(text: str, scales: Mapping[str, float], kind: str, examples: str) -> float:
+    """The number in `text` times the scale of its unit. Only zero needs no unit."""
+    remedy = f"Write it like {examples}."
     match = _QUANTITY.fullmatch(text.strip().lower())
-    if match and not match[2] and float(match[1]) == 0:
-        return 0.0
+    if match and not match[2]:
+        if float(match[1]) == 0:
+            return 0.0
+        raise InputError(f"'{text}' has no unit.", remedy)
     if not match or match[2] not in scales:
-        problem = "has no unit" if match and not match[2] else f"is not {kind}"
-        raise InputError(f"'{text}' {problem}.", f"Write it like {examples}.")
+        raise InputError(f"'{text}' is not {kind}.", remedy)
     value = float(match[1]) * scales[match[2]]
-    if value < 0 or not math.isfinite(value):
-        raise InputError(f"'{text}' is {'negative' if value < 0 else 'too large'}.")
+    if value < 0:
+        raise InputError(f"'{text}' is negative.")
+    if not math.isfinite(value):
+        raise InputError(f"'{text}' is too large.")
     return value
 
 
@@ -103,8 +106,11 @@ def format_ms(ms: float) -> str:
 def format_time(ms: float) -> str:
     """Three significant digits, in the unit that suits them."""
     ms = float(f"{ms:.3g}")
-    unit, size = ("s", 1e3) if ms >= 1e3 else ("ms", 1) if ms >= 1 else ("µs", 1e-3)
-    return f"{format_number(ms / size, 3)} {unit}"
+    if ms >= 1e3:
+        return f"{format_number(ms / 1e3, 3)} s"
+    if ms >= 1:
+        return f"{format_number(ms, 3)} ms"
+    return f"{format_number(ms / 1e-3, 3)} µs"
 
 
 def format_rate(rate: float) -> str:
@@ -154,7 +160,10 @@ def format_shapes(shapes: Mapping[str, Sequence[int | str]]) -> str:
 
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+    """As in `1 run` or `2 runs`. `nouns` is a plural that is not made by adding an s."""
+    if count != 1:
+        noun = nouns or f"{noun}s"
+    return f"{count:,} {noun}"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
@@ -166,4 +175,4 @@ def listed(names: Sequence[str], most: int = 5) -> str:
 def format_change(ratio: float, interval: tuple[float, float]) -> list[str]:
     """A ratio and its bounds as signed percentages, with digits enough to tell them apart."""
     digits = 2 if interval[1] - interval[0] < 0.003 and 0 < abs(ratio - 1) < 0.01 else 1
-    return [f"{(each - 1) * 100:+.{digits}f}" for each in (ratio, *interval)]
+    return [f"{(value - 1) * 100:+.{digits}f}" for value in (ratio, *interval)]
