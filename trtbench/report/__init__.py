@@ -1,1 +1,1 @@
-"""One module a format. Each renders a result and measures nothing."""
+"""Reports of a result. sections/ decides what is said, and formats/ and html/ how."""

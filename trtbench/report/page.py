@@ -17,22 +17,19 @@ VERDICT_TONES: dict[str, Tone] = {
 
 @dataclass(frozen=True)
 class Line:
-    """`label` stands before the text. A Line is also how a table's cell gets a tone.
+    """A paragraph of text, or a table's cell that has a tone."""
 
-    A `command` is never wrapped, so that it can be pasted.
-    """
-
-    text: str
-    tone: Tone = "plain"
-    label: str = ""
+    text: str  # plain, with no markup
+    tone: Tone = "plain"  # a `command` is never wrapped, so that it can be pasted
+    label: str = ""  # stands before the text
 
 
 @dataclass(frozen=True)
 class Column:
-    """Figures are never cut, words are wrapped, and a name that is too long is shortened."""
+    """A column of a table. Figures are never cut, words are wrapped, and names are shortened."""
 
-    title: str
-    kind: Literal["figure", "words", "name"]
+    title: str  # may be empty
+    kind: Literal["figure", "words", "name"]  # what its cells hold
 
 
 def figures(*titles: str) -> list[Column]:
@@ -49,24 +46,34 @@ def names(*titles: str) -> list[Column]:
 
 @dataclass(frozen=True)
 class Table:
-    columns: Sequence[Column]
-    rows: Sequence[Sequence[str | Line]]
+    """Rows of cells under titled columns."""
+
+    columns: Sequence[Column]  # from left to right
+    rows: Sequence[Sequence[str | Line]]  # each has a cell for every column
 
     @property
     def kinds(self) -> list[str]:
         return [column.kind for column in self.columns]
 
     def without_empty_columns(self) -> "Table":
-        kept = [i for i in range(len(self.columns)) if any(row[i] for row in self.rows)]
-        return Table([self.columns[i] for i in kept], [[row[i] for i in kept] for row in self.rows])
+        kept = []
+        for i in range(len(self.columns)):
+            if any(row[i] for row in self.rows):
+                kept.append(i)
+        rows = []
+        for row in self.rows:
+            rows.append([row[i] for i in kept])
+        return Table([self.columns[i] for i in kept], rows)
 
 
 @dataclass(frozen=True)
 class Histogram:
-    label: str
-    counts: Sequence[int]
-    low: str
-    high: str
+    """A distribution that a terminal draws on one line. Other formats leave it out."""
+
+    label: str  # stands before the bars
+    counts: Sequence[int]  # the samples in each bar
+    low: str  # the value at the left end
+    high: str  # the value at the right end
 
 
 Part = Line | Table | Histogram

@@ -28,35 +28,41 @@ _WITHOUT_PATHS |= {"layer_findings", "conversion", "fingerprints", "shapes", "ou
 
 
 def for_posting(result: Result) -> Result:
+    """A copy with its paths shortened, and its hosts numbered or left out."""
     runs = [*result.runs, *result.base_runs]
     hosts = dict.fromkeys(run.environment.host for run in runs if run.environment.host)
-    numbers = {host: f"host {number}" for number, host in enumerate(hosts, 1)}
-    places = {(run.environment.host, run.environment.gpu_uuid) for run in runs}
+    aliases = {host: f"host {number}" for number, host in enumerate(hosts, 1)}
+    devices = {(run.environment.host, run.environment.gpu_uuid) for run in runs}
 
     def without_host(run: Run) -> Run:
-        host = numbers.get(run.environment.host or "") if len(places) > 1 else None
+        host = aliases.get(run.environment.host or "") if len(devices) > 1 else None
         return dataclasses.replace(run, environment=dataclasses.replace(run.environment, host=host))
 
-    def unnamed(message: str) -> str:
-        """Only what is said of several machines names one."""
-        for host, number in numbers.items() if "cores of their own" in message else ():
-            message = message.replace(f"'{host}'", number)
-        return _NODE.sub("", message)
-
+    warnings = []
+    for notice in result.warnings:
+        message = notice.message
+        if "cores of their own" in message:  # the one warning that quotes a host's name
+            for host, alias in aliases.items():
+                message = message.replace(f"'{host}'", alias)
+        warnings.append(dataclasses.replace(notice, message=_NODE.sub("", message)))
     result = dataclasses.replace(
         result,
         runs=list(map(without_host, result.runs)),
         base_runs=list(map(without_host, result.base_runs)),
-        warnings=[dataclasses.replace(x, message=unnamed(x.message)) for x in result.warnings],
+        warnings=warnings,
     )
-    return _with_texts(result, _Shortener(path for run in runs for path in _paths_of(run)).cleaned)
+    paths: list[str] = []
+    for run in runs:
+        paths += _paths_of(run)
+    return _with_texts(result, _Shortener(paths).cleaned)
 
 
-def inspection_for_posting(found: Inspection) -> Inspection:
-    return _with_texts(found, _Shortener([found.path]).cleaned)
+def inspection_for_posting(inspection: Inspection) -> Inspection:
+    return _with_texts(inspection, _Shortener([inspection.path]).cleaned)
 
 
 def _paths_of(run: Run) -> Iterator[str]:
+    """The texts of a run that may be paths: its files, and its settings' values."""
     texts = [run.engine.path, *(stage.engine.path for stage in run.stages)]
     for value in (*run.settings.values(), *run.settings.get("load", {}).values()):
         texts += value if isinstance(value, list) else [value]
@@ -64,42 +70,51 @@ def _paths_of(run: Run) -> Iterator[str]:
 
 
 class _Shortener:
-    """A path within the current folder becomes relative to it, and any other its file's name.
+    """A rewriter of the paths in texts.
 
+    A path within the current folder becomes relative to it, and any other becomes its file's name.
     The `known` paths are found in a text whatever they look like.
     """
 
     def __init__(self, known: Iterable[str]) -> None:
-        outside = (x for x in set(known) if PureWindowsPath(x).anchor or x.startswith(("..", "~")))
-        self._known = sorted((x for x in outside if len(x) > 1), key=lambda x: (-len(x), x))
-        self._here, self._uses = Path.cwd(), Counter[str]()
-        self._short: dict[str, str] = {}
-        self._odd = [path for path in self._known if not _PATH.fullmatch(path)]
-        for path in self._known:
-            self._shortened(path)
+        self._here = Path.cwd()
+        self._name_uses = Counter[str]()
+        self._short: dict[str, str] = {}  # by the whole path
+        self._unusual: list[str] = []  # known paths that _PATH would miss, longest first
+        for path in sorted(set(known), key=lambda path: (-len(path), path)):
+            may_be_outside = PureWindowsPath(path).anchor or path.startswith(("..", "~"))
+            if may_be_outside and len(path) > 1:
+                self._shortened(path)
+                if not _PATH.fullmatch(path):
+                    self._unusual.append(path)
 
     def cleaned(self, text: str) -> str:
         if text in self._short or ("/" not in text and "\\" not in text):
             return self._short.get(text, text)
-        for path in self._odd:
+        for path in self._unusual:
             text = text.replace(path, self._short[path])
-        text = re.sub(rf"(?<![\w/.]){re.escape(f'{self._here}{os.sep}')}", "", text)
+        here = re.escape(f"{self._here}{os.sep}")
+        text = re.sub(rf"(?<![\w/.]){here}", "", text)
         return _PATH.sub(lambda match: self._shortened(match[0]), text)
 
     def _shortened(self, path: str) -> str:
-        """Files of one name get numbers, so that they stay apart. A folder may be a user's name."""
-        if path not in self._short:
-            whole, here, name = Path(os.path.normpath(path)), self._here, PureWindowsPath(path).name
-            if here != here.parent and whole.is_relative_to(here):
-                self._short[path] = whole.relative_to(here).as_posix()
-            else:
-                self._uses[name] += 1
-                self._short[path] = f"{name} ({self._uses[name]})" if self._uses[name] > 1 else name
-        return self._short[path]
+        if path in self._short:
+            return self._short[path]
+        whole = Path(os.path.normpath(path))
+        if self._here != self._here.parent and whole.is_relative_to(self._here):
+            short = whole.relative_to(self._here).as_posix()
+        else:
+            # A folder may be a user's name, so files of one name are kept apart by numbers.
+            name = PureWindowsPath(path).name
+            self._name_uses[name] += 1
+            uses = self._name_uses[name]
+            short = f"{name} ({uses})" if uses > 1 else name
+        self._short[path] = short
+        return short
 
 
 def _with_texts(value: T, change: Callable[[str], str]) -> T:
-    """With every text changed. What holds none that changes is not copied."""
+    """`value` with `change` applied to every text. An unchanged dataclass is not copied."""
     copy: Any = value
     if isinstance(value, str):
         copy = change(value)
@@ -108,12 +123,14 @@ def _with_texts(value: T, change: Callable[[str], str]) -> T:
     elif isinstance(value, dict):
         copy = {key: _with_texts(item, change) for key, item in value.items()}
     elif dataclasses.is_dataclass(value):
-        fields = {
-            field.name: changed
-            for field in dataclasses.fields(value)
-            if field.name not in _WITHOUT_PATHS and (own := getattr(value, field.name))
-            if (changed := _with_texts(own, change)) != own
-        }
-        copy = dataclasses.replace(copy, **fields) if fields else value
+        changed = {}
+        for field in dataclasses.fields(value):
+            old = getattr(value, field.name)
+            if old and field.name not in _WITHOUT_PATHS:
+                new = _with_texts(old, change)
+                if new != old:
+                    changed[field.name] = new
+        if changed:
+            copy = dataclasses.replace(copy, **changed)
     result: T = copy
     return result

@@ -31,7 +31,7 @@ def _benchmarks(result: Result) -> dict[str, Measures]:
 
 
 def _shortened(name: str) -> str:
-    """Bencher refuses a longer name. The digest keeps apart those that start alike."""
+    """A name of a length that Bencher takes. A digest keeps apart those that start alike."""
     data = name.encode()
     if len(data) <= _NAME_BYTES:
         return name
@@ -40,21 +40,21 @@ def _shortened(name: str) -> str:
 
 
 def _measures(run: Run) -> Measures:
-    """Built-in measures have fixed units. The format has no field for one, so ours name it."""
-    found = {}
+    """A run's figures, by slug. Built-in measures have fixed units, and our own name theirs."""
+    measures = {}
     for metric, summary in run.metrics.items():
         slug = metric.replace("_", "-")
         if metric == "latency_ms":
-            found["latency"] = _metric(summary.median, summary.interval, _NS_PER_MS)
+            measures["latency"] = _metric(summary.median, summary.interval, _NS_PER_MS)
         else:
-            found[slug] = _metric(summary.median, summary.interval)
+            measures[slug] = _metric(summary.median, summary.interval)
         if metric in (*metrics.MAIN, "request_ms", "inter_token_ms"):
-            found[slug.removesuffix("ms") + "p99-ms"] = _metric(summary.p99)
-    found["throughput"] = _metric(run.throughput_per_s, run.throughput_interval)
-    found["tokens-per-s"] = _metric(run.tokens_per_s)
-    found["memory-bytes"] = _metric(run.memory_bytes.get("total"))
-    found["file-size"] = _metric(run.engine.size_bytes)
-    return {slug: metric for slug, metric in found.items() if metric}
+            measures[slug.removesuffix("ms") + "p99-ms"] = _metric(summary.p99)
+    measures["throughput"] = _metric(run.throughput_per_s, run.throughput_interval)
+    measures["tokens-per-s"] = _metric(run.tokens_per_s)
+    measures["memory-bytes"] = _metric(run.memory_bytes.get("total"))
+    measures["file-size"] = _metric(run.engine.size_bytes)
+    return {slug: metric for slug, metric in measures.items() if metric}
 
 
 def _metric(
@@ -62,5 +62,8 @@ def _metric(
 ) -> dict[str, float]:
     if value is None:
         return {}
-    figures = zip(("value", "lower_value", "upper_value"), (value, *(interval or ())), strict=False)
-    return {key: round(figure * scale, 9 if scale == 1 else 3) for key, figure in figures}
+    figures = {"value": value}
+    if interval:
+        figures["lower_value"], figures["upper_value"] = interval
+    digits = 9 if scale == 1 else 3
+    return {key: round(figure * scale, digits) for key, figure in figures.items()}

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from trtbench.report.formats import markdown
 from trtbench.report.page import Line, Part, Table, words
@@ -24,8 +25,14 @@ MOST_BYTES = 65_000
 _MOST_SUMMARY_BYTES = 1_000_000  # it drops the whole of a step summary of over 1 MiB
 _FRAME_BYTES = 200  # for a section's tags, and its note of what was cut
 _FOLDED_BYTES = 8000  # which the open sections leave, so that short folded ones stay whole
+_LONGEST_TEXT = 2000  # of one line or cell, without --details
 
-Section = tuple[str, Sequence[Part]]  # one with a title is folded
+
+class _Section(NamedTuple):
+    """A part of a comment that can be cut short."""
+
+    summary: str  # if it has one, it is folded under that
+    pieces: list[str]  # its lines and rows, in Markdown
 
 
 def render(result: Result, details: bool) -> str:
@@ -37,79 +44,121 @@ def render_summary(result: Result, details: bool) -> str:
     """For a step of a GitHub workflow."""
     if not details:
         return render(result, details)
-    why = "a step summary. `-o FILE.md` gives them all"
-    return _fitted(result, details, _MOST_SUMMARY_BYTES, why)
+    limit_name = "a step summary. `-o FILE.md` gives them all"
+    return _fitted(result, details, _MOST_SUMMARY_BYTES, limit_name)
 
 
-def _fitted(result: Result, details: bool, most_bytes: float, why: str) -> str:
-    """The open sections get room first, and a long one cannot crowd out a short one."""
-    head = markdown.render([Line(title(result), "heading"), finding(result)])
-    sections = [
-        (title, pieces)
-        for title, parts in _sections(result, details)
-        if (pieces := list(markdown.pieces(parts, None if details else 2000)))
-    ]
-    sizes = [[*itertools.accumulate(len(x.encode()) for x in own)] for _, own in sections]
-    room = most_bytes - len(head.encode()) - _FRAME_BYTES * len(sections)
+def _fitted(result: Result, details: bool, most_bytes: float, limit_name: str) -> str:
+    """The comment, cut to `most_bytes`. A note says what was left out to fit `limit_name`."""
+    text = markdown.render([Line(title(result), "heading"), finding(result)])
+    longest = None if details else _LONGEST_TEXT
+    sections = []
+    for summary, parts in _contents(result, details):
+        pieces = list(markdown.pieces(parts, longest))
+        if pieces:
+            sections.append(_Section(summary, pieces))
+    room = most_bytes - len(text.encode()) - _FRAME_BYTES * len(sections)
+    kept = _pieces_that_fit(sections, room)
+    for i, section in enumerate(sections):
+        text += _written(section, kept[i], limit_name)
+    return text
+
+
+def _pieces_that_fit(sections: list[_Section], room: float) -> dict[int, int]:
+    """How many pieces each section keeps, by its index.
+
+    The open sections get room first. The shortest goes first and takes at most an equal share of
+    what is left, so a long one cannot crowd out a short one.
+    """
+    totals = []  # for each section, its bytes up to the end of each piece
+    for section in sections:
+        totals.append(list(itertools.accumulate(len(piece.encode()) for piece in section.pieces)))
     kept = {}
-    for folded, spare in ((False, _FOLDED_BYTES), (True, 0)):
-        waiting = [i for i, (title, _) in enumerate(sections) if bool(title) == folded]
-        for done, i in enumerate(sorted(waiting, key=lambda i: sizes[i][-1])):
-            kept[i] = sum(size * (len(waiting) - done) <= room - spare for size in sizes[i])
-            room -= sizes[i][kept[i] - 1] if kept[i] else 0
-    return head + "".join(_written(*section, kept[i], why) for i, section in enumerate(sections))
+    for folded, reserved in ((False, _FOLDED_BYTES), (True, 0)):
+        waiting = [i for i, section in enumerate(sections) if bool(section.summary) == folded]
+        waiting.sort(key=lambda i: totals[i][-1])
+        for done, i in enumerate(waiting):
+            sharers = len(waiting) - done
+            kept[i] = sum(total * sharers <= room - reserved for total in totals[i])
+            if kept[i]:
+                room -= totals[i][kept[i] - 1]
+    return kept
 
 
-def _written(title: str, pieces: list[str], kept: int, why: str) -> str:
-    text = "".join(pieces[:kept])
-    if cut := len(pieces) - kept:
-        count = plural(cut, "more line is", "more lines are")
-        text += f"\n*{count} left out to fit {why}.*\n"
-    return f"\n<details><summary>{title}</summary>\n{text}\n</details>\n" if title else text
+def _written(section: _Section, kept: int, limit_name: str) -> str:
+    text = "".join(section.pieces[:kept])
+    if kept < len(section.pieces):
+        count = plural(len(section.pieces) - kept, "more line is", "more lines are")
+        text += f"\n*{count} left out to fit {limit_name}.*\n"
+    if section.summary:
+        return f"\n<details><summary>{section.summary}</summary>\n{text}\n</details>\n"
+    return text
 
 
-def _sections(result: Result, details: bool) -> Iterator[Section]:
-    is_gate = result.is_suite or bool(result.base_runs)
-    rows = [x for x in result.comparisons if x.gated and x.verdict in ("regressed", "inconclusive")]
-    rows.sort(key=lambda x: (not x.failed, x.verdict != "regressed", -abs(x.ratio - 1)))
-    broken = [*broken_checks(result), *sweep_lines(result)]
-    faults = [x for x in broken if isinstance(x, Line) and x.tone == "bad"]
-    outputs = {x for run in result.runs for x in output_checks(run, f"{run.name}: ")}
-    lacking = list(cases_without_verdict(result))
-    lines = [
+def _contents(result: Result, details: bool) -> list[tuple[str, Sequence[Part]]]:
+    """Each section's summary and parts. A suite or a comparison shows only its problems open."""
+    opening = _opening_lines(result)
+    warnings = grouped_warnings(result)
+    already_given = {*itertools.chain(*opening), *warnings}
+    rest = []
+    for part in result_parts(result, details, brief=False):
+        if isinstance(part, Line) and (part in already_given or part.text == result.conclusion):
+            continue
+        rest.append(part)
+    contents: list[tuple[str, Sequence[Part]]] = [("", [_doubtful_verdicts(result)])]
+    contents += [("", lines) for lines in opening]
+    if not result.is_suite and not result.base_runs:
+        return [*contents, ("", rest), ("", warnings)]
+    return [
+        *contents,
+        ("All results", rest),
+        ("Limits", [_limits(result)]),
+        ("Engines", [_engines(result)]),
+        ("Warnings", warnings),
+    ]
+
+
+def _doubtful_verdicts(result: Result) -> Table:
+    """The gated figures that regressed or may have, worst first."""
+    doubtful = ("regressed", "inconclusive")
+    rows = [row for row in result.comparisons if row.gated and row.verdict in doubtful]
+    rows.sort(key=lambda row: (not row.failed, row.verdict != "regressed", -abs(row.ratio - 1)))
+    return verdict_table(rows, named=True, thresholds=True)
+
+
+def _opening_lines(result: Result) -> list[list[Line]]:
+    """What went wrong, and what was measured. Each kind is a section, and so gets its own room."""
+    checks = [*broken_checks(result), *sweep_lines(result)]
+    faults = [line for line in checks if line.tone == "bad"]
+    about_outputs: set[Line] = set()
+    for run in result.runs:
+        about_outputs.update(output_checks(run, f"{run.name}: "))
+    without_verdict = list(cases_without_verdict(result))
+    return [
         list(model_change_lines(result)),
-        [x for x in faults if x not in outputs],
-        [x for x in faults if x in outputs],
-        [x for x in lacking if x.tone == "bad"],
-        [x for x in lacking if x.tone != "bad"],
+        [line for line in faults if line not in about_outputs],
+        [line for line in faults if line in about_outputs],
+        [line for line in without_verdict if line.tone == "bad"],
+        [line for line in without_verdict if line.tone != "bad"],
         list(context_lines(result)),
     ]
-    warnings = grouped_warnings(result)
-    said = {*itertools.chain(*lines), *warnings}
-    rest = [
-        part
-        for part in result_parts(result, details, brief=False)
-        if not (isinstance(part, Line) and (part in said or part.text == result.conclusion))
-    ]
-    yield "", [verdict_table(rows, named=True, thresholds=True)]
-    yield from (("", own) for own in lines)
-    if not is_gate:
-        yield from (("", rest), ("", warnings))
-        return
-    yield from (("All results", rest), ("Limits", [_limits(result)]))
-    yield from (("Engines", [_engines(result)]), ("Warnings", warnings))
 
 
 def _limits(result: Result) -> Table:
-    rows = [[run.name, limit_text(x, run)] for run in result.runs for x in run.limits]
+    rows = []
+    for run in result.runs:
+        rows += [[run.name, limit_text(limit, run)] for limit in run.limits]
     return Table(words("Case", "Limit"), rows)
 
 
 def _engines(result: Result) -> Table:
-    files = dict.fromkeys(
-        (side * bool(result.base_runs), file.path or "", (file.sha256 or "")[:12])
-        for side, runs in (("new", result.runs), ("base", result.base_runs))
-        for run in runs
-        for file in engines(run)
-    )
-    return Table(words("Side", "File", "SHA-256"), list(files)).without_empty_columns()
+    sides = {"new": result.runs, "base": result.base_runs}
+    if not result.base_runs:
+        sides = {"": result.runs}
+    rows = []
+    for side, runs in sides.items():
+        for run in runs:
+            rows += [(side, file.path or "", (file.sha256 or "")[:12]) for file in engines(run)]
+    return Table(
+        words("Side", "File", "SHA-256"), list(dict.fromkeys(rows))
+    ).without_empty_columns()

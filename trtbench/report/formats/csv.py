@@ -10,6 +10,7 @@ from trtbench.spec.result import (
     Comparison,
     Failure,
     Interval,
+    Limit,
     Result,
     Run,
     Slice,
@@ -24,17 +25,23 @@ _Row = dict[str, object]
 _Unjudged = dict[str, list[Unjudged]]
 
 # Columns keep their places, so a metric that is in neither of these lists comes last of all.
-_METRICS = "gpu_ms pipelined_gpu_ms latency_ms enqueue_ms h2d_ms d2h_ms trtexec_latency_ms"
-_LATER_METRICS = "first_token_ms inter_token_ms request_ms request_first_token_ms queue_ms "
-_LATER_METRICS += "service_ms gap_ms"
+_METRICS = (
+    *("gpu_ms", "pipelined_gpu_ms", "latency_ms", "enqueue_ms", "h2d_ms", "d2h_ms"),
+    "trtexec_latency_ms",
+)
+_LATER_METRICS = (
+    *("first_token_ms", "inter_token_ms", "request_ms", "request_first_token_ms", "queue_ms"),
+    *("service_ms", "gap_ms"),
+)
 _STATISTICS = "count min median mean p90 p95 p99 max cv_percent median_low median_high"
 _MEMORY = "total weights activations io context temporary other host_peak"
 
 _PLACE_COLUMNS = ("host", "gpu_uuid")
-_RUN_COLUMNS = (
+_SETTING_COLUMNS = (
     *("name", "status", "created", "tool", "gpu", "driver", "runtime", "runtime_version"),
     *("engine", "engine_bytes", "shapes", "batch", "streams", "graph", "transfers", "processes"),
-    *(f"{metric}_{statistic}" for metric in _METRICS.split() for statistic in _STATISTICS.split()),
+)
+_FIGURE_COLUMNS = (
     *("throughput_per_s", "throughput_per_s_low", "throughput_per_s_high"),
     *("samples_per_s", "energy_per_inference_j"),
     *(f"memory_{part}_bytes" for part in _MEMORY.split()),
@@ -67,19 +74,36 @@ def render(result: Result) -> str:
 
     The rows of stages and shapes come last, and are told from those by their `part`.
     """
-    failures, unjudged = map(_failure_row, result.failures), by_case(result.unjudged)
+    failures = map(_failure_row, result.failures)
+    unjudged = by_case(result.unjudged)
     if result.comparisons:
         stages = map(_stage_change_row, result.stage_changes)
         rows = [*_comparison_rows(result, unjudged), *failures, *stages]
         return _table(_COMPARISON_COLUMNS, rows)
-    sampled = [key for key, each in metrics.METRICS.items() if not each.read]
-    measured: list[Run | Slice] = [*result.runs, *(x for run in result.runs for x in _parts(run))]
-    keys = dict.fromkeys([*sampled, *(key for each in measured for key in each.metrics)])
-    newest = [key for key in keys if key not in f"{_METRICS} {_LATER_METRICS}".split()]
-    later = [*_metric_columns(_LATER_METRICS.split()), *_PLACE_COLUMNS, *_metric_columns(newest)]
-    rows = [*(_run_row(run) | _outcome(result, [run], unjudged) for run in result.runs), *failures]
-    rows += [_part_row(run, part) for run in result.runs for part in _parts(run)]
-    return _table([*_RUN_COLUMNS, *_LATER_COLUMNS, *later], rows)
+    rows = [_run_row(run) | _outcome(result, [run], unjudged) for run in result.runs]
+    rows += failures
+    for run in result.runs:
+        rows += [_part_row(run, part) for part in _parts(run)]
+    return _table(_run_columns(result.runs), rows)
+
+
+def _run_columns(runs: Sequence[Run]) -> list[str]:
+    keys = [key for key, metric in metrics.METRICS.items() if not metric.read]
+    for run in runs:
+        keys += run.metrics
+    for run in runs:
+        for part in _parts(run):
+            keys += part.metrics
+    newest = [key for key in dict.fromkeys(keys) if key not in _METRICS + _LATER_METRICS]
+    return [
+        *_SETTING_COLUMNS,
+        *_metric_columns(_METRICS),
+        *_FIGURE_COLUMNS,
+        *_LATER_COLUMNS,
+        *_metric_columns(_LATER_METRICS),
+        *_PLACE_COLUMNS,
+        *_metric_columns(newest),
+    ]
 
 
 def _metric_columns(keys: Sequence[str]) -> Iterator[str]:
@@ -94,7 +118,7 @@ def render_layers(result: Result) -> str:
     if result.layer_changes:
         rows = (vars(row) | _ends("change_ms", row.interval_ms) for row in result.layer_changes)
         return _table(_CHANGE_COLUMNS, rows)
-    return _table(_LAYER_COLUMNS, (row for run in result.runs for row in _layer_rows(run)))
+    return _table(_LAYER_COLUMNS, _layer_rows(result.runs))
 
 
 def _run_row(run: Run) -> _Row:
@@ -120,16 +144,22 @@ def _run_row(run: Run) -> _Row:
         "energy_per_inference_j": run.energy_per_inference_j,
         **{f"memory_{part}_bytes": size for part, size in run.memory_bytes.items()},
         "warnings": [notice.code for notice in run.warnings],
-        **(vars(run.load) if run.load else {}),
-        **(vars(run.generation) if run.generation else {}),
+        **_fields(run.load),
+        **_fields(run.generation),
         "tokens_per_s": run.tokens_per_s,
         "shared_with": list(run.method.shared_with or ()),
     }
     return row | _statistics(run)
 
 
+def _fields(record: object | None) -> _Row:
+    return vars(record) if record else {}
+
+
 def _parts(run: Run) -> list[Slice]:
-    return [*run.stages, *(run.dataset.by_shape if run.dataset else ())]
+    """The stages of a pipeline, and the shapes of a folder of samples."""
+    shapes = run.dataset.by_shape if run.dataset else []
+    return [*run.stages, *shapes]
 
 
 def _part_row(run: Run, part: Slice) -> _Row:
@@ -144,15 +174,15 @@ def _part_row(run: Run, part: Slice) -> _Row:
         "graph": part.graph,
         "repeat": part.repeat,
         **{f"memory_{name}_bytes": size for name, size in part.memory_bytes.items()},
-        **(vars(part.generation) if part.generation else {}),
+        **_fields(part.generation),
     }
 
 
 def _stage_change_row(row: StageChange) -> _Row:
     ratio = round(row.new_ms / row.base_ms, 7) if row.base_ms and row.new_ms else None
-    own = {"part": "stage", "part_name": row.stage, "gated": False, "failed": False}
+    part = {"part": "stage", "part_name": row.stage, "gated": False, "failed": False}
     sides = {"base": row.base_ms, "new": row.new_ms, "ratio": ratio}
-    return vars(row) | own | sides | _ends("ratio", row.interval)
+    return vars(row) | part | sides | _ends("ratio", row.interval)
 
 
 def _statistics(measured: Run | Slice) -> _Row:
@@ -164,7 +194,8 @@ def _statistics(measured: Run | Slice) -> _Row:
 
 
 def _comparison_rows(result: Result, unjudged: _Unjudged) -> Iterator[_Row]:
-    compared, runs = by_case(result.comparisons), by_case(result.runs)
+    compared = by_case(result.comparisons)
+    runs = by_case(result.runs)
     outcomes = {
         name: _outcome(result, runs.get(name, []), unjudged, rows)
         for name, rows in compared.items()
@@ -181,25 +212,37 @@ def _outcome(
     result: Result, runs: Sequence[Run], by_name: _Unjudged, rows: Sequence[Comparison] = ()
 ) -> _Row:
     """Where a case ran, how it ended, and which of its limits and outputs did not pass."""
-    broken = [(run, limit) for run in runs for limit in run.limits if not limit.passed]
-    wrong = [check for run in runs for check in run.output_checks if not check.passed]
     unjudged = by_name.get(runs[0].name, []) if runs else []
-    failed = wrong or any(map(result.breaks_limits, runs)) or any(row.failed for row in rows)
-    failed = failed or any(case.failed for case in unjudged)
-    problems = [
-        *(case.message for case in unjudged),
-        *(
-            f"limit on {limit.metric} {limit.statistic or ''}".rstrip()
-            + (" under overload" if run.overloaded else " was not measured" * (limit.value is None))
-            for run, limit in broken
-        ),
-        *(f"output {check.name}: {check.problem or 'wrong'}" for check in wrong),
-    ]
-    status = "failed" if failed else "over-limit" if broken else "not-judged" if unjudged else "ok"
+    broken_limits = []
+    wrong_outputs = []
+    for run in runs:
+        broken_limits += [_limit_problem(run, limit) for limit in run.limits if not limit.passed]
+        for check in run.output_checks:
+            if not check.passed:
+                wrong_outputs.append(f"output {check.name}: {check.problem or 'wrong'}")
+    failed = any(row.failed for row in rows) or any(case.failed for case in unjudged)
     if any(map(result.lacks_a_figure, runs)):
         status = "error"
-    place = {key: getattr(run.environment, key) for run in runs[-1:] for key in _PLACE_COLUMNS}
-    return {"status": status, "message": problems, **place}
+    elif failed or wrong_outputs or any(map(result.breaks_limits, runs)):
+        status = "failed"
+    elif broken_limits:
+        status = "over-limit"
+    elif unjudged:
+        status = "not-judged"
+    else:
+        status = "ok"
+    messages = [case.message for case in unjudged] + broken_limits + wrong_outputs
+    outcome: _Row = {"status": status, "message": messages}
+    if runs:
+        outcome |= {key: getattr(runs[-1].environment, key) for key in _PLACE_COLUMNS}
+    return outcome
+
+
+def _limit_problem(run: Run, limit: Limit) -> str:
+    text = f"limit on {limit.metric} {limit.statistic or ''}".rstrip()
+    if run.overloaded:
+        return f"{text} under overload"
+    return f"{text} was not measured" if limit.value is None else text
 
 
 def _failure_row(failure: Failure) -> _Row:
@@ -207,11 +250,12 @@ def _failure_row(failure: Failure) -> _Row:
     return {"name": failure.name, "status": status, "message": failure.message.replace("\n", " ")}
 
 
-def _layer_rows(run: Run) -> Iterator[_Row]:
-    method = run.layer_profile.method if run.layer_profile else None
-    for position, layer in enumerate(run.layers, 1):
-        own = {"position": position, "layer": layer.name, "method": method}
-        yield vars(layer) | own | {"name": run.name, "created": run.created}
+def _layer_rows(runs: Sequence[Run]) -> Iterator[_Row]:
+    for run in runs:
+        method = run.layer_profile.method if run.layer_profile else None
+        of_run = {"name": run.name, "created": run.created, "method": method}
+        for position, layer in enumerate(run.layers, 1):
+            yield vars(layer) | of_run | {"position": position, "layer": layer.name}
 
 
 def _ends(column: str, interval: Interval | None) -> _Row:
@@ -222,7 +266,8 @@ def _table(columns: Sequence[str], rows: Iterable[_Row]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    for row in rows:
+        writer.writerow([_cell(row.get(column)) for column in columns])
     return text.getvalue()
 
 

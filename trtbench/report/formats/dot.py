@@ -13,7 +13,7 @@ from trtbench.spec.result import Layer, LayerTensor, Result, Run
 from trtbench.text import clipped, visible
 from trtbench.units import format_ms
 
-_Write = tuple[int, LayerTensor]  # by the layer at this place
+_Write = tuple[int, LayerTensor]  # a layer's index, and a tensor that it writes
 
 _CHAIN = "Its tensors are not known, so dotted arrows show only the order of execution."
 _LOOSE = "Dashed ovals: a tensor's other end is not known. It may be I/O, or renamed."
@@ -34,44 +34,53 @@ def render(result: Result) -> str:
         'edge [fontname="Helvetica", fontsize=9]',
     ]
     for number, (name, run) in enumerate(named):
-        own = _Graph(run, f"r{number}_").lines(name)
-        lines += [f"subgraph cluster_{number} {{", *own, "}"] if len(named) > 1 else own
+        statements = _Graph(run, f"r{number}_").lines(name)
+        if len(named) > 1:
+            statements = [f"subgraph cluster_{number} {{", *statements, "}"]
+        lines += statements
     return "\n".join(lines) + "\n}\n"
 
 
-def render_inspection(found: Inspection) -> str:
-    if not found.contents or not found.contents.layers:
+def render_inspection(inspection: Inspection) -> str:
+    if not inspection.contents or not inspection.contents.layers:
         raise InputError(
-            f"The layers of {found.path} are not known, so there is no graph to write.",
+            f"The layers of {inspection.path} are not known, so there is no graph to write.",
             "A graph needs an engine, and a machine that can load it.",
         )
-    tensors = found.contents.tensors
+    tensors = inspection.contents.tensors
     run = Run(
-        name=found.path,
-        layers=found.contents.layers,
-        shapes={x.name: list(x.shape) for x in tensors if x.mode == "input"},
-        output_shapes={x.name: list(x.shape) for x in tensors if x.mode == "output"},
+        name=inspection.path,
+        layers=inspection.contents.layers,
+        shapes={tensor.name: list(tensor.shape) for tensor in tensors if tensor.mode == "input"},
+        output_shapes={
+            tensor.name: list(tensor.shape) for tensor in tensors if tensor.mode == "output"
+        },
     )
     return render(Result(runs=[run]))
 
 
 def _quoted(*lines: str) -> str:
-    """Graphviz acts on backslashes and on HTML's entities, even within quotes."""
+    """A quoted label. Graphviz acts on backslashes and HTML's entities even within quotes."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "\\n".join(visible(line).translate(escapes) for line in lines if line) + '"'
 
 
 def _short(text: str, most: int = 56) -> str:
-    """Graphviz refuses a string of over 16 kB, which a fused layer's name can be."""
+    """A label's text. Graphviz refuses one of over 16 kB, which a fused layer's name can be."""
     return clipped(text, most)
 
 
 def _described(tensor: LayerTensor) -> str:
-    shape = "x".join("?" if size < 0 else str(size) for size in tensor.shape) or "scalar"
+    shape = "x".join(map(_dimension, tensor.shape)) or "scalar"
     return _short(f"{shape} {tensor.dtype or ''}".strip())
 
 
+def _dimension(size: int) -> str:
+    return "?" if size < 0 else str(size)
+
+
 def _size(tensor: LayerTensor) -> float:
+    """Its number of values, or NaN if a dimension is not known."""
     return math.prod(map(float, tensor.shape)) if min(tensor.shape, default=0) >= 0 else math.nan
 
 
@@ -87,89 +96,120 @@ def _sources(writes: list[_Write], read: LayerTensor) -> Iterator[_Write]:
 
 
 class _Graph:
-    """One run's statements. Nodes go by numbers after a `prefix`, since names can repeat."""
+    """A writer of one run's statements. Nodes are numbered, since names can repeat."""
 
     def __init__(self, run: Run, prefix: str) -> None:
-        self._run, self._prefix = run, prefix
+        self._run = run
+        self._prefix = prefix
         self._lines: list[str] = []
-        self._notes: dict[str, None] = {}
-        self._ends: dict[tuple[str, str], str] = {}
+        self._notes: dict[str, None] = {}  # an ordered set
+        self._ends: dict[tuple[str, str], str] = {}  # the ovals' nodes, by tensor and side
 
     def lines(self, title: str) -> list[str]:
-        layers, whole = self._run.layers, whole_ms(self._run)
+        layers = self._run.layers
+        whole = whole_ms(self._run)
         longest = max(layer.ms or 0 for layer in layers)
-        for place, layer in enumerate(layers):
-            self._lines.append(f"{self._prefix}{place} [{_node(layer, whole, longest)}]")
+        for index, layer in enumerate(layers):
+            self._lines.append(f"{self._node(index)} [{_attributes(layer, whole, longest)}]")
         inputs = [self._end(name, "input") for name in self._run.shapes]
         outputs = [self._end(name, "output") for name in self._run.output_shapes]
-        if any(tensor.name for layer in layers for tensor in (*layer.inputs, *layer.outputs)):
-            self._join()
+        if any(map(_names_tensors, layers)):
+            self._join_by_tensors()
         else:
-            self._notes[_CHAIN] = None
-            steps = [inputs, *([f"{self._prefix}{i}"] for i in range(len(layers))), outputs]
-            for tails, heads in itertools.pairwise(steps):
-                self._lines += [f"{a} -> {b} [style=dotted]" for a in tails for b in heads]
-        notes = [line for note in self._notes for line in textwrap.wrap(note, 64)]
-        return [f"label={_quoted(_short(title, 80), *notes)}", *dict.fromkeys(self._lines)]
+            self._join_in_order(inputs, outputs)
+        label = [_short(title, 80)]
+        for note in self._notes:
+            label += textwrap.wrap(note, 64)
+        return [f"label={_quoted(*label)}", *dict.fromkeys(self._lines)]
 
-    def _join(self) -> None:
+    def _node(self, layer_index: int) -> str:
+        return f"{self._prefix}{layer_index}"
+
+    def _join_in_order(self, inputs: list[str], outputs: list[str]) -> None:
+        self._notes[_CHAIN] = None
+        layers = [[self._node(index)] for index in range(len(self._run.layers))]
+        for tails, heads in itertools.pairwise([inputs, *layers, outputs]):
+            for tail, head in itertools.product(tails, heads):
+                self._lines.append(f"{tail} -> {head} [style=dotted]")
+
+    def _join_by_tensors(self) -> None:
         writes: dict[str, list[_Write]] = {}
-        used: set[tuple[str, int]] = set()
-        for place, layer in enumerate(self._run.layers):
+        used: set[tuple[str, int]] = set()  # each tensor and writer that some layer read from
+        for index, layer in enumerate(self._run.layers):
+            node = self._node(index)
             # Reads come first, so that a layer that works in place is not its own source.
             for name, tensor in self._named(layer, layer.inputs):
                 if name not in writes:
-                    self._edge(self._end(name, "input"), place, _described(tensor))
+                    self._edge(self._end(name, "input"), node, _described(tensor))
                     continue
-                for earlier, (writer, written) in enumerate(_sources(writes[name], tensor)):
+                for age, (writer, written) in enumerate(_sources(writes[name], tensor)):
                     used.add((name, writer))
-                    sides = dict.fromkeys(map(_described, (written, tensor)))
-                    self._edge(writer, place, "\nas ".join(sides), inferred=earlier > 0)
+                    views = dict.fromkeys(map(_described, (written, tensor)))
+                    self._edge(self._node(writer), node, "\nas ".join(views), inferred=age > 0)
             for name, tensor in self._named(layer, layer.outputs):
-                writes.setdefault(name, []).append((place, tensor))
-            if not any(tensor.name for tensor in (*layer.inputs, *layer.outputs)):
+                writes.setdefault(name, []).append((index, tensor))
+            if not _names_tensors(layer):
                 self._notes["A layer with no arrows lists no tensors."] = None
-        for name, own in writes.items():
-            for writer, tensor in own:
-                last = writer == own[-1][0]
-                is_output = plain_name(name) in self._run.output_shapes
-                if (last and is_output) or (name, writer) not in used:
+        for name, tensor_writes in writes.items():
+            is_output = plain_name(name) in self._run.output_shapes
+            for writer, tensor in tensor_writes:
+                is_last = writer == tensor_writes[-1][0]
+                if (is_last and is_output) or (name, writer) not in used:
                     end = self._end(name, "output")
-                    self._edge(writer, end, _described(tensor), inferred=is_output and not last)
+                    inferred = is_output and not is_last
+                    self._edge(self._node(writer), end, _described(tensor), inferred)
 
     def _named(self, layer: Layer, tensors: list[LayerTensor]) -> list[tuple[str, LayerTensor]]:
-        """The stages of a pipeline are separate engines, whose tensors may share names."""
-        own = (f"{x.name}." for x in self._run.stages if layer.name.startswith(f"/{x.name}/"))
-        stage = max(own, key=len, default="")
-        return [(stage + tensor.name, tensor) for tensor in tensors if tensor.name]
+        """The tensors with their names, after the stage's. A pipeline's stages may share names."""
+        prefixes = [
+            f"{stage.name}."
+            for stage in self._run.stages
+            if layer.name.startswith(f"/{stage.name}/")
+        ]
+        prefix = max(prefixes, key=len, default="")
+        return [(prefix + tensor.name, tensor) for tensor in tensors if tensor.name]
 
     def _end(self, name: str, side: str) -> str:
-        """A tensor that comes from no layer, or goes to none. Myelin may have renamed it."""
+        """The node of a tensor that comes from no layer, or goes to none."""
         known = self._run.shapes if side == "input" else self._run.output_shapes
-        name = plain_name(name) if plain_name(name) in known else name
+        if plain_name(name) in known:  # Myelin may have renamed it
+            name = plain_name(name)
         if (name, side) not in self._ends:
-            self._ends[name, side] = node = f"{self._prefix}t{len(self._ends)}"
-            label, look = _quoted(_short(name), side), 'filled, fillcolor="#cfe6f5"'
-            if name not in known:
-                label, look = _quoted(_short(name)), "dashed"
+            node = f"{self._prefix}t{len(self._ends)}"
+            self._ends[name, side] = node
+            if name in known:
+                label = _quoted(_short(name), side)
+                style = 'filled, fillcolor="#cfe6f5"'
+            else:
+                label = _quoted(_short(name))
+                style = "dashed"
                 self._notes[_LOOSE] = None
-            self._lines.append(f"{node} [label={label}, shape=oval, style={look}]")
+            self._lines.append(f"{node} [label={label}, shape=oval, style={style}]")
         return self._ends[name, side]
 
-    def _edge(self, tail: int | str, head: int | str, label: str, inferred: bool = False) -> None:
-        ends = (x if isinstance(x, str) else f"{self._prefix}{x}" for x in (tail, head))
-        text = _quoted(*(f" {line}" for line in label.split("\n")))
-        self._lines.append(f"{' -> '.join(ends)} [label={text}{', style=dashed' * inferred}]")
+    def _edge(self, tail: str, head: str, label: str, inferred: bool = False) -> None:
+        attributes = "label=" + _quoted(*(f" {line}" for line in label.split("\n")))
         if inferred:
+            attributes += ", style=dashed"
             self._notes[_PARTS] = None
+        self._lines.append(f"{tail} -> {head} [{attributes}]")
 
 
-def _node(layer: Layer, whole: float, longest: float) -> str:
+def _names_tensors(layer: Layer) -> bool:
+    return any(tensor.name for tensor in (*layer.inputs, *layer.outputs))
+
+
+def _attributes(layer: Layer, whole: float, longest: float) -> str:
+    """How a layer's node looks. The longer it takes, the darker it is."""
     kind = "reformat" if layer.reformat else layer.kind or layer.type
     facts = _short(", ".join(filter(None, (kind, layer.precision))))
-    time, shade = "", 0.0
+    time = ""
+    shade = 0.0
     if layer.ms is not None and whole > 0 and longest > 0:
-        time, shade = f"{format_ms(layer.ms)}, {layer.ms / whole:.1%}", max(layer.ms / longest, 0)
-    mark = ', shape=octagon, color="#bd3a00", penwidth=2' * layer.reformat
+        time = f"{format_ms(layer.ms)}, {layer.ms / whole:.1%}"
+        shade = max(layer.ms / longest, 0)
     label = _quoted(_short(layer.name) or " ", facts, time)
-    return f'label={label}, style=filled, fillcolor="0.08 {shade * 0.75:.2f} 1"{mark}'
+    text = f'label={label}, style=filled, fillcolor="0.08 {shade * 0.75:.2f} 1"'
+    if layer.reformat:
+        text += ', shape=octagon, color="#bd3a00", penwidth=2'
+    return text

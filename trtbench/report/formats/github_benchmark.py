@@ -12,11 +12,14 @@ from trtbench.units import format_number, format_shapes, plural
 
 def render(result: Result) -> str:
     names = unique_names(run.name for run in result.runs)
-    return dumps([entry for each in map(_entries, names, result.runs) for entry in each])
+    entries: list[dict[str, object]] = []
+    for name, run in zip(names, result.runs, strict=True):
+        entries += _entries(name, run)
+    return dumps(entries)
 
 
 def _entries(name: str, run: Run) -> Iterator[dict[str, object]]:
-    """The action divides by a figure to compare it, so none is zero."""
+    """A run's figures. The action divides by a figure to compare it, so none is zero."""
     environment = run.environment
     library = " ".join(filter(None, (environment.runtime, environment.runtime_version)))
     about = [environment.gpu, library, format_shapes(folded(run.shapes))]
@@ -35,7 +38,8 @@ def _entries(name: str, run: Run) -> Iterator[dict[str, object]]:
 
     # The action holds every entry to one threshold, so the noisy parts of latency are left out.
     for metric in metrics.in_order(run.metrics):
-        if not metric.part and (median := run.median(metric.key)):
+        median = run.median(metric.key)
+        if median and not metric.part:
             summary = run.metrics[metric.key]
             count = f"median of {plural(summary.count, 'sample')}" if summary.count else "median"
             tail = f"p99 {metric.format(summary.p99)}" if summary.p99 else None

@@ -15,20 +15,20 @@ _Outcome = Literal["passed", "failure", "error", "skipped"]
 
 @dataclass(frozen=True)
 class _Test:
-    """A test. CI tracks it by `name`, so that holds no figure; the first of `lines` sums it up."""
+    """One <testcase>."""
 
-    kind: str
-    name: str
-    outcome: _Outcome
-    lines: list[str]
+    kind: str  # ends its class name: comparison, limit, output or run
+    name: str  # CI tracks it by this, so it holds no figure
+    outcome: _Outcome  # the tag of its child, unless it passed
+    lines: list[str]  # its text, of which the first line sums it up
 
 
 def render(result: Result) -> str:
-    cases = list(_cases(result))
-    counts = Counter(case.outcome for case in cases)
+    tests = list(_tests(result))
+    counts = Counter(test.outcome for test in tests)
     totals = {
         "name": "trtbench",
-        "tests": str(len(cases)),
+        "tests": str(len(tests)),
         "failures": str(counts["failure"]),
         "errors": str(counts["error"]),
         "time": "0",
@@ -37,7 +37,7 @@ def render(result: Result) -> str:
     # Jenkins's schema allows `skipped` on a suite, and not on the root.
     suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(counts["skipped"]))
     # GitLab keeps only the first test of a name, which could hide a failure.
-    suite.extend(map(_element, cases, unique_names(case.name for case in cases)))
+    suite.extend(map(_element, tests, unique_names(test.name for test in tests)))
     notes = [result.conclusion or "", *(notice.message for notice in result.warnings)]
     _add_output(suite, "\n".join(filter(None, notes)))
     ElementTree.indent(root)
@@ -46,18 +46,18 @@ def render(result: Result) -> str:
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{body}\n'
 
 
-def _element(case: _Test, name: str) -> ElementTree.Element:
+def _element(test: _Test, name: str) -> ElementTree.Element:
     # Jenkins splits a class name at its dots, so no name of the user's goes there.
     element = ElementTree.Element(
-        "testcase", classname=f"trtbench.{case.kind}", name=name, time="0"
+        "testcase", classname=f"trtbench.{test.kind}", name=name, time="0"
     )
-    text = "\n".join(filter(None, case.lines))
-    if case.outcome == "passed":
+    text = "\n".join(filter(None, test.lines))
+    if test.outcome == "passed":
         _add_output(element, text)
     else:
         # GitLab shows the element's text, and Jenkins leads with its message.
-        message = visible(case.lines[0].partition("\n")[0])
-        ElementTree.SubElement(element, case.outcome, message=message).text = visible_lines(text)
+        message = visible(test.lines[0].partition("\n")[0])
+        ElementTree.SubElement(element, test.outcome, message=message).text = visible_lines(text)
     return element
 
 
@@ -68,13 +68,12 @@ def _add_output(element: ElementTree.Element, text: str) -> None:
         ElementTree.SubElement(element, "system-out").text = text
 
 
-def _cases(result: Result) -> Iterator[_Test]:
+def _tests(result: Result) -> Iterator[_Test]:
     rows = [row for row in result.comparisons if row.gated or row.failed]
     yield from map(_comparison, rows)
     for case in result.unjudged:
-        yield _Test(
-            "comparison", case.name, "failure" if case.failed else "skipped", [case.message]
-        )
+        outcome: _Outcome = "failure" if case.failed else "skipped"
+        yield _Test("comparison", case.name, outcome, [case.message])
     compared = {row.name for row in rows} | {case.name for case in result.unjudged}
     for run in result.runs:
         yield from (_limit(result, run, limit) for limit in run.limits)
@@ -90,37 +89,41 @@ def _figure(metric: str, statistic: str | None) -> str:
 
 def _comparison(row: Comparison) -> _Test:
     figure = _figure(row.metric, row.statistic)
-    base, new = (metrics.metric(row.metric).format(value) for value in (row.base, row.new))
+    base, new = map(metrics.metric(row.metric).format, (row.base, row.new))
     low, high = (f"{end - 1:+.2%}" for end in row.interval)
-    lines = [
-        f"{row.verdict}: {figure} went from {base} to {new} ({row.ratio - 1:+.2%}).",
+    change = f"{row.verdict}: {figure} went from {base} to {new} ({row.ratio - 1:+.2%})."
+    interval = (
         f"The {row.confidence * 100:g}% interval is {low} to {high}, "
-        f"and the threshold is {row.threshold * 100:g}%.",
-        row.advice or "",
-    ]
+        f"and the threshold is {row.threshold * 100:g}%."
+    )
+    advice = row.advice or ""
     name = f"{row.name}: {figure}"
-    if row.verdict in ("inconclusive", "regressed") and not row.failed:
-        return _Test("comparison", name, "skipped", [f"{lines[0]} {lines[2]}".strip(), lines[1]])
-    return _Test("comparison", name, "failure" if row.failed else "passed", lines)
+    if row.failed:
+        return _Test("comparison", name, "failure", [change, interval, advice])
+    if row.verdict in ("inconclusive", "regressed"):
+        return _Test("comparison", name, "skipped", [f"{change} {advice}".strip(), interval])
+    return _Test("comparison", name, "passed", [change, interval, advice])
 
 
 def _limit(result: Result, run: Run, limit: Limit) -> _Test:
+    metric = metrics.metric(limit.metric)
     figure = _figure(limit.metric, limit.statistic)
-    side = "at least" if metrics.metric(limit.metric).better == "higher" else "at most"
-    value = (
-        "not measured" if limit.value is None else metrics.metric(limit.metric).format(limit.value)
-    )
-    bound = metrics.metric(limit.metric).format(limit.bound)
-    lines = [f"{figure} was {value}; it must be {side} {bound}."]
+    side = "at least" if metric.better == "higher" else "at most"
+    value = "not measured" if limit.value is None else metric.format(limit.value)
+    lines = [f"{figure} was {value}; it must be {side} {metric.format(limit.bound)}."]
     if run.overloaded:
         lines.insert(0, "The model is overloaded at this rate, which breaks every limit.")
-    name = f"{run.name}: limit on {figure}"
-    if not limit.passed and not result.breaks_limits(run):
-        return _Test(
-            "limit", name, "skipped", [*lines, "Another run of the sweep keeps the limits."]
-        )
-    broken: _Outcome = "error" if limit.value is None and not run.overloaded else "failure"
-    return _Test("limit", name, "passed" if limit.passed else broken, lines)
+    outcome: _Outcome
+    if limit.passed:
+        outcome = "passed"
+    elif not result.breaks_limits(run):
+        outcome = "skipped"
+        lines.append("Another run of the sweep keeps the limits.")
+    elif limit.value is None and not run.overloaded:
+        outcome = "error"
+    else:
+        outcome = "failure"
+    return _Test("limit", f"{run.name}: limit on {figure}", outcome, lines)
 
 
 def _output(run: Run, check: OutputCheck) -> _Test:
@@ -146,6 +149,9 @@ def _plain_run(run: Run) -> _Test:
 
 
 def _failure(failure: Failure) -> _Test:
-    code = failure.exit_code
-    outcome: _Outcome = "error" if code > 1 else "failure" if code == 1 else "skipped"
+    outcome: _Outcome = "skipped"
+    if failure.exit_code == 1:
+        outcome = "failure"
+    elif failure.exit_code > 1:
+        outcome = "error"
     return _Test("run", failure.name, outcome, [failure.message])

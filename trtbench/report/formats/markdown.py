@@ -10,6 +10,7 @@ _SPECIAL = re.compile(r"[\\`*_\[\]|~$]|^[#+=-](?=[\s#+=-]|$)|(?<=^\d)[.)](?=\s)"
 # As entities, so that they start no tag, mention, link or emoji.
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&#8203;"}
 _LINKING = re.compile(r"[&<>@]|#(?=\d)|:(?=//|[\w+-]+:)|www(?=\.)|gh(?=-\d)", re.IGNORECASE)
+_RULES = {"figure": "---:", "words": "---", "name": "---"}  # which align a column
 
 
 def render(parts: Iterable[Part]) -> str:
@@ -26,11 +27,13 @@ def pieces(parts: Iterable[Part], longest: int | None = None) -> Iterator[str]:
 
 
 def _escaped(text: str, longest: int | None) -> str:
-    def one(line: str) -> str:
+    """The text, cut to `longest`, with nothing that GitHub would act on."""
+    lines = []
+    for line in clipped(text, longest or len(text)).split("\n"):
         line = _SPECIAL.sub(r"\\\g<0>", visible(line).strip())
-        return _LINKING.sub(lambda match: _ENTITIES.get(match[0], f"{match[0]}&#8203;"), line)
-
-    return "<br>".join(map(one, clipped(text, longest or len(text)).split("\n")))
+        line = _LINKING.sub(lambda match: _ENTITIES.get(match[0], f"{match[0]}&#8203;"), line)
+        lines.append(line)
+    return "<br>".join(lines)
 
 
 def _line(line: Line, longest: int | None) -> str:
@@ -50,6 +53,7 @@ def _rows(table: Table, longest: int | None) -> Iterator[str]:
         return f"| {' | '.join(cells)} |\n"
 
     head = "\n" + written(_escaped(column.title, longest) for column in table.columns)
-    head += written("---:" if kind == "figure" else "---" for kind in table.kinds)
-    for index, row in enumerate(table.rows):
-        yield head * (index == 0) + written(map(cell, map(as_line, row), table.kinds))
+    head += written(_RULES[kind] for kind in table.kinds)
+    for row in table.rows:
+        yield head + written(map(cell, map(as_line, row), table.kinds))
+        head = ""  # it is one piece with the first row, so that it never stands alone

@@ -14,13 +14,13 @@ _Event = dict[str, object]
 
 @dataclass(frozen=True)
 class _Slice:
-    """Times are whole nanoseconds, as Perfetto's are, so that both see the same overlaps."""
+    """A bar on a track. Times are whole nanoseconds, as Perfetto's are, so overlaps agree."""
 
-    name: str
-    category: str
-    start: int
-    end: int
-    details: dict[str, object]
+    name: str  # of the layer or the kernel
+    category: str  # layer, reformat or kernel
+    start: int  # from the start of the inference
+    end: int  # likewise
+    details: dict[str, object]  # shown when it is selected
 
 
 _Tracks = dict[str, list[_Slice]]
@@ -29,7 +29,10 @@ _Tracks = dict[str, list[_Slice]]
 def render(result: Result) -> str:
     named = [(run.name, run) for run in result.runs]
     named += [(f"{run.name} (base)", run) for run in result.base_runs]
-    traced = [(name, tracks) for name, run in named if (tracks := _tracks(run))]
+    traced = []
+    for name, run in named:
+        if tracks := _tracks(run):
+            traced.append((name, tracks))
     if not traced:
         raise InputError(
             "No run has layer times, so there is no trace to write.",
@@ -38,11 +41,9 @@ def render(result: Result) -> str:
     names = unique_names(name for name, _ in traced)
     # As in Linux, processes and threads share one range of numbers.
     ids = itertools.count(1)
-    events = [
-        event
-        for name, (_, tracks) in zip(names, traced, strict=True)
-        for event in _process(name, tracks, ids)
-    ]
+    events: list[_Event] = []
+    for name, (_, tracks) in zip(names, traced, strict=True):
+        events += _process(name, tracks, ids)
     return dumps({"traceEvents": events, "displayTimeUnit": "ns"})
 
 
@@ -50,19 +51,19 @@ def _process(name: str, tracks: _Tracks, ids: Iterator[int]) -> Iterator[_Event]
     pid = next(ids)
     yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
     for title, slices in tracks.items():
-        for number, lane in enumerate(_without_overlap(slices), 1):
+        for number, track in enumerate(_without_overlap(slices), 1):
             place = {"pid": pid, "tid": next(ids)}
             label = title if number == 1 else f"{title} (overlapping, {number})"
             yield {"ph": "M", "name": "thread_name", **place, "args": {"name": label}}
-            for each in lane:
+            for bar in track:
                 yield {
                     "ph": "X",
-                    "name": visible(each.name),
-                    "cat": each.category,
+                    "name": visible(bar.name),
+                    "cat": bar.category,
                     **place,
-                    "ts": each.start / 1e3,
-                    "dur": (each.end - each.start) / 1e3,
-                    "args": each.details,
+                    "ts": bar.start / 1e3,
+                    "dur": (bar.end - bar.start) / 1e3,
+                    "args": bar.details,
                 }
 
 
@@ -72,13 +73,15 @@ def _without_overlap(slices: list[_Slice]) -> list[list[_Slice]]:
     Under programmatic dependent launch a kernel starts before the last one ends, and the format
     does not allow that on one track.
     """
-    lanes: list[list[_Slice]] = []
-    for each in sorted(slices, key=lambda each: (each.start, each.end)):
-        if free := next((lane for lane in lanes if lane[-1].end <= each.start), None):
-            free.append(each)
+    tracks: list[list[_Slice]] = []
+    for bar in sorted(slices, key=lambda bar: (bar.start, bar.end)):
+        for track in tracks:
+            if track[-1].end <= bar.start:
+                track.append(bar)
+                break
         else:
-            lanes.append([each])
-    return lanes
+            tracks.append([bar])
+    return tracks
 
 
 def _tracks(run: Run) -> _Tracks:
@@ -90,14 +93,14 @@ def _tracks(run: Run) -> _Tracks:
     in_order = sorted(timeline, key=lambda span: (span.stream, span.start_ms))
     tracks: _Tracks = {}
     for stream, spans in itertools.groupby(in_order, key=lambda span: span.stream):
-        own_layers = tracks[f"Stream {stream} layers"] = []
-        kernels = tracks[f"Stream {stream} kernels"] = []
+        layer_track = tracks[f"Stream {stream} layers"] = []
+        kernel_track = tracks[f"Stream {stream} kernels"] = []
         for index, stretch in itertools.groupby(spans, key=lambda span: span.layer):
             layer = layers.get(index)
             slices = [_kernel(span, layer) for span in stretch]
-            kernels += slices
+            kernel_track += slices
             if layer:
-                own_layers.append(_layer(layer, slices[0].start, max(each.end for each in slices)))
+                layer_track.append(_layer(layer, slices[0].start, max(bar.end for bar in slices)))
     return tracks
 
 

@@ -23,7 +23,7 @@ _RENDERERS = {
 }
 NAMES = ("table", "markdown", "github-summary", "json", *_RENDERERS)
 NEED_LAYERS = ("perfetto", "layers-csv", "dot")
-_POSTED = ("markdown", "github-summary", "html", "junit")
+_POSTED = ("markdown", "github-summary", "html", "junit")  # these name no path or host
 _EXTENSIONS = {
     ".trace.json": "perfetto",
     ".json": "json",
@@ -40,11 +40,14 @@ _EXTENSIONS = {
 
 @dataclass(frozen=True)
 class Destination:
-    format: str
-    path: Path
+    """A file that -o names."""
+
+    format: str  # one of NAMES
+    path: Path  # with ~ expanded
 
 
 def check_name(name: str, names: tuple[str, ...] = NAMES) -> str:
+    """The format's name in lower case, or an InputError if it is none of `names`."""
     if name.lower() not in names:
         raise InputError(f"There is no format named '{name}' here.", suggest(name, names))
     return name.lower()
@@ -58,7 +61,7 @@ def destination(text: str) -> Destination:
             raise InputError(f"-o {text} names no file.")
         return Destination(name.lower(), Path(path).expanduser())
     if colon and len(name) > 1 and nearest(name, NAMES):
-        check_name(name)
+        check_name(name)  # raises, since it looks like a mistyped format
     for extension, name in _EXTENSIONS.items():
         if text.lower().endswith(extension):
             return Destination(name, Path(text).expanduser())

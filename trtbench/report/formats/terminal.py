@@ -1,6 +1,7 @@
 """Lines and tables laid out for a terminal, or as plain text."""
 
 import io
+import math
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
@@ -33,7 +34,7 @@ def render(parts: Iterable[Part], width: int = 80) -> str:
 
 
 def show(parts: Iterable[Part], console: Console) -> None:
-    """Nothing goes to Rich as a string, so nothing can be taken for markup."""
+    """Print the parts. Nothing goes to Rich as a string, so nothing can be taken for markup."""
     lines: list[Text] = []
     for part in parts:
         if isinstance(part, Table):
@@ -60,44 +61,50 @@ def _line(line: Line, console: Console) -> list[Text]:
     if not line.label:
         return _wrapped(line.text, style, console.width, console)
     # In a warning or a failure it is the label that is coloured, so the words stay easy to read.
-    marks = line.tone in ("good", "warning", "bad")
-    label = f"{line.label}: " if marks else line.label.ljust(_LABEL_WIDTH)
-    rows = _wrapped(line.text, "" if marks else style, console.width - len(label), console)
-    starts = [Text(label, style if marks else ""), *[Text(" " * len(label))] * (len(rows) - 1)]
+    if line.tone in ("good", "warning", "bad"):
+        label = Text(f"{line.label}: ", style)
+        style = ""
+    else:
+        label = Text(line.label.ljust(_LABEL_WIDTH))
+    rows = _wrapped(line.text, style, console.width - len(label), console)
+    indent = Text(" " * len(label))
+    starts = [label] + [indent] * (len(rows) - 1)
     return [Text.assemble(start, row) for start, row in zip(starts, rows, strict=True)]
 
 
 def _histogram(part: Histogram, console: Console) -> Line:
     bars = " ▁▂▃▄▅▆▇█" if console.encoding.startswith("utf") else " ..::|||#"
     tallest = max(part.counts)
-    drawn = "".join(bars[-(-count * 8 // tallest)] for count in part.counts)
+    drawn = "".join(bars[math.ceil(count * 8 / tallest)] for count in part.counts)
     return Line(f"{part.low} {drawn} {part.high}", label=part.label)
 
 
-def _pieces(text: str, kind: str) -> list[str]:
-    """Words keep their line breaks. In a name, one is spelled out."""
-    return text.split("\n") if kind == "words" else [text]
+def _full_width(texts: list[str], kind: str) -> int:
+    """The width at which a column loses nothing. Words keep line breaks; others spell them out."""
+    if kind == "words":
+        texts = "\n".join(texts).split("\n")
+    return max(cell_len(visible(text)) for text in texts)
 
 
 def _longest_word(texts: Iterable[str]) -> int:
     """How narrow a column can be without breaking a word, unless that is very long."""
-    return min(max((len(word) for text in texts for word in text.split()), default=0), 16)
+    return min(max(map(len, " ".join(texts).split()), default=0), 16)
 
 
-def _widths(table: Table, cells: Sequence[Sequence[Line]], room: int) -> list[int]:
-    """Figures are never cut. The widest column of words gives way, until the table fits."""
-    widths = [
-        max(cell_len(visible(piece)) for row in cells for piece in _pieces(row[i].text, kind))
-        for i, kind in enumerate(table.kinds)
-    ]
-    widths = [min(width, room) for width in widths]
-    yielding = [i for i, kind in enumerate(table.kinds) if kind != "figure"]
-    whole = {i: _longest_word(row[i].text for row in cells) for i in yielding}
-    while sum(widths) > room and yielding:
-        spare = [i for i in yielding if table.kinds[i] != "words" or widths[i] > whole[i]]
-        widest = max(
-            [i for i in spare if widths[i] > _NARROWEST] or yielding, key=widths.__getitem__
-        )
+def _widths(kinds: list[str], cells: Sequence[Sequence[Line]], room: int) -> list[int]:
+    """The columns' widths. Figures are never cut: the widest other gives way until all fit."""
+    widths = []
+    floors = {}  # of the columns that can give way: the width below which they had better not
+    for i, kind in enumerate(kinds):
+        texts = [row[i].text for row in cells]
+        widths.append(min(_full_width(texts, kind), room))
+        if kind == "words":
+            floors[i] = max(_longest_word(texts), _NARROWEST)
+        elif kind == "name":
+            floors[i] = _NARROWEST
+    while sum(widths) > room and floors:
+        roomy = [i for i, floor in floors.items() if widths[i] > floor]
+        widest = max(roomy or floors, key=widths.__getitem__)
         if widths[widest] <= _NARROWEST:
             break
         widths[widest] -= 1
@@ -105,29 +112,32 @@ def _widths(table: Table, cells: Sequence[Sequence[Line]], room: int) -> list[in
 
 
 def _table(table: Table, console: Console) -> list[Text]:
+    kinds = table.kinds
     cells = [[Line(column.title, "faint") for column in table.columns]]
-    cells += [[as_line(cell) for cell in row] for row in table.rows]
-    gaps = len(table.columns) - 1
-    figures = sum(
-        w for w, k in zip(_widths(table, cells, 10**6), table.kinds, strict=True) if k == "figure"
-    )
-    gap = 2 if figures + 2 * gaps + 16 <= console.width else 1
-    widths = _widths(table, cells, console.width - gap * gaps)
-    for i in (i for i, kind in enumerate(table.kinds) if kind == "name"):
-        texts = shortened([visible(row[i].text) for row in cells], widths[i])
-        for row, text in zip(cells, texts, strict=True):
-            row[i] = Line(text, row[i].tone)
+    cells += [list(map(as_line, row)) for row in table.rows]
+    gap_count = len(kinds) - 1
+    full_widths = _widths(kinds, cells, 10**6)
+    figures_width = sum(full_widths[i] for i, kind in enumerate(kinds) if kind == "figure")
+    gap = 2 if figures_width + 2 * gap_count + 16 <= console.width else 1
+    widths = _widths(kinds, cells, console.width - gap * gap_count)
+    for i, kind in enumerate(kinds):
+        if kind == "name":
+            texts = shortened([visible(row[i].text) for row in cells], widths[i])
+            for row, text in zip(cells, texts, strict=True):
+                row[i] = Line(text, row[i].tone)
     lines = []
     for row in cells:
-        columns = [
+        wrapped_cells = [
             _cell(cell, kind, width, console)
-            for cell, kind, width in zip(row, table.kinds, widths, strict=True)
+            for cell, kind, width in zip(row, kinds, widths, strict=True)
         ]
-        for depth in range(max(map(len, columns), default=0)):
-            pieces = [column[depth] if depth < len(column) else Text() for column in columns]
-            for piece, kind, width in zip(pieces, table.kinds, widths, strict=True):
+        for depth in range(max(map(len, wrapped_cells), default=0)):
+            pieces = []
+            for cell_lines, kind, width in zip(wrapped_cells, kinds, widths, strict=True):
+                piece = cell_lines[depth] if depth < len(cell_lines) else Text()
                 piece.rstrip()
                 piece.align("right" if kind == "figure" else "left", width)
+                pieces.append(piece)
             lines.append(Text(" " * gap).join(pieces))
     return lines
 

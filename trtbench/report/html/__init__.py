@@ -17,7 +17,7 @@ def _read(name: str) -> str:
 
 
 def _shown(value: object) -> object:
-    """Applied to all that the template prints, so that no name can miss it."""
+    """A value made visible. The template applies it to all that it prints, so no name misses it."""
     return visible(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
 
 

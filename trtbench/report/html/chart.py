@@ -14,72 +14,87 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Axis:
-    title: str
-    low: float
-    high: float
-    ticks: Sequence[tuple[float, str]] = ()
-    log: bool = False
+    """A scale along one side of a chart."""
+
+    title: str  # with its unit
+    low: float  # the value at the left or the bottom
+    high: float  # the value at the other end
+    ticks: Sequence[tuple[float, str]] = ()  # values and their labels
+    log: bool = False  # whether it is logarithmic
 
     def share(self, value: float) -> float:
+        """How far along it a value lies, from 0 to 1."""
         if self.log:
             return math.log(value / self.low) / math.log(self.high / self.low)
         return (value - self.low) / (self.high - self.low)
 
 
 def axis(title: str, values: Iterable[float], pad: float = 0.06, log: bool = False) -> Axis:
-    """Round ticks over the values. With `log`, a wide range gets a logarithmic scale."""
+    """An axis with round ticks over the values. With `log`, a wide range gets a log scale."""
     values = list(values)
     low, high = min(values), max(values)
     if log and high > 20 * low > 1e-9:
         margin = (high / low) ** pad
-        low, high = low / margin, high * margin
-        powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-        steps = (1, 3) if high < 1e3 * low else (1,)
-        marks = [step * 10.0**p for p in powers for step in steps if low <= step * 10.0**p <= high]
-        ticks = [(mark, _tick(mark, mark, mark)) for mark in marks[:: len(marks) // 7 + 1]]
-        return Axis(f"{title}, log scale", low, high, ticks, log=True)
-    flat = high - low <= max(abs(high), 1) * 1e-9
-    margin = max(abs(high) * 0.05, 1e-6) if flat else (high - low) * pad
-    low, high = max(low - margin, 0) if low >= 0 else low - margin, high + margin
+        return _log_axis(title, low / margin, high * margin)
+    is_flat = high - low <= max(abs(high), 1) * 1e-9
+    margin = max(abs(high) * 0.05, 1e-6) if is_flat else (high - low) * pad
+    low = max(low - margin, 0) if low >= 0 else low - margin
+    high += margin
     power = 10.0 ** math.floor(math.log10((high - low) / 5.5))
     step = next(power * n for n in (1, 2, 5, 10) if power * n * 5.501 >= high - low)
     marks = [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
     return Axis(title, low, high, [(mark, _tick(mark, step, high)) for mark in marks])
 
 
+def _log_axis(title: str, low: float, high: float) -> Axis:
+    steps = (1, 3) if high < 1e3 * low else (1,)
+    marks = []
+    for power in range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1):
+        marks += [step * 10.0**power for step in steps]
+    marks = [mark for mark in marks if low <= mark <= high]
+    ticks = [(mark, _tick(mark, mark, mark)) for mark in marks[:: len(marks) // 7 + 1]]
+    return Axis(f"{title}, log scale", low, high, ticks, log=True)
+
+
 def _tick(value: float, step: float, largest: float) -> str:
-    size, suffix = (1e6, "M") if largest >= 1e6 else (1e3, "k") if largest >= 1e4 else (1, "")
+    """A tick's label, with digits enough for the `step` and a suffix that suits the `largest`."""
+    if largest >= 1e6:
+        size, suffix = 1e6, "M"
+    elif largest >= 1e4:
+        size, suffix = 1e3, "k"
+    else:
+        size, suffix = 1, ""
     decimals = max(-math.floor(math.log10(step / size) + 1e-9), 0)
     return f"{value / size:,.{decimals}f}{suffix}" if value else "0"
 
 
 @dataclass(frozen=True)
 class Element:
-    tag: str
-    attributes: dict[str, object]
-    text: str = ""
-    tip: str = ""
+    """An SVG element."""
+
+    tag: str  # such as rect or line
+    attributes: dict[str, object]  # the template escapes them
+    text: str = ""  # its content
+    tip: str = ""  # shown under the pointer
 
 
 @dataclass
 class Chart:
-    """A style is a class in report.css. `legend` maps the styles to their meanings.
+    """A plot and what is drawn on it. A style is a list of classes in report.css."""
 
-    `key` does the same for letters in the plot.
-    """
-
-    title: str
-    x: Axis
-    y: Axis
-    height: int = 190
-    note: str = ""
-    legend: dict[str, str] = field(default_factory=dict)
-    key: dict[str, str] = field(default_factory=dict)
-    paths: list[Element] = field(default_factory=list)
-    marks: list[Element] = field(default_factory=list)
-    below: "Chart | None" = None
+    title: str  # its caption
+    x: Axis  # along the bottom
+    y: Axis  # up the left side
+    height: int = 190  # in pixels
+    note: str = ""  # printed under it
+    legend: dict[str, str] = field(default_factory=dict)  # what each style means
+    key: dict[str, str] = field(default_factory=dict)  # what each letter in the plot means
+    paths: list[Element] = field(default_factory=list)  # lines and areas, which are stretched
+    marks: list[Element] = field(default_factory=list)  # all else, drawn over the paths
+    below: "Chart | None" = None  # a second plot on the same x axis
 
     def place(self, x: float, y: float) -> Point:
+        """Where a point lies, in percent from the upper left corner."""
         return round(self.x.share(x) * 100, 2), round(100 - self.y.share(y) * 100, 2)
 
     def _mark(self, tag: str, style: str, tip: str, **places: float) -> None:
@@ -92,12 +107,14 @@ class Chart:
 
     def box(self, start: Point, end: Point, style: str, tip: str = "") -> None:
         """From the lower left corner to the upper right."""
-        (left, bottom), (right, top) = self.place(*start), self.place(*end)
+        left, bottom = self.place(*start)
+        right, top = self.place(*end)
         width = max(right - left, 0.05)
         self._mark("rect", style, tip, x=left, y=top, width=width, height=bottom - top)
 
     def line(self, start: Point, end: Point, style: str, tip: str = "") -> None:
-        (x1, y1), (x2, y2) = self.place(*start), self.place(*end)
+        x1, y1 = self.place(*start)
+        x2, y2 = self.place(*end)
         self._mark("line", style, tip, x1=x1, y1=y1, x2=x2, y2=y2)
 
     def upright(self, x: float, style: str, tip: str = "") -> None:
@@ -118,4 +135,6 @@ class Chart:
 
 @dataclass(frozen=True)
 class Charts:
-    charts: Sequence[Chart | None]
+    """Charts that stand side by side."""
+
+    charts: Sequence[Chart | None]  # None where there was nothing to draw

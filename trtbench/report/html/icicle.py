@@ -14,43 +14,50 @@ _DEEPEST = 8
 
 @dataclass(frozen=True)
 class Cell:
-    """`left` and `width` are shares of the whole. It holds the ranks from `first` up to `end`."""
+    """One module in an icicle chart."""
 
-    label: str
-    path: str
-    facts: str
-    depth: int
-    left: float
-    width: float
-    first: int
-    end: int
+    label: str  # its name within its parent
+    path: str  # its whole name
+    facts: str  # its time, share and number of layers
+    depth: int  # its row, from the top
+    left: float  # as a share of the whole
+    width: float  # likewise
+    first: int  # the rank of its first layer
+    end: int  # one past the rank of its last
 
 
 @dataclass
 class Icicle:
-    """`ranks` numbers the layers, by their places in the run, so that each module's are adjacent.
+    """An icicle chart, whose cells filter the table of layers.
 
-    A table is filtered by those numbers, since one module's name can begin another's.
+    They filter by rank and not by name, since one module's name can begin another's.
     """
 
-    cells: list[Cell] = field(default_factory=list)
+    cells: list[Cell] = field(default_factory=list)  # each before its children
+    # By a layer's index in the run, a number such that each module's layers are adjacent.
     ranks: dict[int, int] = field(default_factory=dict)
 
 
 def icicle(layers: Sequence[Layer]) -> Icicle | None:
     paths = [module_path(layer) for layer in layers]
     times = [max(layer.ms or 0, 0) for layer in layers]
-    if not (whole := sum(times)) or not any(paths):
+    whole = sum(times)
+    if not whole or not any(paths):
         return None
     paths = [path or ["(no module)"] for path in paths]
     chart = Icicle()
 
     def add(members: list[int], start: int, stop: int, depth: int, left: float) -> float:
+        """Add the module of these layers and all under it, and return its width.
+
+        Its label is the part of their path from `start` up to `stop`.
+        """
         path = paths[members[0]]
         # A module whose layers all lie in one child shares that child's cell.
         while depth and path[stop:] and all(paths[i][stop:][:1] == [path[stop]] for i in members):
             stop += 1
-        ms, first = sum(times[i] for i in members), len(chart.ranks)
+        ms = sum(times[i] for i in members)
+        first = len(chart.ranks)
         label = clipped("".join(path[start:stop]).lstrip("/."), 60) if depth else "All layers"
         facts = f"{format_ms(ms)}, {ms / whole:.1%}, {plural(len(members), 'layer')}"
         name = clipped("".join(path[:stop]), 120) or label
@@ -63,8 +70,8 @@ def icicle(layers: Sequence[Layer]) -> Icicle | None:
                 children.setdefault(paths[i][stop], []).append(i)
             else:
                 chart.ranks[i] = len(chart.ranks)
-        for own in children.values():
-            left += add(own, stop, stop + 1, depth + 1, left)
+        for child in children.values():
+            left += add(child, stop, stop + 1, depth + 1, left)
         return ms / whole
 
     add(list(range(len(layers))), 0, 0, 0, 0.0)

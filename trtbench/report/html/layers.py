@@ -15,7 +15,7 @@ from trtbench.report.sections.layers import (
     total_parts,
     whole_ms,
 )
-from trtbench.spec.result import Layer, LayerChange, LayerFinding, Run
+from trtbench.spec.result import LayerChange, LayerFinding, Run
 from trtbench.text import clipped
 from trtbench.units import format_number
 
@@ -26,23 +26,21 @@ _NAME_CHARACTERS = 1_500_000  # shared by the three columns of names in all thos
 
 @dataclass(frozen=True)
 class Sortable:
-    """`bars` has the length, from 0 to 1, of the bar in each row's `share` or `change`.
+    """A table that the reader can sort and filter."""
 
-    The `modules` of an icicle chart filter the rows by their `ranks`.
-    """
-
-    table: Table
-    bars: Sequence[float] = ()
-    modules: Sequence[Cell] = ()
-    ranks: Sequence[int | None] = ()
+    table: Table  # in its first order
+    bars: Sequence[float] = ()  # for each row, from 0 to 1, the bar in its `share` or `change`
+    modules: Sequence[Cell] = ()  # an icicle chart that filters the rows
+    ranks: Sequence[int | None] = ()  # for each row, its rank in that chart
 
 
 def name_length(rows: int) -> int:
-    """A fused layer can name hundreds of nodes, so names get less room as the rows grow."""
+    """The longest that a name may be among this many rows. A fused layer's can be enormous."""
     return _NAME_CHARACTERS // (3 * min(max(rows, 1), MOST_ROWS))
 
 
-def capped(table: Table, most: int, bars: Sequence[float] = ()) -> Iterator[Part | Sortable]:
+def _capped(table: Table, most: int, bars: Sequence[float] = ()) -> Iterator[Part | Sortable]:
+    """The table's first rows, and a note if it has more."""
     shown = Table(table.columns, table.rows[:most]).without_empty_columns()
     longest = max(bars, default=0) or 1
     yield Sortable(shown, [bar / longest for bar in bars])
@@ -50,60 +48,74 @@ def capped(table: Table, most: int, bars: Sequence[float] = ()) -> Iterator[Part
         yield Line(f"The first {most:,} of {len(table.rows):,} rows are shown.", "faint")
 
 
-def _work(layer: Layer) -> list[str]:
-    amounts = ((layer.flops, 1e9), (layer.bytes, 1e6))
-    counts = ("" if count is None else format_number(count / unit, 3) for count, unit in amounts)
-    return [*counts, layer.bound or "", roof_share(layer)]
+def _in_units(count: int | None, unit: float) -> str:
+    return "" if count is None else format_number(count / unit, 3)
 
 
-def _layer_table(run: Run, room: int) -> Iterator[Part | Sortable]:
+def _layer_table(run: Run, longest_name: int) -> Iterator[Part | Sortable]:
     whole = whole_ms(run)
 
     def times(ms: float | None) -> list[str | Line]:
         return [figure(ms), "" if ms is None or not whole else f"{ms / whole:.1%}"]
 
     chart = icicle(run.layers)
-    rows: list[tuple[float, int | None, list[str | Line]]] = []
-    for place, layer in enumerate(run.layers):
-        own_type = Line("reformat", "warning") if layer.reformat else layer.type or ""
-        texts = (layer.name, ", ".join(layer.onnx_nodes), ", ".join(layer.kernels))
-        name, *others = (clipped(text, room) for text in texts)
-        cells = [str(place + 1), *times(layer.ms), name, layer.kind or "", layer.precision or ""]
-        cells += [*_work(layer), own_type, *others]
-        rows.append((layer.ms or 0, chart.ranks[place] if chart else None, cells))
+    rows: list[tuple[float, int | None, list[str | Line]]] = []  # the time, rank and cells
+    for index, layer in enumerate(run.layers):
+        cells = [
+            str(index + 1),
+            *times(layer.ms),
+            clipped(layer.name, longest_name),
+            layer.kind or "",
+            layer.precision or "",
+            _in_units(layer.flops, 1e9),
+            _in_units(layer.bytes, 1e6),
+            layer.bound or "",
+            roof_share(layer),
+            Line("reformat", "warning") if layer.reformat else layer.type or "",
+            clipped(", ".join(layer.onnx_nodes), longest_name),
+            clipped(", ".join(layer.kernels), longest_name),
+        ]
+        rows.append((layer.ms or 0, chart.ranks[index] if chart else None, cells))
     for name, ms in time_outside_layers(run).items():
         rows.append((ms, None, ["", *times(ms), Line(name, "faint"), *[""] * 9]))
     rows.sort(key=lambda row: -row[0])
     columns = figures("#", "ms", "share") + names("Layer") + words("Kind", "Precision")
     columns += figures("GFLOP", "MB") + words("Bound") + figures("of roof") + words("Type")
     bars, ranks, body = zip(*rows, strict=True)
-    for part in capped(Table(columns + names("ONNX nodes", "Kernels"), body), MOST_ROWS, bars):
+    for part in _capped(Table(columns + names("ONNX nodes", "Kernels"), body), MOST_ROWS, bars):
         if chart and isinstance(part, Sortable):
             part = replace(part, modules=chart.cells, ranks=ranks)
         yield part
 
 
-def layer_blocks(run: Run, room: int) -> Iterator[Part | Sortable | Charts]:
+def layer_blocks(run: Run, longest_name: int) -> Iterator[Part | Sortable | Charts]:
     """The terminal's page of layers, with charts and a fuller table of them."""
     if not run.layers:
         return
-    yield from (GAP, layers_heading(run), Charts([roofline(run, room)]))
-    yield from _layer_table(run, room)
+    yield from (GAP, layers_heading(run), Charts([roofline(run, longest_name)]))
+    yield from _layer_table(run, longest_name)
     for part in total_parts(run, details=True):
-        yield from capped(part, _MOST_GROUPS) if isinstance(part, Table) else [part]
+        if isinstance(part, Table):
+            yield from _capped(part, _MOST_GROUPS)
+        else:
+            yield part
 
 
 def change_blocks(
-    changes: Sequence[LayerChange], findings: Sequence[LayerFinding], room: int
+    changes: Sequence[LayerChange], findings: Sequence[LayerFinding], longest_name: int
 ) -> Iterator[Part | Sortable]:
-    def within_room(table: Table) -> Table:
-        rows = [[clipped(c, room) if isinstance(c, str) else c for c in r] for r in table.rows]
-        return Table(table.columns, rows)
+    """Where one case's time changed, and then every layer's change."""
+
+    def clip(cell: str | Line) -> str | Line:
+        return clipped(cell, longest_name) if isinstance(cell, str) else cell
+
+    def clip_all(table: Table) -> Table:
+        return Table(table.columns, [list(map(clip, row)) for row in table.rows])
 
     if not changes:
         return
     for part in finding_parts(changes, findings):
-        yield within_room(part) if isinstance(part, Table) else part
+        yield clip_all(part) if isinstance(part, Table) else part
     yield Line("Every layer", "heading")
     bars = [abs(change.change_ms) for change in changes]
-    yield from capped(within_room(every_change(changes)), MOST_ROWS, bars)
+    yield from _capped(clip_all(every_change(changes)), MOST_ROWS, bars)

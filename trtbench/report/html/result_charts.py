@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
 from trtbench.compare.history import date_of
 from trtbench.report.html.chart import Axis, Chart, Point, axis
@@ -16,72 +17,98 @@ from trtbench.text import clipped
 from trtbench.units import format_ms, format_number
 
 _MOST_INTERVALS = 60
-_VERDICTS = {"regressed": "bad", "improved": "c0", "same": "ink", "inconclusive": "c1"}
+_VERDICT_COLOURS = {"regressed": "bad", "improved": "c0", "same": "ink", "inconclusive": "c1"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 def sweep_chart(sweep: Sweep, runs: Sequence[Run]) -> Chart | None:
-    """The time drawn is the one that the limit is on, so that the line parts pass from fail."""
-    limits = [limit for run in runs for limit in run.limits]
-    limit = next((each for each in limits[::-1] if each.metric.endswith("_ms")), None)
+    """Throughput against the time that has a limit, so that the limit parts pass from fail."""
+    limits = []
+    for run in runs:
+        limits += run.limits
+    limit = next((limit for limit in reversed(limits) if limit.metric.endswith("_ms")), None)
     drawn = Figure(limit.metric, limit.statistic) if limit else Figure("latency_ms", "median")
     unit, rate_of = metrics.rate_of(runs)
-    points = [(run, (ms, rate)) for run in runs if (ms := drawn.of(run)) and (rate := rate_of(run))]
+    points = []
+    for run in runs:
+        ms = drawn.of(run)
+        rate = rate_of(run)
+        if ms and rate:
+            points.append((run, ms, rate))
     if not points:
         return None
-    times = [ms for _, (ms, _) in points] + ([limit.bound] if limit else [])
+    times = [ms for _, ms, _ in points]
+    if limit:
+        times.append(limit.bound)
     x = axis(f"{drawn.metric.label} {drawn.statistic or 'median'}, ms", times, log=True)
-    y = axis(unit, [0, *(rate for _, (_, rate) in points)])
+    y = axis(unit, [0, *(rate for _, _, rate in points)])
     chart = Chart(f"{sweep.name}: throughput against latency", x, y, 300)
     if limit:
         chart.legend["bad rule p99"] = f"limit {format_ms(limit.bound)}"
         chart.upright(limit.bound, "bad rule p99", chart.legend["bad rule p99"])
     labelled: list[Point] = []
-    for run, point in sorted(points, key=lambda each: each[0].name != sweep.best):
-        style, meaning = "c0 dot", "within the limits" if limits else "a setting"
+    for run, ms, rate in sorted(points, key=lambda point: point[0].name != sweep.best):
         if run.name == sweep.best:
-            style, meaning = "c2 dot best", "best"
-        elif not all(each.passed for each in run.limits):
-            style, meaning = "c4 dot hollow", "breaks a limit"
-        chart.legend[style] = meaning
-        tip = f"{run.name}: {format_ms(point[0])}, {format_number(point[1])} {unit}"
-        chart.dot(point, style, tip, 5)
-        left, top = chart.place(*point)
-        crowded = any(abs(left - a) < 60 and abs(top - b) < 5 for a, b in labelled)
-        if meaning == "best" or (len(points) <= 16 and not crowded):
-            chart.label(point, run.name.removeprefix(sweep.name).strip(), 12)
+            style = "c2 dot best"
+            chart.legend[style] = "best"
+        elif not all(limit.passed for limit in run.limits):
+            style = "c4 dot hollow"
+            chart.legend[style] = "breaks a limit"
+        else:
+            style = "c0 dot"
+            chart.legend[style] = "within the limits" if limits else "a setting"
+        tip = f"{run.name}: {format_ms(ms)}, {format_number(rate)} {unit}"
+        chart.dot((ms, rate), style, tip, 5)
+        left, top = chart.place(ms, rate)
+        crowded = any(abs(left - x0) < 60 and abs(top - y0) < 5 for x0, y0 in labelled)
+        if run.name == sweep.best or (len(points) <= 16 and not crowded):
+            chart.label((ms, rate), run.name.removeprefix(sweep.name).strip(), 12)
             labelled.append((left, top))
     return chart
 
 
 def interval_chart(comparisons: Sequence[Comparison]) -> Chart | None:
+    """A row for each comparison, with its interval over the band of its threshold."""
     if not comparisons:
         return None
-    rows, note = list(comparisons), ""
+    rows = list(comparisons)
+    note = ""
     if len(rows) > _MOST_INTERVALS:
         rows.sort(key=lambda row: (not row.failed, not row.gated, -abs(row.ratio - 1)))
         note = f"{_MOST_INTERVALS} of {len(rows):,} are drawn: failures, then the largest changes."
         del rows[_MOST_INTERVALS:]
-    ends = [(end - 1) * 100 for row in rows for end in (*row.interval, row.ratio)]
-    bands = [((1 + row.threshold) ** sign - 1) * 100 for row in rows for sign in (-1, 1)]
-    x, y = axis("change from base, %", ends + bands), Axis("", -len(rows), 0)
+    ratios = []
+    for row in rows:
+        ratios += [*row.interval, row.ratio, (1 + row.threshold) ** -1, 1 + row.threshold]
+    x = axis("change from base, %", map(_percent, ratios))
+    y = Axis("", -len(rows), 0)
     legend = {"c4 area": "within the threshold"}
     chart = Chart("Intervals against the threshold", x, y, 44 * len(rows), note, legend)
     named = len({row.name for row in comparisons}) > 1
     for i, row in enumerate(rows):
-        band, level, colour = row.threshold * 100, -i - 0.7, _VERDICTS[row.verdict]
-        low, high, change = ((value - 1) * 100 for value in (*row.interval, row.ratio))
-        name = f"{clipped(row.name, 20)}: " * named + Figure(row.metric, row.statistic).label
+        low, high, change = map(_percent, (*row.interval, row.ratio))
+        name = Figure(row.metric, row.statistic).label
+        if named:
+            name = f"{clipped(row.name, 20)}: {name}"
         tip = f"{name} {change:+.1f}% ({low:+.1f} to {high:+.1f}%), {row.verdict}"
-        chart.box(
-            (-band / (1 + row.threshold), -i - 1), (band, -i), "c4 area", f"threshold {band:g}%"
-        )
+        band = row.threshold * 100
+        corner = (-band / (1 + row.threshold), -i - 1)
+        chart.box(corner, (band, -i), "c4 area", f"threshold {band:g}%")
         chart.line((0, -i - 1), (0, -i), "edge")
+        level = -i - 0.7
+        colour = _VERDICT_COLOURS[row.verdict]
         chart.line((low, level), (high, level), f"{colour} rule thick", tip)
-        chart.dot((change, level), f"{colour} dot" + " hollow" * (not row.gated), tip, 5)
+        dot_style = f"{colour} dot"
+        if not row.gated:
+            dot_style += " hollow"
+            legend["ink dot hollow"] = "not gated"
+        chart.dot((change, level), dot_style, tip, 5)
         chart.label((x.low, -i - 0.3), f"{name}, {row.verdict}", 4)
-        legend |= {} if row.gated else {"ink dot hollow": "not gated"}
     return chart
+
+
+def _percent(ratio: float) -> float:
+    return (ratio - 1) * 100
 
 
 def _seconds(run: Run) -> float | None:
@@ -90,6 +117,7 @@ def _seconds(run: Run) -> float | None:
 
 
 def _time_axis(runs: Sequence[Run]) -> tuple[Axis, list[float]]:
+    """The axis of a history and each run's place on it: by date if it can be, or in order."""
     dates = [seconds for seconds in map(_seconds, runs) if seconds]
     if len(dates) < len(runs) or dates[-1] - dates[0] < 180:
         places = [float(i + 1) for i in range(len(runs))]
@@ -102,35 +130,56 @@ def _time_axis(runs: Sequence[Run]) -> tuple[Axis, list[float]]:
     return Axis("date, UTC", dates[0] - span * 0.03, dates[-1] + span * 0.1, ticks), dates
 
 
-def _figure(run: Run, metric: str) -> tuple[float | None, Interval | None]:
-    if metric == "throughput_per_s":
-        return run.throughput_per_s, run.throughput_interval
-    return Figure(metric).of(run), run.metrics.get(metric, Summary()).interval
+class _TrendPoint(NamedTuple):
+    """One run's figure in a history."""
+
+    run: Run  # for its date and commit
+    at: float  # its place on the time axis
+    value: float  # in the metric's own unit
+    interval: Interval | None  # if it had several processes
+
+
+def _trend_points(runs: Sequence[Run], places: list[float], metric: str) -> list[_TrendPoint]:
+    points = []
+    for run, at in zip(runs, places, strict=True):
+        interval = run.metrics.get(metric, Summary()).interval
+        if metric == "throughput_per_s":
+            interval = run.throughput_interval
+        if value := Figure(metric).of(run):
+            points.append(_TrendPoint(run, at, value, interval))
+    return points
 
 
 def trend_charts(runs: Sequence[Run], most_dots: int) -> Iterator[Chart]:
-    """One case's figures, the main one first. The runs are oldest first."""
+    """A chart for each of one case's figures, the main one first. The runs are oldest first."""
     x, places = _time_axis(runs)
-    units = {m: ("median, ms", 1) for run in runs[::-1] for m in charted_metrics(run)}
+    units = {}  # for each metric, its axis's title and the size of that unit
+    for run in reversed(runs):
+        for metric in charted_metrics(run):
+            units[metric] = ("median, ms", 1)
     units |= {"throughput_per_s": ("inferences/s", 1), "memory_bytes": ("MiB", 2**20)}
     setups = [f"{setting_text(run)}, driver {run.environment.driver or 'unknown'}" for run in runs]
     changes = [i for i in range(1, len(runs)) if setups[i] != setups[i - 1]]
     for metric, (unit, size) in units.items():
-        figures = [(run, at, *_figure(run, metric)) for run, at in zip(runs, places, strict=True)]
-        points = [(run, at, value, bounds) for run, at, value, bounds in figures if value]
+        points = _trend_points(runs, places, metric)
         if len(points) < 2:
             continue
-        y = axis(unit, [v / size for *_, value, ends in points for v in (value, *(ends or ()))])
+        values = []
+        for point in points:
+            values += [point.value, *(point.interval or ())]
+        y = axis(unit, [value / size for value in values])
         chart = Chart(f"{runs[0].name}: {Figure(metric).label}", x, y)
-        chart.path([(at, value / size) for _, at, value, _ in points], "c0 rule")
+        chart.path([(point.at, point.value / size) for point in points], "c0 rule")
         for i in changes[-max(most_dots // 5, 1) :]:
             chart.upright(places[i], "c1 rule p99", f"From here: {setups[i]}")
             chart.legend["c1 rule p99"] = "the machine or method changed"
-        for run, at, value, bounds in points if len(points) <= most_dots else points[-1:]:
-            if bounds:
-                chart.line((at, bounds[0]), (at, bounds[1]), "c4 rule thick")
+        dotted = points if len(points) <= most_dots else points[-1:]
+        for run, at, value, interval in dotted:
+            if interval:
+                chart.line((at, interval[0]), (at, interval[1]), "c4 rule thick")
                 chart.legend["c4 rule thick"] = "95% range"
             tip = f"{run.created or 'undated'}: {metrics.metric(metric).format(value)}"
-            tip += f", commit {commit_text(run)}" if run.commit else ""
+            if run.commit:
+                tip += f", commit {commit_text(run)}"
             chart.dot((at, value / size), "c0 dot", tip, 3)
         yield chart

@@ -1,5 +1,6 @@
 """Each layer's rate of work against its work for each byte, under the card's roofs."""
 
+import itertools
 import math
 
 from trtbench.report.html.chart import Axis, Chart, Point, axis
@@ -22,7 +23,7 @@ def roof_share(layer: Layer) -> str:
 
 
 def _drawable(*values: float) -> bool:
-    """A logarithmic axis has no zero, and a figure past these ends is damage."""
+    """Whether a log axis can hold these. It has no zero, and a figure past these ends is damage."""
     return all(1e-7 < value < 1e9 for value in values)
 
 
@@ -34,27 +35,36 @@ def _log_axis(title: str, values: list[float]) -> Axis:
 def _peaks(run: Run, roofs: Roofs) -> dict[str, float]:
     """The roofs of the precisions in use, highest first. FP32 tensors may compute in TF32."""
     used = {(layer.precision or "").lower() for layer in run.layers if layer.flops}
-    used |= {"tf32"} if "fp32" in used else set()
+    if "fp32" in used:
+        used.add("tf32")
     known = sorted(roofs.tflops_per_s.items(), key=lambda item: -item[1])
     known = [(name, peak) for name, peak in known if _drawable(peak)]
     return dict([(name, peak) for name, peak in known if name in used] or known)
 
 
-def roofline(run: Run, room: int) -> Chart | None:
-    placed = [
-        (layer, point)
-        for layer in sorted(run.layers, key=lambda layer: -(layer.ms or 0))
-        if layer.flops and layer.bytes and layer.ms and layer.ms > 0
-        if _drawable(*(point := (layer.flops / layer.bytes, layer.flops / layer.ms / 1e9)))
-    ][:_MOST_DOTS]
+def _placed(layers: list[Layer]) -> list[tuple[Layer, Point]]:
+    """The layers that can be drawn, slowest first, with their FLOPs per byte and TFLOP/s."""
+    placed = []
+    for layer in sorted(layers, key=lambda layer: -(layer.ms or 0)):
+        if layer.flops and layer.bytes and layer.ms and layer.ms > 0:
+            point = (layer.flops / layer.bytes, layer.flops / layer.ms / 1e9)
+            if _drawable(*point):
+                placed.append((layer, point))
+    return placed[:_MOST_DOTS]
+
+
+def roofline(run: Run, longest_name: int) -> Chart | None:
+    placed = _placed(run.layers)
     if not placed:
         return None
-    peaks, slopes = {}, {}
-    if roofs := run.work and run.work.roofs:
+    roofs = run.work.roofs if run.work else None
+    peaks = {}
+    slopes = {}
+    if roofs:
         peaks = _peaks(run, roofs)
         rates = {"memory": roofs.memory_gb_per_s / 1e3, "L2": roofs.l2_gb_per_s / 1e3}
         slopes = {name: rate for name, rate in rates.items() if _drawable(rate)}
-    ridges = [peak / slope for peak in peaks.values() for slope in slopes.values()]
+    ridges = [peak / slope for peak, slope in itertools.product(peaks.values(), slopes.values())]
     x = _log_axis("FLOPs per byte", [*(point[0] for _, point in placed), *ridges])
     y = _log_axis("TFLOP/s", [*(point[1] for _, point in placed), *peaks.values()])
     chart = Chart("Roofline", x, y, 340)
@@ -62,13 +72,16 @@ def roofline(run: Run, room: int) -> Chart | None:
     for layer, point in placed:  # the small ones last, so that they lie on top
         colour, meaning = _BOUNDS[layer.bound]
         chart.legend[f"{colour} dot"] = meaning
-        tip = f"{clipped(layer.name, room // 2)}: {_facts(layer)}, "
+        tip = f"{clipped(layer.name, longest_name // 2)}: {_facts(layer)}, "
         tip += f"{format_number(point[1], 3)} TFLOP/s, {format_number(point[0], 3)} FLOPs/byte"
         chart.dot(point, f"{colour} dot seen", tip, _radius(layer, placed[0][0]))
     _letter(chart, placed)
-    share = sum(x.ms or 0 for x, _ in placed) / sum(abs(x.ms or 0) for x in run.layers)
+    drawn_ms = sum(layer.ms or 0 for layer, _ in placed)
+    share = drawn_ms / sum(abs(layer.ms or 0) for layer in run.layers)
     chart.note = f"A dot's area shows its time. Drawn: {plural(len(placed), 'layer')} with FLOPs, "
-    chart.note += f"{share:.0%} of the layers' time." + " The roofs are not known." * (not roofs)
+    chart.note += f"{share:.0%} of the layers' time."
+    if not roofs:
+        chart.note += " The roofs are not known."
     return chart
 
 
@@ -77,17 +90,20 @@ def _radius(layer: Layer, heaviest: Layer) -> float:
 
 
 def _facts(layer: Layer) -> str:
+    time = format_ms(layer.ms or 0)
     share = roof_share(layer)
-    return format_ms(layer.ms or 0) + (share and f", {share} of its roof")
+    return f"{time}, {share} of its roof" if share else time
 
 
 def _draw_roofs(chart: Chart, peaks: dict[str, float], slopes: dict[str, float]) -> None:
     x, y = chart.x, chart.y
     top = max(peaks.values(), default=y.high)
     for name, slope in slopes.items():
-        style = "ink rule" + " p99" * (name == "L2")
-        chart.legend[style] = tip = f"{name} {format_number(slope * 1e3, 3)} GB/s"
-        start, end = max(x.low, y.low / slope), min(x.high, top / slope)
+        style = "ink rule p99" if name == "L2" else "ink rule"
+        tip = f"{name} {format_number(slope * 1e3, 3)} GB/s"
+        chart.legend[style] = tip
+        start = max(x.low, y.low / slope)
+        end = min(x.high, top / slope)
         if start < end:
             chart.line((start, start * slope), (end, end * slope), style, tip)
     labels: dict[float, list[str]] = {}
@@ -104,12 +120,13 @@ def _draw_roofs(chart: Chart, peaks: dict[str, float], slopes: dict[str, float])
 
 
 def _letter(chart: Chart, placed: list[tuple[Layer, Point]]) -> None:
-    """Names would cover the dots, so they go in the key. A model's repeats share one letter."""
+    """Letter the slowest layers, whose names would cover the dots. Repeats share one letter."""
     taken: list[Point] = []
     for layer, point in placed[:200]:
         at = chart.place(*point)
         if len(taken) < len(_LETTERS) and all(math.dist(at, other) > 6 for other in taken):
-            letter, radius = _LETTERS[len(taken)], _radius(layer, placed[0][0])
+            letter = _LETTERS[len(taken)]
+            radius = _radius(layer, placed[0][0])
             chart.dot(point, "ring", "", max(radius, 8))
             chart.label(point, letter, dx=-4)
             chart.key[letter] = f"{clipped(layer.name, 64)}: {_facts(layer)}"

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from trtbench.report.html.chart import Axis, Chart, axis
 from trtbench.report.sections.cells import figure
-from trtbench.report.sections.run import MEMORY_LABELS
+from trtbench.report.sections.run import MEMORY_LABELS, stored_samples
 from trtbench.spec.metrics import TOKENS, Figure
-from trtbench.spec.result import Run, Summary
+from trtbench.spec.result import Process, Run, Summary
 from trtbench.stats import plotting
 from trtbench.text import clipped
 from trtbench.units import format_bytes, format_ms, plural
 
 _COLUMNS = 240
 _MOST_SPANS = 1000
+_SPAN_LEGEND = {"c0 part": "layer", "c1 part": "reformat", "c4 part": "not attributed"}
 _MEMORY_PARTS = ("weights", "activations", "io", "context", "other", "cache")
 
 
@@ -24,14 +25,14 @@ def charted_metrics(run: Run) -> list[str]:
 
 
 def distribution_chart(sides: Mapping[str, Run], metric: str) -> Chart | None:
-    samples = [
-        [value for process in run.processes for value in process.samples.get(metric, [])]
-        for run in sides.values()
-    ]
+    """A histogram for each side. A lone run's side has no name."""
+    samples = [stored_samples(run, metric) for run in sides.values()]
     if not all(samples):
         return None
     summaries = [run.metrics.get(metric, Summary()) for run in sides.values()]
-    marks = [value for each in summaries for value in (each.median, each.p99) if value]
+    marks = []
+    for summary in summaries:
+        marks += [value for value in (summary.median, summary.p99) if value]
     bins = plotting.shared_bins(samples, max(marks, default=0))
     y = axis("% of samples", [0, *map(max, bins.percents)])
     chart = Chart(f"{Figure(metric).label}: distribution", axis("ms", bins.edges + marks, 0.02), y)
@@ -41,7 +42,8 @@ def distribution_chart(sides: Mapping[str, Run], metric: str) -> Chart | None:
             if part:
                 tip = f"{side} {figure(low)} to {format_ms(high)}: {part:.3g}%".strip()
                 chart.box((low, 0), (high, part), f"{colour} bin", tip)
-        chart.legend |= {f"{colour} bin": side} if side else {}
+        if side:
+            chart.legend[f"{colour} bin"] = side
         for statistic in ("median", "p99"):
             if value := getattr(summaries[index], statistic):
                 style = f"{colour if side else 'ink'} rule {statistic}"
@@ -54,58 +56,83 @@ def distribution_chart(sides: Mapping[str, Run], metric: str) -> Chart | None:
 
 
 def series_chart(run: Run, metric: str) -> Chart | None:
-    """Each process has an equal share of the width, and the clock is drawn underneath."""
+    """The samples in order, over the GPU's clock. Each process has an equal share of the width."""
     processes = [process for process in run.processes if process.samples.get(metric)]
     if not processes:
         return None
-    count, stored = len(processes), sum(len(p.samples[metric]) for p in processes)
+    count = len(processes)
+    stored = sum(len(process.samples[metric]) for process in processes)
     taken = max(run.metrics[metric].count or 0, stored)
-    traces = [plotting.trace(p.samples[metric], max(_COLUMNS // count, 1)) for p in processes]
-    values = [ms for t in traces for _, *rest in (*t.columns, *t.outliers) for ms in rest]
-    x, width = axis("sample", [0, taken], 0), taken
+    columns = max(_COLUMNS // count, 1)
+    traces = [plotting.trace(process.samples[metric], columns) for process in processes]
     if count > 1:
         ticks = [(i + 0.5, str(i + 1)) for i in range(0, count, count // 13 + 1)]
-        x, width = Axis("process", 0, count, ticks), 1
-    chart = Chart(f"{Figure(metric).label}: samples in order", x, axis("ms", values, log=True))
-    chart.legend = {"c0 rule": "median", "c0 area": "range"} if stored > _COLUMNS else {}
+        x = Axis("process", 0, count, ticks)
+        width = 1  # of one process
+    else:
+        x = axis("sample", [0, taken], 0)
+        width = taken
+    times = []
+    for trace in traces:
+        for _, *values in (*trace.columns, *trace.outliers):
+            times += values
+    chart = Chart(f"{Figure(metric).label}: samples in order", x, axis("ms", times, log=True))
+    if stored > _COLUMNS:
+        chart.legend = {"c0 rule": "median", "c0 area": "range"}
     for i, trace in enumerate(traces):
-        columns = [((i + at) * width, *rest) for at, *rest in trace.columns]
-        outline = [(c[0], c[1]) for c in columns] + [(c[0], c[3]) for c in reversed(columns)]
-        chart.path(outline, "c0 area")
-        chart.path([(c[0], c[2]) for c in columns[:1] + columns], "c0 rule")
-        for at, ms in trace.outliers:
-            chart.dot(((i + at) * width, ms), "bad dot", f"outlier: {format_ms(ms)}", 2.5)
-        if i:
-            chart.upright(i, "edge", f"process {i + 1} starts")
+        _draw_trace(chart, trace, i, width)
     if outliers := sum(trace.outlier_count for trace in traces):
         chart.legend["bad dot"] = plural(outliers, "outlier")
         chart.note = "Outliers lie far outside their process's quartiles. "
     if stored < taken:
         chart.note += f"Drawn from the {stored:,} stored of {taken:,} samples."
-    clocks = [
-        ((i + min(max(reading.progress, 0), 1)) * width, reading.sm_clock_mhz, reading.throttling)
-        for i, process in enumerate(processes)
-        for reading in process.readings
-        if reading.metric == metric and reading.sm_clock_mhz
-    ]
-    if clocks:
-        y = axis("SM clock, MHz", [mhz for _, mhz, _ in clocks], 0.2)
-        below = chart.below = Chart("", x, y, 70)
-        below.path([(at, mhz) for at, mhz, _ in clocks], "c2 rule")
-        for at, mhz, causes in clocks[:: len(clocks) // _COLUMNS + 1]:
-            style = "c1 dot hollow" if causes else "c2 dot"
-            below.dot((at, mhz), style, ", ".join([f"{mhz} MHz", *causes]), 3)
-            chart.legend[style] = "throttled" if causes else "SM clock"
-        if len({mhz for _, mhz, _ in clocks}) == 1:
-            below.y = replace(y, ticks=[(clocks[0][1], f"{clocks[0][1]:,}")])
+    _draw_clock(chart, processes, metric, width)
     return chart
 
 
+def _draw_trace(chart: Chart, trace: plotting.InOrder, index: int, width: int) -> None:
+    """Draw the samples of the process at `index`."""
+    lows, medians, highs = [], [], []
+    for at, low, median, high in trace.columns:
+        x = (index + at) * width
+        lows.append((x, low))
+        medians.append((x, median))
+        highs.append((x, high))
+    chart.path(lows + highs[::-1], "c0 area")
+    chart.path(medians[:1] + medians, "c0 rule")
+    for at, ms in trace.outliers:
+        chart.dot(((index + at) * width, ms), "bad dot", f"outlier: {format_ms(ms)}", 2.5)
+    if index:
+        chart.upright(index, "edge", f"process {index + 1} starts")
+
+
+def _draw_clock(chart: Chart, processes: list[Process], metric: str, width: int) -> None:
+    """Add a plot of the SM clock below, if it was read."""
+    readings = []
+    for index, process in enumerate(processes):
+        for reading in process.readings:
+            if reading.metric == metric and reading.sm_clock_mhz:
+                x = (index + min(max(reading.progress, 0), 1)) * width
+                readings.append((x, reading.sm_clock_mhz, reading.throttling))
+    if not readings:
+        return
+    clocks = [mhz for _, mhz, _ in readings]
+    y = axis("SM clock, MHz", clocks, 0.2)
+    if len(set(clocks)) == 1:
+        y = replace(y, ticks=[(clocks[0], f"{clocks[0]:,}")])
+    chart.below = Chart("", chart.x, y, 70)
+    chart.below.path([(x, mhz) for x, mhz, _ in readings], "c2 rule")
+    for x, mhz, causes in readings[:: len(readings) // _COLUMNS + 1]:
+        style = "c1 dot hollow" if causes else "c2 dot"
+        chart.below.dot((x, mhz), style, ", ".join([f"{mhz} MHz", *causes]), 3)
+        chart.legend[style] = "throttled" if causes else "SM clock"
+
+
 def memory_chart(sides: Mapping[str, Run]) -> Chart | None:
-    rows = [
-        {key: run.memory_bytes[key] for key in _MEMORY_PARTS if run.memory_bytes.get(key)}
-        for run in sides.values()
-    ]
+    rows = []
+    for run in sides.values():
+        memory = run.memory_bytes
+        rows.append({key: memory[key] for key in _MEMORY_PARTS if memory.get(key)})
     if not all(rows):
         return None
     ticks = [(0.5 - i, side) for i, side in enumerate(sides) if side]
@@ -114,7 +141,8 @@ def memory_chart(sides: Mapping[str, Run]) -> Chart | None:
     for i, row in enumerate(rows):
         start = 0.0
         for key, size in row.items():
-            style, end = f"c{_MEMORY_PARTS.index(key)} part", start + size / 2**20
+            style = f"c{_MEMORY_PARTS.index(key)} part"
+            end = start + size / 2**20
             tip = f"{MEMORY_LABELS[key]} {format_bytes(size)}"
             chart.box((start, 0.15 - i), (end, 0.85 - i), style, tip)
             chart.legend[style] = MEMORY_LABELS[key] if len(rows) > 1 else tip
@@ -136,24 +164,28 @@ def timeline_chart(run: Run) -> Chart | None:
     layers = dict(enumerate(run.layers))
     for span in sorted(spans, key=lambda span: -span.ms)[:_MOST_SPANS]:
         layer = None if span.layer is None else layers.get(span.layer)
-        style, meaning = ("c0 part", "layer") if layer else ("c4 part", "not attributed")
-        if layer and layer.reformat:
-            style, meaning = "c1 part", "reformat"
-        chart.legend[style] = meaning
-        names = [clipped(each.name, 80) for each in (layer, span) if each]
-        row, tip = streams.index(span.stream), f"{format_ms(span.ms)}: {', '.join(names)}"
+        names = clipped(span.name, 80)
+        style = "c4 part"
+        if layer:
+            names = f"{clipped(layer.name, 80)}, {names}"
+            style = "c1 part" if layer.reformat else "c0 part"
+        chart.legend[style] = _SPAN_LEGEND[style]
+        row = streams.index(span.stream)
+        tip = f"{format_ms(span.ms)}: {names}"
         chart.box((span.start_ms, 0.15 - row), (span.start_ms + span.ms, 0.85 - row), style, tip)
     return chart
 
 
 def context_chart(run: Run) -> Chart | None:
-    """Each stretch is drawn at the context with which it starts."""
-    points = [
-        (float(each.name.partition("-")[0]), ms)
-        for each in (run.generation.by_context if run.generation else ())
-        if each.name.partition("-")[0].isdecimal()
-        if (ms := each.metrics.get("inter_token_ms", Summary()).median)
-    ]
+    """The time between tokens in each stretch, against the context with which it starts."""
+    if not run.generation:
+        return None
+    points = []
+    for stretch in run.generation.by_context:
+        start = stretch.name.partition("-")[0]
+        ms = stretch.metrics.get("inter_token_ms", Summary()).median
+        if start.isdecimal() and ms:
+            points.append((float(start), ms))
     if len(points) < 2:
         return None
     lengths, times = zip(*points, strict=True)

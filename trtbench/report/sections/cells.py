@@ -3,7 +3,7 @@
 from trtbench.report.page import Line, Tone
 from trtbench.spec import metrics
 from trtbench.spec.result import Limit, Result, Run
-from trtbench.units import format_number
+from trtbench.units import format_bytes, format_number
 
 
 def figure(value: float | None) -> str:
@@ -11,6 +11,19 @@ def figure(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:.5f}" if 0 < abs(value) < 0.01 else format_number(value)
+
+
+def number_cell(value: float | None, digits: int = 4) -> str:
+    return format_number(value, digits) if value else ""
+
+
+def bytes_cell(count: int | None) -> str:
+    return format_bytes(count) if count else ""
+
+
+def share_cell(share: float | None) -> str:
+    """A part of a change, which may be negative. Adding 0.0 turns -0% into 0%."""
+    return "" if share is None else f"{round(share, 2) + 0.0:.0%}"
 
 
 def limit_state(result: Result, run: Run) -> str | Line:
@@ -29,7 +42,8 @@ def limit_state(result: Result, run: Run) -> str | Line:
 
 def _broken(limit: Limit) -> str:
     """As in `over p99`."""
-    metric, statistic = metrics.metric(limit.metric), limit.statistic or "median"
+    metric = metrics.metric(limit.metric)
+    statistic = limit.statistic or "median"
     tail = "" if statistic == "median" else metrics.statistic_label(statistic)
     noun = {"samples_per_s": "samples", "request_ms": "latency"}.get(metric.key, metric.noun)
     name = tail if tail and noun == "latency" else f"{noun} {tail}".strip()

@@ -10,7 +10,7 @@ _TONES: dict[str, Tone] = {"ok": "good", "absent": "faint", "warning": "warning"
 
 def finding_parts(findings: Sequence[Finding]) -> Iterator[Part]:
     rows: list[list[str | Line]] = []
-    for each in findings:
-        text = "\n".join(filter(None, (each.detail, each.remedy)))
-        rows.append([each.part, Line(each.status, _TONES[each.status]), text])
+    for finding in findings:
+        text = "\n".join(filter(None, (finding.detail, finding.remedy)))
+        rows.append([finding.part, Line(finding.status, _TONES[finding.status]), text])
     yield Table(words("Part", "state", ""), rows)

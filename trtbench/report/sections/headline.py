@@ -1,6 +1,6 @@
 """One run in brief: what a terminal shows without --details, and its finding in a sentence."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from rich.cells import cell_len
@@ -22,58 +22,77 @@ from trtbench.report.sections.stages import KERNELS, stage_table, staged_parts, 
 from trtbench.report.sections.traffic import traffic_parts
 from trtbench.spec import metrics
 from trtbench.spec.result import Result, Run, Summary
+from trtbench.spec.warnings import Notice
 from trtbench.units import format_bytes, format_number, format_time
 
 # Only the first of these that a run has is given in full, so doubts come before advice.
 _MINOR = ["shapes-guessed", "data-dependent-work", "unsettled", "state-copied", "launch-bound"]
 _MINOR += ["copy-bound", "inputs-generated", "unwrapped"]
-# Of these, only the ones in the headline get a row.
+# Measures of like things. Of these, only the ones in the headline get a row in the table.
 _ALIKE = {*metrics.MAIN, *metrics.WAITS, *metrics.TOKENS, "request_first_token_ms"}
 _STATISTICS = ("min", "median", "mean", "p90", "p99", "max")
 
 
 def headline(run: Run) -> str:
-    if load := run.load:
-        text = f"served {format_number(load.achieved_per_s, 3)} requests/s"
+    """What the run found, in a sentence."""
+    if run.load:
+        text = f"served {format_number(run.load.achieved_per_s, 3)} requests/s"
         wait = metrics.metric("request_ms").format(run.median("request_ms") or 0)
-        text += ", and was overloaded" if load.overloaded else f", with a median latency of {wait}"
+        text += ", and was overloaded" if run.overloaded else f", with a median latency of {wait}"
     elif run.generation:
         text = f"gives {next(token_line(run)).text}"
     else:
-        shown = map(metrics.Figure, [*_keys(run), "throughput_per_s"])
-        found = [f"a {x.metric.noun} of {x.metric.format(v)}" for x in shown if (v := x.of(run))]
-        text = " and ".join(filter(None, [", ".join(found[:-1]), *found[-1:]]))
-        text = f"has {text or 'no overall time'}".replace("pipelined", "pipelined time")
+        phrases = []
+        for figure in map(metrics.Figure, [*_headline_keys(run), "throughput_per_s"]):
+            if value := figure.of(run):
+                phrases.append(f"a {figure.metric.noun} of {figure.metric.format(value)}")
+        if len(phrases) > 1:
+            text = f"has {', '.join(phrases[:-1])} and {phrases[-1]}"
+        else:
+            text = f"has {phrases[0]}" if phrases else "has no overall time"
+        text = text.replace("pipelined", "pipelined time")
     return f"{run.name} {text.replace('*', '')}."
 
 
 def brief_parts(result: Result) -> list[Part]:
-    """Checks, and warnings that bear on trust, show in full however long that makes it."""
+    """A lone run on one small screen, unless its checks and warnings on trust need more."""
     (run,) = result.runs
-    notices = [x for x in dict.fromkeys([*run.warnings, *result.warnings]) if x.code != "unchecked"]
-    minor = [x for code in _MINOR for x in notices if x.code == code]
-    setting = setting_parts(run)
-    heading = _heading(run, setting.pop("device", ""))
+    settings = setting_parts(run)
+    top = _heading(run, settings.pop("device", ""))
+    top += [replace(line, label=line.label.ljust(12)) for line in _answers(run)]
     if run.method.specialization == "none":
-        setting["kernels"] = "general kernels"
-    rest = ", ".join(dict.fromkeys(x.code for x in minor[1:]))
-    last = ", ".join(setting.values()), rest and f"Also {rest}", "--details has more."
-    top = [*heading, *(replace(x, label=x.label.ljust(12)) for x in _answers(run))]
-    tables = [*_tables(run)]
+        settings["kernels"] = "general kernels"
+
+    tables = list(_tables(run))
     if len(run.memory_bytes) > 1 or not run.total_memory_bytes:  # or the headline has it all
         tables += memory_parts(run, needs=False)
-    end = [
-        *check_lines(run),
-        *warning_lines([*(x for x in notices if x not in minor), *minor[:1]]),
-        Line(". ".join(filter(None, last)), "faint"),
-    ]
-    gap = [GAP] * (render([*top, *tables, *end]).count("\n") < 15 and bool(tables))
-    return [*top, *gap, *tables, *layer_parts(run, False), *gap, *end]
+
+    in_full, by_code = _split_warnings([*run.warnings, *result.warnings])
+    footer = [", ".join(settings.values())]
+    if by_code:
+        footer.append("Also " + ", ".join(dict.fromkeys(notice.code for notice in by_code)))
+    footer.append("--details has more.")
+    end = [*check_lines(run), *warning_lines(in_full)]
+    end.append(Line(". ".join(filter(None, footer)), "faint"))
+
+    has_room_for_gaps = render([*top, *tables, *end]).count("\n") < 15
+    gap = [GAP] if tables and has_room_for_gaps else []
+    return [*top, *gap, *tables, *layer_parts(run, details=False), *gap, *end]
+
+
+def _split_warnings(notices: list[Notice]) -> tuple[list[Notice], list[Notice]]:
+    """The warnings to give in full, and those to give only by their codes."""
+    notices = [notice for notice in dict.fromkeys(notices) if notice.code != "unchecked"]
+    major = [notice for notice in notices if notice.code not in _MINOR]
+    minor = [notice for notice in notices if notice.code in _MINOR]
+    minor.sort(key=lambda notice: _MINOR.index(notice.code))
+    return major + minor[:1], minor[1:]
 
 
 def _heading(run: Run, device: str) -> list[Line]:
-    """A shape is given whole or not at all, since a part of one would read as another."""
-    name, shapes = cut(run.name, 44), shape_texts(run)
+    """The name, shapes and device. No shape is cut, since a part of one would read as another."""
+    name = cut(run.name, 44)
+    shapes = shape_texts(run)
     text = ",".join(shapes)
     device = cut(device, max(34, 76 - cell_len(name + text)))
     if cell_len(name + text + device) <= 76:
@@ -84,39 +103,58 @@ def _heading(run: Run, device: str) -> list[Line]:
     return [Line(f"{name}  {device}".strip(), "heading"), Line(text, "faint")]
 
 
-def _keys(run: Run) -> list[str]:
-    keys = [*metrics.TOKENS] if run.generation else [run.main_metric, run.latency_metric]
+def _headline_keys(run: Run) -> list[str]:
+    """The metrics that say best how fast this kind of run was."""
+    keys: list[str | None]
     if run.load:
         keys = ["request_ms", "request_first_token_ms"]
+    elif run.generation:
+        keys = [*metrics.TOKENS]
+    else:
+        keys = [run.main_metric, run.latency_metric]
     return [key for key in dict.fromkeys(keys) if key and run.median(key)]
 
 
 def _answers(run: Run) -> Iterator[Line]:
+    """The labelled lines under the heading."""
     yield from build_checks(run)
     if run.load:
         yield from _labelled(traffic_parts(run, run.load))
-    for key in _keys(run):
-        metric, own = metrics.metric(key), run.metrics[key]
-        text = format_time(own.median or 0)
-        if own.p99 and (key == run.latency_metric or key != run.main_metric):
-            text += f", p99 {format_time(own.p99)}"
-        text += f" ({metric.meaning})" * ("trtexec" in metric.meaning)
-        label = "First token" if key == "request_first_token_ms" else metric.label
-        yield Line(text, "strong", label)
-    if (own_rate := run.tokens_per_s) and run.generation and not run.load:
-        text = f"{format_number(own_rate)} {'tokens' if run.generation.chosen_by else 'steps'}/s"
-        text += f", {format_time(ms)} a request" if (ms := run.median("latency_ms")) else ""
+    for key in _headline_keys(run):
+        yield _time_line(run, key)
+    if run.tokens_per_s and run.generation and not run.load:
+        unit = "tokens/s" if run.generation.chosen_by else "steps/s"
+        text = f"{format_number(run.tokens_per_s)} {unit}"
+        if ms := run.median("latency_ms"):
+            text += f", {format_time(ms)} a request"
         yield Line(text, "strong", "Throughput")
-    hidden = ("Cold start", "Cache", "Host" * (not run.method.company))
-    hidden_under_load = ("Throughput", "Energy", "Graph") if run.load else ()
-    facts = [x for x in _labelled(fact_lines(run)) if x.label not in hidden_under_load]
+
+    facts = list(fact_lines(run))
     if total := run.total_memory_bytes:
         text = f"{format_bytes(total)} on the {'host at its peak' if run.on_cpu else 'GPU'}"
         if engine := run.engine_memory_bytes:
             text += f", of which the engine takes {format_bytes(engine)}"
         facts.append(Line(text, "strong", "Memory"))
     facts += _labelled(staged_parts(run))
-    yield from sorted((x for x in facts if x.label not in hidden), key=lambda x: x.tone == "plain")
+    hidden = {"Cold start", "Cache"}
+    if not run.method.company:
+        hidden.add("Host")
+    if run.load:
+        hidden |= {"Throughput", "Energy", "Graph"}
+    shown = [line for line in facts if line.label not in hidden]
+    yield from sorted(shown, key=lambda line: line.tone == "plain")
+
+
+def _time_line(run: Run, key: str) -> Line:
+    metric = metrics.metric(key)
+    summary = run.metrics[key]
+    text = format_time(summary.median or 0)
+    if summary.p99 and (key == run.latency_metric or key != run.main_metric):
+        text += f", p99 {format_time(summary.p99)}"
+    if "trtexec" in metric.meaning:
+        text += f" ({metric.meaning})"
+    label = "First token" if key == "request_first_token_ms" else metric.label
+    return Line(text, "strong", label)
 
 
 def _labelled(parts: Iterator[Part]) -> list[Line]:
@@ -124,12 +162,20 @@ def _labelled(parts: Iterator[Part]) -> list[Line]:
 
 
 def _tables(run: Run) -> Iterator[Part]:
-    """A table of stages or of ranks takes the place of the one of times."""
-    keys = _keys(run) + ["queue_ms", "service_ms"] * (not run.generation)
-    keys += [x.key for x in metrics.in_order(run.metrics) if not x.part and x.key not in _ALIKE]
-    times = {metrics.metric(key): run.metrics[key] for key in keys if key in run.metrics}
-    rows = [_row(metric.label, own, metric) for metric, own in times.items()]
-    rows += [_row(f"Stream {i}", own) for i, own in enumerate(run.stream_latency_ms)]
+    """The table of times, or in its place one of stages or of ranks."""
+    keys = _headline_keys(run)
+    if not run.generation:
+        keys += ["queue_ms", "service_ms"]
+    for metric in metrics.in_order(run.metrics):
+        if not metric.part and metric.key not in _ALIKE:
+            keys.append(metric.key)
+    rows = []
+    for metric in map(metrics.metric, keys):
+        if metric.key in run.metrics:
+            write = format_time if metric.unit == "ms" else metric.format
+            rows.append(_row(metric.label, run.metrics[metric.key], write))
+    for i, summary in enumerate(run.stream_latency_ms):
+        rows.append(_row(f"Stream {i}", summary, format_time))
     if run.stages:
         yield stage_table(run)
     elif rows and not run.ranks:
@@ -139,6 +185,9 @@ def _tables(run: Run) -> Iterator[Part]:
         yield Line(KERNELS["lazy"], "faint")
 
 
-def _row(label: str, own: Summary, metric: metrics.Metric | None = None) -> list[str]:
-    written = metric.format if metric and metric.unit != "ms" else format_time
-    return [label, *("" if (v := getattr(own, x)) is None else written(v) for x in _STATISTICS)]
+def _row(label: str, summary: Summary, write: Callable[[float], str]) -> list[str]:
+    row = [label]
+    for statistic in _STATISTICS:
+        value = getattr(summary, statistic)
+        row.append("" if value is None else write(value))
+    return row

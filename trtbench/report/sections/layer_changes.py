@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from trtbench.compare.pairing import by_case
 from trtbench.report.page import GAP, VERDICT_TONES, Line, Part, Table, figures, names, words
-from trtbench.report.sections.cells import figure
+from trtbench.report.sections.cells import figure, share_cell
 from trtbench.spec.result import LayerChange, LayerFinding, Result
 from trtbench.units import plural
 
@@ -27,25 +27,38 @@ def change_parts(result: Result, details: bool) -> Iterator[Part]:
 def finding_parts(
     changes: Sequence[LayerChange], findings: Sequence[LayerFinding]
 ) -> Iterator[Part]:
-    """Of one case. A result of release 0.1.0 has no findings, so its changes stand in for them."""
-    findings = findings or [
-        LayerFinding(**vars(replace(row, share=None)), kind="layer", label=_name(row))
-        for row in changes
-    ]
-    name, total = changes[0].name, sum(row.change_ms for row in findings)
-    moved = [row for row in findings if row.label]
-    judged = any(row.verdict for row in changes)
+    """Where one case's time changed."""
+    if not findings:  # release 0.1.0 stored none
+        findings = [
+            LayerFinding(**vars(replace(row, share=None)), kind="layer", label=_name(row))
+            for row in changes
+        ]
+    name = changes[0].name
+    is_judged = any(row.verdict for row in changes)
     yield GAP
-    if not moved:
-        none = "moved enough to stand out" if judged else "changed"
-        yield Line(f"No layer {none}, of the {len(changes):,} in {name}.")
+    if not any(row.label for row in findings):
+        verb = "moved enough to stand out" if is_judged else "changed"
+        yield Line(f"No layer {verb}, of the {len(changes):,} in {name}.")
         return
-    shown = set(map(id, sorted(moved, key=lambda row: -abs(row.change_ms))[:_TOP]))
-    rows = [_row(row, row.label or "") for row in moved if id(row) in shown]
-    if smaller := [row for row in moved if id(row) not in shown]:
+    total = sum(row.change_ms for row in findings)
+    yield Line(f"Layers of {name}: {_signed(total)} ms in all", "heading")
+    yield _finding_table(findings)
+    if renamed := sum("name" in row.changed for row in changes):
+        count = plural(renamed, "layer has", "layers have")
+        yield Line(f"{count} other names in the base, which --details gives.", "faint")
+    if not is_judged:
+        yield Line(_NO_INTERVAL, "faint")
+
+
+def _finding_table(findings: Sequence[LayerFinding]) -> Table:
+    """The largest that stand out, then the smaller as one row, then the rest of the change."""
+    moved = [row for row in findings if row.label]
+    largest = set(map(id, sorted(moved, key=lambda row: -abs(row.change_ms))[:_TOP]))
+    rows = [_row(row, row.label or "") for row in moved if id(row) in largest]
+    if smaller := [row for row in moved if id(row) not in largest]:
         shares = [row.share for row in smaller if row.share is not None]
         together = LayerChange(
-            name=name,
+            name=smaller[0].name,
             change_ms=sum(row.change_ms for row in smaller),
             share=sum(shares) if shares else None,
             status="matched",
@@ -53,31 +66,19 @@ def finding_parts(
         rows.append(_row(together, Line(f"({len(smaller):,} smaller: --details)", "faint")))
     for row in findings:
         if not row.label:
-            what = plural(row.count, "other layer") if row.kind == "rest" else "in no layer"
-            rows.append([*_row(row, Line(f"({what})", "faint"))[:-1], ""])
-    yield Line(f"Layers of {name}: {_signed(total)} ms in all", "heading")
+            label = plural(row.count, "other layer") if row.kind == "rest" else "in no layer"
+            rows.append([*_figures(row), share_cell(row.share), Line(f"({label})", "faint"), ""])
     columns = figures("ms", "+/-", "share") + names("Layer") + words("Note")
-    yield Table(columns, rows).without_empty_columns()
-    if renamed := sum("name" in row.changed for row in changes):
-        count = plural(renamed, "layer has", "layers have")
-        yield Line(f"{count} other names in the base, which --details gives.", "faint")
-    if not judged:
-        yield Line(_NO_INTERVAL, "faint")
+    return Table(columns, rows).without_empty_columns()
 
 
 def every_change(changes: Sequence[LayerChange]) -> Table:
-    rows: list[list[str | Line]] = [
-        [
-            *_figures(row),
-            figure(row.base_ms),
-            figure(row.new_ms),
-            Line(row.verdict, VERDICT_TONES[row.verdict]) if row.verdict else "",
-            _name(row),
-            _note(row),
-            ", ".join(row.base_layers) if "name" in row.changed else "",
-        ]
-        for row in changes
-    ]
+    rows: list[list[str | Line]] = []
+    for row in changes:
+        times = [*_figures(row), figure(row.base_ms), figure(row.new_ms)]
+        verdict = Line(row.verdict, VERDICT_TONES[row.verdict]) if row.verdict else ""
+        base_names = ", ".join(row.base_layers) if "name" in row.changed else ""
+        rows.append([*times, verdict, _name(row), _note(row), base_names])
     columns = figures("change", "+/-", "base ms", "new ms") + words("verdict")
     columns += names("Layer") + words("Note") + names("In the base")
     return Table(columns, rows).without_empty_columns()
@@ -88,17 +89,17 @@ def _signed(ms: float) -> str:
 
 
 def _figures(row: LayerChange) -> list[str]:
+    """The change, and half the width of its interval."""
     half = figure((row.interval_ms[1] - row.interval_ms[0]) / 2) if row.interval_ms else ""
     return [_signed(row.change_ms), half]
 
 
 def _row(row: LayerChange, label: str | Line) -> list[str | Line]:
-    share = "" if row.share is None else f"{round(row.share, 2) + 0.0:.0%}"
-    return [*_figures(row), share, label, _note(row)]
+    return [*_figures(row), share_cell(row.share), label, _note(row)]
 
 
 def _name(row: LayerChange) -> str:
-    """The ONNX nodes are what the user wrote; TensorRT's names are often its own invention."""
+    """Its ONNX nodes, which the user wrote, or else TensorRT's names, often its own invention."""
     return ", ".join(row.onnx_nodes or row.new_layers or row.base_layers)
 
 
@@ -113,4 +114,4 @@ def _note(row: LayerChange) -> str:
     precisions = row.base_precision, row.new_precision
     if all(precisions) and len(set(precisions)) > 1 and row.status not in ("added", "removed"):
         notes.append(f"{row.base_precision} to {row.new_precision}")
-    return ", ".join([*notes, *(what for what in row.changed if what in ("shape", "kernel"))])
+    return ", ".join([*notes, *(aspect for aspect in row.changed if aspect in ("shape", "kernel"))])

@@ -11,7 +11,8 @@ from trtbench.spec import metrics
 from trtbench.spec.result import Layer, Run
 from trtbench.units import format_ms, plural
 
-_TOP, _TOP_GROUPS = 12, 6
+_TOP = 12  # rows of layers, without --details
+_TOP_GROUPS = 6  # rows of modules or kinds
 _FOREIGN_NODE = (
     "An opaque layer, or ForeignNode, is a part of the model that TensorRT's compiler took whole "
     "and runs as many kernels. Its name gives only its first and last nodes. An engine that is "
@@ -37,13 +38,13 @@ def described_layers(layers: Sequence[Layer], details: bool) -> Iterator[Part]:
     shown = layers if details else layers[:_TOP]
     rows = [
         [
-            plain_kind(x) or x.type or "",
-            x.precision or "",
-            work_cells(x)[0],
-            _name(x, x.name),
-            ", ".join(x.onnx_nodes),
+            plain_kind(layer) or layer.type or "",
+            layer.precision or "",
+            work_cells(layer)[0],
+            _name(layer, layer.name),
+            ", ".join(layer.onnx_nodes),
         ]
-        for x in shown
+        for layer in shown
     ]
     columns = words("Kind", "Precision") + figures("FLOPs") + names("Layer", "ONNX nodes")
     yield Table(columns, rows).without_empty_columns()
@@ -52,6 +53,7 @@ def described_layers(layers: Sequence[Layer], details: bool) -> Iterator[Part]:
 
 
 def _timed(run: Run) -> list[Layer]:
+    """The layers that have times, slowest first."""
     timed = (layer for layer in run.layers if layer.ms is not None and run.layer_profile)
     return sorted(timed, key=lambda layer: -(layer.ms or 0))
 
@@ -63,47 +65,62 @@ def layers_heading(run: Run) -> Line:
 
 
 def layer_parts(run: Run, details: bool) -> Iterator[Part]:
-    """The modules lead, and advice comes last."""
+    """All that is said of a run's layers. The modules lead, and advice comes last."""
     if not run.layers:
         return
     yield from (GAP, layers_heading(run))
-    if not _timed(run):
+    timed = _timed(run)
+    if not timed:
         yield from (*described_layers(run.layers, details), *work_parts(run))
         return
     folding = Folding(run.layers)
     modules = folding.modules()
-    # In a model with no nesting they would only repeat the layers.
-    if details or 2 * sum(x.ms for x in modules[:_TOP_GROUPS]) > sum(x.ms for x in modules):
-        for table in _group_table(run, "Module", modules, details):
-            yield table
-            yield GAP
-    each = [Group(layer.name, [layer]) for layer in _timed(run)]
-    yield _layer_table(run, each if details else folding.rows(), details)
-    rows = [[*work_cells(x), x.name, ", ".join(x.onnx_nodes)] for x in _timed(run)]
-    if details and any(row[0] or row[1] or row[3] for row in rows):
-        columns = figures("FLOPs", "bytes") + names("Layer", "ONNX nodes")
-        yield GAP
-        yield Table(columns, rows).without_empty_columns()
+    module_ms = [module.ms for module in modules]
+    # In a model with no nesting, modules would only repeat the layers.
+    is_nested = 2 * sum(module_ms[:_TOP_GROUPS]) > sum(module_ms)
+    table = _group_table(run, "Module", modules, details)
+    if table and (details or is_nested):
+        yield from (table, GAP)
+    if details:
+        yield _layer_table(run, [Group(layer.name, [layer]) for layer in timed], details)
+        yield from _work_table(timed)
+    else:
+        yield _layer_table(run, folding.rows(), details)
     yield from _sums(run, details)
+
+
+def _work_table(layers: Sequence[Layer]) -> Iterator[Part]:
+    rows = [[*work_cells(layer), layer.name, ", ".join(layer.onnx_nodes)] for layer in layers]
+    if any(flops or size or nodes for flops, size, _, nodes in rows):
+        columns = figures("FLOPs", "bytes") + names("Layer", "ONNX nodes")
+        yield from (GAP, Table(columns, rows).without_empty_columns())
 
 
 def total_parts(run: Run, details: bool) -> Iterator[Part]:
     """All that goes with a table of the layers."""
     if _timed(run):
-        yield from _group_table(run, "Module", Folding(run.layers).modules(), details)
+        if table := _group_table(run, "Module", Folding(run.layers).modules(), details):
+            yield table
         yield from _sums(run, details)
     else:
         yield from work_parts(run)
 
 
-def _group_table(run: Run, title: str, groups: Sequence[Group], details: bool) -> Iterator[Table]:
-    if groups[_TOP_GROUPS + 1 :] and not details:
-        rest = [layer for group in groups[_TOP_GROUPS:] for layer in group.layers]
+def _group_table(run: Run, title: str, groups: Sequence[Group], details: bool) -> Table | None:
+    """The time of each module or kind, if there are several."""
+    if len(groups) < 2:
+        return None
+    if len(groups) > _TOP_GROUPS + 1 and not details:
+        rest: list[Layer] = []
+        for group in groups[_TOP_GROUPS:]:
+            rest += group.layers
         groups = [*groups[:_TOP_GROUPS], Group(f"({len(groups) - _TOP_GROUPS:,} more)", rest)]
     whole = whole_ms(run)
-    rows = [[figure(x.ms), _percent(x.ms, whole), str(len(x.layers)), x.label] for x in groups]
-    if len(rows) > 1:
-        yield Table(figures("ms", "share", "layers") + names(title), rows)
+    rows = [
+        [figure(group.ms), _percent(group.ms, whole), str(len(group.layers)), group.label]
+        for group in groups
+    ]
+    return Table(figures("ms", "share", "layers") + names(title), rows)
 
 
 def _sums(run: Run, details: bool) -> Iterator[Part]:
@@ -119,7 +136,7 @@ def _sums(run: Run, details: bool) -> Iterator[Part]:
     kinds = [group for group in by_kind(layers) if group.ms]
     if any(group.name == OPAQUE for group in kinds):
         yield Line(_FOREIGN_NODE, "faint")
-    for table in _group_table(run, "Kind", kinds, details):
+    if table := _group_table(run, "Kind", kinds, details):
         yield from (GAP, table)
     yield from (*work_parts(run), *advice_parts(run))
 
@@ -129,49 +146,62 @@ def time_outside_layers(run: Run) -> dict[str, float]:
 
     Tracing widens the gaps between kernels, so idle is only what the GPU time has room for.
     """
-    profile, rows = run.layer_profile, {}
+    profile = run.layer_profile
+    gpu_ms = run.median("gpu_ms")
+    rows = {}
     if profile and profile.unattributed_ms is not None:
         rows["(not attributed)"] = profile.unattributed_ms
-    if profile and profile.idle_ms is not None and (real := run.median("gpu_ms")):
+    if profile and profile.idle_ms is not None and gpu_ms:
         busy = sum(layer.ms or 0 for layer in run.layers) + sum(rows.values())
-        rows["(idle between kernels)"] = min(profile.idle_ms, max(real - busy, 0.0))
+        rows["(idle between kernels)"] = min(profile.idle_ms, max(gpu_ms - busy, 0.0))
     return rows
 
 
 def whole_ms(run: Run) -> float:
     """What shares are of: the GPU time, unless the rows come to more or are not of kernels."""
-    rows = sum(layer.ms or 0 for layer in run.layers) + sum(time_outside_layers(run).values())
+    rows_ms = sum(layer.ms or 0 for layer in run.layers) + sum(time_outside_layers(run).values())
     traced = run.layer_profile and run.layer_profile.method == "cupti"
-    return max(rows, run.median("gpu_ms") or 0) if traced else rows
+    return max(rows_ms, run.median("gpu_ms") or 0) if traced else rows_ms
 
 
 def _layer_table(run: Run, groups: Sequence[Group], details: bool) -> Table:
     groups = [group for group in groups if group.layers[0].ms is not None]
-    shown, whole = groups if details or len(groups) <= _TOP + 1 else groups[:_TOP], whole_ms(run)
+    shown = groups if details or len(groups) <= _TOP + 1 else groups[:_TOP]
+    whole = whole_ms(run)
     rows: list[list[str | Line]] = []
     for group in shown:
-        first, roof_ms = group.layers[0], sum(layer.roof_ms or 0 for layer in group.layers)
-        bounds = {layer.bound for layer in group.layers}
+        first = group.layers[0]
         rows.append([
             figure(group.ms),
             _percent(group.ms, whole),
             plain_kind(first) or first.type or "",
             first.precision or "",
-            "" if None in bounds else "mixed" if len(bounds) > 1 else first.bound or "",
-            "" if None in bounds else share_of_roof(roof_ms, group.ms),
+            *_bound_cells(group),
             _name(first, group.label),
         ])  # fmt: skip
+    hidden_ms = []
+    for group in groups[len(shown) :]:
+        hidden_ms += [layer.ms or 0 for layer in group.layers]
     others = time_outside_layers(run)
-    if rest := [layer.ms or 0 for group in groups[len(shown) :] for layer in group.layers]:
-        others = {f"({len(rest):,} more: --details)": sum(rest), **others}
+    if hidden_ms:
+        others = {f"({len(hidden_ms):,} more: --details)": sum(hidden_ms), **others}
     for name, ms in others.items():
-        rows.append([figure(ms), _percent(ms, whole), *[""] * 4, Line(name, "faint")])
+        rows.append([figure(ms), _percent(ms, whole), "", "", "", "", Line(name, "faint")])
     columns = figures("ms", "share") + words("kind", "dtype", "bound") + figures("roof")
     return Table(columns + names("Layer"), rows).without_empty_columns()
 
 
+def _bound_cells(group: Group) -> tuple[str, str]:
+    """What bounds these layers, and how near they come to their roof."""
+    bounds = {layer.bound for layer in group.layers}
+    if None in bounds:
+        return "", ""
+    bound = "mixed" if len(bounds) > 1 else group.layers[0].bound or ""
+    return bound, share_of_roof(sum(layer.roof_ms or 0 for layer in group.layers), group.ms)
+
+
 def _has_tf32(run: Run) -> bool:
-    """It came with compute capability 8.0."""
+    """Whether its GPU has TF32, which came with compute capability 8.0."""
     major = (run.environment.compute_capability or "").partition(".")[0]
     return major.isdecimal() and int(major) >= 8
 
@@ -180,7 +210,9 @@ def _sum_text(run: Run) -> str:
     """The layers' total beside the time of the whole."""
     total = sum(layer.ms or 0 for layer in run.layers)
     text = f"The layers sum to {format_ms(total)}"
-    if not (metric := run.layers_metric) or not (whole := run.median(metric)):
+    metric = run.layers_metric or ""
+    whole = run.median(metric)
+    if not whole:
         return f"{text}."
     text += f", {total / whole:.0%} of the {format_ms(whole)} {metrics.metric(metric).noun}"
     text += " time." if metric in ("pipelined_gpu_ms", "inter_token_ms") else "."

@@ -9,7 +9,7 @@ from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Result, Run
 from trtbench.units import format_change, format_ms, plural
 
-_GRAVITY: tuple[Tone, ...] = ("bad", "warning", "good", "plain")
+_GRAVITY: tuple[Tone, ...] = ("bad", "warning", "good", "plain")  # gravest first
 
 
 def placement_parts(result: Result) -> list[Part]:
@@ -19,30 +19,40 @@ def placement_parts(result: Result) -> list[Part]:
 
 def _machines(runs: list[Run]) -> Iterator[Part]:
     hosts = {run.environment.host for run in runs} - {None}
-    cards = {run.environment.gpu_uuid for run in runs} - {None}
-    if len(hosts) > 1 or len(cards) > 1:
-        cards |= {rank.gpu_uuid for run in runs for rank in run.ranks if rank.gpu_uuid}
-        counts = (plural(len(own), noun) for own, noun in ((cards, "GPU"), (hosts, "host")) if own)
-        yield Line(f"Measured on {' on '.join(counts)}.", "faint")
+    gpus = {run.environment.gpu_uuid for run in runs} - {None}
+    if len(hosts) > 1 or len(gpus) > 1:
+        for run in runs:
+            gpus |= {rank.gpu_uuid for rank in run.ranks if rank.gpu_uuid}
+        counts = {"GPU": len(gpus), "host": len(hosts)}
+        text = " on ".join(plural(count, noun) for noun, count in counts.items() if count)
+        yield Line(f"Measured on {text}.", "faint")
 
 
 def _table(result: Result) -> Table:
-    runs, gated = by_case(result.runs), by_case(row for row in result.comparisons if row.gated)
-    endings = {case.name: (case.failed, "not judged") for case in result.unjudged}
+    """A row for each case, and a column for each kind of GPU."""
+    runs = by_case(result.runs)
+    gated = by_case(row for row in result.comparisons if row.gated)
+    endings = {}  # of the cases that have no verdict
+    for case in result.unjudged:
+        endings[case.name] = Line("not judged", "bad" if case.failed else "warning")
     for failure in result.failures:
-        endings[failure.name] = (True, "failed") if failure.exit_code else (False, "not judged")
+        ending = Line("failed", "bad") if failure.exit_code else Line("not judged", "warning")
+        endings[failure.name] = ending
     cells: dict[str, dict[str, Line]] = {}
-    for each in result.placements:
-        facts = [*_facts(result, runs[each.name][-1], gated)] if each.name in runs else []
-        if each.name in endings:
-            failed, text = endings[each.name]
-            facts.append(Line(text, "bad" if failed else "warning"))
+    for placement in result.placements:
+        facts: list[Line] = []
+        if placement.name in runs:
+            facts += _facts(result, runs[placement.name][-1], gated)
+        if placement.name in endings:
+            facts.append(endings[placement.name])
         facts = facts or [Line("no result", "warning")]
         tone = min(facts, key=lambda fact: _GRAVITY.index(fact.tone)).tone
         cell = Line(", ".join(fact.text for fact in facts), tone)
-        cells.setdefault(each.case, {})[each.gpu_kind] = cell
-    kinds = list(dict.fromkeys(each.gpu_kind for each in result.placements))
-    rows = [[case, *(own.get(kind, "") for kind in kinds)] for case, own in cells.items()]
+        cells.setdefault(placement.case, {})[placement.gpu_kind] = cell
+    kinds = list(dict.fromkeys(placement.gpu_kind for placement in result.placements))
+    rows = []
+    for name, by_kind in cells.items():
+        rows.append([name, *(by_kind.get(kind, "") for kind in kinds)])
     return Table(words("Case", *kinds), rows)
 
 

@@ -33,7 +33,7 @@ _EVIDENCE = {"rounds": "paired rounds", "builds": "builds", "jobs": "stored jobs
 
 
 def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part]:
-    """With `details`, every run and layer is given in full. If not, a lone run may be `brief`."""
+    """A result's report: every run and layer with `details`, and a lone run perhaps `brief`."""
     runs = result.runs
     alone = len(runs) == 1 and not (result.base_runs or result.failures or runs[0].is_of_capacity)
     brief = brief and alone and not details
@@ -50,7 +50,8 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
         parts += overview_parts(result, runs)
         parts += broken_checks(result)
         for run in runs:
-            parts += [GAP, *run_parts(run)] if details else []
+            if details:
+                parts += [GAP, *run_parts(run)]
             parts += layer_parts(run, details)
     elif not result.failures:
         parts.append(Line("No case was run."))
@@ -63,7 +64,7 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
 
 
 def _build_checks(runs: list[Run]) -> Iterator[Line]:
-    """One that several runs share is given once."""
+    """How the runs' builds were checked. A check that several share is given once."""
     owners: dict[Line, list[str]] = {}
     for run in runs:
         for line in build_checks(run):
@@ -74,58 +75,65 @@ def _build_checks(runs: list[Run]) -> Iterator[Line]:
 
 
 def cases_without_verdict(result: Result) -> Iterator[Line]:
-    cases = [(x.name, x.message, x.failed) for x in result.unjudged]
-    cases += [(x.name, x.message, x.exit_code > 0) for x in result.failures]
+    cases = [(case.name, case.message, case.failed) for case in result.unjudged]
+    cases += [(case.name, case.message, case.exit_code > 0) for case in result.failures]
     for name, message, failed in cases:
         text = f"{name}: {message}"
         yield Line(text, "bad", "FAILED") if failed else Line(text, "warning", "skipped")
 
 
-def broken_checks(result: Result) -> Iterator[Part]:
-    """A sweep has its own line about limits."""
-    swept = {name for sweep in result.sweeps if not sweep.strict for name in sweep.runs}
+def broken_checks(result: Result) -> Iterator[Line]:
+    """The limits and outputs that failed, or all of a lone run's."""
+    swept: set[str] = set()  # a sweep has its own line about limits
+    for sweep in result.sweeps:
+        if not sweep.strict:
+            swept.update(sweep.runs)
+    alone = len(result.runs) == 1
     for run in result.runs:
-        lines = output_checks if run.name in swept else check_lines
-        for line in lines(run, f"{run.name}: " if len(result.runs) > 1 else ""):
-            if isinstance(line, Line) and (line.tone == "bad" or len(result.runs) == 1):
-                yield line
+        prefix = "" if alone else f"{run.name}: "
+        lines = output_checks(run, prefix) if run.name in swept else check_lines(run, prefix)
+        yield from (line for line in lines if alone or line.tone == "bad")
 
 
 def comparison_parts(result: Result, details: bool) -> Iterator[Part]:
-    base, new = by_case(result.base_runs), by_case(result.runs)
+    base = by_case(result.base_runs)
+    new = by_case(result.runs)
     named = len(base.keys() | new.keys()) > 1
-    pairs = {name: (base[name], new[name]) for name in base if name in new}
-    if not named:
-        for old, own in pairs.values():
-            yield from (Line(_files(old), "strong", "base"), Line(_files(own), "strong", "new"))
-    elif rows := [
-        [name, *map(_files, pair)]
-        for name, pair in pairs.items()
-        if len({side[-1].engine.path for side in pair}) > 1
-    ]:
-        yield from (Table(words("Case") + names("base", "new"), rows), GAP)
+    paired = [name for name in base if name in new]
+    if named:
+        rows = [
+            [name, _files(base[name]), _files(new[name])]
+            for name in paired
+            if base[name][-1].engine.path != new[name][-1].engine.path
+        ]
+        if rows:
+            yield from (Table(words("Case") + names("base", "new"), rows), GAP)
+    elif paired:
+        yield Line(_files(result.base_runs), "strong", "base")
+        yield Line(_files(result.runs), "strong", "new")
     yield from model_change_lines(result)
     if any(run.commit for run in result.base_runs):
         yield from origin_lines(result)
-    yield from setting_lines([own[-1] for _, own in pairs.values()], result.sweeps)
+    yield from setting_lines([new[name][-1] for name in paired], result.sweeps)
     if result.differences:
         yield from (_differences(result, named), GAP)
     if result.comparisons:
         yield from _verdicts(result.comparisons, named)
-    if others := [run for run in result.runs if run.name not in base]:
+    if unpaired := [run for run in result.runs if run.name not in base]:
         yield from (GAP, Line("Not compared", "heading"))
-        yield from overview_parts(replace(result, sweeps=[]), others)
+        yield from overview_parts(replace(result, sweeps=[]), unpaired)
     yield from broken_checks(result)
     yield from sweep_lines(result)
     yield from stage_change_parts(result)
     yield from change_parts(result, details)
-    for side, runs in (("Base", result.base_runs), ("New", result.runs)) if details else ():
-        for run in runs:
-            yield from (GAP, Line(side, "heading"), *run_parts(run))
+    if details:
+        for side, runs in (("Base", result.base_runs), ("New", result.runs)):
+            for run in runs:
+                yield from (GAP, Line(side, "heading"), *run_parts(run))
 
 
 def model_change_lines(result: Result) -> Iterator[Line]:
-    """One that several cases share is given once."""
+    """What changed in the models. A change that several cases share is given once."""
     owners: dict[tuple[str, str], list[str]] = {}
     for change in result.model_changes:
         owners.setdefault((change.kind, change.message), []).append(change.name)
@@ -137,19 +145,22 @@ def model_change_lines(result: Result) -> Iterator[Line]:
 
 
 def _files(runs: list[Run]) -> str:
-    last, more = runs[-1], f" and {len(runs) - 1} more" if runs[1:] else ""
-    return f"{last.engine.path or last.original_name or last.name}{more}"
+    """The file of a side's last run, and how many other runs it has."""
+    last = runs[-1]
+    text = last.engine.path or last.original_name or last.name
+    return f"{text} and {len(runs) - 1} more" if len(runs) > 1 else text
 
 
 def _differences(result: Result, named: bool) -> Table:
-    """One that every case has is given once."""
-    cases = {run.name for run in result.base_runs}
+    """What differs between the sides, with the cases that it is in unless it is in all."""
+    all_cases = {run.name for run in result.base_runs}
     owners: dict[tuple[str, str, str], list[str]] = {}
     for row in result.differences:
         owners.setdefault((row.what, row.base, row.new), []).append(row.name)
-    rows = [
-        [*key, ", ".join(own) if named and set(own) != cases else ""] for key, own in owners.items()
-    ]
+    rows = []
+    for difference, cases in owners.items():
+        where = ", ".join(cases) if named and set(cases) != all_cases else ""
+        rows.append([*difference, where])
     return Table(words("Differs", "base", "new", "in"), rows).without_empty_columns()
 
 
@@ -158,13 +169,13 @@ def verdict_table(rows: list[Comparison], named: bool, thresholds: bool) -> Tabl
     for index, row in enumerate(rows):
         change, low, high = format_change(row.ratio, row.interval)
         judged = Figure(row.metric, row.statistic)
-        written = format_number if judged.metric.unit == "ms" else judged.metric.format
+        write = format_number if judged.metric.unit == "ms" else judged.metric.format
         verdict = Line(row.verdict, VERDICT_TONES[row.verdict])
         table.append([
             row.name if named and (index == 0 or rows[index - 1].name != row.name) else "",
             judged.label,
-            written(row.base),
-            written(row.new),
+            write(row.base),
+            write(row.new),
             f"{change}%",
             f"{low} to {high}%",
             f"{row.threshold * 100:g}%" if thresholds and row.gated else "",
@@ -175,32 +186,35 @@ def verdict_table(rows: list[Comparison], named: bool, thresholds: bool) -> Tabl
 
 
 def _verdicts(rows: list[Comparison], named: bool) -> Iterator[Part]:
-    yield verdict_table(rows, named, thresholds=len({x.threshold for x in rows if x.gated}) > 1)
+    thresholds = {row.threshold for row in rows if row.gated}
+    yield verdict_table(rows, named, thresholds=len(thresholds) > 1)
     yield Line(_method(rows), "faint")
     advised: dict[str, list[str]] = {}
     for row in rows:
         if row.gated and row.advice:
             advised.setdefault(row.advice, []).append(row.name)
-    for text, own in advised.items():
-        cases = ", ".join(dict.fromkeys(own))
+    for text, case_names in advised.items():
+        cases = ", ".join(dict.fromkeys(case_names))
         yield Line(f"{cases}: {text}" if named else text, "warning", "to settle")
 
 
 def _method(rows: list[Comparison]) -> str:
+    """The note under the verdicts, which says how they were reached."""
     gated = [row for row in rows if row.gated]
-    thresholds = ", ".join(f"{t * 100:g}%" for t in sorted({row.threshold for row in gated}))
-    sources = dict.fromkeys(
-        f"{row.confidence * 100:.4g}% intervals over {row.count} {_EVIDENCE[row.evidence]}"
-        if row.evidence in _EVIDENCE
-        else "intervals from assumed noise"
-        for row in gated
-    )
-    text = f"Threshold {thresholds}; {', '.join(sources)}."
+    thresholds = sorted({row.threshold for row in gated})
+    percents = ", ".join(f"{threshold * 100:g}%" for threshold in thresholds)
+    text = f"Threshold {percents}; {', '.join(dict.fromkeys(map(_evidence, gated)))}."
     guards = dict.fromkeys(
-        f"{Figure(row.metric, row.statistic).label} fails past {row.fails_past * 100:g}%"
+        f"; {Figure(row.metric, row.statistic).label} fails past {row.fails_past * 100:g}%"
         for row in rows
         if row.fails_past and not row.gated
     )
     if len(gated) < len(rows):
-        text += " A verdict in brackets is not gated" + "".join(f"; {x}" for x in guards) + "."
+        text += f" A verdict in brackets is not gated{''.join(guards)}."
     return f"{text} {meanings([row.metric for row in rows]).text}"
+
+
+def _evidence(row: Comparison) -> str:
+    if row.evidence in _EVIDENCE:
+        return f"{row.confidence * 100:.4g}% intervals over {row.count} {_EVIDENCE[row.evidence]}"
+    return "intervals from assumed noise"

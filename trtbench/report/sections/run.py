@@ -38,13 +38,15 @@ MEMORY_LABELS = {
 
 
 def meanings(keys: Iterable[str], with_parts: bool = False) -> Line:
-    parts = ", made of the parts below it" if with_parts else ""
-    found = (
-        f"{metric.label}: {metric.meaning}{parts if metric.key == 'latency_ms' else ''}."
-        for metric in metrics.in_order(keys)
-        if metric.meaning
-    )
-    return Line(" ".join(found), "faint")
+    """The note under a table, which says what its metrics are."""
+    sentences = []
+    for metric in metrics.in_order(keys):
+        meaning = metric.meaning
+        if with_parts and metric.key == "latency_ms":
+            meaning += ", made of the parts below it"
+        if meaning:
+            sentences.append(f"{metric.label}: {meaning}.")
+    return Line(" ".join(sentences), "faint")
 
 
 def setting_text(run: Run) -> str:
@@ -53,30 +55,44 @@ def setting_text(run: Run) -> str:
 
 
 def setting_parts(run: Run) -> dict[str, str]:
-    """By the settings' own names, where they have one."""
-    environment, method, runtime = run.environment, run.method, run.environment.runtime
-    parts = {
-        "device": f"CPU ({environment.cpu})"
-        if run.on_cpu
-        else environment.board or environment.gpu,
-        "power_mode": environment.power_mode and f"power mode {environment.power_mode}",
-        "runtime": runtime
-        and f"{backends.title(runtime)} {environment.runtime_version or ''}".strip(),
-        "conversion": run.engine.conversion and _converted(run.engine.conversion),
-        "provider": method.provider != "cpu" and method.provider and f"{method.provider} provider",
-        "cuda_graph": _GRAPHS.get(method.graph or ""),
-        "transfers": method.transfers is False and "no copies",
-        "resident": run.settings.get("resident")
-        and f"{','.join(run.settings['resident'])} resident",
-        "opt_profile": (run.engine.profiles or 1) > 1 and _profiles(run),
-        "streams": (method.streams or 1) > 1 and f"{method.streams} streams",
-        "ranks": bool(run.ranks) and plural(len(run.ranks), "rank"),
-        "together": method.shared_with and f"beside {' and '.join(method.shared_with)}",
-        "flush_l2": method.flush_l2 and "L2 flushed",
-        "idle_s": method.idle_ms and f"{method.idle_ms:g} ms idle",
-        "tool": method.tool != "trtbench" and f"measured by {method.tool}",
-    }
-    return {name: part for name, part in parts.items() if isinstance(part, str) and part}
+    """A phrase for each thing worth saying of how it ran, by the setting's name if it has one."""
+    environment = run.environment
+    method = run.method
+    parts = {}
+    if run.on_cpu:
+        parts["device"] = f"CPU ({environment.cpu})"
+    elif device := environment.board or environment.gpu:
+        parts["device"] = device
+    if environment.power_mode:
+        parts["power_mode"] = f"power mode {environment.power_mode}"
+    if environment.runtime:
+        version = environment.runtime_version or ""
+        parts["runtime"] = f"{backends.title(environment.runtime)} {version}".strip()
+    if run.engine.conversion:
+        parts["conversion"] = _converted(run.engine.conversion)
+    if method.provider and method.provider != "cpu":
+        parts["provider"] = f"{method.provider} provider"
+    if method.graph:
+        parts["cuda_graph"] = _GRAPHS[method.graph]
+    if method.transfers is False:
+        parts["transfers"] = "no copies"
+    if resident := run.settings.get("resident"):
+        parts["resident"] = f"{','.join(resident)} resident"
+    if (run.engine.profiles or 1) > 1:
+        parts["opt_profile"] = _profiles(run)
+    if (method.streams or 1) > 1:
+        parts["streams"] = f"{method.streams} streams"
+    if run.ranks:
+        parts["ranks"] = plural(len(run.ranks), "rank")
+    if method.shared_with:
+        parts["together"] = f"beside {' and '.join(method.shared_with)}"
+    if method.flush_l2:
+        parts["flush_l2"] = "L2 flushed"
+    if method.idle_ms:
+        parts["idle_s"] = f"{method.idle_ms:g} ms idle"
+    if method.tool != "trtbench":
+        parts["tool"] = f"measured by {method.tool}"
+    return {name: text for name, text in parts.items() if text}
 
 
 def _converted(conversion: Conversion) -> str:
@@ -94,10 +110,8 @@ def build_checks(run: Run) -> Iterator[Line]:
 
 
 def _profiles(run: Run) -> str:
-    used = dict.fromkeys(
-        run.generation.opt_profiles if run.generation else [run.method.opt_profile]
-    )
-    return f"profile {' then '.join(map(str, used))}"
+    used = run.generation.opt_profiles if run.generation else [run.method.opt_profile]
+    return f"profile {' then '.join(map(str, dict.fromkeys(used)))}"
 
 
 def shape_texts(run: Run) -> list[str]:
@@ -106,8 +120,8 @@ def shape_texts(run: Run) -> list[str]:
 
 def run_parts(run: Run) -> Iterator[Part]:
     shapes = shape_texts(run)
-    joint = ", " if len(",".join(shapes)) > 60 else ","  # so that a long line can wrap
-    yield Line(f"{run.name}  {joint.join(shapes)}".strip(), "heading")
+    separator = ", " if len(",".join(shapes)) > 60 else ","  # so that a long line can wrap
+    yield Line(f"{run.name}  {separator.join(shapes)}".strip(), "heading")
     yield Line(setting_text(run) + _sensors(run), "faint")
     yield from build_checks(run)
     yield from token_line(run)
@@ -130,22 +144,32 @@ def run_parts(run: Run) -> Iterator[Part]:
 
 
 def _sensors(run: Run) -> str:
-    readings = [reading for process in run.processes for reading in process.readings]
-    clocks = sorted({reading.sm_clock_mhz for reading in readings if reading.sm_clock_mhz})
+    """The range of the GPU's clock and its highest power, each after a comma."""
+    readings = []
+    for process in run.processes:
+        readings += process.readings
+    clocks = {reading.sm_clock_mhz for reading in readings if reading.sm_clock_mhz}
     watts = [reading.power_w for reading in readings if reading.power_w]
-    text = f", {'-'.join(map(str, dict.fromkeys([clocks[0], clocks[-1]])))} MHz" if clocks else ""
-    return text + (f", {max(watts):.0f} W" if watts else "")
+    text = ""
+    if len(clocks) > 1:
+        text += f", {min(clocks)}-{max(clocks)} MHz"
+    elif clocks:
+        text += f", {min(clocks)} MHz"
+    if watts:
+        text += f", {max(watts):.0f} W"
+    return text
 
 
 def _timings(run: Run, keys: Iterable[str]) -> Table:
     def row(name: str, summary: Summary) -> list[str | Line]:
         times = [figure(getattr(summary, statistic)) for statistic in metrics.STATISTICS]
+        least, median, *others = times
         spread = "" if summary.cv_percent is None else f"{summary.cv_percent:.1f}%"
         count = summary.count or 0
-        shown = f"{count / 1e6:.1f}M" if count >= 1e6 else str(count or "")
-        return [name, times[0], times[1] and Line(times[1], "strong"), *times[2:], spread, shown]
+        count_text = f"{count / 1e6:.1f}M" if count >= 1e6 else str(count or "")
+        return [name, least, Line(median, "strong") if median else "", *others, spread, count_text]
 
-    rows = [row(metric_title(each), run.metrics[each.key]) for each in metrics.in_order(keys)]
+    rows = [row(metric_title(metric), run.metrics[metric.key]) for metric in metrics.in_order(keys)]
     rows += [row(f"Stream {i}", summary) for i, summary in enumerate(run.stream_latency_ms)]
     columns = words("ms") + figures(*metrics.STATISTICS, "spread", "count")
     return Table(columns, rows).without_empty_columns()
@@ -156,36 +180,38 @@ def metric_title(metric: metrics.Metric) -> str:
     return metric.label if metric.unit in ("ms", "") else f"{metric.label}, {metric.unit}"
 
 
+def stored_samples(run: Run, metric: str) -> list[float]:
+    """Those of all its processes, in order."""
+    samples = []
+    for process in run.processes:
+        samples += process.samples.get(metric, [])
+    return samples
+
+
 def _histogram(run: Run, metric: str, label: str) -> Iterator[Part]:
-    samples = [sample for process in run.processes for sample in process.samples.get(metric, [])]
+    samples = stored_samples(run, metric)
     if len(samples) >= 20:
         counts, low, high = histogram(samples, 40)
         yield Histogram(label, counts, figure(low), format_ms(high))
 
 
-def fact_lines(run: Run) -> Iterator[Part]:
-    metric = run.wait_metric or ""
-    if (rate := run.throughput_per_s) and not run.tokens_per_s:
-        text = f"{format_number(rate)} inferences/s"
-        text += f", {format_number(run.samples_per_s)} samples/s" if run.samples_per_s else ""
+def fact_lines(run: Run) -> Iterator[Line]:
+    """A labelled line for each figure that is in no table."""
+    if run.throughput_per_s and not run.tokens_per_s:
+        text = f"{format_number(run.throughput_per_s)} inferences/s"
+        if run.samples_per_s:
+            text += f", {format_number(run.samples_per_s)} samples/s"
         yield Line(f"{text}, back to back", "strong", "Throughput")
     if joules := run.energy_per_inference_j:
         text = f"{format_number(joules * 1e3, 3)} mJ an inference"
         if run.batch and run.batch > 1:
-            each = format_number(joules * 1e3 / run.batch, 3)
-            text += f" of {run.batch:,} samples, {each} mJ a sample"
+            per_sample = format_number(joules * 1e3 / run.batch, 3)
+            text += f" of {run.batch:,} samples, {per_sample} mJ a sample"
         yield Line(text, label="Energy")
-    intervals = {m: run.metrics.get(m, Summary()).interval for m in (run.main_metric or "", metric)}
-    bounds = [
-        f"{metrics.metric(key).noun} {format_number(interval[0])} to "
-        f"{metrics.metric(key).format(interval[1])}"
-        for key, interval in (intervals | {"throughput_per_s": run.throughput_interval}).items()
-        if interval
-    ]
-    if bounds:
-        yield Line(f"{', '.join(bounds)} ({len(run.processes)} processes)", label="95% range")
+    if ranges := _ranges(run):
+        yield Line(f"{', '.join(ranges)} ({len(run.processes)} processes)", label="95% range")
     if run.cold_start_ms:
-        steps = (f"{k.replace('_', ' ')} {_short(ms)}" for k, ms in run.cold_start_ms.items())
+        steps = [f"{step.replace('_', ' ')} {_short(ms)}" for step, ms in run.cold_start_ms.items()]
         yield Line(", ".join(steps), label="Cold start")
     if graph := run.graph:
         yield Line(
@@ -193,10 +219,25 @@ def fact_lines(run: Run) -> Iterator[Part]:
             f"{plural(graph.launches, 'launch', 'launches')}",
             label="Graph",
         )
-    company = run.method.company
-    beside = f"beside up to {plural(company, 'other case')}" if company else ""
-    if text := ", ".join(filter(None, [run.environment.host, beside])):
-        yield Line(text, label="Host")
+    host = [run.environment.host] if run.environment.host else []
+    if run.method.company:
+        host.append(f"beside up to {plural(run.method.company, 'other case')}")
+    if host:
+        yield Line(", ".join(host), label="Host")
+
+
+def _ranges(run: Run) -> list[str]:
+    """The intervals of its main figures, which only a run of several processes has."""
+    keys = filter(None, [run.main_metric, run.wait_metric])
+    intervals = {key: run.metrics[key].interval for key in keys}
+    intervals["throughput_per_s"] = run.throughput_interval
+    ranges = []
+    for key, interval in intervals.items():
+        if interval:
+            metric = metrics.metric(key)
+            low, high = interval
+            ranges.append(f"{metric.noun} {format_number(low)} to {metric.format(high)}")
+    return ranges
 
 
 def _short(ms: float) -> str:
@@ -204,20 +245,15 @@ def _short(ms: float) -> str:
 
 
 def memory_parts(run: Run, needs: bool = True) -> Iterator[Part]:
+    """The table of memory, and with `needs` what the activations need for these shapes."""
     memory = run.memory_bytes
     optional = ("context", "temporary")
     keys = [key for key in MEMORY_LABELS if key in memory and (memory[key] or key not in optional)]
     if keys:
         row = ["", *(format_bytes(memory[key]) for key in keys)]
         yield Table(words("Memory") + figures(*(MEMORY_LABELS[key] for key in keys)), [row])
-    sizes = [
-        f"{format_bytes(memory[key])} for {what}"
-        for key, what in (
-            ("activations_for_shapes", "these shapes"),
-            ("activations_for_profile", "the profile"),
-        )
-        if key in memory
-    ]
+    scopes = {"activations_for_shapes": "these shapes", "activations_for_profile": "the profile"}
+    sizes = [f"{format_bytes(memory[key])} for {scopes[key]}" for key in scopes if key in memory]
     if needs and sizes:
         yield Line(f"Activations need {' and '.join(sizes)}.", "faint")
     if "each_stream" in memory:
@@ -229,23 +265,22 @@ def rank_parts(run: Run) -> Iterator[Part]:
         return
     timed = metrics.in_order(filter(None, {run.main_metric, run.latency_metric}))
     parts = ("weights", "activations", "total")
-    rows = [
-        [
-            str(rank.index),
-            str(rank.device),
-            *(figure(rank.median_ms.get(each.key)) for each in timed),
-            *(format_bytes(rank.memory_bytes[x]) if x in rank.memory_bytes else "" for x in parts),
-        ]
-        for rank in run.ranks
-    ]
-    titles = *(f"{each.noun}, ms" for each in timed), *(MEMORY_LABELS[x] for x in parts)
+    rows = []
+    for rank in run.ranks:
+        row = [str(rank.index), str(rank.device)]
+        row += [figure(rank.median_ms.get(metric.key)) for metric in timed]
+        for part in parts:
+            row.append(format_bytes(rank.memory_bytes[part]) if part in rank.memory_bytes else "")
+        rows.append(row)
+    titles = [f"{metric.noun}, ms" for metric in timed] + [MEMORY_LABELS[part] for part in parts]
     yield Table(words("Rank") + figures("GPU", *titles), rows).without_empty_columns()
     yield Line("The run has each inference's slowest rank, and the largest rank's memory.", "faint")
 
 
 def limit_text(limit: Limit, run: Run) -> str:
     bounded = metrics.Figure(limit.metric, limit.statistic)
-    name, bound = bounded.label, bounded.metric.format(limit.bound)
+    name = bounded.label
+    bound = bounded.metric.format(limit.bound)
     if run.load and not bounded.metric.of_requests and bounded.metric.unit != "bytes":
         name += " with a full batch always waiting"
     if run.overloaded:
@@ -257,25 +292,29 @@ def limit_text(limit: Limit, run: Run) -> str:
     return f"{name} {value} is {'within' if limit.passed else past} its limit of {bound}"
 
 
-def check_lines(run: Run, prefix: str = "") -> Iterator[Part]:
+def check_lines(run: Run, prefix: str = "") -> Iterator[Line]:
+    """Whether each limit held, and whether each output was right."""
     for limit in run.limits:
-        text = prefix + limit_text(limit, run)
-        yield Line(text, "good", "passed") if limit.passed else Line(text, "bad", "FAILED")
+        yield _check_line(prefix + limit_text(limit, run), limit.passed)
     yield from output_checks(run, prefix)
 
 
-def output_checks(run: Run, prefix: str = "") -> Iterator[Part]:
+def output_checks(run: Run, prefix: str = "") -> Iterator[Line]:
     for check in run.output_checks:
-        found = (
-            check.max_abs_error is not None and f"largest error {check.max_abs_error:.3g}",
-            check.cosine is not None and f"cosine {check.cosine:.6f}",
-            check.top1_agreement is not None and f"top-1 agrees in {check.top1_agreement:.1%}",
-            check.problem,
-        )
-        worst = (
-            f", worst in '{check.worst_sample}' of {check.samples:,} samples"
-            if check.samples
-            else ""
-        )
-        text = f"{prefix}output '{check.name}'{worst}: {', '.join(fact for fact in found if fact)}"
-        yield Line(text, "good", "passed") if check.passed else Line(text, "bad", "FAILED")
+        subject = f"{prefix}output '{check.name}'"
+        if check.samples:
+            subject += f", worst in '{check.worst_sample}' of {check.samples:,} samples"
+        facts = []
+        if check.max_abs_error is not None:
+            facts.append(f"largest error {check.max_abs_error:.3g}")
+        if check.cosine is not None:
+            facts.append(f"cosine {check.cosine:.6f}")
+        if check.top1_agreement is not None:
+            facts.append(f"top-1 agrees in {check.top1_agreement:.1%}")
+        if check.problem:
+            facts.append(check.problem)
+        yield _check_line(f"{subject}: {', '.join(facts)}", check.passed)
+
+
+def _check_line(text: str, passed: bool) -> Line:
+    return Line(text, "good", "passed") if passed else Line(text, "bad", "FAILED")

@@ -13,8 +13,9 @@ _MOST_PIECES = 60
 
 
 def cut(text: str, width: int) -> str:
-    """Names differ mostly towards their ends, so it is the middle that goes."""
-    if cell_len(text := visible(text)) <= width:
+    """The text without its middle, if it is too wide. Names differ mostly towards their ends."""
+    text = visible(text)
+    if cell_len(text) <= width:
         return text
     tail = set_cell_size(text[::-1], (width - 2) * 2 // 3)[::-1]
     head = set_cell_size(text, width - 2 - cell_len(tail))
@@ -24,25 +25,45 @@ def cut(text: str, width: int) -> str:
 
 
 def shortened(names: Sequence[str], width: int) -> list[str]:
-    """The pieces that most names share go first. A name that this cannot fit is left whole."""
-    pieces = [_PIECE.findall(name) for name in names]
-    counts = Counter(piece for own in pieces for piece in {*own})
-
-    def short(whole: str, own: list[str]) -> str:
-        name = whole
-        shared = [index for index, piece in enumerate(own) if counts[piece] > 1]
-        shared.sort(key=lambda index: -counts[own[index]])
-        kept: list[str | None] = list(own)
-        for index in shared[: len(own) - 1] if len(own) <= _MOST_PIECES else ():
-            if cell_len(name) <= width:
-                break
-            if not own[index].startswith(" \N{MULTIPLICATION SIGN}"):
-                kept[index] = None
-                gaps = zip(["", *kept], kept, strict=False)
-                name = "".join(piece or ".." * (before is not None) for before, piece in gaps)
-        return name if cell_len(name) <= width else whole
-
-    found = list(map(short, names, pieces))
+    """The names without the pieces that most share. One that this cannot fit stays whole."""
+    counts = Counter[str]()
+    for name in names:
+        counts.update(set(_PIECE.findall(name)))
+    short = {name: _without_shared(name, counts, width) for name in names}
     # Where that would make two names one, they are left to the plain cut.
-    sources = Counter(new for new, _ in {*zip(found, names, strict=True)})
-    return [new if sources[new] == 1 else old for new, old in zip(found, names, strict=True)]
+    uses = Counter(short.values())
+    for name in short:
+        if uses[short[name]] > 1:
+            short[name] = name
+    return [short[name] for name in names]
+
+
+def _without_shared(name: str, counts: Counter[str], width: int) -> str:
+    """Drop the name's pieces, the commonest first, until it fits."""
+    if cell_len(name) <= width:
+        return name
+    pieces = _PIECE.findall(name)
+    if len(pieces) > _MOST_PIECES:
+        return name
+    shared = [i for i, piece in enumerate(pieces) if counts[piece] > 1]
+    shared.sort(key=lambda i: -counts[pieces[i]])
+    dropped = set()
+    for i in shared[: len(pieces) - 1]:
+        if pieces[i].startswith(" \N{MULTIPLICATION SIGN}"):  # a count of repeats
+            continue
+        dropped.add(i)
+        text = _joined(pieces, dropped)
+        if cell_len(text) <= width:
+            return text
+    return name
+
+
+def _joined(pieces: list[str], dropped: set[int]) -> str:
+    """The pieces, with `..` for each stretch of dropped ones."""
+    text = ""
+    for i, piece in enumerate(pieces):
+        if i not in dropped:
+            text += piece
+        elif i - 1 not in dropped:
+            text += ".."
+    return text

@@ -1,6 +1,6 @@
 """What a result is, what it found, and where it comes from."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from trtbench.compare.conclusion import conclude
 from trtbench.compare.history import by_date
@@ -17,126 +17,164 @@ from trtbench.units import format_ms, format_number, plural
 
 
 def title(result: Result) -> str:
-    """It ends with the outcome, if anything was judged."""
+    """What the result is, and its outcome if anything was judged."""
     cases = by_case(result.runs)
     if len(cases) < len(result.runs) and not result.base_runs:
         return clipped(f"History of {name_list(cases)} in {len(result.runs):,} runs", 200)
-    subject, outcome = clipped(_subject(result), 200), gate.outcome(result)
+    subject = clipped(_subject(result), 200)
+    outcome = gate.outcome(result)
     return f"{subject}: {outcome}" if outcome else subject
 
 
 def _subject(result: Result) -> str:
-    runs, cases = result.runs, by_case(result.runs)
+    runs = result.runs
+    cases = by_case(runs)
     names = [*cases, *(failure.name for failure in result.failures)]
     if result.is_suite:
         return f"Suite of {plural(len(set(names)), 'case')}"
     if result.base_runs:
-        new, base = (
-            name_list(x.engine.path or "" for x in own) for own in (runs, result.base_runs)
-        )
-        if len(runs) == len(result.base_runs) == 1 and new and base and new != base:
-            return f"Comparison of {new} with {base}"
+        if len(runs) == len(result.base_runs) == 1:
+            new = runs[0].engine.path
+            base = result.base_runs[0].engine.path
+            if new and base and new != base:
+                return f"Comparison of {new} with {base}"
         return f"Comparison of {name_list(names)} with the base"
-    if result.sweeps and {name for x in result.sweeps for name in x.runs} >= cases.keys():
+    swept: set[str] = set()
+    for sweep in result.sweeps:
+        swept.update(sweep.runs)
+    if result.sweeps and swept >= cases.keys():
         models = name_list(sweep.name for sweep in result.sweeps)
         if any(run.is_of_capacity for run in runs):
             return f"Capacity of {models}"
         return f"Sweep of {models} in {plural(len(runs), 'run')}"
     if len(names) != 1 or not runs:
         return f"Runs of {name_list(names) or 'no case'}"
-    kind = "Pipeline" if runs[0].stages else "Generation by" if runs[0].generation else "Run of"
-    return f"{kind} {names[0]}" + " under traffic" * bool(runs[0].load)
+    run = runs[0]
+    name = f"{run.name} under traffic" if run.load else run.name
+    if run.stages:
+        return f"Pipeline {name}"
+    return f"Generation by {name}" if run.generation else f"Run of {name}"
 
 
 def finding(result: Result) -> Line:
-    """One or two sentences."""
+    """What the result found, in one or two sentences."""
     text = result.conclusion or f"{conclude(result) or ''} {_summary(result)}".strip()
     verdicts = {row.verdict for row in result.comparisons if row.gated and not row.failed}
     if "regressed" in verdicts and not result.exit_code:
         text += " --fail-on never lets that pass."
-    doubtful = verdicts & {"regressed", "inconclusive"} or result.unjudged or result.failures
-    tone: Tone = "bad" if result.exit_code else "warning" if doubtful else "strong"
+    tone: Tone = "strong"
+    if result.exit_code:
+        tone = "bad"
+    elif verdicts & {"regressed", "inconclusive"} or result.unjudged or result.failures:
+        tone = "warning"
     return Line(clipped(text, 2000), tone)
 
 
 def _summary(result: Result) -> str:
-    runs, cases = result.runs, by_case(result.runs)
+    runs = result.runs
     if len(runs) < 2:
         return headline(runs[0]) if runs else "Nothing was measured."
+    cases = by_case(runs)
     if len(cases) < len(runs):
         return _drift(map(by_date, cases.values()))
-    if best := [x.text for x in sweep_lines(result) if isinstance(x, Line) and x.label == "Best"]:
+    if best := [line.text for line in sweep_lines(result) if line.label == "Best"]:
         return f"Best: {'; '.join(best)}."
-    if served := [(ms, run.name) for run in runs if (ms := run.median("request_ms"))]:
-        (low, first), (high, last) = min(served), max(served)
-        text = (
-            f"A median request takes from {format_ms(low)} ({first}) to {format_ms(high)} ({last})"
-        )
-        overloaded = sum(run.overloaded for run in runs)
-        return text + f", with {plural(overloaded, 'run')} overloaded" * bool(overloaded) + "."
+    if waits := _ranked(runs, Figure("request_ms").of):
+        low, fastest = waits[0]
+        high, slowest = waits[-1]
+        text = f"A median request takes from {format_ms(low)} ({fastest})"
+        text += f" to {format_ms(high)} ({slowest})"
+        if overloaded := sum(run.overloaded for run in runs):
+            text += f", with {plural(overloaded, 'run')} overloaded"
+        return f"{text}."
     unit, rate = metrics.rate_of(runs)
-    rates = sorted((value, run.name) for run in runs if (value := rate(run)))
+    rates = _ranked(runs, rate)
     if len(rates) < 2:
         return f"{len(runs):,} runs were read."
-    (low, first), (high, last) = rates[0], rates[-1]
-    return f"From {format_number(low)} {unit} ({first}) to {format_number(high)} ({last})."
+    low, slowest = rates[0]
+    high, fastest = rates[-1]
+    return f"From {format_number(low)} {unit} ({slowest}) to {format_number(high)} ({fastest})."
+
+
+def _ranked(runs: Sequence[Run], read: Callable[[Run], float | None]) -> list[tuple[float, str]]:
+    """The figure and name of each run that has that figure, lowest first."""
+    ranked = []
+    for run in runs:
+        if value := read(run):
+            ranked.append((value, run.name))
+    return sorted(ranked)
 
 
 def _drift(cases: Iterable[Sequence[Run]]) -> str:
     """The largest change from a case's first run to its last, which is no verdict."""
-    moves = [
-        (abs(new / old - 1), runs[0].name, key, old, new)
-        for runs in cases
-        if runs[1:] and (key := runs[-1].main_metric)
-        if (old := runs[0].median(key)) and (new := runs[-1].median(key))
-    ]
+    moves = []
+    for runs in cases:
+        key = runs[-1].main_metric or ""
+        old = runs[0].median(key)
+        new = runs[-1].median(key)
+        if len(runs) > 1 and old and new:
+            moves.append((abs(new / old - 1), runs[0].name, key, old, new))
     if not moves:
         return "The first and the last runs have no time in common."
     _, name, key, old, new = max(moves)
-    most = ", which is the largest change" * (len(moves) > 1)
     change = f"{format_ms(old)} at first to {format_ms(new)} at last ({new / old - 1:+.1%})"
-    return f"{name}'s {metrics.metric(key).noun} went from {change}{most}."
+    if len(moves) > 1:
+        change += ", which is the largest change"
+    return f"{name}'s {metrics.metric(key).noun} went from {change}."
 
 
 def context_lines(result: Result) -> Iterator[Line]:
-    runs = result.runs
-    places = (map(setting_parts(run).get, ("device", "runtime")) for run in runs)
-    files = (file.path for run in (*runs, *result.base_runs) for file in engines(run))
-    limits = dict.fromkeys(
-        f"{Figure(row.metric, row.statistic).label} within {share * 100:g}% of base"
-        for row in result.comparisons
-        if (share := row.threshold if row.gated else row.fails_past) is not None
-    ) | dict.fromkeys(
-        f"{Figure(x.metric, x.statistic).label} at "
-        f"{'least' if metric.better == 'higher' else 'most'} {metric.format(x.bound)}"
-        for run in runs
-        for x in run.limits
-        if (metric := metrics.metric(x.metric))
-    )
+    """When and on what it was measured, which files, and against which limits."""
     yield from origin_lines(result)
-    for label, text in {
-        "Device": name_list(" with ".join(filter(None, place)) for place in places),
-        "Engines": name_list(filter(None, files), 8),
-        "Limits": name_list(limits, 8),
-    }.items():
-        yield from [Line(text, label=label)] if text else ()
+    devices = []
+    for settings in map(setting_parts, result.runs):
+        devices.append(" with ".join(filter(None, map(settings.get, ("device", "runtime")))))
+    paths = []
+    for run in (*result.runs, *result.base_runs):
+        paths += [engine.path or "" for engine in engines(run)]
+    texts = {
+        "Device": name_list(devices),
+        "Engines": name_list(paths, 8),
+        "Limits": name_list(_limit_texts(result), 8),
+    }
+    yield from (Line(text, label=label) for label, text in texts.items() if text)
+
+
+def _limit_texts(result: Result) -> Iterator[str]:
+    for row in result.comparisons:
+        share = row.threshold if row.gated else row.fails_past
+        if share is not None:
+            yield f"{Figure(row.metric, row.statistic).label} within {share * 100:g}% of base"
+    for run in result.runs:
+        for limit in run.limits:
+            bounded = Figure(limit.metric, limit.statistic)
+            side = "at least" if bounded.metric.better == "higher" else "at most"
+            yield f"{bounded.label} {side} {bounded.metric.format(limit.bound)}"
 
 
 def engines(run: Run) -> list[Engine]:
-    return [file for file in (run.engine, *(x.engine for x in run.stages)) if file.path]
+    """The files that it ran: its own, and those of a pipeline's stages."""
+    files = [run.engine, *(stage.engine for stage in run.stages)]
+    return [file for file in files if file.path]
 
 
 def origin_lines(result: Result) -> Iterator[Line]:
     """When each side was measured, and at which commit. A live base has none of its own."""
     dates = {run.name: date_text(run) for run in result.runs}
-    stored = [x for x in result.base_runs if x.commit or date_text(x) != dates.get(x.name)]
+    stored = [
+        run for run in result.base_runs if run.commit or date_text(run) != dates.get(run.name)
+    ]
     for label, runs in (("Measured", result.runs), ("Baseline", stored)):
-        days = sorted(set(map(date_text, runs)) - {"undated"})
-        zone = " UTC" * all(run.method.tool == "trtbench" for run in runs)  # a log names none
-        when = " to ".join(dict.fromkeys([days[0], days[-1]])) + zone if days else ""
-        commits = name_list(commit_text(run) for run in reversed(runs) if run.commit)
-        if text := ", ".join(filter(None, [when, commits and f"commit {commits}"])):
-            yield Line(text, label=label)
+        facts = []
+        if days := sorted(set(map(date_text, runs)) - {"undated"}):
+            when = f"{days[0]} to {days[-1]}" if len(days) > 1 else days[0]
+            if all(run.method.tool == "trtbench" for run in runs):  # a log names no time zone
+                when += " UTC"
+            facts.append(when)
+        if commits := name_list(commit_text(run) for run in reversed(runs) if run.commit):
+            facts.append(f"commit {commits}")
+        if facts:
+            yield Line(", ".join(facts), label=label)
 
 
 def commit_text(run: Run) -> str:

@@ -21,43 +21,53 @@ def share_of_roof(roof_ms: float, ms: float) -> str:
 
 
 def work_parts(run: Run) -> Iterator[Part]:
-    lines = {
-        "Work": run.work and _work(run, run.work),
-        "Roofs": run.work and run.work.roofs and _roofs(run.work, run.work.roofs),
-        "In use": run.gpu_use and _use(run.gpu_use, run.median("gpu_ms")),
-    }
-    if any(lines.values()):
-        yield GAP
-        yield from (Line(text, label=label) for label, text in lines.items() if text)
+    lines = []
+    if run.work:
+        lines.append(Line(_work(run, run.work), label="Work"))
+        if run.work.roofs:
+            lines.append(Line(_roofs(run.work, run.work.roofs), label="Roofs"))
+    if run.gpu_use:
+        lines.append(Line(_use(run.gpu_use, run.median("gpu_ms")), label="In use"))
+    lines = [line for line in lines if line.text]
+    if lines:
+        yield from (GAP, *lines)
 
 
 def _work(run: Run, work: Work) -> str:
-    some = sum(layer.flops or 0 for layer in run.layers)
+    facts = []
+    if run.flops:
+        facts.append(format_flops(run.flops))
+    elif counted_flops := sum(layer.flops or 0 for layer in run.layers):
+        facts.append(f"At least {format_flops(counted_flops)}")
+    if work.bytes:
+        facts.append(f"{format_bytes(work.bytes)} moved")
+    if work.parameters:
+        facts.append(f"{format_count(work.parameters)} parameters")
     achieved = {"TFLOP/s": work.tflops_per_s, "GB/s": work.gb_per_s}
-    rates = [f"{format_number(rate, 3)} {unit}" for unit, rate in achieved.items() if rate]
-    parts = (
-        format_flops(run.flops) if run.flops else some and f"At least {format_flops(some)}",
-        work.bytes and f"{format_bytes(work.bytes)} moved",
-        work.parameters and f"{format_count(work.parameters)} parameters",
-        rates and "at " + " and ".join(rates),
-    )
-    if not (text := ", ".join(part for part in parts if part)):
-        needs = "its ONNX model" if any(x.outputs for x in run.layers) else "detailed layer names"
+    if rates := [f"{format_number(rate, 3)} {unit}" for unit, rate in achieved.items() if rate]:
+        facts.append("at " + " and ".join(rates))
+    if not facts:
+        is_detailed = any(layer.outputs for layer in run.layers)
+        needs = "its ONNX model" if is_detailed else "detailed layer names"
         return f"Not known. Counting it takes {needs}."
-    if work.counted is None:
-        return f"{text}."
-    return f"{text}. FLOPs and bytes are known for {int(work.counted * 100)}% of the layers' time."
+    text = f"{', '.join(facts)}."
+    if work.counted is not None:
+        text += f" FLOPs and bytes are known for {int(work.counted * 100)}% of the layers' time."
+    return text
 
 
 def _roofs(work: Work, roofs: Roofs) -> str:
-    rates = [f"{format_number(x, 3)} TFLOP/s in {name}" for name, x in roofs.tflops_per_s.items()]
-    rates += [f"{format_number(roofs.memory_gb_per_s, 3)} GB/s of memory"]
+    peaks = roofs.tflops_per_s
+    rates = [f"{format_number(peak, 3)} TFLOP/s in {name}" for name, peak in peaks.items()]
+    rates.append(f"{format_number(roofs.memory_gb_per_s, 3)} GB/s of memory")
     text = f"{', '.join(rates)} and {format_number(roofs.l2_gb_per_s, 3)} GB/s of L2."
-    return text + (f" At those it would take {format_ms(work.roof_ms)}." if work.roof_ms else "")
+    if work.roof_ms:
+        text += f" At those it would take {format_ms(work.roof_ms)}."
+    return text
 
 
 def _use(use: GpuUse, gpu_ms: float | None) -> str:
-    """Of the GPU time, as the rates above it are, and not of the waits for the host."""
+    """How much of the card was in use: over the GPU time, as the rates are, without the waits."""
     busy = min(use.inferences_per_s * gpu_ms / 1e3, 1) if use.inferences_per_s and gpu_ms else 1
     shares = {
         "the SMs": use.sms,
@@ -77,6 +87,6 @@ def _use(use: GpuUse, gpu_ms: float | None) -> str:
 def advice_parts(run: Run) -> Iterator[Part]:
     if run.advice:
         yield from (GAP, Line("What to try", "heading"))
-    for each in run.advice:
-        saves = f" It could save up to {format_ms(each.saves_ms)}." if each.saves_ms else ""
-        yield Line(f"{each.evidence}{saves} {each.remedy}", "warning", each.code)
+    for advice in run.advice:
+        saves = f" It could save up to {format_ms(advice.saves_ms)}." if advice.saves_ms else ""
+        yield Line(f"{advice.evidence}{saves} {advice.remedy}", "warning", advice.code)
