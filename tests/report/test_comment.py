@@ -20,7 +20,7 @@ def suite(runs, **fields):
 
 
 @pytest.mark.parametrize(
-    ("result", "title", "found"),
+    ("result", "title", "phrase"),
     [
         (results.sweep(), "Sweep of net in 3 runs: passed", "Best: net batch=4"),
         (results.suite(), "Runs of good, slow, wrong and 2 more: error", "1 output is wrong"),
@@ -34,17 +34,18 @@ def suite(runs, **fields):
         ),
     ],
 )
-def test_a_report_opens_with_what_it_is_and_what_it_found(result, title, found):
+def test_a_report_opens_with_what_it_is_and_what_it_found(result, title, phrase):
     heading, _, finding, *_ = render(result, "markdown").splitlines()
-    assert heading == f"### {title}" and found in finding
-    assert re.search(f"<h1>{title}</h1>\n.*{re.escape(found)}", render(result, "html"))
+    assert heading == f"### {title}" and phrase in finding
+    assert re.search(f"<h1>{title}</h1>\n.*{re.escape(phrase)}", render(result, "html"))
 
 
 @pytest.mark.parametrize("slower", [1, 10_000])
 def test_a_comment_fits_and_counts_what_it_cuts(slower):
-    one, names = run(), [f"模型 {i}" for i in range(10_000)]
-    runs = [replace(one, name=name) for name in names]
-    rows = [row(x, verdict="same", failed=False) for x in names[slower:]]
+    template = run()
+    names = [f"模型 {i}" for i in range(10_000)]
+    runs = [replace(template, name=name) for name in names]
+    rows = [row(name, verdict="same", failed=False) for name in names[slower:]]
     rows += map(row, names[:slower])
     lost = [Failure(name="huge", message="@" * 10**5, exit_code=1)]
     result = suite([*runs, *results.suite().runs], base_runs=runs, comparisons=rows, failures=lost)
@@ -54,13 +55,13 @@ def test_a_comment_fits_and_counts_what_it_cuts(slower):
     top = text.partition("<details>")[0]
     assert f"{slower:,} of 10,000 compared cases regressed" in top
     assert re.findall(r"FAILED:\*\* (\w+)", top) == ["slow", "wrong", "huge"]
-    cut = sum(int(x.replace(",", "")) for x in re.findall(r"([\d,]+) more lines", top))
+    cut = sum(int(count.replace(",", "")) for count in re.findall(r"([\d,]+) more lines", top))
     assert top.count("**regressed**") + cut == slower
     assert "GPU time within 2% of base, GPU time p99 at most 3.000 ms" in top
 
 
 def test_a_warning_of_one_side_names_it():
-    old, both, new = (Notice(code="throttled", message=f"{x}.") for x in "ABC")
+    old, both, new = (Notice(code="throttled", message=f"{letter}.") for letter in "ABC")
     result = suite([run(warnings=[both, new])], base_runs=[run(warnings=[old, both])])
     assert re.findall("warning: (.*)", render(result, "table")) == ["base: A.", "B.", "new: C."]
 
@@ -102,7 +103,8 @@ def commit(folder, branch):
 )
 def test_ci_s_variables_apply_only_to_its_own_commit(tmp_path, monkeypatch, key, variables, branch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("os.environ", variables := dict(variables))
+    variables = dict(variables)
+    monkeypatch.setattr("os.environ", variables)
     assert checkout() == Checkout()
     variables[key] = "abc"
     assert checkout() == Checkout("abc", branch)

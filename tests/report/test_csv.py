@@ -14,7 +14,10 @@ def rows(text):
 
 
 def columns(text, names):
-    return [tuple(row[name] for name in names.split()) for row in rows(text)]
+    table = []
+    for row in rows(text):
+        table.append(tuple(row[name] for name in names.split()))
+    return table
 
 
 def test_a_run():
@@ -121,7 +124,8 @@ def test_hostile_text_keeps_to_its_cell(write, example):
     table = list(csv.reader(io.StringIO(text)))
     assert len(table) == len(text.splitlines()) > len(results.HOSTILE_NAMES)
     assert len(set(map(len, table))) == 1
-    assert not any(cell.startswith("=") for row in table for cell in row)
+    for row in table:
+        assert not any(cell.startswith("=") for cell in row)
 
 
 def test_stages_and_shapes_follow_the_runs():

@@ -14,12 +14,12 @@ from trtbench.spec.result import Layer, LayerTensor, Result, Run, Stage
 from trtbench.text import visible
 
 
+def tensors(names, size):
+    return [LayerTensor(name=name, shape=[1, size], dtype="fp16") for name in names.split()]
+
+
 def layer(name, reads, writes, size=4, **fields):
-    inputs, outputs = (
-        [LayerTensor(name=x, shape=[1, count], dtype="fp16") for x in names.split()]
-        for names, count in ((reads, 4), (writes, size))
-    )
-    return Layer(name=name, inputs=inputs, outputs=outputs, **fields)
+    return Layer(name=name, inputs=tensors(reads, 4), outputs=tensors(writes, size), **fields)
 
 
 def graph(*layers, **fields):
@@ -28,10 +28,14 @@ def graph(*layers, **fields):
 
 def edges(text):
     """As `a>b`, or `a~b` where it is not solid. A loose end has a `?`."""
-    nodes = re.findall(r'^(\w+) \[label="([^\\"]*)(.*)', text, re.M)
-    names = {node: label + "?" * ("dashed" in rest) for node, label, rest in nodes}
-    found = re.findall(r"^(\w+) -> (\w+) (.*)", text, re.M)
-    return " ".join(f"{names[a]}{'~' if 'style' in x else '>'}{names[b]}" for a, b, x in found)
+    names = {}
+    for node, label, attributes in re.findall(r'^(\w+) \[label="([^\\"]*)(.*)', text, re.M):
+        names[node] = f"{label}?" if "dashed" in attributes else label
+    arrows = []
+    for tail, head, attributes in re.findall(r"^(\w+) -> (\w+) (.*)", text, re.M):
+        arrow = "~" if "style" in attributes else ">"
+        arrows.append(names[tail] + arrow + names[head])
+    return " ".join(arrows)
 
 
 def test_a_reused_name_links_to_its_latest_earlier_writer():
@@ -44,7 +48,8 @@ def test_a_reused_name_links_to_its_latest_earlier_writer():
 def test_what_is_not_known_is_not_drawn_as_known():
     assert edges(graph(layer("A", "", "t"), layer("B", "t_myl0", ""))) == "t_myl0?>B A>t?"
     parts = [layer(name, "", "t", size=2) for name in "ABC"]
-    assert edges(text := graph(*parts, layer("D", "t", ""))) == "C>D B~D A>t?"
+    text = graph(*parts, layer("D", "t", ""))
+    assert edges(text) == "C>D B~D A>t?"
     assert r"1x2 fp16\n as 1x4 fp16" in text and "inferred" in text
     stages = [Stage(name="a"), Stage(name="b")]
     text = graph(layer("/a/A", "", "t"), layer("/b/B", "t", ""), stages=stages, shapes={"b.t": []})
@@ -63,19 +68,22 @@ def test_names_alone_make_a_chain():
 @pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 def test_graphviz_draws_any_name_as_text():
     names = [*results.HOSTILE_NAMES, "a\\", r"\N\G\l", "&lt;&#0;", '"]; a -> b; //', "{a|<b>}"]
-    runs = [Run(name=x, layers=[layer(x, "t", "u", kind=x)], shapes={x: []}) for x in names]
+    runs = []
+    for name in names:
+        runs.append(Run(name=name, layers=[layer(name, "t", "u", kind=name)], shapes={name: []}))
     runs.append(replace(runs[0], layers=[layer("n" * 10**5, "t" * 10**5, "")]))
     text = render(Result(runs=runs)).encode()
     done = subprocess.run(["dot", "-Tsvg"], input=text, capture_output=True, check=True)
     tags = list(ElementTree.fromstring(done.stdout).iter())
     shown = [tag.text for tag in tags if tag.tag.endswith("text")]
     for name in map(visible, names):
-        assert shown.count(name) == 4 + (name == names[0]) * 2
+        assert shown.count(name) == (6 if name == names[0] else 4)
     assert sum(tag.get("class") == "cluster" for tag in tags) == len(runs)
 
 
 def test_run_and_inspect_write_graphs(standin):
-    engine, path = standin.engine("mlp"), standin.folder / "a.dot"
+    engine = standin.engine("mlp")
+    path = standin.folder / "a.dot"
     standin.cli("run", engine, *QUICK, "--layers", "-o", path)
     assert " ms, " in path.read_text()
     standin.cli("inspect", engine, "-o", path)

@@ -69,8 +69,8 @@ def test_any_samples_are_drawn_inside_their_axes(samples):
 
 def test_large_results_make_small_pages():
     long = ["kernel<float>" * 40]
-    own = worked([f"/b{i // 9}/{long[0]}{i}/Conv" for i in range(5000)])
-    layers = [replace(layer, kernels=long) for layer in own.layers]
+    deep = worked([f"/b{i // 9}/{long[0]}{i}/Conv" for i in range(5000)])
+    layers = [replace(layer, kernels=long) for layer in deep.layers]
     process = Process(samples={"gpu_ms": [1 + i % 997 / 1e4 for i in range(10**6)]})
     large = results.profiled_run(layers=layers, processes=[process])
     assert len(render(Result(runs=[large])).encode()) < 5e6

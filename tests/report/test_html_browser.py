@@ -40,7 +40,8 @@ FLAGS = (
 @pytest.fixture
 def browse(tmp_path):
     def visit(result, steps, *flags):
-        page, start = tmp_path / "report.html", '<meta charset="utf-8">'
+        page = tmp_path / "report.html"
+        start = '<meta charset="utf-8">'
         text = render(result).replace(start, start + PROBE.replace("STEPS", steps))
         page.write_text(text, encoding="utf-8")
         command = [
@@ -50,7 +51,8 @@ def browse(tmp_path):
             *flags,
             f"--user-data-dir={tmp_path / 'profile'}",
         ]
-        command += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+        if hasattr(os, "geteuid") and os.geteuid() == 0:
+            command.append("--no-sandbox")
         done = subprocess.run([*command, page.as_uri()], capture_output=True, timeout=120)
         body = re.search("<body>(.*)</body>", done.stdout.decode(), re.S)
         assert body, done.stderr.decode()

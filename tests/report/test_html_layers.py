@@ -14,15 +14,16 @@ WORK = {"kind": "convolution", "precision": "fp16", "bytes": 10**7, "bound": "co
 
 
 def worked(names=("/blocks.1/a/Conv", "/blocks.10/Conv", "/blocks.1/b/Conv", "Add"), **fields):
+    """A run whose layers have their work counted, on a card whose roofs are known."""
     layers = [
-        Layer(name=x, ms=i, flops=10 ** (12 - i % 9), roof_ms=i / 4, onnx_nodes=[x], **WORK)
-        for i, x in enumerate(names, 1)
+        Layer(name=name, ms=i, flops=10 ** (12 - i % 9), roof_ms=i / 4, onnx_nodes=[name], **WORK)
+        for i, name in enumerate(names, 1)
     ]
     return results.profiled_run(**{"layers": layers, "work": Work(roofs=ROOFS), **fields})
 
 
 def tips(run, tag):
-    return [x.tip for x in roofline(run, 200).marks if x.tag == tag and x.tip]
+    return [mark.tip for mark in roofline(run, 200).marks if mark.tag == tag and mark.tip]
 
 
 def test_the_roofline_has_the_roofs_in_use_and_a_dot_for_each_layer():
@@ -43,4 +44,4 @@ def test_any_figures_are_drawn_inside_the_axes(field, value):
     layer = replace(worked().layers[0], **{field: value})
     for work in (None, Work(roofs=ROOFS), Work(roofs=replace(ROOFS, l2_gb_per_s=0))):
         page = render(Result(runs=[worked(layers=[layer], work=work)]))
-        assert all(0 <= float(x) <= 100 for x in re.findall(r'[xy]\d?="([^"]*)%"', page))
+        assert all(0 <= float(place) <= 100 for place in re.findall(r'[xy]\d?="([^"]*)%"', page))

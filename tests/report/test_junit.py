@@ -16,17 +16,18 @@ def parsed(result):
 
 def cases(result):
     """By name: the outcome and its text."""
-    found = {}
+    by_name = {}
     for case in parsed(result).iter("testcase"):
-        assert case.get("name") not in found
+        assert case.get("name") not in by_name
         child = case.find("*")
         passed = child is None or child.tag == "system-out"
-        found[case.get("name")] = ("passed" if passed else child.tag, case.findtext("*"))
-    return found
+        by_name[case.get("name")] = ("passed" if passed else child.tag, case.findtext("*"))
+    return by_name
 
 
 def check_totals(result):
-    root, outcomes = parsed(result), [outcome for outcome, _ in cases(result).values()]
+    root = parsed(result)
+    outcomes = [outcome for outcome, _ in cases(result).values()]
     for element in (root, root.find("testsuite")):
         assert element.get("tests") == str(len(outcomes))
         assert element.get("failures") == str(outcomes.count("failure"))
@@ -62,8 +63,8 @@ def test_comparisons():
 
 
 def test_a_suite():
-    found = cases(results.suite())
-    assert {name: outcome for name, (outcome, _) in found.items()} == {
+    by_name = cases(results.suite())
+    assert {name: outcome for name, (outcome, _) in by_name.items()} == {
         "good: limit on gpu_ms p99": "passed",
         "good: output y": "passed",
         "slow: limit on throughput_per_s": "failure",
@@ -71,8 +72,8 @@ def test_a_suite():
         "gone": "failure",
         "huge": "error",
     }
-    assert found["slow: limit on throughput_per_s"][1].endswith("must be at least 500.0/s.")
-    assert found["good: limit on gpu_ms p99"][1].endswith("must be at most 3.000 ms.")
+    assert by_name["slow: limit on throughput_per_s"][1].endswith("must be at least 500.0/s.")
+    assert by_name["good: limit on gpu_ms p99"][1].endswith("must be at most 3.000 ms.")
     assert parsed(results.suite()).find(".//error").get("message") == "Out of memory."
 
 

@@ -26,19 +26,19 @@ def test_a_cut_between_digits_is_no_range():
 
 
 def test_the_card_s_use_is_of_the_same_time_as_its_rates():
-    def said(inferences_per_s):
+    def report(inferences_per_s):
         use = GpuUse(tensor_cores=0.04, inferences_per_s=inferences_per_s)
         run = results.profiled_run(gpu_use=use, work=Work(tflops_per_s=96))
         return " ".join(registry.render(Result(runs=[run]), "table").split())
 
-    assert "4% of the tensor cores, with inferences back to back" in said(495)
-    assert "16% of the tensor cores, while the GPU works. Back to back, it waits for 75%" in said(
-        125
-    )
+    assert "4% of the tensor cores, with inferences back to back" in report(495)
+    waiting = "16% of the tensor cores, while the GPU works. Back to back, it waits for 75%"
+    assert waiting in report(125)
 
 
 def test_a_new_metric_moves_no_csv_column():
     run = results.run()
     newer = replace(run, metrics=run.metrics | {"later_ms": results.summary(1)})
-    old, new = (registry.render(Result(runs=[x]), "csv").splitlines()[0] for x in (run, newer))
+    old = registry.render(Result(runs=[run]), "csv").splitlines()[0]
+    new = registry.render(Result(runs=[newer]), "csv").splitlines()[0]
     assert new.startswith(f"{old},later_ms_count")

@@ -74,11 +74,11 @@ def test_a_comparison_gives_each_case_s_own_setting():
 
 
 def test_a_sweep_does_not_repeat_what_its_names_say():
-    runs = [
-        run(f"net streams={n}", method=Method(graph="off", streams=n), settings={"streams": n})
-        for n in (2, 4)
-    ]
-    sweep = Sweep(name="net", runs=[each.name for each in runs])
+    runs = []
+    for streams in (2, 4):
+        method = Method(graph="off", streams=streams)
+        runs.append(run(f"net streams={streams}", method=method, settings={"streams": streams}))
+    sweep = Sweep(name="net", runs=[member.name for member in runs])
     lines = registry.render(Result(runs=runs, sweeps=[sweep]), "table").splitlines()[1:]
     assert lines[0] == "Test GPU, TensorRT 10.16.1, no graph"
     assert lines[1].startswith("Run")

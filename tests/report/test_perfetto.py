@@ -13,16 +13,16 @@ from trtbench.spec.result import Layer, LayerProfile, Result, Run, Span
 
 def processes(result):
     """By process and track: each slice's name, start and length in microseconds."""
-    found, by_pid, by_tid = {}, {}, {}
+    by_name, by_pid, by_tid = {}, {}, {}
     for event in json.loads(render(result))["traceEvents"]:
         if event["ph"] == "X":
             by_tid[event["tid"]].append((event["name"], event["ts"], event["dur"]))
         elif event["name"] == "process_name":
-            found[event["args"]["name"]] = by_pid[event["pid"]] = {}
+            by_name[event["args"]["name"]] = by_pid[event["pid"]] = {}
         else:
             assert event["tid"] not in by_tid
             by_pid[event["pid"]][event["args"]["name"]] = by_tid[event["tid"]] = []
-    return found
+    return by_name
 
 
 def traced(spans):
@@ -63,8 +63,8 @@ def test_each_run_with_layer_times_is_a_process():
 
 
 def test_hostile_names():
-    found = processes(results.hostile())
-    assert found["lone\\udc80"]["Stream 0 kernels"] == [("lone\\udc80", 0, 1000)]
+    by_name = processes(results.hostile())
+    assert by_name["lone\\udc80"]["Stream 0 kernels"] == [("lone\\udc80", 0, 1000)]
 
 
 def test_no_layer_times():
@@ -79,6 +79,10 @@ def test_no_track_overlaps_and_no_time_changes(kernels):
         [Span(name="k", start_ms=at / 1e3, ms=us / 1e3, layer=layer) for at, us, layer in kernels]
     )
     for slices in tracks.values():
-        assert all(a[1] + a[2] <= b[1] for a, b in itertools.pairwise(slices))
-    drawn = [each[1:] for name, slices in tracks.items() if "kernels" in name for each in slices]
+        for (_, start, length), (_, next_start, _) in itertools.pairwise(slices):
+            assert start + length <= next_start
+    drawn = []
+    for title, slices in tracks.items():
+        if "kernels" in title:
+            drawn += [(start, length) for _, start, length in slices]
     assert sorted(drawn) == sorted(kernel[:2] for kernel in kernels)

@@ -18,12 +18,15 @@ def saved(path, result):
 
 
 def placed(*cases):
-    return [Placement(name=f"{c} on {k}", case=c, gpu_kind=k) for c in cases for k in KINDS]
+    places = []
+    for case in cases:
+        places += [Placement(name=f"{case} on {kind}", case=case, gpu_kind=kind) for kind in KINDS]
+    return places
 
 
 def test_the_table_of_cases_against_gpus():
     places = placed("net", "bert")[:-1]
-    names = [each.name for each in places]
+    names = [place.name for place in places]
     result = Result(
         placements=places,
         runs=[*map(run, names[:5]), run(names[5], limits=[p99_limit(4)])],
@@ -46,21 +49,23 @@ def test_the_table_of_cases_against_gpus():
 
 
 def test_placements_survive_saving_and_comparing(tmp_path):
-    places, path = placed("net"), tmp_path / "base.json"
-    names = [each.name for each in places]
+    places = placed("net")
+    path = tmp_path / "base.json"
+    names = [place.name for place in places]
     save_baseline(path, Result(runs=[*map(run, names)], placements=places), names)
     new = Result(runs=[run(name, 3.0) for name in names[:3]], placements=places[:3])
     assert trtbench.compare(path, saved(tmp_path / "new.json", new)).placements == places
 
 
-def test_hosts_and_company_are_shown(tmp_path):
+def test_hosts_and_concurrent_cases_are_shown(tmp_path):
     old = run(environment=Environment(host="a", gpu_uuid="x"))
     new = Result(runs=[replace(old, method=replace(old.method, company=3))])
     result = trtbench.compare(saved(tmp_path / "a", Result(runs=[old])), saved(tmp_path / "b", new))
-    assert [(x.what, x.base, x.new) for x in result.differences] == [("company", "none", "some")]
+    (difference,) = result.differences
+    assert (difference.what, difference.base, difference.new) == ("company", "none", "some")
     assert "a, beside up to 3 other cases" in registry.render(new, "table")
     both = Result(runs=[old, run(environment=Environment(host="a", gpu_uuid="y"))])
     assert "Measured on 2 GPUs on 1 host." in registry.render(both, "html")
-    for each in (new, result):
-        header, first, *_ = registry.render(each, "csv").splitlines()
+    for reported in (new, result):
+        header, first, *_ = registry.render(reported, "csv").splitlines()
         assert header.endswith(",host,gpu_uuid") and first.endswith(",a,x")

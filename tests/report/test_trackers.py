@@ -18,23 +18,23 @@ def benchmarks(result):
 
 
 def test_github_entries_are_all_smaller_is_better():
-    found = entries(results.plain())
-    assert [(e["name"], e["value"], e["unit"], e.get("range")) for e in found] == [
+    rows = entries(results.plain())
+    assert [(row["name"], row["value"], row["unit"], row.get("range")) for row in rows] == [
         ("resnet18: gpu_ms", 2.0, "ms", "interval 1.98 to 2.02"),
         ("resnet18: pipelined_gpu_ms", 2.1, "ms", "samples 1.89 to 3.15"),
         ("resnet18: latency_ms", 2.5, "ms", "interval 2.4 to 2.6"),
         ("resnet18: ms_per_inference", 2.5, "ms", "interval 2 to 3.125"),
         ("resnet18: memory", 64, "MiB", None),
     ]
-    assert found[0]["extra"] == (
+    assert rows[0]["extra"] == (
         "median of 1,000 samples\np99 2.600 ms\nTest GPU\ntensorrt 10.16.1\nx:1x3x224x224"
     )
 
 
 def test_github_leaves_out_what_is_absent_or_zero():
     zero = Run(name="zero", metrics={"gpu_ms": Summary(median=0.0)}, throughput_per_s=0.0)
-    found = entries(Result(runs=[*results.imported().runs, zero]))
-    assert [e["name"] for e in found] == ["net: pipelined_gpu_ms", "net: trtexec_latency_ms"]
+    rows = entries(Result(runs=[*results.imported().runs, zero]))
+    assert [row["name"] for row in rows] == ["net: pipelined_gpu_ms", "net: trtexec_latency_ms"]
 
 
 def test_bencher_units_and_intervals():
@@ -76,7 +76,7 @@ def test_bencher_names_fit_and_stay_apart():
 
 def test_runs_that_share_a_name_are_all_kept():
     result = Result(runs=[results.run("a", 1.0), results.run("a", 3.0)])
-    by_name = {name: each["gpu-ms"]["value"] for name, each in benchmarks(result).items()}
+    by_name = {name: measures["gpu-ms"]["value"] for name, measures in benchmarks(result).items()}
     assert by_name == {"a": 1.0, "a #2": 3.0}
     by_name = {entry["name"]: entry["value"] for entry in entries(result)}
     assert (by_name["a: gpu_ms"], by_name["a #2: gpu_ms"]) == (1.0, 3.0)
