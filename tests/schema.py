@@ -1,8 +1,12 @@
 """The JSON Schema of a result, made from its dataclasses. `python -m tests.schema` writes it."""
 
+import ast
 import dataclasses
+import functools
 import inspect
+import itertools
 import json
+import re
 import types
 import typing
 from pathlib import Path
@@ -17,9 +21,9 @@ _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean"}
 # The known keys of the maps that have any. Others stay valid.
 KEYS = {
     "Metrics": {
-        key: f"{each.label}: {each.meaning or each.detail}"
-        for key, each in metrics.METRICS.items()
-        if not each.read
+        key: f"{metric.label}: {metric.meaning or metric.detail}"
+        for key, metric in metrics.METRICS.items()
+        if not metric.read
     },
     "Memory": {
         "weights": "What loading the engine allocates",
@@ -48,10 +52,10 @@ MAPS |= {"memory_bytes": "Memory", "cold_start_ms": "ColdStart"}
 
 
 def schema():
-    definitions = {
-        name: {"properties": {key: {"description": text} for key, text in keys.items()}}
-        for name, keys in KEYS.items()
-    }
+    definitions = {}
+    for name, keys in KEYS.items():
+        properties = {key: {"description": text} for key, text in keys.items()}
+        definitions[name] = {"properties": properties}
     root = _object(result.Result, definitions)
     root["properties"]["schema"] = {"const": result.SCHEMA}
     root["required"].insert(0, "schema")
@@ -65,17 +69,38 @@ def schema():
 
 
 def _object(cls, definitions):
-    fields = [x for x in dataclasses.fields(cls) if x.name in cls.__annotations__]
-    required = [field.name for field in fields if codec.is_required(field)]
-    return {
-        "description": " ".join(inspect.getdoc(cls).split()),
-        **({"type": "object"} if cls.__base__ is object else _of(cls.__base__, definitions)),
-        "properties": {f.name: _of(codec.hints(cls)[f.name], definitions, f.name) for f in fields},
-        **({"required": required} if required else {}),
-    }
+    """The schema of a dataclass. The classes that it refers to are added to `definitions`."""
+    fields = [field for field in dataclasses.fields(cls) if field.name in cls.__annotations__]
+    comments = _field_comments(cls)
+    properties = {}
+    for field in fields:
+        properties[field.name] = _of(codec.hints(cls)[field.name], definitions, field.name)
+        if comments[field.name]:
+            properties[field.name]["description"] = comments[field.name]
+    definition = {"description": " ".join(inspect.getdoc(cls).split())}
+    definition |= {"type": "object"} if cls.__base__ is object else _of(cls.__base__, definitions)
+    definition["properties"] = properties
+    if required := [field.name for field in fields if codec.is_required(field)]:
+        definition["required"] = required
+    return definition
+
+
+@functools.cache
+def _field_comments(cls):
+    """For each field, its `#:` comments: on its own line, and on those since the field before."""
+    source = inspect.getsource(cls)
+    lines = source.splitlines()
+    body = ast.parse(source).body[0].body
+    comments = {}
+    for previous, statement in itertools.pairwise(body):
+        if isinstance(statement, ast.AnnAssign):
+            text = "\n".join(lines[previous.end_lineno : statement.end_lineno])
+            comments[statement.target.id] = " ".join(re.findall(r"#: (.*)", text))
+    return comments
 
 
 def _of(hint, definitions, key=None):
+    """The schema of a type hint, which is that of the field `key`."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint is Any:
         return {}
@@ -108,7 +133,8 @@ def _laid_out(value, key=None):
     if not isinstance(value, dict):
         return json.dumps(value, separators=(",", ":"))
     start = {"$defs": "\n", "properties": "\n "}.get(key, "")
-    return "{" + ",".join(f'{start}"{k}":{_laid_out(x, k)}' for k, x in value.items()) + "}"
+    members = [f'{start}"{name}":{_laid_out(member, name)}' for name, member in value.items()]
+    return "{" + ",".join(members) + "}"
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 Units are in the names. A figure that the source could not give is None, and absent from the file.
 Released names stay: add fields with defaults, and never rename or remove one.
+The JSON Schema takes its descriptions from the docstrings and from the comments marked `#:`.
 """
 
 from dataclasses import dataclass, field
@@ -26,529 +27,458 @@ Bound = Literal["compute", "memory", "latency"]
 
 @dataclass(frozen=True, kw_only=True)
 class Summary:
-    """One metric's samples. `interval` bounds the median, and needs several processes.
+    """The statistics of one metric's samples."""
 
-    `p999` is the 99.9th percentile, which only the metrics of requests have.
-    """
-
-    count: int | None = None
-    min: float | None = None
-    median: float | None = None
-    mean: float | None = None
-    p90: float | None = None
-    p95: float | None = None
-    p99: float | None = None
-    p999: float | None = None
-    max: float | None = None
-    cv_percent: float | None = None
-    interval: Interval | None = None
+    count: int | None = None  # of samples
+    min: float | None = None  # the least sample
+    median: float | None = None  # the typical sample
+    mean: float | None = None  # the arithmetic mean
+    p90: float | None = None  # the 90th percentile
+    p95: float | None = None  # the 95th
+    p99: float | None = None  # the 99th
+    p999: float | None = None  #: the 99.9th percentile, which only the metrics of requests have
+    max: float | None = None  # the greatest sample
+    cv_percent: float | None = None  # the standard deviation over the mean
+    interval: Interval | None = None  #: bounds the median, and needs several processes
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conversion:
-    """An ONNX model's `nodes` were converted `to` a type by a `tool`, but for the `fp32_nodes`.
+    """The conversion of an ONNX model's nodes to another type."""
 
-    `fp32_reasons` counts those by why they were kept. `fp16_weights` is a share of the weights.
-    The `rescaled_nodes` are products in FP16 whose results are scaled up in FP32.
-    """
-
-    to: str
-    tool: str
-    nodes: int
-    fp32_nodes: list[str] = field(default_factory=list)
-    fp32_reasons: dict[str, int] | None = None
-    rescaled_nodes: list[str] | None = None
-    fp16_weights: float | None = None
+    to: str  # the type
+    tool: str  # what converted them
+    nodes: int  #: how many were converted
+    fp32_nodes: list[str] = field(default_factory=list)  #: those that were not converted
+    fp32_reasons: dict[str, int] | None = None  #: counts those by why they were kept
+    rescaled_nodes: list[str] | None = None  #: FP16 products whose results are scaled up in FP32
+    fp16_weights: float | None = None  #: a share of the weights
 
 
 @dataclass(frozen=True, kw_only=True)
 class AppliedRewrite:
-    """A change that was made to an ONNX model before it was built, to this many `nodes`."""
+    """A change that was made to an ONNX model before it was built."""
 
-    name: str
-    nodes: int
+    name: str  # the rewrite's
+    nodes: int  #: how many it changed
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildCheck:
-    """How an FP16 build was held to its original, and a `summary` of that in words.
+    """The check of an FP16 build against its original."""
 
-    It was checked `on` the `cpu`, as a converted model, and on the `gpu`, as an engine. If on
-    neither, it is unchecked. The samples are the user's, or else they were generated.
-    """
-
+    #: `cpu`, as a converted model, and `gpu`, as an engine. If neither, it is unchecked
     on: list[str] = field(default_factory=list)
-    given_samples: int = 0
-    generated_samples: int = 0
-    summary: str
+    given_samples: int = 0  #: how many were the user's
+    generated_samples: int = 0  # how many were made up
+    summary: str  #: the check, in words
 
 
 @dataclass(frozen=True, kw_only=True)
 class Engine:
     """The file that was run."""
 
-    path: str | None = None
-    size_bytes: int | None = None
-    sha256: str | None = None
-    tensorrt_version: str | None = None
-    wrapper: str | None = None
-    profiles: int | None = None
-    aux_streams: int | None = None
-    conversion: Conversion | None = None
-    rewrites: list[AppliedRewrite] = field(default_factory=list)
-    check: BuildCheck | None = None
+    path: str | None = None  # as the user named it
+    size_bytes: int | None = None  # of the plan, without its wrapper
+    sha256: str | None = None  # of the same bytes
+    tensorrt_version: str | None = None  # the release that built it
+    wrapper: str | None = None  # the format that holds the plan, such as `triton`
+    profiles: int | None = None  # how many optimization profiles it has
+    aux_streams: int | None = None  # how many auxiliary streams it uses
+    conversion: Conversion | None = None  # if it was converted for this run
+    rewrites: list[AppliedRewrite] = field(default_factory=list)  # made before the build
+    check: BuildCheck | None = None  # of a converted model's outputs
 
 
 @dataclass(frozen=True, kw_only=True)
 class Environment:
-    """The machine and the libraries. `runtime` is a flavour of TensorRT, or `onnxruntime`.
+    """The machine and the libraries."""
 
-    A Jetson also has its `board` and nvpmodel's `power_mode`, since all Orins have one GPU name.
-    `host` is the machine's name.
-    """
-
-    gpu: str | None = None
-    gpu_uuid: str | None = None
-    compute_capability: str | None = None
-    gpu_memory_bytes: int | None = None
-    driver: str | None = None
-    cuda: str | None = None
-    runtime: str | None = None
-    runtime_version: str | None = None
-    cpu: str | None = None
-    platform: str | None = None
-    python: str | None = None
-    sm_count: int | None = None
-    board: str | None = None
-    power_mode: str | None = None
-    l2_bytes: int | None = None
-    host: str | None = None
+    gpu: str | None = None  # the product's name
+    gpu_uuid: str | None = None  # the card's own id
+    compute_capability: str | None = None  # such as `9.0`
+    gpu_memory_bytes: int | None = None  # the card's total
+    driver: str | None = None  # NVIDIA's version number
+    cuda: str | None = None  # the version that the driver supports
+    runtime: str | None = None  #: a flavour of TensorRT, or `onnxruntime`
+    runtime_version: str | None = None  # its release
+    cpu: str | None = None  # the product's name
+    platform: str | None = None  # such as `Linux x86_64`
+    python: str | None = None  # its version
+    sm_count: int | None = None  # the GPU's multiprocessors
+    board: str | None = None  #: a Jetson's, since all Orins have one GPU name
+    power_mode: str | None = None  #: a Jetson's, from nvpmodel
+    l2_bytes: int | None = None  # the size of the GPU's L2 cache
+    host: str | None = None  #: the machine's name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """How the run was really made, which can differ from what its settings asked for.
+    """The way that a run was really made, which can differ from what its settings asked for."""
 
-    `shared_with` names the models that ran at the same time, in the same process.
-    `specialization` is TensorRT-RTX's, where trtbench may have chosen it.
-    `company` is the most other cases that ran on its host at the same time, each on another GPU or
-    other cores. `cores` are those that its processes were held to.
-    """
-
-    tool: str = "trtbench"
-    graph: Literal["off", "captured", "fell-back", "runtime"] | None = None
-    transfers: bool | None = None
-    streams: int | None = None
-    opt_profile: int | None = None
-    provider: str | None = None
-    flush_l2: bool | None = None
-    idle_ms: float | None = None
-    command: str | None = None
+    tool: str = "trtbench"  # or `trtexec`, for a run from its log
+    graph: Literal["off", "captured", "fell-back", "runtime"] | None = None  # its CUDA graph
+    transfers: bool | None = None  # whether inputs and outputs were copied
+    streams: int | None = None  # how many ran at once
+    opt_profile: int | None = None  # the optimization profile's index
+    provider: str | None = None  # as --provider names it
+    flush_l2: bool | None = None  # whether the L2 cache was emptied between inferences
+    idle_ms: float | None = None  # the pause between inferences
+    command: str | None = None  # trtexec's command line
+    #: the models that ran at the same time, in the same process
     shared_with: tuple[str, ...] | None = None
-    specialization: str | None = None
+    specialization: str | None = None  #: TensorRT-RTX's, where trtbench may have chosen it
+    #: the most other cases that ran on its host at once, each on another GPU or other cores
     company: int | None = None
-    cores: tuple[int, ...] | None = None
+    cores: tuple[int, ...] | None = None  #: those that its processes were held to
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoadPoint:
     """The latency of requests at one rate, as a search for capacity measured it on its way."""
 
-    offered_per_s: float
-    requests: int
-    median_ms: float
-    p99_ms: float | None = None
-    overloaded: bool
-    passed: bool
+    offered_per_s: float  # the rate
+    requests: int  # how many were served
+    median_ms: float  # of their latency
+    p99_ms: float | None = None  # of the same
+    overloaded: bool  # whether the queue kept growing
+    passed: bool  # whether the limits held
 
 
 @dataclass(frozen=True, kw_only=True)
 class Load:
-    """The traffic that a run served. With no `offered_per_s`, a full batch was always waiting.
+    """The traffic that a run served."""
 
-    `arrivals` is `poisson`, `constant`, `closed`, or `trace` and a digest of its stamps. Batches
-    under `padded_to` ran at that size. `busy` is the share of the time with a batch in service.
-    `late_p99_ms` bounds how late trtbench's own loop was to start a batch and to see it end, and
-    `late_share` is that lateness as a share of the tail's latency, or of an overloaded stream's
-    time. `ceiling_per_s` is the rate while full batches went back to back, if most of them did.
-    The first dimension of the `unbatched_inputs` does not grow with the batch, as the others' does.
-
-    `capacity` adds the highest rate that kept the limits, and the `curve` that it measured. Given a
-    rate, it adds the `gpus_needed`, each of which is offered its share.
-    """
-
-    arrivals: str
-    offered_per_s: float | None = None
-    achieved_per_s: float
-    requests: int
-    overloaded: bool
-    max_batch: int
-    max_delay_ms: float
-    mean_batch: float
-    padded_to: int | None = None
-    busy: float
-    energy_per_request_j: float | None = None
+    arrivals: str  #: `poisson`, `constant`, `closed`, or `trace` and a digest of its stamps
+    offered_per_s: float | None = None  #: absent if a full batch was always waiting
+    achieved_per_s: float  # the rate of answers
+    requests: int  # how many were served
+    overloaded: bool  # whether the queue kept growing
+    max_batch: int  # the most requests in a batch
+    max_delay_ms: float  # the longest wait for a batch to fill
+    mean_batch: float  # its mean number of requests
+    padded_to: int | None = None  #: smaller batches ran at this size
+    busy: float  #: the share of the time with a batch in service
+    energy_per_request_j: float | None = None  # by the card's counter
+    #: bounds how late trtbench's own loop was to start a batch and to see it end
     late_p99_ms: float
+    #: that lateness as a share of the tail's latency, or of an overloaded stream's time
     late_share: float
+    #: the rate while full batches went back to back, if most did
     ceiling_per_s: float | None = None
-    capacity_per_s: float | None = None
-    gpus_needed: int | None = None
-    curve: list[LoadPoint] | None = None
-    unbatched_inputs: list[str] | None = None
+    capacity_per_s: float | None = None  #: from `capacity`: the highest rate that kept the limits
+    gpus_needed: int | None = None  #: for a rate given to `capacity`. Each is offered its share
+    curve: list[LoadPoint] | None = None  #: what `capacity` measured
+    unbatched_inputs: list[str] | None = None  #: their first dimension does not grow with the batch
 
 
 @dataclass(frozen=True, kw_only=True)
 class Slice:
-    """The figures of a part of a run: a stretch of the context, a shape, or a stage.
+    """The figures of a part of a run: a stretch of the context, a shape, or a stage."""
 
-    `samples` counts those of a folder that have the shape.
-    """
-
-    name: str
-    metrics: dict[str, Summary] = field(default_factory=dict)
-    samples: int | None = None
+    name: str  # which part
+    metrics: dict[str, Summary] = field(default_factory=dict)  # by key
+    samples: int | None = None  #: how many of a folder's have the shape
 
 
 @dataclass(frozen=True, kw_only=True)
 class Generation:
-    """A prefill that gives the first of `new_tokens`, and a step for each of the others.
+    """A prefill that gives the first new token, and a step for each of the others."""
 
-    A model with no input for tokens has no `prompt_tokens`, nor has a folder of unlike prompts.
-    `cache_bytes` is what the `cache_tensors` hold at the end. Each token is `chosen_by` the host,
-    as the largest score, or by the model. `by_context` is named by the context's length.
-    The cache starts with a context of `past_tokens`.
-    """
-
+    #: absent with no input for tokens, or a folder of unlike prompts
     prompt_tokens: int | None = None
-    new_tokens: int
-    cache: Literal["growing", "in-place", "fixed"]
-    cache_tensors: int
-    cache_bytes: int
+    new_tokens: int  # for each sequence
+    cache: Literal["growing", "in-place", "fixed"]  # how the model keeps its past
+    cache_tensors: int  # how many hold it
+    cache_bytes: int  #: what the `cache_tensors` hold at the end
+    #: who picks each token. The host takes the largest score
     chosen_by: Literal["host", "model"] | None = None
-    opt_profiles: list[int] = field(default_factory=list)
-    by_context: list[Slice] = field(default_factory=list)
-    past_tokens: int = 0
+    opt_profiles: list[int] = field(default_factory=list)  # the optimization profiles that ran
+    by_context: list[Slice] = field(default_factory=list)  #: named by the context's length
+    past_tokens: int = 0  #: the context that the cache starts with
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """A folder's `samples`, which have this many `shapes`. `digest` is of those shapes, in order.
+    """A folder of samples."""
 
-    `shape_change_ms` is how much longer a request took than its repeat, after another shape.
-    """
-
-    samples: int
-    shapes: int
-    digest: str
-    by_shape: list[Slice] = field(default_factory=list)
+    samples: int  # how many it has
+    shapes: int  #: how many different ones they have
+    digest: str  #: of those shapes, in order
+    by_shape: list[Slice] = field(default_factory=list)  # the figures at each
+    #: how much longer a request took than its repeat, after another shape
     shape_change_ms: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stage(Slice):
-    """One model of a pipeline, with all its `repeat`s. `gap_ms` is the time before it starts.
+    """One model of a pipeline, with all its repeats. Its `gap_ms` is the time before it starts."""
 
-    Its `resident` tensors stay on the GPU, as those that are fed do. `by_process` has each
-    process's figures, if there were several.
-    """
-
-    engine: Engine = field(default_factory=Engine)
-    repeat: int = 1
-    graph: str | None = None
-    shapes: dict[str, list[int]] = field(default_factory=dict)
-    output_shapes: dict[str, list[int]] = field(default_factory=dict)
-    resident: list[str] = field(default_factory=list)
-    memory_bytes: dict[str, int] = field(default_factory=dict)
-    generation: Generation | None = None
+    engine: Engine = field(default_factory=Engine)  # its file
+    repeat: int = 1  # how many times it runs in one request
+    graph: str | None = None  # as in Method
+    shapes: dict[str, list[int]] = field(default_factory=dict)  # of its inputs
+    output_shapes: dict[str, list[int]] = field(default_factory=dict)  # by name
+    resident: list[str] = field(default_factory=list)  #: stay on the GPU, as fed tensors do
+    memory_bytes: dict[str, int] = field(default_factory=dict)  # by part
+    generation: Generation | None = None  # if it generates tokens
+    #: each process's figures, if there were several
     by_process: list[dict[str, Summary]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rank:
-    """One process of a multi-device engine, on the GPU whose index is `device`.
+    """One process of a multi-device engine."""
 
-    `median_ms` has its own median of each metric, which includes its waits for the other ranks.
-    """
-
-    index: int
-    device: int
-    gpu: str | None = None
-    gpu_uuid: str | None = None
+    index: int  # among the ranks
+    device: int  #: its GPU's index
+    gpu: str | None = None  # as in Environment
+    gpu_uuid: str | None = None  # likewise
+    #: its own median of each metric, with its waits for the other ranks
     median_ms: dict[str, float] = field(default_factory=dict)
-    memory_bytes: dict[str, int] = field(default_factory=dict)
+    memory_bytes: dict[str, int] = field(default_factory=dict)  # by part
 
 
 @dataclass(frozen=True, kw_only=True)
 class Graph:
     """A captured CUDA graph."""
 
-    nodes: int
-    instantiate_ms: float
-    launches: int = 0
+    nodes: int  # how many it holds
+    instantiate_ms: float  # the time to make it ready to launch
+    launches: int = 0  # how many times it ran
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerTensor:
-    """A tensor that a layer reads or writes. A dimension that is not known is -1.
+    """A tensor that a layer reads or writes."""
 
-    Its `name` is the engine's own, which joins the layer that writes it to those that read it.
-    """
-
-    shape: list[int]
-    dtype: str | None = None
-    name: str | None = None
+    shape: list[int]  #: a dimension that is not known is -1
+    dtype: str | None = None  # such as `fp16`
+    name: str | None = None  #: the engine's own, which joins its writer to its readers
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    """One layer's typical time in one inference. `ms` is absent if it was only described.
+    """One layer of a model, with its typical time in one inference."""
 
-    `type` is the runtime's word for it, and `kind` a plain one. `flops` counts convolutions and
-    matrix products, with two for a multiply-add, and `bytes` is what it must read and write.
-    `roof_ms` is how long those would take at the card's roofs. `node_paths` names its nodes by
-    their modules, if the model has those only in its metadata.
-    """
-
-    name: str
-    ms: float | None = None
-    mean_ms: float | None = None
-    type: str | None = None
-    precision: str | None = None
-    reformat: bool = False
-    onnx_nodes: list[str] = field(default_factory=list)
-    kernels: list[str] = field(default_factory=list)
-    inputs: list[LayerTensor] = field(default_factory=list)
-    constants: list[LayerTensor] = field(default_factory=list)
-    outputs: list[LayerTensor] = field(default_factory=list)
-    kind: str | None = None
-    flops: int | None = None
-    bytes: int | None = None
-    bound: Bound | None = None
-    roof_ms: float | None = None
+    name: str  # the runtime's
+    ms: float | None = None  #: absent if it was only described
+    mean_ms: float | None = None  # the mean, where `ms` is the median
+    type: str | None = None  #: the runtime's word for it
+    precision: str | None = None  # the type of its data
+    reformat: bool = False  # whether it only moves or converts data
+    onnx_nodes: list[str] = field(default_factory=list)  # those that it was made from
+    kernels: list[str] = field(default_factory=list)  # those that it runs
+    inputs: list[LayerTensor] = field(default_factory=list)  # what it reads
+    constants: list[LayerTensor] = field(default_factory=list)  # its weights
+    outputs: list[LayerTensor] = field(default_factory=list)  # what it writes
+    kind: str | None = None  #: a plain word for its type
+    flops: int | None = None  #: of convolutions and matrix products, two for a multiply-add
+    bytes: int | None = None  #: what it must read and write
+    bound: Bound | None = None  # what limits its speed
+    roof_ms: float | None = None  #: how long its FLOPs and bytes would take at the card's roofs
+    #: its nodes by their modules, if only the metadata has those
     node_paths: list[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Roofs:
-    """The most that this card was measured to do. `floor_ms` is a trivial kernel's time."""
+    """The most that this card was measured to do."""
 
-    tflops_per_s: dict[str, float] = field(default_factory=dict)
-    memory_gb_per_s: float
-    l2_gb_per_s: float
-    l2_bytes: int
-    floor_ms: float
+    tflops_per_s: dict[str, float] = field(default_factory=dict)  # by precision
+    memory_gb_per_s: float  # the bandwidth of its memory
+    l2_gb_per_s: float  # and of its L2 cache
+    l2_bytes: int  # that cache's size
+    floor_ms: float  #: a trivial kernel's time
 
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
-    """What a run's layers come to. They are `counted` in this share of the layers' time.
+    """The total work of a run's layers. The rates are over the time of the whole."""
 
-    The rates are over the time of the whole. `roof_ms` is that time at the `roofs`, where a layer
-    that has no bound keeps its own.
-    """
-
-    counted: float | None = None
-    parameters: int | None = None
-    bytes: int | None = None
-    tflops_per_s: float | None = None
-    gb_per_s: float | None = None
+    counted: float | None = None  #: the share of the layers' time whose work is counted
+    parameters: int | None = None  # how many the model has
+    bytes: int | None = None  # read and written
+    tflops_per_s: float | None = None  # the rate of arithmetic
+    gb_per_s: float | None = None  # the rate of `bytes`
+    #: the whole's time at the roofs. A layer with no bound keeps its own
     roof_ms: float | None = None
-    roofs: Roofs | None = None
+    roofs: Roofs | None = None  # the card's
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuUse:
-    """The shares of the card that were in use while inferences ran back to back.
+    """The shares of the card that were in use while inferences ran back to back, waits included."""
 
-    They are of all that time, in which it did `inferences_per_s`, and so include any waits.
-    """
-
-    sms: float | None = None
-    tensor_cores: float | None = None
-    memory_bandwidth: float | None = None
-    inferences_per_s: float | None = None
+    sms: float | None = None  # of its multiprocessors
+    tensor_cores: float | None = None  # of their time
+    memory_bandwidth: float | None = None  # of its peak
+    inferences_per_s: float | None = None  #: the rate over that time
 
 
 @dataclass(frozen=True, kw_only=True)
 class Advice:
-    """Something to try. `code` is stable, and `saves_ms` is the most that it could save."""
+    """Something to try."""
 
-    code: str
-    evidence: str
-    remedy: str
-    saves_ms: float | None = None
-    layers: list[str] = field(default_factory=list)
+    code: str  #: stable across releases
+    evidence: str  # what was seen
+    remedy: str  # what to do
+    saves_ms: float | None = None  #: the most that it could save
+    layers: list[str] = field(default_factory=list)  # those that it is about
 
 
 @dataclass(frozen=True, kw_only=True)
 class Span:
-    """One kernel, memset or copy in a typical inference. `layer` indexes the run's layers."""
+    """One kernel, memset or copy in a typical inference."""
 
-    name: str
-    start_ms: float
-    ms: float
-    stream: int = 0
-    layer: int | None = None
+    name: str  # the kernel's, or the operation's
+    start_ms: float  # from the start of the inference
+    ms: float  # how long it took
+    stream: int = 0  # the one that it ran on
+    layer: int | None = None  #: an index into the run's layers
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerProfile:
-    """How the layers were timed, and the time that belongs to none of them.
+    """The way that the layers were timed, and the time that belongs to none of them."""
 
-    `idle_ms` is the gaps between kernels as traced, which tracing itself widens.
-    """
-
-    method: Literal["cupti", "profiler", "onnxruntime"]
-    iterations: int | None = None
-    idle_ms: float | None = None
-    unattributed_ms: float | None = None
-    timeline: list[Span] = field(default_factory=list)
+    method: Literal["cupti", "profiler", "onnxruntime"]  # the instrument
+    iterations: int | None = None  # how many inferences it saw
+    idle_ms: float | None = None  #: the gaps between kernels as traced, which tracing itself widens
+    unattributed_ms: float | None = None  # work that no layer claims
+    timeline: list[Span] = field(default_factory=list)  # of one inference
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """The GPU's sensors after a block. `progress` is the share of `metric` sampled by then."""
+    """A reading of the GPU's sensors after a block of samples."""
 
-    metric: str = ""
-    progress: float = 0.0
-    sm_clock_mhz: int | None = None
-    memory_clock_mhz: int | None = None
-    power_w: float | None = None
-    temperature_c: int | None = None
-    throttling: list[str] = field(default_factory=list)
-    other_processes: int | None = None
+    metric: str = ""  # the one that was being sampled
+    progress: float = 0.0  #: the share of `metric` sampled by then
+    sm_clock_mhz: int | None = None  # the multiprocessors' clock
+    memory_clock_mhz: int | None = None  # the memory's
+    power_w: float | None = None  # what the card drew
+    temperature_c: int | None = None  # the GPU's
+    throttling: list[str] = field(default_factory=list)  # why its clocks were held down
+    other_processes: int | None = None  # how many others were using it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Process:
-    """One process's share of a run. `metrics` covers every sample; `samples` may be thinned.
+    """One process's share of a run."""
 
-    Where several processes timed the run's layers, each has `layer_ms`, in the layers' order.
-    In a comparison with no graph, `launch_us` is the GPU's time for a trivial kernel in it.
-    `wall_s` is its share of the time that building, loading and measuring took.
-    """
-
-    metrics: dict[str, Summary] = field(default_factory=dict)
-    throughput_per_s: float | None = None
-    total_memory_bytes: int | None = None
-    engine_memory_bytes: int | None = None
-    samples: dict[str, list[float]] = field(default_factory=dict)
-    readings: list[Reading] = field(default_factory=list)
-    layer_ms: list[float] | None = None
+    metrics: dict[str, Summary] = field(default_factory=dict)  #: of every sample
+    throughput_per_s: float | None = None  # inferences
+    total_memory_bytes: int | None = None  # as in Run
+    engine_memory_bytes: int | None = None  # likewise
+    samples: dict[str, list[float]] = field(default_factory=dict)  #: may be thinned
+    readings: list[Reading] = field(default_factory=list)  # in order of time
+    layer_ms: list[float] | None = None  #: in the layers' order, where several processes timed them
+    #: the GPU's time for a trivial kernel, in a comparison with no graph
     launch_us: float | None = None
-    samples_per_s: float | None = None
-    tokens_per_s: float | None = None
-    wall_s: float | None = None
+    samples_per_s: float | None = None  # the throughput times the batch
+    tokens_per_s: float | None = None  # of a generation
+    wall_s: float | None = None  #: its share of the time to build, load and measure
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limit:
-    """An absolute bound and whether it held. None holds if it was not measured, or in overload."""
+    """An absolute bound on a figure."""
 
-    metric: str
-    statistic: str | None = None
-    bound: float
-    value: float | None = None
-    passed: bool
+    metric: str  # its key
+    statistic: str | None = None  # such as `p99`
+    bound: float  # in the metric's unit
+    value: float | None = None  # what was measured
+    passed: bool  #: whether it held. It never does unmeasured, or in overload
 
 
 @dataclass(frozen=True, kw_only=True)
 class OutputCheck:
-    """One output against its reference. `problem` says why it failed.
+    """The check of one output against its reference."""
 
-    Over several `samples`, the figures are those of the `worst_sample`. `top1_agreement` is the
-    share of rows whose largest score is in the same place. One that was `not_checked` fails too.
-    """
-
-    name: str
-    passed: bool
-    max_abs_error: float | None = None
-    cosine: float | None = None
-    problem: str | None = None
-    samples: int | None = None
-    worst_sample: str | None = None
+    name: str  # the output's
+    passed: bool  # whether it is close enough
+    max_abs_error: float | None = None  # the largest difference
+    cosine: float | None = None  # the cosine similarity
+    problem: str | None = None  #: why it failed
+    samples: int | None = None  # how many were checked
+    worst_sample: str | None = None  #: of several, the one that the figures are of
+    #: the share of rows whose largest score is in the same place
     top1_agreement: float | None = None
-    not_checked: bool | None = None
+    not_checked: bool | None = None  #: such an output fails too
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fingerprint:
-    """An output of this many `values`, in brief. Its `sums` move when the finite values do."""
+    """An output in brief."""
 
-    values: int
-    nan: int = 0
-    infinite: int = 0
-    sums: list[float] = field(default_factory=list)
+    values: int  #: how many it has
+    nan: int = 0  # how many are NaN
+    infinite: int = 0  # how many are infinite
+    sums: list[float] = field(default_factory=list)  #: they move when the finite values do
 
 
 @dataclass(frozen=True, kw_only=True)
 class Saved:
-    """How a run came to be in a baseline: from the `suite` at this path from the baseline's folder.
+    """The record of how a run came to be in a baseline."""
 
-    Its model may have been found `by_pattern`. If it replaced another by passing the gate,
-    `accepted` has the figures from before all such steps, so that they cannot add up unseen.
-    """
-
-    suite: str
-    by_pattern: bool = False
+    suite: str  #: its path from the baseline's folder
+    by_pattern: bool = False  #: whether a pattern found its model
+    #: if it replaced another by passing the gate, the figures from before all such steps, so that
+    #: they cannot add up unseen
     accepted: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    """One model, run one way. A comparison that gives it another name keeps the `original_name`.
+    """One model, run one way."""
 
-    A launch-bound one has `graph_throughput_per_s`, from a trial that followed its measurements.
-    `opt_shapes` are those that its profile was tuned for, where they differ from its own.
-    With `ranks`, each sample is the slowest rank's, and the memory is the largest rank's.
-    `commit` and `branch` are of the git checkout in which the command ran. `settings` has the
-    fields of RunSettings, and shapes and `fingerprints` are by the tensors' names.
-    It is `rejected` if it failed its comparison, and `partial` if its job left out a case.
-    """
-
-    name: str
-    created: str | None = None
-    commit: str | None = None
-    branch: str | None = None
-    engine: Engine = field(default_factory=Engine)
-    environment: Environment = field(default_factory=Environment)
-    settings: dict[str, Any] = field(default_factory=dict)
-    method: Method = field(default_factory=Method)
-    shapes: dict[str, list[int]] = field(default_factory=dict)
-    output_shapes: dict[str, list[int]] = field(default_factory=dict)
-    batch: int | None = None
-    metrics: dict[str, Summary] = field(default_factory=dict)
-    throughput_per_s: float | None = None
-    throughput_interval: Interval | None = None
-    samples_per_s: float | None = None
-    energy_per_inference_j: float | None = None
-    stream_latency_ms: list[Summary] = field(default_factory=list)
-    cold_start_ms: dict[str, float] = field(default_factory=dict)
-    graph: Graph | None = None
-    memory_bytes: dict[str, int] = field(default_factory=dict)
-    layers: list[Layer] = field(default_factory=list)
-    layer_profile: LayerProfile | None = None
-    limits: list[Limit] = field(default_factory=list)
-    output_checks: list[OutputCheck] = field(default_factory=list)
-    warnings: list[Notice] = field(default_factory=list)
-    processes: list[Process] = field(default_factory=list)
-    original_name: str | None = None
-    load: Load | None = None
-    tokens_per_s: float | None = None
-    generation: Generation | None = None
-    dataset: Dataset | None = None
-    stages: list[Stage] = field(default_factory=list)
-    flops: int | None = None
-    work: Work | None = None
-    gpu_use: GpuUse | None = None
+    name: str  # the case's
+    created: str | None = None  # when, in ISO 8601
+    commit: str | None = None  #: of the git checkout in which the command ran
+    branch: str | None = None  # of the same checkout
+    engine: Engine = field(default_factory=Engine)  # what ran
+    environment: Environment = field(default_factory=Environment)  # where
+    settings: dict[str, Any] = field(default_factory=dict)  #: the fields of RunSettings
+    method: Method = field(default_factory=Method)  # how it really ran
+    shapes: dict[str, list[int]] = field(default_factory=dict)  #: by the inputs' names
+    output_shapes: dict[str, list[int]] = field(default_factory=dict)  # by name
+    batch: int | None = None  # the requests that one inference serves
+    metrics: dict[str, Summary] = field(default_factory=dict)  # by key
+    throughput_per_s: float | None = None  # inferences, back to back
+    throughput_interval: Interval | None = None  # needs several processes
+    samples_per_s: float | None = None  # the throughput times the batch
+    energy_per_inference_j: float | None = None  # by the card's counter
+    stream_latency_ms: list[Summary] = field(default_factory=list)  # one for each stream
+    cold_start_ms: dict[str, float] = field(default_factory=dict)  # by step
+    graph: Graph | None = None  # if one was captured
+    memory_bytes: dict[str, int] = field(default_factory=dict)  # by part
+    layers: list[Layer] = field(default_factory=list)  # if they were asked for
+    layer_profile: LayerProfile | None = None  # how those were timed
+    limits: list[Limit] = field(default_factory=list)  # each with its outcome
+    output_checks: list[OutputCheck] = field(default_factory=list)  # by output
+    warnings: list[Notice] = field(default_factory=list)  # about this run
+    processes: list[Process] = field(default_factory=list)  # each one's own figures
+    original_name: str | None = None  #: kept if a comparison gives it another
+    load: Load | None = None  # if it served traffic
+    tokens_per_s: float | None = None  # of a generation
+    generation: Generation | None = None  # if it generated tokens
+    dataset: Dataset | None = None  # if its inputs were a folder
+    stages: list[Stage] = field(default_factory=list)  # of a pipeline
+    flops: int | None = None  # of one inference
+    work: Work | None = None  # the layers' totals
+    gpu_use: GpuUse | None = None  # by the card's own counters
+    #: if it is launch-bound, from a trial that followed its measurements
     graph_throughput_per_s: float | None = None
+    #: those that its profile was tuned for, where they differ from its own
     opt_shapes: dict[str, list[int]] = field(default_factory=dict)
-    advice: list[Advice] = field(default_factory=list)
+    advice: list[Advice] = field(default_factory=list)  # from its layers
+    #: with these, each sample is the slowest rank's, and the memory the largest rank's
     ranks: list[Rank] = field(default_factory=list)
-    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
-    rejected: bool | None = None
-    partial: bool | None = None
-    saved: Saved | None = None
+    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)  #: by the outputs' names
+    rejected: bool | None = None  #: it failed its comparison
+    partial: bool | None = None  #: its job left out a case
+    saved: Saved | None = None  # if it is in a baseline
 
     def median(self, metric: str) -> float | None:
         return self.metrics.get(metric, Summary()).median
@@ -596,126 +526,115 @@ class Run:
     @property
     def engine_memory_bytes(self) -> int | None:
         """What the engine itself takes, without CUDA's overhead, where that can be counted."""
-        memory, parts = self.memory_bytes, (*COUNTED_MEMORY, "temporary")
-        is_whole = "weights" in memory and self.method.tool == "trtbench"  # a log lacks the rest
-        return sum(memory.get(part, 0) for part in parts) if is_whole else None
+        memory = self.memory_bytes
+        if "weights" not in memory or self.method.tool != "trtbench":  # a log lacks the rest
+            return None
+        return sum(memory.get(part, 0) for part in (*COUNTED_MEMORY, "temporary"))
 
     def warns_of(self, code: Code) -> bool:
-        return any(each.code == code for each in self.warnings)
+        return any(warning.code == code for warning in self.warnings)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """One metric of one case. `ratio` is new over base; `threshold` and `confidence` are fractions.
+    """The change in one metric of one case."""
 
-    A row that is not `gated` is there to be read, and `failed` is never set on it. One that
-    `fails_past` a larger change becomes gated, with that threshold, once it is surely past it.
-    """
-
-    name: str
-    metric: str
-    statistic: str | None = None
-    base: float
-    new: float
-    ratio: float
-    interval: Interval
-    verdict: Verdict
-    threshold: float
-    confidence: float
-    evidence: Literal["rounds", "builds", "jobs", "assumed-noise"]
-    count: int
-    gated: bool
-    failed: bool
-    advice: str | None = None
+    name: str  # the case's
+    metric: str  # its key
+    statistic: str | None = None  # such as `median`
+    base: float  # the old side's figure
+    new: float  # the new side's
+    ratio: float  #: new over base
+    interval: Interval  # bounds the ratio
+    verdict: Verdict  # from the interval and the threshold
+    threshold: float  #: a fraction
+    confidence: float  #: a fraction
+    evidence: Literal["rounds", "builds", "jobs", "assumed-noise"]  # what the interval rests on
+    count: int  # of those rounds, builds or jobs
+    gated: bool  #: if not, it is there to be read, and never `failed`
+    failed: bool  # whether it fails the gate
+    advice: str | None = None  # what would settle an inconclusive verdict
+    #: once surely past this larger change, it is gated with that threshold
     fails_past: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelChange:
-    """What the sides of the case `name` show of its model. None of these fails it."""
+    """Something that the sides of a case show of its model. None of these fails it."""
 
-    name: str
-    kind: Literal["same-file", "names", "outputs"]
-    message: str
+    name: str  #: the case's
+    kind: Literal["same-file", "names", "outputs"]  # what was found
+    message: str  # the same in words
 
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
-    """Something other than speed that differs between the sides of the case `name`."""
+    """Something other than speed that differs between the sides of a case."""
 
-    name: str
-    what: str
-    base: str
-    new: str
+    name: str  #: the case's
+    what: str  # such as `batch`
+    base: str  # its value on the old side
+    new: str  # and on the new
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerChange:
-    """Layers that do the same work on both sides, and what has `changed` about them.
+    """The change in a group of layers that do the same work on both sides."""
 
-    `interval_ms` and `verdict` need several processes on each side. `share` is their part of all
-    the layers' change, and is absent where a verdict shows that it would be noise.
-    """
-
-    name: str
-    base_layers: list[str] = field(default_factory=list)
-    new_layers: list[str] = field(default_factory=list)
-    onnx_nodes: list[str] = field(default_factory=list)
-    base_ms: float | None = None
-    new_ms: float | None = None
-    change_ms: float
+    name: str  # the case's
+    base_layers: list[str] = field(default_factory=list)  # the old side's, by name
+    new_layers: list[str] = field(default_factory=list)  # the new side's
+    onnx_nodes: list[str] = field(default_factory=list)  # of both sides
+    base_ms: float | None = None  # their time on the old side
+    new_ms: float | None = None  # and on the new
+    change_ms: float  # new less base
+    #: of all the layers' change. Absent where a verdict shows it would be noise
     share: float | None = None
-    status: Literal["matched", "fused-differently", "added", "removed"]
-    base_precision: str | None = None
-    new_precision: str | None = None
-    interval_ms: Interval | None = None
-    verdict: Verdict | None = None
-    changed: list[Aspect] = field(default_factory=list)
+    status: Literal["matched", "fused-differently", "added", "removed"]  # how they pair off
+    base_precision: str | None = None  # the type of their data on the old side
+    new_precision: str | None = None  # and on the new
+    interval_ms: Interval | None = None  #: needs several processes on each side, as `verdict` does
+    verdict: Verdict | None = None  # from that interval
+    changed: list[Aspect] = field(default_factory=list)  # what differs about them
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerFinding(LayerChange):
-    """A part of a case's change, which sums `count` layer changes. A case's parts add up to it.
+    """A part of a case's change. A case's parts add up to it.
 
-    It is a `layer` or a `module` that stands out, and has a `label`; the `rest` of the layers; or
-    the `remainder`, which lies in no layer. `share` is of the case's change, unless that is noise.
+    Its `share` is of that change, and is absent if that is noise.
     """
 
+    #: a `layer` or a `module` that stands out, the `rest` of the layers, or the `remainder`, which
+    #: lies in no layer
     kind: Literal["layer", "module", "rest", "remainder"]
-    label: str | None = None
-    count: int = 1
+    label: str | None = None  #: of a layer or a module
+    count: int = 1  #: the layer changes that it sums
 
 
 @dataclass(frozen=True, kw_only=True)
 class StageChange:
-    """One stage of the case `name`, which no gate judges. `interval` bounds new over base.
+    """The change in one stage of a case, which no gate judges."""
 
-    `share` is of the case's change, unless that may be noise. A stage that only one side has
-    lacks the other's time.
-    """
-
-    name: str
-    stage: str
-    metric: str
-    base_ms: float | None = None
-    new_ms: float | None = None
-    change_ms: float
-    interval: Interval | None = None
-    verdict: Verdict | None = None
-    share: float | None = None
+    name: str  #: the case's
+    stage: str  # its name
+    metric: str  # its key
+    base_ms: float | None = None  #: absent if only the new side has the stage
+    new_ms: float | None = None  #: absent if only the base has it
+    change_ms: float  # new less base
+    interval: Interval | None = None  #: bounds new over base
+    verdict: Verdict | None = None  # from that interval
+    share: float | None = None  #: of the case's change, unless that may be noise
 
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
-    """A case that has no run: it could not be measured, or it vanished since the baseline.
+    """A case that has no run: it could not be measured, or it vanished since the baseline."""
 
-    If it has `wrong_outputs`, its FP16 engine failed the build's check.
-    """
-
-    name: str
-    message: str
-    exit_code: int
-    wrong_outputs: bool | None = None
+    name: str  # the case's
+    message: str  # why
+    exit_code: int  # what it would exit with alone
+    wrong_outputs: bool | None = None  #: its FP16 engine failed the build's check
 
     @classmethod
     def of(cls, name: str, error: TrtbenchError) -> "Failure":
@@ -729,61 +648,59 @@ class Failure:
 
 @dataclass(frozen=True, kw_only=True)
 class Unjudged:
-    """A case that has a run but got no verdict. It is `failed` under --fail-on inconclusive."""
+    """A case that has a run but got no verdict."""
 
-    name: str
-    message: str
-    failed: bool = False
+    name: str  # the case's
+    message: str  # why
+    failed: bool = False  #: set under --fail-on inconclusive
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
-    """Runs of one model that differ in a setting. `best` is the fastest within the limits.
+    """Runs of one model that differ in a setting."""
 
-    Under load it is the one with the highest rate and, of those, the lowest latency.
-    A `strict` one, as in a suite, is no search: each run must keep the limits.
-    """
-
-    name: str
-    runs: list[str]
+    name: str  # the model's, or the case's
+    runs: list[str]  # their names
+    #: the fastest within the limits. Under load, the one with the highest rate and, of those, the
+    #: lowest latency
     best: str | None = None
-    strict: bool = False
+    strict: bool = False  #: no search, as in a suite: each run must keep the limits
 
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
-    """The run or failure `name` is a suite's `case` on one of the kinds of GPU that it named."""
+    """The kind of GPU that a suite's case ran on, of those that it named."""
 
-    name: str
-    case: str
-    gpu_kind: str
+    name: str  #: of the run or the failure
+    case: str  # its name in the suite
+    gpu_kind: str  # as the suite wrote it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """What every command gives. In a comparison `runs` is the new side and `base_runs` the old.
+    """The document that every command gives.
 
     A comparison, difference or layer change has the `name` of its run in `runs`, and of its
     counterparts in `base_runs`.
     """
 
-    schema: str = SCHEMA
-    trtbench_version: str | None = None
-    is_suite: bool = False
-    conclusion: str | None = None
-    comparisons: list[Comparison] = field(default_factory=list)
-    differences: list[Difference] = field(default_factory=list)
-    layer_changes: list[LayerChange] = field(default_factory=list)
-    layer_findings: list[LayerFinding] = field(default_factory=list)
-    stage_changes: list[StageChange] = field(default_factory=list)
-    failures: list[Failure] = field(default_factory=list)
-    unjudged: list[Unjudged] = field(default_factory=list)
-    warnings: list[Notice] = field(default_factory=list)
-    sweeps: list[Sweep] = field(default_factory=list)
-    placements: list[Placement] = field(default_factory=list)
-    runs: list[Run]
-    base_runs: list[Run] = field(default_factory=list)
-    model_changes: list[ModelChange] = field(default_factory=list)
+    schema: str = SCHEMA  # the format and its version
+    trtbench_version: str | None = None  # the release that wrote it
+    is_suite: bool = False  # whether `suite` made it
+    conclusion: str | None = None  # what was found, in one sentence
+    comparisons: list[Comparison] = field(default_factory=list)  # by case and metric
+    differences: list[Difference] = field(default_factory=list)  # between the sides' setups
+    layer_changes: list[LayerChange] = field(default_factory=list)  # every matched group
+    layer_findings: list[LayerFinding] = field(default_factory=list)  # the same in brief
+    stage_changes: list[StageChange] = field(default_factory=list)  # of pipelines
+    failures: list[Failure] = field(default_factory=list)  # cases with no run
+    unjudged: list[Unjudged] = field(default_factory=list)  # cases with no verdict
+    warnings: list[Notice] = field(default_factory=list)  # about the whole job
+    sweeps: list[Sweep] = field(default_factory=list)  # each with its best run
+    placements: list[Placement] = field(default_factory=list)  # if a suite names kinds of GPU
+    runs: list[Run]  #: in a comparison, the new side
+    base_runs: list[Run] = field(default_factory=list)  #: the old side
+    model_changes: list[ModelChange] = field(default_factory=list)  # between the sides
 
     @cached_property
     def best_names(self) -> frozenset[str]:

@@ -30,19 +30,19 @@ Code = Literal[
 
 
 class Warn(Protocol):
+    """A function that gives the user a warning."""
+
     def __call__(self, code: Code, message: str, flag: str | None = None) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
 class Notice:
-    """A warning. `code` is stable; `message` says what it means and what to do.
+    """A warning."""
 
-    If a size other than the batch's was guessed, `flag` would give it.
-    """
-
-    code: str  # not Code, since a later release's results may hold others
-    message: str = ""
-    flag: str | None = None
+    # Its type is not Code, since a later release's results may hold others.
+    code: str  #: stable across releases
+    message: str = ""  #: what it means and what to do
+    flag: str | None = None  #: the one that would give a guessed size, other than the batch's
 
 
 def notice(code: Code, message: str, flag: str | None = None) -> Notice:
