@@ -12,11 +12,11 @@ BatchAxis = int | Literal["none", "unknown"]
 
 @dataclass(frozen=True, kw_only=True)
 class Range:
-    """What one profile allows for an input: its shape, or a shape tensor's values."""
+    """The sizes that one profile allows for an input: its shape, or a shape tensor's values."""
 
-    min: Shape
-    opt: Shape
-    max: Shape
+    min: Shape  # the smallest
+    opt: Shape  # what the engine was tuned for
+    max: Shape  # the largest
 
     def holds(self, shape: Shape) -> bool:
         return len(shape) == len(self.min) and all(
@@ -26,67 +26,59 @@ class Range:
 
 @dataclass(frozen=True, kw_only=True)
 class Tensor:
-    """An input or output. A dynamic dimension is -1; an input has one range for each profile.
+    """An input or output of a model."""
 
-    `dims` has each dimension's name, or the empty text, where the model tells any.
-    `batch_axis` is the one along which an input holds separate requests.
-    """
-
-    name: str
-    mode: Literal["input", "output"]
-    dtype: str
-    shape: Shape
-    format: str | None = None
-    on_host: bool = False
-    is_shape_tensor: bool = False
-    aliases: str | None = None
-    profiles: list[Range] = field(default_factory=list)
-    dims: tuple[str, ...] = ()
-    batch_axis: BatchAxis = "unknown"
+    name: str  # the model's own
+    mode: Literal["input", "output"]  # which of the two it is
+    dtype: str  # such as `fp16`
+    shape: Shape  # a dynamic dimension is -1
+    format: str | None = None  # its layout in memory, in TensorRT's words
+    on_host: bool = False  # whether it lies in the host's memory
+    is_shape_tensor: bool = False  # whether its values set a shape
+    aliases: str | None = None  # the input whose memory an output shares
+    profiles: list[Range] = field(default_factory=list)  # an input's range in each profile
+    dims: tuple[str, ...] = ()  # each dimension's name or "", if the model names any
+    batch_axis: BatchAxis = "unknown"  # along which an input holds separate requests
 
 
 @dataclass(frozen=True, kw_only=True)
 class Contents:
-    """What loading an engine reveals, or reading an ONNX model."""
+    """The facts that loading an engine reveals, or reading an ONNX model."""
 
-    tensors: list[Tensor] = field(default_factory=list)
-    weights_bytes: int | None = None
-    streamable_weights_bytes: int | None = None
-    activations_bytes_by_profile: list[int] = field(default_factory=list)
-    aux_streams: int | None = None
-    layers: list[Layer] = field(default_factory=list)
-    flops: int | None = None
-    parameters: int | None = None
+    tensors: list[Tensor] = field(default_factory=list)  # its inputs and outputs
+    weights_bytes: int | None = None  # the size of all its weights
+    streamable_weights_bytes: int | None = None  # of those that may stay on the host
+    activations_bytes_by_profile: list[int] = field(default_factory=list)  # scratch memory
+    aux_streams: int | None = None  # how many auxiliary streams it uses
+    layers: list[Layer] = field(default_factory=list)  # untimed
+    flops: int | None = None  # of one inference
+    parameters: int | None = None  # how many it has
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """An engine file, or an ONNX model with a `build_command` for it, or else a `run_command`.
+    """The report of `inspect` on an engine file or an ONNX model."""
 
-    `contents` is None where it could not be loaded. `dimensions` are the names that --dim takes.
-    FLOPs are counted at `flops_shapes`. `flops_note` says what was assumed, or why there are none.
-    """
-
-    path: str
-    runtime: str | None
-    tensorrt_version: str | None
-    size_bytes: int
-    wrapper: str | None
-    metadata: dict[str, Any]
-    contents: Contents | None
-    warnings: list[Notice]
-    dimensions: list[str] = field(default_factory=list)
-    build_command: str | None = None
-    run_command: str | None = None
-    flops_shapes: dict[str, Shape] | None = None
-    flops_note: str | None = None
+    path: str  # as the user named it
+    runtime: str | None  # a flavour of TensorRT, or `onnx`
+    tensorrt_version: str | None  # the release that built it
+    size_bytes: int  # of the plan, or of the model and its weights
+    wrapper: str | None  # the format that holds the plan
+    metadata: dict[str, Any]  # what that wrapper says of it
+    contents: Contents | None  # None where it could not be loaded
+    warnings: list[Notice]  # such as why it could not
+    dimensions: list[str] = field(default_factory=list)  # the names that --dim takes
+    build_command: str | None = None  # for an ONNX model
+    run_command: str | None = None  # for one that TensorRT cannot build
+    flops_shapes: dict[str, Shape] | None = None  # those at which the FLOPs are counted
+    flops_note: str | None = None  # what was assumed, or why there are no FLOPs
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One thing that `doctor` looked at. `absent` is for optional parts."""
+    """One thing that `doctor` looked at."""
 
-    part: str
-    status: Literal["ok", "absent", "warning", "problem"]
-    detail: str
-    remedy: str | None = None
+    part: str  # such as `driver`
+    status: Literal["ok", "absent", "warning", "problem"]  # `absent` is for optional parts
+    detail: str  # what was found
+    remedy: str | None = None  # what to do about it

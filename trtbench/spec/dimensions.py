@@ -23,35 +23,42 @@ _SUMS = {"total_sequence_length": "past_sequence_length + sequence_length"}
 
 
 class _Term(NamedTuple):
-    factor: int
-    names: tuple[str, ...]
-    divisor: int = 1
+    """One product of a sum, such as `2 * past // 4`."""
+
+    factor: int  # its numbers multiplied together, with its sign
+    names: tuple[str, ...]  # the dimensions that it multiplies
+    divisor: int = 1  # the division rounds towards 0
 
 
 @functools.cache
 def _terms(text: str) -> tuple[_Term, ...]:
-    """What is no sum of products is one name, however odd."""
-    whole = (_Term(1, (text,)),)
+    """The terms of a sum of products. Any other text is one name, however odd."""
+    one_name = (_Term(1, (text,)),)
     if len(text) > _LONGEST or re.search(r"[()]", text):
-        return whole
-    pieces, terms = ["+", *_SIGN.split(text)], []
-    for sign, piece in zip(pieces[::2], pieces[1::2], strict=True):
-        divided = _DIVIDED.fullmatch(piece)
-        factors = [each.strip() for each in _TIMES.split(divided[1] if divided else piece)]
-        if not all(factors):
-            return whole
-        factor = math.prod(int(each) for each in factors if each.isdecimal())
-        own = tuple(each for each in factors if not each.isdecimal())
-        terms.append(
-            _Term(-factor if sign == "-" else factor, own, int(divided[2]) if divided else 1)
-        )
+        return one_name
+    pieces = ["+", *_SIGN.split(text)]
+    terms = []
+    for sign, product in zip(pieces[::2], pieces[1::2], strict=True):
+        divisor = 1
+        if division := _DIVIDED.fullmatch(product):
+            product = division[1]
+            divisor = int(division[2])
+        words = [word.strip() for word in _TIMES.split(product)]
+        if not all(words):
+            return one_name
+        factor = math.prod(int(word) for word in words if word.isdecimal())
+        names = tuple(word for word in words if not word.isdecimal())
+        terms.append(_Term(-factor if sign == "-" else factor, names, divisor))
     return tuple(terms)
 
 
 def names_in(texts: Iterable[str]) -> list[str]:
-    """In the order that they first appear. An unnamed dimension is the empty text."""
-    each = (name for text in texts if text for term in _terms(text) for name in term.names)
-    return list(dict.fromkeys(each))
+    """The names in these dimensions, in the order that they first appear."""
+    names: list[str] = []
+    for text in filter(None, texts):  # an unnamed dimension is the empty text
+        for term in _terms(text):
+            names += term.names
+    return list(dict.fromkeys(names))
 
 
 def expanded(text: str, names: Iterable[str]) -> str:
@@ -60,44 +67,53 @@ def expanded(text: str, names: Iterable[str]) -> str:
 
 
 def value_of(text: str, sizes: Sizes) -> int | None:
+    """What a name or a sum comes to, or None if a name in it has no size."""
     if text in sizes or not text:
         return sizes.get(text)
     if not sizes.keys() >= set(names_in([text])):
         return None
-    return sum(
-        (1 if factor >= 0 else -1) * (abs(factor) * math.prod(map(sizes.__getitem__, names)) // by)
-        for factor, names, by in _terms(text)
-    )
+    total = 0
+    for term in _terms(text):
+        value = abs(term.factor) * math.prod(sizes[name] for name in term.names) // term.divisor
+        total += value if term.factor >= 0 else -value
+    return total
 
 
 def solved(equations: Iterable[tuple[str, int]], known: Sizes) -> dict[str, int]:
     """`known`, and every name that follows from dimensions of these sizes."""
     sizes = dict(known)
-    open_ones = [each for each in dict.fromkeys(equations) if each[0]]
-    open_ones.sort(key=lambda each: len(_terms(each[0])))
-    for text, size in open_ones * 2:
+    named = [(text, size) for text, size in dict.fromkeys(equations) if text]
+    named.sort(key=lambda equation: len(_terms(equation[0])))
+    for text, size in named * 2:  # the second time, more names are known
         unknown = [name for name in names_in([text]) if name not in sizes]
-        if len(unknown) == 1:
-            base, far = (value_of(text, sizes | {unknown[0]: x}) or 0 for x in (0, _FAR))
-            guess = (size - base) * _FAR // (far - base) if far != base else -1
-            if guess >= 0 and value_of(text, sizes | {unknown[0]: guess}) == size:
-                sizes[unknown[0]] = guess
+        if len(unknown) != 1:
+            continue
+        # Take the sum for a straight line in that name, and check the answer.
+        name = unknown[0]
+        at_zero = value_of(text, sizes | {name: 0}) or 0
+        at_far = value_of(text, sizes | {name: _FAR}) or 0
+        if at_far != at_zero:
+            guess = (size - at_zero) * _FAR // (at_far - at_zero)
+            if guess >= 0 and value_of(text, sizes | {name: guess}) == size:
+                sizes[name] = guess
     return sizes
 
 
 def parse_dims(text: str) -> list[tuple[str, int | Span]]:
-    """`past=128,1024` or `batch=1..8..64`. A name holds until the next one."""
-    found: list[tuple[str, int | Span]] = []
+    """Read `past=128,1024` or `batch=1..8..64`. A name holds until the next one."""
+    dims: list[tuple[str, int | Span]] = []
     name = ""
     for item in text.split(","):
         named, equals, size = item.rpartition("=")
-        if not (name := named.strip().strip("'\"") if equals else name):
+        if equals:
+            name = named.strip().strip("'\"")
+        if not name:
             raise InputError(f"'{text}' is not NAME=SIZE.", "Write it like sequence_length=128.")
         low, *others = map(parse_int, size.split(".."))
         if len(others) > 2:
             raise InputError(f"'{size}' is no range.", "Write MIN..MAX or MIN..OPT..MAX.")
-        found.append((name, (low, others[0], others[-1]) if others else low))
-    return found
+        dims.append((name, (low, others[0], others[-1]) if others else low))
+    return dims
 
 
 def check_dims(dims: Mapping[str, int | Span]) -> None:
@@ -115,19 +131,25 @@ def format_size(size: int | Sequence[int]) -> str:
 
 
 def at_bound(dims: Mapping[str, int | Span], bound: int = 1) -> dict[str, int]:
-    """Each range as its min (0), opt (1) or max (2)."""
-    return {name: size[bound] if isinstance(size, tuple) else size for name, size in dims.items()}
+    """The sizes, with each range as its min (0), opt (1) or max (2)."""
+    sizes = {}
+    for name, size in dims.items():
+        sizes[name] = size[bound] if isinstance(size, tuple) else size
+    return sizes
 
 
 def sized(shapes: Mapping[str, Sequence[int | str]], sizes: Sizes) -> dict[str, tuple[int, ...]]:
-    """Shapes that were typed with names."""
+    """The shapes, with numbers for the names that they were typed with."""
 
     def size_of(size: int | str) -> int:
-        if (found := size if isinstance(size, int) else value_of(size, sizes)) is None:
-            name = next(name for name in names_in([str(size)]) if name not in sizes)
+        if isinstance(size, int):
+            return size
+        value = value_of(size, sizes)
+        if value is None:
+            name = next(name for name in names_in([size]) if name not in sizes)
             raise InputError(
                 f"--shapes uses the name '{name}', which has no size.", f"Add --dim {name}=N."
             )
-        return found
+        return value
 
     return {name: tuple(map(size_of, shape)) for name, shape in shapes.items()}

@@ -16,7 +16,10 @@ GROSS_THRESHOLD = 1.0  # of throughput and of the wait's tail, which any stall o
 
 
 def fails(verdict: "Verdict", fail_on: str) -> bool:
-    """A case that was not judged counts as inconclusive, and one that is lost as regressed."""
+    """Whether --fail-on rejects a verdict.
+
+    A case that was not judged counts as inconclusive, and one that is lost as regressed.
+    """
     failing = {"regressed": ["regressed"], "inconclusive": ["regressed", "inconclusive"]}
     return verdict in failing.get(fail_on, [])
 
@@ -33,7 +36,10 @@ def check_sizes(run: "Run") -> None:
 
 
 def breaks_limits(result: "Result", run: "Run") -> bool:
-    """A sweep looks for the edge, so its runs may pass a limit as long as one keeps it."""
+    """Whether a run fails by its limits.
+
+    A sweep looks for the edge, so its runs may break a limit as long as one keeps it.
+    """
     return not all(limit.passed for limit in run.limits) and run.name not in result.excused_names
 
 
@@ -44,7 +50,7 @@ def lacks_a_figure(result: "Result", run: "Run") -> bool:
 
 
 def failed_cases(result: "Result") -> set[str]:
-    """Those that were measured, and did not pass."""
+    """The names of the cases that were measured, and did not pass."""
     names = {row.name for row in result.comparisons if row.failed}
     names |= {case.name for case in result.unjudged if case.failed}
     for run in result.runs:
@@ -54,7 +60,8 @@ def failed_cases(result: "Result") -> set[str]:
 
 
 def exit_code(result: "Result") -> int:
-    codes = [1 if failed_cases(result) else 0, *(failure.exit_code for failure in result.failures)]
+    codes = [failure.exit_code for failure in result.failures]
+    codes.append(1 if failed_cases(result) else 0)
     if any(lacks_a_figure(result, run) for run in result.runs):
         codes.append(MachineError.exit_code)
     return max(codes)

@@ -23,23 +23,19 @@ _UNITS: dict[str, tuple[Callable[[str], float], Callable[[float], str]]] = {
 
 @dataclass(frozen=True)
 class Metric:
-    """A pass samples it under `key`, unless it has one value a run, which `read` then gives.
+    """A quantity that is measured: sampled by a pass, or read as one value a run."""
 
-    `noun` is its name within a sentence. A `part` of another metric stays out of overviews and
-    trackers. `paced_by` says whose speed its noise follows; `either` is the slower of the two.
-    One that is `of_requests` is measured under load, and also has p99.9. Tables print the
-    `meaning`. One that needs none there has a `detail` for the schema.
-    """
-
-    key: str
-    noun: str
-    meaning: str = ""
-    unit: str = "ms"
-    better: Literal["lower", "higher"] = "lower"
+    key: str  # in a result's `metrics`, or the name of that one value
+    noun: str  # its name within a sentence
+    meaning: str = ""  # what tables print beside it
+    unit: str = "ms"  # of its values
+    better: Literal["lower", "higher"] = "lower"  # which way is an improvement
+    # whose speed its noise follows; `either` is the slower of the two
     paced_by: Literal["gpu", "host", "either"] = "either"
-    part: bool = False
-    of_requests: bool = False
-    detail: str = ""
+    part: bool = False  # a part of another metric stays out of overviews and trackers
+    of_requests: bool = False  # it is measured under traffic, and also has p99.9
+    detail: str = ""  # for the schema, where tables need no `meaning`
+    # gives its value, if it is not sampled
     read: "Callable[[Run | Process], float | None] | None" = None
 
     @property
@@ -52,12 +48,14 @@ class Metric:
 
     def parse(self, text: str) -> float:
         if self.unit in _UNITS:
-            return _UNITS[self.unit][0](text)
+            parse, _ = _UNITS[self.unit]
+            return parse(text)
         return units.parse_float(text.removesuffix(self.unit))
 
     def format(self, value: float) -> str:
         if self.unit in _UNITS:
-            return _UNITS[self.unit][1](value)
+            _, format_value = _UNITS[self.unit]
+            return format_value(value)
         return f"{units.format_number(value)} {self.unit}".strip()
 
     def keeps(self, bound: float, value: float) -> bool:
@@ -65,7 +63,7 @@ class Metric:
 
 
 # fmt: off
-METRICS = {each.key: each for each in (
+METRICS = {metric.key: metric for metric in (
     Metric("gpu_ms", "GPU time", "the device's cost", paced_by="gpu"),
     Metric("pipelined_gpu_ms", "pipelined", "trtexec's GPU Compute Time, with waits for the host"),
     Metric("latency_ms", "latency", "a caller's wait"),
@@ -111,7 +109,7 @@ GATES = {
 
 
 def metric(key: str) -> Metric:
-    """One that a later release stored is known only by its key, which ends with its unit."""
+    """The metric of a key. One that a later release stored takes its unit from the key's end."""
     if key in METRICS:
         return METRICS[key]
     endings = {"_ms": "ms", "_per_s": "/s", "_bytes": "bytes"}
@@ -120,16 +118,17 @@ def metric(key: str) -> Metric:
 
 
 def in_order(keys: Iterable[str]) -> list[Metric]:
-    own = dict.fromkeys(keys)
-    return [metric(key) for key in dict.fromkeys([*METRICS, *own]) if key in own]
+    """The metrics of these keys, in the table's order. Unknown ones come last."""
+    wanted = dict.fromkeys(keys)
+    return [metric(key) for key in dict.fromkeys([*METRICS, *wanted]) if key in wanted]
 
 
 @dataclass(frozen=True)
 class Figure:
     """One number of a run: a statistic of a sampled metric, or a metric that has only one."""
 
-    key: str
-    statistic: str | None = None
+    key: str  # the metric's
+    statistic: str | None = None  # None for a metric that has one value
 
     @property
     def metric(self) -> Metric:
@@ -141,15 +140,15 @@ class Figure:
 
     @property
     def label(self) -> str:
-        typical = self.statistic in (None, "median")
-        return self.metric.label + ("" if typical else f" {statistic_label(self.statistic or '')}")
+        if self.statistic is None or self.statistic == "median":
+            return self.metric.label
+        return f"{self.metric.label} {statistic_label(self.statistic)}"
 
     def of(self, source: "Run | Process") -> float | None:
         if read := self.metric.read:
             return read(source)
-        value: float | None = getattr(
-            source.metrics.get(self.key), self.statistic or "median", None
-        )
+        summary = source.metrics.get(self.key)
+        value: float | None = getattr(summary, self.statistic or "median", None)
         return value
 
 
@@ -158,12 +157,15 @@ def statistic_label(statistic: str) -> str:
 
 
 def figure_names() -> tuple[str, ...]:
-    sampled = (each for each in METRICS.values() if not each.read)
-    return (*METRICS, *(f"{each.key}.{name}" for each in sampled for name in each.statistics))
+    names = list(METRICS)
+    for key, entry in METRICS.items():
+        if not entry.read:
+            names += [f"{key}.{statistic}" for statistic in entry.statistics]
+    return tuple(names)
 
 
 def figure_named(name: str) -> Figure:
-    """`gpu_ms` is its median, and `gpu_ms.p99` that statistic."""
+    """The figure of a name: `gpu_ms` is its median, and `gpu_ms.p99` that statistic."""
     if name not in figure_names():
         raise InputError(f"There is no figure named '{name}'.", suggest(name, figure_names()))
     key, _, statistic = name.partition(".")
@@ -182,8 +184,11 @@ def with_queue(name: str) -> str:
 
 def needing_tails(figures: Iterable[Figure]) -> tuple[str, ...]:
     """The metrics of which a percentile is to be judged. For p99.9 it is the figure's name."""
-    tails = (f for f in figures if f.statistic in PERCENTS)
-    return tuple(sorted({f.key + ".p999" * (f.statistic == "p999") for f in tails}))
+    names = set()
+    for figure in figures:
+        if figure.statistic in PERCENTS:
+            names.add(figure.name if figure.statistic == "p999" else figure.key)
+    return tuple(sorted(names))
 
 
 def rate_of(runs: "Sequence[Run]") -> "tuple[str, Callable[[Run], float | None]]":

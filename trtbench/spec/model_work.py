@@ -8,30 +8,26 @@ from trtbench.spec.result import LayerTensor
 
 @dataclass(frozen=True)
 class NodeWork:
-    """Only convolutions and products have `flops`, two for a multiply-add. None is not known.
+    """The work of one node. A tensor whose rank is not known has the shape [-1]."""
 
-    `constants` are the operands that depend on no input of the graph, and `inputs` the others.
-    A tensor whose rank is not known has the shape [-1].
-    """
-
-    name: str
-    operation: str
-    flops: int | None
-    inputs: list[LayerTensor]
-    constants: list[LayerTensor]
-    outputs: list[LayerTensor]
+    name: str  # the node's
+    operation: str  # its operator
+    flops: int | None  # of a convolution or a product, two for a multiply-add; None if not known
+    inputs: list[LayerTensor]  # the operands that depend on an input of the graph
+    constants: list[LayerTensor]  # the other operands
+    outputs: list[LayerTensor]  # what it writes
 
 
 @dataclass(frozen=True)
 class ModelWork:
-    """`flops` is None if any node's is."""
+    """The work of a whole model."""
 
-    nodes: list[NodeWork]
-    flops: int | None
-    parameters: int
+    nodes: list[NodeWork]  # in the graph's order
+    flops: int | None  # None if any node's is
+    parameters: int  # the elements of its weights
 
 
 def total(counts: Iterable[int | None]) -> int | None:
-    """None if any is not known, since a part must not pass for the whole."""
-    each = list(counts)
-    return None if None in each else sum(filter(None, each))
+    """Their sum, or None if any is not known, since a part must not pass for the whole."""
+    parts = list(counts)
+    return None if None in parts else sum(filter(None, parts))

@@ -53,7 +53,7 @@ def is_recurrent(name: str) -> bool:
 
 
 def usual_state_role(name: str) -> Role:
-    """Of an input that an output feeds. Hybrids put every kind under `past_key_values`."""
+    """The role of an input that an output feeds. Hybrids call every kind `past_key_values`."""
     if is_of_the_encoder(name):
         return "encoder-cache"
     if is_recurrent(name) or _ONE_STATE.search(name) or not _KEYS_OR_VALUES.search(name):
@@ -63,8 +63,9 @@ def usual_state_role(name: str) -> Role:
 
 def may_be_drawn(name: str, stated: Mapping[str, Role]) -> bool:
     """Whether an integer input holds ids, for which random values serve."""
-    if patterns := [pattern for pattern in stated if matches(pattern, [name])]:
-        return by_name({x: stated[x] for x in patterns}, [name])[name] in ("tokens", "data")
+    matching = {pattern: role for pattern, role in stated.items() if matches(pattern, [name])}
+    if matching:
+        return by_name(matching, [name])[name] in ("tokens", "data")
     return name.lower() in (*USUAL_NAMES["tokens"], *USUAL_NAMES["data"])
 
 

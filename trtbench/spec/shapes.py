@@ -40,27 +40,32 @@ def parse_choices(text: str) -> dict[str, Choices]:
     text = text.strip()
     if re.fullmatch(_DIMS, text, re.ASCII):
         return {"*": _dimensions(text)}
-    found: dict[str, Choices] = {}
+    choices: dict[str, Choices] = {}
     position = 0
-    while position < len(text) or not found:
+    while position < len(text) or not choices:
         match = _ITEM.match(text, position)
         if not match:
             raise InputError(f"Cannot read a shape from '{text[position:]}'.", _FORM)
         name = match["single"] or match["double"] or match["bare"]
-        if name in found:
+        if name in choices:
             raise InputError(f"The shape of '{name}' is given twice.")
-        found[name] = _dimensions(match["dims"] or "")
+        choices[name] = _dimensions(match["dims"] or "")
         position = match.end()
-    return found
+    return choices
 
 
 def _dimensions(text: str) -> Choices:
-    named = text and not re.fullmatch(_PLAIN, text, re.ASCII)
-    sizes = [x.strip(" \t'\"") for x in text[1:-1].split(",")] if named else re.findall(_SIZE, text)
-    return tuple(
-        tuple(map(int, size.split("/"))) if re.fullmatch(_SIZE, size) else (size,)
-        for size in filter(None, sizes)
-    )
+    if text and not re.fullmatch(_PLAIN, text, re.ASCII):  # it has names, within brackets
+        sizes = [size.strip(" \t'\"") for size in text[1:-1].split(",")]
+    else:
+        sizes = re.findall(_SIZE, text)
+    dimensions: list[tuple[int | str, ...]] = []
+    for size in sizes:
+        if re.fullmatch(_SIZE, size):
+            dimensions.append(tuple(map(int, size.split("/"))))
+        elif size:
+            dimensions.append((size,))
+    return tuple(dimensions)
 
 
 def parse_shapes(text: str) -> dict[str, Shape]:
@@ -69,7 +74,7 @@ def parse_shapes(text: str) -> dict[str, Shape]:
     if count_combinations(choices) > 1:
         raise InputError(f"'{text}' has alternatives, which only --shapes takes.")
     shapes = combinations(choices)[0]
-    if any(isinstance(size, str) for shape in shapes.values() for size in shape):
+    if any(isinstance(size, str) for size in itertools.chain(*shapes.values())):
         raise InputError(
             f"'{text}' has names, which only --shapes takes.",
             "Give them a range with --dim NAME=MIN..OPT..MAX.",
@@ -78,8 +83,8 @@ def parse_shapes(text: str) -> dict[str, Shape]:
 
 
 def _axes(choices: Mapping[str, Choices]) -> list[tuple[int | str, ...]]:
-    """Dimensions with the same alternatives move together, wherever they are."""
-    return list(dict.fromkeys(size for shape in choices.values() for size in shape))
+    """The distinct sets of alternatives. Dimensions with the same set move together."""
+    return list(dict.fromkeys(itertools.chain(*choices.values())))
 
 
 def count_combinations(choices: Mapping[str, Choices]) -> int:
@@ -88,11 +93,14 @@ def count_combinations(choices: Mapping[str, Choices]) -> int:
 
 def combinations(choices: Mapping[str, Choices]) -> list[NamedShapes]:
     axes = _axes(choices)
-    picks = (dict(zip(axes, pick, strict=True)) for pick in itertools.product(*axes))
-    return [
-        {name: tuple(pick[size] for size in shape) for name, shape in choices.items()}
-        for pick in picks
-    ]
+    all_shapes: list[NamedShapes] = []
+    for sizes in itertools.product(*axes):
+        size_of = dict(zip(axes, sizes, strict=True))
+        shapes = {}
+        for name, dimensions in choices.items():
+            shapes[name] = tuple(size_of[alternatives] for alternatives in dimensions)
+        all_shapes.append(shapes)
+    return all_shapes
 
 
 def fits(shape: Sequence[int], declared: Sequence[int]) -> bool:
@@ -115,52 +123,60 @@ def misfit(name: str, shape: Sequence[int], declared: Sequence[int]) -> InputErr
 def common_batch(shapes: Iterable[Sequence[int]]) -> int | None:
     """The first dimension, if all the shapes that have a second one agree on it."""
     leading = {shape[0] for shape in shapes if len(shape) > 1}
-    return leading.pop() or None if len(leading) == 1 else None
+    if len(leading) != 1:
+        return None
+    return leading.pop() or None
 
 
 def matches(pattern: str, names: Iterable[str]) -> list[str]:
-    """Only `*` is special: brackets and question marks are common in tensor names."""
+    """The names that fit a pattern. Only `*` is special, since names often hold `[` and `?`."""
     expression = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))), re.DOTALL)
     return [name for name in names if expression.fullmatch(name)]
 
 
 def by_name(given: Mapping[str, T], names: Sequence[str], noun: str = "input") -> dict[str, T]:
     """Give each input, or other `noun`, its value. An exact name wins, then the longest pattern."""
-    found: dict[str, T] = {}
+    values: dict[str, T] = {}
     for pattern in sorted(given, key=lambda pattern: (pattern in names, len(pattern))):
         matched = [pattern] if pattern in names else matches(pattern, names)
         if not matched:
             remedy = suggest(pattern, names) if names else f"The model has no {noun}s."
             raise InputError(f"No {noun} is named '{pattern}'.", remedy)
-        found |= dict.fromkeys(matched, given[pattern])
-    return found
+        values |= dict.fromkeys(matched, given[pattern])
+    return values
 
 
 def all_matching(patterns: Iterable[str], names: Sequence[str], noun: str) -> set[str]:
-    """Each pattern must match something."""
+    """The names that fit any of the patterns, each of which must match something."""
     return set(by_name(dict.fromkeys(patterns), names, noun))
 
 
 def folded(values: Mapping[str, T], among: Iterable[str] = ()) -> dict[str, T]:
-    """Like names with one value as a pattern that matches them, and none of the others `among`."""
-    names, patterns = [*dict.fromkeys([*values, *among])], {}
-
-    def fold(group: Sequence[str]) -> bool:
-        start = os.path.commonprefix(group).rstrip("0123456789")
-        end = os.path.commonprefix([name[len(start) :][::-1] for name in group])[::-1]
-        # It ends at a word's edge, which `key` and `query` do not share.
-        pattern = start + "*" + re.sub(r"^[^\W_]*", "", end)
-        folds = len(group) >= _FEWEST_FOLDED and len(pattern) > 2
-        if folds := folds and len(matches(pattern, names)) == len(group):
-            patterns.update(dict.fromkeys(group, pattern))
-        return folds
-
+    """`values`, with one pattern for like names of one value. None matches the others `among`."""
+    names = list(dict.fromkeys([*values, *among]))
+    # By their value, and then by their text apart from its numbers.
     alike: defaultdict[str, defaultdict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, value in values.items():
         alike[repr(value)][re.sub(r"\d+", "0", name)].append(name)
+    patterns: dict[str, str] = {}
     for families in alike.values():
-        numbered = [family for family in families.values() if family[1:]]
-        if not fold([name for family in numbered for name in family]):
+        numbered = [family for family in families.values() if len(family) > 1]
+        if together := _patterns(list(itertools.chain(*numbered)), names):
+            patterns |= together
+        else:
             for family in numbered:
-                fold(family)
+                patterns |= _patterns(family, names)
     return {patterns.get(name, name): value for name, value in values.items()}
+
+
+def _patterns(group: Sequence[str], names: Sequence[str]) -> dict[str, str]:
+    """For each of the group, a pattern that matches no other of the `names`. Empty if none does."""
+    if len(group) < _FEWEST_FOLDED:
+        return {}
+    start = os.path.commonprefix(group).rstrip("0123456789")
+    end = os.path.commonprefix([name[len(start) :][::-1] for name in group])[::-1]
+    # It ends at a word's edge, which `key` and `query` do not share.
+    pattern = start + "*" + re.sub(r"^[^\W_]*", "", end)
+    if len(pattern) > 2 and len(matches(pattern, names)) == len(group):
+        return dict.fromkeys(group, pattern)
+    return {}

@@ -14,10 +14,10 @@ FORMATS = (
 
 
 class IoFormat(NamedTuple):
-    """With no `dtype`, the tensor keeps the model's. The builder chooses among the `formats`."""
+    """The type and the memory formats that are asked of an input or an output."""
 
-    dtype: str | None
-    formats: list[str]
+    dtype: str | None  # with None, the tensor keeps the model's
+    formats: list[str]  # the builder chooses among them
 
 
 def _among(word: str, choices: Collection[str], noun: str) -> str:
@@ -27,16 +27,18 @@ def _among(word: str, choices: Collection[str], noun: str) -> str:
 
 
 def io_format(text: str) -> IoFormat:
-    """`fp16:chw+hwc8`, or either half alone."""
-    dtype, _, formats = f"{text}:chw".rpartition(":") if text in TYPES else text.rpartition(":")
+    """Read `fp16:chw+hwc8`, or either half alone."""
+    if text in TYPES:
+        text += ":chw"
+    dtype, _, formats = text.rpartition(":")
     return IoFormat(
         _among(dtype, TYPES, "type") if dtype else None,
-        [_among(each, FORMATS, "format") for each in formats.split("+")],
+        [_among(word, FORMATS, "format") for word in formats.split("+")],
     )
 
 
 def io_formats(texts: Sequence[str], names: Sequence[str], flag: str) -> dict[str, IoFormat]:
-    """By tensor. One entry is for them all, and several are in the model's order."""
+    """Each tensor's format. One entry is for them all, and several are in the model's order."""
     if len(texts) > 1 and len(texts) != len(names):
         raise InputError(
             f"{flag} has {len(texts)} entries, for {plural(len(names), 'tensor')}.",
@@ -46,12 +48,12 @@ def io_formats(texts: Sequence[str], names: Sequence[str], flag: str) -> dict[st
 
 
 def types_of(text: str) -> list[str]:
-    """`fp32`, or one for each of a layer's outputs: `fp32+fp16`."""
-    return [_among(each, TYPES, "type") for each in text.split("+")]
+    """Read `fp32`, or one type for each of a layer's outputs: `fp32+fp16`."""
+    return [_among(word, TYPES, "type") for word in text.split("+")]
 
 
 def parse_layer_types(text: str) -> list[tuple[str, str]]:
-    """`NAME:TYPE,...`. A name may hold colons, and `*` stands for anything."""
+    """Read `NAME:TYPE,...`. A name may hold colons, and `*` stands for anything."""
     items = [item.rpartition(":") for item in text.split(",")]
     if not all(name.strip() for name, _, _ in items):
         raise InputError(f"'{text}' is not NAME:TYPE.", "Write it like '/head/*:fp32'.")

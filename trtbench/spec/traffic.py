@@ -9,30 +9,25 @@ from trtbench.spec.trial import PooledSamples
 
 @dataclass(frozen=True, kw_only=True)
 class Traffic:
-    """`count` requests at `rate_per_s`, served by the first `streams` lanes.
+    """The requests to send to one model, and how to batch them."""
 
-    With no rate, a full batch is always waiting, for `count` requests and `seconds` at least.
-    `arrivals` is a pattern or the path of a trace, which is replayed from its stamp number `first`,
-    at `speed` times its own pace.
-    """
-
-    rate_per_s: float | None = None
-    count: int
-    seconds: float = 0.0
-    arrivals: str = "poisson"
-    form: TraceForm = field(default_factory=TraceForm)
-    first: int = 0
-    speed: float = 1.0
-    seed: tuple[int, ...] = (0,)
-    max_batch: int
-    max_delay_s: float = 0.0
-    streams: int = 1
+    rate_per_s: float | None = None  # with None, a full batch is always waiting
+    count: int  # how many requests; with no rate, the fewest
+    seconds: float = 0.0  # with no rate, the least time to go on for
+    arrivals: str = "poisson"  # a pattern, or the path of a trace
+    form: TraceForm = field(default_factory=TraceForm)  # how to read a trace
+    first: int = 0  # the number of the stamp that its replay starts from
+    speed: float = 1.0  # the replay's pace, as a multiple of the trace's own
+    seed: tuple[int, ...] = (0,)  # of random arrivals
+    max_batch: int  # the most requests in a batch
+    max_delay_s: float = 0.0  # the longest wait for a batch to fill
+    streams: int = 1  # how many execution contexts serve, counted from the first
 
 
 @dataclass(frozen=True, kw_only=True)
 class Served:
-    """`metrics` are of every request, and `pools` hold a fair sample of them."""
+    """The outcome of one stretch of traffic."""
 
-    load: Load
-    metrics: dict[str, Summary]
-    pools: dict[str, PooledSamples] = field(default_factory=dict)
+    load: Load  # its rates and batches
+    metrics: dict[str, Summary]  # of every request
+    pools: dict[str, PooledSamples] = field(default_factory=dict)  # a fair sample of them
