@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trtbench.errors import InputError
+from trtbench.models.sizing import dim_name
 from trtbench.spec.description import BatchAxis, Tensor
 from trtbench.spec.dimensions import names_in
 from trtbench.spec.result import Run
@@ -27,7 +28,8 @@ _MADE_UP = re.compile(r"unk_+\d+|.*_dynamic_axes_\d+|s\d+|.*DynamicDimension\.\d
 
 
 def _name(tensor: Tensor, axis: int) -> str:
-    name = tensor.dims[axis] if tensor.dims else ""
+    """An axis's name, unless an exporter made it up."""
+    name = dim_name(tensor, axis)
     return "" if _MADE_UP.fullmatch(name) else name
 
 
@@ -47,9 +49,10 @@ def may_be_batch(tensor: Tensor, axis: int) -> bool:
 
 
 def with_batch_axes(tensors: Sequence[Tensor], settings: RunSettings) -> list[Tensor]:
-    """An input comes with the `batch_axis` that its graph shows, if any.
+    """The tensors, with the `batch_axis` of each input that can be told.
 
-    The rest go by their dimensions' names, then by their shapes, and then by the flags.
+    An input comes with the one that its graph shows, if any. The rest go by their dimensions'
+    names, then by their shapes, and then by the flags.
     """
     inputs = list(filter(_may_have_a_batch, tensors))
     outputs = [tensor for tensor in tensors if tensor.mode == "output"]
@@ -60,35 +63,39 @@ def with_batch_axes(tensors: Sequence[Tensor], settings: RunSettings) -> list[Te
     axes |= _by_shared_names(inputs, axes)
     axes |= _by_shapes(inputs, axes, outputs)
     axes |= _by_flags(inputs, axes, settings)
-    return [replace(x, batch_axis=axes.get(x.name, "unknown")) for x in tensors]
+    return [replace(tensor, batch_axis=axes.get(tensor.name, "unknown")) for tensor in tensors]
 
 
 def _may_have_a_batch(tensor: Tensor) -> bool:
-    """A first dimension such as `batch * heads` follows the batch, and is not it."""
+    # A first dimension such as `batch * heads` follows the batch, and is not it.
     is_product = bool(tensor.dims) and names_in(tensor.dims[:1]) not in ([], [tensor.dims[0]])
     is_data = tensor.mode == "input" and bool(tensor.shape) and not tensor.is_shape_tensor
     return is_data and not is_product
 
 
 def _by_graph_or_name(tensor: Tensor, outputs: Sequence[Tensor]) -> BatchAxis:
-    """A convolution takes a clip's frames as its batch too, so a first axis needs more."""
     if tensor.batch_axis not in (0, "unknown"):
         return tensor.batch_axis
     if (axis := named_batch(tensor)) is not None:
         return axis
+    # A convolution takes a clip's frames as its batch too, so a first axis needs more.
     is_likely = tensor.batch_axis == 0 or _name(tensor, 0).lower() in _SHORT_FOR_BATCH
     return 0 if is_likely and _first_axis_is_kept(tensor, outputs) else "unknown"
 
 
 def _first_axis_is_kept(tensor: Tensor, outputs: Sequence[Tensor]) -> bool:
-    """Each request needs an answer of its own. An output with no shape may have any."""
+    """Whether the outputs may hold an answer for each entry of an input's first axis."""
     if _NOT_A_BATCH.search(_name(tensor, 0)):
         return False
-    sizes = {size for output in outputs for size in output.shape or [-1]} or {-1}
-    return tensor.shape[0] == 1 or not sizes.isdisjoint([-1, tensor.shape[0]])
+    size = tensor.shape[0]
+    if size == 1 or not outputs:
+        return True
+    # An output with no shape may have any.
+    return any(not output.shape or -1 in output.shape or size in output.shape for output in outputs)
 
 
 def _by_shared_names(inputs: Sequence[Tensor], known: dict[str, BatchAxis]) -> dict[str, BatchAxis]:
+    """The axes that have the name of a batch axis that is `known`."""
     names = set()
     for tensor in inputs:
         if tensor.dims and isinstance(axis := known.get(tensor.name), int):
@@ -104,7 +111,7 @@ def _by_shared_names(inputs: Sequence[Tensor], known: dict[str, BatchAxis]) -> d
 def _by_shapes(
     inputs: Sequence[Tensor], known: dict[str, BatchAxis], outputs: Sequence[Tensor]
 ) -> dict[str, BatchAxis]:
-    """Rows of a matrix and stacks of images are batches by custom.
+    """The axes that are batches by custom: rows of a matrix, and stacks of images.
 
     Three axes may as well be [channels, height, width] or [steps, batch, features], and one a
     signal. Those count only beside an input that is a batch of the same size.
@@ -128,10 +135,11 @@ def _by_shapes(
 
 
 def _agree_on_first_axis(inputs: Sequence[Tensor]) -> bool:
-    """A fixed table may lie beside a dynamic batch, but not a state of [layers, batch, size]."""
+    """Whether the inputs' first axes could all be one batch."""
     shapes = [tensor.shape for tensor in inputs if len(tensor.shape) > 1]
     firsts = {shape[0] for shape in shapes}
     if -1 in firsts:
+        # A fixed table may lie beside a dynamic batch, but not a state of [layers, batch, size].
         return not any(len(shape) == 3 and shape[0] > 0 > shape[1] for shape in shapes)
     return len(firsts) == 1
 
@@ -139,16 +147,17 @@ def _agree_on_first_axis(inputs: Sequence[Tensor]) -> bool:
 def _by_flags(
     inputs: Sequence[Tensor], known: dict[str, BatchAxis], settings: RunSettings
 ) -> dict[str, BatchAxis]:
-    """Asking for a batch says that a first axis in doubt is one. A batch limit of 1 does not."""
+    """The first axes in doubt, if a batch was asked for. A batch limit of 1 asks for none."""
     has_batch = any(isinstance(axis, int) for axis in known.values())
     if not settings.batch and (has_batch or (settings.load.max_batch or 1) == 1):
         return {}
     sizes = (-1, settings.largest_batch)
-    return {x.name: 0 for x in inputs if x.name not in known and x.shape[0] in sizes}
+    rest = [tensor for tensor in inputs if tensor.name not in known]
+    return {tensor.name: 0 for tensor in rest if tensor.shape[0] in sizes}
 
 
 def dynamic_batch_axes(inputs: Sequence[Tensor]) -> dict[str, int]:
-    """By the input's name. They are what a batch size sets."""
+    """The axes that a batch size sets, by the input's name."""
     axes = {}
     for tensor in inputs:
         if isinstance(tensor.batch_axis, int) and tensor.shape[tensor.batch_axis] == -1:
@@ -157,9 +166,13 @@ def dynamic_batch_axes(inputs: Sequence[Tensor]) -> dict[str, int]:
 
 
 def _batch_sizes(inputs: Sequence[Tensor], shapes: Shapes) -> set[int]:
-    """Of the dynamic batch axes or, if there are none, of the fixed ones."""
-    fixed = {x.name: x.batch_axis for x in inputs if isinstance(x.batch_axis, int)}
-    return {shapes[name][axis] for name, axis in (dynamic_batch_axes(inputs) or fixed).items()}
+    """The sizes of the dynamic batch axes or, if there are none, of the fixed ones."""
+    axes = dynamic_batch_axes(inputs)
+    if not axes:
+        for tensor in inputs:
+            if isinstance(tensor.batch_axis, int):
+                axes[tensor.name] = tensor.batch_axis
+    return {shapes[name][axis] for name, axis in axes.items()}
 
 
 def batch_of(inputs: Sequence[Tensor], shapes: Shapes) -> int | None:
@@ -167,21 +180,24 @@ def batch_of(inputs: Sequence[Tensor], shapes: Shapes) -> int | None:
     sizes = _batch_sizes(inputs, shapes)
     if not sizes and any(tensor.batch_axis == "none" for tensor in inputs):
         return 1
-    return sizes.pop() or None if len(sizes) == 1 else None
+    if len(sizes) != 1:
+        return None
+    return sizes.pop() or None
 
 
 def batch_in(given: Mapping[str, list[int]], output_shapes: Mapping[str, list[int]]) -> int | None:
-    """The same for a model of which only these are known."""
+    """The batch of a model of which only its inputs' and outputs' shapes are known."""
     input_shapes = {name: tuple(shape) for name, shape in given.items()}
-    inputs = [Tensor(name=x, mode="input", dtype="", shape=y) for x, y in input_shapes.items()]
-    outputs = [
-        Tensor(name="", mode="output", dtype="", shape=(*x,)) for x in output_shapes.values()
-    ]
-    return batch_of(with_batch_axes([*inputs, *outputs], RunSettings()), input_shapes)
+    tensors = []
+    for name, shape in input_shapes.items():
+        tensors.append(Tensor(name=name, mode="input", dtype="", shape=shape))
+    for sizes in output_shapes.values():
+        tensors.append(Tensor(name="", mode="output", dtype="", shape=tuple(sizes)))
+    return batch_of(with_batch_axes(tensors, RunSettings()), input_shapes)
 
 
 def unknown_batch_notices(run: Run) -> list[Notice]:
-    """For a run under load, whose rate may then be understated."""
+    """A warning for a run under traffic whose batch is unknown, so its rate may be understated."""
     if run.batch or not any(len(shape) > 1 for shape in run.shapes.values()):
         return []
     message = (
@@ -192,8 +208,9 @@ def unknown_batch_notices(run: Run) -> list[Notice]:
 
 
 def check_batch(inputs: Sequence[Tensor], settings: RunSettings) -> None:
-    """`--batch` must change something, or at least be true. A static engine pads `--max-batch`."""
-    batch, flag = settings.largest_batch, "--batch" if settings.batch else "--max-batch"
+    """Refuse a --batch that the model cannot run. A static engine pads up to --max-batch."""
+    batch = settings.largest_batch
+    flag = "--batch" if settings.batch else "--max-batch"
     if batch is None or dynamic_batch_axes(inputs):
         return
     declared = {tensor.name: tensor.shape for tensor in inputs}

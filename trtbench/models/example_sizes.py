@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from trtbench.models.batches import may_be_batch
-from trtbench.models.sizing import PartialShapes, dimension_names, sizes_in, unsettled
+from trtbench.models.sizing import PartialShapes, dim_name, dimension_names, sizes_in, unsettled
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import Sizes, Span, expanded, names_in
 from trtbench.spec.shapes import Shape
@@ -22,46 +22,55 @@ _BY_NAME = (
 
 @dataclass
 class Examples:
-    """`shapes` name the dimensions that have no name, and `values` are those of shape tensors.
+    """Sizes to suggest for what a model leaves open."""
 
-    `spans` has a range for each name, and `batches` are the names that may be a batch's.
-    `sides` are an image's height and width. `misfit` is a node that took no size that was tried.
-    """
-
+    # of inputs with unnamed dimensions, which get names here
     shapes: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
-    values: dict[str, Shape] = field(default_factory=dict)
-    spans: dict[str, Span] = field(default_factory=dict)
-    batches: list[str] = field(default_factory=list)
-    sides: list[list[str]] = field(default_factory=list)
-    misfit: str | None = None
+    values: dict[str, Shape] = field(default_factory=dict)  # of the shape tensors
+    spans: dict[str, Span] = field(default_factory=dict)  # a range for each name
+    batches: list[str] = field(default_factory=list)  # the names that may be a batch's
+    sides: list[list[str]] = field(default_factory=list)  # those of each image's height and width
+    misfit: str | None = None  # a node that took no size that was tried
 
     def shapes_flag(self) -> str:
-        shapes = {**self.shapes, **self.values}
-        return format_shapes({f"'{x}'" if "," in x else x: y for x, y in shapes.items()})
+        """The value for --shapes."""
+        quoted = {}
+        for name, shape in {**self.shapes, **self.values}.items():
+            quoted[f"'{name}'" if "," in name else name] = shape
+        return format_shapes(quoted)
 
     def with_fixed(self, sizes: Sizes) -> "Examples":
         """With these numbers in the place of their names in `shapes`."""
         shapes = {}
         for name, shape in self.shapes.items():
-            shapes[name] = tuple(sizes.get(x, x) if isinstance(x, str) else x for x in shape)
+            fixed = list(shape)
+            for axis, size in enumerate(shape):
+                if isinstance(size, str) and size in sizes:
+                    fixed[axis] = sizes[size]
+            shapes[name] = tuple(fixed)
         return replace(self, shapes=shapes)
 
 
 def example_sizes(inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes) -> Examples:
-    open_axes, known = unsettled(inputs, given, sizes), sizes_in(inputs, given, sizes)
-    examples, all_names = Examples(), dimension_names(inputs)
+    """Examples for the dimensions that `given` and `sizes` leave open."""
+    open_axes = unsettled(inputs, given, sizes)
+    known = sizes_in(inputs, given, sizes)
+    all_names = dimension_names(inputs)
+    examples = Examples()
     for tensor in inputs:
         typed: list[int | str] = list(tensor.shape)
         for axis in open_axes[tensor.name]:
             is_batch = may_be_batch(tensor, axis)
-            text = tensor.dims[axis] if tensor.dims else ""
-            typed[axis] = label = text or ("batch" if is_batch else f"size{axis}")
+            label = dim_name(tensor, axis)
+            if not label:
+                label = "batch" if is_batch else f"size{axis}"
+            typed[axis] = label
             for name in names_in([expanded(label, all_names)]):
                 if name not in known and name not in examples.spans:
                     examples.spans[name] = _BATCH if is_batch else _example(name, axis, tensor)
                     if is_batch:
                         examples.batches.append(name)
-        if any(not (tensor.dims and tensor.dims[axis]) for axis in open_axes[tensor.name]):
+        if not all(dim_name(tensor, axis) for axis in open_axes[tensor.name]):
             examples.shapes[tensor.name] = tuple(typed)
         sides = [str(size) for size in typed[_sides(tensor)] if size in examples.spans]
         if len(typed) > 2 and len(sides) == 2:

@@ -710,7 +710,11 @@ class Result:
     @cached_property
     def excused_names(self) -> frozenset[str]:
         """The runs of those sweeps."""
-        return frozenset(name for sweep in self.sweeps if sweep.best for name in sweep.runs)
+        names: set[str] = set()
+        for sweep in self.sweeps:
+            if sweep.best:
+                names.update(sweep.runs)
+        return frozenset(names)
 
     def breaks_limits(self, run: Run) -> bool:
         return gate.breaks_limits(self, run)

@@ -15,18 +15,15 @@ Roles = Mapping[str, Role]
 
 
 class Wiring(NamedTuple):
-    """`links` has the output of each state input, and `chooser` the one that gives the next token.
+    """The parts that a decoder's tensors play. With no input for a prompt, it has only links."""
 
-    A model with no input for a prompt has only links.
-    """
-
-    links: dict[str, str]
-    roles: dict[str, Role]
-    chooser: str | None = None
+    links: dict[str, str]  # for each state input, the output that feeds it
+    roles: dict[str, Role]  # of the inputs
+    chooser: str | None = None  # the output that gives the next token
 
 
 def find_wiring(inputs: Tensors, outputs: Tensors, fed: Mapping[str, str], stated: Roles) -> Wiring:
-    """`fed` are the user's links, and `stated` the user's roles."""
+    """A model's wiring: by the links `fed` and the roles `stated` by the user, then by names."""
     links = _links(inputs, outputs, fed, stated)
     named = {name: role for name, role in usual_roles(inputs).items() if name not in stated}
     tokens = _stated_as("tokens", stated) or _tokens(inputs, outputs, links, named, stated)
@@ -36,25 +33,25 @@ def find_wiring(inputs: Tensors, outputs: Tensors, fed: Mapping[str, str], state
         return Wiring(links, {})
     chooser = links.pop(tokens) if tokens in links else _scores(outputs, links, tokens)
 
-    found: dict[str, Role] = {name: roles.usual_state_role(name) for name in links}
-    found |= {name: role for name, role in named.items() if role not in roles.PROMPTS}
+    assigned: dict[str, Role] = {name: roles.usual_state_role(name) for name in links}
+    assigned |= {name: role for name, role in named.items() if role not in roles.PROMPTS}
     masks = [name for name, role in named.items() if role == "mask"]
     for name in masks[1:]:
-        del found[name]
+        del assigned[name]
         if masks[0].lower() == "decoder_attention_mask":
-            found[name] = "encoder-mask"
+            assigned[name] = "encoder-mask"
     if tokens:
-        found[tokens] = "tokens"
+        assigned[tokens] = "tokens"
     if embeddings and (not tokens or _are_as_long(inputs[embeddings], inputs[tokens])):
-        found[embeddings] = "embeddings"
-    found |= stated
-    for name, role in found.items():
+        assigned[embeddings] = "embeddings"
+    assigned |= stated
+    for name, role in assigned.items():
         roles.check_role(inputs[name], role)
-    return Wiring(links, found, chooser)
+    return Wiring(links, assigned, chooser)
 
 
 def usual_roles(inputs: Tensors) -> dict[str, Role]:
-    """In the order of the usual names."""
+    """The roles of the inputs that have usual names, in the order of those names."""
     by_lower_name = {name.lower(): tensor for name, tensor in inputs.items()}
     named: dict[str, Role] = {}
     for role, names in roles.USUAL_NAMES.items():
@@ -94,7 +91,7 @@ def _stated_as(role: Role, stated: Roles) -> str | None:
 def _tokens(
     inputs: Tensors, outputs: Tensors, links: Mapping[str, str], named: Roles, stated: Roles
 ) -> str | None:
-    """An integer input that is fed with scores holds tokens, whatever its name."""
+    """The input for tokens. An integer input that is fed with scores is it, whatever its name."""
     for name, output in links.items():
         is_chosen = named.get(name) == "tokens" or not roles.is_index(outputs[output])
         if is_chosen and roles.is_index(inputs[name]) and name not in stated:
@@ -103,12 +100,12 @@ def _tokens(
 
 
 def _are_as_long(embeddings: Tensor, tokens: Tensor) -> bool:
-    """Embeddings of another length than the tokens are a prefix, and so are data."""
+    """Whether embeddings stand for the tokens. Those of another length are a prefix, and data."""
     return embeddings.shape[:-1] == tokens.shape and embeddings.dims[:-1] == tokens.dims
 
 
 def _scores(outputs: Tensors, links: Mapping[str, str], tokens: str | None) -> str:
-    """Without an input for `tokens` no step reads what was chosen, so any output serves."""
+    """The output that chooses the next token. Any serves if no input for `tokens` reads it."""
     if logits := [name for name in outputs if "logits" in name.lower()]:
         return logits[0]
     others = [name for name in outputs if name not in links.values()]

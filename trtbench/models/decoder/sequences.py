@@ -7,17 +7,17 @@ from trtbench.spec.roles import Role
 
 @dataclass(frozen=True)
 class Sequences:
-    """One request. Its cache starts with `past` tokens, of which `padding` are masked out."""
+    """The lengths of one request to a decoder."""
 
-    batch: int
-    prompt: int
-    new: int
-    past: int = 0
-    padding: int = 0
+    batch: int  # how many sequences it has
+    prompt: int  # the tokens that the prefill reads
+    new: int  # the tokens to generate
+    past: int = 0  # the tokens that the cache starts with
+    padding: int = 0  # how many of those are masked out
 
     @property
     def context(self) -> int:
-        """At the last step. The last token is chosen, and never read."""
+        """The context's length at the last step, whose token is chosen and never read."""
         return self.past + self.prompt + self.new - 1
 
     def before(self, step: int) -> int:
@@ -30,6 +30,8 @@ class Sequences:
 
     def counter(self, role: Role, step: int) -> int:
         """What an input that counts tokens holds. Of positions, that is the first."""
-        past, total = self.before(step), self.before(step) + self.length(step)
-        values = {"positions": past - self.padding, "start": past, "total": total}
-        return total - 1 if role == "last" else values[role]
+        past = self.before(step)
+        total = past + self.length(step)
+        first = past - self.padding
+        counts = {"positions": first, "start": past, "total": total, "last": total - 1}
+        return counts[role]

@@ -4,28 +4,39 @@ from collections.abc import Mapping, Sequence
 
 from trtbench.errors import InputError
 from trtbench.models.decoder.sequences import Sequences
-from trtbench.models.decoder.structure import DecoderStructure, dim_name
-from trtbench.models.sizing import PartialShapes, complete, is_batched, sizes_in, unsettled
+from trtbench.models.decoder.structure import DecoderStructure
+from trtbench.models.sizing import (
+    PartialShapes,
+    complete,
+    dim_name,
+    is_batched,
+    sizes_in,
+    unsettled,
+)
 from trtbench.spec import roles
 from trtbench.spec.description import Tensor
-from trtbench.spec.dimensions import names_in
+from trtbench.spec.dimensions import Sizes, names_in
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, common_batch, misfit
 from trtbench.units import format_shape
 
 DEFAULT_TOKENS = 128
-_LARGEST_BUILT, _LONGEST_BUILT = 8, 1024
+_LARGEST_BUILT = 8  # sequences in a batch
+_LONGEST_BUILT = 1024  # tokens in a prompt, and new ones
 
 
 class Decoder(DecoderStructure):
     """A decoder, with the sizes that its inputs take in one generation."""
 
     def _rows_in_profiles(self, tensor: Tensor, axis: int) -> int:
-        """For each sequence. An engine has no names, but its ranges are that many times as wide."""
+        """A state's rows for each sequence, by how much wider its ranges are than the prompt's.
+
+        An engine has no names for its dimensions, which would tell.
+        """
         ratios = set()
-        for ours, prompts in zip(tensor.profiles, self.prompt.profiles, strict=True):
-            for rows, batch in ((ours.opt, prompts.opt), (ours.max, prompts.max)):
-                ratios.add(rows[axis] / max(batch[0], 1))
+        for profile, prompt_profile in zip(tensor.profiles, self.prompt.profiles, strict=True):
+            ratios.add(profile.opt[axis] / max(prompt_profile.opt[0], 1))
+            ratios.add(profile.max[axis] / max(prompt_profile.max[0], 1))
         ratio = ratios.pop() if len(ratios) == 1 else 1.0
         return int(ratio) if ratio >= 1 and ratio.is_integer() else 1
 
@@ -51,92 +62,104 @@ class Decoder(DecoderStructure):
         return False
 
     def _given_batch(self, given: Shapes, may_fold: bool) -> int | None:
-        """What the inputs that `may_fold` their heads say of it, or else what the others do."""
+        """The batch in the given shapes of the inputs that `may_fold` heads, or of the others."""
         shapes = []
         for name, tensor in self.inputs.items():
             if name not in given or not is_batched(tensor) or self.may_fold_heads(name) != may_fold:
                 continue
             if self._rows(tensor, 0, 1) is not None:
                 rows = self._rows_in_profiles(tensor, 0) if may_fold else 1
-                shapes.append((*(size // rows for size in given[name][:1]), *given[name][1:]))
+                batch = [size // rows for size in given[name][:1]]
+                shapes.append((*batch, *given[name][1:]))
         return common_batch(shapes)
 
     def sequences(self, given: Shapes) -> Sequences:
-        """What is not given is the default, as far as the model allows."""
-        settings, lead, axes = self._settings, self.prompt, self.prompt_axes
+        """The lengths of a generation. Those not given are the default, if the model allows it."""
+        settings = self._settings
         sizes = sizes_in(list(self.inputs.values()), given, settings.sizes())
-
-        def known(tensor: Tensor, axis: int) -> int | None:
-            if len(shape := given.get(tensor.name, tensor.shape)) != len(tensor.shape):
-                raise misfit(tensor.name, shape, tensor.shape)
-            return shape[axis] if shape[axis] >= 0 else sizes.get(dim_name(tensor, axis))
-
-        batch = (known(lead, 0) or self._given_batch(given, may_fold=False)) if axes > 1 else 1
-        prompt = known(lead, axes - 1) if axes else 1
-        for flag, asked, own in (
-            ("--batch", settings.largest_batch, batch),
-            ("--prompt-tokens", settings.prompt_tokens, prompt),
-        ):
-            if asked and own and asked != own:
-                raise InputError(
-                    f"{flag} is {asked}, but the model or another flag makes that {own}.",
-                    f"'{lead.name}' is {format_shape(given.get(lead.name, lead.shape))}.",
-                )
-        growing = [(self.inputs[x], self.length_axis(x) or 0) for x in self.links if self.grows(x)]
-        past = next((x for own in growing if (x := known(*own)) is not None), None)
-        least = max(
-            (min(p.min[i] for p in x.profiles) for x, i in growing if x.profiles), default=0
-        )
-        padding = least if past is None and self.having("mask") else 0
-        past = least if past is None else past
+        batch, prompt = self._batch_and_prompt(given, sizes)
+        past, padding = self._past_and_padding(given, sizes)
         room = (self.room or 4 * DEFAULT_TOKENS) - past
-        longest = max(
-            (each.max[axes - 1] for each in lead.profiles if axes), default=DEFAULT_TOKENS
-        )
-        prompt = settings.prompt_tokens or prompt or max(min(DEFAULT_TOKENS, longest, room // 2), 1)
+        profiles = self.prompt.profiles
+        if not prompt:
+            limits = [profile.max[self.prompt_axes - 1] for profile in profiles]
+            prompt = max(min(DEFAULT_TOKENS, max(limits, default=DEFAULT_TOKENS), room // 2), 1)
+        batch = batch or self._given_batch(given, may_fold=True)
+        if not batch:
+            batch = max(min((profile.min[0] for profile in profiles), default=1), 1)
         new = min(DEFAULT_TOKENS, room - prompt + 1) if self.room else DEFAULT_TOKENS
-        smallest = min((each.min[0] for each in lead.profiles if axes > 1), default=1)
-        batch = settings.largest_batch or batch or self._given_batch(given, may_fold=True)
-        found = Sequences(
-            batch or max(smallest, 1), prompt, settings.new_tokens or max(new, 1), past, padding
-        )
-        if self.room and found.context > self.room:
+        sequences = Sequences(batch, prompt, settings.new_tokens or max(new, 1), past, padding)
+        if self.room and sequences.context > self.room:
             raise InputError(
-                f"The context would reach {found.context:,} tokens, and the model has room for "
+                f"The context would reach {sequences.context:,} tokens, and the model has room for "
                 f"{self.room:,}.",
                 "Lower --prompt-tokens or --new-tokens, or export it with a longer cache. A state "
                 "that never fills, as a recurrent one, takes --role NAME=state.",
             )
-        return found
+        return sequences
+
+    def _batch_and_prompt(self, given: Shapes, sizes: Sizes) -> tuple[int | None, int | None]:
+        """The batch and the prompt's length, where the model or the flags set them."""
+        tensor = self.prompt
+        settings = self._settings
+        batch: int | None = 1
+        if self.prompt_axes > 1:
+            batch = _known_size(tensor, 0, given, sizes) or self._given_batch(given, may_fold=False)
+        prompt = _known_size(tensor, self.prompt_axes - 1, given, sizes) if self.prompt_axes else 1
+        for flag, asked, known in (
+            ("--batch", settings.largest_batch, batch),
+            ("--prompt-tokens", settings.prompt_tokens, prompt),
+        ):
+            if asked and known and asked != known:
+                raise InputError(
+                    f"{flag} is {asked}, but the model or another flag makes that {known}.",
+                    f"'{tensor.name}' is {format_shape(given.get(tensor.name, tensor.shape))}.",
+                )
+        return settings.largest_batch or batch, settings.prompt_tokens or prompt
+
+    def _past_and_padding(self, given: Shapes, sizes: Sizes) -> tuple[int, int]:
+        """The tokens that the cache starts with, and how many of those are masked out."""
+        least = 0  # that the profiles allow
+        for name in filter(self.grows, self.links):
+            tensor = self.inputs[name]
+            axis = self.length_axis(name) or 0
+            if (past := _known_size(tensor, axis, given, sizes)) is not None:
+                return past, 0
+            least = max(least, min((profile.min[axis] for profile in tensor.profiles), default=0))
+        return least, (least if self.having("mask") else 0)
 
     def has_one_for_each_token(self, tensor: Tensor) -> bool:
-        """Of positions. A model may take only the first, as one number or one for each sequence."""
-        return tensor.shape[-1:] not in ((), (1,)) and not (
-            self.batch_name and dim_name(tensor, -1) == self.batch_name
-        )
+        """Whether an input takes every token's position, and not only each sequence's first."""
+        if tensor.shape[-1:] in ((), (1,)):
+            return False
+        return not self.batch_name or dim_name(tensor, -1) != self.batch_name
 
-    def shapes(self, own: Sequences, step: int, room: int) -> PartialShapes:
-        """Step 0 is the prefill. `room` is the length of a cache that is dynamic but in place."""
-        found: dict[str, tuple[int | None, ...]] = {}
+    def shapes(self, sequences: Sequences, step: int, room: int) -> PartialShapes:
+        """The inputs' shapes at a step, as far as generation sets them. Step 0 is the prefill.
+
+        `room` is the length of a cache that is dynamic but written in place.
+        """
+        shapes: dict[str, tuple[int | None, ...]] = {}
         for name, tensor in self.inputs.items():
             if name in self.roles and tensor.is_shape_tensor:  # whose values stand for its shape
-                found[name] = (own.counter(self.roles[name], step),)
+                shapes[name] = (sequences.counter(self.roles[name], step),)
             elif name in self.roles or name in self.links or is_batched(tensor):
-                found[name] = self._shape(tensor, own, step, room)
-        return found
+                shapes[name] = self._shape(tensor, sequences, step, room)
+        return shapes
 
     def _shape(
-        self, tensor: Tensor, own: Sequences, step: int, room: int
+        self, tensor: Tensor, sequences: Sequences, step: int, room: int
     ) -> tuple[int | None, ...]:
         shape: list[int | None] = [None if size < 0 else size for size in tensor.shape]
-        role, past, length = self.role(tensor.name), own.before(step), own.length(step)
+        role = self.role(tensor.name)
+        past = sequences.before(step)
+        length = sequences.length(step)
         if (axis := self._batch_axis(tensor)) is not None:
-            shape[axis] = self._rows(tensor, axis, own.batch)
+            shape[axis] = self._rows(tensor, axis, sequences.batch)
+        has_all_positions = role == "positions" and self.has_one_for_each_token(tensor)
         if role == "embeddings":
             shape[-2] = length
-        elif (role == "tokens" and shape) or (
-            role == "positions" and self.has_one_for_each_token(tensor)
-        ):
+        elif (role == "tokens" and shape) or has_all_positions:
             shape[-1] = length
         elif role == "mask":
             if tensor.shape[-1] < 0:
@@ -147,57 +170,73 @@ class Decoder(DecoderStructure):
             shape[axis] = past if self.grows(tensor.name) else room
         return tuple(shape)
 
-    def with_given(self, given: Shapes, own: Sequences, step: int, room: int) -> PartialShapes:
-        """A state's given shape is that of its start, and a role's that of the prefill."""
-        found: dict[str, tuple[int | None, ...]] = dict(given)
-        for name, shape in self.shapes(own, step, room).items():
+    def with_given(
+        self, given: Shapes, sequences: Sequences, step: int, room: int
+    ) -> PartialShapes:
+        """The shapes at a step, with what they leave open taken from those that were given.
+
+        A state's given shape is that of its start, and a role's that of the prefill.
+        """
+        shapes: dict[str, tuple[int | None, ...]] = dict(given)
+        for name, shape in self.shapes(sequences, step, room).items():
             if name not in given:
-                found[name] = shape
+                shapes[name] = shape
             elif name in self.roles:
-                pairs = zip(shape, given[name], strict=False)
-                found[name] = tuple(stated if size is None else size for size, stated in pairs)
+                filled = []
+                for size, stated in zip(shape, given[name], strict=False):
+                    filled.append(stated if size is None else size)
+                shapes[name] = tuple(filled)
             elif name in self.links and self.grows(name):
                 grown = list(given[name])
-                grown[self.length_axis(name) or 0] = own.before(step)
-                found[name] = tuple(grown)
-        return found
+                grown[self.length_axis(name) or 0] = sequences.before(step)
+                shapes[name] = tuple(grown)
+        return shapes
 
     def with_encoder_length(self, shapes: PartialShapes, sizes: Mapping[str, int]) -> PartialShapes:
-        """The encoder's cache and mask are as long as its states, whatever they call that size."""
+        """The shapes, with the encoder's cache and mask as long as its states, by any name."""
         inputs = list(self.inputs.values())
-        data = [*self.without_role, *(x for x in inputs if self.role(x.name) == "data")]
+        data = self.without_role + [tensor for tensor in inputs if self.role(tensor.name) == "data"]
         states = [tensor for tensor in data if roles.is_float(tensor) and len(tensor.shape) == 3]
         states = [tensor for tensor in states if roles.is_of_the_encoder(tensor.name)] or states
         open_axes = unsettled(inputs, shapes, sizes)
         if len(states) != 1 or 1 in open_axes[states[0].name]:
             return shapes
-        length, found = complete(inputs, shapes, sizes, None)[states[0].name][1], dict(shapes)
+        length = complete(inputs, shapes, sizes, None)[states[0].name][1]
+        settled = dict(shapes)
         for name, axes in open_axes.items():
             if self.role(name) in ("encoder-cache", "encoder-mask") and len(axes) == 1:
                 shape = list(shapes.get(name, [None] * len(self.inputs[name].shape)))
                 shape[axes[0]] = length
-                found[name] = tuple(shape)
-        return found
+                settled[name] = tuple(shape)
+        return settled
 
-    def room_for(self, given: Shapes, own: Sequences) -> int:
-        """What a dynamic cache that is written in place was given, or else just enough."""
+    def room_for(self, given: Shapes, sequences: Sequences) -> int:
+        """The length of a dynamic cache that is written in place: as given, or just enough."""
         sizes = sizes_in(list(self.inputs.values()), given, self._settings.sizes())
-        room = self.room or own.context
-        for name in (name for name in self.links if not self.grows(name)):
-            if (axis := self.length_axis(name)) is not None:
+        room = self.room or sequences.context
+        for name in self.links:
+            if not self.grows(name) and (axis := self.length_axis(name)) is not None:
                 tensor = self.inputs[name]
-                least = min((each.min[axis] for each in tensor.profiles), default=0)
+                least = min((profile.min[axis] for profile in tensor.profiles), default=0)
                 room = given[name][axis] if name in given else max(room, least)
                 room = sizes.get(dim_name(tensor, axis), room)
-        if room < own.context:
+        if room < sequences.context:
             raise InputError(
-                f"The context would reach {own.context:,} tokens, in a cache of {room:,}."
+                f"The context would reach {sequences.context:,} tokens, in a cache of {room:,}."
             )
         return room
 
 
+def _known_size(tensor: Tensor, axis: int, given: Shapes, sizes: Sizes) -> int | None:
+    """An axis's size: by the shape that was given, by the model's own, or by its name."""
+    shape = given.get(tensor.name, tensor.shape)
+    if len(shape) != len(tensor.shape):
+        raise misfit(tensor.name, shape, tensor.shape)
+    return shape[axis] if shape[axis] >= 0 else sizes.get(dim_name(tensor, axis))
+
+
 def decoder_of(tensors: Sequence[Tensor], settings: RunSettings | None = None) -> Decoder:
-    """With the roles and the links that the `settings` give, and none of their sizes."""
+    """A decoder with the roles and the links that `settings` give, and none of their sizes."""
     settings = settings or RunSettings()
     return Decoder(tensors, RunSettings(new_tokens=1, roles=settings.roles, feed=settings.feed))
 
@@ -215,7 +254,11 @@ def usual_ranges(
     """What to build a decoder for when nothing is asked: as much of the usual as it takes."""
     decoder = decoder_of(tensors, settings)
     room = decoder.room or 2 * _LONGEST_BUILT
-    own_batch, own_prompt = (1, 1, *decoder.prompt.shape[: decoder.prompt_axes])[-2:]
-    prompt = own_prompt if own_prompt > 0 else max(min(_LONGEST_BUILT, room - 1), 1)
+    declared = decoder.prompt.shape[: decoder.prompt_axes]
+    declared_batch, prompt = (1, 1, *declared)[-2:]  # an axis that it lacks counts as 1
+    if prompt <= 0:
+        prompt = max(min(_LONGEST_BUILT, room - 1), 1)
+    if not batch:
+        batch = declared_batch if declared_batch > 0 else _LARGEST_BUILT
     new = max(min(_LONGEST_BUILT, room - prompt + 1), 1)
-    return Sequences(batch or (own_batch if own_batch > 0 else _LARGEST_BUILT), prompt, new)
+    return Sequences(batch, prompt, new)

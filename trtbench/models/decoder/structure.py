@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from trtbench.errors import InputError
 from trtbench.models.decoder.links import given_links
 from trtbench.models.decoder.role_finding import Wiring, find_wiring
+from trtbench.models.sizing import dim_name
 from trtbench.spec import roles
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import names_in
@@ -16,28 +17,27 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import by_name
 
 
-def dim_name(tensor: Tensor, axis: int) -> str:
-    return tensor.dims[axis] if tensor.dims else ""
-
-
 class DecoderStructure:
-    """`links` has the output of each state input, and `chooser` the one that gives the next token.
+    """A model that is called step after step, each time with the state that the last one left.
 
-    `roles` has the inputs that generation sets at every step. A model with no input for a prompt
-    has none, and only passes its state from step to step.
+    A model with no input for a prompt has no `roles`, and only passes its state on.
     """
 
     def __init__(self, tensors: Sequence[Tensor], settings: RunSettings) -> None:
-        self._settings, self.generates = settings, settings.generates
-        self.inputs = {each.name: each for each in tensors if each.mode == "input"}
-        self.outputs = {each.name: each for each in tensors if each.mode == "output"}
+        self._settings = settings
+        self.generates = settings.generates
+        self.inputs = {tensor.name: tensor for tensor in tensors if tensor.mode == "input"}
+        self.outputs = {tensor.name: tensor for tensor in tensors if tensor.mode == "output"}
         fed = given_links(settings.feed, list(self.inputs), list(self.outputs))
         self._stated = by_name(settings.roles, list(self.inputs))
         wiring = Wiring(fed, {})
         if settings.generates:
             wiring = find_wiring(self.inputs, self.outputs, fed, self._stated)
-        self.links, self._all_roles, self.chooser = wiring
-        self.roles = {x: role for x, role in self._all_roles.items() if role in roles.ADVANCING}
+        self.links = wiring.links  # for each state input, the output that feeds it
+        self.chooser = wiring.chooser  # the output that gives the next token
+        self._all_roles = wiring.roles
+        # The inputs that generation sets at every step.
+        self.roles = {name: role for name, role in wiring.roles.items() if role in roles.ADVANCING}
         if settings.generates and not self.links:
             raise InputError(
                 "The model has no cache with a usual name, so its steps would not follow from one "
@@ -81,11 +81,13 @@ class DecoderStructure:
 
     @property
     def names_beside_batch(self) -> set[str]:
-        """Those that share an axis with it, as `num_heads` may."""
+        """The names that share an axis with the batch's, as `num_heads` may."""
         names: set[str] = set()
-        for text in {text for tensor in self.inputs.values() for text in tensor.dims}:
-            if self.batch_name in (parts := names_in([text])):
-                names.update(parts)
+        for tensor in self.inputs.values():
+            for text in tensor.dims:
+                parts = names_in([text])
+                if self.batch_name in parts:
+                    names.update(parts)
         return names - {self.batch_name}
 
     @property
@@ -100,11 +102,11 @@ class DecoderStructure:
         return set(names_in(texts))
 
     def is_set_once(self, name: str) -> bool:
-        """The keys and values of an encoder's output come from the prefill, and then stay."""
+        """Whether a state comes from the prefill and then stays, as an encoder's cache does."""
         return self.role(name) == "encoder-cache"
 
     def _batch_axis(self, tensor: Tensor) -> int | None:
-        """It may hold several rows for each sequence, as `batch_size * num_heads` does."""
+        """The axis that follows a dynamic batch, perhaps as `batch_size * num_heads` does."""
         if not self.roles or self.prompt_axes < 2 or self.prompt.shape[0] != -1:
             return None
         for axis, text in enumerate(tensor.dims):
@@ -120,7 +122,8 @@ class DecoderStructure:
         return self.batch_name not in names_in([dim_name(tensor, 0)])
 
     def heads_remedy(self, name: str) -> str:
-        heads = [x for x in names_in([dim_name(self.inputs[name], 0)]) if x != self.batch_name]
+        factors = names_in([dim_name(self.inputs[name], 0)])
+        heads = [factor for factor in factors if factor != self.batch_name]
         flag = f"--dim {shlex.quote(f'{heads[0]}=N')}" if heads else "its shape with --shapes"
         return f"If the first axis of '{name}' is batch times heads, give --batch and {flag}."
 
@@ -129,22 +132,28 @@ class DecoderStructure:
         tensor = self.inputs[name]
         if not self.roles or self.is_set_once(name) or self._stated.get(name) == "state":
             return None
-        axes = [i for i, x in enumerate(tensor.shape) if x == -1 and i != self._batch_axis(tensor)]
+        dynamic = [axis for axis, size in enumerate(tensor.shape) if size == -1]
+        axes = [axis for axis in dynamic if axis != self._batch_axis(tensor)]
         named = [axis for axis in axes if re.search("past|seq|len", dim_name(tensor, axis).lower())]
         if roles.is_recurrent(name) and name not in self._stated:
             axes = named
 
         def likelihood(axis: int) -> tuple[bool, ...]:
-            varies = len({x[axis] for own in tensor.profiles for x in (own.min, own.max)}) > 1
-            return axis in named, varies, axis == len(tensor.shape) - 2
+            sizes: set[int] = set()
+            for profile in tensor.profiles:
+                sizes |= {profile.min[axis], profile.max[axis]}
+            return axis in named, len(sizes) > 1, axis == len(tensor.shape) - 2
 
         return max(axes, key=likelihood, default=None)
 
     def grows(self, name: str) -> bool:
-        tensor, output = self.inputs[name], self.outputs[self.links[name]]
+        """Whether a state comes out longer than it went in."""
+        output = self.outputs[self.links[name]]
         if (axis := self.length_axis(name)) is None or output.aliases:
             return False
-        return not (dim_name(tensor, axis) and output.dims[axis:][:1] == (tensor.dims[axis],))
+        length = dim_name(self.inputs[name], axis)
+        keeps_its_length = bool(length) and output.dims[axis:][:1] == (length,)
+        return not keeps_its_length
 
     @functools.cached_property
     def is_growing(self) -> bool:
@@ -153,12 +162,12 @@ class DecoderStructure:
     @property
     def _knows_position(self) -> bool:
         """Whether generation, or the model's own count, says how far the context has come."""
-        is_told = any(role in (*roles.COUNTERS, "mask") for role in self.roles.values())
-        return is_told or any(roles.is_index(self.inputs[name]) for name in self.links)
+        has_counter = any(role in (*roles.COUNTERS, "mask") for role in self.roles.values())
+        return has_counter or any(roles.is_index(self.inputs[name]) for name in self.links)
 
     @functools.cached_property
     def _fixed_caches(self) -> dict[str, int]:
-        """How many tokens each holds.
+        """The caches of fixed size, each with how many tokens it holds.
 
         A name alone does not make one. Beside a cache that grows, or where no input could say
         where to write, a fixed tensor is a window or a recurrent state, and never fills.
@@ -178,7 +187,7 @@ class DecoderStructure:
         return bool(self._fixed_caches) and not self._knows_position
 
     def may_be_stale(self, name: str) -> bool:
-        """What an attention cache holds past its end is masked out, so it needs no clearing.
+        """Whether a state needs no clearing, as an attention cache is masked past its end.
 
         Among caches of unlike lengths, one may be a recurrent state under a cache's name.
         """
@@ -191,7 +200,7 @@ class DecoderStructure:
     @property
     def room(self) -> int | None:
         """How many tokens a cache or a mask of fixed size holds."""
-        sizes = [mask.shape[-1]] if (mask := self.having("mask")) else []
-        return min(
-            (size for size in (*sizes, *self._fixed_caches.values()) if size > 0), default=None
-        )
+        sizes = list(self._fixed_caches.values())
+        if mask := self.having("mask"):
+            sizes.append(mask.shape[-1])
+        return min((size for size in sizes if size > 0), default=None)

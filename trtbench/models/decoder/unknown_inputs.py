@@ -14,24 +14,24 @@ from trtbench.spec.dimensions import names_in
 from trtbench.spec.warnings import Warn
 from trtbench.units import listed
 
-_STEERS = re.compile(
+_CONTROL_NAME = re.compile(
     r"mask|bias|alibi|position|offset|rotary|freqs|past|cache|(?<![a-z])(pos|rope|cos|sin)(?![a-z])",
     re.IGNORECASE,
 )
 
 
 def unknown_inputs(decoder: Decoder) -> list[str]:
-    """All but data, such as an encoder's states, which is the same at every step."""
+    """The inputs with no role, but for data that never changes, as an encoder's states."""
     if not decoder.roles:
         return _unnamed_tokens(decoder)
     return [tensor.name for tensor in decoder.without_role if not _is_data(tensor, decoder)]
 
 
 def check_unknown(decoder: Decoder, given: Collection[str], warn: Warn) -> None:
-    """`given` are the inputs that have values from the user or from an earlier stage."""
+    """Refuse an unknown input, or warn of it if the user or an earlier stage has `given` it."""
     unknown = unknown_inputs(decoder)
-    if random := [name for name in unknown if name not in given]:
-        raise no_role(random)
+    if made_up := [name for name in unknown if name not in given]:
+        raise no_role(made_up)
     if not unknown or not decoder.roles:
         return
     numbers = [name for name in unknown if roles.is_one_number(decoder.inputs[name])]
@@ -60,7 +60,7 @@ def no_role(names: Sequence[str]) -> InputError:
 
 
 def _unnamed_tokens(decoder: Decoder) -> list[str]:
-    """A model that makes logits from integers alone is a decoder, whatever it calls them."""
+    """The inputs that may be tokens, in a model that makes logits from integers alone."""
     has_logits = any("logits" in name.lower() for name in decoder.outputs)
     if not decoder.generates or not has_logits or any(map(roles.is_float, decoder.without_role)):
         return []
@@ -74,7 +74,7 @@ def _is_data(tensor: Tensor, decoder: Decoder) -> bool:
     if roles.is_of_the_encoder(tensor.name):
         return "mask" not in tensor.name.lower()
     return not (
-        _STEERS.search(tensor.name)
+        _CONTROL_NAME.search(tensor.name)
         or _follows_the_context(tensor, decoder)
         or _has_a_twin(tensor, decoder)
     )
@@ -88,7 +88,7 @@ def _follows_the_context(tensor: Tensor, decoder: Decoder) -> bool:
 
 
 def _has_a_twin(tensor: Tensor, decoder: Decoder) -> bool:
-    """An output of the same type and size that nothing reads may be its next value."""
+    """Whether an output that nothing reads has its type and size, so may be its next value."""
     if tensor.shape.count(-1) > 1:
         return False
     read = {*decoder.links.values(), decoder.chooser}

@@ -16,8 +16,8 @@ _TYPE = re.compile(
     r"\b(?:fp(?:64|32|16|8|4)|bf16|b?float\d*|half|double|u?int\d+|bool(?:ean)?|e8m0)"
     r"(?=\b|_?e\dm\d)"
 )
-# Indices, sizes and masks steer a layer's work and say little about its arithmetic.
-_STEERING = ("int32", "int64", "bool")
+# Indices, sizes and masks control a layer's work and say little about its arithmetic.
+_CONTROL_TYPES = ("int32", "int64", "bool")
 
 _ONNX_NODE = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\s*\[ONNX Layer: |\s*$)")
 _PROFILE_SUFFIX = re.compile(r" ?\[profile \d+\]")
@@ -43,7 +43,7 @@ def named_layer(name: str, ms: float | None = None) -> Layer:
 
 
 def compiled_steps(name: str) -> list[str]:
-    """`Fc` and `Add` for __myl_FcAdd_myl0_4."""
+    """The operations in a compiled kernel's name: `Fc` and `Add` for __myl_FcAdd_myl0_4."""
     match = _COMPILED.search(name)
     return re.findall(r"[A-Z][a-z0-9]*", match[1]) if match else []
 
@@ -95,7 +95,8 @@ def _layer(entry: Any, number: int) -> Layer:
         return named_layer(entry)
     if not isinstance(entry, dict) or not isinstance(entry.get("Name"), str):
         raise InputError(f"Layer {number} of the layer information has no name.")
-    kind, tactic = _text(entry, "LayerType"), _text(entry, "TacticName")
+    kind = _text(entry, "LayerType")
+    tactic = _text(entry, "TacticName")
     # A reformat that turned out to need no copy keeps its name and becomes a NoOp.
     copies = kind != "NoOp" and named_layer(entry["Name"]).reformat
     return Layer(
@@ -111,18 +112,29 @@ def _layer(entry: Any, number: int) -> Layer:
     )
 
 
+def _objects(value: Any) -> list[dict[str, Any]]:
+    """The JSON objects in what should be a list of them."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
+
+
 def _tensors(entries: Any) -> list[LayerTensor]:
-    return [
-        LayerTensor(shape=shape, dtype=_tensor_type(entry), name=_text(entry, "Name") or None)
-        for entry in (entries if isinstance(entries, list) else ())
-        if isinstance(entry, dict) and isinstance(shape := entry.get("Dimensions"), list)
-        if all(type(size) is int and abs(size) < 1 << 63 for size in shape)
-    ]
+    tensors = []
+    for entry in _objects(entries):
+        shape = entry.get("Dimensions")
+        if not isinstance(shape, list):
+            continue
+        if all(type(size) is int and abs(size) < 1 << 63 for size in shape):
+            name = _text(entry, "Name") or None
+            tensors.append(LayerTensor(shape=shape, dtype=_tensor_type(entry), name=name))
+    return tensors
 
 
 def _weights(entry: dict[str, Any]) -> list[LayerTensor]:
-    """Classic TensorRT gives a convolution's weights as a count, beside its kernel and outputs."""
-    weights, kernel = entry.get("Weights"), entry.get("Kernel")
+    """A convolution's weights, which classic TensorRT gives as a count beside its kernel."""
+    weights = entry.get("Weights")
+    kernel = entry.get("Kernel")
     if not isinstance(weights, dict) or not isinstance(kernel, list):
         return []
     sizes: list[Any] = [weights.get("Count"), entry.get("OutMaps"), *kernel]
@@ -141,14 +153,13 @@ def _text(entry: dict[str, Any], key: str) -> str:
 
 def _precision(entry: dict[str, Any]) -> str | None:
     """The type of the first tensor that holds data. Inputs lead: an INT8 layer may write FP32."""
-    types = [
-        found
-        for side in (entry.get("Inputs"), entry.get("Outputs"))
-        if isinstance(side, list)
-        for tensor in side
-        if isinstance(tensor, dict) and (found := _tensor_type(tensor))
-    ]
-    return next((kind for kind in types if kind not in _STEERING), types[0] if types else None)
+    first = None
+    for tensor in _objects(entry.get("Inputs")) + _objects(entry.get("Outputs")):
+        dtype = _tensor_type(tensor)
+        if dtype and dtype not in _CONTROL_TYPES:
+            return dtype
+        first = first or dtype
+    return first
 
 
 def _tensor_type(tensor: dict[str, Any]) -> str | None:

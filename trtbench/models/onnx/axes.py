@@ -20,20 +20,17 @@ _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 @dataclass(frozen=True)
 class _Trace:
-    """The `axis` of an `input`, which has `size` entries and now lies in a tensor's axis `at`.
+    """An axis of a model's input, as it lies in some later tensor."""
 
-    Where axes were merged, its entries are `stride` apart in that one.
-    """
-
-    input: str
-    axis: int
-    size: int
-    at: int
-    stride: int = 1
+    input: str  # that input's name
+    axis: int  # which of its axes
+    size: int  # the entries along it
+    position: int  # the later tensor's axis that holds them
+    stride: int = 1  # how far apart they are there, where axes were merged
 
 
 def batch_axes(steps: Iterable[Step], shapes: Shapes) -> dict[str, BatchAxis]:
-    """For those inputs of which the graph tells it. An axis of size 1 cannot be followed."""
+    """The batch axis of each input whose graph tells it. An axis of size 1 cannot be followed."""
     traces: dict[str, set[_Trace]] = {}
     for name, shape in shapes.items():
         leading = enumerate(shape[:2] if len(shape) in (2, 3) else shape[:1])
@@ -45,7 +42,7 @@ def batch_axes(steps: Iterable[Step], shapes: Shapes) -> dict[str, BatchAxis]:
             break
         operands = {}
         for slot, name in enumerate(step.node.input):
-            operands[slot] = {x for x in traces.get(name, ()) if x.input in undecided}
+            operands[slot] = {trace for trace in traces.get(name, ()) if trace.input in undecided}
         for slot, position in _batch_positions(step).items():
             for name in {trace.input for trace in operands.get(slot, ())} & undecided:
                 reached = [trace for trace in operands[slot] if trace.input == name]
@@ -69,8 +66,9 @@ def _batch_positions(step: Step) -> dict[int, int]:
 
 
 def _verdict(step: Step, slot: int, position: int, reached: list[_Trace]) -> BatchAxis:
-    in_batch = {trace.axis for trace in reached if trace.at == position}
-    elsewhere = {trace.axis for trace in reached if trace.at != position}
+    """An input's batch axis, from its traces in an operand whose batch lies at `position`."""
+    in_batch = {trace.axis for trace in reached if trace.position == position}
+    elsewhere = {trace.axis for trace in reached if trace.position != position}
     if in_batch == {0}:
         return 0
     # A convolution's batch may also be the views or the frames of one request.
@@ -91,34 +89,34 @@ def _passed_on(step: Step, operands: Mapping[int, set[_Trace]], output: Shape) -
 
 
 def _moved(step: Step, slot: int, trace: _Trace, shape: Shape, output: Shape) -> _Trace | None:
-    """None where the operator changes the axis, or where that cannot be told."""
-    at = trace.at + len(output) - len(shape)  # as in broadcasting
+    """The trace in a node's output. None where the node changes the axis, or might."""
+    position = trace.position + len(output) - len(shape)  # as in broadcasting
     if step.operation in _RESHAPES:
         return _reshaped(trace, shape, output) if slot == 0 else None
     if step.operation == "Transpose":
-        at = list(step.attribute("perm", range(len(shape))[::-1])).index(trace.at)
+        position = list(step.attribute("perm", range(len(shape))[::-1])).index(trace.position)
     elif step.operation == "Gather":
         along = step.attribute("axis", 0) % len(step.shape(0) or [1])
         if slot == 1:
-            at = along + trace.at
-        elif trace.at == along:
+            position = along + trace.position
+        elif trace.position == along:
             return None
-        elif trace.at < along:
-            at = trace.at
+        elif trace.position < along:
+            position = trace.position
     elif step.operation == "Shape" or len(output) < len(shape):
         return None
     elif step.operation in ("MatMul", "Gemm"):
-        is_summed = trace.at == len(shape) - 1 - slot
+        is_summed = trace.position == len(shape) - 1 - slot
         if is_summed or step.attribute("transA", 0) or (slot and step.operation == "Gemm"):
             return None
-    return replace(trace, at=at) if output[at] == shape[trace.at] else None
+    return replace(trace, position=position) if output[position] == shape[trace.position] else None
 
 
 def _reshaped(trace: _Trace, shape: Shape, output: Shape) -> _Trace | None:
-    """The values keep their order, so the axis keeps its stride in the whole tensor."""
-    stride = trace.stride * prod(shape[trace.at + 1 :])
-    for at, size in enumerate(output):
-        inner = prod(output[at + 1 :])
+    """The trace after a reshape, in which the axis keeps its stride in the whole tensor."""
+    stride = trace.stride * prod(shape[trace.position + 1 :])
+    for position, size in enumerate(output):
+        inner = prod(output[position + 1 :])
         if inner and stride % inner == 0 and size * inner % (stride * trace.size) == 0:
-            return replace(trace, at=at, stride=stride // inner)
+            return replace(trace, position=position, stride=stride // inner)
     return None

@@ -1,7 +1,7 @@
 """An ONNX model's tensors, with the batch axes that its graph shows."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError
@@ -19,16 +19,17 @@ _TRIAL_SIZES = (2, 3, 64)  # for a dynamic first axis, a second, and any other
 def with_onnx_batch_axes(
     model: Path, tensors: Sequence[Tensor], settings: RunSettings
 ) -> list[Tensor]:
-    axes = _traced(model, [x for x in tensors if x.mode == "input" and not x.is_shape_tensor])
-    traced = [dataclasses.replace(x, batch_axis=axes.get(x.name, "unknown")) for x in tensors]
+    inputs = [tensor for tensor in tensors if tensor.mode == "input" and not tensor.is_shape_tensor]
+    axes = _traced(model, inputs)
+    traced = [replace(tensor, batch_axis=axes.get(tensor.name, "unknown")) for tensor in tensors]
     return with_batch_axes(traced, settings)
 
 
 def _traced(model: Path, inputs: Sequence[Tensor]) -> dict[str, BatchAxis]:
-    """A name is trusted unless the model is recurrent, whose steps are often named `batch`."""
+    """The batch axes that the graph shows, if the inputs' names and shapes leave any doubt."""
     data = skeleton(model)
-    in_doubt = [x for x in inputs if x.shape[1:] and x.shape[0] != 1 and named_batch(x) is None]
-    if not in_doubt and not operations_among(data, "LSTM|GRU|RNN"):
+    # A name is trusted unless the model is recurrent, whose steps are often named `batch`.
+    if not any(map(_is_in_doubt, inputs)) and not operations_among(data, "LSTM|GRU|RNN"):
         return {}
     try:
         from trtbench.models.onnx.axes import batch_axes
@@ -38,6 +39,10 @@ def _traced(model: Path, inputs: Sequence[Tensor]) -> dict[str, BatchAxis]:
         return batch_axes(steps(parsed(model, data), shapes), shapes)
     except (ImportError, InputError):  # the onnx package is optional, and a runtime says the rest
         return {}
+
+
+def _is_in_doubt(tensor: Tensor) -> bool:
+    return len(tensor.shape) > 1 and tensor.shape[0] != 1 and named_batch(tensor) is None
 
 
 def _trial_shapes(inputs: Sequence[Tensor]) -> dict[str, Shape]:

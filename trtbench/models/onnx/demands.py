@@ -17,11 +17,11 @@ _WINDOWS = ("Conv", "MaxPool", "AveragePool")
 
 
 class Demand(NamedTuple):
-    """One size should be `wanted`. It may be met otherwise, as by a 1 that is broadcast."""
+    """A condition that a node sets on one size."""
 
-    size: int
-    wanted: int
-    is_met: bool
+    size: int  # as it is
+    wanted: int  # as it should be
+    is_met: bool  # it may be so otherwise, as by a 1 that is broadcast
 
 
 def _equal(size: int, wanted: int) -> Demand:
@@ -29,7 +29,7 @@ def _equal(size: int, wanted: int) -> Demand:
 
 
 def demands(step: Step) -> list[Demand]:
-    """There are none if an operand's shape is not known, or if no size could mend its rank."""
+    """A node's demands. It has none if a shape is not known, or no size could mend a rank."""
     shapes = [step.shape(slot) for slot, name in enumerate(step.node.input) if name]
     known = [shape for shape in shapes if shape is not None]
     try:
@@ -51,14 +51,17 @@ def _demands(step: Step, shapes: list[Shape]) -> Iterator[Demand]:
         yield _equal(shapes[0][-1], shapes[1][-2:][0])
         yield from _broadcast(shapes[0][:-2], shapes[1][:-2])
     elif operation == "Gemm":
-        left, right = 1 - step.attribute("transA", 0), step.attribute("transB", 0)
-        yield _equal(shapes[0][left], shapes[1][right])
+        left_axis = 1 - step.attribute("transA", 0)
+        right_axis = step.attribute("transB", 0)
+        yield _equal(shapes[0][left_axis], shapes[1][right_axis])
     elif operation in ("LSTM", "GRU", "RNN"):
         yield from _recurrent(step, shapes[0], shapes[1])
     elif operation == "Concat":
         along = step.attribute("axis", 0) % max(len(shapes[0]), 1)
         for shape in shapes[1:]:
-            yield from (_equal(x, shapes[0][i]) for i, x in enumerate(shape) if i != along)
+            for axis, size in enumerate(shape):
+                if axis != along:
+                    yield _equal(size, shapes[0][axis])
     elif operation == "Reshape" and (target := step.integers(1)) is not None:
         yield _reshape(shapes[0], target, step.attribute("allowzero", 0))
     elif operation == "Expand" and (target := step.integers(1)) is not None:
@@ -80,15 +83,21 @@ def _broadcast(first: Shape, second: Shape) -> Iterator[Demand]:
 
 def _recurrent(step: Step, data: Shape, weights: Shape) -> Iterator[Demand]:
     yield _equal(data[2], weights[2])
-    is_batch_first = step.attribute("layout", 0)
-    wanted = [weights[0], data[0 if is_batch_first else 1]]
-    wanted = [*(wanted[::-1] if is_batch_first else wanted), step.attribute("hidden_size", 0)]
-    for state in filter(None, map(step.shape, (5, 6))):
-        yield from map(_equal, state, wanted)
+    directions = weights[0]
+    hidden = step.attribute("hidden_size", 0)
+    if step.attribute("layout", 0):  # the batch comes first
+        wanted = (data[0], directions, hidden)
+    else:
+        wanted = (directions, data[1], hidden)
+    for slot in (5, 6):  # initial_h and initial_c
+        yield from map(_equal, step.shape(slot) or (), wanted)
 
 
 def _reshape(shape: Shape, target: Shape, allows_zero: int) -> Demand:
-    sizes = [x if x or allows_zero else shape[axis] for axis, x in enumerate(target)]
+    sizes = list(target)
+    for axis, size in enumerate(target):
+        if size == 0 and not allows_zero:  # which then means the input's size
+            sizes[axis] = shape[axis]
     stated = prod(size for size in sizes if size != -1)
     if -1 in sizes and stated:
         return Demand(prod(shape), stated, prod(shape) % stated == 0)

@@ -17,15 +17,16 @@ from trtbench.spec.dimensions import Sizes, at_bound, sized
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes
 
-_EXAMPLE_VALUES = (8, 2, 1)  # for every entry of a shape tensor
+_EXAMPLE_VALUES = (8, 2, 1)  # for all_sizes entry of a shape tensor
 
 
 def examples_for(
     path: Path, inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes
 ) -> Examples:
-    """For what `given` and `sizes` leave open. Without the onnx package, they go only by names."""
+    """Sizes for what `given` and `sizes` leave open. Without onnx, they go only by names."""
     examples = example_sizes(inputs, given, sizes)
-    integers = {x.name: x for x in inputs if _is_short_vector(x) and x.name not in given}
+    vectors = filter(_is_short_vector, inputs)
+    integers = {tensor.name: tensor for tensor in vectors if tensor.name not in given}
     if not examples.spans and not integers:
         return examples
     try:
@@ -34,11 +35,11 @@ def examples_for(
         return examples
     model = parsed(path, skeleton(path))
     names = shape_tensors(model.graph, set(integers))
-    holders = [tensor for name, tensor in integers.items() if name in names]
+    shape_inputs = [tensor for name, tensor in integers.items() if name in names]
     known = sizes_in(inputs, given, sizes)
     at_opt = complete(inputs, given, known | at_bound(examples.spans), None)
     attempts = []
-    for values in _values_to_try(holders, at_opt):
+    for values in _values_to_try(shape_inputs, at_opt):
         attempt = dataclasses.replace(examples, values=values)
         attempts.append(_fitted(model, inputs, given, known, attempt))
         if attempts[-1].misfit is None:
@@ -48,8 +49,10 @@ def examples_for(
 
 def lengths_for(path: Path, tensors: Sequence[Tensor]) -> Sequences:
     """What to build a decoder for: the usual, or as much as its table of positions holds."""
-    usual, decoder = usual_ranges(tensors), Decoder(tensors, RunSettings(new_tokens=1))
-    ids, inputs = decoder.having("tokens"), list(decoder.inputs.values())
+    usual = usual_ranges(tensors)
+    decoder = Decoder(tensors, RunSettings(new_tokens=1))
+    ids = decoder.having("tokens")
+    inputs = list(decoder.inputs.values())
     if decoder.room or not ids or ids.shape[-1:] != (-1,):
         return usual
     try:
@@ -74,12 +77,15 @@ def _is_short_vector(tensor: Tensor) -> bool:
     return tensor.dtype in ("int32", "int64") and is_fixed
 
 
-def _values_to_try(holders: Sequence[Tensor], shapes: Shapes) -> Iterator[dict[str, Shape]]:
-    """One number throughout. Then another input's own shape, or its size, which a Reshape takes."""
-    lengths = {tensor.name: math.prod(tensor.shape) for tensor in holders}
-    for value in _EXAMPLE_VALUES if holders else [0]:
+def _values_to_try(shape_inputs: Sequence[Tensor], shapes: Shapes) -> Iterator[dict[str, Shape]]:
+    """Values for the shape tensors: one number throughout, then each input's shape or its size."""
+    if not shape_inputs:
+        yield {}
+        return
+    lengths = {tensor.name: math.prod(tensor.shape) for tensor in shape_inputs}
+    for value in _EXAMPLE_VALUES:
         yield {name: (value,) * length for name, length in lengths.items()}
-    for shape in shapes.values() if holders else ():
+    for shape in shapes.values():  # which a Reshape may take
         values = {}
         for name, length in lengths.items():
             flat = (*[1] * (length - 1), math.prod(shape))
@@ -90,17 +96,18 @@ def _values_to_try(holders: Sequence[Tensor], shapes: Shapes) -> Iterator[dict[s
 def _fitted(
     model: Any, inputs: Sequence[Tensor], given: PartialShapes, known: Sizes, examples: Examples
 ) -> Examples:
+    """The examples, changed until the model takes them, or else with their `misfit`."""
     from trtbench.models.onnx.fitting import Fitting
 
     def shapes_at(sizes: Sizes) -> Shapes:
-        every = {**known, **sizes}
-        shapes = complete(inputs, {**given, **sized(examples.shapes, every)}, every, None)
+        all_sizes = {**known, **sizes}
+        shapes = complete(inputs, {**given, **sized(examples.shapes, all_sizes)}, all_sizes, None)
         return shapes | examples.values
 
     # An image stays square if it can, and a batch changes last.
     singles = sorted(examples.spans, key=lambda name: name in examples.batches)
     fitting = Fitting(model, shapes_at)
-    spans = fitting.fitted(examples.spans, [*examples.sides, *([name] for name in singles)])
+    spans = fitting.fitted(examples.spans, examples.sides + [[name] for name in singles])
     misfit = None
     if unmet := fitting.first_unmet(at_bound(spans)):
         node = unmet.node

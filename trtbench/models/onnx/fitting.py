@@ -13,31 +13,38 @@ _LARGEST = 1 << 20
 Place = tuple[int, int]  # of a demand: its node's position in the graph, and its own in the node
 
 
-class Placed(NamedTuple):
-    place: Place
-    demand: Demand
-    node: Any
+class PlacedDemand(NamedTuple):
+    """A demand, and where in the graph it is made."""
+
+    place: Place  # earlier demands have smaller ones
+    demand: Demand  # at the sizes that were tried
+    node: Any  # the NodeProto that makes it
 
 
 class Fitting:
-    """`shapes_at` gives the inputs' shapes for the names' sizes."""
+    """A search for sizes that a model takes. `shapes_at` turns them into its inputs' shapes."""
 
     def __init__(self, model: Any, shapes_at: Callable[[Sizes], Shapes]) -> None:
-        self._model, self._shapes_at = model, shapes_at
+        self._model = model
+        self._shapes_at = shapes_at
         self._inferred: dict[Any, Any] = {}
 
-    def _demands(self, sizes: Sizes) -> Iterator[Placed]:
+    def _demands(self, sizes: Sizes) -> Iterator[PlacedDemand]:
         for position, step in enumerate(steps(self._model, self._shapes_at(sizes), self._inferred)):
             for number, demand in enumerate(demands(step)):
-                yield Placed((position, number), demand, step.node)
+                yield PlacedDemand((position, number), demand, step.node)
 
-    def first_unmet(self, sizes: Sizes) -> Placed | None:
-        return next((x for x in self._demands(sizes) if not x.demand.is_met), None)
+    def first_unmet(self, sizes: Sizes) -> PlacedDemand | None:
+        return next((placed for placed in self._demands(sizes) if not placed.demand.is_met), None)
 
     def fitted(self, spans: Mapping[str, Span], groups: Sequence[Sequence[str]]) -> dict[str, Span]:
-        """The names in one of the `groups` are changed together. Earlier groups are tried first."""
+        """The spans, changed to meet one demand after another, for as long as any change helps.
+
+        The names in one of the `groups` are changed together. Earlier groups are tried first.
+        """
         spans = dict(spans)
-        while unmet := self.first_unmet(sizes := at_bound(spans)):
+        while unmet := self.first_unmet(at_bound(spans)):
+            sizes = at_bound(spans)
             for group in groups:
                 if solutions := self._solutions(sizes, group, unmet.place, unmet.demand):
                     spans |= {name: _within(spans[name], solutions) for name in group}
@@ -60,7 +67,8 @@ class Fitting:
                     break
             return None
 
-        now, doubled = unmet.size - unmet.wanted, excess(2 * start)
+        now = unmet.size - unmet.wanted
+        doubled = excess(2 * start)
         if doubled is None or doubled == now:
             return range(0)
         if any(excess(2 * sizes[name], [name]) == now for name in group):  # it has no part in it
@@ -80,11 +88,15 @@ class Fitting:
         """With each name's min (0) or max (2) moved towards its opt, as far as it must be."""
         if not self.first_unmet(at_bound(spans, bound)):
             return dict(spans)
-        sizes, narrowed = at_bound(spans), {}
+        sizes = at_bound(spans)
+        narrowed = {}
         for name, (low, opt, high) in spans.items():
-            outwards = range(opt, high + 1) if bound else range(opt, low - 1, -1)
-            sizes[name] = self.farthest(sizes, name, outwards)
-            narrowed[name] = (low, opt, sizes[name]) if bound else (sizes[name], opt, high)
+            if bound == 0:
+                sizes[name] = self.farthest(sizes, name, range(opt, low - 1, -1))
+                narrowed[name] = (sizes[name], opt, high)
+            else:
+                sizes[name] = self.farthest(sizes, name, range(opt, high + 1))
+                narrowed[name] = (low, opt, sizes[name])
         return narrowed
 
     def farthest(self, sizes: Sizes, name: str, outwards: range) -> int:

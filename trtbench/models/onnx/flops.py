@@ -10,11 +10,11 @@ from trtbench.spec.shapes import Shape
 
 @dataclass(frozen=True)
 class Call:
-    """A node's shapes, by position. One that is not wholly known is None."""
+    """A node's shapes and attributes. `call[slot]` raises LookupError for an unknown shape."""
 
-    operands: Mapping[int, Shape | None]
-    output: Shape | None
-    attributes: Mapping[str, Any]
+    operands: Mapping[int, Shape | None]  # by slot; None if not wholly known
+    output: Shape | None  # the first one's, likewise
+    attributes: Mapping[str, Any]  # their values, by name
     numbers: Mapping[int, int]  # the operands that are one known integer
 
     def __getitem__(self, slot: int) -> Shape:
@@ -22,9 +22,11 @@ class Call:
 
     @property
     def size(self) -> int:
+        """The elements of its output."""
         return prod(_known(self.output))
 
     def past(self, slot: int) -> int:
+        """The tokens in the cache at this slot, if it has one."""
         return self[slot][-2] if slot in self.operands else 0
 
 
@@ -35,28 +37,34 @@ def _known(shape: Shape | None) -> Shape:
 
 
 def _einsum(call: Call) -> int:
-    """From left to right. A pair with nothing to sum over is an elementwise product."""
+    """Operands are taken from left to right. A pair with nothing to sum over counts for nothing."""
     left, arrow, right = call.attributes["equation"].decode().replace(" ", "").partition("->")
     if len(call.operands) == 1:
         return 0
-    terms: list[dict[str | int, int]] = []
-    for slot, term in enumerate(left.split(",")):
-        before, _, after = term.partition("...")
-        labels: list[str | int] = [
-            *before,
-            *range(len(before + after) - len(call[slot]), 0),
-            *after,
-        ]
-        terms.append({x: size for x, size in zip(labels, call[slot], strict=True) if size != 1})
-    final = {*(right if arrow else (x for x in left if left.count(x) == 1))}
-    final |= {x for term in terms for x in term if isinstance(x, int)}
-    total, held = 0, terms[0]
-    for index, own in enumerate(terms[1:], 2):
-        needed, both = final.union(*terms[index:]), held | own
-        summed = [both[x] for x in held if x in own and x not in needed]
-        held = {x: size for x, size in both.items() if x in needed}
-        total += prod(held.values()) * prod(summed) if summed else 0
+    terms = [_einsum_sizes(term, call[slot]) for slot, term in enumerate(left.split(","))]
+    # With no arrow, the output has the labels that appear once. It always has those of an ellipsis.
+    output: set[str | int] = set(right)
+    if not arrow:
+        output = {label for label in left if left.count(label) == 1}
+    for term in terms:
+        output.update(label for label in term if isinstance(label, int))
+    total = 0
+    held = terms[0]
+    for index, term in enumerate(terms[1:], 2):
+        needed = output.union(*terms[index:])
+        sizes = held | term
+        summed = [sizes[label] for label in held if label in term and label not in needed]
+        held = {label: size for label, size in sizes.items() if label in needed}
+        if summed:
+            total += prod(held.values()) * prod(summed)
     return total
+
+
+def _einsum_sizes(term: str, shape: Shape) -> dict[str | int, int]:
+    """An operand's sizes other than 1, by label. An ellipsis's axes are labelled -1, -2, ..."""
+    before, _, after = term.partition("...")
+    labels: list[str | int] = [*before, *range(len(before + after) - len(shape), 0), *after]
+    return {label: size for label, size in zip(labels, shape, strict=True) if size != 1}
 
 
 def _attention(call: Call) -> int:
@@ -75,19 +83,28 @@ def _projected_attention(call: Call) -> int | None:
 def _multi_head(call: Call) -> int | None:
     if 8 in call.operands:  # the cache is a buffer, of which an input says how much is filled
         return None
-    query, key = call[0], call[1 if 1 in call.operands else 0]
+    query = call[0]
+    key = call[1] if 1 in call.operands else query
     length = key[2 if len(key) == 4 else 1] + call.past(6)
-    return (prod(query) // (3 if len(query) == 5 else 1) + call.size) * length
+    packed = 3 if len(query) == 5 else 1  # it may hold the keys and the values too
+    return (prod(query) // packed + call.size) * length
 
 
 def _multi_head_shape(call: Call) -> Shape:
     value = call[2 if 2 in call.operands else 0]
-    return (*call[0][:2], value[-1] * {3: 1, 4: value[1], 5: value[2]}[len(value)])
+    heads = {3: 1, 4: value[1], 5: value[2]}[len(value)]  # where they have an axis of their own
+    return (*call[0][:2], value[-1] * heads)
+
+
+def _grouped(call: Call) -> int:
+    total_length = call.numbers.get(6, call.past(3) + call[0][1])
+    return 2 * call.size * total_length
 
 
 def _grouped_shape(call: Call) -> Shape:
-    heads, shared = call.attributes["num_heads"], call.attributes["kv_num_heads"]
-    packed = heads if 1 in call.operands else heads + 2 * shared
+    heads = call.attributes["num_heads"]
+    kv_heads = call.attributes["kv_num_heads"]
+    packed = heads if 1 in call.operands else heads + 2 * kv_heads
     return (*call[0][:2], call[0][2] // packed * heads)
 
 
@@ -95,12 +112,13 @@ def _projected_shape(call: Call) -> Shape:
     return (*call[0][:2], call.attributes.get("qkv_hidden_sizes", [call[1][1] // 3])[-1])
 
 
-def _conv(weights: int) -> Callable[[Call], int]:
-    return lambda x: x.size * prod(x[weights][1:])
+def _conv(weights_slot: int) -> Callable[[Call], int]:
+    return lambda call: call.size * prod(call[weights_slot][1:])
 
 
 def _product(call: Call) -> int:
-    return call.size * call[0][-2 if call.attributes.get("transA") and call[0][1:] else -1]
+    is_transposed = call.attributes.get("transA") and len(call[0]) > 1
+    return call.size * call[0][-2 if is_transposed else -1]
 
 
 def _recurrent(call: Call) -> int:
@@ -115,7 +133,7 @@ def _each(names: str, value: Any) -> dict[str, Any]:
 MULTIPLY_ADDS: dict[str, Callable[[Call], int | None]] = {
     **_each("Conv ConvInteger DeformConv ms.FusedConv", _conv(1)),
     "QLinearConv": _conv(3),
-    "ConvTranspose": lambda x: prod(x[0]) * prod(x[1][1:]),
+    "ConvTranspose": lambda call: prod(call[0]) * prod(call[1][1:]),
     **_each(
         "MatMul MatMulInteger QLinearMatMul Gemm ms.FusedGemm ms.FusedMatMul ms.QGemm "
         "ms.MatMulNBits ms.MatMulIntegerToFloat ms.DynamicQuantizeMatMul",
@@ -126,25 +144,25 @@ MULTIPLY_ADDS: dict[str, Callable[[Call], int | None]] = {
     "Attention": _attention,
     "ms.Attention": _projected_attention,
     "ms.MultiHeadAttention": _multi_head,
-    "ms.GroupQueryAttention": lambda x: 2 * x.size * x.numbers.get(6, x.past(3) + x[0][1]),
+    "ms.GroupQueryAttention": _grouped,
     # These hold products, though they are standard.
     **_each("LinearAttention CausalConvWithState FlexAttention", lambda _: None),
 }
 
 # The first output of operators that the onnx package cannot infer.
 SHAPES: dict[str, Callable[[Call], Shape]] = {
-    "ms.MatMulNBits": lambda x: (*x[0][:-1], x.attributes["N"]),
+    "ms.MatMulNBits": lambda call: (*call[0][:-1], call.attributes["N"]),
     "ms.Attention": _projected_shape,
     "ms.MultiHeadAttention": _multi_head_shape,
     "ms.GroupQueryAttention": _grouped_shape,
-    "ms.EmbedLayerNormalization": lambda x: (*x[0], x[2][1]),
+    "ms.EmbedLayerNormalization": lambda call: (*call[0], call[2][1]),
     **_each(
         "GroupNormalization SimplifiedLayerNormalization ms.SkipLayerNormalization "
         "ms.SkipSimplifiedLayerNormalization ms.Gelu ms.BiasGelu ms.FastGelu ms.QuickGelu "
         "ms.RotaryEmbedding ms.GroupNorm ms.QLinearSigmoid ms.QLinearLeakyRelu ms.QLinearSoftmax "
         "ms.QuantizeLinear ms.DequantizeLinear trt.TRT_FP8QuantizeLinear "
         "trt.TRT_FP8DequantizeLinear trt.DequantizeLinear",
-        lambda x: x[0],
+        lambda call: call[0],
     ),
 }
 # Those that are shaped as a standard operator is, on these of their operands.

@@ -13,16 +13,23 @@ _REQUANTISES = {"Cast", "DequantizeLinear", "Identity", "QuantizeLinear"}
 
 
 def table_rows(model: Path) -> dict[str, int]:
-    """By the input's name. Of several tables the shortest counts. It needs the onnx package."""
+    """For each input that picks rows, how many its shortest table has. It needs onnx."""
     import onnx
 
     graph = onnx.ModelProto.FromString(skeleton(model)).graph
     nodes = list(_nodes(graph))
-    shapes = {x.name: x.dims for own in _graphs(graph) for x in own.initializer}
-    origins = {x.name: x.name for x in graph.input if x.name not in shapes}
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}  # of the constants
+    for node in nodes:
+        for attribute in node.attribute:
+            shapes |= {tensor.name: tensor.dims for tensor in attribute.g.initializer}
+    # For each tensor that holds an input's values, that input.
+    origins = {value.name: value.name for value in graph.input if value.name not in shapes}
     rows: dict[str, int] = {}
-    for node in (node for node in nodes if node.output):
-        first, attributes = next(iter(node.input), ""), {x.name: x for x in node.attribute}
+    for node in nodes:
+        if not node.output:
+            continue
+        first = node.input[0] if node.input else ""
+        attributes = {attribute.name: attribute for attribute in node.attribute}
         if node.op_type == "Constant" and "value" in attributes:
             shapes[node.output[0]] = attributes["value"].t.dims
         elif node.op_type in _REQUANTISES and first in shapes:
@@ -31,7 +38,8 @@ def table_rows(model: Path) -> dict[str, int]:
             origins[node.output[0]] = origins[first]
         elif node.op_type == "Gather" and shapes.get(first) and node.input[-1] in origins:
             axis = attributes["axis"].i if "axis" in attributes else 0
-            name, count = origins[node.input[-1]], shapes[first][axis % len(shapes[first])]
+            name = origins[node.input[-1]]
+            count = shapes[first][axis % len(shapes[first])]
             rows[name] = min(count, rows.get(name, count))
     return rows
 
@@ -41,7 +49,3 @@ def _nodes(graph: Any) -> Iterator[Any]:
         yield node
         for attribute in node.attribute:
             yield from _nodes(attribute.g)
-
-
-def _graphs(graph: Any) -> list[Any]:
-    return [graph, *(x.g for node in _nodes(graph) for x in node.attribute if x.HasField("g"))]

@@ -6,111 +6,157 @@ far. So each node is inferred alone, and is evaluated if its operands are known 
 
 import contextlib
 import warnings
-from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx import helper
 
 from trtbench.models.onnx.flops import MULTIPLY_ADDS, SHAPED_AS, SHAPES, Call
-from trtbench.models.onnx.values import UNKNOWN, Value, of_array, of_type
+from trtbench.models.onnx.values import FLOAT, UNKNOWN, Operands, Value, of_array, of_type
 
 _MOST_EVALUATED = 1024  # elements
 
 
 class Inference:
+    """The inference of one model's nodes, but for those that hold a graph."""
+
     def __init__(self, model: Any, inferred: dict[object, list[Value]]) -> None:
-        self._opsets = {
-            x.domain if x.domain != "ai.onnx" else "": x.version for x in model.opset_import
-        }
-        self._inferred = inferred  # a model's blocks repeat one another
+        self._opset = 1
+        for opset in model.opset_import:
+            if opset.domain in ("", "ai.onnx"):
+                self._opset = opset.version
+        self._inferred = inferred  # a cache, since a model's blocks repeat one another
 
     def flops_and_outputs(
-        self, operation: str, node: Any, operands: Mapping[int, Value]
+        self, operation: str, node: Any, operands: Operands
     ) -> tuple[int | None, list[Value]]:
-        """There are no outputs if the operator is not known."""
-        first = operands.get(0, UNKNOWN)
+        """The FLOPs are None if they are not known. An unknown operator has no outputs."""
         is_standard = "." not in operation and onnx.defs.has(operation)
         if is_standard and operation not in SHAPES and operation not in MULTIPLY_ADDS:
             return 0, self._infer(operation, node, operands)
-        attributes = {
-            x.name: helper.get_attribute_value(x) for x in node.attribute if not x.ref_attr_name
-        }
-        numbers = {slot: n for slot, x in operands.items() if (n := x.number) is not None}
-        call = Call({slot: x.whole for slot, x in operands.items()}, None, attributes, numbers)
-        outputs, flops = [], None
+        call = _call(node, operands)
+        outputs = []
         if operation in SHAPES:
-            shape = None
-            with contextlib.suppress(LookupError, ValueError, TypeError, ZeroDivisionError):
-                shape = SHAPES[operation](call)
-            retypes = "quantizelinear" in operation.lower() or "Embed" in operation
-            outputs = [Value(0 if retypes else first.kind, shape)]
-            if "LayerNormalization" in operation:  # the sum before it, which the next block reads
-                outputs += [UNKNOWN] * (1 if retypes else 2) + outputs
+            outputs = _by_formula(operation, call, operands)
         elif operation in SHAPED_AS:
-            like, slots = SHAPED_AS[operation]
-            own = [operands.get(slot, UNKNOWN).shape for slot in slots]
-            for index, flag in enumerate(("transA", "transB") if like == "MatMul" else ()):
-                if attributes.get(flag) and (shape := own[index]):
-                    own[index] = shape[:-2] + shape[-2:][::-1]
-            if not any(map(attributes.get, ("transBatchA", "transBatchB", "channels_last"))):
-                found = self._infer(like, node, {i: Value(1, x) for i, x in enumerate(own)})
-                outputs = [Value(0 if "ToFloat" in operation else first.kind, found[0].shape)]
+            outputs = self._as_standard(operation, node, call, operands)
         elif is_standard:
             outputs = self._infer(operation, node, operands)
         if operation not in MULTIPLY_ADDS:
-            return 0 if outputs else None, outputs
+            return (0 if outputs else None), outputs
+        if outputs:
+            call = replace(call, output=outputs[0].known_shape)
+        multiply_adds = None
         with contextlib.suppress(LookupError, ValueError, TypeError):
-            call = replace(call, output=outputs[0].whole if outputs else None)
-            flops = (count := MULTIPLY_ADDS[operation](call)) and 2 * count
-        return flops, outputs
+            multiply_adds = MULTIPLY_ADDS[operation](call)
+        return (None if multiply_adds is None else 2 * multiply_adds), outputs
 
-    def _infer(self, operation: str, node: Any, operands: Mapping[int, Value]) -> list[Value]:
-        own = {slot: x.bare for slot, x in operands.items()}
-        attributes = (x.SerializeToString() for x in node.attribute)
-        key = (operation, len(node.output), *attributes, *own.items())
+    def _as_standard(
+        self, operation: str, node: Any, call: Call, operands: Operands
+    ) -> list[Value]:
+        """The output of an operator in SHAPED_AS, by that of the standard one."""
+        standard, slots = SHAPED_AS[operation]
+        shapes = [operands.get(slot, UNKNOWN).shape for slot in slots]
+        if standard == "MatMul":
+            for index, flag in enumerate(("transA", "transB")):
+                if call.attributes.get(flag) and (shape := shapes[index]):
+                    shapes[index] = shape[:-2] + shape[-2:][::-1]
+        if any(map(call.attributes.get, ("transBatchA", "transBatchB", "channels_last"))):
+            return []
+        floats = {slot: Value(FLOAT, shape) for slot, shape in enumerate(shapes)}
+        dtype = 0 if "ToFloat" in operation else operands.get(0, UNKNOWN).dtype
+        return [Value(dtype, self._infer(standard, node, floats)[0].shape)]
+
+    def _infer(self, operation: str, node: Any, operands: Operands) -> list[Value]:
+        bare = {slot: operand.bare for slot, operand in operands.items()}
+        attributes = (attribute.SerializeToString() for attribute in node.attribute)
+        key = (operation, len(node.output), *attributes, *bare.items())
         if key not in self._inferred:
             self._inferred[key] = [UNKNOWN] * max(len(node.output), 1)
             # A node that onnx rejects, with whatever error, has outputs that are not known.
             with contextlib.suppress(Exception), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self._work_out(operation, node, own, self._inferred[key])
+                self._work_out(operation, node, bare, self._inferred[key])
         return self._inferred[key]
 
     def _work_out(
-        self, operation: str, node: Any, operands: Mapping[int, Value], found: list[Value]
+        self, operation: str, node: Any, operands: Operands, outputs: list[Value]
     ) -> None:
-        """Fills `found`, so that the shapes are kept where the evaluation fails."""
+        """Fill `outputs` in place, so that the shapes are kept where the evaluation fails."""
         if operation in ("Shape", "Size") and (shape := operands[0].shape) is not None:
-            bounds = {x.name: x.i for x in node.attribute}
-            if -1 not in (part := shape[bounds.get("start") : bounds.get("end")]):
-                found[0] = of_array(np.array(part if operation == "Shape" else prod(part), "int64"))
+            bounds = {attribute.name: attribute.i for attribute in node.attribute}
+            sizes = shape[bounds.get("start") : bounds.get("end")]
+            if -1 not in sizes:
+                answer = sizes if operation == "Shape" else prod(sizes)
+                outputs[0] = of_array(np.array(answer, "int64"))
                 return
-        model = onnx.ModelProto(ir_version=onnx.IR_VERSION)
-        model.opset_import.add(version=self._opsets.get("", 1))
-        inputs = [f"i{x}" if x in operands else "" for x in range(max(operands, default=-1) + 1)]
-        outputs = [f"o{index}" for index in range(len(found))]
-        graph = model.graph
-        graph.node.add(op_type=operation, input=inputs, output=outputs, attribute=node.attribute)
-        for slot, x in operands.items():
-            if x.data:
-                graph.initializer.add(name=inputs[slot]).MergeFromString(x.data)
-            elif x.other:
-                graph.input.add(name=inputs[slot]).type.MergeFromString(x.other)
-            else:
-                dims = x.shape and [size if size >= 0 else None for size in x.shape]
-                graph.input.append(helper.make_tensor_value_info(inputs[slot], x.kind or 1, dims))
-        types = {x.name: x.type for x in onnx.shape_inference.infer_shapes(model).graph.value_info}
-        found[:] = (of_type(types[x], {}) if x in types else UNKNOWN for x in outputs)
-        is_small = all(x.whole is not None and prod(x.whole) <= _MOST_EVALUATED for x in found)
-        is_random = operation.startswith(("Random", "Bernoulli", "Multinomial"))
-        if not graph.input and not is_random and (is_small or operation == "NonZero"):
+        names = [f"o{index}" for index in range(len(outputs))]
+        model = self._one_node_model(operation, node, operands, names)
+        inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+        values = {value.name: of_type(value.type, {}) for value in inferred}
+        outputs[:] = [values.get(name, UNKNOWN) for name in names]
+        if model.graph.input or operation.startswith(("Random", "Bernoulli", "Multinomial")):
+            return
+        if all(map(_is_small, outputs)) or operation == "NonZero":
             from onnx.reference import ReferenceEvaluator
 
-            arrays = ReferenceEvaluator(model).run(outputs, {})
-            kinds = [helper.tensor_dtype_to_np_dtype(x.kind) for x in found]
-            found[:] = [of_array(np.asarray(*each)) for each in zip(arrays, kinds, strict=True)]
+            arrays = ReferenceEvaluator(model).run(names, {})
+            dtypes = [helper.tensor_dtype_to_np_dtype(output.dtype) for output in outputs]
+            pairs = zip(arrays, dtypes, strict=True)
+            outputs[:] = [of_array(np.asarray(array, dtype)) for array, dtype in pairs]
+
+    def _one_node_model(
+        self, operation: str, node: Any, operands: Operands, outputs: list[str]
+    ) -> Any:
+        """A model of this node alone. Only operands whose values are not known are its inputs."""
+        model = onnx.ModelProto(ir_version=onnx.IR_VERSION)
+        model.opset_import.add(version=self._opset)
+        graph = model.graph
+        inputs = [""] * (max(operands, default=-1) + 1)
+        for slot, operand in operands.items():
+            name = inputs[slot] = f"i{slot}"
+            if operand.data:
+                graph.initializer.add(name=name).MergeFromString(operand.data)
+            elif operand.other_type:
+                graph.input.add(name=name).type.MergeFromString(operand.other_type)
+            else:
+                dims = None
+                if operand.shape is not None:
+                    dims = [size if size >= 0 else None for size in operand.shape]
+                dtype = operand.dtype or FLOAT
+                graph.input.append(helper.make_tensor_value_info(name, dtype, dims))
+        graph.node.add(op_type=operation, input=inputs, output=outputs, attribute=node.attribute)
+        return model
+
+
+def _is_small(value: Value) -> bool:
+    return value.known_shape is not None and prod(value.known_shape) <= _MOST_EVALUATED
+
+
+def _call(node: Any, operands: Operands) -> Call:
+    attributes = {}
+    for attribute in node.attribute:
+        if not attribute.ref_attr_name:
+            attributes[attribute.name] = helper.get_attribute_value(attribute)
+    numbers = {}
+    for slot, operand in operands.items():
+        if (number := operand.number) is not None:
+            numbers[slot] = number
+    shapes = {slot: operand.known_shape for slot, operand in operands.items()}
+    return Call(shapes, None, attributes, numbers)
+
+
+def _by_formula(operation: str, call: Call, operands: Operands) -> list[Value]:
+    """The outputs of an operator in SHAPES."""
+    shape = None
+    with contextlib.suppress(LookupError, ValueError, TypeError, ZeroDivisionError):
+        shape = SHAPES[operation](call)
+    changes_type = "quantizelinear" in operation.lower() or "Embed" in operation
+    output = Value(0 if changes_type else operands.get(0, UNKNOWN).dtype, shape)
+    if "LayerNormalization" not in operation:
+        return [output]
+    # Its last output is the sum before it, which the next block reads.
+    return [output, UNKNOWN, output] if changes_type else [output, UNKNOWN, UNKNOWN, output]

@@ -11,7 +11,10 @@ from trtbench.models.engine.wrappers import protobuf
 from trtbench.models.engine.wrappers.protobuf import Field
 
 # Field numbers from onnx.proto.
-_GRAPH, _NODE, _NAME, _OPERATION, _METADATA, _KEY, _VALUE = 7, 1, 3, 4, 9, 1, 2
+_GRAPH = 7  # of a model
+_NODE = 1  # of a graph
+_NAME, _OPERATION, _METADATA = 3, 4, 9  # of a node
+_KEY, _VALUE = 1, 2  # of an entry of metadata
 _SCOPES = "pkg.torch.onnx.name_scopes"  # as in "['', 'layer', 'layer.0.fc', 'linear_2']"
 
 

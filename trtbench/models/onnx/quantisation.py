@@ -25,7 +25,7 @@ def _in_graph(graph: Any, outer: dict[str, Any]) -> Iterator[str]:
                 yield from _in_graph(attribute.g, constants)
             elif node.op_type == "Constant" and attribute.name == "value":
                 constants[node.output[0]] = attribute.t
-        operands = dict(enumerate(map(constants.get, node.input)))
+        operands = {slot: constants.get(name) for slot, name in enumerate(node.input)}
         if node.op_type == "Identity" and operands.get(0):
             constants[node.output[0]] = operands[0]
         elif node.op_type in ("QuantizeLinear", "DequantizeLinear"):

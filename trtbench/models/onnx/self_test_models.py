@@ -23,14 +23,14 @@ WEIGHTS = {
 
 @dataclasses.dataclass(frozen=True)
 class Example:
-    """`graph` is in ONNX's text form."""
+    """A tiny model, with inputs and the output that they must give."""
 
-    name: str
-    graph: str
-    build: BuildSettings
-    inputs: Mapping[str, Array]
-    expected: Array
-    weights: Mapping[str, Array] = dataclasses.field(default_factory=dict)
+    name: str  # a short label
+    graph: str  # in ONNX's text form
+    build: BuildSettings  # how to build it
+    inputs: Mapping[str, Array]  # by name
+    expected: Array  # its output `y`
+    weights: Mapping[str, Array] = dataclasses.field(default_factory=dict)  # its initializers
 
     def save_model(self, path: Path) -> Path:
         onnx = import_onnx()
@@ -58,13 +58,17 @@ def import_onnx(doing: str = "--self-test") -> Any:
     return onnx
 
 
-def _profiles(name: str, *each: tuple[Shape, Shape, Shape]) -> BuildSettings:
-    low, opt, high = (tuple({name: shape} for shape in bound) for bound in zip(*each, strict=True))
-    return BuildSettings(min_shapes=low, opt_shapes=opt, max_shapes=high)
+def _profiles(name: str, *ranges: tuple[Shape, Shape, Shape]) -> BuildSettings:
+    """Settings with one profile for each min, opt and max of the input `name`."""
+    return BuildSettings(
+        min_shapes=tuple({name: low} for low, _, _ in ranges),
+        opt_shapes=tuple({name: opt} for _, opt, _ in ranges),
+        max_shapes=tuple({name: high} for _, _, high in ranges),
+    )
 
 
 def layers(batch: int, fp16: bool = False) -> Example:
-    """Batches of up to 8 are in its first profile, and 16 to 256 in its second."""
+    """Three dense layers, with one profile for batches up to 8 and another for 16 to 256."""
     x = y = _RANDOM.uniform(-1, 1, (batch, WIDTH)).astype(np.float32)
     for weights in WEIGHTS.values():
         y = np.tanh(y @ weights)
@@ -79,7 +83,7 @@ def layers(batch: int, fp16: bool = False) -> Example:
 
 
 def static() -> Example:
-    """TensorRT 8.6 lets several contexts share a profile only if its shapes are fixed."""
+    """A model of fixed shapes, the only kind whose profile TensorRT 8.6 lets contexts share."""
     x = np.arange(64, dtype=np.float32)
     return Example(
         "static",

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -15,7 +15,17 @@ from onnx import helper, numpy_helper
 from trtbench.errors import InputError
 from trtbench.models.onnx.flops import WEIGHTS
 from trtbench.models.onnx.inference import Inference
-from trtbench.models.onnx.values import BOOL, INT32, INT64, UNKNOWN, Scope, Value, of_array, of_type
+from trtbench.models.onnx.values import (
+    BOOL,
+    INT32,
+    INT64,
+    UNKNOWN,
+    Operands,
+    Scope,
+    Value,
+    of_array,
+    of_type,
+)
 from trtbench.spec.model_work import ModelWork, NodeWork, total
 from trtbench.spec.shapes import Shape, fits, misfit
 
@@ -28,11 +38,11 @@ def _total(nodes: Iterable[NodeWork]) -> int | None:
 
 @dataclass(frozen=True)
 class Step:
-    """A node, with what is known of its operands by their slots, and its outputs' shapes."""
+    """A node that a walk has reached, with what is known of its tensors."""
 
-    node: Any
-    operands: Mapping[int, Value]
-    outputs: list[Shape | None]
+    node: Any  # the NodeProto
+    operands: Operands  # what it reads
+    outputs: list[Shape | None]  # their shapes, where those are wholly known
 
     @property
     def operation(self) -> str:
@@ -43,11 +53,12 @@ class Step:
         return [slot for slot, operand in self.operands.items() if operand.constant]
 
     def shape(self, slot: int) -> Shape | None:
-        return self.operands.get(slot, UNKNOWN).whole
+        return self.operands.get(slot, UNKNOWN).known_shape
 
     def integers(self, slot: int) -> Shape | None:
+        """The values of an operand, if they are known integers."""
         operand = self.operands.get(slot, UNKNOWN)
-        if not operand.data or operand.kind not in (INT32, INT64):
+        if not operand.data or operand.dtype not in (INT32, INT64):
             return None
         with contextlib.suppress(ValueError):
             array = numpy_helper.to_array(onnx.TensorProto.FromString(operand.data))
@@ -55,8 +66,14 @@ class Step:
         return None
 
     def attribute(self, name: str, default: Any) -> Any:
-        values = (helper.get_attribute_value(x) for x in self.node.attribute if x.name == name)
-        return next(values, default)
+        for attribute in self.node.attribute:
+            if attribute.name == name:
+                return helper.get_attribute_value(attribute)
+        return default
+
+
+def _operands(node: Any, scope: Scope) -> Operands:
+    return {slot: scope.get(name, UNKNOWN) for slot, name in enumerate(node.input) if name}
 
 
 def _operation(node: Any) -> str:
@@ -67,7 +84,8 @@ def parsed(path: Path, data: bytes) -> Any:
     """The model in a skeleton, with its functions inlined."""
     try:
         model = onnx.ModelProto.FromString(data)
-        model = onnx.inliner.inline_local_functions(model) if model.functions else model
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model)
     except Exception as error:  # protobuf and onnx's C++ have no base class in common
         raise InputError(f"{path} is not a valid ONNX model: {error}") from None
     if not model.graph.output:
@@ -78,7 +96,8 @@ def parsed(path: Path, data: bytes) -> Any:
 def model_work(model: Any, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
     walk = _Walk(model, {})
     nodes, _ = walk.graph(model.graph, _inputs(model, shapes, walk))
-    return ModelWork(nodes, _total(nodes), sum(walk.stored[index] for index in walk.parameters))
+    parameters = sum(walk.stored[index] for index in walk.parameters)
+    return ModelWork(nodes, _total(nodes), parameters)
 
 
 def steps(
@@ -93,167 +112,217 @@ def steps(
 
 
 def _steps(walk: "_Walk", graph: Any, outer: Scope) -> Iterator[Step]:
-    scope, declared = outer | walk.initializers(graph), _declared(graph)
+    scope = outer | walk.initializers(graph)
+    declared = _declared(graph)
     for node in graph.node:
-        operands = {slot: scope.get(name, UNKNOWN) for slot, name in enumerate(node.input) if name}
+        operands = _operands(node, scope)
         if node.op_type == "If":
             condition = operands.get(0, UNKNOWN).number
             for branch in node.attribute:
                 if condition is None or bool(condition) == (branch.name == "then_branch"):
                     yield from _steps(walk, branch.g, scope)
         walk.node(node, scope, declared)
-        yield Step(node, operands, [scope[name].whole for name in node.output])
+        yield Step(node, operands, [scope[name].known_shape for name in node.output])
 
 
 def _declared(graph: Any) -> dict[str, Any]:
-    return {x.name: x.type for x in (*graph.value_info, *graph.output)}
+    """The types that a graph states for its tensors."""
+    return {value.name: value.type for value in (*graph.value_info, *graph.output)}
 
 
 def _inputs(model: Any, shapes: Mapping[str, Sequence[int]], walk: "_Walk") -> Scope:
+    """The model's inputs at these shapes. The walk learns the sizes of their named dimensions."""
     scope = Scope()
     for value in model.graph.input:
-        scope[value.name] = own = of_type(value.type, {})
+        declared = scope[value.name] = of_type(value.type, {})
         if (given := shapes.get(value.name)) is None:
             continue
-        fixed = given if own.shape is None else own.shape
+        fixed = given if declared.shape is None else declared.shape
         if fits(given, fixed):
-            scope[value.name] = replace(own, shape=tuple(given))
+            scope[value.name] = replace(declared, shape=tuple(given))
             dims = zip(value.type.tensor_type.shape.dim, given, strict=False)
             walk.sizes |= {dim.dim_param: size for dim, size in dims if dim.dim_param}
-        elif own.kind in (INT32, INT64) and own.shape in ((len(given),), (1,) * (len(given) - 1)):
+        elif declared.dtype in (INT32, INT64) and declared.shape in (
+            (len(given),),
+            (1,) * (len(given) - 1),
+        ):
             # The shape that is given for a shape tensor is its values.
-            array = np.array(given, helper.tensor_dtype_to_np_dtype(own.kind))
-            scope[value.name] = of_array(array.reshape(own.shape))
+            array = np.array(given, helper.tensor_dtype_to_np_dtype(declared.dtype))
+            scope[value.name] = of_array(array.reshape(declared.shape))
         else:
             raise misfit(value.name, given, fixed)
     return scope
 
 
 class _Walk:
+    """One pass over a model at given shapes, which keeps count of its parameters."""
+
     def __init__(self, model: Any, inferred: dict[object, list[Value]]) -> None:
-        self.sizes: dict[str, int] = {}
+        self.sizes: dict[str, int] = {}  # of named dimensions
         self.stored: list[int] = []  # the elements of each stored tensor
-        self.parameters: set[int] = set()
+        self.parameters: set[int] = set()  # which of those are weights
         self._inference = Inference(model, inferred)
 
-    def graph(self, graph: Any, scope: Scope) -> tuple[list[NodeWork], list[Value]]:
-        scope, declared = scope | self.initializers(graph), _declared(graph)
-        nodes = [work for node in graph.node for work in self.node(node, scope, declared)]
-        return nodes, [scope.get(x.name, UNKNOWN) for x in graph.output]
+    def graph(self, graph: Any, outer: Scope) -> tuple[list[NodeWork], list[Value]]:
+        """The work of a graph's nodes, and its outputs."""
+        scope = outer | self.initializers(graph)
+        declared = _declared(graph)
+        nodes = []
+        for node in graph.node:
+            nodes += self.node(node, scope, declared)
+        return nodes, [scope.get(output.name, UNKNOWN) for output in graph.output]
 
     def initializers(self, graph: Any) -> Scope:
-        scope = {x.name: self._store(x, x.dims, bool(x.dims)) for x in graph.initializer}
-        for each in graph.sparse_initializer:
-            scope[each.values.name] = replace(self._store(each.values, each.dims, True), data=None)
+        scope = Scope()
+        for tensor in graph.initializer:
+            scope[tensor.name] = self._store(tensor, tensor.dims, counts=bool(tensor.dims))
+        for sparse in graph.sparse_initializer:
+            value = self._store(sparse.values, sparse.dims, counts=True)
+            scope[sparse.values.name] = replace(value, data=None)
         return scope
 
     def _store(self, tensor: Any, dims: Sequence[int], counts: bool) -> Value:
+        """Note a stored tensor. Only one that `counts` can add to the parameters."""
         self.stored.append(prod(dims) if counts else 0)
-        has_data = any(x.name.endswith("_data") for x, _ in tensor.ListFields()) or not prod(dims)
+        has_data = any(field.name.endswith("_data") for field, _ in tensor.ListFields())
+        is_external = bool(tensor.data_location)
         data = None
-        if has_data and not tensor.data_location:  # which says that the data is in another file
-            (copy := onnx.TensorProto()).CopyFrom(tensor)
+        if (has_data or not prod(dims)) and not is_external:
+            copy = onnx.TensorProto()
+            copy.CopyFrom(tensor)
             copy.ClearField("name")
             data = copy.SerializeToString()
-        own = frozenset([len(self.stored) - 1])
-        return Value(tensor.data_type, tuple(dims), data, None, True, own)
+        sources = frozenset([len(self.stored) - 1])
+        return Value(tensor.data_type, tuple(dims), data, constant=True, sources=sources)
 
     def node(self, node: Any, scope: Scope, declared: Mapping[str, Any]) -> list[NodeWork]:
+        """Add a node's outputs to `scope`. Its work comes after that of a branch that it takes."""
         operation = _operation(node)
-        names = {slot: name for slot, name in enumerate(node.input) if name}
-        operands = {slot: scope.get(name, UNKNOWN) for slot, name in names.items()}
-        attributes = {x.name: x for x in node.attribute}
-        inner: list[NodeWork] = []
+        operands = _operands(node, scope)
+        attributes = {attribute.name: attribute for attribute in node.attribute}
+        bodies = {name: body.g for name, body in attributes.items() if body.HasField("g")}
+        branch: list[NodeWork] = []
         flops: int | None = 0
         if operation == "Constant" and "value" in attributes:
             tensor = attributes["value"].t
-            outputs = [self._store(tensor, tensor.dims, prod(tensor.dims) > 1)]
-        elif bodies := {name: x.g for name, x in attributes.items() if x.HasField("g")}:
-            if operation == "If" and bodies.keys() == {"then_branch", "else_branch"}:
-                inner, flops, outputs = self._if(bodies, operands.get(0, UNKNOWN), scope)
-            else:
-                flops, outputs = self._loop(node, next(iter(bodies.values())), operands, scope)
+            outputs = [self._store(tensor, tensor.dims, counts=prod(tensor.dims) > 1)]
+        elif operation == "If" and bodies.keys() == {"then_branch", "else_branch"}:
+            branch, flops, outputs = self._if(bodies, operands.get(0, UNKNOWN), scope)
+        elif bodies:
+            flops, outputs = self._loop(node, next(iter(bodies.values())), operands, scope)
         else:
             flops, outputs = self._inference.flops_and_outputs(operation, node, operands)
             if not outputs:
-                outputs = [
-                    of_type(declared.get(x, onnx.TypeProto()), self.sizes) for x in node.output
-                ]
+                types = [declared.get(name, onnx.TypeProto()) for name in node.output]
+                outputs = [of_type(onnx_type, self.sizes) for onnx_type in types]
             sources = self._weights(operation, operands, attributes)
-            if all(x.constant for x in operands.values()) and not operation.startswith("Random"):
-                outputs = [replace(x, constant=True, sources=sources) for x in outputs]
+            is_constant = all(operand.constant for operand in operands.values())
+            if is_constant and not operation.startswith("Random"):
+                outputs = [replace(output, constant=True, sources=sources) for output in outputs]
             else:
                 self.parameters |= sources
         scope.update(zip(node.output, outputs + [UNKNOWN] * len(node.output), strict=False))
-        work = NodeWork(
-            node.name,
-            node.op_type,
-            flops,
-            [x.named(names[slot]) for slot, x in operands.items() if not x.constant],
-            [x.named(names[slot]) for slot, x in operands.items() if x.constant],
-            [scope[name].named(name) for name in node.output if name],
-        )
-        return [*inner, work]
+        return [*branch, _node_work(node, flops, operands, scope)]
 
     def _weights(
-        self, operation: str, operands: Mapping[int, Value], attributes: Mapping[str, Any]
+        self, operation: str, operands: Operands, attributes: Mapping[str, Any]
     ) -> frozenset[int]:
-        """An int32 tensor is a weight only as a quantised bias."""
-        scales = operation.lower().endswith("quantizelinear")
-        slots = (0,) if scales else WEIGHTS.get(operation, operands)
-        indices = (INT64, BOOL) if scales or operation in WEIGHTS else (INT32, INT64, BOOL)
+        """The stored tensors that a node takes as weights."""
+        # An int32 tensor is a weight only as a quantised bias.
+        is_qdq = operation.lower().endswith("quantizelinear")
+        slots = (0,) if is_qdq else WEIGHTS.get(operation, operands)
+        index_types = (INT64, BOOL) if is_qdq or operation in WEIGHTS else (INT32, INT64, BOOL)
         if operation == "ms.MatMulNBits" and attributes.keys() >= {"K", "N"}:  # they are packed
             for index in operands.get(1, UNKNOWN).sources:
                 self.stored[index] = attributes["K"].i * attributes["N"].i
-        own = (x.sources for slot, x in operands.items() if slot in slots and x.kind not in indices)
-        return frozenset[int]().union(*own)
+        sources = frozenset[int]()
+        for slot, operand in operands.items():
+            if slot in slots and operand.dtype not in index_types:
+                sources |= operand.sources
+        return sources
 
     def _if(
         self, bodies: Mapping[str, Any], condition: Value, scope: Scope
     ) -> tuple[list[NodeWork], int | None, list[Value]]:
-        """Both branches are walked, since the weights of both are the model's."""
-        no, yes = (self.graph(bodies[name], scope) for name in ("else_branch", "then_branch"))
-        if condition.number is not None:
-            nodes, outputs = yes if condition.number else no
-            return nodes, 0, outputs
-        pairs = zip(no[1], yes[1], strict=False)
-        outputs = [Value(x.kind, x.shape if x.shape == y.shape else None) for x, y in pairs]
-        return [], flops if (flops := _total(no[0])) == _total(yes[0]) else None, outputs
+        """The nodes of the branch taken, the If's own FLOPs, and its outputs."""
+        # Both branches are walked, since the weights of both are the model's.
+        else_nodes, else_outputs = self.graph(bodies["else_branch"], scope)
+        then_nodes, then_outputs = self.graph(bodies["then_branch"], scope)
+        if condition.number:
+            return then_nodes, 0, then_outputs
+        if condition.number == 0:
+            return else_nodes, 0, else_outputs
+        # Either may be taken, so only what they agree on is known.
+        outputs = []
+        for first, second in zip(else_outputs, then_outputs, strict=False):
+            outputs.append(Value(first.dtype, first.shape if first.shape == second.shape else None))
+        flops = _total(else_nodes)
+        return [], (flops if flops == _total(then_nodes) else None), outputs
 
     def _loop(
-        self, node: Any, body: Any, operands: Mapping[int, Value], scope: Scope
+        self, node: Any, body: Any, operands: Operands, scope: Scope
     ) -> tuple[int | None, list[Value]]:
-        """It is settled if its turns are known, and none changes the shape of its state."""
+        """A loop's FLOPs and outputs, known if its count is and its state keeps its shape."""
         self.parameters |= self._weights(node.op_type, operands, {})
-        given = [Value(x.kind, x.shape, None, x.other) for x in operands.values()]
-        attributes = {x.name: x for x in node.attribute}
-        turns, lead, states, starts = None, 0, [], [UNKNOWN] * len(body.input)
-        if node.op_type == "Loop":
-            lead, states = 1, given[len(operands.keys() & {0, 1}) :]
-            starts = [Value(INT64, ()), of_array(True), *states]
-            if 0 in operands and (1 not in operands or operands[1].number):
-                turns = operands[0].number
-        elif node.op_type == "Scan" and (scans := attributes.get("num_scan_inputs")):
-            states = given[: -scans.i]
-            axes = attributes["scan_input_axes"].ints if "scan_input_axes" in attributes else []
-            starts = list(states)
-            for x, axis in zip(given[len(states) :], [*axes, *[0] * len(given)], strict=False):
-                shape = list(x.shape or ())
-                turns = shape.pop(axis) if -len(shape) <= axis < len(shape) else None
-                starts.append(Value(x.kind, None if turns is None else tuple(shape)))
-        own = {value.name: start for value, start in zip(body.input, starts, strict=False)}
-        nodes, ends = self.graph(body, scope | own)
-        flops, stops = _total(nodes), lead and 1 in operands and not (ends and ends[0].number)
-        ends = ends[lead:]
-        if any(
-            x.shape != y.shape or x.other != y.other for x, y in zip(states, ends, strict=False)
-        ):
-            return 0 if flops == 0 else None, []
-        if stops or turns is None or turns < 0:
-            return 0 if flops == 0 else None, states
-        stacked = [
-            Value(x.kind, None if x.shape is None else (turns, *x.shape))
-            for x in ends[len(states) :]
-            if "scan_output_axes" not in attributes
-        ]
-        return flops and flops * turns, states + stacked
+        iterations, states, body_inputs = _loop_start(node, body, operands)
+        names = [value.name for value in body.input]
+        nodes, ends = self.graph(body, scope | dict(zip(names, body_inputs, strict=False)))
+        flops = _total(nodes)
+        if node.op_type == "Loop":  # whose body's first output says whether to go on
+            if 1 in operands and not (ends and ends[0].number):
+                iterations = None
+            ends = ends[1:]
+        unsettled_flops = 0 if flops == 0 else None
+        for state, end in zip(states, ends, strict=False):
+            if state.shape != end.shape or state.other_type != end.other_type:
+                return unsettled_flops, []
+        if iterations is None or iterations < 0:
+            return unsettled_flops, states
+        outputs = list(states)
+        if all(attribute.name != "scan_output_axes" for attribute in node.attribute):
+            for end in ends[len(states) :]:  # these are stacked, one for each iteration
+                shape = None if end.shape is None else (iterations, *end.shape)
+                outputs.append(Value(end.dtype, shape))
+        return (None if flops is None else flops * iterations), outputs
+
+
+class _LoopStart(NamedTuple):
+    """What is known of a Loop or a Scan before its body runs."""
+
+    iterations: int | None  # unless the body stops it sooner
+    states: list[Value]  # what each iteration hands to the next
+    body_inputs: list[Value]  # in the first iteration
+
+
+def _loop_start(node: Any, body: Any, operands: Operands) -> _LoopStart:
+    inputs = [replace(operand.bare, data=None) for operand in operands.values()]
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    iterations = None
+    if node.op_type == "Loop":  # a count and a condition come first, and both are optional
+        states = inputs[len(operands.keys() & {0, 1}) :]
+        if 0 in operands and (1 not in operands or operands[1].number):
+            iterations = operands[0].number
+        return _LoopStart(iterations, states, [Value(INT64, ()), of_array(True), *states])
+    if node.op_type != "Scan" or "num_scan_inputs" not in attributes:
+        return _LoopStart(None, [], [UNKNOWN] * len(body.input))
+    states = inputs[: -attributes["num_scan_inputs"].i]
+    axes = attributes["scan_input_axes"].ints if "scan_input_axes" in attributes else []
+    body_inputs = list(states)
+    for index, scanned in enumerate(inputs[len(states) :]):
+        axis = axes[index] if index < len(axes) else 0
+        shape = list(scanned.shape or ())
+        iterations = shape.pop(axis) if -len(shape) <= axis < len(shape) else None
+        body_inputs.append(Value(scanned.dtype, None if iterations is None else tuple(shape)))
+    return _LoopStart(iterations, states, body_inputs)
+
+
+def _node_work(node: Any, flops: int | None, operands: Operands, scope: Scope) -> NodeWork:
+    inputs, constants = [], []
+    for slot, operand in operands.items():
+        tensor = operand.as_layer_tensor(node.input[slot])
+        if operand.constant:
+            constants.append(tensor)
+        else:
+            inputs.append(tensor)
+    outputs = [scope[name].as_layer_tensor(name) for name in node.output if name]
+    return NodeWork(node.name, node.op_type, flops, inputs, constants, outputs)

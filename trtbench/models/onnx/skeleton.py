@@ -1,4 +1,7 @@
-"""An ONNX model without the data of its weights, which are passed over and never read."""
+"""An ONNX model without the data of its weights, which are passed over and never read.
+
+Nothing here needs the onnx package.
+"""
 
 import os
 import re
@@ -25,7 +28,7 @@ _BULK = {"model": (14, 20), "node": (6, 9), "attribute": (4,), "tensor": (4, 5, 
 
 
 def skeleton(model: Path) -> bytes:
-    """It is its own skeleton, and making it does not need the onnx package."""
+    """The model's bytes without its large tensors' data. A skeleton is its own skeleton."""
     with disk.open_input(model) as file:
         try:
             top = protobuf.fields(file, 0, os.fstat(file.fileno()).st_size)
@@ -45,6 +48,7 @@ def operations_among(data: bytes, pattern: str) -> list[str]:
 
 
 def _stripped(file: BinaryIO, fields: Iterable[protobuf.Field], start: int, kind: str) -> bytes:
+    """A message of this `kind` without its bulk. Its `fields` begin at `start` in the file."""
     kept = bytearray()
     for field in fields:
         end = field.offset + (0 if field.kind == protobuf.VARINT else field.value)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -17,7 +18,8 @@ from trtbench.spec.description import Tensor
 _GRAPH, _INITIALIZER, _INPUT, _OUTPUT = 7, 5, 11, 12
 _TENSOR_NAME, _VALUE_NAME, _DIM_VALUE, _DIM_PARAM = 8, 1, 1, 2
 _NODE, _NODE_INPUT, _NODE_OUTPUT, _OPERATION = 1, 1, 2, 4
-_TO_TYPE, _TO_DIMS = (2, 1, 1), (2, 1, 2, 1)  # type, tensor_type, then elem_type or shape and dim
+_TO_TYPE = (2, 1, 1)  # type.tensor_type.elem_type
+_TO_DIMS = (2, 1, 2, 1)  # type.tensor_type.shape.dim
 ELEMENT_TYPES = {
     1: "fp32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "string",
     9: "bool", 10: "fp16", 11: "fp64", 12: "uint32", 13: "uint64", 16: "bf16", 17: "fp8",
@@ -30,59 +32,79 @@ def onnx_tensors(model: Path) -> list[Tensor]:
         try:
             top = protobuf.fields(file, 0, os.fstat(file.fileno()).st_size)
             graphs = [field for field in top if field.number == _GRAPH]
-            parts = [x for graph in graphs for x in protobuf.children(file, graph)]
-            weights = {_text(file, x, _TENSOR_NAME) for x in parts if x.number == _INITIALIZER}
-            inputs = [_tensor(file, x, "input") for x in parts if x.number == _INPUT]
-            outputs = [_tensor(file, x, "output") for x in parts if x.number == _OUTPUT]
-            outputs = _without_false_names(file, parts, inputs, outputs)
+            parts: defaultdict[int, list[Field]] = defaultdict(list)  # by field number
+            for graph in graphs:
+                for field in protobuf.children(file, graph):
+                    parts[field.number].append(field)
+            weights = {_text(file, field, _TENSOR_NAME) for field in parts[_INITIALIZER]}
+            inputs = [_tensor(file, field, "input") for field in parts[_INPUT]]
+            outputs = [_tensor(file, field, "output") for field in parts[_OUTPUT]]
+            outputs = _without_false_names(file, parts[_NODE], inputs, outputs)
         except protobuf.WireError:
             raise InputError(f"{model} is not a whole ONNX model.") from None
-    tensors = [*(tensor for tensor in inputs if tensor.name not in weights), *outputs]
-    return [_with_sizes(tensor, sizes) for sizes in [genai.sizes(model)] for tensor in tensors]
+    inputs = [tensor for tensor in inputs if tensor.name not in weights]
+    sizes = genai.sizes(model)
+    return [_with_sizes(tensor, sizes) for tensor in inputs + outputs]
 
 
 def _without_false_names(
-    file: BinaryIO, parts: list[Field], inputs: list[Tensor], outputs: list[Tensor]
+    file: BinaryIO, nodes: list[Field], inputs: list[Tensor], outputs: list[Tensor]
 ) -> list[Tensor]:
-    """An export may give a cache's length one name going in and coming out, though it grows."""
-    like = {(x.shape, x.dims) for x in inputs if len(x.shape) > 2 and any(x.dims[1:])}
-    if not (suspects := {x.name for x in outputs if (x.shape, x.dims) in like}):
+    """The outputs, with no `dims` for a cache that grows but keeps the name of its length."""
+    caches = [tensor for tensor in inputs if len(tensor.shape) > 2 and any(tensor.dims[1:])]
+    forms = {(cache.shape, cache.dims) for cache in caches}
+    suspects = {output.name for output in outputs if (output.shape, output.dims) in forms}
+    if not suspects:
         return outputs
-    names = {x.name for x in inputs}
-    grown = {
-        name
-        for node in parts
-        if node.number == _NODE and (name := _text(file, node, _NODE_OUTPUT)) in suspects
-        if _text(file, node, _OPERATION) == "Concat" and _text(file, node, _NODE_INPUT) in names
-    }
-    return [dataclasses.replace(x, dims=()) if x.name in grown else x for x in outputs]
+    input_names = {tensor.name for tensor in inputs}
+    grown = set()
+    for node in nodes:
+        name = _text(file, node, _NODE_OUTPUT)
+        is_joined = name in suspects and _text(file, node, _OPERATION) == "Concat"
+        if is_joined and _text(file, node, _NODE_INPUT) in input_names:
+            grown.add(name)
+    corrected = []
+    for output in outputs:
+        corrected.append(dataclasses.replace(output, dims=()) if output.name in grown else output)
+    return corrected
 
 
-def _below(file: BinaryIO, parents: Iterable[Field], number: int, *more: int) -> Iterator[Field]:
-    own = (x for parent in parents for x in protobuf.children(file, parent) if x.number == number)
-    return _below(file, own, *more) if more else own
+def _below(file: BinaryIO, message: Field, number: int, *deeper: int) -> Iterator[Field]:
+    """The fields that this path of field numbers leads to."""
+    for child in protobuf.children(file, message):
+        if child.number == number and deeper:
+            yield from _below(file, child, *deeper)
+        elif child.number == number:
+            yield child
 
 
 def _text(file: BinaryIO, message: Field, number: int) -> str:
-    found = (protobuf.content(file, each, 1 << 16) for each in _below(file, [message], number))
-    return next(found, b"").decode(errors="replace")
+    field = next(_below(file, message, number), None)
+    return protobuf.content(file, field, 1 << 16).decode(errors="replace") if field else ""
 
 
 def _tensor(file: BinaryIO, value: Field, mode: Literal["input", "output"]) -> Tensor:
-    def size(dim: Field) -> int:
-        return next((x.value for x in _below(file, [dim], _DIM_VALUE) if x.value < 1 << 63), -1)
-
-    dims = list(_below(file, [value], *_TO_DIMS))
-    names = tuple(_text(file, dim, _DIM_PARAM) for dim in dims)
-    kind = next((each.value for each in _below(file, [value], *_TO_TYPE)), 0)
+    dims = list(_below(file, value, *_TO_DIMS))
+    names = [_text(file, dim, _DIM_PARAM) for dim in dims]
+    kind = next((field.value for field in _below(file, value, *_TO_TYPE)), 0)
     return Tensor(
         name=_text(file, value, _VALUE_NAME),
         mode=mode,
         dtype=ELEMENT_TYPES.get(kind, f"ONNX type {kind}" if kind else "no tensor"),
-        shape=tuple(map(size, dims)),
-        # Some exporters write these for every dimension, without meaning that they are equal.
-        dims=tuple("" if x in ("?", "None", "-1") else x for x in names) if any(names) else (),
+        shape=tuple(_size(file, dim) for dim in dims),
+        dims=tuple(map(_real_name, names)) if any(names) else (),
     )
+
+
+def _size(file: BinaryIO, dim: Field) -> int:
+    """A dimension's size, or -1 if it has none or a negative one."""
+    sizes = (field.value for field in _below(file, dim, _DIM_VALUE))
+    return next((size for size in sizes if size < 1 << 63), -1)
+
+
+def _real_name(name: str) -> str:
+    # Some exporters write these for every dimension, without meaning that they are equal.
+    return "" if name in ("?", "None", "-1") else name
 
 
 def _with_sizes(tensor: Tensor, sizes: dict[str, int]) -> Tensor:

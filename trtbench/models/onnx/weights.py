@@ -12,7 +12,7 @@ _LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f
 
 
 def weight_files(model: Path) -> list[Path]:
-    """Those that exist. Searching the bytes is far quicker than parsing a large model."""
+    """The files that a model names and that exist. A search is far quicker than parsing it."""
     names = set()
     with disk.open_input(model) as file:
         if not os.fstat(file.fileno()).st_size:
@@ -21,4 +21,5 @@ def weight_files(model: Path) -> list[Path]:
             for end, varint in [(match.end(), match[1]) for match in _LOCATION.finditer(data)]:
                 length = sum((byte & 0x7F) << 7 * i for i, byte in enumerate(varint))
                 names.add(os.fsdecode(data[end : end + length]))
-    return [path for name in sorted(names) if os.path.isfile(path := model.parent / name)]
+    paths = [model.parent / name for name in sorted(names)]
+    return [path for path in paths if os.path.isfile(path)]

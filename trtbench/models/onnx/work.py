@@ -9,7 +9,7 @@ from trtbench.spec.model_work import ModelWork
 
 
 def onnx_work(model: Path, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
-    """An input that `shapes` leaves out has the model's own. Other names are ignored."""
+    """Its work at these shapes. Inputs left out keep the model's own; other names are ignored."""
     try:
         from trtbench.models.onnx.shape_walk import model_work, parsed
     except ImportError:

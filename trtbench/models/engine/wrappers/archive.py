@@ -10,7 +10,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.disk import atomic_write
-from trtbench.models.engine.wrappers.extent import COPY_AGAIN, Extent, SpanReader, printable
+from trtbench.models.engine.wrappers.extent import COPY_AGAIN, Extent, ExtentReader, printable
 from trtbench.units import format_bytes
 
 MAGIC = b"PK\x03\x04"
@@ -31,18 +31,18 @@ _DAMAGE = (
 
 
 class Archive:
-    """Stored members are read in place; compressed ones are unpacked into `scratch`."""
+    """A zip archive. Stored members are read in place; compressed ones go into `scratch`."""
 
     def __init__(self, file: Extent, scratch: Path) -> None:
         self.path = file.path
         self._file = file
         self._scratch = scratch
         self._bound = max(_LEAST_BOUND, _GREATEST_RATIO * file.size)
-        self._taken = 0
+        self._unpacked_bytes = 0
 
     def names(self) -> list[str]:
         try:
-            with zipfile.ZipFile(SpanReader(self._file)) as archive:
+            with zipfile.ZipFile(ExtentReader(self._file)) as archive:
                 return archive.namelist()
         except _DAMAGE:
             raise self._damaged() from None
@@ -59,7 +59,7 @@ class Archive:
     ) -> Iterator[tuple[str, Extent]]:
         if depth > _DEEPEST:
             raise InputError(f"{self.path} holds zip archives nested more than {_DEEPEST} deep.")
-        with zipfile.ZipFile(SpanReader(file)) as archive:
+        with zipfile.ZipFile(ExtentReader(file)) as archive:
             for info in archive.infolist():
                 if not wanted(info.filename):
                     continue
@@ -72,8 +72,8 @@ class Archive:
 
     def _open(self, archive: zipfile.ZipFile, file: Extent, info: zipfile.ZipInfo) -> Extent:
         # Stored members count too, since a crafted archive can list the same bytes many times.
-        self._taken += info.file_size
-        if self._taken > self._bound:
+        self._unpacked_bytes += info.file_size
+        if self._unpacked_bytes > self._bound:
             raise InputError(
                 f"{self.path} unpacks to more than {format_bytes(self._bound)}, "
                 "the most that is read from an archive of its size.",

@@ -30,7 +30,7 @@ def matches(text: str) -> bool:
 def find(config: Path) -> list[Candidate]:
     """One candidate for each group that infers and is enabled, whether or not it has an engine."""
     groups = {name: group for name, group in _read(config).items() if _INFERS.fullmatch(name)}
-    enabled = {n: g for n, g in groups.items() if g.get("enable", "1").lower() in ("1", "true")}
+    enabled = {name: group for name, group in groups.items() if _is_enabled(group)}
     if not enabled:
         raise InputError(
             f"{config} is a DeepStream config in which no inference group is enabled.",
@@ -46,13 +46,19 @@ def find(config: Path) -> list[Candidate]:
     return plans
 
 
+def _is_enabled(group: Group) -> bool:
+    return group.get("enable", "1").lower() in ("1", "true")
+
+
 def _served(inner: Path, name: str) -> list[Candidate]:
     """What a group that uses nvinferserver runs, whatever engine the group itself names."""
     try:
         plans = inferserver.find(inner)
     except InputError as error:
         return [Candidate(name=name, content=error)]
-    return [replace(plan, name=f"{name}/{plan.name}" if plans[1:] else name) for plan in plans]
+    if len(plans) == 1:
+        return [replace(plans[0], name=name)]
+    return [replace(plan, name=f"{name}/{plan.name}") for plan in plans]
 
 
 def _group_name(match: re.Match[str]) -> str:
@@ -60,21 +66,22 @@ def _group_name(match: re.Match[str]) -> str:
 
 
 def _read(config: Path) -> dict[str, Group]:
-    """DeepStream's YAML is groups of keys too, so it is INI once its headings have brackets."""
+    """A config's groups, by name."""
+    # DeepStream's YAML is groups of keys too, so it is INI once its headings have brackets.
     text = _GROUP.sub(lambda match: f"[{_group_name(match)}]", read_config(config))
     parser = configparser.ConfigParser(strict=False, interpolation=None, allow_no_value=True)
     try:
         parser.read_file(["[top]", *map(str.strip, text.split("\n"))])
     except configparser.Error:
         raise InputError(f"{config} is a DeepStream config with a line that has no key.") from None
-    return {
-        name: {
-            key.strip("\"'"): "".join(match.groups("")).strip()
-            for key, value in parser.items(name)
-            if (match := _VALUE.match(value or ""))
-        }
-        for name in parser.sections()
-    }
+    groups = {}
+    for name in parser.sections():
+        group = Group()
+        for key, value in parser.items(name):
+            if match := _VALUE.match(value or ""):  # without its quotes and its comment
+                group[key.strip("\"'")] = "".join(match.groups("")).strip()
+        groups[name] = group
+    return groups
 
 
 def _file(config: Path, group: Group, key: str) -> Path | None:
@@ -82,8 +89,9 @@ def _file(config: Path, group: Group, key: str) -> Path | None:
 
 
 def _candidate(config: Path, name: str, group: Group, inner: Path | None) -> Candidate:
-    """An application's group overrides the nvinfer config that it names."""
-    engine, onnx = _file(config, group, _ENGINE), _file(config, group, _ONNX)
+    """A group's engine. An application's group overrides the `inner` config that it names."""
+    engine = _file(config, group, _ENGINE)
+    onnx = _file(config, group, _ONNX)
     if inner and os.path.isfile(inner):
         properties = _read(inner).get("property", {})
         engine = engine or _file(inner, properties, _ENGINE)

@@ -21,9 +21,11 @@ LARGEST_CONFIG = 1 << 20
 
 @dataclass(frozen=True)
 class Extent:
-    path: Path
-    offset: int
-    size: int
+    """A run of bytes in a file."""
+
+    path: Path  # the file
+    offset: int  # where the bytes start
+    size: int  # how many there are
 
     @classmethod
     def of_file(cls, path: Path) -> "Extent":
@@ -45,11 +47,11 @@ class Extent:
             return file.read(part.size)
 
 
-class SpanReader(io.RawIOBase):
-    """A extent as a file of its own."""
+class ExtentReader(io.RawIOBase):
+    """An extent as a file of its own."""
 
     def __init__(self, extent: Extent) -> None:
-        self._span = extent
+        self._extent = extent
         self._position = 0
 
     def readable(self) -> bool:
@@ -59,7 +61,8 @@ class SpanReader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._span.size)[whence]
+        origins = (0, self._position, self._extent.size)  # SEEK_SET, SEEK_CUR and SEEK_END
+        position = offset + origins[whence]
         if position < 0:
             raise OSError("an offset points before the start")
         self._position = position
@@ -67,7 +70,7 @@ class SpanReader(io.RawIOBase):
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         view = memoryview(buffer)
-        data = self._span.read(self._position, len(view))
+        data = self._extent.read(self._position, len(view))
         view[: len(data)] = data
         self._position += len(data)
         return len(data)
@@ -75,16 +78,14 @@ class SpanReader(io.RawIOBase):
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """One of the plans in a wrapper.
+    """One of the plans in a wrapper."""
 
-    `content` is a path for a file of its own, which is opened only if it is the one picked.
-    For a plan that is not there, it is the error that picking it raises.
-    """
-
-    name: str
+    name: str  # what --pick knows it by
+    # A path is a file of its own, which is opened only if it is the one picked. For a plan that is
+    # not there, this is the error that picking it raises.
     content: Extent | Path | InputError
-    base64: bool = False
-    metadata: dict[str, Any] = field(default_factory=dict)
+    base64: bool = False  # whether the content is the plan in base64
+    metadata: dict[str, Any] = field(default_factory=dict)  # what the wrapper says of it
 
 
 def read_config(path: Path) -> str:
@@ -113,4 +114,5 @@ def untimed_note(holder: str, plans: int, operations: int) -> dict[str, str]:
 
 def printable(data: bytes) -> str:
     """A name from a file, made fit to print."""
-    return "".join(c if c.isprintable() else "?" for c in data.decode("utf-8", "replace"))
+    text = data.decode("utf-8", "replace")
+    return "".join(char if char.isprintable() else "?" for char in text)

@@ -23,7 +23,8 @@ def find(config: Path) -> list[Candidate]:
     """The plans of the version that it serves, of which -1 is the latest."""
     backend = text_proto.parse(read_config(config)).message("infer_config").message("backend")
     served = backend.message("triton" if "triton" in backend.messages else "trt_is")
-    name, version = served.value("model_name"), served.value("version") or "-1"
+    name = served.value("model_name")
+    version = served.value("version") or "-1"
     if not name:
         raise InputError(f"{config} is an nvinferserver config with no model_name.", _NAME_IT)
     if not re.fullmatch(r"-1|[0-9]{1,18}", version):

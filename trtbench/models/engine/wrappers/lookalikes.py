@@ -63,9 +63,10 @@ def checkpoint_error(path: Path, pickle_head: bytes) -> InputError:
 
 
 def as_text(head: bytes) -> str | None:
+    """The start of a file as text, or None if it is binary."""
     marked = head.startswith(_BYTE_ORDER_MARKS)
     text = decode_text(head) if marked else head.decode("utf-8-sig", "replace")
-    odd = sum(c == "\ufffd" or not (c.isprintable() or c in "\t\r\n\x1b") for c in text)
+    odd = sum(char == "\ufffd" or not (char.isprintable() or char in "\t\r\n\x1b") for char in text)
     return text if "\0" not in text and odd * 50 <= len(text) else None
 
 

@@ -40,18 +40,20 @@ _DESCRIPTIVE = ("source", "hardware_architecture", "onnx_model_filename", "ep_sd
 
 @dataclass(frozen=True)
 class ContextNode:
-    """An EPContext node. `cache` holds the plan where `embedded`, and else a path to it."""
+    """An EPContext node."""
 
-    name: str
-    embedded: bool
-    cache: Extent | None
-    metadata: dict[str, str]
+    name: str  # the node's
+    embedded: bool  # whether the plan lies in the model itself
+    cache: Extent | None  # the plan where it is embedded, and else a path to it
+    metadata: dict[str, str]  # its descriptive attributes
 
 
 @dataclass(frozen=True)
 class OnnxOutline:
-    contexts: list[ContextNode]
-    nodes: int
+    """The little of an ONNX graph that is needed to find its plans."""
+
+    contexts: list[ContextNode]  # its EPContext nodes
+    nodes: int  # how many it has of every kind
 
 
 def read_model(file: Extent) -> OnnxOutline | None:
@@ -60,11 +62,14 @@ def read_model(file: Extent) -> OnnxOutline | None:
         graph = _graph(stream, file)
         if graph is None:
             return None
-        contexts, nodes = [], 0
+        contexts = []
+        nodes = 0
         try:
-            for node in (field for field in children(stream, graph) if field.number == _GRAPH_NODE):
+            for field in children(stream, graph):
+                if field.number != _GRAPH_NODE:
+                    continue
                 nodes += 1
-                if context := _context(stream, file, node):
+                if context := _context(stream, file, field):
                     contexts.append(context)
         except WireError:
             raise InputError(f"{file.path} is a damaged ONNX model.", COPY_AGAIN) from None
@@ -72,15 +77,12 @@ def read_model(file: Extent) -> OnnxOutline | None:
 
 
 def find(path: Path, model: OnnxOutline) -> list[Candidate]:
-    plans = [
-        Candidate(
-            name=context.name,
-            content=context.cache if context.embedded else _beside(path, context.cache),
-            metadata={"name": context.name, "embedded": context.embedded, **context.metadata},
-        )
-        for context in model.contexts
-        if context.cache and "tensorrt" in context.metadata.get("source", "tensorrt").lower()
-    ]
+    plans = []
+    for context in model.contexts:
+        if context.cache and "tensorrt" in context.metadata.get("source", "tensorrt").lower():
+            plan = context.cache if context.embedded else _beside(path, context.cache)
+            metadata = {"name": context.name, "embedded": context.embedded, **context.metadata}
+            plans.append(Candidate(name=context.name, content=plan, metadata=metadata))
     if not plans:
         sources = sorted({context.metadata.get("source", "") for context in model.contexts} - {""})
         made_for = f" for {', '.join(sources)}" if sources else ""
@@ -93,11 +95,14 @@ def find(path: Path, model: OnnxOutline) -> list[Candidate]:
 
 
 def _graph(stream: BinaryIO, file: Extent) -> Field | None:
-    """Protobuf has no magic, so a model is known by its fields having ONNX's types."""
+    """A model's graph, or None. Protobuf has no magic, so it is known by its fields' types."""
     seen: dict[int, Field] = {}
     try:
         for field in islice(fields(stream, 0, file.size), _MOST_MODEL_FIELDS):
-            if _MODEL_KINDS.get(field.number, field.kind if seen else None) != field.kind:
+            if field.number not in _MODEL_KINDS:
+                if not seen:  # only later fields may be unknown
+                    return None
+            elif field.kind != _MODEL_KINDS[field.number]:
                 return None
             seen[field.number] = field
     except WireError as error:
@@ -122,8 +127,11 @@ def _context(stream: BinaryIO, file: Extent, node: Field) -> ContextNode | None:
     }
     if (texts.get(_NODE_OP_TYPE), texts.get(_NODE_DOMAIN)) != ("EPContext", "com.microsoft"):
         return None
-    embedded, cache, metadata = True, None, {}
-    for attribute in (part for part in parts if part.number == _NODE_ATTRIBUTE):
+    embedded = True
+    cache = None
+    metadata = {}
+    attributes = [part for part in parts if part.number == _NODE_ATTRIBUTE]
+    for attribute in attributes:
         values = {value.number: value for value in children(stream, attribute)}
         name = _text(stream, values[_ATTRIBUTE_NAME]) if _ATTRIBUTE_NAME in values else ""
         string = values.get(_ATTRIBUTE_STRING)

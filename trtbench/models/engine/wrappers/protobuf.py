@@ -8,16 +8,16 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 class Field(NamedTuple):
-    """`value` is the number itself for a varint, and else the size of the bytes at `offset`."""
+    """One field of a message."""
 
-    number: int
-    kind: int
-    offset: int
-    value: int
+    number: int  # as in the .proto file
+    kind: int  # its wire type, such as VARINT or BYTES
+    offset: int  # where its bytes start in the file, or where a varint ends
+    value: int  # the number itself for a varint, and else the size of the bytes
 
 
 class WireError(Exception):
-    """The bytes are no protobuf message. `overrun` is a field that runs past the message's end."""
+    """Bytes that are no protobuf message. `overrun` is a field that runs past its end."""
 
     def __init__(self, overrun: Field | None = None) -> None:
         super().__init__()
@@ -60,6 +60,7 @@ def children(file: BinaryIO, field: Field) -> Iterator[Field]:
 
 
 def _varint(data: bytes, start: int) -> tuple[int, int]:
+    """The number at `start`, and where it ends."""
     value = 0
     for index, byte in enumerate(data[start : start + 10]):
         value |= (byte & 0x7F) << 7 * index

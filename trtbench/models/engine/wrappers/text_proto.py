@@ -10,10 +10,10 @@ _TOKEN = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|[\w.+-]+|[][{}<>]""")
 
 @dataclass
 class Message:
-    """Any field may be repeated, so each name has a list."""
+    """A message's fields. Any may be repeated, so each name has a list."""
 
-    values: dict[str, list[str]] = field(default_factory=dict)
-    messages: dict[str, list["Message"]] = field(default_factory=dict)
+    values: dict[str, list[str]] = field(default_factory=dict)  # the scalars, as text
+    messages: dict[str, list["Message"]] = field(default_factory=dict)  # the nested messages
 
     def value(self, name: str) -> str:
         """The last one, or the empty text."""
@@ -25,10 +25,11 @@ class Message:
 
 
 def parse(text: str) -> Message:
-    """It needs no schema, and passes over what it cannot read."""
+    """The message in a text. It needs no schema, and passes over what it cannot read."""
     message = top = Message()
-    outer: list[tuple[Message, str, bool]] = []
-    name, in_list = "", False  # the field whose value comes next, and whether several do
+    outer: list[tuple[Message, str, bool]] = []  # what to go back to as each message closes
+    name = ""  # the field whose value comes next
+    in_list = False  # whether several do
     for token in _TOKEN.findall(text):
         if token.startswith("#"):
             continue

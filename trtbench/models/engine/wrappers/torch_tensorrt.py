@@ -115,21 +115,22 @@ def _plans(member_name: str, member: Extent) -> Iterator[Candidate]:
 def _pickled_lengths(before: bytes) -> Iterator[tuple[int, int]]:
     """Each way to read the end of `before` as a string's opcode: its position, and the length."""
     for width, opcodes, lengths in _STRING_OPCODES:
-        opcode, length = len(before) - width - 1, int.from_bytes(before[-width:], "little")
+        opcode = len(before) - width - 1
+        length = int.from_bytes(before[-width:], "little")
         if opcode >= 0 and before[opcode] in opcodes and length in lengths:
             yield opcode, length
 
 
 def _describe(before: bytes) -> dict[str, str]:
-    """An engine's state is a list that begins ABI version, name, device, plan."""
+    """A plan's metadata, from the pickled ABI version, name and device that come before it."""
     device, before = _last_string(before)
     name, before = _last_string(before)
     abi_version, _ = _last_string(before)
     if not (gpu := _DEVICE.fullmatch(device)):
         return {}
-    found = {"name": name, "abi_version": abi_version}
-    found |= {"gpu": gpu[3], "compute_capability": f"{gpu[1]}.{gpu[2]}"}
-    return {key: value for key, value in found.items() if value}
+    metadata = {"name": name, "abi_version": abi_version}
+    metadata |= {"gpu": gpu[3], "compute_capability": f"{gpu[1]}.{gpu[2]}"}
+    return {key: value for key, value in metadata.items() if value}
 
 
 def _last_string(data: bytes) -> tuple[str, bytes]:

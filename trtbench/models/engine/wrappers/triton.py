@@ -20,15 +20,14 @@ _SETTING = re.compile(
 
 
 def find(folder: Path) -> list[Candidate]:
+    """The plans in a model's folder, or else in a version's, or else in a repository."""
     plans = _in_model(folder, _versions(folder))
+    if not plans and _is_version(folder):
+        plans = _in_model(folder.resolve().parent, [folder])
     if not plans:
-        plans = _in_model(folder.resolve().parent, [folder]) if _is_version(folder) else []
-    if not plans:
-        plans = [
-            replace(plan, name=f"{_name(model)}/{plan.name}")
-            for model in sorted(folder.iterdir())
-            for plan in _in_model(model, _versions(model))
-        ]
+        for model in sorted(folder.iterdir()):
+            for plan in _in_model(model, _versions(model)):
+                plans.append(replace(plan, name=f"{_name(model)}/{plan.name}"))
     if not plans:
         raise _no_plan(folder)
     return plans
@@ -40,7 +39,7 @@ def matches(path: Path, text: str) -> bool:
 
 
 def find_by_config(config: Path) -> list[Candidate]:
-    """A model keeps its other configs in a folder named `configs`."""
+    """The plans of a config's model, which keeps any other configs in a folder `configs`."""
     model = config.parent
     if _name(model) == "configs" and config.name != _CONFIG:
         model = model.resolve().parent
