@@ -101,7 +101,8 @@ def _field_comments(cls):
 
 def _of(hint, definitions, key=None):
     """The schema of a type hint, which is that of the field `key`."""
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if hint is Any:
         return {}
     if hint in _SCALARS:

@@ -58,7 +58,8 @@ def relu_node(name: str = "relu") -> Any:
 
 def onnx_model(*nodes: Any) -> bytes:
     helper = pytest.importorskip("onnx.helper")
-    x, y = (helper.make_tensor_value_info(name, 1, [1, 4]) for name in "xy")
+    x = helper.make_tensor_value_info("x", 1, [1, 4])
+    y = helper.make_tensor_value_info("y", 1, [1, 4])
     return bytes(helper.make_model(helper.make_graph(nodes, "g", [x], [y])).SerializeToString())
 
 

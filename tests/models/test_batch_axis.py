@@ -19,7 +19,8 @@ def lstm(steps, batch, transposed=False, state=False, features=16):
     g = Graph(np.float32)
     shape = [batch, steps, features] if transposed else [steps, batch, features]
     x = g.input("x", shape)
-    x = g.op("Transpose", x, perm=[1, 0, 2]) if transposed else x
+    if transposed:
+        x = g.op("Transpose", x, perm=[1, 0, 2])
     weights = [g.random((1, 32, 16), 0.1), g.random((1, 32, 8), 0.1)]
     states = ["", "", g.input("h", [1, batch, 8])] if state else []
     g.output(g.op("LSTM", x, *weights, *states, hidden_size=8), "y", [steps, 1, batch, 8])
@@ -30,7 +31,8 @@ def image(*shape, order=None):
     """With three axes or two, it is one image, which the graph makes a batch of."""
     g = Graph(np.float32)
     x = g.op("Div", g.input("x", shape), g.constant(255))
-    x = g.op("Transpose", x, perm=order) if order else x
+    if order:
+        x = g.op("Transpose", x, perm=order)
     if added := list(range(4 - len(shape))):
         x = g.op("Unsqueeze", x, g.constant(added, np.int64))
     g.output(g.conv(x, 1 if len(shape) == 2 else 3, 4, 3, "/conv"), "y", [None, 4, None, None])
@@ -111,7 +113,8 @@ def test_the_graph_and_the_names_tell_the_axis(tmp_path, graph, axis):
     ],
 )
 def test_what_shapes_alone_tell(inputs, output, batch):
-    assert batch_in({str(index): x for index, x in enumerate(inputs)}, {"y": output}) == batch
+    shapes = {str(index): shape for index, shape in enumerate(inputs)}
+    assert batch_in(shapes, {"y": output}) == batch
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def repository(folder):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "plan"),
+    ("old", "new", "data"),
     [
         ("", "", B),
         ("-1", "9", A),
@@ -106,14 +106,10 @@ def repository(folder):
         ('"../repo"', '["gs://models", "lost", "../repo"]', B),
     ],
 )
-def test_an_nvinferserver_config_leads_to_the_version_that_it_serves(tmp_path, old, new, plan):
+def test_an_nvinferserver_config_leads_to_the_version_that_it_serves(tmp_path, old, new, data):
     repository(tmp_path)
-    found = find(write(tmp_path / "configs" / "infer.txt", SERVED.replace(old, new).encode()))
-    assert (plan_bytes(found), found.wrapper, found.metadata["model"]) == (
-        plan,
-        "deepstream",
-        "det",
-    )
+    plan = find(write(tmp_path / "configs" / "infer.txt", SERVED.replace(old, new).encode()))
+    assert (plan_bytes(plan), plan.wrapper, plan.metadata["model"]) == (data, "deepstream", "det")
 
 
 def test_an_application_may_use_nvinferserver(tmp_path):

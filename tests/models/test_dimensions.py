@@ -51,7 +51,8 @@ def test_folded_names_unfold_to_the_same(values):
 
 
 def test_an_engine_remembers_its_names_and_a_list_sweeps(machine):
-    engine, past = machine.engine("two-layers"), "past_sequence_length"
+    engine = machine.engine("two-layers")
+    past = "past_sequence_length"
     runs = machine.json("run", engine, *QUICK, *STEP, "--dim", f"{past}=3,20")["runs"]
     assert [run["name"] for run in runs] == [f"two-layers {past}={size}" for size in (3, 20)]
     assert [run["shapes"]["attention_mask"] for run in runs] == [[2, 4], [2, 21]]
@@ -85,7 +86,7 @@ def test_shapes_may_use_names_that_the_model_lacks(host):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "words"),
     [
         (("--dim", "token=4"), "Did you mean 'tokens'?"),
         (("--dim", "tokens=4", "--shapes", "ids:1x8"), "--dim makes 'tokens' 4"),
@@ -96,8 +97,8 @@ def test_shapes_may_use_names_that_the_model_lacks(host):
         (("--dim", "4"), "is not NAME=SIZE"),
     ],
 )
-def test_a_bad_dimension_names_its_fault(host, flags, said):
-    assert said in host.error("run", host.onnx("text"), *CPU, *flags)
+def test_a_bad_dimension_names_its_fault(host, flags, words):
+    assert words in host.error("run", host.onnx("text"), *CPU, *flags)
 
 
 def test_a_stored_sweep_is_run_again_at_its_sizes(standin):
@@ -116,9 +117,9 @@ def unnamed():
 @pytest.mark.parametrize("make", [unnamed, decoders.growing, decoders.in_place, decoders.encoder])
 def test_inspect_gives_a_command_that_builds_the_model(host, make):
     make().save(host.folder / "my model.onnx")
-    found = host.json("inspect", "my model.onnx")
-    assert found["build_command"] in host.cli("inspect", "my model.onnx").stdout
-    done = host.cli(*shlex.split(found["build_command"])[1:], "--runtime", "rtx")
+    inspection = host.json("inspect", "my model.onnx")
+    assert inspection["build_command"] in host.cli("inspect", "my model.onnx").stdout
+    done = host.cli(*shlex.split(inspection["build_command"])[1:], "--runtime", "rtx")
     assert "guessed" not in done.stderr
     assert b"trtbench dims" in (host.folder / "my model.engine").read_bytes()[:4096]
 

@@ -1,3 +1,5 @@
+"""Layers, as the engine inspector's JSON describes them."""
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st

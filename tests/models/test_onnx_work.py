@@ -19,15 +19,16 @@ HEADS = "num_heads = 4, kv_num_heads = 2"
 
 @pytest.fixture
 def work(tmp_path):
-    def of(inputs, body, stored="", more="", **shapes):
+    def work_of(inputs, body, stored="", more="", **shapes):
+        initializers = f"<{stored}>" if stored else ""
         text = f"""<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1, "own": 1]>
-            g ({inputs}) => (float y) {stored and f"<{stored}>"} {{ {body} }} {more}"""
+            g ({inputs}) => (float y) {initializers} {{ {body} }} {more}"""
         model = onnx.parser.parse_model(text)
         model.graph.output[0].ClearField("type")
         onnx.save(model, tmp_path / "m.onnx")
         return onnx_work(tmp_path / "m.onnx", shapes)
 
-    return of
+    return work_of
 
 
 @pytest.mark.parametrize(
@@ -64,9 +65,10 @@ def work(tmp_path):
 )
 def test_each_operator(work, node, shapes, multiply_adds):
     kind = "uint8" if "Integer" in node else "float"
-    inputs = ", ".join(f"{kind}[{x}] {n}" for n, x in zip("abc", shapes.split(), strict=False))
-    found = work(inputs, f"y = {node.replace('ms.', 'com.microsoft.')}")
-    assert found.flops == (multiply_adds and 2 * multiply_adds)
+    named = zip("abc", shapes.split(), strict=False)
+    inputs = ", ".join(f"{kind}[{shape}] {name}" for name, shape in named)
+    counted = work(inputs, f"y = {node.replace('ms.', 'com.microsoft.')}")
+    assert counted.flops == (multiply_adds and 2 * multiply_adds)
 
 
 def test_shapes_that_the_graph_computes_are_followed(work):
@@ -74,8 +76,8 @@ def test_shapes_that_the_graph_computes_are_followed(work):
         all = Concat<axis = 0>(half, rest) open = Equal(all, rest) to = Where(open, rest, all)
         z = Reshape(x, to) t = Transpose(z) y = MatMul(z, t)"""
     stored = "int64 zero = {0}, int64 two = {2}, int64[1] rest = {-1}"
-    found = work("float[n,5] x", body, stored, x=(6, 5))
-    assert (found.flops, found.parameters) == (2 * 3 * 10 * 3, 0)
+    counted = work("float[n,5] x", body, stored, x=(6, 5))
+    assert (counted.flops, counted.parameters) == (2 * 3 * 10 * 3, 0)
     assert work("float[n,5] x", body, stored).flops is None
     with pytest.raises(InputError, match="cannot be 6x4"):
         work("float[n,5] x", body, stored, x=(6, 4))
@@ -85,16 +87,17 @@ def test_weights_count_once_and_scales_never(work):
     stored = "int8[2,2] q = {1,2,3,4}, float[2] s = {1,1}, int8[2] z = {0,0}, float half = {0.5}"
     body = """d = DequantizeLinear(q, s, z) w = Transpose(d)
         a = MatMul(x, w) b = Mul(a, half) y = MatMul(b, d)"""
-    found = work("float[3,2] x", body, stored)
-    assert (found.flops, found.parameters) == (2 * 2 * 12, 4)
-    (x,), (w,) = found.nodes[2].inputs, found.nodes[2].constants
+    counted = work("float[3,2] x", body, stored)
+    assert (counted.flops, counted.parameters) == (2 * 2 * 12, 4)
+    (x,) = counted.nodes[2].inputs
+    (w,) = counted.nodes[2].constants
     assert (x.name, x.shape, w.name, w.shape, w.dtype) == ("x", [3, 2], "w", [2, 2], "fp32")
 
 
 def test_quantised_operators_count_their_weights_and_biases(work):
     stored = "uint8[2,1,2] w = {1,2,3,4}, int32[2] b = {0,0}, float[1] s = {1}, uint8[1] z = {0}"
-    found = work("uint8[1,1,5] x", "y = QLinearConv(x, s, z, w, s, z, s, z, b)", stored)
-    assert (found.flops, found.parameters) == (2 * 2 * 4 * 2, 6)
+    counted = work("uint8[1,1,5] x", "y = QLinearConv(x, s, z, w, s, z, s, z, b)", stored)
+    assert (counted.flops, counted.parameters) == (2 * 2 * 4 * 2, 6)
 
 
 def test_a_function_counts_at_each_call(work):
@@ -121,8 +124,8 @@ ROW = "body = b (float[3] r) => (float[3] t) { t = MatMul(r, x) }"
 )
 def test_control_flow_counts_where_it_is_settled(work, node, flops):
     stored = "bool yes = {1}, int64 four = {4}"
-    found = work("float[3,3] x, bool asked", f"z = {node} y = MatMul(z, x)", stored)
-    assert found.flops == (None if flops is None else flops + 54)
+    counted = work("float[3,3] x, bool asked", f"z = {node} y = MatMul(z, x)", stored)
+    assert counted.flops == (None if flops is None else flops + 54)
 
 
 def linear(path):
@@ -133,9 +136,11 @@ def linear(path):
 
 
 def test_no_weight_is_needed(tmp_path):
-    whole = onnx_work(model := linear(tmp_path / "m.onnx"), {})
+    model = linear(tmp_path / "m.onnx")
+    whole = onnx_work(model, {})
     assert (whole.flops, whole.parameters) == (2 * 2 * 256 * 1024, 257 * 1024)
-    (bare := tmp_path / "bare.onnx").write_bytes(skeleton(model))
+    bare = tmp_path / "bare.onnx"
+    bare.write_bytes(skeleton(model))
     assert bare.stat().st_size < 1000
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="weights")
     (tmp_path / "weights").unlink()
@@ -150,7 +155,8 @@ def test_a_bad_model_is_refused(tmp_path, data):
 
 
 def test_the_models_that_were_used_last_are_kept(tmp_path, monkeypatch):
-    model, (a, b, c) = linear(tmp_path / "m.onnx"), (x * 64 for x in "abc")
+    model = linear(tmp_path / "m.onnx")
+    a, b, c = (letter * 64 for letter in "abc")
     monkeypatch.setattr(disk, "cache_folder", lambda: tmp_path)
     monkeypatch.setattr(built_from, "_MOST_BYTES", 2 * len(skeleton(model)))
     for age, digest in enumerate((a, b)):
@@ -158,7 +164,7 @@ def test_the_models_that_were_used_last_are_kept(tmp_path, monkeypatch):
         os.utime(built_from.recall(digest), (age, age))
     assert built_from.recall(a).read_bytes() == skeleton(model)
     built_from.remember(c, model)
-    kept = [bool(built_from.recall(x)) for x in (a, b, c, "../m")]
+    kept = [bool(built_from.recall(digest)) for digest in (a, b, c, "../m")]
     assert kept == [True, False, True, False]
     monkeypatch.setattr(disk, "cache_folder", lambda: model)
     built_from.remember(a, model)

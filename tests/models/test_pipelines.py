@@ -63,8 +63,9 @@ def test_tensors_pass_from_stage_to_stage_and_round_a_repeat(machine, flags):
     assert (run["shapes"], run["batch"]) == ({"text.x": [3, 16]}, 3)
     stages = {stage["name"]: stage["metrics"] for stage in run["stages"]}
     whole = {key: summary["mean"] for key, summary in run["metrics"].items()}
-    assert sum(x["gpu_ms"]["mean"] for x in stages.values()) == pytest.approx(whole["gpu_ms"], 1e-3)
-    inside = sum(own["latency_ms"]["mean"] for own in stages.values())
+    on_gpu = sum(metrics["gpu_ms"]["mean"] for metrics in stages.values())
+    assert on_gpu == pytest.approx(whole["gpu_ms"], 1e-3)
+    inside = sum(metrics["latency_ms"]["mean"] for metrics in stages.values())
     assert inside + whole["gap_ms"] == pytest.approx(whole["latency_ms"], rel=1e-3)
     activations = [stage["memory_bytes"]["activations"] for stage in run["stages"]]
     assert run["memory_bytes"]["activations"] == sum(activations)
@@ -138,7 +139,7 @@ def test_in_a_suite_and_under_traffic(standin):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "said"),
+    ("old", "new", "words"),
     [
         ('"affine.{kind}"\nfeed.x', '"mlp.{kind}"\nfeed.x', "fp32 2x16, and 'x' takes fp32 4x16"),
         ('"affine.{kind}"\nfeed.x', '"text.{kind}"\nfeed.ids', "'ids' takes int64"),
@@ -155,9 +156,9 @@ def test_in_a_suite_and_under_traffic(standin):
         ("tripled.{kind}", "absent.engine", "stage 'unet'"),
     ],
 )
-def test_a_fault_is_refused_before_anything_runs(standin, old, new, said):
+def test_a_fault_is_refused_before_anything_runs(standin, old, new, words):
     path = pipeline(standin, DIFFUSING.replace(old, new))
     standin.world["log"] = True
     (standin.folder / ".device" / "calls").touch()
-    assert said in standin.error("run", path)
+    assert words in standin.error("run", path)
     assert standin.calls("enqueue") == []

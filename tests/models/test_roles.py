@@ -37,7 +37,7 @@ def empty_cache(layer):
     return zeros(**{f"{layer}.{kind}": (BATCH, 2, 0, 16) for kind in ("key", "value")})
 
 
-SHERPA_CACHE = {f"in_n_layer_self_{x}_cache": np.zeros((1, BATCH, 48, 32), "f") for x in "kv"}
+SHERPA_CACHE = {f"in_n_layer_self_{kind}_cache": np.zeros((1, BATCH, 48, 32), "f") for kind in "kv"}
 FOLDED_CACHE = zeros(**{"0.key": (BATCH * 2, 16, 0), "0.value": (BATCH * 2, 0, 16)})
 HYBRID_CACHE = empty_cache(1) | zeros(
     **{"0.conv_state": (BATCH, 32, 1), "0.recurrent_state": (BATCH, 2, 16, 16)}
@@ -48,7 +48,8 @@ def assert_as_a_plain_loop(machine, tokens, model, inputs_at, cache):
     """The loop reads our tokens, so that a near tie on a GPU does not change the later ones."""
     session = onnxruntime.InferenceSession(model)
     names = [output.name for output in session.get_outputs()]
-    ids, past = PROMPT, 0
+    ids = PROMPT
+    past = 0
     assert tokens.shape == (BATCH, NEW) and len(np.unique(tokens)) > 5
     for chosen in tokens.T:
         outputs = dict(zip(names, session.run(None, inputs_at(ids, past) | cache), strict=True))
@@ -59,7 +60,8 @@ def assert_as_a_plain_loop(machine, tokens, model, inputs_at, cache):
             name: outputs[name.replace("past_key_values", "present").replace("in_n", "out_n")]
             for name in cache
         }
-        ids, past = chosen[:, None], past + ids.shape[1]
+        past += ids.shape[1]
+        ids = chosen[:, None]
 
 
 @pytest.fixture(params=["cpu", "engine"])
@@ -89,7 +91,8 @@ def relabelled(model, **names):
     for node in proto.graph.node:
         for field in (node.input, node.output):
             field[:] = [names.get(name, name) for name in field]
-    onnx.save(proto, path := model.with_name("relabelled.onnx"))
+    path = model.with_name("relabelled.onnx")
+    onnx.save(proto, path)
     return path
 
 
@@ -104,7 +107,8 @@ def test_an_offset_advances(machine, generate, flags):
 def test_an_offset_that_is_part_of_the_shapes_is_never_frozen_in_a_graph(machine):
     model = saved(machine, decoders.sliced())
     machine.cli("build", model, "--batch", BATCH, "--prompt-tokens", 8, "--new-tokens", 24)
-    engine, flags = model.with_suffix(".engine"), (*SHORT, "--new-tokens", NEW, "--cuda-graph")
+    engine = model.with_suffix(".engine")
+    flags = (*SHORT, "--new-tokens", NEW, "--cuda-graph")
     outputs, run = machine.outputs(engine, *flags, tokens=PROMPT)
     assert_as_a_plain_loop(machine, outputs["tokens"], model, sherpa_inputs, SHERPA_CACHE)
     assert "every step has new shapes" in message(run, "graph-fallback")
@@ -177,7 +181,8 @@ def test_heads_that_are_folded_into_the_batch(machine, generate, rows, flags):
 @pytest.mark.parametrize("has_names", [True, False])
 def test_an_engine_knows_its_folded_heads(machine, has_names):
     model = saved(machine, decoders.folded())
-    built, flags = model, ["--dim", "num_heads=2"]
+    built = model
+    flags = ["--dim", "num_heads=2"]
     if not has_names:
         built = renamed(model, machine.folder / "plain.onnx")
         flags = [
@@ -192,17 +197,19 @@ def test_an_engine_knows_its_folded_heads(machine, has_names):
 
 
 @pytest.mark.parametrize(
-    ("rows", "said"), [("batch_size x num_heads", "--dim num_heads=N"), (None, "batch times heads")]
+    ("rows", "words"),
+    [("batch_size x num_heads", "--dim num_heads=N"), (None, "batch times heads")],
 )
-def test_a_missing_number_of_heads_is_named(host, rows, said):
+def test_a_missing_number_of_heads_is_named(host, rows, words):
     model = saved(host, decoders.folded(rows))
-    assert said in host.error("run", model, *CPU, *FEW_TOKENS, "--batch", "2")
+    assert words in host.error("run", model, *CPU, *FEW_TOKENS, "--batch", "2")
 
 
 @pytest.mark.parametrize("name", ["recurrent_state", "value"])
 def test_a_recurrent_state_never_fills_and_starts_afresh(machine, generate, name):
     model = saved(machine, decoders.hybrid())
-    names = {f"{x}.0.recurrent_state": f"{x}.0.{name}" for x in ("past_key_values", "present")}
+    prefixes = ("past_key_values", "present")
+    names = {f"{prefix}.0.recurrent_state": f"{prefix}.0.{name}" for prefix in prefixes}
     tokens, _ = generate(relabelled(model, **names), input_ids=PROMPT)
     assert_as_a_plain_loop(machine, tokens, model, optimum_inputs, HYBRID_CACHE)
 
@@ -321,7 +328,7 @@ def test_a_check_of_outputs_makes_up_only_tokens(host):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "words"),
     [
         ("--role position_ids=position", "Did you mean 'positions'?"),
         ("--role position_id=start", "Did you mean 'position_ids'?"),
@@ -331,8 +338,8 @@ def test_a_check_of_outputs_makes_up_only_tokens(host):
         ("--role *.key=data --feed present.0.key=*.key", "so its role cannot be data"),
     ],
 )
-def test_a_wrong_role_is_refused(host, flags, said):
-    assert said in host.error("run", host.onnx("decoder"), *CPU, *flags.split())
+def test_a_wrong_role_is_refused(host, flags, words):
+    assert words in host.error("run", host.onnx("decoder"), *CPU, *flags.split())
 
 
 def test_roles_in_a_build_a_suite_a_pipeline_and_python(standin):
@@ -347,9 +354,9 @@ def test_roles_in_a_build_a_suite_a_pipeline_and_python(standin):
     assert "No stage that generates has an input named 'w'" in standin.error(
         "run", "p.toml", "--role", "w=start"
     )
-    said = standin.python(
+    printed = standin.python(
         "import trtbench\n"
         "settings = trtbench.RunSettings(new_tokens=3, iterations=2, roles={'where': 'start'})\n"
         "print(trtbench.run('m.engine', settings).runs[0].generation.new_tokens)"
     )
-    assert said.split() == ["3"]
+    assert printed.split() == ["3"]

@@ -51,7 +51,8 @@ def test_ultralytics(tmp_path):
 
 
 def test_damaged_ultralytics(tmp_path):
-    path, whole = tmp_path / "a", ultralytics(A, b'{"batch": 1}')
+    path = tmp_path / "a"
+    whole = ultralytics(A, b'{"batch": 1}')
     assert "cut short by 7 bytes" in refusal(write(path, whole[:-7]))
     assert "it ends after 0 bytes" in refusal(write(path, whole[:16]))
     assert "cut short by at least 6 bytes" in refusal(write(path, whole[:10]))
@@ -125,7 +126,8 @@ def test_a_large_file_is_not_read(tmp_path, embedded):
     def field(key, length):
         return bytes([key, *(length >> shift & 0x7F | 0x80 for shift in range(0, 35, 7)), 0])
 
-    size, prefix = 2_000_000_000, b""
+    size = 2_000_000_000
+    prefix = b""
     if embedded:
         prefix = b"\x0a\x10ep_cache_context" + field(0x22, size)
         prefix = (
@@ -138,7 +140,8 @@ def test_a_large_file_is_not_read(tmp_path, embedded):
         file.truncate(len(prefix) + size)  # sparse, so it takes no disk
     tracemalloc.start()
     try:
-        plan, peak = find(path), tracemalloc.get_traced_memory()[1]
+        plan = find(path)
+        _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
         path.unlink()
@@ -150,7 +153,8 @@ def test_a_large_file_is_not_read(tmp_path, embedded):
 @pytest.mark.parametrize("size", [600, 601, 1_600_001])
 def test_torch_archive(tmp_path, method, size):
     path = write(tmp_path / "a.ep", torch_archive({"engine_0": make_plan(size)}, method))
-    (scratch := tmp_path / "scratch").mkdir()
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
     plan = locate(path, None, scratch)
     assert (plan.wrapper, plan_bytes(plan)) == ("torch-tensorrt", make_plan(size))
     assert list(scratch.iterdir()) == [Path(plan.path)]
@@ -174,6 +178,8 @@ def test_torch_archive_with_more_than_a_plan(tmp_path):
 @pytest.mark.parametrize("protocol", [2, 4])
 def test_torchscript_is_not_unpickled(tmp_path, protocol):
     class Trap:
+        """An object that makes a file if it is unpickled."""
+
         def __reduce__(self):
             return open, (str(tmp_path / "ran"), "w")
 
