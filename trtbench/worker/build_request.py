@@ -33,7 +33,7 @@ def build(worker: WorkerContext, request: Build) -> Engine:
             f"{install_advice.onnxruntime('cpu')} (the [onnxruntime] extra).",
         )
     if rewrites or (needs_cpu and not missing):
-        from trtbench.worker.rewrites.rewritten_build import build_rewritten
+        from trtbench.worker.rewrites.building.rewritten_build import build_rewritten
 
         return build_rewritten(worker, builder, request)
     disk.write_bytes(Path(request.target), builder.build(model))

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.dataflow import Dataflow
-from trtbench.worker.rewrites.fp16_plan import Fp16Plan
+from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 
 
 def parse(text, opset=17, **weights):
@@ -30,8 +30,8 @@ def saved(model, folder):
 
 def convert(path, checked=True, **options):
     """By the rules that need no data."""
-    plan = Fp16Plan(Dataflow(model_file.load(path)), BuildSettings(**options), [])
-    model, record = plan.converted()
+    selection = Fp32Selection(Dataflow(model_file.load(path)), BuildSettings(**options), [])
+    model, record = selection.converted()
     proto = ir.to_proto(model)
     if checked:
         onnx.checker.check_model(proto, full_check=True)

@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from trtbench.files.dtypes import Array
 from trtbench.worker.rewrites.dataflow import FLOAT, producers
-from trtbench.worker.rewrites.fp16 import LARGEST, SMALLEST_NORMAL
-from trtbench.worker.rewrites.fp16_plan import Fp16Plan
-from trtbench.worker.rewrites.fp16_rules import finite_peak
-from trtbench.worker.rewrites.rescale import can_rescale
+from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
+from trtbench.worker.rewrites.fp16.rescale import can_rescale
+from trtbench.worker.rewrites.fp16.rules import finite_peak
+from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 
 # By how much other inputs may exceed those that were seen. T5's peak differs by 5 times between
 # sentences, and wav2vec 2.0's is 15 times higher on speech than on noise.
@@ -32,19 +32,19 @@ class Ranges:
             elif 0 < peak < _VANISHING:
                 self._small.add(value)
 
-    def apply_to(self, plan: Fp16Plan, may_rescale: bool) -> None:
+    def apply_to(self, selection: Fp32Selection, may_rescale: bool) -> None:
         """Keep the nodes that write or read such a tensor, or rescale a product if that will do."""
         for value, excess in self._large.items():
-            plan.keep(plan.flow.readers(value), "measured")
+            selection.keep(selection.flow.readers(value), "measured")
             node, factor = value.producer(), 2.0 ** math.ceil(math.log2(excess))
-            if node and may_rescale and node not in plan.forced and can_rescale(node, factor):
-                plan.factors[node] = factor
+            if node and may_rescale and node not in selection.forced and can_rescale(node, factor):
+                selection.factors[node] = factor
             else:
-                plan.keep(producers([value]), "measured")
+                selection.keep(producers([value]), "measured")
         for value in self._small:
-            readers = plan.flow.readers(value)
+            readers = selection.flow.readers(value)
             if value.is_graph_output() or not readers or not all(map(self._absorbs, readers)):
-                plan.keep([*producers([value]), *readers], "measured")
+                selection.keep([*producers([value]), *readers], "measured")
 
     def _absorbs(self, node: ir.Node) -> bool:
         """Whether it adds a small tensor to a larger one, in which that is lost anyway."""

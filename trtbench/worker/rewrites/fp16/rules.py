@@ -21,7 +21,7 @@ from trtbench.worker.rewrites.dataflow import (
     producers,
     results,
 )
-from trtbench.worker.rewrites.fp16 import LARGEST, SMALLEST_NORMAL
+from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
 from trtbench.worker.rewrites.model_file import is_plugin
 
 _LAST_EXACT = 2048  # FP16 lacks some whole numbers past this

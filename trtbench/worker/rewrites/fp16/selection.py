@@ -11,7 +11,6 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import Conversion
 from trtbench.spec.shapes import by_name
 from trtbench.version import __version__
-from trtbench.worker.rewrites import fp16, fp16_rules
 from trtbench.worker.rewrites.dataflow import (
     FLOAT,
     PRODUCTS,
@@ -21,8 +20,9 @@ from trtbench.worker.rewrites.dataflow import (
     scanned_inputs,
     within,
 )
+from trtbench.worker.rewrites.fp16 import conversion, rules
+from trtbench.worker.rewrites.fp16.rescale import rescale
 from trtbench.worker.rewrites.model_file import is_plugin, written_name
-from trtbench.worker.rewrites.rescale import rescale
 
 _QUANTISED = [dtype for dtype in ir.DataType if re.match(r"(U?INT|FLOAT)[48]", dtype.name)]
 
@@ -48,14 +48,14 @@ def named_types(model: ir.Model, options: BuildSettings, possible: set[str]) -> 
     return named
 
 
-class Fp16Plan:
+class Fp32Selection:
     """The nodes that a conversion of one model keeps in FP32. `kept` has the reason for each."""
 
     def __init__(self, flow: Dataflow, options: BuildSettings, half_outputs: list[str]) -> None:
         self.flow, self._half_outputs = flow, half_outputs
-        self._floats = [node for node in flow.nodes if fp16.computes_in_fp32(node)]
+        self._floats = [node for node in flow.nodes if conversion.computes_in_fp32(node)]
         self.kept = {
-            x: "no-fp16-form" for x in self._floats if not fp16.has_fp16_form(x, flow.model)
+            x: "no-fp16-form" for x in self._floats if not conversion.has_fp16_form(x, flow.model)
         }
         self.factors: dict[ir.Node, float] = {}  # by which products are scaled down, unless kept
         named = named_types(flow.model, options, {"fp32", "fp16"})
@@ -64,7 +64,7 @@ class Fp16Plan:
         in_full = {*options.layer_precisions, *options.layer_output_types}
         self._plugins = {x for x in self.forced if is_plugin(x) and written_name(x) in in_full}
         self.kept = {node: why for node, why in self.kept.items() if node not in self._plugins}
-        for node, reason in fp16_rules.nodes_to_keep(flow).items():
+        for node, reason in rules.nodes_to_keep(flow).items():
             if reason == "exact" and written_name(node) not in in_full:
                 self.forced.discard(node)  # a pattern such as * is not meant for an index
             self.keep([node], reason)
@@ -106,10 +106,12 @@ class Fp16Plan:
         names = [str(node.name) for node in kept]
         factors = {str(x.name): factor for x, factor in self.factors.items() if x not in kept}
         scaling_back, plugins = rescale(model, factors), {str(x.name) for x in self._plugins}
-        options = fp16.Fp16Options({*names, *scaling_back}, self._half_outputs, plugins)
-        changed = fp16.convert(model, options)
-        halves, singles = (fp16.count_weights(model, dtype) for dtype in (fp16.HALF, FLOAT))
-        is_quantised = fp16.count_weights(model, *_QUANTISED) > halves + singles
+        options = conversion.Fp16Options({*names, *scaling_back}, self._half_outputs, plugins)
+        changed = conversion.convert(model, options)
+        halves, singles = (
+            conversion.count_weights(model, dtype) for dtype in (conversion.HALF, FLOAT)
+        )
+        is_quantised = conversion.count_weights(model, *_QUANTISED) > halves + singles
         share = halves / (halves + singles) if halves + singles and not is_quantised else None
         return model, Conversion(
             to="fp16",

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtbench.errors import InputError, TrtbenchError, WrongOutputs
 from trtbench.spec.result import BuildCheck
 from trtbench.worker.build_request import NOT_ASKED, unchecked
-from trtbench.worker.rewrites.attempts import Attempt, Attempts
+from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import OnCpu, OnGpu
 from trtbench.worker.rewrites.checking.generated import tables_of
@@ -18,7 +18,7 @@ from trtbench.worker.rewrites.checking.reference import Fault, Reference
 from trtbench.worker.rewrites.checking.samples import Samples
 from trtbench.worker.rewrites.checking.search import fewest_to_keep
 from trtbench.worker.rewrites.dataflow import NORMALISATIONS, PRODUCTS, producers
-from trtbench.worker.rewrites.fp16_plan import Fp16Plan
+from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 # An engine may add these up in FP16, which the CPU's check does not imitate.
@@ -41,21 +41,21 @@ class Fp16Build:
         self,
         worker: WorkerContext,
         attempts: Attempts,
-        plan: Fp16Plan,
+        selection: Fp32Selection,
         converts: bool,
         refuses: bool,
     ) -> None:
-        self._worker, self._attempts, self._plan = worker, attempts, plan
+        self._worker, self._attempts, self._selection = worker, attempts, selection
         self._converts, self._refuses = converts, refuses
-        self._kernels = Kernels(plan.flow.model.opset_imports)
+        self._kernels = Kernels(selection.flow.model.opset_imports)
 
     def run(self) -> tuple[Attempt, BuildCheck]:
         worker, builder = self._worker, self._attempts.builder
         if self._converts:  # the samples' shapes follow from the profiles
-            builder.read(self._attempts.saved(self._plan.converted()[0]))
+            builder.read(self._attempts.saved(self._selection.converted()[0]))
         elif self._first and builder.has_int8_ranges:
             return self._first, unchecked(worker, "TensorRT may have quantised it to INT8")
-        self._reference.ranges.apply_to(self._plan, may_rescale=self._converts)
+        self._reference.ranges.apply_to(self._selection, may_rescale=self._converts)
         if not worker.settings.build.check:
             return self._first, unchecked(worker, NOT_ASKED)
         if not self._reference.usable:
@@ -70,19 +70,21 @@ class Fp16Build:
 
     @functools.cached_property
     def _reference(self) -> Reference:
-        flow = self._plan.flow
+        flow = self._selection.flow
         samples = Samples(self._attempts.builder.inputs, self._worker.settings, tables_of(flow))
         return Reference(flow, samples, self._kernels, self._attempts.folder)
 
     @functools.cached_property
     def _first(self) -> Attempt:
-        """The engine for the plan as it is when this is first asked."""
+        """The engine for the selection as it is when this is first asked."""
         return self._next() if self._converts else self._attempts.as_it_is()
 
     def _next(self) -> Attempt:
         if self._converts:
-            return self._attempts.converted(*self._plan.converted())
-        return self._attempts.with_fp32_layers({str(node.name) for node in self._plan.in_fp32()})
+            return self._attempts.converted(*self._selection.converted())
+        return self._attempts.with_fp32_layers(
+            {str(node.name) for node in self._selection.in_fp32()}
+        )
 
     def _checked(self) -> tuple[Attempt, BuildCheck]:
         on = []
@@ -97,16 +99,16 @@ class Fp16Build:
             return self._first, summary.passed(self._reference, on, why_not_on_gpu=str(error))
 
     def _on_cpu(self, also: Collection[ir.Node] = ()) -> OnCpu:
-        model, reference = self._plan.converted(also)[0], self._reference
+        model, reference = self._selection.converted(also)[0], self._reference
         return OnCpu(model, self._kernels, reference.samples, reference.interpreter.longest_loop)
 
     def _mend_on_cpu(self) -> None:
         while fault := self._reference.fault_in(self._on_cpu(), self._reference.usable):
-            self._plan.keep(self._cure_for(fault), "check")
+            self._selection.keep(self._cure_for(fault), "check")
 
     def _cure_for(self, fault: Fault) -> Collection[ir.Node]:
         """It aims at half of the allowance, so that samples which it has not seen pass too."""
-        reference, samples, free = self._reference, [fault.sample], self._plan.free
+        reference, samples, free = self._reference, [fault.sample], self._selection.free
         widest = self._on_cpu(free)
         if lasting := reference.fault_in(widest, samples) if free else fault:
             first = reference.first_wrong_node(widest, lasting)
@@ -124,7 +126,7 @@ class Fp16Build:
                 return first
             wrong = self._reference.first_wrong_node(engine, fault)
         for nodes in self._wider_parts(wrong):
-            self._plan.keep(nodes, "check")
+            self._selection.keep(nodes, "check")
             # This one may not build, or not fit in the GPU's memory.
             with (
                 contextlib.suppress(InputError, CannotRun),
@@ -137,19 +139,19 @@ class Fp16Build:
 
     def _wider_parts(self, wrong: ir.Node | None) -> Iterator[list[ir.Node]]:
         """Each takes a build, so there are few. A fault in one block is likely in every block."""
-        plan = self._plan
+        selection = self._selection
         if not self._converts:
             if not self._attempts.builder.weakly_typed:
                 return
-            if plan.in_fp32():
+            if selection.in_fp32():
                 yield []  # of which TensorRT has not been told yet
-        suspects = set(plan.flow.of_kind(*_SUMS))
+        suspects = set(selection.flow.of_kind(*_SUMS))
         if wrong is not None:
             suspects |= {wrong, *producers(filter(None, wrong.inputs)), *wrong.successors()}
-            suspects |= set(plan.flow.of_kind(*{wrong.op_type} - PRODUCTS))
-        light = {node for node in plan.free if node.op_type not in PRODUCTS}
-        for part in (suspects, light, set(plan.free)):
-            if nodes := [node for node in plan.free if node in part]:
+            suspects |= set(selection.flow.of_kind(*{wrong.op_type} - PRODUCTS))
+        light = {node for node in selection.free if node.op_type not in PRODUCTS}
+        for part in (suspects, light, set(selection.free)):
+            if nodes := [node for node in selection.free if node in part]:
                 yield nodes
 
     def _fault_in(self, engine: OnGpu) -> Fault | None:
@@ -165,7 +167,7 @@ class Fp16Build:
             count_gpus()
         except TrtbenchError:
             raise CannotRun("There is no GPU") from None
-        engine, graph = self._attempts.written(attempt.engine), self._plan.flow.model.graph
+        engine, graph = self._attempts.written(attempt.engine), self._selection.flow.model.graph
         probed = functools.partial(self._attempts.probed, attempt)
         samples = self._reference.samples
         return contextlib.closing(OnGpu(self._worker, graph, engine, samples, probed))

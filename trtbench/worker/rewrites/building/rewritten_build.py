@@ -12,10 +12,12 @@ from trtbench.spec.protocol import Build
 from trtbench.spec.result import AppliedRewrite, BuildCheck, Engine
 from trtbench.worker.backends.tensorrt.builder import EngineBuilder
 from trtbench.worker.build_request import NOT_ASKED, keep_details, unchecked
-from trtbench.worker.rewrites import Rewrite, attention, fp16, io_types, model_file, sparsity
-from trtbench.worker.rewrites.attempts import Attempts
+from trtbench.worker.rewrites import Rewrite, model_file
+from trtbench.worker.rewrites.building.attempts import Attempts
+from trtbench.worker.rewrites.catalog import attention, io_types, sparsity
 from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow
-from trtbench.worker.rewrites.fp16_plan import Fp16Plan, named_types
+from trtbench.worker.rewrites.fp16 import conversion
+from trtbench.worker.rewrites.fp16.selection import Fp32Selection, named_types
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 T = TypeVar("T")
@@ -43,13 +45,15 @@ def build_rewritten(worker: WorkerContext, builder: EngineBuilder, request: Buil
     attempts = Attempts(builder, model, Path(request.scratch), is_unchanged)
     check: BuildCheck | None
     if converts or (options.allows("fp16") and options.check):
-        from trtbench.worker.rewrites.fp16_build import (
+        from trtbench.worker.rewrites.building.fp16_build import (
             Fp16Build,  # late, since it needs ONNX Runtime
         )
 
-        plan = Fp16Plan(Dataflow(model), options if converts else BuildSettings(), half_outputs)
+        selection = Fp32Selection(
+            Dataflow(model), options if converts else BuildSettings(), half_outputs
+        )
         try:
-            attempt, check = Fp16Build(worker, attempts, plan, converts, request.refuses).run()
+            attempt, check = Fp16Build(worker, attempts, selection, converts, request.refuses).run()
         except InputError:  # another runtime, or another TensorRT, may still take it
             if request.save_onnx and attempts.unbuildable:
                 model_file.save(attempts.unbuildable, Path(request.save_onnx))
@@ -69,7 +73,7 @@ def build_rewritten(worker: WorkerContext, builder: EngineBuilder, request: Buil
 
 def _converts(worker: WorkerContext, model: ir.Model) -> bool:
     """If it does not, the user can give a node only the type that the model has."""
-    options, is_half = worker.settings.build, fp16.is_half_already(model)
+    options, is_half = worker.settings.build, conversion.is_half_already(model)
     if options.allows("fp16") and not is_half:
         return True
     named_types(model, options, {"fp16" if is_half else "fp32"})
@@ -81,4 +85,6 @@ def _converts(worker: WorkerContext, model: ir.Model) -> bool:
 
 def _half_outputs(model: ir.Model, types: dict[str, ir.DataType]) -> list[str]:
     computed = [x for x in model.graph.outputs if x.dtype == FLOAT and not x.is_graph_input()]
-    return [str(output.name) for output in computed if types.get(str(output.name)) == fp16.HALF]
+    return [
+        str(output.name) for output in computed if types.get(str(output.name)) == conversion.HALF
+    ]

@@ -1,0 +1,1 @@
+"""What drives a build whose model is rewritten, or whose engine is checked."""
