@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtbench.files.dtypes import Array
-from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernel, Kernels, OrtValue
+from trtbench.worker.backends.onnxruntime.node_session import OrtValue
+from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernel, Kernels
 from trtbench.worker.rewrites.dataflow import subgraphs, within
 
 # It is shown a tensor that was just computed, and may give another to take its place.
