@@ -7,7 +7,9 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from trtbench.spec.build_settings import BuildSettings
-from trtbench.worker.rewrites import model_file
+from trtbench.worker.rewrites import RewriteOptions, model_file
+from trtbench.worker.rewrites.building.converter import Converter
+from trtbench.worker.rewrites.catalog import REWRITES
 from trtbench.worker.rewrites.dataflow import Dataflow
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 
@@ -29,13 +31,16 @@ def saved(model, folder):
 
 
 def convert(path, checked=True, **options):
-    """By the rules that need no data."""
-    selection = Fp32Selection(Dataflow(model_file.load(path)), BuildSettings(**options), [])
-    model, record = selection.converted()
-    proto = ir.to_proto(model)
+    """The model in FP16, by the rules that need no data, and the record of that conversion."""
+    settings = BuildSettings(**options)
+    selection = Fp32Selection(Dataflow(model_file.load(path)), settings)
+    rewrites = [entry for entry in REWRITES if entry.name == "fp16"]
+    converter = Converter(selection, rewrites, RewriteOptions(settings, print, converts=True))
+    converted = converter.convert()
+    proto = ir.to_proto(converted.model)
     if checked:
         onnx.checker.check_model(proto, full_check=True)
-    return proto, record
+    return proto, converted.conversion
 
 
 def compute(model, **inputs):

@@ -1,7 +1,7 @@
 """Building engines from a model that is in memory, of which only one is kept."""
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,66 +9,79 @@ import onnx_ir as ir
 
 from trtbench.files import disk
 from trtbench.models.engine.plan import Plan, parse_header
-from trtbench.spec.result import Conversion
+from trtbench.spec.result import AppliedRewrite, Conversion
 from trtbench.worker.backends.tensorrt.builder import EngineBuilder
 from trtbench.worker.rewrites import model_file
+from trtbench.worker.rewrites.building.converter import ConvertedModel
 
 
 @dataclass(frozen=True)
 class Attempt:
     """An engine, and what its builder got."""
 
-    engine: memoryview
-    model: ir.Model
-    conversion: Conversion | None = None
+    engine: memoryview  # the plan's bytes
+    model: ir.Model  # what it was built from
+    conversion: Conversion | None = None  # if that model is a converted copy
+    rewrites: Sequence[AppliedRewrite] = ()  # those that were applied to that copy alone
     fp32_layers: Collection[str] = ()  # for a builder that chooses the other types itself
 
 
 class Attempts:
-    """The engines of one model. While that `is_unchanged`, the user's own file can be built."""
+    """The maker of one model's engines. If that `is_unchanged`, it builds the user's own file."""
 
     def __init__(
         self, builder: EngineBuilder, model: ir.Model, folder: Path, is_unchanged: bool
     ) -> None:
-        self.builder, self.folder = builder, folder
-        self._model, self._is_unchanged = model, is_unchanged
-        self._numbers = itertools.count()
+        self.builder = builder
+        self.folder = folder
+        self._model = model
+        self._is_unchanged = is_unchanged
+        self._file_numbers = itertools.count()
         self.unbuildable: ir.Model | None = None  # the last conversion, if the builder failed on it
 
     def as_it_is(self) -> Attempt:
-        source = self.builder.model if self._is_unchanged else self.saved(self._model)
+        source = self.builder.model if self._is_unchanged else self.save_model(self._model)
         return Attempt(self.builder.build(source), self._model)
 
-    def converted(self, model: ir.Model, conversion: Conversion) -> Attempt:
-        self.unbuildable = model
-        engine, self.unbuildable = self.builder.build(self.saved(model)), None
-        return Attempt(engine, model, conversion)
+    def from_converted(self, converted: ConvertedModel) -> Attempt:
+        self.unbuildable = converted.model
+        engine = self.builder.build(self.save_model(converted.model))
+        self.unbuildable = None
+        return Attempt(engine, converted.model, converted.conversion, converted.rewrites)
 
     def with_fp32_layers(self, names: Collection[str]) -> Attempt:
-        engine = self.builder.build(self.saved(self._model), names)
+        engine = self.builder.build(self.save_model(self._model), names)
         return Attempt(engine, self._model, fp32_layers=names)
 
     def probed(self, attempt: Attempt, names: Collection[str]) -> Plan:
         """The same engine, with these inner tensors as outputs too."""
         model = attempt.model.clone()
         for node in model.graph:
-            inner = [x for x in node.outputs if x.name in names and not x.is_graph_output()]
-            model.graph.outputs.extend(inner)
-        return self.written(self.builder.build(self.saved(model), attempt.fp32_layers, probes=True))
+            for value in node.outputs:
+                if value.name in names and not value.is_graph_output():
+                    model.graph.outputs.append(value)
+        engine = self.builder.build(self.save_model(model), attempt.fp32_layers, probes=True)
+        return self.save_engine(engine)
 
     def twin(self, attempt: Attempt) -> memoryview:
         """The same engine, with its layers' details."""
-        is_own = self._is_unchanged and attempt.model is self._model and not attempt.fp32_layers
-        source = self.builder.model if is_own else self.saved(attempt.model)
+        if self._is_unchanged and attempt.model is self._model and not attempt.fp32_layers:
+            source = self.builder.model
+        else:
+            source = self.save_model(attempt.model)
         engine: memoryview = self.builder.twin(source, attempt.fp32_layers)
         return engine
 
-    def saved(self, model: ir.Model) -> Path:
-        """It takes the place of the last one."""
-        model_file.save(model, path := self.folder / "model.onnx")
+    def save_model(self, model: ir.Model) -> Path:
+        """Write a model for the builder, in place of the last one."""
+        path = self.folder / "model.onnx"
+        model_file.save(model, path)
         return path
 
-    def written(self, engine: memoryview) -> Plan:
-        disk.write_bytes(path := self.folder / f"{next(self._numbers)}.engine", engine)
-        source, header = str(self.builder.model), parse_header(bytes(engine[:64]))
+    def save_engine(self, engine: memoryview) -> Plan:
+        """Write an engine to a new file, from which it can be loaded."""
+        path = self.folder / f"{next(self._file_numbers)}.engine"
+        disk.write_bytes(path, engine)
+        header = parse_header(bytes(engine[:64]))
+        source = str(self.builder.model)
         return Plan(source=source, path=str(path), size=engine.nbytes, header=header)

@@ -2,27 +2,30 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator
+import heapq
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
 from trtbench.errors import InputError, TrtbenchError, WrongOutputs
 from trtbench.spec.result import BuildCheck
-from trtbench.worker.build_request import NOT_ASKED, unchecked
 from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
+from trtbench.worker.rewrites.building.converter import Converter
+from trtbench.worker.rewrites.building.finishing import NOT_ASKED, unchecked
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import OnCpu, OnGpu
 from trtbench.worker.rewrites.checking.generated import tables_of
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.reference import Fault, Reference
 from trtbench.worker.rewrites.checking.samples import Samples
-from trtbench.worker.rewrites.checking.search import fewest_to_keep
 from trtbench.worker.rewrites.dataflow import NORMALISATIONS, PRODUCTS, producers
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 # An engine may add these up in FP16, which the CPU's check does not imitate.
 _SUMS = {"AveragePool", "GlobalAveragePool", "LogSoftmax", "ReduceMean", "Softmax", *NORMALISATIONS}
+_MOST_TRIES = 40  # in one search for nodes to keep
 _NOT_WRITTEN = "No engine was written. --no-check writes it unchecked."
 _FORCED = (
     "All else was kept in FP32, so leave out the fp16 in --layer-precisions, --layer-output-types "
@@ -33,7 +36,7 @@ _FORCED = (
 class Fp16Build:
     """The build of one model that may use FP16.
 
-    Unless it `converts`, the model is 16-bit already, or else TensorRT chooses the types. Unless it
+    With no `converter`, the model is 16-bit already, or else TensorRT chooses the types. Unless it
     `refuses`, a wrong engine gets only a warning.
     """
 
@@ -42,31 +45,38 @@ class Fp16Build:
         worker: WorkerContext,
         attempts: Attempts,
         selection: Fp32Selection,
-        converts: bool,
+        converter: Converter | None,
         refuses: bool,
     ) -> None:
-        self._worker, self._attempts, self._selection = worker, attempts, selection
-        self._converts, self._refuses = converts, refuses
+        self._worker = worker
+        self._attempts = attempts
+        self._selection = selection
+        self._converter = converter
+        self._refuses = refuses
         self._kernels = Kernels(selection.flow.model.opset_imports)
 
     def run(self) -> tuple[Attempt, BuildCheck]:
-        worker, builder = self._worker, self._attempts.builder
-        if self._converts:  # the samples' shapes follow from the profiles
-            builder.read(self._attempts.saved(self._selection.converted()[0]))
-        elif self._first and builder.has_int8_ranges:
-            return self._first, unchecked(worker, "TensorRT may have quantised it to INT8")
-        self._reference.ranges.apply_to(self._selection, may_rescale=self._converts)
+        """The engine that is to be written, and how it was checked."""
+        worker = self._worker
+        builder = self._attempts.builder
+        if self._converter:  # the samples' shapes follow from the profiles
+            builder.read(self._attempts.save_model(self._converter.convert().model))
+        else:
+            attempt = self._first_attempt  # only a build tells whether there are INT8 ranges
+            if builder.has_int8_ranges:
+                return attempt, unchecked(worker, "TensorRT may have quantised it to INT8")
+        self._reference.ranges.apply_to(self._selection, may_rescale=self._converter is not None)
         if not worker.settings.build.check:
-            return self._first, unchecked(worker, NOT_ASKED)
+            return self._first_attempt, unchecked(worker, NOT_ASKED)
         if not self._reference.usable:
-            return self._first, unchecked(worker, summary.why_unusable(self._reference))
+            return self._first_attempt, unchecked(worker, summary.why_unusable(self._reference))
         try:
-            return self._checked()
+            return self._check_and_mend()
         except WrongOutputs as failure:
             if self._refuses:
                 raise
             worker.warn("check-failed", failure.message)
-            return self._first, BuildCheck(summary=failure.message)
+            return self._first_attempt, BuildCheck(summary=failure.message)
 
     @functools.cached_property
     def _reference(self) -> Reference:
@@ -75,83 +85,98 @@ class Fp16Build:
         return Reference(flow, samples, self._kernels, self._attempts.folder)
 
     @functools.cached_property
-    def _first(self) -> Attempt:
+    def _first_attempt(self) -> Attempt:
         """The engine for the selection as it is when this is first asked."""
-        return self._next() if self._converts else self._attempts.as_it_is()
+        return self._build_selection() if self._converter else self._attempts.as_it_is()
 
-    def _next(self) -> Attempt:
-        if self._converts:
-            return self._attempts.converted(*self._selection.converted())
-        return self._attempts.with_fp32_layers(
-            {str(node.name) for node in self._selection.in_fp32()}
-        )
+    def _build_selection(self) -> Attempt:
+        if self._converter:
+            return self._attempts.from_converted(self._converter.convert())
+        names = {str(node.name) for node in self._selection.in_fp32()}
+        return self._attempts.with_fp32_layers(names)
 
-    def _checked(self) -> tuple[Attempt, BuildCheck]:
-        on = []
-        if self._converts:
+    def _check_and_mend(self) -> tuple[Attempt, BuildCheck]:
+        reference = self._reference
+        checked_on = []
+        if self._converter:
             self._mend_on_cpu()
-            on.append("cpu")
+            checked_on.append("cpu")
+        first = self._first_attempt
         try:
-            return self._mended_on_gpu(self._first), summary.passed(self._reference, [*on, "gpu"])
+            mended = self._mend_on_gpu(first)
         except CannotRun as error:
-            if not on:
-                return self._first, unchecked(self._worker, str(error))
-            return self._first, summary.passed(self._reference, on, why_not_on_gpu=str(error))
+            if not checked_on:
+                return first, unchecked(self._worker, str(error))
+            return first, summary.passed(reference, checked_on, why_not_on_gpu=str(error))
+        return mended, summary.passed(reference, [*checked_on, "gpu"])
 
-    def _on_cpu(self, also: Collection[ir.Node] = ()) -> OnCpu:
-        model, reference = self._selection.converted(also)[0], self._reference
+    def _on_cpu(self, also_kept: Collection[ir.Node] = ()) -> OnCpu:
+        assert self._converter
+        model = self._converter.convert(also_kept).model
+        reference = self._reference
         return OnCpu(model, self._kernels, reference.samples, reference.interpreter.longest_loop)
 
     def _mend_on_cpu(self) -> None:
+        """Select more nodes until the converted model is right on every sample."""
         while fault := self._reference.fault_in(self._on_cpu(), self._reference.usable):
             self._selection.keep(self._cure_for(fault), "check")
 
     def _cure_for(self, fault: Fault) -> Collection[ir.Node]:
-        """It aims at half of the allowance, so that samples which it has not seen pass too."""
-        reference, samples, free = self._reference, [fault.sample], self._selection.free
-        widest = self._on_cpu(free)
-        if lasting := reference.fault_in(widest, samples) if free else fault:
-            first = reference.first_wrong_node(widest, lasting)
-            raise summary.refusal("FP16", lasting, first, f"{_FORCED} {_NOT_WRITTEN}")
-        with_margin = not reference.fault_in(widest, samples, with_margin=True)
+        """A few nodes that remove the fault once they are kept in FP32.
 
-        def passes(also: set[ir.Node]) -> bool:
-            return not reference.fault_in(self._on_cpu(also), samples, with_margin)
+        It aims at half of the allowance, so that samples which it has not seen pass too.
+        """
+        reference = self._reference
+        samples = [fault.sample]
+        free = self._selection.free
+        all_kept = self._on_cpu(free)
+        lasting_fault = reference.fault_in(all_kept, samples) if free else fault
+        if lasting_fault:
+            wrong_node = reference.first_wrong_node(all_kept, lasting_fault)
+            raise summary.refusal("FP16", lasting_fault, wrong_node, f"{_FORCED} {_NOT_WRITTEN}")
+        with_margin = not reference.fault_in(all_kept, samples, with_margin=True)
 
-        return fewest_to_keep(free, passes) or free
+        def passes(also_kept: set[ir.Node]) -> bool:
+            return not reference.fault_in(self._on_cpu(also_kept), samples, with_margin)
 
-    def _mended_on_gpu(self, first: Attempt) -> Attempt:
+        return _fewest_to_keep(free, passes) or free
+
+    def _mend_on_gpu(self, first: Attempt) -> Attempt:
+        """The `first` engine if it is right, or else one with more in FP32 that is."""
         with self._on_gpu(first) as engine:
-            if not (fault := self._fault_in(engine)):
+            fault = self._fault_in(engine)
+            if not fault:
                 return first
-            wrong = self._reference.first_wrong_node(engine, fault)
-        for nodes in self._wider_parts(wrong):
+            wrong_node = self._reference.first_wrong_node(engine, fault)
+        for nodes in self._more_to_keep(wrong_node):
             self._selection.keep(nodes, "check")
             # This one may not build, or not fit in the GPU's memory.
-            with (
-                contextlib.suppress(InputError, CannotRun),
-                self._on_gpu(wider := self._next()) as engine,
-            ):
-                if not self._fault_in(engine):
-                    return wider
+            with contextlib.suppress(InputError, CannotRun):
+                attempt = self._build_selection()
+                with self._on_gpu(attempt) as engine:
+                    if not self._fault_in(engine):
+                        return attempt
         remedy = f"More FP32 does not mend it, so the fault may be TensorRT's. {_NOT_WRITTEN}"
-        raise summary.refusal("The FP16 engine", fault, wrong, remedy)
+        raise summary.refusal("The FP16 engine", fault, wrong_node, remedy)
 
-    def _wider_parts(self, wrong: ir.Node | None) -> Iterator[list[ir.Node]]:
-        """Each takes a build, so there are few. A fault in one block is likely in every block."""
+    def _more_to_keep(self, wrong_node: ir.Node | None) -> Iterator[list[ir.Node]]:
+        """Ever larger groups of nodes to keep in FP32. Each takes a build, so there are few."""
         selection = self._selection
-        if not self._converts:
+        if not self._converter:
             if not self._attempts.builder.weakly_typed:
                 return
             if selection.in_fp32():
                 yield []  # of which TensorRT has not been told yet
         suspects = set(selection.flow.of_kind(*_SUMS))
-        if wrong is not None:
-            suspects |= {wrong, *producers(filter(None, wrong.inputs)), *wrong.successors()}
-            suspects |= set(selection.flow.of_kind(*{wrong.op_type} - PRODUCTS))
-        light = {node for node in selection.free if node.op_type not in PRODUCTS}
-        for part in (suspects, light, set(selection.free)):
-            if nodes := [node for node in selection.free if node in part]:
+        if wrong_node is not None:
+            suspects |= {wrong_node, *wrong_node.successors()}
+            suspects |= producers(filter(None, wrong_node.inputs))
+            if wrong_node.op_type not in PRODUCTS:  # a fault in one block is likely in every block
+                suspects.update(selection.flow.of_kind(wrong_node.op_type))
+        all_but_products = {node for node in selection.free if node.op_type not in PRODUCTS}
+        for group in (suspects, all_but_products, set(selection.free)):
+            nodes = [node for node in selection.free if node in group]
+            if nodes:
                 yield nodes
 
     def _fault_in(self, engine: OnGpu) -> Fault | None:
@@ -167,7 +192,46 @@ class Fp16Build:
             count_gpus()
         except TrtbenchError:
             raise CannotRun("There is no GPU") from None
-        engine, graph = self._attempts.written(attempt.engine), self._selection.flow.model.graph
-        probed = functools.partial(self._attempts.probed, attempt)
+        plan = self._attempts.save_engine(attempt.engine)
+        graph = self._selection.flow.model.graph
+        build_probed = functools.partial(self._attempts.probed, attempt)
         samples = self._reference.samples
-        return contextlib.closing(OnGpu(self._worker, graph, engine, samples, probed))
+        return contextlib.closing(OnGpu(self._worker, graph, plan, samples, build_probed))
+
+
+def _fewest_to_keep(
+    nodes: Sequence[ir.Node], passes: Callable[[set[ir.Node]], bool]
+) -> set[ir.Node]:
+    """A few of the `nodes` with which the model `passes`, given that it does with them all.
+
+    Groups go back to FP16 while it still passes, the costliest first. One that cannot is halved.
+    """
+    weights = {node: _count_weights(node) for node in nodes}
+    least_cost = 1 + sum(weights.values()) / len(nodes) / 4 if nodes else 0
+    waiting: list[tuple[float, int, Sequence[ir.Node]]] = []
+    order = itertools.count()
+
+    def enqueue(group: Sequence[ir.Node]) -> None:
+        if group:
+            cost = sum(weights[node] + least_cost for node in group)
+            heapq.heappush(waiting, (-cost, next(order), group))
+
+    enqueue([node for node in nodes if node.op_type in PRODUCTS])
+    enqueue([node for node in nodes if node.op_type not in PRODUCTS])
+    kept = set(nodes)
+    for _ in range(_MOST_TRIES):
+        if not waiting:
+            break
+        _, _, group = heapq.heappop(waiting)
+        if passes(kept.difference(group)):
+            kept.difference_update(group)
+        elif len(group) > 1:
+            middle = len(group) // 2
+            enqueue(group[:middle])
+            enqueue(group[middle:])
+    return kept
+
+
+def _count_weights(node: ir.Node) -> int:
+    tensors = (value.const_value for value in node.inputs if value is not None)
+    return sum(tensor.size for tensor in tensors if tensor is not None)

@@ -7,26 +7,26 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from trtbench.worker.rewrites import ChangedNodes, model_file
+from trtbench.worker.rewrites import ChangedNodes, RewriteOptions, model_file
 from trtbench.worker.rewrites.dataflow import FLOAT
 
 _DOMAIN = "trtbench"
 
 
-def expand_masked_attention(model: ir.Model, options: None) -> ChangedNodes:
-    """Each becomes the operators by which ONNX defines it."""
+def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
+    """Replace each such node with the operators by which ONNX defines it."""
+    if not options.converts:
+        return []
     expanded: ChangedNodes = []
-    for node in model.graph.all_nodes():
-        mask = node.inputs[3] if node.op_type == "Attention" and len(node.inputs) > 3 else None
-        if node.domain == "" and mask is not None and mask.dtype == FLOAT:
-            function = _definition(node, model.opset_imports[""])
-            _clear_rows_last(function)
-            function.domain = node.domain = _DOMAIN
-            function.name = node.op_type = f"Attention{len(expanded)}"
-            for index, part in enumerate(function):
-                part.name = f"{node.name}/{part.op_type}_{index}"
-            model.functions[function.identifier()] = function
-            expanded.append(str(node.name))
+    for node in filter(_adds_mask, model.graph.all_nodes()):
+        function = _definition(node, model.opset_imports[""])
+        _clear_rows_last(function)
+        function.domain = node.domain = _DOMAIN
+        function.name = node.op_type = f"Attention{len(expanded)}"
+        for index, part in enumerate(function):
+            part.name = f"{node.name}/{part.op_type}_{index}"
+        model.functions[function.identifier()] = function
+        expanded.append(str(node.name))
     if expanded:
         passes.InlinePass()(model)
         passes.RemoveUnusedNodesPass()(model)
@@ -34,27 +34,41 @@ def expand_masked_attention(model: ir.Model, options: None) -> ChangedNodes:
     return expanded
 
 
+def _adds_mask(node: ir.Node) -> bool:
+    if node.op_type != "Attention" or node.domain != "" or len(node.inputs) <= 3:
+        return False
+    mask = node.inputs[3]
+    return mask is not None and mask.dtype == FLOAT
+
+
 def _definition(node: ir.Node, opset: int) -> ir.Function:
-    types = [onnx.TypeProto() for _ in node.inputs]
-    for proto, value in zip(types, node.inputs, strict=True):
+    """The function by which ONNX defines an Attention with this node's inputs and attributes."""
+    input_types = []
+    for value in node.inputs:
+        type_proto = onnx.TypeProto()
         if value is not None and value.type is not None:
-            ir.serde.serialize_type_into(proto, value.type)
+            ir.serde.serialize_type_into(type_proto, value.type)
+        input_types.append(type_proto.SerializeToString())
     schema = onnx.defs.get_schema("Attention", opset)
-    written = schema.get_context_dependent_function(
-        ir.serde.serialize_node(node).SerializeToString(), [x.SerializeToString() for x in types]
+    serialised = schema.get_context_dependent_function(
+        ir.serde.serialize_node(node).SerializeToString(), input_types
     )
-    function = onnx.FunctionProto.FromString(written)
+    function = onnx.FunctionProto.FromString(serialised)
     function.opset_import[0].version = opset
     # It lists every output that the operator can have, and computes only those that are used.
     del function.output[len(node.outputs) :]
-    for name in set(function.output) - {name for part in function.node for name in part.output}:
+    uncomputed = set(function.output)
+    for part in function.node:
+        uncomputed.difference_update(part.output)
+    for name in uncomputed:
         function.node.append(onnx.helper.make_node("Identity", function.output[:1], [name]))
     return ir.serde.deserialize_function(function)
 
 
 def _clear_rows_last(function: ir.Function) -> None:
-    """ONNX clears the weights of a row that is all masked. Clearing that row of their product with
-    the values gives the same, and lets TensorRT fuse the steps before it into one kernel.
+    """Clear a row that is all masked after the product with the values, and not in the weights.
+
+    That gives the same, and lets TensorRT fuse the steps before it into one kernel.
     """
     product = [node for node in function if node.op_type == "MatMul"][-1]
     where = product.inputs[0].producer() if product.inputs[0] else None

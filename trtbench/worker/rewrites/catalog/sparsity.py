@@ -3,13 +3,14 @@
 import onnx_ir as ir
 
 from trtbench.errors import InputError
-from trtbench.spec.warnings import Warn
-from trtbench.worker.rewrites import ChangedNodes
+from trtbench.worker.rewrites import ChangedNodes, RewriteOptions
+
+_PRODUCTS = ("Conv", "MatMul", "Gemm")
 
 
-def sparsify(model: ir.Model, options: Warn) -> ChangedNodes:
+def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
     """Zero two of every four weights along the dimension that is summed over, as trtexec does."""
-    products = [x for x in model.graph.all_nodes() if x.op_type in ("Conv", "MatMul", "Gemm")]
+    products = [node for node in model.graph.all_nodes() if node.op_type in _PRODUCTS]
     changed = []
     for node in products:
         weights = node.inputs[1]
@@ -26,7 +27,7 @@ def sparsify(model: ir.Model, options: Warn) -> ChangedNodes:
             "--sparsity force finds no convolution or product that reads its weights directly.",
             "Fold the model's constants first, or use --sparsity enable.",
         )
-    options(
+    options.warn(
         "outputs-meaningless",
         f"--sparsity force zeroed half of the weights in {len(changed):,} of {len(products):,} "
         "convolutions and products. The engine can be timed, but its outputs mean nothing.",

@@ -5,8 +5,7 @@ outputs do. So each node can have either type, whatever the others have.
 """
 
 import functools
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx
@@ -17,7 +16,8 @@ from trtbench.worker.rewrites.casts import Casts
 from trtbench.worker.rewrites.dataflow import FLOAT, float_inputs, scanned_inputs, subgraphs
 
 HALF = ir.DataType.FLOAT16
-LARGEST, SMALLEST_NORMAL = 65504.0, 2.0**-14
+LARGEST = 65504.0
+SMALLEST_NORMAL = 2.0**-14
 
 # ONNX allows these to read FP16. But some would then mean something else, and TensorRT takes the
 # others only in FP32, in some releases at least.
@@ -27,20 +27,13 @@ _FP32_ONLY = {
 }
 # An attribute of one of these names sets the type of a node's output.
 _TYPE_ATTRIBUTES = ("dtype", "output_dtype", "output_datatype", "precision")
-_TWIN = "trtbench.fp16"
+_ROUNDED = "trtbench.fp16"  # the key under which a tensor remembers its values in FP16
 
-
-@dataclass(frozen=True)
-class Fp16Options:
-    """What a conversion leaves out, and what it adds."""
-
-    kept: Collection[str] = ()  # the nodes that stay in FP32
-    half_outputs: Collection[str] = ()  # the model's outputs that become FP16 too
-    plugins: Collection[str] = ()  # those that take FP16, which ONNX cannot tell
+InputTypes = dict[ir.Node, list[ir.DataType | None]]  # the type in which a node reads each input
 
 
 def is_half_already(model: ir.Model) -> bool:
-    """If so, whatever is still FP32 was left so on purpose."""
+    """Whether most weights are 16-bit. If so, what is still FP32 was left so on purpose."""
     return count_weights(model, HALF, ir.DataType.BFLOAT16) > count_weights(model, FLOAT)
 
 
@@ -56,40 +49,52 @@ def computes_in_fp32(node: ir.Node) -> bool:
 
 
 def has_fp16_form(node: ir.Node, model: ir.Model) -> bool:
-    values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
-    if not computes_in_fp32(node) or not all(isinstance(x.type, ir.TensorType) for x in values):
+    """Whether it computes in FP32, and both ONNX and TensorRT would take it in FP16."""
+    if not computes_in_fp32(node):
         return False
+    for value in (*node.inputs, *node.outputs):
+        if value is not None and value.name and not isinstance(value.type, ir.TensorType):
+            return False
     if node.op_type == "Cast":
         return True
     has_peepholes = node.op_type == "LSTM" and any(node.inputs[7:])  # which TensorRT fails on
     sets_type = any(name in node.attributes for name in _TYPE_ATTRIBUTES)
-    halves = _takes_half(node.op_type, node.domain, model.opset_imports.get(node.domain, 1))
-    if halves is None or node.op_type in _FP32_ONLY or has_peepholes or sets_type:
+    allowed = _allows_half(node.op_type, node.domain, model.opset_imports.get(node.domain, 1))
+    if allowed is None or node.op_type in _FP32_ONLY or has_peepholes or sets_type:
         return False
-    inputs, outputs = halves
-    read = [_at(inputs, i) for i, x in enumerate(node.inputs) if x and x.dtype == FLOAT]
-    written = [_at(outputs, i) for i, x in enumerate(node.outputs) if x.name and x.dtype == FLOAT]
-    return bool(read) and read[0] and all(written)
+    half_inputs, half_outputs = allowed
+    inputs = _fp32_positions(node.inputs)
+    if not inputs or not _at(half_inputs, inputs[0]):
+        return False
+    outputs = [index for index in _fp32_positions(node.outputs) if node.outputs[index].name]
+    return all(_at(half_outputs, index) for index in outputs)
 
 
-def convert(model: ir.Model, options: Fp16Options) -> ChangedNodes:
+def convert(
+    model: ir.Model, kept: Collection[str], half_outputs: Collection[str], plugins: Collection[str]
+) -> ChangedNodes:
+    """Convert the `plugins` and every node that has an FP16 form, but for those that are `kept`."""
+    # First note the types that each node is to read, and each graph to give.
     nodes = list(model.graph.all_nodes())
-    reads = {node: [value.dtype if value else None for value in node.inputs] for node in nodes}
-    gives = {graph: [value.dtype for value in graph.outputs] for graph in model.graphs()}
+    input_types = {node: _types_of(node.inputs) for node in nodes}
+    output_types = {graph: _types_of(graph.outputs) for graph in model.graphs()}
     for index, output in enumerate(model.graph.outputs):
-        if output.name in options.half_outputs:
-            gives[model.graph][index] = HALF
-    converted = [x for x in nodes if x.name not in options.kept and has_fp16_form(x, model)]
+        if output.name in half_outputs:
+            output_types[model.graph][index] = HALF
+    converted = [node for node in nodes if node.name not in kept and has_fp16_form(node, model)]
     for node in converted:
         for index in _halved_inputs(node, model):
-            reads[node][index] = HALF
-    for node in (node for node in nodes if node.name in options.plugins):
-        reads[node] = [HALF if dtype == FLOAT else dtype for dtype in reads[node]]
-        converted.append(node)
-    for scan in (node for node in nodes if node.op_type == "Scan"):
-        for index, item in scanned_inputs(scan):  # TensorRT fails on a cast of one in the body
-            if item.dtype == FLOAT and {reads[x][i] for x, i in item.uses()} == {HALF}:
-                item.type, reads[scan][index] = ir.TensorType(HALF), HALF
+            input_types[node][index] = HALF
+    for node in nodes:
+        if node.name in plugins:
+            for index in _fp32_positions(node.inputs):
+                input_types[node][index] = HALF
+            converted.append(node)
+    for node in nodes:
+        if node.op_type == "Scan":
+            _halve_scanned_inputs(node, input_types)
+
+    # Then change what the nodes write, and cast wherever that is not what was noted.
     for node in converted:
         for output in node.outputs:
             if output.dtype == FLOAT:
@@ -97,68 +102,88 @@ def convert(model: ir.Model, options: Fp16Options) -> ChangedNodes:
         if node.op_type == "Cast" and node.outputs[0].dtype == HALF:
             node.attributes["to"] = ir.AttrInt64("to", int(HALF))
     casts = Casts(model)
-    _give_inputs_their_types(model, reads, casts)
-    for graph, dtypes in gives.items():
+    _give_inputs_their_types(input_types, casts)
+    for graph, dtypes in output_types.items():
         for index, dtype in enumerate(dtypes):
             if dtype is not None and graph.outputs[index].dtype != dtype:
                 casts.retype_output(graph, index, dtype)
     return [str(node.name) for node in converted]
 
 
+def _types_of(values: Sequence[ir.Value | None]) -> list[ir.DataType | None]:
+    return [value.dtype if value else None for value in values]
+
+
+def _fp32_positions(values: Sequence[ir.Value | None]) -> list[int]:
+    return [index for index, value in enumerate(values) if value and value.dtype == FLOAT]
+
+
 @functools.cache
-def _takes_half(op_type: str, domain: str, opset: int) -> tuple[list[bool], list[bool]] | None:
+def _allows_half(op_type: str, domain: str, opset: int) -> tuple[list[bool], list[bool]] | None:
     """For each input and each output of an operator, whether ONNX lets it be FP16."""
     if not onnx.defs.has(op_type, opset, domain):
         return None
     schema = onnx.defs.get_schema(op_type, opset, domain)
     inputs = ["tensor(float16)" in formal.types for formal in schema.inputs]
-    return inputs, ["tensor(float16)" in formal.types for formal in schema.outputs]
+    outputs = ["tensor(float16)" in formal.types for formal in schema.outputs]
+    return inputs, outputs
 
 
 def _at(formals: list[bool], index: int) -> bool:
-    """The last one stands for any number of them."""
+    """The entry for an input or an output. The last one stands for any number of them."""
     return formals[min(index, len(formals) - 1)]
 
 
 def _halved_inputs(node: ir.Node, model: ir.Model) -> list[int]:
-    halves = _takes_half(node.op_type, node.domain, model.opset_imports.get(node.domain, 1))
-    assert halves
-    floats = [i for i, x in enumerate(node.inputs) if x and x.dtype == FLOAT and _at(halves[0], i)]
-    return floats[:1] if node.op_type == "Resize" else floats  # its others are coordinates
+    """The positions of the inputs that a converted node reads in FP16."""
+    allowed = _allows_half(node.op_type, node.domain, model.opset_imports.get(node.domain, 1))
+    assert allowed
+    half_inputs, _ = allowed
+    positions = [index for index in _fp32_positions(node.inputs) if _at(half_inputs, index)]
+    return positions[:1] if node.op_type == "Resize" else positions  # its others are coordinates
 
 
-def _give_inputs_their_types(
-    model: ir.Model, reads: dict[ir.Node, list[ir.DataType | None]], casts: Casts
-) -> None:
-    """A graph gets one cast of a tensor, however many of its nodes read that."""
-    made: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
-    for node, dtypes in reads.items():
+def _halve_scanned_inputs(scan: ir.Node, input_types: InputTypes) -> None:
+    """Scan in FP16 what the body reads only so, since TensorRT fails on a cast of it there."""
+    for index, item in scanned_inputs(scan):
+        read_as = {input_types[reader][position] for reader, position in item.uses()}
+        if item.dtype == FLOAT and read_as == {HALF}:
+            item.type = ir.TensorType(HALF)
+            input_types[scan][index] = HALF
+
+
+def _give_inputs_their_types(input_types: InputTypes, casts: Casts) -> None:
+    """Add casts, and round weights. A graph gets one cast of a tensor, however many read that."""
+    replacements: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
+    for node, dtypes in input_types.items():
         for index, (value, dtype) in enumerate(zip(node.inputs, dtypes, strict=True)):
             if value is None or dtype is None or value.dtype == dtype:
                 continue
             key = (value, value.graph if value.is_initializer() else node.graph)
-            if key not in made and value.is_initializer():
-                made[key] = _half_weights(value, casts.name_for(value, "float16"))
-            elif key not in made:
-                made[key] = casts.before(node, value, dtype)
-            node.replace_input_with(index, made[key])
-    for (value, graph), twin in made.items():
+            if key not in replacements:
+                if value.is_initializer():
+                    replacements[key] = _half_weights(value, casts.name_for(value, "float16"))
+                else:
+                    replacements[key] = casts.before(node, value, dtype)
+            node.replace_input_with(index, replacements[key])
+    for (value, graph), replacement in replacements.items():
         if graph is not None and value.is_initializer():
             if not value.uses() and not value.is_graph_output():
-                twin.name = graph.initializers.pop(str(value.name)).name
-            graph.register_initializer(twin)
+                replacement.name = graph.initializers.pop(str(value.name)).name
+            graph.register_initializer(replacement)
 
 
 def _half_weights(weights: ir.Value, name: str) -> ir.Value:
-    """The rounded values are remembered, since a search converts one model many times."""
+    """The weights in FP16. These are remembered, since a search converts one model many times."""
     tensor = weights.const_value
     assert tensor is not None
-    if _TWIN not in tensor.meta:
+    if _ROUNDED not in tensor.meta:
         array = tensor.numpy()
         with np.errstate(over="ignore"):
             rounded = array.astype(np.float16)
-        if (too_large := np.isinf(rounded)).any():  # such as a Clip's bound for "no limit"
+        too_large = np.isinf(rounded)
+        if too_large.any():  # such as a Clip's bound for "no limit"
             rounded = np.where(too_large & np.isfinite(array), np.sign(rounded) * LARGEST, rounded)
-        tensor.meta[_TWIN] = rounded.astype(np.float16, copy=False)
-    twin = ir.Tensor(tensor.meta[_TWIN], name=name)
-    return ir.Value(name=name, type=ir.TensorType(HALF), shape=twin.shape, const_value=twin)
+        tensor.meta[_ROUNDED] = rounded.astype(np.float16, copy=False)
+    half = ir.Tensor(tensor.meta[_ROUNDED], name=name)
+    return ir.Value(name=name, type=ir.TensorType(HALF), shape=half.shape, const_value=half)

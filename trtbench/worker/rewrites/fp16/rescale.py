@@ -15,32 +15,36 @@ from trtbench.worker.rewrites.fp16.conversion import SMALLEST_NORMAL
 
 
 def can_rescale(node: ir.Node, factor: float) -> bool:
-    """Its weights must be its own, and large enough to keep their digits."""
-    weights = [value for value in node.inputs[1:] if value is not None]
+    """Whether it is a product whose weights are its own, and large enough to keep their digits."""
     if node.op_type not in ("Conv", "Gemm", "MatMul"):
         return False
-    if any(x.const_value is None or len(x.uses()) > 1 or x.is_graph_output() for x in weights):
-        return False
+    weights = [value for value in node.inputs[1:] if value is not None]
+    for value in weights:
+        if value.const_value is None or len(value.uses()) > 1 or value.is_graph_output():
+            return False
     tensor = weights[0].const_value
     return tensor is not None and np.median(np.abs(tensor.numpy())) >= factor * SMALLEST_NORMAL
 
 
-def rescale(model: ir.Model, options: Mapping[str, float]) -> ChangedNodes:
-    """By these factors, for the products of these names. It gives the multiplications."""
-    names, added = Casts(model), []
-    for node in [node for node in model.graph.all_nodes() if node.name in options]:
-        factor, (product,) = np.float32(options[str(node.name)]), node.outputs
+def rescale(model: ir.Model, factors: Mapping[str, float]) -> ChangedNodes:
+    """Scale down the products of these names. It gives the multiplications that scale back."""
+    casts = Casts(model)  # only for its unused names
+    products = [node for node in model.graph.all_nodes() if node.name in factors]
+    multiplications = []
+    for node in products:
+        factor = np.float32(factors[str(node.name)])
         for weights in node.inputs[1:]:
             if weights is not None and weights.const_value is not None:
-                weights.const_value = ir.Tensor(
-                    weights.const_value.numpy() / factor, name=weights.name
-                )
-        constant = ir.val(names.name_for(product, "factor"), const_value=ir.tensor(factor))
+                scaled_weights = weights.const_value.numpy() / factor
+                weights.const_value = ir.Tensor(scaled_weights, name=weights.name)
+        (scaled,) = node.outputs
+        constant = ir.val(casts.name_for(scaled, "factor"), const_value=ir.tensor(factor))
         constant.dtype = FLOAT
         model.graph.register_initializer(constant)
-        result = ir.Value(name=product.name, type=product.type, shape=product.shape)
-        name = product.name = names.name_for(result, "scaled")
-        product.replace_all_uses_with(result, replace_graph_outputs=True)
-        node.append(ir.node("Mul", [product, constant], outputs=[result], name=name))
-        added.append(name)
-    return added
+        result = ir.Value(name=scaled.name, type=scaled.type, shape=scaled.shape)
+        name = casts.name_for(result, "scaled")
+        scaled.name = name
+        scaled.replace_all_uses_with(result, replace_graph_outputs=True)
+        node.append(ir.node("Mul", [scaled, constant], outputs=[result], name=name))
+        multiplications.append(name)
+    return multiplications

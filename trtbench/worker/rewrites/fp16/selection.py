@@ -1,16 +1,14 @@
 """Which nodes of a model stay in FP32, and why."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from trtbench.errors import InputError
 from trtbench.spec.build_settings import BuildSettings
-from trtbench.spec.result import Conversion
 from trtbench.spec.shapes import by_name
-from trtbench.version import __version__
+from trtbench.spec.tensor_types import io_formats
+from trtbench.worker.rewrites import Fp16Options
 from trtbench.worker.rewrites.dataflow import (
     FLOAT,
     PRODUCTS,
@@ -20,23 +18,22 @@ from trtbench.worker.rewrites.dataflow import (
     scanned_inputs,
     within,
 )
-from trtbench.worker.rewrites.fp16 import conversion, rules
-from trtbench.worker.rewrites.fp16.rescale import rescale
+from trtbench.worker.rewrites.fp16.conversion import computes_in_fp32, has_fp16_form
+from trtbench.worker.rewrites.fp16.rules import nodes_to_keep
 from trtbench.worker.rewrites.model_file import is_plugin, written_name
 
-_QUANTISED = [dtype for dtype in ir.DataType if re.match(r"(U?INT|FLOAT)[48]", dtype.name)]
 
-
-def named_types(model: ir.Model, options: BuildSettings, possible: set[str]) -> dict[ir.Node, str]:
+def named_types(model: ir.Model, settings: BuildSettings, possible: set[str]) -> dict[ir.Node, str]:
     """The types that the user gave to nodes, each of which must be `possible`."""
     nodes = list(model.graph.all_nodes())
     names = list(dict.fromkeys(map(written_name, nodes)))
-    types = by_name(options.layer_output_types, names, "node")
-    for name, dtype in by_name(options.layer_precisions, names, "node").items():
-        types[name] = "fp32" if "fp32" in types.get(name, "") and dtype == "fp16" else dtype
+    types = by_name(settings.layer_output_types, names, "node")
+    for name, dtype in by_name(settings.layer_precisions, names, "node").items():
+        needs_fp32_output = dtype == "fp16" and "fp32" in types.get(name, "")
+        types[name] = "fp32" if needs_fp32_output else dtype
     for name, dtype in types.items():
         if dtype not in possible:
-            flag = "--layer-precisions" if options.layer_precisions else "--layer-output-types"
+            flag = "--layer-precisions" if settings.layer_precisions else "--layer-output-types"
             raise InputError(
                 f"{flag} cannot make '{name}' {dtype}: this build takes its types from the model.",
                 "It can choose between fp32 and fp16 as --precision fp16 converts an FP32 model.",
@@ -48,77 +45,88 @@ def named_types(model: ir.Model, options: BuildSettings, possible: set[str]) -> 
     return named
 
 
-class Fp32Selection:
-    """The nodes that a conversion of one model keeps in FP32. `kept` has the reason for each."""
+def half_outputs(model: ir.Model, settings: BuildSettings) -> list[str]:
+    """The outputs that the model computes in FP32, and that the user wants in FP16."""
+    outputs = {str(output.name): output for output in model.graph.outputs}
+    formats = io_formats(settings.output_formats, list(outputs), "--output-formats")
+    names = []
+    for name, wanted in formats.items():
+        output = outputs[name]
+        if wanted.dtype == "fp16" and output.dtype == FLOAT and not output.is_graph_input():
+            names.append(name)
+    return names
 
-    def __init__(self, flow: Dataflow, options: BuildSettings, half_outputs: list[str]) -> None:
-        self.flow, self._half_outputs = flow, half_outputs
-        self._floats = [node for node in flow.nodes if conversion.computes_in_fp32(node)]
-        self.kept = {
-            x: "no-fp16-form" for x in self._floats if not conversion.has_fp16_form(x, flow.model)
-        }
+
+class Fp32Selection:
+    """The nodes of one model that stay in FP32. The user and the rules start it, and checks add."""
+
+    def __init__(self, flow: Dataflow, settings: BuildSettings) -> None:
+        self.flow = flow
         self.factors: dict[ir.Node, float] = {}  # by which products are scaled down, unless kept
-        named = named_types(flow.model, options, {"fp32", "fp16"})
-        self.forced = {node for node, dtype in named.items() if dtype == "fp16"}
+        self._half_outputs = half_outputs(flow.model, settings)
+        self._float_nodes = [node for node in flow.nodes if computes_in_fp32(node)]
+        self._kept: dict[ir.Node, str] = {}  # each with its reason
+
+        named = named_types(flow.model, settings, possible={"fp32", "fp16"})
+        self.forced = {node for node, dtype in named.items() if dtype == "fp16"}  # to be FP16
+        full_names = {*settings.layer_precisions, *settings.layer_output_types}  # not patterns
+        self._half_plugins = {
+            node for node in self.forced if is_plugin(node) and written_name(node) in full_names
+        }
+        for node in self._float_nodes:
+            if not has_fp16_form(node, flow.model) and node not in self._half_plugins:
+                self._kept[node] = "no-fp16-form"
         self.keep([node for node, dtype in named.items() if dtype == "fp32"], "named")
-        in_full = {*options.layer_precisions, *options.layer_output_types}
-        self._plugins = {x for x in self.forced if is_plugin(x) and written_name(x) in in_full}
-        self.kept = {node: why for node, why in self.kept.items() if node not in self._plugins}
-        for node, reason in rules.nodes_to_keep(flow).items():
-            if reason == "exact" and written_name(node) not in in_full:
+        for node, reason in nodes_to_keep(flow).items():
+            if reason == "exact" and written_name(node) not in full_names:
                 self.forced.discard(node)  # a pattern such as * is not meant for an index
             self.keep([node], reason)
 
     def keep(self, nodes: Iterable[ir.Node], reason: str) -> None:
+        """Select these nodes, but for those that are forced to FP16. An earlier reason stays."""
         for node in nodes:
             if node not in self.forced:
-                self.kept.setdefault(node, reason)
+                self._kept.setdefault(node, reason)
 
     @property
     def free(self) -> list[ir.Node]:
         """The nodes that would be converted, and could still be kept."""
-        return [x for x in self._floats if x not in self.kept and x not in self.forced]
+        settled = self._kept.keys() | self.forced
+        return [node for node in self._float_nodes if node not in settled]
 
-    def in_fp32(self, also: Iterable[ir.Node] = ()) -> dict[ir.Node, str]:
-        """The kept nodes and `also` these, with the others that they need. In the model's order."""
-        flow, kept = self.flow, dict.fromkeys(also, "check") | self.kept
+    def in_fp32(self, also_kept: Iterable[ir.Node] = ()) -> dict[ir.Node, str]:
+        """The selected nodes and those `also_kept`, with the others that they need.
+
+        They are in the model's order, each with its reason.
+        """
+        flow = self.flow
+        kept = dict.fromkeys(also_kept, "check") | self._kept
         for node in flow.of_kind(*PRODUCTS):
             # TensorRT finds a quantised product only if no cast stands between it and its DQs.
             makers = producers(operands(node)[:2])
-            if len(makers) == 2 and all(x.op_type == "DequantizeLinear" for x in makers):
+            if len(makers) == 2 and all(maker.op_type == "DequantizeLinear" for maker in makers):
                 for maker in makers & kept.keys():
                     kept = dict.fromkeys((node, *makers), kept[maker]) | kept
-        for _, item in (each for scan in flow.of_kind("Scan") for each in scanned_inputs(scan)):
-            for reader in kept.keys() & item.consumers():  # they must all read one type
-                kept = dict.fromkeys(item.consumers(), kept[reader]) | kept
+        for scan in flow.of_kind("Scan"):
+            for _, item in scanned_inputs(scan):
+                for reader in kept.keys() & item.consumers():  # they must all read one type
+                    kept = dict.fromkeys(item.consumers(), kept[reader]) | kept
         for node in flow.choices:  # a cast would make ties of scores that were kept apart
             for maker in producers(operands(node)) & kept.keys():
                 kept.setdefault(node, kept[maker])
-        for node, reason in list(kept.items()):
+        for node, reason in list(kept.items()):  # its weights must reach it unrounded
             weights = [value for value in operands(node) if value not in flow.variable]
             for maker in producers(flow.upstream(weights)) - self.forced:
                 kept.setdefault(maker, reason)
-        return {node: kept[node] for node in self._floats if node in kept}
+        return {node: kept[node] for node in self._float_nodes if node in kept}
 
-    def converted(self, also: Iterable[ir.Node] = ()) -> tuple[ir.Model, Conversion]:
-        """A converted copy of the model, which keeps these nodes `also`."""
-        kept, model = self.in_fp32(also), self.flow.model.clone()
-        names = [str(node.name) for node in kept]
-        factors = {str(x.name): factor for x, factor in self.factors.items() if x not in kept}
-        scaling_back, plugins = rescale(model, factors), {str(x.name) for x in self._plugins}
-        options = conversion.Fp16Options({*names, *scaling_back}, self._half_outputs, plugins)
-        changed = conversion.convert(model, options)
-        halves, singles = (
-            conversion.count_weights(model, dtype) for dtype in (conversion.HALF, FLOAT)
-        )
-        is_quantised = conversion.count_weights(model, *_QUANTISED) > halves + singles
-        share = halves / (halves + singles) if halves + singles and not is_quantised else None
-        return model, Conversion(
-            to="fp16",
-            tool=f"trtbench {__version__}",
-            nodes=len(changed),
-            fp32_nodes=names,
-            fp32_reasons=dict(Counter(kept.values())),
-            rescaled_nodes=list(factors),
-            fp16_weights=share and round(share, 4),
+    def fp16_options(self, also_kept: Iterable[ir.Node] = ()) -> Fp16Options:
+        """The selection by name, so that it can be applied to a copy of the model."""
+        kept = self.in_fp32(also_kept)
+        rescaled = [node for node in self.factors if node not in kept]
+        return Fp16Options(
+            kept={str(node.name): reason for node, reason in kept.items()},
+            factors={str(node.name): self.factors[node] for node in rescaled},
+            half_outputs=self._half_outputs,
+            plugins={str(node.name) for node in self._half_plugins},
         )

@@ -1,0 +1,34 @@
+"""The last steps of any build, rewritten or not. They need none of ONNX's libraries."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from trtbench.build import layer_details
+from trtbench.errors import TrtbenchError
+from trtbench.files import disk
+from trtbench.spec.result import BuildCheck
+from trtbench.worker.backends.tensorrt import backend
+from trtbench.worker.runtime.worker_context import WorkerContext
+
+NOT_ASKED = "--no-check was given"
+
+
+def keep_details(worker: WorkerContext, engine: Path, build_twin: Callable[[], memoryview]) -> None:
+    """Store an engine's layer details, for `--layers`. Nothing here may fail the finished build."""
+    try:
+        digest = disk.digest(engine)
+        layer_details.keep_twin(digest, build_twin())
+    except (TrtbenchError, OSError) as error:
+        worker.warn("cache-not-saved", f"--layers will show only the layers' names. {error}")
+        return
+    with contextlib.suppress(TrtbenchError):  # there may be no GPU, or one of another kind
+        backend.read_twin(worker, digest)
+
+
+def unchecked(worker: WorkerContext, why: str) -> BuildCheck:
+    """The record of an unchecked FP16 engine. It also warns, unless the user asked for no check."""
+    summary = f"The FP16 engine is unchecked. {why}."
+    if worker.settings.build.check:
+        worker.warn("unchecked", summary)
+    return BuildCheck(summary=summary)
