@@ -15,7 +15,7 @@ from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 
 
 def parse(text, opset=17, **weights):
-    """Weights that are Python's floats, or NumPy's doubles, become FP32."""
+    """A model from ONNX's text format. Weights that are doubles become FP32."""
     header = f'<ir_version: 9, opset_import: ["": {opset}, "local": 1]> m '
     model = onnx.parser.parse_model(header + text)
     for name, values in weights.items():
@@ -26,7 +26,8 @@ def parse(text, opset=17, **weights):
 
 
 def saved(model, folder):
-    onnx.save(model.model() if hasattr(model, "model") else model, path := folder / "m.onnx")
+    path = folder / "m.onnx"
+    onnx.save(model.model() if hasattr(model, "model") else model, path)
     return path
 
 
@@ -49,7 +50,8 @@ def compute(model, **inputs):
 
 
 def weight_types(model):
-    return {x.name: onnx.numpy_helper.to_array(x).dtype.name for x in model.graph.initializer}
+    weights = model.graph.initializer
+    return {tensor.name: onnx.numpy_helper.to_array(tensor).dtype.name for tensor in weights}
 
 
 def random(*shape, scale=1.0, seed=0):

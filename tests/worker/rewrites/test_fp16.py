@@ -25,9 +25,10 @@ def half(tmp_path):
 
 def test_weights_are_halved_and_inputs_and_outputs_keep_their_types(half):
     model, record = half(small_models.mlp())
-    found, expected = (compute(x, x=random(4, 16)) for x in (model, small_models.mlp().model()))
-    assert (found.dtype, set(weight_types(model).values())) == (np.float32, {"float16"})
-    assert 1e-5 < np.abs(found - expected).max() < 3e-3
+    actual = compute(model, x=random(4, 16))
+    expected = compute(small_models.mlp().model(), x=random(4, 16))
+    assert (actual.dtype, set(weight_types(model).values())) == (np.float32, {"float16"})
+    assert 1e-5 < np.abs(actual - expected).max() < 3e-3
     assert (record.nodes, record.fp32_nodes, record.fp16_weights) == (6, [], 1)
 
 
@@ -63,7 +64,8 @@ def test_a_quantised_model_keeps_its_scales(half, opset, scale):
 def test_the_result_is_valid_and_right(half, nodes):
     text = f"""(float[2] x) => (float[2] y) {{ h = Relu(x) {nodes} }}
         <domain: "local", opset_import: ["": 17]> Twice (a) => (b) {{ b = Add(a, a) }}"""
-    original, x = parse(text, zero=0, largest=np.finfo(np.float32).max), np.float32([1.5, -2])
+    original = parse(text, zero=0, largest=np.finfo(np.float32).max)
+    x = np.float32([1.5, -2])
     model, record = half(original)
     assert compute(model, x=x).tolist() == compute(original, x=x).tolist()
     assert record.nodes and not model.functions
@@ -121,13 +123,14 @@ def test_a_type_that_cannot_be_given_is_refused(half, types, words):
 
 def test_weights_in_another_file_may_be_behind_a_link_or_in_a_branch(tmp_path):
     source, inputs = HARD_CASES["a resize in a branch"]
-    path, copy = tmp_path / "outer.onnx", onnx.ModelProto.FromString(source.SerializeToString())
+    path = tmp_path / "outer.onnx"
+    copy = onnx.ModelProto.FromString(source.SerializeToString())
     for branch in copy.graph.node[1].attribute:
         scales = branch.g.node[0].attribute[0].t
         scales.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scales), "s"))
     options = {"location": "w.bin", "size_threshold": 0, "convert_attribute": True}
     onnx.save(copy, path, save_as_external_data=True, **options)
-    (tmp_path / "w.bin").rename(blob := tmp_path / "blob")
+    blob = (tmp_path / "w.bin").rename(tmp_path / "blob")
     with pytest.raises(InputError, match=r"w\.bin does not exist"):
         convert(path)
     (tmp_path / "w.bin").symlink_to(blob)
@@ -139,9 +142,9 @@ def test_weights_in_another_file_may_be_behind_a_link_or_in_a_branch(tmp_path):
 
 def test_a_model_too_large_for_one_file_is_saved_with_its_weights_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(model_file, "_LARGEST_SINGLE_FILE", 1000)
-    model_file.save(
-        model_file.load(saved(small_models.mlp(), tmp_path)), path := tmp_path / "big.onnx"
-    )
-    assert sorted(x.name for x in tmp_path.iterdir()) == ["big.onnx", "big.onnx.data", "m.onnx"]
+    path = tmp_path / "big.onnx"
+    model_file.save(model_file.load(saved(small_models.mlp(), tmp_path)), path)
+    names = sorted(file.name for file in tmp_path.iterdir())
+    assert names == ["big.onnx", "big.onnx.data", "m.onnx"]
     x = random(4, 16)
     assert (compute(onnx.load(path), x=x) == compute(small_models.mlp().model(), x=x)).all()

@@ -31,10 +31,10 @@ def test_a_hard_case_is_right(half, name):
 
 
 def test_the_hard_cases_have_their_known_values():
-    found = {name: compute(model, **inputs) for name, (model, inputs) in HARD_CASES.items()}
-    assert found["a log-mel spectrogram"].item() == pytest.approx(11.34, abs=0.005)
-    assert found["a padded row"][1].tolist() == [[0.25] * 4] * 4
-    assert found["a warp"] == pytest.approx(HARD_CASES["a warp"][1]["x"], abs=0.002)
+    actual = {name: compute(model, **inputs) for name, (model, inputs) in HARD_CASES.items()}
+    assert actual["a log-mel spectrogram"].item() == pytest.approx(11.34, abs=0.005)
+    assert actual["a padded row"][1].tolist() == [[0.25] * 4] * 4
+    assert actual["a warp"] == pytest.approx(HARD_CASES["a warp"][1]["x"], abs=0.002)
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,8 @@ def test_the_hard_cases_have_their_known_values():
 def test_what_would_overflow_stays_in_fp32(half, nodes, expected):
     text = f"(float[128] x) => (float[128] y) {{ h = Relu(x) {nodes} }}"
     model, record = half(parse(text, two=2.0, fifty=50.0, million=1e6))
-    found = compute(model, x=np.full(128, 1000, np.float32))
-    assert found == pytest.approx(np.full(128, expected), rel=2e-3)
+    actual = compute(model, x=np.full(128, 1000, np.float32))
+    assert actual == pytest.approx(np.full(128, expected), rel=2e-3)
     assert "Relu_0" not in record.fp32_nodes
 
 

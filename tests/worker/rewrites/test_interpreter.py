@@ -35,7 +35,8 @@ def run(model, folder, **inputs):
 def test_loops(tmp_path, node):
     weights = {"w": [1.0, 2.0, 3.0], "ten": 10.0, "three": 3, "none": 0, "yes": True}
     text = f"(float[3] x) => (float[3] last, float[a, b] rows) {{ last, rows = {node} }}"
-    model, x = parse(text, **weights, table=random(3, 5)), random(3, scale=0.1)
+    model = parse(text, **weights, table=random(3, 5))
+    x = random(3, scale=0.1)
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     assert [y.tolist() for y in run(model, tmp_path, x=x).values()] == [
         y.tolist() for y in expected
@@ -51,5 +52,5 @@ def test_a_loop_that_never_ends_is_given_up(tmp_path):
 def test_each_fp16_tensor_is_rounded_and_no_sum_is(tmp_path):
     text = """(float16[4097] x) => (float16[4097] y, float16[1] s) {
         a = Add(x, big) y = Sub(a, big) s = ReduceSum(x) }"""
-    found = run(parse(text, big=np.float16(4096)), tmp_path, x=np.ones(4097, np.float16))
-    assert (found["y"].max(), found["s"].item()) == (0, 4096)
+    actual = run(parse(text, big=np.float16(4096)), tmp_path, x=np.ones(4097, np.float16))
+    assert (actual["y"].max(), actual["s"].item()) == (0, 4096)

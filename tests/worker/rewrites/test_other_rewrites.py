@@ -15,9 +15,9 @@ def built(standin):
 
     def built(model, *flags):
         path = saved(model, standin.folder)
-        said = standin.cli("build", path, "--save-onnx", "got.onnx", *flags).stderr
+        stderr = standin.cli("build", path, "--save-onnx", "got.onnx", *flags).stderr
         onnx.checker.check_model(standin.folder / "got.onnx", full_check=True)
-        return onnx.load(standin.folder / "got.onnx"), one_line(said)
+        return onnx.load(standin.folder / "got.onnx"), one_line(stderr)
 
     return built
 
@@ -25,10 +25,9 @@ def built(standin):
 @pytest.mark.parametrize("precision", [("--precision", "fp16"), ()])
 def test_inputs_and_outputs_take_the_types_that_are_asked(built, precision):
     formats = ("--input-formats", "fp16:chw", "--output-formats", "fp16")
-    found = compute(
-        built(small_models.affine(2), *precision, *formats)[0], x=np.ones((2, 16), np.float16)
-    )
-    assert (found.dtype, found.max()) == (np.float16, 3)
+    model, _ = built(small_models.affine(2), *precision, *formats)
+    y = compute(model, x=np.ones((2, 16), np.float16))
+    assert (y.dtype, y.max()) == (np.float16, 3)
     model, _ = built(small_models.text(), *precision, "--input-formats", "int32:chw,chw")
     assert compute(model, ids=np.int32([[5]]), mask=np.array([[2]])).tolist() == [[10]]
 
@@ -55,15 +54,16 @@ def test_what_cannot_be_done_is_refused(host, name, flags, words):
 
 def test_a_model_that_is_half_already_is_left_alone(built):
     original = small_models.convolutions((1,)).model()
-    model, said = built(original, "--precision", "fp16")
-    assert "16-bit weights already" in said
-    assert [x.op_type for x in model.graph.node] == [x.op_type for x in original.graph.node]
+    model, stderr = built(original, "--precision", "fp16")
+    assert "16-bit weights already" in stderr
+    op_types = [node.op_type for node in original.graph.node]
+    assert [node.op_type for node in model.graph.node] == op_types
 
 
 def test_forced_sparsity_zeroes_two_of_four_along_the_sum(built):
     for source, axis in ((small_models.mlp(), 0), (small_models.convolutions((3,)), 1)):
-        model, said = built(source, "--sparsity", "force")
-        first = next(x for x in model.graph.initializer if x.name == "weight0")
+        model, stderr = built(source, "--sparsity", "force")
+        first = next(tensor for tensor in model.graph.initializer if tensor.name == "weight0")
         weights = onnx.numpy_helper.to_array(first).swapaxes(0, axis)
         assert [bool(row.any()) for row in weights[:8]] == [True, True, False, False] * 2
-        assert "its outputs mean nothing" in said
+        assert "its outputs mean nothing" in stderr

@@ -41,7 +41,8 @@ blocks = st.recursive(
 
 
 def model_of(block):
-    numbers, weights = itertools.count(), {"twice": 2, "yes": True}
+    numbers = itertools.count()
+    weights = {"twice": 2, "yes": True}
 
     def write(block, x):
         text = ""
@@ -60,7 +61,8 @@ def model_of(block):
             else:
                 weights.update({k: parts[0], w: random(16, 16, scale=parts[0], seed=len(weights))})
                 text += kind.format(x=x, y=y, a=a, b=b, k=k, w=w)
-            text, x = text + "\n", y
+            text += "\n"
+            x = y
         return text, x
 
     nodes, last = write(block, "x")
@@ -71,13 +73,16 @@ def model_of(block):
 @given(blocks)
 def test_it_is_right_on_its_samples_or_refused(shared, block):
     with tempfile.TemporaryDirectory() as name:
-        machine = Machine("standin", folder := Path(name), shared)
+        folder = Path(name)
+        machine = Machine("standin", folder, shared)
         machine.world |= {"tensorrt": "11.1.0.106"}
-        original, x = model_of(block), random(4, 16)
+        original = model_of(block)
+        x = random(4, 16)
         np.save(folder / "x.npy", x)
         flags = ("--precision", "fp16", "--input", "x=x.npy", "--save-onnx", "half.onnx")
         machine.cli("build", saved(original, folder), *flags)  # nothing forces FP16 on it
-        onnx.checker.check_model(half := onnx.load(folder / "half.onnx"), full_check=True)
+        half = onnx.load(folder / "half.onnx")
+        onnx.checker.check_model(half, full_check=True)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
@@ -89,5 +94,5 @@ def test_it_is_right_on_its_samples_or_refused(shared, block):
             assert _is_close(compute(half, x=x, c=c), expected, 0.1)
 
 
-def _is_close(found, expected, share):
-    return np.abs(found - expected).max() <= share * np.abs(expected).max()
+def _is_close(actual, expected, share):
+    return np.abs(actual - expected).max() <= share * np.abs(expected).max()

@@ -14,6 +14,7 @@ class Casts:
         self._taken |= {str(node.name) for node in model.graph.all_nodes()}
 
     def name_for(self, value: ir.Value, role: str) -> str:
+        """An unused name for something that is derived from `value`."""
         return unused_name(f"{value.name}:{role}", self._taken)
 
     def before(self, reader: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
@@ -24,7 +25,7 @@ class Casts:
         return cast.outputs[0]
 
     def retype_output(self, graph: ir.Graph, index: int, dtype: ir.DataType) -> None:
-        """The output keeps its name and its shape."""
+        """Cast an output of the graph to `dtype`. It keeps its name and its shape."""
         inner = graph.outputs[index]
         cast = self._node(inner, dtype)
         graph.append(cast)
@@ -33,7 +34,8 @@ class Casts:
         for position, output in enumerate(list(graph.outputs)):
             if output is inner:
                 graph.outputs[position] = outer
-        name, inner.name = inner.name, self.name_for(inner, "inner")
+        name = inner.name
+        inner.name = self.name_for(inner, "inner")
         outer.name = name
 
     def _node(self, value: ir.Value, dtype: ir.DataType) -> ir.Node:

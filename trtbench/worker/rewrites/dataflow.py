@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -44,12 +44,15 @@ _UNREAD_FROM |= {"RandomNormalLike": 0, "RandomUniformLike": 0}
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     attributes = node.attributes.values()
-    return [each.as_graph() for each in attributes if each.type == ir.AttributeType.GRAPH]
+    return [attr.as_graph() for attr in attributes if attr.type == ir.AttributeType.GRAPH]
 
 
 def within(node: ir.Node) -> list[ir.Node]:
     """The node, and those of its branches or its body."""
-    return [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
+    nodes = [node]
+    for body in subgraphs(node):
+        nodes += body.all_nodes()
+    return nodes
 
 
 def scanned_inputs(scan: ir.Node) -> list[tuple[int, ir.Value]]:
@@ -59,27 +62,30 @@ def scanned_inputs(scan: ir.Node) -> list[tuple[int, ir.Value]]:
 
 
 def is_float(value: ir.Value) -> bool:
-    """FP16 counts too, since the user may have asked for inputs of that type."""
+    """Whether it is a float of any width, since the user may have asked for FP16 inputs."""
     return value.dtype in (FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
-
-
-def float_inputs(node: ir.Node) -> list[ir.Value]:
-    return [value for value in node.inputs if value is not None and value.dtype == FLOAT]
 
 
 def operands(node: ir.Node) -> list[ir.Value]:
     """The floats whose values the node computes with."""
-    read = [] if subgraphs(node) else node.inputs[: _UNREAD_FROM.get(node.op_type)]
+    if subgraphs(node):
+        return []
+    read = node.inputs[: _UNREAD_FROM.get(node.op_type)]
     return [value for value in read if value is not None and is_float(value)]
 
 
 def results(nodes: Iterable[ir.Node]) -> list[ir.Value]:
     """The floats that these nodes write."""
-    return [output for node in nodes for output in node.outputs if is_float(output)]
+    floats: list[ir.Value] = []
+    for node in nodes:
+        floats += filter(is_float, node.outputs)
+    return floats
 
 
 def producers(values: Iterable[ir.Value]) -> set[ir.Node]:
-    return {node for value in values if (node := value.producer()) is not None}
+    """The nodes that write these values. An input or a weight has none."""
+    nodes = (value.producer() for value in values)
+    return {node for node in nodes if node is not None}
 
 
 class Dataflow:
@@ -100,10 +106,14 @@ class Dataflow:
                 self._add_aliases(node, body)
 
     def _add_aliases(self, node: ir.Node, body: ir.Graph) -> None:
-        inputs, outputs, given = list(body.inputs), list(body.outputs), list(node.inputs)
+        given = list(node.inputs)
+        inputs = list(body.inputs)
+        outputs = list(body.outputs)
         states = 0
         if node.op_type == "Loop":  # whose count and condition come first
-            inputs, outputs, given = inputs[2:], outputs[1:], given[2:]
+            given = given[2:]
+            inputs = inputs[2:]
+            outputs = outputs[1:]
             states = len(inputs)
         elif node.op_type == "Scan":
             states = len(inputs) - len(scanned_inputs(node))
@@ -122,8 +132,10 @@ class Dataflow:
 
     def readers(self, value: ir.Value) -> list[ir.Node]:
         """The nodes that compute with a float, under any of its names."""
-        names = _closure([value], lambda name: self._becomes.get(name, ()))
-        return [node for name in names for node in name.consumers() if name in operands(node)]
+        readers = []
+        for alias in _closure([value], lambda source: self._becomes.get(source, ())):
+            readers += [node for node in alias.consumers() if alias in operands(node)]
+        return readers
 
     def downstream(
         self, starts: Iterable[ir.Value], passes: Callable[[ir.Node], bool] = lambda node: True
@@ -131,7 +143,9 @@ class Dataflow:
         """The `starts`, and the floats that are computed from them by nodes that it `passes`."""
 
         def following(value: ir.Value) -> list[ir.Value]:
-            readers = [x for x in value.consumers() if value in operands(x) and passes(x)]
+            readers = [
+                node for node in value.consumers() if value in operands(node) and passes(node)
+            ]
             return [*self._becomes.get(value, ()), *results(readers)]
 
         return _closure(starts, following)
@@ -159,23 +173,25 @@ class Dataflow:
 
         return _closure(starts, following)
 
-    def origins_of(self, index: ir.Value) -> set[ir.Value]:
+    def origins_of(self, target: ir.Value) -> set[ir.Value]:
         """The tensors of any type whose values are moved, unchanged, into this one."""
 
         def preceding(value: ir.Value) -> list[ir.Value]:
             moved = list(self._comes_from.get(value, ()))
-            if (node := value.producer()) is not None and node.op_type in MOVES:
-                data = {"Concat": node.inputs, "Where": node.inputs[1:]}
-                moved += filter(None, data.get(node.op_type, node.inputs[:1]))
+            node = value.producer()
+            if node is not None and node.op_type in MOVES:
+                moved += filter(None, _moved_inputs(node))
             return moved
 
-        return _closure([index], preceding)
+        return _closure([target], preceding)
 
     @functools.cached_property
     def variable(self) -> set[ir.Value]:
         """All but the weights, and what is computed from weights alone."""
-        starts = [value for graph in self.model.graphs() for value in graph.inputs]
-        return self.affected_by([*starts, *results(self.of_kind(*RANDOM))])
+        starts = results(self.of_kind(*RANDOM))
+        for graph in self.model.graphs():
+            starts.extend(graph.inputs)
+        return self.affected_by(starts)
 
     @functools.cached_property
     def after_product(self) -> set[ir.Value]:
@@ -202,11 +218,14 @@ class Dataflow:
 
     @functools.cached_property
     def _learned(self) -> set[ir.Node]:
-        products, deep = self.of_kind(*PRODUCTS), self.after_product
+        products = self.of_kind(*PRODUCTS)
+        deep = self.after_product  # in the end, what follows `_MOST_FIXED` products
         for _ in range(_MOST_FIXED - 1):
-            deep = self.downstream(results(x for x in products if not deep.isdisjoint(operands(x))))
+            next_products = [node for node in products if not deep.isdisjoint(operands(node))]
+            deep = self.downstream(results(next_products))
         activated = self.after_product.intersection(results(self.of_kind(*ACTIVATIONS)))
-        hidden, learned = deep | self.downstream(activated), set()
+        hidden = deep | self.downstream(activated)
+        learned = set()
         for node in products:
             data = [value for value in operands(node) if value in self.variable]
             if data and hidden.issuperset(data) and not self._has_fixed_weights(node):
@@ -214,7 +233,10 @@ class Dataflow:
         return learned
 
     def _has_fixed_weights(self, product: ir.Node) -> bool:
-        """A filter or an average has no negative weight, and a grid of points comes first."""
+        """Whether its weights look unlearned.
+
+        A filter or an average has no negative weight, and a grid of points is the first operand.
+        """
         first, second = (*product.inputs, None)[:2]
         if product.op_type == "MatMul" and first not in self.variable:
             return True
@@ -222,9 +244,19 @@ class Dataflow:
         return weights is not None and bool(weights.numpy().min(initial=0) >= 0)
 
 
+def _moved_inputs(node: ir.Node) -> Sequence[ir.Value | None]:
+    """The inputs that hold the data of one of the `MOVES`."""
+    if node.op_type == "Concat":
+        return node.inputs
+    if node.op_type == "Where":
+        return node.inputs[1:]
+    return node.inputs[:1]
+
+
 def _closure(
     starts: Iterable[ir.Value], neighbours: Callable[[ir.Value], Iterable[ir.Value]]
 ) -> set[ir.Value]:
+    """The `starts`, and all that is reached from them through `neighbours`."""
     reached = set(starts)
     waiting = list(reached)
     while waiting:

@@ -61,19 +61,19 @@ def is_plugin(node: ir.Node) -> bool:
 
 
 def save(model: ir.Model, path: Path) -> None:
-    """As one file if it fits, and otherwise with its weights in `PATH.data`."""
+    """Write the model as one file if it fits, and otherwise with its weights in `PATH.data`."""
     size = sum(weights.const_value.nbytes for weights in _weights(model) if weights.const_value)
     if size <= _LARGEST_SINGLE_FILE:
         disk.write_bytes(path, ir.to_proto(model).SerializeToString())
         return
-    data = f"{path.name}.data"
+    data_name = f"{path.name}.data"
     with (
         disk.atomic_write(path) as file,
         tempfile.TemporaryDirectory(prefix=".trtbench-", dir=path.parent) as folder,
     ):
-        ir.save(model, Path(folder, path.name), format="protobuf", external_data=data)
+        ir.save(model, Path(folder, path.name), format="protobuf", external_data=data_name)
         file.write(Path(folder, path.name).read_bytes())
-        os.replace(Path(folder, data), path.with_name(data))
+        os.replace(Path(folder, data_name), path.with_name(data_name))
 
 
 def values_in(model: ir.Model) -> Iterator[ir.Value]:
@@ -88,7 +88,8 @@ def values_in(model: ir.Model) -> Iterator[ir.Value]:
 
 def unused_name(name: str, taken: set[str]) -> str:
     """`name`, with a number if it is taken. The result is then taken too."""
-    unused, count = name, 1
+    unused = name
+    count = 1
     while unused in taken:
         count += 1
         unused = f"{name}_{count}"
@@ -97,11 +98,17 @@ def unused_name(name: str, taken: set[str]) -> str:
 
 
 def _weights(model: ir.Model) -> list[ir.Value]:
-    return [weights for graph in model.graphs() for weights in graph.initializers.values()]
+    weights: list[ir.Value] = []
+    for graph in model.graphs():
+        weights += graph.initializers.values()
+    return weights
 
 
 def _map_weights(model: ir.Model, path: Path) -> None:
-    """The libraries' own readers refuse links, which is all that Hugging Face's cache holds."""
+    """Map the tensors that lie in other files into memory.
+
+    The libraries' own readers refuse links, which is all that Hugging Face's cache holds.
+    """
 
     @functools.cache
     def mapped(location: Path) -> Array:
@@ -133,21 +140,25 @@ def _map_weights(model: ir.Model, path: Path) -> None:
 
 
 def _name_uniquely(model: ir.Model) -> None:
-    """Optimum's merged decoders use the same names in both branches, and in the graph itself."""
-    taken: set[str] = set()
+    """Rename nodes and tensors that share a name, as in the branches of a merged decoder."""
+    node_names: set[str] = set()
     for index, node in enumerate(model.graph.all_nodes()):
         node.meta.setdefault(_WRITTEN_NAME, node.name or f"{node.op_type}_{index}")
-        node.name = unused_name(written_name(node), taken)
+        node.name = unused_name(written_name(node), node_names)
     values = list(values_in(model))
-    taken, seen = {str(value.name) for value in values}, set()
+    value_names = {str(value.name) for value in values}
+    seen = set()
     for value in values:
         if value.name in seen:
-            value.name = unused_name(str(value.name), taken)
+            value.name = unused_name(str(value.name), value_names)
         seen.add(value.name)
 
 
 def _infer_types(model: ir.Model) -> None:
-    """Shapes are hidden meanwhile: a wrong one would stop the inference, and none is to change."""
+    """Give every tensor a type.
+
+    Shapes are hidden meanwhile: a wrong one would stop the inference, and none is to change.
+    """
     for node in filter(is_plugin, model.graph.all_nodes()):
         for output in node.outputs:
             if output.name and output.type is None:

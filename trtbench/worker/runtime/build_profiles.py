@@ -1,6 +1,7 @@
 """The optimisation profiles of an engine that is about to be built."""
 
 import dataclasses
+import itertools
 import math
 import shlex
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ from trtbench.worker.runtime.profiles import shapes_at
 
 Profile = dict[str, Range]
 
+_MIN, _OPT, _MAX = range(3)  # the bounds of a range, as the settings number them
+
 
 def plan_profiles(
     tensors: Sequence[Tensor], settings: RunSettings, warn: Warn, linked: Sequence[Shapes] = ()
@@ -36,35 +39,26 @@ def plan_profiles(
 
     `linked` has the shapes that earlier stages of a pipeline give, for each sample.
     """
-    inputs, build = [tensor for tensor in tensors if tensor.mode == "input"], settings.build
+    inputs = [tensor for tensor in tensors if tensor.mode == "input"]
     check_names(inputs, settings)
-    given = [feed.given_shapes() for feed in feeds_of(inputs, settings).values()]
-    count = max(len(given), len(linked))
-    samples = [
-        {**given[i % len(given)], **(linked[i % len(linked)] if linked else {})}
-        for i in range(count)
-    ]
-    lists = build.shape_lists
+    samples = _sample_shapes(inputs, settings, linked)
+    shape_lists = settings.build.shape_lists
     names = [tensor.name for tensor in inputs]
-    stated_shapes = (by_name(shapes, names) for each in lists for shapes in each)
-    for shapes in (*stated_shapes, *_distinct(samples)):
-        for tensor in (tensor for tensor in inputs if tensor.name in shapes):
-            _check_shape(tensor, shapes[tensor.name])
-    if settings.generates and not any(lists) and Decoder(tensors, settings).roles:
-        planned = _for_generation(tensors, settings, samples, warn)
+    stated = [by_name(shapes, names) for shapes in itertools.chain(*shape_lists)]
+    for shapes in (*stated, *_distinct(samples)):
+        for tensor in inputs:
+            if tensor.name in shapes:
+                _check_shape(tensor, shapes[tensor.name])
+    if settings.generates and not any(shape_lists) and Decoder(tensors, settings).roles:
+        profiles = _for_generation(tensors, settings, samples, warn)
     else:
         check_batch(inputs, settings)
-        planned = []
-        for index in range(build.profiles):
-            low, opt, high = (by_name(each[index], names) if each else {} for each in lists)
-            planned.append(_as_stated(inputs, settings, samples, low, opt, high))
-            stated = {**low, **high, **samples[0], **opt}
-            batched = bool(settings.largest_batch or settings.load.is_open)
-            _warn_of_guesses(inputs, stated, settings, planned[-1], warn, batched)
-    for profile in planned:
+        indices = range(settings.build.profiles)
+        profiles = [_as_stated(inputs, settings, samples, index, warn) for index in indices]
+    for profile in profiles:
         for tensor in inputs:
-            _check(tensor, profile[tensor.name])
-    return planned
+            _check_range(tensor, profile[tensor.name])
+    return profiles
 
 
 def flags_give_every_size(tensors: Sequence[Tensor], settings: RunSettings) -> bool:
@@ -78,104 +72,139 @@ def flags_give_every_size(tensors: Sequence[Tensor], settings: RunSettings) -> b
     return not guesses
 
 
+def _sample_shapes(
+    inputs: Sequence[Tensor], settings: RunSettings, linked: Sequence[Shapes]
+) -> list[Shapes]:
+    """Each sample's given and linked shapes. The shorter of those two lists is repeated."""
+    given = [feed.given_shapes() for feed in feeds_of(inputs, settings).values()]
+    samples: list[Shapes] = []
+    for index in range(max(len(given), len(linked))):
+        shapes = dict(given[index % len(given)])
+        if linked:
+            shapes.update(linked[index % len(linked)])
+        samples.append(shapes)
+    return samples
+
+
 def _as_stated(
     inputs: Sequence[Tensor],
     settings: RunSettings,
     samples: Sequence[Shapes],
-    low: Shapes,
-    opt: Shapes,
-    high: Shapes,
+    index: int,
+    warn: Warn,
 ) -> Profile:
-    """opt falls back on the shapes to be run, then on max, then on min. min and max fall back on
-    the ranges of --dim, and then on opt. Under load, the batch of that min is 1.
+    """The profile of this `index`, from --min-shapes, --opt-shapes and --max-shapes.
+
+    opt falls back on the shapes to be run, then on max, then on min. min and max fall back on
+    the ranges of --dim, and then on opt. Under traffic, the batch of that min is 1.
     """
     names = [tensor.name for tensor in inputs]
+
+    def flag_shapes(bound: int) -> Shapes:
+        by_profile = settings.build.shape_lists[bound]
+        return by_name(by_profile[index], names) if by_profile else {}
+
+    low, opt, high = map(flag_shapes, (_MIN, _OPT, _MAX))
     stated = {**low, **high, **samples[0], **opt}
     fallback = complete(inputs, stated, {}, None)
-    for layer in (low, high):
-        fallback = complete(inputs, layer, {}, fallback)
+    fallback = complete(inputs, low, {}, fallback)
+    fallback = complete(inputs, high, {}, fallback)
 
-    def to_run(given: Shapes) -> Shapes:
+    def shapes_to_run(given: Shapes) -> Shapes:
         shapes = shapes_at(inputs, given, settings.sizes(), settings.largest_batch, fallback)
         if settings.build.profiles > 1:
-            least, most = (complete(inputs, bound, {}, shapes) for bound in (low, high))
+            least = complete(inputs, low, {}, shapes)
+            most = complete(inputs, high, {}, shapes)
             shapes = {name: _clamped(shapes[name], least[name], most[name]) for name in names}
         return complete(inputs, opt, {}, shapes)
 
-    def at_end(shapes: Shapes, bound: int) -> Shapes:
-        ranged = {
-            x: settings.sizes(bound)[x]
-            for x, own in settings.dims.items()
-            if isinstance(own, tuple)
-        }
-        ends, middle = (by_name(settings.sized_shapes(each), names) for each in (bound, 1))
-        moved = {name: shape for name, shape in ends.items() if shape != middle[name]}
-        batch = 1 if settings.load.is_open and not bound else None
-        shapes = shapes_at(inputs, moved, ranged, batch, shapes)
-        return complete(inputs, high if bound else low, {}, shapes)
+    def at_bound(shapes: Shapes, bound: int) -> Shapes:
+        ranged = [name for name, size in settings.dims.items() if isinstance(size, tuple)]
+        sizes = {name: settings.sizes(bound)[name] for name in ranged}
+        at_end = by_name(settings.sized_shapes(bound), names)
+        at_opt = by_name(settings.sized_shapes(_OPT), names)
+        moved = {name: shape for name, shape in at_end.items() if shape != at_opt[name]}
+        batch = 1 if settings.load.is_open and bound == _MIN else None
+        shapes = shapes_at(inputs, moved, sizes, batch, shapes)
+        return complete(inputs, low if bound == _MIN else high, {}, shapes)
 
-    each = list(map(to_run, _distinct(samples)))
-    return _spanning(
-        [at_end(shapes, 0) for shapes in each],
-        _middle(each),
-        [at_end(shapes, 2) for shapes in each],
-    )
+    to_run = [shapes_to_run(given) for given in _distinct(samples)]
+    lows = [at_bound(shapes, _MIN) for shapes in to_run]
+    highs = [at_bound(shapes, _MAX) for shapes in to_run]
+    profile = _spanning(lows, _median(to_run), highs)
+    batched = bool(settings.largest_batch or settings.load.is_open)
+    _warn_of_guesses(inputs, stated, settings, profile, warn, batched)
+    return profile
 
 
 def _for_generation(
     tensors: Sequence[Tensor], settings: RunSettings, samples: Sequence[Shapes], warn: Warn
 ) -> list[Profile]:
-    """One for the prefill and one for the steps. Both also take any smaller batch or prompt."""
+    """A profile for the prefill and one for the steps. Both take any smaller batch or prompt."""
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]
-    prefills, steps, tuned = [], [], []
-    for given, bound in ((given, bound) for given in _distinct(samples) for bound in (0, 2, 1)):
-        own = dataclasses.replace(settings, dims=settings.sizes(bound))
-        decoder = Decoder(tensors, own)
-        asked = decoder.sequences(given)
-        room, lengths = decoder.room_for(given, asked), decoder.prompt.shape[: decoder.prompt_axes]
-        if unsized := [
-            x.name for x in decoder.without_role if x.is_shape_tensor and x.name not in given
-        ]:
-            raise no_role(unsized)
-        smallest = dataclasses.replace(
-            asked,
-            batch=asked.batch if decoder.pins_batch(given) else 1,
-            prompt=1 if lengths[-1:] == (-1,) else asked.prompt,
+    prefills: list[Shapes] = []
+    steps: list[Shapes] = []
+    usual_prefills: list[Shapes] = []
+    usual_steps: list[Shapes] = []
+    for given, bound in itertools.product(_distinct(samples), (_MIN, _MAX, _OPT)):
+        at_bound = dataclasses.replace(settings, dims=settings.sizes(bound))
+        sizes = at_bound.sizes()
+        calls = _decoder_calls(Decoder(tensors, at_bound), given, sizes)
+        prefill, smallest_prefill, smallest_step, last_step, middle_step = (
+            complete(inputs, shapes, sizes, None) for shapes in calls
         )
-        calls = ((asked, 0), (smallest, 0), (smallest, 1), (asked, max(asked.new - 1, 1)))
-        partial = [decoder.with_given(given, *call, room) for call in calls]
-        partial.append(decoder.with_given(given, asked, max(asked.new // 2, 1), room))
-        partial = [decoder.with_encoder_length(shapes, own.sizes()) for shapes in partial]
-        whole = [complete(inputs, shapes, own.sizes(), None) for shapes in partial]
-        prefills += whole[:2]
-        steps += whole[2:]
-        tuned += [(whole[0], whole[-1])] * (bound == 1)
-    middles = (_middle(list(each)) for each in zip(*tuned, strict=True))
-    planned = [
-        _spanning(own, opt, own) for own, opt in zip((prefills, steps), middles, strict=True)
-    ]
-    _warn_of_guesses(inputs, partial[0], settings, planned[0], warn)
-    return planned[: 1 + (planned[0] != planned[1])]
+        prefills += [prefill, smallest_prefill]
+        steps += [smallest_step, last_step, middle_step]
+        if bound == _OPT:
+            usual_prefills.append(prefill)
+            usual_steps.append(middle_step)
+    for_prefill = _spanning(prefills, _median(usual_prefills), prefills)
+    for_steps = _spanning(steps, _median(usual_steps), steps)
+    _warn_of_guesses(inputs, calls[0], settings, for_prefill, warn)  # the last prefill, at opt
+    return [for_prefill] if for_prefill == for_steps else [for_prefill, for_steps]
+
+
+def _decoder_calls(decoder: Decoder, given: Shapes, sizes: dict[str, int]) -> list[PartialShapes]:
+    """The shapes of the prefill, the smallest one, and the smallest, last and middle steps."""
+    asked = decoder.sequences(given)
+    room = decoder.room_for(given, asked)
+    shape_tensors = [tensor.name for tensor in decoder.without_role if tensor.is_shape_tensor]
+    unsized = [name for name in shape_tensors if name not in given]
+    if unsized:
+        raise no_role(unsized)
+    prompt_shape = decoder.prompt.shape[: decoder.prompt_axes]
+    smallest = dataclasses.replace(
+        asked,
+        batch=asked.batch if decoder.pins_batch(given) else 1,
+        prompt=1 if prompt_shape[-1:] == (-1,) else asked.prompt,
+    )
+    last = max(asked.new - 1, 1)
+    middle = max(asked.new // 2, 1)
+    calls = ((asked, 0), (smallest, 0), (smallest, 1), (asked, last), (asked, middle))
+    partial = [decoder.with_given(given, sequences, step, room) for sequences, step in calls]
+    return [decoder.with_encoder_length(shapes, sizes) for shapes in partial]
 
 
 def _distinct(samples: Sequence[Shapes]) -> list[Shapes]:
     return list({repr(shapes): shapes for shapes in samples}.values())
 
 
-def _middle(each: Sequence[Shapes]) -> Shapes:
-    return sorted(each, key=lambda shapes: sum(map(math.prod, shapes.values())))[len(each) // 2]
+def _median(samples: Sequence[Shapes]) -> Shapes:
+    """The middle one, by their numbers of values."""
+    ordered = sorted(samples, key=lambda shapes: sum(map(math.prod, shapes.values())))
+    return ordered[len(ordered) // 2]
 
 
 def _spanning(lows: Sequence[Shapes], opt: Shapes, highs: Sequence[Shapes]) -> Profile:
-    def axes(each: Sequence[Shapes], name: str) -> list[Shape]:
-        return list(zip(*(shapes[name] for shapes in each), strict=True))
-
-    return {
-        name: Range(
-            min=tuple(map(min, axes(lows, name))), opt=shape, max=tuple(map(max, axes(highs, name)))
-        )
-        for name, shape in opt.items()
-    }
+    """The profile from the least of the `lows` to the most of the `highs`, on each axis."""
+    profile = {}
+    for name, shape in opt.items():
+        low_axes = zip(*(shapes[name] for shapes in lows), strict=True)
+        high_axes = zip(*(shapes[name] for shapes in highs), strict=True)
+        least = tuple(map(min, low_axes))
+        most = tuple(map(max, high_axes))
+        profile[name] = Range(min=least, opt=shape, max=most)
+    return profile
 
 
 def _warn_of_guesses(
@@ -186,28 +215,27 @@ def _warn_of_guesses(
     warn: Warn,
     batched: bool = False,
 ) -> None:
-    """If the flags have it `batched`, no batch axis is a guess."""
+    """Warn of the sizes that nothing gave. If the flags have it `batched`, a batch is no guess."""
     batch_axes = dynamic_batch_axes(inputs) if batched else {}
-    dims, sizes = {tensor.name: tensor.dims for tensor in inputs}, settings.sizes()
-    open_axes = [
-        (name, axis)
-        for name, axes in unsettled(inputs, given, sizes).items()
-        for axis in axes
-        if batch_axes.get(name) != axis
-    ]
-    texts = ["".join(dims[name][axis : axis + 1]) for name, axis in open_axes]
-    names = [name for name in names_in(texts) if name not in sizes_in(inputs, given, sizes)]
-    if guessed := {name: profile[name].opt for name, _ in open_axes}:
-        which = listed(names) if names and all(texts) else "Dynamic dimensions"
+    tensors = {tensor.name: tensor for tensor in inputs}
+    sizes = settings.sizes()
+    open_axes = []
+    for name, axes in unsettled(inputs, given, sizes).items():
+        open_axes += [(tensors[name], axis) for axis in axes if batch_axes.get(name) != axis]
+    if open_axes:
+        texts = [_dimension_text(tensor, axis) for tensor, axis in open_axes]
+        names = [name for name in names_in(texts) if name not in sizes_in(inputs, given, sizes)]
+        subject = listed(names) if names and all(texts) else "Dynamic dimensions"
+        guessed = {tensor.name: profile[tensor.name].opt for tensor, _ in open_axes}
         warn(
             "shapes-guessed",
-            f"{which} had no size, so that was guessed and set to 1: "
+            f"{subject} had no size, so that was guessed and set to 1: "
             f"{format_shapes(folded(guessed, profile))}. Give real sizes with --shapes or "
             "--dim, or with --min-shapes, --opt-shapes and --max-shapes.",
             _flag_for_sizes(open_axes, inputs, profile),
         )
-    is_old = any(OLD_MASK in own for own in dims.values()) and OLD_MASK not in sizes
-    if is_old and settings.sizes(2).get("sequence_length", 1) > 1 and not settings.generates:
+    is_old = any(OLD_MASK in tensor.dims for tensor in inputs) and OLD_MASK not in sizes
+    if is_old and settings.sizes(_MAX).get("sequence_length", 1) > 1 and not settings.generates:
         warn(
             "shapes-guessed",
             f"'{OLD_MASK}' was taken at its word, but older Optimum exports mean the past plus the "
@@ -215,29 +243,37 @@ def _warn_of_guesses(
         )
 
 
+def _dimension_text(tensor: Tensor, axis: int) -> str:
+    """What the model calls an axis, if anything."""
+    return tensor.dims[axis] if axis < len(tensor.dims) else ""
+
+
 def _flag_for_sizes(
-    open_axes: Sequence[tuple[str, int]], inputs: Sequence[Tensor], profile: Profile
+    open_axes: Sequence[tuple[Tensor, int]], inputs: Sequence[Tensor], profile: Profile
 ) -> str | None:
     """What would give the guessed sizes, other than a batch's: 1 is a fine guess for that."""
-    tensors = {tensor.name: tensor for tensor in inputs}
-    batches = {text for x in inputs for axis, text in enumerate(x.dims) if may_be_batch(x, axis)}
-    named: list[str] = []
+    batch_names = set()
+    for tensor in inputs:
+        batch_names |= {text for axis, text in enumerate(tensor.dims) if may_be_batch(tensor, axis)}
+    dimensions: list[str] = []
     shapes: dict[str, list[int | str]] = {}
-    for name, axis in open_axes:
-        text = "".join(tensors[name].dims[axis : axis + 1])
-        if text:
-            named += [x for x in names_in([text]) if x not in batches]
-        elif not may_be_batch(tensors[name], axis):
-            shapes.setdefault(name, list(profile[name].opt))[axis] = "N"
-    flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in dict.fromkeys(named)]
-    flags += [f"--shapes {shlex.quote(format_shapes(shapes))}"] if shapes else []
+    for tensor, axis in open_axes:
+        if text := _dimension_text(tensor, axis):
+            dimensions += [name for name in names_in([text]) if name not in batch_names]
+        elif not may_be_batch(tensor, axis):
+            shape = shapes.setdefault(tensor.name, list(profile[tensor.name].opt))
+            shape[axis] = "N"
+    flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in dict.fromkeys(dimensions)]
+    if shapes:
+        flags.append(f"--shapes {shlex.quote(format_shapes(shapes))}")
     return " ".join(flags) or None
 
 
 def _clamped(shape: Shape, low: Shape, high: Shape) -> Shape:
     if not len(shape) == len(low) == len(high):
         return shape
-    return tuple(min(max(size, a), b) for size, a, b in zip(shape, low, high, strict=True))
+    axes = zip(shape, low, high, strict=True)
+    return tuple(min(max(size, least), most) for size, least, most in axes)
 
 
 def _check_shape(tensor: Tensor, shape: Shape) -> None:
@@ -251,7 +287,7 @@ def _check_shape(tensor: Tensor, shape: Shape) -> None:
         raise misfit(tensor.name, shape, tensor.shape)
 
 
-def _check(tensor: Tensor, allowed: Range) -> None:
+def _check_range(tensor: Tensor, allowed: Range) -> None:
     for shape in (allowed.min, allowed.opt, allowed.max):
         _check_shape(tensor, shape)
     if not allowed.holds(allowed.opt):

@@ -15,7 +15,7 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, by_name
-from trtbench.worker.backends.tensorrt.build_options import configure
+from trtbench.worker.backends.tensorrt.build_options import TimingCache, configure
 from trtbench.worker.backends.tensorrt.dimension_names import network_name
 from trtbench.worker.backends.tensorrt.engine import load_plugins
 from trtbench.worker.backends.tensorrt.flavour import TensorRT, dtype_name
@@ -28,7 +28,6 @@ from trtbench.worker.backends.tensorrt.network_types import (
     set_formats,
     set_precisions,
 )
-from trtbench.worker.backends.tensorrt.timing_cache import TimingCache
 from trtbench.worker.runtime.build_profiles import flags_give_every_size, plan_profiles
 from trtbench.worker.runtime.worker_context import WorkerContext
 
@@ -66,10 +65,10 @@ _UNREADABLE = (
 
 
 class EngineBuilder:
-    """What builds engines of one `model`, each from that file or from a rewritten copy of it.
+    """A builder of engines of one `model`, each from that file or from a rewritten copy of it.
 
     `linked` has the shapes that earlier stages of a pipeline give it. Unless it `is_for_a_run`,
-    it is for the user to keep, and the samples of --input set only those sizes that no flag does.
+    an engine is for the user to keep, and --input sets only those sizes that no flag does.
     """
 
     def __init__(
@@ -83,20 +82,24 @@ class EngineBuilder:
     ) -> None:
         if not hasattr(trt.api, "Builder"):
             raise InputError(f"{trt.title} has no builder.", "Use --runtime tensorrt or rtx.")
-        self._trt, self._worker, self.model, self._cache_key = trt, worker, model, cache_key
-        self._linked, self._is_for_a_run = linked, is_for_a_run
-        self._options = options = worker.settings.build
+        options = worker.settings.build
+        self.model = model
+        self._trt = trt
+        self._worker = worker
+        self._options = options
+        self._cache_key = cache_key
+        self._linked = linked
+        self._is_for_a_run = is_for_a_run
         load_plugins(trt, (*worker.settings.plugins, *options.serialized_plugins))
         self._builder = trt.make("Builder")
-        self.weakly_typed = trt.has_precision_flags and not (
-            options.strongly_typed or options.allow_weight_streaming
-        )
+        needs_strong_types = options.strongly_typed or options.allow_weight_streaming
+        self.weakly_typed = trt.has_precision_flags and not needs_strong_types
         self.has_int8_ranges = False  # whether TensorRT quantised the last engine by itself
         self.inputs: list[Tensor] = []  # with their profiles, once a model has been read
         self._config()  # so that a wrong option is refused before any time is spent
 
     def read(self, source: Path) -> None:
-        """Only find the `inputs`."""
+        """Parse a model to find the `inputs`, and build nothing."""
         self._network(source, self._options)
 
     def build(self, source: Path, fp32_layers: Collection[str] = (), probes: bool = False) -> Any:
@@ -105,13 +108,17 @@ class EngineBuilder:
 
     @property
     def _embeds_details(self) -> bool:
-        """They slow the launches of a program that does not turn them off, as a run does."""
+        """Whether the engine itself holds its layers' details.
+
+        They slow the launches of a program that does not turn them off, as a run does.
+        """
         options = self._options
         return options.embed_layer_details or (options.layer_details and self._is_for_a_run)
 
     @property
     def needs_twin(self) -> bool:
-        """With no timing cache, classic TensorRT would pick other kernels for it."""
+        """Whether the layers' details are to come from a second build, by `twin`."""
+        # With no timing cache, classic TensorRT would pick other kernels for it.
         is_repeatable = self._trt.compiles_at_load or self._options.use_timing_cache
         return self._options.layer_details and not self._embeds_details and is_repeatable
 
@@ -122,7 +129,9 @@ class EngineBuilder:
     def _build(
         self, source: Path, fp32_layers: Collection[str], probes: bool, detailed: bool
     ) -> Any:
-        trt, options, config = self._trt, self._options, self._config()
+        trt = self._trt
+        options = self._options
+        config = self._config()
         if detailed:
             config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED
         if probes:
@@ -155,8 +164,8 @@ class EngineBuilder:
         return config
 
     def _network(self, source: Path, options: BuildSettings) -> tuple[Any, Any]:
-        """With its parser, which owns the weights until the build is over."""
-        trt, settings = self._trt, self._worker.settings
+        """The parsed network and its parser, which owns the weights until the build is over."""
+        trt = self._trt
         network = self._builder.create_network(trt.network_flags(self.weakly_typed))
         parser = trt.api.OnnxParser(network, trt.logger)
         _parse(trt, parser, source, self.model, options)
@@ -165,24 +174,28 @@ class EngineBuilder:
             if not self.weakly_typed:
                 check_precisions(trt, network, options)
         if not self.inputs:
-            tensors = _tensors(network, self.model, settings)
-            if not self._is_for_a_run and flags_give_every_size(tensors, settings):
-                if settings.inputs and not options.allows("fp16"):
-                    trt.log.warn(
-                        "no-effect",
-                        "--input did nothing: it sets no size, and only FP16 is checked.",
-                    )
-                settings = dataclasses.replace(settings, inputs=())
-            planned = plan_profiles(tensors, settings, trt.log.warn, self._linked)
-            self.inputs = [
-                dataclasses.replace(tensor, profiles=[ranges[tensor.name] for ranges in planned])
-                for tensor in tensors
-                if tensor.mode == "input"
-            ]
+            self.inputs = self._inputs_with_profiles(network, options)
         return network, parser
+
+    def _inputs_with_profiles(self, network: Any, options: BuildSettings) -> list[Tensor]:
+        settings = self._worker.settings
+        warn = self._trt.log.warn
+        tensors = _describe_tensors(network, self.model, settings)
+        if not self._is_for_a_run and flags_give_every_size(tensors, settings):
+            if settings.inputs and not options.allows("fp16"):
+                warn("no-effect", "--input did nothing: it sets no size, and only FP16 is checked.")
+            settings = dataclasses.replace(settings, inputs=())
+        profiles = plan_profiles(tensors, settings, warn, self._linked)
+        inputs = []
+        for tensor in tensors:
+            if tensor.mode == "input":
+                ranges = [profile[tensor.name] for profile in profiles]
+                inputs.append(dataclasses.replace(tensor, profiles=ranges))
+        return inputs
 
 
 def _parse(trt: TensorRT, parser: Any, source: Path, model: Path, options: BuildSettings) -> None:
+    """Parse `source`, which is the user's `model` or a rewritten copy of it."""
     if options.version_compatible or options.hardware_compatibility:
         parser.set_flag(trt.api.OnnxParserFlag.NATIVE_INSTANCENORM)  # the default only from 10.0
     if parser.parse_from_file(for_library(source)):
@@ -199,16 +212,27 @@ def _parse(trt: TensorRT, parser: Any, source: Path, model: Path, options: Build
     raise trt.log.failure(f"{message}.", InputError, remedy)
 
 
-def _tensors(network: Any, model: Path, settings: RunSettings) -> list[Tensor]:
-    """A dimension has the model's name for it or, if it has none, the one in --shapes."""
-    described = onnx_tensors(model)
-    named = {tensor.name: tensor.dims for tensor in described if tensor.mode == "input"}
-    typed = by_name(settings.shapes, [tensor.name for tensor in inputs_of(network)])
+def _describe_tensors(network: Any, model: Path, settings: RunSettings) -> list[Tensor]:
+    """The network's inputs and the model's outputs.
 
-    def dims(tensor: Any) -> tuple[str, ...]:
-        both = itertools.zip_longest(named.get(tensor.name, ()), typed.get(tensor.name, ()))
-        own = tuple(a or (b if isinstance(b, str) else "") for a, b in both)
-        return own if any(own) and len(own) == len(tensor.shape) else ()
+    A dimension has the model's name for it or, if it has none, the one in --shapes.
+    """
+    described = onnx_tensors(model)
+    model_dims = {tensor.name: tensor.dims for tensor in described if tensor.mode == "input"}
+    flag_shapes = by_name(settings.shapes, [tensor.name for tensor in inputs_of(network)])
+
+    def dimension_names(tensor: Any) -> tuple[str, ...]:
+        if tensor.is_shape_tensor:
+            return ()
+        names = []
+        for in_model, in_flag in itertools.zip_longest(
+            model_dims.get(tensor.name, ()), flag_shapes.get(tensor.name, ())
+        ):
+            if in_model:
+                names.append(in_model)
+            else:
+                names.append(in_flag if isinstance(in_flag, str) else "")
+        return tuple(names) if any(names) and len(names) == len(tensor.shape) else ()
 
     inputs = [
         Tensor(
@@ -217,7 +241,7 @@ def _tensors(network: Any, model: Path, settings: RunSettings) -> list[Tensor]:
             dtype=dtype_name(tensor.dtype),
             shape=tuple(tensor.shape),
             is_shape_tensor=bool(tensor.is_shape_tensor),
-            dims=() if tensor.is_shape_tensor else dims(tensor),
+            dims=dimension_names(tensor),
         )
         for tensor in inputs_of(network)
     ]
@@ -250,7 +274,7 @@ def _mark_debug(trt: TensorRT, network: Any, names: Sequence[str]) -> None:
 
 
 def _serialize_plugins(trt: TensorRT, parser: Any, config: Any, options: BuildSettings) -> None:
-    """An engine for the lean runtime cannot count on the plugins that the parser chose for it."""
+    """Put the user's plugins in the engine, and the parser's if the lean runtime may run it."""
     libraries = list(map(for_library, options.serialized_plugins))
     with trt.checked("put the plugins in the engine", InputError):
         if options.version_compatible and "exclude-lean-runtime" not in options.builder_flags:

@@ -22,9 +22,9 @@ def _layers(network: Any) -> list[Any]:
 
 
 def _outputs(owner: Any) -> list[Any]:
-    """Of a network or of a layer."""
-    each = (owner.get_output(index) for index in range(owner.num_outputs))
-    return [tensor for tensor in each if tensor is not None]
+    """The outputs of a network or of a layer."""
+    tensors = (owner.get_output(index) for index in range(owner.num_outputs))
+    return [tensor for tensor in tensors if tensor is not None]
 
 
 def inputs_of(network: Any) -> list[Any]:
@@ -32,11 +32,15 @@ def inputs_of(network: Any) -> list[Any]:
 
 
 def computed_in(network: Any) -> list[Any]:
-    return [tensor for layer in _layers(network) for tensor in _outputs(layer)]
+    """The tensors that the network's layers write."""
+    tensors = []
+    for layer in _layers(network):
+        tensors += _outputs(layer)
+    return tensors
 
 
 def set_formats(trt: TensorRT, network: Any, options: BuildSettings, weakly_typed: bool) -> None:
-    """In a strongly typed network, the model has been given the types already."""
+    """Set the formats of the inputs and outputs and, in a weakly typed network, their types."""
     for tensors, texts, flag in (
         (inputs_of(network), options.input_formats, "--input-formats"),
         (_outputs(network), options.output_formats, "--output-formats"),
@@ -45,21 +49,25 @@ def set_formats(trt: TensorRT, network: Any, options: BuildSettings, weakly_type
         for tensor, (dtype, formats) in zip(tensors, wanted.values(), strict=False):
             if dtype and weakly_typed:
                 tensor.dtype = trt.dtype(dtype, flag)
-            names = {"LINEAR" if each == "chw" else each.upper() for each in formats}
-            bits = (1 << int(trt.require(trt.api.TensorFormat, name, flag)) for name in names)
-            tensor.allowed_formats = sum(bits)
+            allowed = 0
+            for text in formats:
+                name = "LINEAR" if text == "chw" else text.upper()
+                allowed |= 1 << int(trt.require(trt.api.TensorFormat, name, flag))
+            tensor.allowed_formats = allowed
 
 
 def check_precisions(trt: TensorRT, network: Any, options: BuildSettings) -> None:
-    """A strongly typed network can only have the precisions that its model has."""
+    """Refuse, or warn of, the precisions that the model of a strongly typed network lacks."""
     present = {dtype_name(tensor.dtype) for tensor in computed_in(network)}
     absent = [name for name in options.precision if name not in (*present, "fp16", "best")]
     why = f"{trt.title} takes every type from the model"
-    why += " in a strongly typed build" * trt.has_precision_flags
+    if trt.has_precision_flags:
+        why += " in a strongly typed build"
     if options.calibration_cache:
         message = f"--calibration-cache cannot be honoured: {why}, and INT8 needs Q/DQ nodes."
         raise InputError(message, QUANTISE)
-    if quantised := [f"--precision {name}" for name in absent if name != "bf16"]:
+    quantised = [f"--precision {name}" for name in absent if name != "bf16"]
+    if quantised:
         raise InputError(
             f"{' and '.join(quantised)} cannot be honoured: {why}, and this one has no Q/DQ nodes "
             "of that type.",
@@ -78,9 +86,11 @@ def check_precisions(trt: TensorRT, network: Any, options: BuildSettings) -> Non
 def keep_in_fp32(
     trt: TensorRT, network: Any, config: Any, options: BuildSettings, names: Collection[str]
 ) -> None:
-    """In a weakly typed network. The parser names each node's main layer after the node."""
-    for layer in _layers(network) if names else ():
-        if layer.name in names and all(map(_is_scaled, _outputs(layer))):
+    """Pin these nodes to FP32 in a weakly typed network. A node's main layer has its name."""
+    if not names:
+        return
+    for layer in _layers(network):
+        if layer.name in names and all(map(_holds_reals, _outputs(layer))):
             layer.precision = trt.api.DataType.FLOAT
             for index in range(layer.num_outputs):
                 layer.set_output_type(index, trt.api.DataType.FLOAT)
@@ -88,10 +98,11 @@ def keep_in_fp32(
 
 
 def _constrain(trt: TensorRT, config: Any, options: BuildSettings) -> None:
-    flags, prefer = trt.api.BuilderFlag, options.precision_constraints == "prefer"
-    config.set_flag(
-        flags.PREFER_PRECISION_CONSTRAINTS if prefer else flags.OBEY_PRECISION_CONSTRAINTS
-    )
+    """Make the builder heed the types that layers are given."""
+    if options.precision_constraints == "prefer":
+        config.set_flag(trt.api.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+    else:
+        config.set_flag(trt.api.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
 
 
 def set_precisions(
@@ -102,30 +113,30 @@ def set_precisions(
     compute_capability: str,
     may_invent: bool,
 ) -> bool:
-    """For a weakly typed network, in which the builder may choose each layer's precision.
+    """Tell the builder of a weakly typed network which precisions it may choose, and where.
 
     It says whether it gave the tensors ranges, by which the builder may quantise them. If it
     `may_invent` them, it needs no calibration.
     """
-    flags, names = trt.api.BuilderFlag, set[str](options.precision)
+    names = set[str](options.precision)
     if "best" in names:
         names |= _best(trt, compute_capability)
     for name in names - {"best"}:
-        config.set_flag(getattr(flags, name.upper()))
+        config.set_flag(getattr(trt.api.BuilderFlag, name.upper()))
     if options.layer_precisions or options.layer_output_types or options.precision_constraints:
         _constrain(trt, config, options)
     for layer, text in _named(network, options.layer_precisions):
         layer.precision = trt.dtype(text, "--layer-precisions")
     for layer, text in _named(network, options.layer_output_types):
-        if len(types := types_of(text)) not in (1, layer.num_outputs):
+        types = types_of(text)
+        if len(types) not in (1, layer.num_outputs):
             raise InputError(
                 f"--layer-output-types gives {len(types)} types for the layer '{layer.name}', "
                 f"which has {layer.num_outputs}."
             )
         for index in range(layer.num_outputs):
-            layer.set_output_type(
-                index, trt.dtype(types[index % len(types)], "--layer-output-types")
-            )
+            dtype = trt.dtype(types[index % len(types)], "--layer-output-types")
+            layer.set_output_type(index, dtype)
     ends = (*inputs_of(network), *_outputs(network))
     if "int8" in names or any(dtype_name(tensor.dtype) == "int8" for tensor in ends):
         return _set_ranges(trt, network, options.calibration_cache, may_invent)
@@ -145,15 +156,23 @@ def _best(trt: TensorRT, compute_capability: str) -> set[str]:
 
 
 def _named(network: Any, given: Mapping[str, str]) -> Iterator[tuple[Any, str]]:
-    """A pattern passes over the layers that work on indices or shapes, which have no precision."""
-    layers = _layers(network) if given else []
+    """Each layer that is named in `given`, with its type.
+
+    A pattern passes over the layers that work on indices or shapes, which have no precision.
+    """
+    if not given:
+        return
+    layers = _layers(network)
     wanted = by_name(given, [layer.name for layer in layers if layer.name], "layer")
-    for layer in (layer for layer in layers if layer.name in wanted):
-        if all(map(_is_scaled, _outputs(layer))) or layer.name in given:
+    for layer in layers:
+        if layer.name not in wanted:
+            continue
+        if all(map(_holds_reals, _outputs(layer))) or layer.name in given:
             yield layer, wanted[layer.name]
 
 
 def _set_ranges(trt: TensorRT, network: Any, cache: str | None, may_invent: bool) -> bool:
+    """Give the tensors their INT8 ranges, and say whether it did. Q/DQ nodes need none."""
     kinds = trt.api.LayerType
     if any(layer.type in (kinds.QUANTIZE, kinds.DEQUANTIZE) for layer in _layers(network)):
         if cache:
@@ -162,12 +181,11 @@ def _set_ranges(trt: TensorRT, network: Any, cache: str | None, may_invent: bool
     tensors = [*inputs_of(network), *computed_in(network)]
     if cache:
         ranges = read_ranges(Path(cache))
-        if unknown := [
-            t.name for t in inputs_of(network) if _is_scaled(t) and t.name not in ranges
-        ]:
-            raise InputError(
-                f"The calibration cache {cache} is for another model: it lacks '{unknown[0]}'."
-            )
+        for tensor in inputs_of(network):
+            if _holds_reals(tensor) and tensor.name not in ranges:
+                raise InputError(
+                    f"The calibration cache {cache} is for another model: it lacks '{tensor.name}'."
+                )
         if not any(tensor.name in ranges for tensor in tensors):
             raise InputError(f"The calibration cache {cache} names none of this model's tensors.")
     elif not may_invent:
@@ -189,7 +207,7 @@ def _set_ranges(trt: TensorRT, network: Any, cache: str | None, may_invent: bool
     return True
 
 
-def _is_scaled(tensor: Any) -> bool:
-    return (
-        dtype_name(tensor.dtype) in ("fp32", "fp16", "bf16", "int8") and not tensor.is_shape_tensor
-    )
+def _holds_reals(tensor: Any) -> bool:
+    """Whether it holds real numbers, which have a precision, and not indices or a shape."""
+    is_real = dtype_name(tensor.dtype) in ("fp32", "fp16", "bf16", "int8")
+    return is_real and not tensor.is_shape_tensor

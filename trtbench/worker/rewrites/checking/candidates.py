@@ -22,20 +22,20 @@ if TYPE_CHECKING:
     from trtbench.worker.backends.tensorrt.inference import Inference
 
 Arrays = dict[str, Array]
-See = Callable[[str, Array], None]
+ShowTensor = Callable[[str, Array], None]  # it is given a tensor's name and its values
 
 
 class Candidate(Protocol):
-    """Running raises CannotRun if it must. That is a fault if the candidate `runs_as_original`."""
+    """A model or an engine that is held to the original. Running it may raise CannotRun."""
 
-    runs_as_original: bool
+    runs_as_original: bool  # whether it must run wherever the original does, or else is at fault
 
     def run(self, sample: Sample) -> Arrays: ...
 
     def can_show(self, value: ir.Value) -> bool:
-        """For a tensor of the original."""
+        """Whether `trace` can show its counterpart of this tensor of the original."""
 
-    def trace(self, sample: Sample, names: Collection[str], see: See) -> Arrays:
+    def trace(self, sample: Sample, names: Collection[str], show: ShowTensor) -> Arrays:
         """Run, and show these inner tensors, each as often as it is computed."""
 
 
@@ -44,9 +44,12 @@ class OnCpu:
 
     runs_as_original = True
 
-    def __init__(self, model: ir.Model, kernels: Kernels, samples: Samples, turns: int) -> None:
-        """`turns` are those of the original's longest loop. One that never converges is cut off."""
-        self._interpreter, self._samples = Interpreter(model, kernels, 4 * turns + 100), samples
+    def __init__(
+        self, model: ir.Model, kernels: Kernels, samples: Samples, original_turns: int
+    ) -> None:
+        # A loop that takes far more turns than the original's longest will never converge.
+        self._interpreter = Interpreter(model, kernels, most_turns=4 * original_turns + 100)
+        self._samples = samples
 
     def run(self, sample: Sample) -> Arrays:
         return self._interpreter.run(self._samples.arrays(sample))
@@ -54,10 +57,10 @@ class OnCpu:
     def can_show(self, value: ir.Value) -> bool:
         return True
 
-    def trace(self, sample: Sample, names: Collection[str], see: See) -> Arrays:
+    def trace(self, sample: Sample, names: Collection[str], show: ShowTensor) -> Arrays:
         def watch(value: ir.Value, array: Array) -> None:
             if value.name in names:
-                see(str(value.name), array)
+                show(str(value.name), array)
 
         return self._interpreter.run(self._samples.arrays(sample), watch)
 
@@ -78,8 +81,10 @@ class OnGpu:
         samples: Samples,
         build_probed: Callable[[frozenset[str]], Plan],
     ) -> None:
-        self._worker = worker.for_other_model(_loading(worker.settings))
-        self._graph, self._engine, self._samples = graph, engine, samples
+        self._worker = worker.for_other_model(_settings_to_load(worker.settings))
+        self._graph = graph
+        self._engine = engine
+        self._samples = samples
         self._build_probed = functools.cache(build_probed)
         self._loaded: dict[str, Inference] = {}
 
@@ -92,28 +97,31 @@ class OnGpu:
         is_tensor = isinstance(value.type, ir.TensorType)
         return node is not None and node.graph is self._graph and is_tensor
 
-    def trace(self, sample: Sample, names: Collection[str], see: See) -> Arrays:
+    def trace(self, sample: Sample, names: Collection[str], show: ShowTensor) -> Arrays:
         with _as_cannot_run():
             outputs = self._infer(self._build_probed(frozenset(names)), sample)
         for name in names:
-            see(name, outputs[name])
+            show(name, outputs[name])
         return outputs
 
     def close(self) -> None:
         while self._loaded:
-            self._loaded.popitem()[1].close()
+            _, inference = self._loaded.popitem()
+            inference.close()
 
     def _infer(self, engine: Plan, sample: Sample) -> Arrays:
         assert sample.profile is not None
         if engine.path not in self._loaded:
-            shapes = len({repr(each.shapes) for each in self._samples.all})
-            self._loaded[engine.path] = backend.open_for_inference(self._worker, engine, shapes)
+            shape_count = len({repr(other.shapes) for other in self._samples.all})
+            inference = backend.open_for_inference(self._worker, engine, shape_count)
+            self._loaded[engine.path] = inference
         return self._loaded[engine.path].run(sample.profile, self._samples.arrays(sample))
 
 
-def _loading(settings: RunSettings) -> RunSettings:
+def _settings_to_load(settings: RunSettings) -> RunSettings:
     """Only what an engine needs to load. Any code in it is what this build has just put there."""
-    build, context = settings.build, settings.context
+    build = settings.build
+    context = settings.context
     return RunSettings(
         runtime=settings.runtime,
         device=settings.held_devices[0],

@@ -15,50 +15,55 @@ from trtbench.worker.runtime.layout import Layout
 class Table:
     """Weights whose rows an input picks."""
 
-    rows: int
+    rows: int  # how many ids there are
     special: Sequence[int]  # the ids that are likeliest to give extreme values
 
 
 def tables_of(flow: Dataflow) -> dict[str, Table]:
-    """By the input that holds the ids. Of several tables, the shortest counts."""
+    """The table that each input of ids picks from. Of several, the shortest counts."""
     tables: dict[str, Table] = {}
     for node in flow.of_kind("Gather"):
         data, ids = node.inputs
         if data is None or ids is None or data.const_value is None or not data.const_value.size:
             continue
         for origin in flow.origins_of(ids).intersection(flow.model.graph.inputs):
-            weights, axis = data.const_value.numpy(), node.attributes.get_int("axis") or 0
-            rows, name = weights.shape[axis], str(origin.name)
-            if name not in tables or rows < tables[name].rows:
-                # Tokenizers put their markers at the ends. Flan-T5 overflows only on id 1.
-                peak = (
-                    weights.argmax()
-                    if float(weights.max()) > -float(weights.min())
-                    else weights.argmin()
-                )
-                largest = int(np.unravel_index(peak, weights.shape)[axis])
-                tables[name] = Table(rows, [x % rows for x in (1, 0, largest, 2, -1, 3)])
+            name = str(origin.name)
+            weights = data.const_value.numpy()
+            axis = node.attributes.get_int("axis", 0)
+            if name not in tables or weights.shape[axis] < tables[name].rows:
+                tables[name] = _table(weights, axis)
     return tables
+
+
+def _table(weights: Array, axis: int) -> Table:
+    rows = weights.shape[axis]
+    peak_is_positive = float(weights.max()) > -float(weights.min())
+    peak = weights.argmax() if peak_is_positive else weights.argmin()
+    row_of_peak = int(np.unravel_index(peak, weights.shape)[axis])
+    # Tokenizers put their markers at the ends. Flan-T5 overflows only on id 1.
+    return Table(rows, [row % rows for row in (1, 0, row_of_peak, 2, -1, 3)])
 
 
 def generate(
     layout: Layout, table: Table | None, variant: int, rng: np.random.Generator
 ) -> Array | None:
-    """None where the noise that a run would use will do. Each `variant` is another kind of data."""
-    dtype, shape = dtypes.numpy_dtype(layout.dtype), layout.shape
+    """Values of the kind that `variant` numbers, or None where a run's usual noise will do."""
+    dtype = dtypes.numpy_dtype(layout.dtype)
+    shape = layout.shape
     size = int(np.prod(shape))
+    is_even = variant % 2 == 0
     if table:
         ids = rng.integers(0, table.rows, size)
         planted = np.roll(table.special, -variant)[: (size + 1) // 2]
         ids[size - len(planted) :] = planted[::-1]
         return ids.reshape(shape).astype(dtype)
     if layout.dtype in ("bool", "int32", "int64"):  # a mask, a count, or the choice of a branch
-        is_single_or_full = size == 1 or variant % 2 == 0
-        return np.full(shape, variant % 2 == 0, dtype) if is_single_or_full else None
-    if dtypes.is_integer(layout.dtype) or variant % 2 == 0 or size < 16:
+        return np.full(shape, is_even, dtype) if is_even or size == 1 else None
+    if dtypes.is_integer(layout.dtype) or is_even or size < 16:
         return None
     # Noise cancels in every sum, where the smooth parts of pictures and sounds add up.
     cycles = rng.uniform(2, 32) * size / max(shape[-1], 16)
     wave = 0.8 * np.sin(np.linspace(0, 2 * np.pi * cycles, size)) + rng.uniform(-0.2, 0.2, size)
-    positive = variant % 4 == 1  # as a logarithm or a root needs
-    return np.asarray((wave + 1) / 2 if positive else wave).reshape(shape).astype(dtype)
+    if variant % 4 == 1:
+        wave = (wave + 1) / 2  # positive, as a logarithm or a root needs
+    return np.asarray(wave).reshape(shape).astype(dtype)

@@ -17,12 +17,13 @@ _MOST_TURNS = 100_000  # of one loop, which made-up inputs could keep going for 
 
 
 class Interpreter:
-    """One model on the CPU. A tensor is freed after its last use."""
+    """A runner of one model on the CPU. A tensor is freed after its last use."""
 
     def __init__(self, model: ir.Model, kernels: Kernels, most_turns: int = _MOST_TURNS) -> None:
         self._most_turns = most_turns
         self.longest_loop = 0  # in turns, so far
-        self._graph, self._kernels = model.graph, kernels
+        self._graph = model.graph
+        self._kernels = kernels
         self._bound: dict[ir.Node, Kernel] = {}
         self._weights: dict[ir.Value, OrtValue] = {}
         self._last_uses = {graph: _last_uses(graph) for graph in model.graphs()}
@@ -31,11 +32,14 @@ class Interpreter:
         self._watch: Watcher | None = None
 
     def run(self, inputs: Mapping[str, Array], watch: Watcher | None = None) -> dict[str, Array]:
-        graph, kernels, self._watch = self._graph, self._kernels, watch
+        graph = self._graph
+        self._watch = watch
         try:
             given = [self._as_type_of(value, inputs[str(value.name)]) for value in graph.inputs]
-            outputs = zip(graph.outputs, self._run_graph(graph, given), strict=True)
-            return {str(value.name): kernels.to_array(output).copy() for value, output in outputs}
+            outputs = {}
+            for value, tensor in zip(graph.outputs, self._run_graph(graph, given), strict=True):
+                outputs[str(value.name)] = self._kernels.to_array(tensor).copy()
+            return outputs
         finally:
             self._values.clear()
             self._borrowed.clear()
@@ -50,11 +54,13 @@ class Interpreter:
             self._store(node.outputs, self._run_node(node))
             for value in self._last_uses[graph].get(node, ()):
                 del self._values[value]
-        return [self._load(value) for value in graph.outputs]
+        return [self._read(value) for value in graph.outputs]
 
-    def _load(self, value: ir.Value | None) -> OrtValue | None:
-        if value is None or value.const_value is None or not value.is_initializer():
-            return self._values[value] if value else None
+    def _read(self, value: ir.Value | None) -> OrtValue | None:
+        if value is None:
+            return None
+        if value.const_value is None or not value.is_initializer():
+            return self._values[value]
         if value not in self._weights:
             self._weights[value] = self._kernels.from_array(value.const_value.numpy())
         return self._weights[value]
@@ -72,7 +78,7 @@ class Interpreter:
         return self._from_array(array.astype(dtype, copy=False))
 
     def _run_node(self, node: ir.Node) -> list[OrtValue | None]:
-        inputs = list(map(self._load, node.inputs))
+        inputs = list(map(self._read, node.inputs))
         if node.op_type == "If":
             taken = "then_branch" if self._scalar(inputs[0]) else "else_branch"
             return self._run_graph(node.attributes[taken].as_graph(), [])
@@ -88,7 +94,8 @@ class Interpreter:
         return int(self._kernels.to_array(value).item())
 
     def _loop(self, node: ir.Node, inputs: list[OrtValue | None]) -> list[OrtValue | None]:
-        (body,), (count, condition, *states) = subgraphs(node), inputs
+        (body,) = subgraphs(node)
+        count, condition, *states = inputs
         turns = self._most_turns + 1 if count is None else self._scalar(count)
         goes_on = self._from_array(np.array(True)) if condition is None else condition
         rows: list[list[OrtValue]] = []
@@ -100,53 +107,63 @@ class Interpreter:
             states = outputs[: len(states)]
             rows.append(outputs[len(states) :])
         self.longest_loop = max(self.longest_loop, len(rows))
-        scanned = body.outputs[1 + len(states) :]
-        return states + [self._stack(x, [row[i] for row in rows]) for i, x in enumerate(scanned)]
+        stacked = []
+        for index, value in enumerate(body.outputs[1 + len(states) :]):
+            stacked.append(self._stack(value, [row[index] for row in rows]))
+        return states + stacked
 
     def _scan(self, node: ir.Node, inputs: list[OrtValue | None]) -> list[OrtValue | None]:
-        def setting(name: str, index: int) -> int:
+        def attribute(name: str, index: int) -> int:
             values = node.attributes.get_ints(name)
             return values[index] if values else 0
 
         (body,) = subgraphs(node)
-        count = len(inputs) - node.attributes["num_scan_inputs"].as_int()
-        states, sequences = inputs[:count], []
-        for index, value in enumerate(inputs[count:]):
-            array = np.moveaxis(self._kernels.to_array(value), setting("scan_input_axes", index), 0)
-            sequences.append(array[::-1] if setting("scan_input_directions", index) else array)
+        state_count = len(inputs) - node.attributes["num_scan_inputs"].as_int()
+        states = inputs[:state_count]
+        sequences = []
+        for index, tensor in enumerate(inputs[state_count:]):
+            axis = attribute("scan_input_axes", index)
+            array = np.moveaxis(self._kernels.to_array(tensor), axis, 0)
+            sequences.append(array[::-1] if attribute("scan_input_directions", index) else array)
         rows = []
         for items in zip(*sequences, strict=True):
             sliced = [self._from_array(np.array(item)) for item in items]
             outputs = self._run_graph(body, [*states, *sliced])
-            states = outputs[:count]
-            rows.append(outputs[count:])
-        for index, value in enumerate(body.outputs[count:]):
-            ordered = rows[::-1] if setting("scan_output_directions", index) else rows
-            column = [row[index] for row in ordered]
-            states.append(self._stack(value, column, setting("scan_output_axes", index)))
-        return states
+            states = outputs[:state_count]
+            rows.append(outputs[state_count:])
+        stacked = []
+        for index, value in enumerate(body.outputs[state_count:]):
+            column = [row[index] for row in rows]
+            if attribute("scan_output_directions", index):
+                column.reverse()
+            stacked.append(self._stack(value, column, attribute("scan_output_axes", index)))
+        return states + stacked
 
     def _stack(self, value: ir.Value, items: list[OrtValue], axis: int = 0) -> OrtValue:
         if items:
             stacked = np.stack(list(map(self._kernels.to_array, items)), axis)
         else:
-            sizes = [size if isinstance(size, int) else 0 for size in value.shape or ()]
-            stacked = np.zeros((0, *sizes), value.dtype.numpy() if value.dtype else np.float32)
+            shape = [0]
+            for size in value.shape or ():
+                shape.append(size if isinstance(size, int) else 0)
+            stacked = np.zeros(shape, value.dtype.numpy() if value.dtype else np.float32)
         return self._from_array(stacked)
 
 
 def _last_uses(graph: ir.Graph) -> dict[ir.Node, list[ir.Value]]:
     """For each node, the tensors of its graph that nothing needs after it."""
-    last: dict[ir.Value, ir.Node] = {}
+    last_user: dict[ir.Value, ir.Node] = {}
     for node in graph:
-        last |= dict.fromkeys(node.outputs, node)
+        last_user |= dict.fromkeys(node.outputs, node)
         for inner in within(node):
-            handed_out = [value for body in subgraphs(inner) for value in body.outputs]
-            for value in (*inner.inputs, *handed_out):
-                if value is not None and value in last:
-                    last[value] = node
+            used = list(inner.inputs)
+            for body in subgraphs(inner):
+                used.extend(body.outputs)
+            for value in used:
+                if value is not None and value in last_user:
+                    last_user[value] = node
     freed: dict[ir.Node, list[ir.Value]] = {}
-    for value, node in last.items():
+    for value, node in last_user.items():
         if not value.is_graph_output():
             freed.setdefault(node, []).append(value)
     return freed

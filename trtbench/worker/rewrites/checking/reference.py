@@ -1,7 +1,8 @@
-"""The original model's outputs on the CPU, and whether a candidate gives them too."""
+"""The original model's outputs and ranges on the CPU, and whether a candidate agrees."""
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,54 +13,106 @@ import onnx_ir as ir
 from trtbench.accuracy import rounding
 from trtbench.files.arrays import read_npz, write_npz
 from trtbench.files.dtypes import Array
-from trtbench.worker.rewrites.checking import ranges
 from trtbench.worker.rewrites.checking.candidates import Arrays, Candidate
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.replay import Replay
 from trtbench.worker.rewrites.checking.samples import Sample, Samples
-from trtbench.worker.rewrites.dataflow import PRODUCTS, Dataflow, producers
+from trtbench.worker.rewrites.dataflow import FLOAT, PRODUCTS, Dataflow, producers
+from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
+from trtbench.worker.rewrites.fp16.rescale import can_rescale
+from trtbench.worker.rewrites.fp16.rules import finite_peak
+from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 
 _MOST_STORED = 2 << 30  # bytes of outputs on disk. Those of further samples are computed again
+# By how much other inputs may exceed those that were seen. T5's peak differs by 5 times between
+# sentences, and wav2vec 2.0's is 15 times higher on speech than on noise.
+_GIVEN_MARGIN = 8
+_GENERATED_MARGIN = 16
+_VANISHING = 4 * SMALLEST_NORMAL  # below this peak, most of a tensor's values have lost digits
 
 
 @dataclass(frozen=True)
 class Fault:
     """An output that a candidate gets wrong."""
 
-    sample: Sample
-    output: str
-    problem: str  # as a clause
+    sample: Sample  # on which it is wrong
+    output: str  # its name
+    problem: str  # what is wrong, as a clause
+
+
+class Ranges:
+    """The tensors that would overflow or vanish, of those that it has been shown."""
+
+    def __init__(self) -> None:
+        self._large: dict[ir.Value, float] = {}  # with how many times too large, margin included
+        self._small: set[ir.Value] = set()
+
+    def add(self, value: ir.Value, array: Array, margin: float) -> None:
+        """Note a tensor's values, which other inputs may exceed by `margin` times."""
+        if value.dtype != FLOAT:
+            return
+        peak = finite_peak(array)
+        excess = peak * margin / LARGEST
+        if excess > self._large.get(value, 1):
+            self._large[value] = excess
+        elif 0 < peak < _VANISHING:
+            self._small.add(value)
+
+    def apply_to(self, selection: Fp32Selection, may_rescale: bool) -> None:
+        """Keep the nodes that write or read such a tensor, or rescale a product if that will do."""
+        for value, excess in self._large.items():
+            selection.keep(selection.flow.readers(value), "measured")
+            node = value.producer()
+            factor = 2.0 ** math.ceil(math.log2(excess))
+            if node and may_rescale and node not in selection.forced and can_rescale(node, factor):
+                selection.factors[node] = factor
+            else:
+                selection.keep(producers([value]), "measured")
+        for value in self._small:
+            readers = selection.flow.readers(value)
+            is_absorbed = bool(readers) and all(map(self._absorbs, readers))
+            if value.is_graph_output() or not is_absorbed:
+                selection.keep([*producers([value]), *readers], "measured")
+
+    def _absorbs(self, node: ir.Node) -> bool:
+        """Whether it adds a small tensor to a larger one, in which that is lost anyway."""
+        return node.op_type in ("Add", "Sub") and node.outputs[0] not in self._small
 
 
 class Reference:
     """The original, which runs every sample as this is made. It keeps no output in memory."""
 
     def __init__(self, flow: Dataflow, samples: Samples, kernels: Kernels, folder: Path) -> None:
-        self.flow, self.samples, self._folder = flow, samples, folder
+        self.flow = flow
+        self.samples = samples
+        self._folder = folder
         self.interpreter = Interpreter(flow.model, kernels)
         self._replay = Replay(flow, self.interpreter)
-        self._products = sum(node.outputs[0] in flow.variable for node in flow.of_kind(*PRODUCTS))
+        products = flow.of_kind(*PRODUCTS)
+        self._product_count = sum(node.outputs[0] in flow.variable for node in products)
+        self._inner_allowance = rounding.allowance(self._product_count)
         self._stored: dict[Sample, Path] = {}
         self._stored_bytes = 0
-        self.ranges = ranges.Ranges()
+        self.ranges = Ranges()
         self.reached: set[ir.Node | None] = set()  # the nodes that a usable sample has run
-        self.usable: list[Sample] = []
+        self.usable: list[Sample] = []  # those that the original can run
         self.unusable: dict[Sample, str] = {}  # with the reason
         self.unjudged: set[str] = set()  # outputs whose near ties a candidate could not show
-        self.had_ties = False
+        self.had_ties = False  # whether a candidate differed at a near tie
         for sample in samples.all:
             try:
-                self._take(sample)
+                self._run_original(sample)
             except CannotRun as error:
                 self.unusable[sample] = str(error)
-        watch = functools.partial(self.ranges.add, margin=ranges.GIVEN_MARGIN)
+        watch = functools.partial(self.ranges.add, margin=_GIVEN_MARGIN)
         for sample in samples.for_ranges:
             with contextlib.suppress(CannotRun):
                 self.interpreter.run(samples.arrays(sample), watch)
 
-    def _take(self, sample: Sample) -> None:
-        margin = ranges.GIVEN_MARGIN if sample.is_given else ranges.GENERATED_MARGIN
+    def _run_original(self, sample: Sample) -> None:
+        """Note its ranges and store its outputs, after which the sample is usable."""
+        margin = _GIVEN_MARGIN if sample.is_given else _GENERATED_MARGIN
         reached = set()
 
         def watch(value: ir.Value, array: Array) -> None:
@@ -79,42 +132,48 @@ class Reference:
     def fault_in(
         self, candidate: Candidate, samples: Iterable[Sample], with_margin: bool = False
     ) -> Fault | None:
-        """The first, on these samples."""
+        """The candidate's first fault on these samples, if it has any."""
         for sample in samples:
             if sample in self._stored:
                 expected = read_npz(self._stored[sample])
             else:
                 expected = self.interpreter.run(self.samples.arrays(sample))
             try:
-                found = candidate.run(sample)
+                actual = candidate.run(sample)
             except CannotRun as error:
                 if not candidate.runs_as_original:
                     raise
                 return Fault(sample, next(iter(expected)), str(error))
-            faults = self._faults(sample, found, expected, with_margin)
+            faults = self._faults(sample, actual, expected, with_margin)
             for fault in faults:
                 is_broken = "NaN" in fault.problem
                 if is_broken or fault.output not in self._replay.outputs_after_choices:
                     return fault
-            if faults and (lasting := self._beyond_ties(candidate, faults, with_margin)):
+            if not faults:
+                continue
+            if lasting := self._beyond_ties(candidate, faults, with_margin):
                 return lasting
         return None
 
     def first_wrong_node(self, candidate: Candidate, fault: Fault) -> ir.Node | None:
-        """None if no tensor is wrong once it is shown, or if they cannot be shown."""
-        inputs, share = self.samples.arrays(fault.sample), rounding.allowance(self._products)
+        """The node where a fault starts. None if no tensor can be shown, or none is then wrong."""
+        sample = fault.sample
+        inputs = self.samples.arrays(sample)
         with contextlib.suppress(CannotRun):
-            return self._replay.first_wrong_node(candidate, fault.sample, inputs, share)
+            return self._replay.first_wrong_node(candidate, sample, inputs, self._inner_allowance)
         return None
 
     def _beyond_ties(
         self, candidate: Candidate, faults: list[Fault], with_margin: bool
     ) -> Fault | None:
-        """For outputs that follow from choices, such as a TopK's, and differ."""
-        sample, names = faults[0].sample, {fault.output for fault in faults}
-        inputs, share = self.samples.arrays(sample), rounding.allowance(self._products)
+        """A fault that near ties do not explain, in outputs that follow from choices."""
+        sample = faults[0].sample
+        names = {fault.output for fault in faults}
+        inputs = self.samples.arrays(sample)
         try:
-            replayed = self._replay.with_choices_of(candidate, sample, inputs, share)
+            replayed = self._replay.with_choices_of(
+                candidate, sample, inputs, self._inner_allowance
+            )
         except CannotRun:
             self.unjudged |= names
             return None
@@ -124,23 +183,24 @@ class Reference:
         if faults and (replayed.wrong_choice or not replayed.differed):
             return faults[0]
         self.had_ties = True
-        again = self._faults(sample, replayed.found, replayed.expected, with_margin)
-        return next((fault for fault in again if fault.output not in hidden), None)
+        remaining = self._faults(sample, replayed.actual, replayed.expected, with_margin)
+        return next((fault for fault in remaining if fault.output not in hidden), None)
 
     def _faults(
-        self, sample: Sample, found: Arrays, expected: Arrays, with_margin: bool
+        self, sample: Sample, actual: Arrays, expected: Arrays, with_margin: bool
     ) -> list[Fault]:
         faults = []
         for name, share in self._allowances.items():
-            if problem := rounding.fault(found[name], expected[name], share, with_margin):
+            if problem := rounding.fault(actual[name], expected[name], share, with_margin):
                 faults.append(Fault(sample, name, problem))
         return faults
 
     @functools.cached_property
     def _allowances(self) -> dict[str, float]:
+        """For each output, the share of its size that its error may be."""
         allowances = {}
         for output in self.flow.model.graph.outputs:
             makers = {node.op_type for node in producers(self.flow.origins_of(output))}
             is_probability = not makers.isdisjoint(("Softmax", "Sigmoid"))
-            allowances[str(output.name)] = rounding.allowance(self._products, is_probability)
+            allowances[str(output.name)] = rounding.allowance(self._product_count, is_probability)
         return allowances

@@ -8,7 +8,7 @@ made to take the candidate's choices, and what is judged is the scores that they
 import functools
 from collections import defaultdict, deque
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -24,22 +24,23 @@ _EXACT_SHARE = 1e-5  # for scores that no product has touched, such as ids
 _SKETCH = 4096  # values that stand for a tensor in the search for the first wrong one
 
 
-@dataclass
+@dataclass(frozen=True)
 class Replayed:
     """Both sides' outputs, once the original has taken the candidate's choices."""
 
-    found: Arrays = field(default_factory=dict)
-    expected: Arrays = field(default_factory=dict)
-    differed: bool = False  # whether the original would have chosen otherwise
-    wrong_choice: bool = False  # whether that was for any other cause than a near tie
-    first_wrong: ir.Node | None = None
+    actual: Arrays  # the candidate's outputs
+    expected: Arrays  # the original's
+    differed: bool  # whether the original would have chosen otherwise
+    wrong_choice: bool  # whether that was for any other cause than a near tie
+    first_wrong: ir.Node | None  # the first node whose result is wrong
 
 
 class Replay:
-    """The choices of one model, and its `interpreter`."""
+    """A runner of the original, by its `interpreter`, that takes a candidate's choices."""
 
     def __init__(self, flow: Dataflow, interpreter: Interpreter) -> None:
-        self._flow, self._interpreter = flow, interpreter
+        self._flow = flow
+        self._interpreter = interpreter
         self._choices = [*flow.choices, *flow.of_kind(*RANDOM)]
 
     @functools.cached_property
@@ -47,13 +48,15 @@ class Replay:
         return self._outputs_after(self._choices)
 
     def outputs_after_hidden_choices(self, candidate: Candidate) -> set[str]:
-        """An engine cannot show those inside a branch or a loop."""
-        return self._outputs_after(
-            [x for x in self._choices if not candidate.can_show(x.outputs[0])]
-        )
+        """The outputs that follow from choices which it cannot show, as in a branch or a loop."""
+        hidden = [node for node in self._choices if not candidate.can_show(node.outputs[0])]
+        return self._outputs_after(hidden)
 
     def _outputs_after(self, choices: list[ir.Node]) -> set[str]:
-        affected = self._flow.affected_by(output for node in choices for output in node.outputs)
+        chosen: list[ir.Value] = []
+        for node in choices:
+            chosen += node.outputs
+        affected = self._flow.affected_by(chosen)
         return {str(output.name) for output in self._flow.model.graph.outputs if output in affected}
 
     def first_wrong_node(
@@ -70,87 +73,117 @@ class Replay:
         share: float,
         sketched: Collection[ir.Value] = (),
     ) -> Replayed:
-        flow, replayed = self._flow, Replayed()
-        chosen = {output for node in self._choices for output in node.outputs if output.name}
-        scores = {value for node in self._choices for value in operands(node)} & flow.variable
-        whole = {value.name for value in chosen | scores}
-        shown = {str(x.name) for x in (*chosen, *scores, *sketched) if candidate.can_show(x)}
-        seen: defaultdict[str | None, deque[Array]] = defaultdict(deque)
-        wrong_scores: set[ir.Value] = set()
-        last_scores: dict[ir.Value | None, tuple[Array, Array]] = {}  # as found and as expected
+        """Run the candidate and then the original. The `sketched` tensors are compared too."""
+        judge = _TensorJudge(self._flow, self._choices, share)
+        wanted = (*judge.chosen, *judge.scores, *sketched)
+        names = {str(value.name) for value in wanted if candidate.can_show(value)}
+        actual = candidate.trace(sample, names, judge.record)
+        expected = self._interpreter.run(inputs, judge.compare)
+        return Replayed(actual, expected, judge.differed, judge.wrong_choice, judge.first_wrong)
 
-        def see(name: str, array: Array) -> None:
-            seen[name].append(array.copy() if name in whole else _sketch(array))
 
-        def watch(value: ir.Value, expected: Array) -> Array | None:
-            if not seen.get(value.name):
-                return None
-            found, node = seen[value.name].popleft(), value.producer()
-            if node is not None and value in chosen:
-                if not np.array_equal(found, expected):
-                    replayed.differed = True
-                    both = last_scores.get(node.inputs[0]) if node.inputs else None
-                    follows = both is None or _follows(value, found, expected, *both)
-                    if not follows or not wrong_scores.isdisjoint(operands(node)):
-                        replayed.wrong_choice = True
-                        replayed.first_wrong = replayed.first_wrong or node
-                return found
-            if value in scores:
-                last_scores[value] = found, expected.copy()
-                is_rounded = value in flow.after_product
-                if _are_wrong_scores(found, expected, share if is_rounded else _EXACT_SHARE):
-                    wrong_scores.add(value)
-                found = _sketch(found)
-            if replayed.first_wrong is None and rounding.fault(found, _sketch(expected), share):
-                replayed.first_wrong = node
+class _TensorJudge:
+    """A judge of a candidate's inner tensors in one run. It allows errors of `share` of a size."""
+
+    def __init__(self, flow: Dataflow, choices: list[ir.Node], share: float) -> None:
+        self._flow = flow
+        self._share = share
+        self.chosen: set[ir.Value] = set()  # what the choices give
+        self.scores: set[ir.Value] = set()  # what they are made from
+        for node in choices:
+            self.chosen.update(output for output in node.outputs if output.name)
+            self.scores.update(value for value in operands(node) if value in flow.variable)
+        self._recorded_whole = {value.name for value in self.chosen | self.scores}
+        self._recorded: defaultdict[str | None, deque[Array]] = defaultdict(deque)
+        self._wrong_scores: set[ir.Value] = set()
+        self._last_scores: dict[ir.Value | None, tuple[Array, Array]] = {}  # actual and expected
+        self.differed = False
+        self.wrong_choice = False
+        self.first_wrong: ir.Node | None = None
+
+    def record(self, name: str, actual: Array) -> None:
+        """Keep a tensor of the candidate's. One in a loop comes once in each turn."""
+        is_whole = name in self._recorded_whole
+        self._recorded[name].append(actual.copy() if is_whole else _sketch(actual))
+
+    def compare(self, value: ir.Value, expected: Array) -> Array | None:
+        """Judge the candidate by the original's tensor. Of a choice, give the candidate's."""
+        if not self._recorded.get(value.name):
             return None
+        actual = self._recorded[value.name].popleft()
+        node = value.producer()
+        if node is not None and value in self.chosen:
+            self._compare_choice(node, actual, expected)
+            return actual
+        if value in self.scores:
+            self._last_scores[value] = (actual, expected.copy())
+            scores_share = self._share if value in self._flow.after_product else _EXACT_SHARE
+            if _are_wrong_scores(actual, expected, scores_share):
+                self._wrong_scores.add(value)
+            actual = _sketch(actual)
+        if self.first_wrong is None and rounding.fault(actual, _sketch(expected), self._share):
+            self.first_wrong = node
+        return None
 
-        replayed.found = candidate.trace(sample, shown, see)
-        replayed.expected = self._interpreter.run(inputs, watch)
-        return replayed
+    def _compare_choice(self, node: ir.Node, actual: Array, expected: Array) -> None:
+        if np.array_equal(actual, expected):
+            return
+        self.differed = True
+        scores = self._last_scores.get(node.inputs[0]) if node.inputs else None
+        is_explained = scores is None or _scores_explain(node, actual, expected, *scores)
+        if not is_explained or not self._wrong_scores.isdisjoint(operands(node)):
+            self.wrong_choice = True
+            self.first_wrong = self.first_wrong or node
 
 
-def _follows(
-    result: ir.Value, found: Array, expected: Array, found_scores: Array, scores: Array
+def _scores_explain(
+    node: ir.Node, actual: Array, expected: Array, actual_scores: Array, scores: Array
 ) -> bool:
     """Whether the error of the scores explains a choice, as far as that is easily told."""
-    node = result.producer()
-    if node is None or found.shape != expected.shape or found_scores.shape != scores.shape:
+    if actual.shape != expected.shape or actual_scores.shape != scores.shape:
         return True
-    finite = np.isfinite(found_scores) & np.isfinite(scores)
-    found_scores, scores = (
-        np.where(finite, x, np.nan).astype(float) for x in (found_scores, scores)
-    )
-    error = np.abs(found_scores - scores)[finite].max(initial=0)
+    finite = np.isfinite(actual_scores) & np.isfinite(scores)
+    actual_scores = np.where(finite, actual_scores, np.nan).astype(float)
+    scores = np.where(finite, scores, np.nan).astype(float)
+    error = np.abs(actual_scores - scores)[finite].max(initial=0)
     error += np.abs(scores[finite]).max(initial=0) / 1024  # an engine may choose before it rounds
     if node.op_type in ("Cast", "Ceil", "Floor", "Round"):
-        return not (np.abs(found.astype(float) - expected) > 1 + error).any()
+        return not (np.abs(actual.astype(float) - expected) > 1 + error).any()
     if node.op_type not in ("ArgMax", "ArgMin", "TopK"):
         return True
-    axis = node.attributes.get_int("axis")
-    axis = (-1 if node.op_type == "TopK" else 0) if axis is None else axis
-    if found.dtype.kind != "f":  # indices, which stand for the scores that they pick
-        if found.min() < 0 or found.max() >= scores.shape[axis]:
+    default_axis = -1 if node.op_type == "TopK" else 0
+    axis = node.attributes.get_int("axis", default_axis)
+    if actual.dtype.kind != "f":  # indices, which stand for the scores that they pick
+        if actual.min() < 0 or actual.max() >= scores.shape[axis]:
             return False
-        picks = (x if x.ndim == scores.ndim else np.expand_dims(x, axis) for x in (found, expected))
-        found, expected = (np.take_along_axis(scores, indices, axis) for indices in picks)
-    return not (np.abs(np.sort(found, axis) - np.sort(expected, axis)) > 2 * error).any()
+        actual = _picked(scores, actual, axis)
+        expected = _picked(scores, expected, axis)
+    return not (np.abs(np.sort(actual, axis) - np.sort(expected, axis)) > 2 * error).any()
 
 
-def _are_wrong_scores(found: Array, expected: Array, share: float) -> bool:
-    """A choice depends on how they differ from one another, whatever they have in common."""
-    if found.shape != expected.shape:
+def _picked(scores: Array, indices: Array, axis: int) -> Array:
+    if indices.ndim != scores.ndim:
+        indices = np.expand_dims(indices, axis)
+    return np.take_along_axis(scores, indices, axis)
+
+
+def _are_wrong_scores(actual: Array, expected: Array, share: float) -> bool:
+    """Whether they are wrong in how they differ from one another, on which a choice depends."""
+    if actual.shape != expected.shape:
         return True
     finite = expected[np.isfinite(expected)].astype(np.float64)
     if share == _EXACT_SHARE:
         largest = np.abs(finite).max(initial=0)
-        return not np.allclose(found, expected, 0, share * largest, equal_nan=True)
+        return not np.allclose(actual, expected, rtol=0, atol=share * largest, equal_nan=True)
     centre = float(np.median(finite)) if finite.size > 1 else 0.0
-    found, expected = (scores.astype(np.float64) - centre for scores in (found, expected))
-    return rounding.fault(found, expected, max(share, rounding.allowance(1, True))) is not None
+    actual = actual.astype(np.float64) - centre
+    expected = expected.astype(np.float64) - centre
+    share = max(share, rounding.allowance(1, is_probability=True))
+    return rounding.fault(actual, expected, share) is not None
 
 
 def _sketch(array: Array) -> Array:
     """Evenly spread values, and then the largest magnitude, which shows any NaN or infinity."""
-    spread = array.reshape(-1)[:: array.size // _SKETCH | 1].astype(np.float64)
+    odd_stride = (array.size // _SKETCH) | 1
+    spread = array.reshape(-1)[::odd_stride].astype(np.float64)
     return np.append(spread, np.abs(array).max(initial=0))

@@ -21,7 +21,8 @@ from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.feed import Feed, feeds_of, naming_sample, random_values, usual_values
 from trtbench.worker.runtime.layout import Layout
 
-_FEWEST_GENERATED, _MOST_GENERATED = 2, 6  # for each profile
+_FEWEST_GENERATED = 2  # samples for each profile
+_MOST_GENERATED = 6
 _GENERATED_VALUES = 1 << 19  # in all of a profile's samples, which bounds the CPU's time
 
 
@@ -31,10 +32,10 @@ class Sample:
 
     name: str  # the file's, in a folder
     is_given: bool  # whether it holds real values of the user's
-    shapes: Shapes
+    shapes: Shapes  # of every input
     profile: int | None  # None if the engine does not take these shapes
     variant: int  # the kind of data that is generated, where none is given
-    feed: Feed
+    feed: Feed  # where the given values come from
     has_other_ids: bool = False  # whether the ids that were given are replaced
 
     def __str__(self) -> str:
@@ -49,78 +50,92 @@ class Samples:
     def __init__(
         self, inputs: Sequence[Tensor], settings: RunSettings, tables: Mapping[str, Table]
     ) -> None:
-        self._inputs, self._tables, self._seed = inputs, tables, settings.seed
-        self._profiles = len(inputs[0].profiles) if inputs else 1
-        self._reads_raw = not any(":" in x or "hw" in x for x in settings.build.input_formats)
-        plain = dataclasses.replace(settings, shapes={}, load=LoadSettings())
-        feeds = feeds_of(inputs, plain)
-        first = next(iter(feeds.values()))
-        self.not_given = [x.name for x in inputs if not self._is_real(first, x.name)]
+        self._inputs = inputs
+        self._tables = tables
+        self._seed = settings.seed
+        self._profile_count = len(inputs[0].profiles) if inputs else 1
+        # Raw bytes are for the engine, whose types and formats may not be the model's.
+        formats = settings.build.input_formats
+        self._reads_raw = not any(":" in text or "hw" in text for text in formats)
+        feeds = feeds_of(inputs, dataclasses.replace(settings, shapes={}, load=LoadSettings()))
+        first_feed = next(iter(feeds.values()))
+        names = [tensor.name for tensor in inputs]
+        self.not_given = [name for name in names if not self._is_real(first_feed, name)]
+
         self.all: list[Sample] = []
-        has_file = any(isinstance(first.source(x.name), SavedArray | Raw) for x in inputs)
+        has_file = any(isinstance(first_feed.source(name), SavedArray | Raw) for name in names)
         if not self.not_given or (has_file and len(self.not_given) < len(inputs)):
             for name, feed in feeds.items():
                 with naming_sample(name):
                     self.all += self._given(name, feed)
         # A few real sentences may lack the one token that sets off a model's largest values.
         self.for_ranges = self._with_other_ids(self.all[0]) if self.all and tables else []
-        for profile in sorted(set(range(self._profiles)) - {x.profile for x in self.all}):
-            self.all += self._generated(profile, first)
+        covered = {sample.profile for sample in self.all}
+        for profile in range(self._profile_count):
+            if profile not in covered:
+                self.all += self._generated(profile, first_feed)
 
     def arrays(self, sample: Sample) -> dict[str, Array]:
         with naming_sample(sample.name):
             return {tensor.name: self._array(sample, tensor) for tensor in self._inputs}
 
     def _is_real(self, feed: Feed, name: str) -> bool:
+        """Whether the user gave this input's very values, and not only a range of them."""
         source = feed.source(name)
         if isinstance(source, Values):
             return source.low == source.high
         return isinstance(source, SavedArray) or (isinstance(source, Raw) and self._reads_raw)
 
     def _given(self, name: str, feed: Feed) -> list[Sample]:
-        """One, or two if a branch is chosen by an input that was left out."""
+        """A feed as one sample, or as two if a branch is chosen by an input that was left out."""
         given = feed.given_shapes()
+        variants = 1
         for tensor in self._inputs:
-            shape = given.get(tensor.name, tensor.shape)
-            if (
-                tensor.name in given
-                and not tensor.is_shape_tensor
-                and not fits(shape, tensor.shape)
-            ):
+            shape = given.get(tensor.name)
+            if shape is not None and not tensor.is_shape_tensor and not fits(shape, tensor.shape):
                 raise misfit(tensor.name, shape, tensor.shape)
-        shapes, profile = self._placed(given)
-        switches = [x for x in self._inputs if x.dtype == "bool" and math.prod(x.shape) == 1]
-        variants = 2 if any(x.name in self.not_given for x in switches) else 1
+            is_switch = tensor.dtype == "bool" and math.prod(tensor.shape) == 1
+            if is_switch and tensor.name in self.not_given:
+                variants = 2
+        shapes, profile = self._fit_to_profile(given)
         return [Sample(name, True, shapes, profile, variant, feed) for variant in range(variants)]
 
     def _with_other_ids(self, sample: Sample) -> list[Sample]:
-        variants = range(_MOST_GENERATED)
-        return [dataclasses.replace(sample, variant=x, has_other_ids=True) for x in variants]
+        return [
+            dataclasses.replace(sample, variant=variant, has_other_ids=True)
+            for variant in range(_MOST_GENERATED)
+        ]
 
-    def _placed(self, given: Shapes) -> tuple[Shapes, int | None]:
+    def _fit_to_profile(self, given: Shapes) -> tuple[Shapes, int | None]:
         """Every input's shape in the first profile that takes them, if need be at another batch."""
         inputs = self._inputs
-        options = []
+        tried = []
         for rebatches in (False, True):
-            for profile in range(self._profiles):
+            for profile in range(self._profile_count):
                 opt = profiles.opt_shapes(inputs, profile)
                 batch = batch_of(inputs, opt) if rebatches else None
-                options.append(shapes := profiles.shapes_at(inputs, given, {}, batch, opt))
-                if profile in profiles.fitting(inputs, self._profiles, shapes):
+                shapes = profiles.shapes_at(inputs, given, {}, batch, opt)
+                if profile in profiles.fitting(inputs, self._profile_count, shapes):
                     return shapes, profile
-        return options[0], None
+                tried.append(shapes)
+        return tried[0], None
 
     def _generated(self, profile: int, feed: Feed) -> list[Sample]:
         shapes = profiles.opt_shapes(self._inputs, profile)
-        values = sum(math.prod(shapes[x.name]) for x in self._inputs if not x.is_shape_tensor)
-        count = min(max(_GENERATED_VALUES // max(values, 1), _FEWEST_GENERATED), _MOST_GENERATED)
+        data_inputs = [tensor for tensor in self._inputs if not tensor.is_shape_tensor]
+        values = sum(math.prod(shapes[tensor.name]) for tensor in data_inputs)
+        affordable = _GENERATED_VALUES // max(values, 1)
+        count = min(max(affordable, _FEWEST_GENERATED), _MOST_GENERATED)
         return [Sample("", False, shapes, profile, variant, feed) for variant in range(count)]
 
     def _array(self, sample: Sample, tensor: Tensor) -> Array:
-        name, shape, feed = tensor.name, sample.shapes[tensor.name], sample.feed
+        name = tensor.name
+        shape = sample.shapes[name]
+        feed = sample.feed
         if tensor.is_shape_tensor:
             return np.array(shape, tensor.dtype).reshape(tensor.shape)
-        layout, source = Layout(tensor.dtype, shape), feed.source(name)
+        layout = Layout(tensor.dtype, shape)
+        source = feed.source(name)
         is_replaced = sample.has_other_ids and name in self._tables
         if sample.is_given and name not in self.not_given and not is_replaced:
             if isinstance(source, SavedArray):  # its rows are repeated to fill a larger batch
@@ -129,7 +144,7 @@ class Samples:
         rng = np.random.default_rng([self._seed, sample.variant, zlib.crc32(name.encode())])
         if isinstance(source, Values):
             return random_values(source, layout, name, rng)
-        made = generate(layout, self._tables.get(name), sample.variant, rng)
-        return (
-            random_values(usual_values(layout.dtype), layout, name, rng) if made is None else made
-        )
+        generated = generate(layout, self._tables.get(name), sample.variant, rng)
+        if generated is None:
+            return random_values(usual_values(layout.dtype), layout, name, rng)
+        return generated

@@ -10,7 +10,7 @@ from trtbench.worker.rewrites.model_file import written_name
 
 
 def passed(reference: Reference, on: list[str], why_not_on_gpu: str = "") -> BuildCheck:
-    """`on` names the places where it was checked."""
+    """The record of a check that passed `on` the CPU, the GPU or both."""
     checked = reference.usable
     if "gpu" in on and "cpu" not in on:
         checked = [sample for sample in checked if sample.profile is not None]
@@ -38,12 +38,14 @@ def passed(reference: Reference, on: list[str], why_not_on_gpu: str = "") -> Bui
 
 
 def _gaps(reference: Reference, given: set[str]) -> list[str]:
+    """A sentence for each thing that the check left out."""
     gaps = []
-    lost = [x for x in reference.unusable if x.is_given and x.name not in given]
+    lost = [sample for sample in reference.unusable if sample.is_given and sample.name not in given]
     if lost:
         count = plural(len({sample.name for sample in lost}), "given sample")
         gaps.append(f"{count} could not be checked. On {lost[0]}, {reference.unusable[lost[0]]}.")
-    if missed := [x for x in reference.flow.nodes if _is_missed(x, reference)]:
+    missed = [node for node in reference.flow.nodes if _is_missed(node, reference)]
+    if missed:
         gaps.append(f"No sample reached {plural(len(missed), 'node')} in branches or loops.")
     if reference.had_ties:
         gaps.append("Near ties and random draws were allowed to differ.")
@@ -63,8 +65,10 @@ def why_unusable(reference: Reference) -> str:
 
 
 def refusal(subject: str, fault: Fault, first: ir.Node | None, remedy: str) -> WrongOutputs:
-    where = "No single node is wrong once its output is looked at, which points to a fusion."
-    if first is not None:
+    """The error for a fault that could not be mended, and that starts at the node `first`."""
+    if first is None:
+        where = "No single node is wrong once its output is looked at, which points to a fusion."
+    else:
         where = f"The first node that goes wrong is '{written_name(first)}' ({first.op_type})."
     message = f"{subject} gets the output '{fault.output}' wrong on {fault.sample}"
     return WrongOutputs(f"{message}: {fault.problem}. {where}", remedy)

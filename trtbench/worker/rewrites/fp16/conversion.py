@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from trtbench.worker.rewrites import ChangedNodes
 from trtbench.worker.rewrites.casts import Casts
-from trtbench.worker.rewrites.dataflow import FLOAT, float_inputs, scanned_inputs, subgraphs
+from trtbench.worker.rewrites.dataflow import FLOAT, scanned_inputs, subgraphs
 
 HALF = ir.DataType.FLOAT16
 LARGEST = 65504.0
@@ -44,8 +44,7 @@ def count_weights(model: ir.Model, *dtypes: ir.DataType) -> int:
 
 def computes_in_fp32(node: ir.Node) -> bool:
     """Whether it reads or writes FP32. A branch or a loop only holds nodes that may."""
-    has_floats = float_inputs(node) or any(output.dtype == FLOAT for output in node.outputs)
-    return bool(has_floats) and not subgraphs(node)
+    return FLOAT in _types_of((*node.inputs, *node.outputs)) and not subgraphs(node)
 
 
 def has_fp16_form(node: ir.Node, model: ir.Model) -> bool:

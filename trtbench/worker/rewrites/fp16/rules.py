@@ -53,7 +53,7 @@ _NARROWING |= dict.fromkeys(("Attention", *NORMALISATIONS), 0) | {"Reciprocal": 
 
 
 def nodes_to_keep(flow: Dataflow) -> dict[ir.Node, str]:
-    """Each with the first reason that applies, as the result file names them."""
+    """The nodes that any rule keeps, each with the first reason, as the result file names it."""
     kept: dict[ir.Node, str] = {}
     for reason, rule in _RULES:
         for node in rule(flow):
@@ -66,8 +66,12 @@ def _moves(node: ir.Node) -> bool:
 
 
 def _constant(value: ir.Value | None) -> Array | None:
-    tensor = None if value is None else ir.convenience.get_const_tensor(value)
-    if value is not None and (node := value.producer()) and node.op_type == "ConstantOfShape":
+    """The values of a constant, or the one that a ConstantOfShape repeats."""
+    if value is None:
+        return None
+    tensor = ir.convenience.get_const_tensor(value)
+    node = value.producer()
+    if node and node.op_type == "ConstantOfShape":
         tensor = node.attributes.get_tensor("value")
     return None if tensor is None else tensor.numpy()
 
@@ -81,7 +85,8 @@ def finite_peak(array: Array) -> float:
 def _constants(flow: Dataflow) -> Iterable[tuple[ir.Value, Array]]:
     made = results(flow.of_kind("Constant", "ConstantOfShape"))
     for value in (*flow.model.graph.initializers.values(), *made):
-        if is_float(value) and (array := _constant(value)) is not None:
+        array = _constant(value) if is_float(value) else None
+        if array is not None:
             yield value, array
 
 
@@ -100,41 +105,50 @@ def _from_source(
 
 
 def _indices_coordinates_and_angles(flow: Dataflow) -> set[ir.Node]:
-    exact, readers = [], set()
+    exact = []
+    readers = set()
     for node in flow.nodes:
-        decides = not results([node]) and node.op_type != "QuantizeLinear"
-        if node.op_type in _EXACT_INPUTS:
-            positions = _EXACT_INPUTS[node.op_type]
-            read = [x for i, x in enumerate(node.inputs) if i in positions and x and is_float(x)]
-        elif node.op_type in ("Cast", "CastLike") and decides:
-            read = operands(node)
-        elif (decides or node.op_type == "TopK") and flow.after_product.isdisjoint(operands(node)):
-            read = operands(node)  # ids or times that are compared or sorted
-        elif node.op_type == "Sub" and _subtracts_inputs(flow, node):
-            read = operands(node)
-        else:
-            continue
-        exact += read
-        if read and node.op_type != "Resize":  # whose picture can have a type of its own
+        values = _exact_operands(flow, node)
+        exact += values
+        if values and node.op_type != "Resize":  # whose picture can have a type of its own
             readers.add(node)
     return readers | _from_source(flow, exact)
 
 
+def _exact_operands(flow: Dataflow, node: ir.Node) -> list[ir.Value]:
+    """The floats that a node needs unrounded."""
+    if node.op_type in _EXACT_INPUTS:
+        positions = _EXACT_INPUTS[node.op_type]
+        inputs = [value for index, value in enumerate(node.inputs) if index in positions]
+        return [value for value in inputs if value and is_float(value)]
+    decides = not results([node]) and node.op_type != "QuantizeLinear"
+    if node.op_type in ("Cast", "CastLike") and decides:
+        return operands(node)
+    if (decides or node.op_type == "TopK") and flow.after_product.isdisjoint(operands(node)):
+        return operands(node)  # ids or times that are compared or sorted
+    if node.op_type == "Sub" and _subtracts_inputs(flow, node):
+        return operands(node)  # two times or places can be far larger than their distance
+    return []
+
+
 def _subtracts_inputs(flow: Dataflow, node: ir.Node) -> bool:
-    """Two times or places can be far larger than the distance between them."""
     inputs = flow.model.graph.inputs
-    return len(operands(node)) == 2 and all(
-        flow.origins_of(x).intersection(inputs) for x in operands(node)
-    )
+    sides = operands(node)
+    return len(sides) == 2 and all(flow.origins_of(side).intersection(inputs) for side in sides)
 
 
 def _counts(flow: Dataflow) -> set[ir.Value]:
     """Floats that come from integers, and are computed without any activation."""
-    sources, activations = results(flow.of_kind("Range")), list(flow.model.graph.inputs)
+    sources = results(flow.of_kind("Range"))
+    activations = list(flow.model.graph.inputs)
     for node in flow.of_kind("Cast", "CastLike"):
-        source = node.inputs[0].dtype if node.inputs[0] else None
-        if source is not None and source.is_integer():
-            (sources if source.bitwidth > 8 else activations).extend(results([node]))
+        source_type = node.inputs[0].dtype if node.inputs[0] else None
+        if source_type is None or not source_type.is_integer():
+            continue
+        if source_type.bitwidth > 8:
+            sources += results([node])
+        else:
+            activations += results([node])
     for node in flow.of_kind("Gather", "DequantizeLinear"):
         table = _constant(node.inputs[0])
         if node.op_type != "Gather" or (table is not None and table.ndim > 1):
@@ -144,7 +158,7 @@ def _counts(flow: Dataflow) -> set[ir.Value]:
 
 
 def _arithmetic_on_integers(flow: Dataflow) -> set[ir.Node]:
-    """With the ids that reach an output unchanged, from an input, a table or an integer."""
+    """The nodes that compute counts, or hand an input, a table of ids or a count to an output."""
     counts = _counts(flow)
     ids = {*flow.model.graph.inputs, *counts}
     for value, array in _constants(flow):
@@ -156,7 +170,7 @@ def _arithmetic_on_integers(flow: Dataflow) -> set[ir.Node]:
 
 
 def _running_sums(flow: Dataflow) -> set[ir.Node]:
-    """A loop's state that no layer renews would gather a rounding error in every turn."""
+    """The nodes of a loop's state that no layer renews, whose rounding errors would add up."""
 
     def passes(node: ir.Node) -> bool:
         return node.op_type not in PRODUCTS | ACTIVATIONS | NORMALISATIONS
@@ -168,31 +182,43 @@ def _running_sums(flow: Dataflow) -> set[ir.Node]:
 
 
 def _logarithms(flow: Dataflow) -> set[ir.Node]:
+    """Logarithms, and the nodes that compute their operands."""
+
     def is_undone(node: ir.Node) -> bool:
         return node.op_type in _EXPONENTIALS and not flow.after_product.isdisjoint(operands(node))
 
     logarithms = flow.of_kind(*_LOGARITHMS)
-    read = [value for node in logarithms for value in operands(node)]
+    read = []
+    for node in logarithms:
+        read += operands(node)
     return {*logarithms, *_from_source(flow, read, is_undone)}
 
 
 def _sums_with_masks(flow: Dataflow) -> set[ir.Node]:
-    """In a row that is all masked, FP16 would round the scores away or reach minus infinity."""
+    """The nodes from a mask to its softmax.
+
+    In a row that is all masked, FP16 would round the scores away or reach minus infinity.
+    """
 
     def is_mask(value: ir.Value) -> bool:
         if value in flow.variable:
             return value not in flow.after_product
         arrays = map(_constant, flow.upstream([value]))
-        return any(x is not None and finite_peak(x) >= _LEAST_MASK for x in arrays)
+        return any(array is not None and finite_peak(array) >= _LEAST_MASK for array in arrays)
 
     def passes(node: ir.Node) -> bool:
         return node.op_type in {*MOVES, *_SUMS, "Mul", "Div", "Max", "Clip"}
 
     def masks_of(node: ir.Node) -> list[ir.Value]:
         if node.op_type == "Where":  # which fills in a constant
-            return [x for x in operands(node) if x not in flow.variable and is_mask(x)]
-        added = {"Gemm": operands(node)[2:], **dict.fromkeys(_SUMS, operands(node))}
-        return list(filter(is_mask, added.get(node.op_type, ())))
+            candidates = [value for value in operands(node) if value not in flow.variable]
+        elif node.op_type == "Gemm":
+            candidates = operands(node)[2:]
+        elif node.op_type in _SUMS:
+            candidates = operands(node)
+        else:
+            candidates = []
+        return list(filter(is_mask, candidates))
 
     kept: set[ir.Node] = set()
     for softmax in flow.of_kind("Softmax", "LogSoftmax"):
@@ -205,12 +231,13 @@ def _sums_with_masks(flow: Dataflow) -> set[ir.Node]:
 
 
 def _after_plugins(flow: Dataflow) -> set[ir.Node]:
-    """A plugin's outputs may be integers after all, which a cast to FP16 would round."""
+    """The nodes that move a plugin's outputs, which may be integers that FP16 would round."""
     written = results(filter(is_plugin, flow.nodes))
     return producers(flow.downstream(written, _moves))
 
 
 def _reads_out_of_range(node: ir.Node, constant: ir.Value, array: Array, peak: float) -> bool:
+    """Whether a constant is too large or too small for FP16, as this node uses it."""
     if node.op_type in ("QuantizeLinear", "DequantizeLinear") and constant is node.inputs[1]:
         return peak > LARGEST or bool((np.abs(array) < SMALLEST_NORMAL).any())
     if peak > LARGEST:
@@ -221,35 +248,47 @@ def _reads_out_of_range(node: ir.Node, constant: ir.Value, array: Array, peak: f
 
 
 def _out_of_range(flow: Dataflow) -> set[ir.Node]:
-    """Those that can make a value beyond FP16's range, and those that it then passes through."""
-    waiting: list[tuple[ir.Node, float]] = []  # with the number of nodes that are kept after it
-    subtracted = {node.inputs[1] for node in flow.of_kind("Sub")}
-    for node in flow.nodes:
-        squares = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
-        centres = node.op_type == "ReduceMean" and node.outputs[0] in subtracted  # as in a norm
-        floor = node.attributes.get_float("min") if node.op_type == "Clip" else None  # to opset 10
-        if node.op_type in _WIDENING or squares or centres or 0 < (floor or 0) < SMALLEST_NORMAL:
-            waiting.append((node, _MOST_STEPS))
-    for constant, array in _constants(flow):
-        peak = finite_peak(array)
-        for node in flow.readers(constant):
-            if _reads_out_of_range(node, constant, array, peak):
-                is_huge = peak > LARGEST and node.op_type != "Div"
-                steps = math.inf if is_huge else _MOST_STEPS
-                is_renewed = node.op_type in NORMALISATIONS | PRODUCTS | {"DequantizeLinear"}
-                waiting += [(node, 0 if is_renewed else steps)]
-                waiting += [(maker, 0) for maker in producers([constant])]
+    """The nodes that can make a value beyond FP16's range, and those that it passes through."""
+    waiting = _sources_of_wide_values(flow)
     kept: dict[ir.Node, float] = {}
     while waiting:
         node, steps = waiting.pop()
         if steps <= kept.get(node, -1):
             continue
         kept[node] = steps
-        for value in results([node]) if steps else ():
+        if not steps:
+            continue
+        for value in results([node]):
             for reader in flow.readers(value):
-                if (left := _steps_after(flow, reader, value, steps)) is not None:
-                    waiting.append((reader, left))
+                steps_left = _steps_after(flow, reader, value, steps)
+                if steps_left is not None:
+                    waiting.append((reader, steps_left))
     return set(kept)
+
+
+def _sources_of_wide_values(flow: Dataflow) -> list[tuple[ir.Node, float]]:
+    """The nodes where a value can leave FP16's range, each with how many are kept after it."""
+    sources: list[tuple[ir.Node, float]] = []
+    subtracted = {node.inputs[1] for node in flow.of_kind("Sub")}
+    for node in flow.nodes:
+        squares = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
+        centres = node.op_type == "ReduceMean" and node.outputs[0] in subtracted  # as in a norm
+        floor = node.attributes.get_float("min", 0) if node.op_type == "Clip" else 0  # to opset 10
+        if node.op_type in _WIDENING or squares or centres or 0 < floor < SMALLEST_NORMAL:
+            sources.append((node, _MOST_STEPS))
+    for constant, array in _constants(flow):
+        peak = finite_peak(array)
+        for node in flow.readers(constant):
+            if not _reads_out_of_range(node, constant, array, peak):
+                continue
+            if node.op_type in NORMALISATIONS | PRODUCTS | {"DequantizeLinear"}:
+                sources.append((node, 0))  # its result has a size of its own
+            elif peak > LARGEST and node.op_type != "Div":
+                sources.append((node, math.inf))
+            else:
+                sources.append((node, _MOST_STEPS))
+            sources += [(maker, 0) for maker in producers([constant])]
+    return sources
 
 
 def _steps_after(flow: Dataflow, reader: ir.Node, wide: ir.Value, steps: float) -> float | None:
