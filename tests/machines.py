@@ -44,7 +44,7 @@ class Machine:
             "XDG_CACHE_HOME": str(self.cache),
             "TMPDIR": str(self.scratch),
             "TRTBENCH_LOCK_DIR": str(self.folder / ".device"),
-            "TRTBENCH_ENGINE_CACHE": str(self.folder / ".device" / "engines"),
+            "TRTBENCH_ENGINE_CACHE": str(self.folder / ".engines"),
             "COLUMNS": "80",
             "PYTHONDONTWRITEBYTECODE": "",  # or every process would compile the package again
             **self.variables,

@@ -195,11 +195,15 @@ def test_a_model_that_changes_after_its_build_is_not_credited_with_that_build(us
     assert reused(user.cli(*command, "--resume")) == [False, False]
 
 
-def test_a_second_build_is_warned_of(user):
+@pytest.mark.parametrize("builds_again", [False, True])
+def test_a_resumed_run_builds_nothing_or_warns_of_its_second_build(user, builds_again):
     command = ("run", user.onnx("affine"), "--runtime", "tensorrt", *QUICK, "--rounds", "2")
+    command += ("--no-engine-cache",) if builds_again else ()
+    user.world["unique_builds"] = True
     assert "two builds" not in user.cli(*command, "-o", "json:/dev/full", code=3).stderr
     entries(user)[-1].unlink()
-    assert "two builds" in one_line(user.cli(*command, "--resume").stderr)
+    said = one_line(user.cli(*command, "--resume").stderr)
+    assert ("Building" in said, "two builds" in said) == (builds_again, builds_again)
 
 
 def test_a_sweep_that_has_grown_keeps_the_old_run_that_it_could_not_repeat(user):

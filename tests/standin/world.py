@@ -54,6 +54,7 @@ SETTINGS = SimpleNamespace(
         "parser_plugins": [],  # the libraries that the parser says a model needs
         "miscomputes": None,  # a kind of node, with which a model's outputs are one too large
         "miscompiles": None,  # [kind, types]: such a node is built to give one too many, in those
+        "unique_builds": False,  # whether no two builds give the same bytes
         "dla_cores": 0,
         "on_load": None,  # "crash" or "hang"
         "on_gpu": {},  # by a GPU's number, the settings that differ once a process has opened it

@@ -1,6 +1,5 @@
 """How an ONNX model becomes an engine."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -50,11 +49,6 @@ def precision_alternatives(texts: Sequence[str]) -> list[list[str]]:
 
 
 def _sizes(text: str) -> list[int]:
-    if re.search(r"\d,\d{3}\b", text):
-        raise InputError(
-            f"'{text}' could be one size or a list.",
-            "Leave out the thousands comma, as in 2048MiB, and give each size of a list its unit.",
-        )
     return list(map(parse_bytes, text.split(",")))
 
 

@@ -228,6 +228,7 @@ class Builder:
             "detailed": config.profiling_verbosity is not None,
             "aux_streams": config.max_aux_streams,
             "marked": network._marked,
+            **({"build": os.urandom(8).hex()} if SETTINGS.unique_builds else {}),
         }
         _miscompile(network, config)
         for name in network._marked:

@@ -136,7 +136,7 @@ class Provider:
                 )
             if len(profiles) > 1 and self.name == "tensorrt-rtx":
                 found["nv_multi_profile_enable"] = 1
-        for precision in settings.build.precision:
+        for precision in settings.build.lower_precisions:
             if precision not in ("fp16", "bf16", "int8"):
                 raise InputError(f"--provider tensorrt cannot honour --precision {precision}.")
             found[f"trt_{precision}_enable"] = True

@@ -61,7 +61,7 @@ def configure(
         elif options.dla_memory:
             trt.log.warn("no-effect", "--dla-memory did nothing, since there is no --dla-core.")
     if weakly_typed:
-        for name in options.precision:
+        for name in options.lower_precisions:
             if name != "best":
                 features.member("BuilderFlag", name.upper(), f"--precision {name}")
     if features.refused:

@@ -59,10 +59,16 @@ def set_formats(trt: TensorRT, network: Any, options: BuildSettings, weakly_type
 def check_precisions(trt: TensorRT, network: Any, options: BuildSettings) -> None:
     """Refuse, or warn of, the precisions that the model of a strongly typed network lacks."""
     present = {dtype_name(tensor.dtype) for tensor in computed_in(network)}
-    absent = [name for name in options.precision if name not in (*present, "fp16", "best")]
+    absent = [name for name in options.lower_precisions if name not in (*present, "fp16", "best")]
     why = f"{trt.title} takes every type from the model"
     if trt.has_precision_flags:
         why += " in a strongly typed build"
+    halves = sorted(present & {"fp16", "bf16"})
+    if options.precision == ("fp32",) and halves:
+        raise InputError(
+            f"--precision fp32 cannot be honoured: {why}, and this one computes in {halves[0]}.",
+            "Export the model in FP32, or leave out --precision.",
+        )
     if options.calibration_cache:
         message = f"--calibration-cache cannot be honoured: {why}, and INT8 needs Q/DQ nodes."
         raise InputError(message, QUANTISE)
@@ -118,7 +124,7 @@ def set_precisions(
     It says whether it gave the tensors ranges, by which the builder may quantise them. If it
     `may_invent` them, it needs no calibration.
     """
-    names = set[str](options.precision)
+    names = set[str](options.lower_precisions)
     if "best" in names:
         names |= _best(trt, compute_capability)
     for name in names - {"best"}:
