@@ -14,7 +14,7 @@ from trtbench.compare.pairing import Pair, Pairing
 from trtbench.compare.stage_changes import stage_changes
 from trtbench.errors import InputError
 from trtbench.layers import findings as layer_findings
-from trtbench.layers.evidence import LayerEvidence, with_layers
+from trtbench.layers.evidence import LayerEvidence, timed_layers
 from trtbench.spec import gate
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.result import Failure, Result, Run, Unjudged
@@ -88,7 +88,7 @@ def _add_case(result: Result, case: PairToJudge, cases: int) -> None:
         gate.check_sizes(pair.new[-1])
     measures = measures_of(pair, settings, case.layers)
     if case.layers or not measures:
-        with_layers(pair)
+        _with_layers(pair)
     judged = rows_of(pair, measures, settings, cases)
     rows = list(judged)
     result.differences.extend(differences)
@@ -106,9 +106,21 @@ def _add_case(result: Result, case: PairToJudge, cases: int) -> None:
         _add_layer_changes(result, case, judged)
 
 
+def _with_layers(pair: Pair) -> Pair:
+    """The pair with only the runs that have layer times. A side that has none is refused."""
+    base = [run for run in pair.base if timed_layers(run)]
+    new = [run for run in pair.new if timed_layers(run)]
+    if not base or not new:
+        raise InputError(
+            f"The {'new' if base else 'base'} side of '{pair.name}' has no layer times.",
+            "Measure it with --layers, or give trtexec's --exportProfile file.",
+        )
+    return dataclasses.replace(pair, base=base, new=new)
+
+
 def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
     """Layers are weighed on the same runs, and with the same noise, as the whole was."""
-    pair, settings = with_layers(case.pair), case.settings
+    pair, settings = _with_layers(case.pair), case.settings
     between_jobs = noise.GPU.fraction if settings.noise is None else settings.noise
     if whole := layer_findings.headline(list(judged)):
         level, between_jobs = set(map(id, judged[whole].level)), judged[whole].noise
@@ -120,7 +132,9 @@ def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
         )
         result.warnings.append(notice("layers-not-compared", message))
         return
-    evidence = LayerEvidence(pair, settings.threshold, between_jobs)
+    evidence = LayerEvidence(
+        pair.base, pair.new, live=pair.live, threshold=settings.threshold, noise=between_jobs
+    )
     changes, findings = layer_findings.explain(pair.name, evidence, whole, settings.threshold)
     result.layer_changes.extend(changes)
     result.layer_findings.extend(findings)

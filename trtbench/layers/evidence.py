@@ -4,14 +4,11 @@ The unit is a round, a build, a job or a process, as for the whole. Each gives o
 match, so the interval of a module or of all the rest comes from sums of the same units.
 """
 
-import dataclasses
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trtbench.compare.pairing import Pair
-from trtbench.errors import InputError
 from trtbench.layers.matching import match
 from trtbench.spec.result import Interval, Layer, Run, Verdict
 from trtbench.stats import student, verdict
@@ -37,7 +34,7 @@ class Change:
         return self.new_ms - self.base_ms
 
 
-def _timed(run: Run) -> list[Layer]:
+def timed_layers(run: Run) -> list[Layer]:
     return [layer for layer in run.layers if layer.ms is not None]
 
 
@@ -47,8 +44,8 @@ def _names(layers: Sequence[Layer]) -> list[str]:
 
 def _all_layers(runs: Sequence[Run]) -> list[Layer]:
     """The newest run's, and in their places those that only other builds have, as reformats."""
-    distinct = {tuple(_names(own)): own for own in map(_timed, runs)}
-    every = distinct.pop(tuple(_names(_timed(runs[-1]))))
+    distinct = {tuple(_names(own)): own for own in map(timed_layers, runs)}
+    every = distinct.pop(tuple(_names(timed_layers(runs[-1]))))
     for own in distinct.values():
         matches = match(every, own)
         places = {index: each.base[0] for each in matches if each.base for index in each.new}
@@ -60,49 +57,46 @@ def _all_layers(runs: Sequence[Run]) -> list[Layer]:
     return every
 
 
-def with_layers(pair: Pair) -> Pair:
-    """Only the runs that have layer times."""
-    base, new = ([run for run in side if _timed(run)] for side in (pair.base, pair.new))
-    if not base or not new:
-        raise InputError(
-            f"The {'new' if base else 'base'} side of '{pair.name}' has no layer times.",
-            "Measure it with --layers, or give trtexec's --exportProfile file.",
-        )
-    return dataclasses.replace(pair, base=base, new=new)
-
-
 class LayerEvidence:
     """`matches` are between the `layers` of each side, which are those that any of its runs has.
 
     Processes of two stored jobs differ by the jobs' `noise` too, as a fraction of each time.
     """
 
-    def __init__(self, pair: Pair, threshold: float, noise: float) -> None:
-        sides = pair.base, pair.new
+    def __init__(
+        self,
+        base_runs: Sequence[Run],
+        new_runs: Sequence[Run],
+        *,
+        live: bool,
+        threshold: float,
+        noise: float,
+    ) -> None:
+        sides = base_runs, new_runs
         self.layers = base, new = [_all_layers(side) for side in sides]
         self.matches = match(base, new)
         self._threshold, self._noise = threshold, 0.0
-        profile = pair.new[-1].layer_profile
+        profile = new_runs[-1].layer_profile
         self._least_variance = _TICK_MS[profile.method] ** 2 / 12 if profile else 0.0
         runs = [[self._units(side, run) for run in own] for side, own in enumerate(sides)]
         self._sides = [[whole for whole, _ in side] for side in runs]
         processes = [[unit for _, own in side for unit in own] for side in runs]
-        degrees = len(pair.base) + len(pair.new) - 2
+        degrees = len(base_runs) + len(new_runs) - 2
         self._paired, self.has_intervals = False, True
-        if degrees < (1 if pair.live else verdict.FEWEST_DEGREES):
-            if pair.live:
+        if degrees < (1 if live else verdict.FEWEST_DEGREES):
+            if live:
                 both = [units for units in zip(*processes, strict=False) if all(units)]
                 processes = [[units[side] for units in both] for side in (0, 1)]
             processes = [list(filter(None, side)) for side in processes]
             self.has_intervals = min(map(len, processes)) > 1
             if self.has_intervals:
-                self._sides, self._paired = processes, pair.live
-                self._noise = 0.0 if pair.live else noise
+                self._sides, self._paired = processes, live
+                self._noise = 0.0 if live else noise
         self._whole_ms = statistics.fmean(map(sum, self._sides[0]))
 
     def _units(self, side: int, run: Run) -> tuple[_Unit, list[_Unit]]:
         """Of the run, and of each of its processes. One that timed no layers has an empty unit."""
-        own, every = _timed(run), self.layers[side]
+        own, every = timed_layers(run), self.layers[side]
         places = {index: m for m, each in enumerate(self.matches) for index in each[side]}
         if _names(own) != _names(every):
             found = (each for each in match(every, own) if each.base)
