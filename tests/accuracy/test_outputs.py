@@ -20,12 +20,12 @@ def softmax(logits):
     return np.exp(logits) / np.exp(logits).sum()
 
 
-def passes(found, expected, **tolerance):
-    return outputs.check({"y": found}, {"y": expected}, Tolerance(**tolerance))[0].passed
+def passes(actual, expected, **tolerance):
+    return outputs.check({"y": actual}, {"y": expected}, Tolerance(**tolerance))[0].passed
 
 
 @pytest.mark.parametrize(
-    ("found", "expected"),
+    ("actual", "expected"),
     [
         (softmax(LOGITS), np.zeros((1, 1000))),
         (softmax(LOGITS), softmax(OTHER)),
@@ -36,9 +36,9 @@ def passes(found, expected, **tolerance):
     ],
     ids=["zeros", "unrelated", "tiny", "scaled", "scores beside boxes", "logits beside a mask"],
 )
-def test_wrong_outputs_fail_at_any_scale(found, expected):
-    assert not passes(found, expected)
-    assert not passes(expected, found)
+def test_wrong_outputs_fail_at_any_scale(actual, expected):
+    assert not passes(actual, expected)
+    assert not passes(expected, actual)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e-3, 1, 1e3, 1e6])
@@ -74,7 +74,7 @@ def test_a_given_atol_is_told_from_the_default_through_every_copy(tolerance, sca
 def test_a_few_scores_are_not_lost_among_many_coordinates(rows, coordinates):
     expected = np.random.default_rng(1).uniform(20, 640, (rows, coordinates + 1))
     expected[:, -1] = np.linspace(0.9, 0.1, rows)
-    found = expected.astype(np.float16)
-    assert passes(found, expected)
-    found[:, -1] = 0
-    assert not passes(found, expected)
+    actual = expected.astype(np.float16)
+    assert passes(actual, expected)
+    actual[:, -1] = 0
+    assert not passes(actual, expected)

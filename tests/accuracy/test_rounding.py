@@ -15,24 +15,24 @@ def noisy(expected, share):
 
 def test_a_deeper_model_may_be_further_off_and_a_margin_halves_that():
     expected = RNG.normal(size=(64, 256))
-    found = noisy(expected, 0.04)
-    assert fault(found, expected, DEEP) is None
-    assert "off by up to" in fault(found, expected, allowance(4))
-    assert "off by up to" in fault(found, expected, DEEP, with_margin=True)
+    actual = noisy(expected, 0.04)
+    assert fault(actual, expected, DEEP) is None
+    assert "off by up to" in fault(actual, expected, allowance(4))
+    assert "off by up to" in fault(actual, expected, DEEP, with_margin=True)
     assert allowance(10**6) == 0.05
 
 
 def test_one_wrong_row_in_thousands_fails():
     expected = RNG.normal(size=(4096, 32))
-    found = noisy(expected, 0.001)
-    found[77] *= 0.4
-    assert "index 77 of axis 0" in fault(found, expected, DEEP)
+    actual = noisy(expected, 0.001)
+    actual[77] *= 0.4
+    assert "index 77 of axis 0" in fault(actual, expected, DEEP)
 
 
 def test_coordinates_do_not_hide_the_scores_beside_them():
     expected = RNG.random((300, 6)) * [640, 640, 640, 640, 1, 80]
-    found = expected * [1, 1, 1, 1, 0.5, 1]
-    assert "index 4 of axis 1" in fault(found, expected, DEEP)
+    actual = expected * [1, 1, 1, 1, 0.5, 1]
+    assert "index 4 of axis 1" in fault(actual, expected, DEEP)
 
 
 @pytest.mark.parametrize("mask", [-1e4, -3e38])

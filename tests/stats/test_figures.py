@@ -18,8 +18,8 @@ from trtbench.worker.passes import LATENCY
 
 @given(st.lists(st.floats(1e-4, 1e4), min_size=1, max_size=200))
 def test_statistics_are_in_order_and_only_supported_ones_are_given(samples):
-    found = summary.summarize(samples)
-    figures = [found.min, found.median, found.p90, found.p95, found.p99, found.max]
+    result = summary.summarize(samples)
+    figures = [result.min, result.median, result.p90, result.p95, result.p99, result.max]
     present = [figure for figure in figures if figure is not None]
     assert present == sorted(present)
     assert len(present) == 3 + sum(len(samples) >= needed for needed in (10, 20, 100))
@@ -31,25 +31,25 @@ def test_a_long_series_is_bounded_and_keeps_its_extremes():
     series = summary.Series()
     for block in np.array_split(values, 333):
         series.add(block)
-    found, exact = summary.Series.summary([series]), summary.summarize(values)
+    thin = summary.Series.summary([series])
+    exact = summary.summarize(values)
     np.testing.assert_array_equal(series.kept, values[::8])
-    assert (found.count, found.min, found.max, found.mean) == (5_000_001, exact.min, 50, exact.mean)
-    assert (found.p99, found.cv_percent) == pytest.approx((exact.p99, exact.cv_percent), rel=2e-3)
+    assert (thin.count, thin.min, thin.max, thin.mean) == (5_000_001, exact.min, 50, exact.mean)
+    assert (thin.p99, thin.cv_percent) == pytest.approx((exact.p99, exact.cv_percent), rel=2e-3)
 
 
 def test_records_pool_their_samples_in_bounded_room():
     values = np.random.default_rng(0).lognormal(0, 0.1, (2, 300_000))
     pools = []
-    for own in values:
-        (series := summary.Series()).add(own)
+    for samples in values:
+        series = summary.Series()
+        series.add(samples)
         pools.append(series.pool())
-    found, exact = (
-        summary.Series.summary(list(map(summary.Series.of_pool, pools))),
-        summary.summarize(values),
-    )
+    pooled = summary.Series.summary([summary.Series.of_pool(pool) for pool in pools])
+    exact = summary.summarize(values)
     assert [len(pool.samples) for pool in pools] == [75_000] * 2
-    assert (found.count, found.max, found.mean) == (600_000, exact.max, exact.mean)
-    assert found.p99 == pytest.approx(exact.p99, rel=2e-3)
+    assert (pooled.count, pooled.max, pooled.mean) == (600_000, exact.max, exact.mean)
+    assert pooled.p99 == pytest.approx(exact.p99, rel=2e-3)
 
 
 def test_trtexec_s_percentiles():
@@ -68,15 +68,15 @@ def spent(pace_s, noise, name="gpu", needs_tail=False, **settings):
         precision=0.002,
         stretch=8,
     )
-    rule = gpu if name == "gpu" else LATENCY
-    trial = Trial(
-        model="", settings=RunSettings(**settings), needs_tail=("latency_ms",) * needs_tail
-    )
+    schedule = gpu if name == "gpu" else LATENCY
+    tails = ("latency_ms",) if needs_tail else ()
+    trial = Trial(model="", settings=RunSettings(**settings), needs_tail=tails)
     budget = Budget(trial, [gpu, LATENCY])
-    tally, rng = PassProgress(pace_s), np.random.default_rng(0)
-    while count := budget.next_block(rule, tally, judged=True):
-        tally.add(count, count * pace_s, rng.normal(1, noise), 0)
-    return tally
+    progress = PassProgress(pace_s)
+    rng = np.random.default_rng(0)
+    while count := budget.next_block(schedule, progress, judged=True):
+        progress.add(count, count * pace_s, rng.normal(1, noise), 0)
+    return progress
 
 
 def test_measuring_ends_when_the_median_is_known_or_the_bound_is_reached():
@@ -96,7 +96,7 @@ def test_iterations_and_duration_are_both_lower_bounds():
 
 
 @pytest.mark.parametrize(
-    ("found", "expected", "problem"),
+    ("actual", "expected", "problem"),
     [
         ([1.0, -np.inf], [1.005, -np.inf], None),
         ([0.0, 0.0], [0.0, 0.0], None),
@@ -108,8 +108,8 @@ def test_iterations_and_duration_are_both_lower_bounds():
         ([[1.0]], [1.0], "expected 1, found 1x1"),
     ],
 )
-def test_output_checks(found, expected, problem):
-    (check,) = outputs.check({"y": np.array(found)}, {"y": np.array(expected)}, Tolerance())
+def test_output_checks(actual, expected, problem):
+    (check,) = outputs.check({"y": np.array(actual)}, {"y": np.array(expected)}, Tolerance())
     assert check.passed == (problem is None)
     assert (problem or "") in (check.problem or "")
 

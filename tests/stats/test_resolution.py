@@ -17,9 +17,17 @@ NOISES = {
 CHANGE = 1.005
 
 
+def coverage(estimates):
+    """The share of the intervals that hold the true change."""
+    intervals = [estimate.interval for estimate in estimates]
+    return sum(low <= CHANGE <= high for low, high in intervals) / len(intervals)
+
+
 def comparison(rng, noise, wanted, confidence):
     """Waves of up to 8 rounds, on a GPU that slows by 1% with each."""
-    sides, count, level = ([], []), resolution.FIRST_ROUNDS, 0.0
+    sides = [], []
+    count = resolution.FIRST_ROUNDS
+    level = 0.0
     while True:
         level += 0.01
         for _ in range(min(count - len(sides[0]), 8)):
@@ -38,7 +46,7 @@ def comparison(rng, noise, wanted, confidence):
 def test_coverage(noise, wanted, confidence):
     rng = random.Random(0)
     estimates = [comparison(rng, NOISES[noise], wanted, confidence) for _ in range(4000)]
-    covered = sum(low <= CHANGE <= high for low, high in (e.interval for e in estimates)) / 4000
+    covered = coverage(estimates)
     rounds = sum(estimate.count for estimate in estimates) / 4000
     print(f"{noise}, {wanted:.1%}: {covered:.1%} for {confidence:.0%}, in {rounds:.0f} rounds")
     assert confidence - 0.01 <= covered
@@ -48,9 +56,12 @@ def test_coverage(noise, wanted, confidence):
 @pytest.mark.parametrize("effects", [(0.09, 0.09), (0.09, 0.03), (0, 0)], ids=str)
 def test_coverage_when_the_cost_of_a_launch_is_taken_out(effects):
     """It falls in two groups 0.2 µs apart, and moves each side's log time by its own `effects`."""
-    rng, estimates = random.Random(0), []
+    rng = random.Random(0)
+    estimates = []
     while len(estimates) < 3000:
-        sides, luck, count = ([], []), [], resolution.FIRST_ROUNDS
+        sides = [], []
+        luck = []
+        count = resolution.FIRST_ROUNDS
         while len(luck) < count:
             costs = [rng.choice((-0.1, 0.1)) for _ in sides]
             for side, times in enumerate(sides):
@@ -58,10 +69,10 @@ def test_coverage_when_the_cost_of_a_launch_is_taken_out(effects):
                 times.append(math.exp(noise) * CHANGE**side)
             luck.append(costs[1] - costs[0] + rng.gauss(0, 0.03))
             if len(luck) == count:
-                found = verdict.paired_by_luck(*sides, luck, 0.95, sequential=True)
-                count = math.ceil(resolution.rounds_needed(count, found.interval, 0.005))
-        estimates.append(found)
-    covered = sum(low <= CHANGE <= high for low, high in (e.interval for e in estimates)) / 3000
+                estimate = verdict.paired_by_luck(*sides, luck, 0.95, sequential=True)
+                count = math.ceil(resolution.rounds_needed(count, estimate.interval, 0.005))
+        estimates.append(estimate)
+    covered = coverage(estimates)
     rounds = sum(estimate.count for estimate in estimates) / 3000
     print(f"Launch costs, {effects}: {covered:.1%}, in {rounds:.0f} rounds")
     assert covered >= 0.94
@@ -70,5 +81,6 @@ def test_coverage_when_the_cost_of_a_launch_is_taken_out(effects):
 
 def test_a_sequential_interval_pays_for_having_looked():
     base, new = [1.0] * 30, [1.0, 1.01] * 15
-    looked, fixed = (verdict.paired(base, new, 0.95, each).half for each in (True, False))
+    looked = verdict.paired(base, new, 0.95, sequential=True).half
+    fixed = verdict.paired(base, new, 0.95).half
     assert looked / fixed == pytest.approx(2.306 / 2.045, rel=1e-3)

@@ -22,7 +22,7 @@ UNCHANGED = [name for name in RECORDED["pairs"] if name != SLOWDOWN]
 
 
 def run(*medians):
-    processes = [Process(metrics={"gpu_ms": Summary(median=float(each))}) for each in medians]
+    processes = [Process(metrics={"gpu_ms": Summary(median=float(median))}) for median in medians]
     whole = {"gpu_ms": Summary(median=float(statistics.median(medians)))}
     return Run(name="net", metrics=whole, processes=processes)
 
@@ -49,7 +49,8 @@ def test_the_true_slowdown_of_one_percent_is_found():
 
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_an_engine_against_itself_is_the_same(name):
-    rng, pairs = np.random.default_rng(0), np.array(RECORDED["pairs"][name])
+    rng = np.random.default_rng(0)
+    pairs = np.array(RECORDED["pairs"][name])
     rows = [judged(live(rng.permutation(pairs)[:10])).comparisons[0] for _ in range(200)]
     assert {row.verdict for row in rows} == {"same"}
 
@@ -57,15 +58,17 @@ def test_an_engine_against_itself_is_the_same(name):
 @pytest.mark.parametrize("name", UNCHANGED)
 def test_intervals_cover_under_recorded_noise(name):
     """Swapping sides at random makes the true change zero, and keeps the noise as it was."""
-    rng, pairs = np.random.default_rng(0), np.array(RECORDED["pairs"][name])
+    rng = np.random.default_rng(0)
+    pairs = np.array(RECORDED["pairs"][name])
     draws = (rng.permuted(rng.choice(pairs, 10), axis=1).T for _ in range(2000))
-    estimates = [verdict.paired(base, new, 0.95) for base, new in draws]
-    assert np.mean([each.interval[0] <= 1 <= each.interval[1] for each in estimates]) > 0.935
+    intervals = [verdict.paired(base, new, 0.95).interval for base, new in draws]
+    assert np.mean([low <= 1 <= high for low, high in intervals]) > 0.935
 
 
 @pytest.mark.parametrize("rounds", [2, 5, 10, 30])
 def test_paired_intervals_cover_under_drift(rounds):
-    rng, covered = np.random.default_rng(rounds), []
+    rng = np.random.default_rng(rounds)
+    covered = []
     for _ in range(3000):
         drift = rng.lognormal(0, 0.05, rounds)
         base, new = drift * rng.lognormal(0, 0.004, (2, rounds))
@@ -76,7 +79,8 @@ def test_paired_intervals_cover_under_drift(rounds):
 
 @pytest.mark.parametrize(("past", "fresh"), [(4, 1), (20, 1), (3, 3)])
 def test_intervals_between_jobs_cover(past, fresh):
-    rng, covered = np.random.default_rng(past), []
+    rng = np.random.default_rng(past)
+    covered = []
     for _ in range(2000):
         pair = stored(rng.lognormal(0, 0.01, past), 1.05 * rng.lognormal(0, 0.01, fresh))
         (row,) = judged(pair).comparisons
@@ -89,17 +93,17 @@ def test_many_rows_at_the_threshold_raise_no_more_false_alarms_than_one():
     rng = np.random.default_rng(0)
 
     def job():
-        rounds = rng.lognormal(0, 0.004, (12, 5, 2)) * [1, 1.02]
-        return judged(*(live(each, str(i)) for i, each in enumerate(rounds))).exit_code
+        cases = rng.lognormal(0, 0.004, (12, 5, 2)) * [1, 1.02]
+        return judged(*(live(rounds, str(i)) for i, rounds in enumerate(cases))).exit_code
 
     assert np.mean([job() for _ in range(400)]) < 0.05
 
 
 def test_between_single_results_ten_percent_fails_and_another_card_does_not():
-    first, second = (card for card in RECORDED["cards"].values())
+    first, second = RECORDED["cards"].values()
     for model in first.keys() & second.keys():
-        for one, other in itertools.product(first[model][:8], second[model][:8]):
-            for base, new in ((one, other), (other, one)):
+        for on_first, on_second in itertools.product(first[model][:8], second[model][:8]):
+            for base, new in ((on_first, on_second), (on_second, on_first)):
                 assert judged(stored([base], [new])).exit_code == 0
                 assert judged(stored([base], [1.1 * new])).exit_code == 1
     result = judged(stored([1], [1.016]))
@@ -125,7 +129,7 @@ def test_the_whole_interval_decides(interval, expected):
 
 
 def test_the_advised_rounds_would_settle_it():
-    rounds = [(1, 1.03 * each) for each in (0.985, 1.015, 0.99, 1.01)]
+    rounds = [(1, 1.03 * noise) for noise in (0.985, 1.015, 0.99, 1.01)]
     (row,) = judged(live(rounds)).comparisons
     count = int(row.advice.split()[2])
     assert row.verdict == "inconclusive"
@@ -141,5 +145,5 @@ def test_student_s_t_agrees_with_scipy(confidence, degrees):
 @pytest.mark.parametrize(("jobs", "noise"), [(4, 0.005), (4, 0.02), (12, 0.05)])
 def test_looking_for_steps_in_a_history_keeps_false_alarms_rare(jobs, noise):
     figures = np.random.default_rng(jobs).lognormal(0, noise, (1500, jobs + 1))
-    rows = [judged(stored(each[1:], each[:1])).comparisons[0] for each in figures]
+    rows = [judged(stored(history[1:], history[:1])).comparisons[0] for history in figures]
     assert np.mean([row.interval[0] <= 1 <= row.interval[1] for row in rows]) > 0.93

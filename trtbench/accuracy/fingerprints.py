@@ -12,8 +12,10 @@ _SIGNS = np.where(np.random.PCG64(0).random_raw(_BLOCK) >> np.uint64(63), 1.0, -
 
 
 class Sketch:
-    """Each value goes into one sum, with a sign that looks random. The distance between two sets
-    of such sums is then about that between their outputs.
+    """An output's fingerprint in the making, to which samples are added one by one.
+
+    Each value goes into one sum, with a sign that looks random. The distance between two sets of
+    such sums is then about that between their outputs.
     """
 
     def __init__(self) -> None:

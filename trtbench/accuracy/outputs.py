@@ -41,44 +41,56 @@ def check(
     """
     if len(outputs) == len(reference) and not outputs.keys() & reference.keys():
         reference = dict(zip(outputs, reference.values(), strict=True))
-    checks = [
-        _check(name, outputs[name], expected, tolerance)
-        if name in outputs
-        else OutputCheck(name=name, passed=False, problem="the output is missing")
-        for name, expected in reference.items()
-    ]
+    checks = []
+    for name, expected in reference.items():
+        if name in outputs:
+            checks.append(_check(name, outputs[name], expected, tolerance))
+        else:
+            checks.append(OutputCheck(name=name, passed=False, problem="the output is missing"))
     if not by_sample:
         return checks
-    groups: defaultdict[str, list[OutputCheck]] = defaultdict(list)
-    for each in checks:
-        groups[each.name.partition("/")[2]].append(each)
-    return [_over_samples(name, own, outputs, reference) for name, own in groups.items()]
+    by_output: defaultdict[str, list[OutputCheck]] = defaultdict(list)
+    for sample in checks:
+        by_output[sample.name.partition("/")[2]].append(sample)
+    return [_over_samples(name, samples, outputs, reference) for name, samples in by_output.items()]
 
 
 def _over_samples(
-    name: str, checks: list[OutputCheck], outputs: Arrays, reference: Arrays
+    name: str, samples: list[OutputCheck], outputs: Arrays, reference: Arrays
 ) -> OutputCheck:
-    def gravity(each: OutputCheck) -> tuple[bool, float]:
-        return not each.passed, math.inf if each.max_abs_error is None else each.max_abs_error
+    """One check of an output, from those of its samples. It has the worst one's figures."""
 
-    worst, failed = max(checks, key=gravity), sum(not each.passed for each in checks)
-    pairs = [(outputs.get(each.name), reference[each.name]) for each in checks]
-    agreement = None
-    if all(a is not None and a.shape == b.shape and _are_scores(name, b) for a, b in pairs):
-        same = [np.ravel(np.asarray(a).argmax(-1) == b.argmax(-1)) for a, b in pairs]
-        agreement = round(float(np.concatenate(same).mean()), 6)
+    def gravity(sample: OutputCheck) -> tuple[bool, float]:
+        error = math.inf if sample.max_abs_error is None else sample.max_abs_error
+        return not sample.passed, error
+
+    worst = max(samples, key=gravity)
+    failed = sum(not sample.passed for sample in samples)
     return dataclasses.replace(
         worst,
         name=name,
-        problem=worst.problem and f"{worst.problem}; {failed:,} of {len(checks):,} samples fail",
-        samples=len(checks),
+        problem=worst.problem and f"{worst.problem}; {failed:,} of {len(samples):,} samples fail",
+        samples=len(samples),
         worst_sample=worst.name.partition("/")[0],
-        top1_agreement=agreement,
+        top1_agreement=_top1_agreement(name, samples, outputs, reference),
     )
 
 
+def _top1_agreement(
+    name: str, samples: list[OutputCheck], outputs: Arrays, reference: Arrays
+) -> float | None:
+    """The share of rows whose largest score is in the same place, if the output holds scores."""
+    agrees = []
+    for sample in samples:
+        actual, expected = outputs.get(sample.name), reference[sample.name]
+        if actual is None or actual.shape != expected.shape or not _are_scores(name, expected):
+            return None
+        agrees.append(np.ravel(actual.argmax(-1) == expected.argmax(-1)))
+    return round(float(np.concatenate(agrees).mean()), 6)
+
+
 def _are_scores(name: str, array: Array) -> bool:
-    """A row for each item, with a score for each class."""
+    """Whether it has a row for each item, with a score for each class."""
     if array.dtype.kind != "f" or not array.size or array.shape[-1:] < (2,):
         return False
     if re.search(r"logit|score|prob|softmax", name, re.IGNORECASE):
@@ -86,41 +98,42 @@ def _are_scores(name: str, array: Array) -> bool:
     return array.ndim <= 2 and not re.search(r"embed|hidden|feat|box|pool|state", name, re.I)
 
 
-def _check(name: str, found: Array, expected: Array, tolerance: Tolerance) -> OutputCheck:
-    if found.shape != expected.shape:
-        problem = f"expected {format_shape(expected.shape)}, found {format_shape(found.shape)}"
-        return OutputCheck(name=name, passed=False, problem=problem)
-    ours, theirs = found.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
+def _check(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> OutputCheck:
+    if actual.shape != expected.shape:
+        shapes = f"expected {format_shape(expected.shape)}, found {format_shape(actual.shape)}"
+        return OutputCheck(name=name, passed=False, problem=shapes)
+    ours, theirs = actual.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
     finite = np.isfinite(ours) & np.isfinite(theirs)
     # Equal infinities agree, as in a mask. NaN agrees with nothing: it proves nothing.
     unmatched = int(np.count_nonzero(ours[~finite] != theirs[~finite]))
     ours, theirs = ours[finite], theirs[finite]
-    error, cosine = np.abs(ours - theirs), _cosine(ours, theirs)
-    if found.dtype.kind in "biu" and expected.dtype.kind in "biu":
-        wrong, fault = np.count_nonzero(found != expected), "differ"  # an index is right or wrong
+    error = np.abs(ours - theirs)
+    cosine = _cosine(ours, theirs)
+    if actual.dtype.kind in "biu" and expected.dtype.kind in "biu":
+        wrong = np.count_nonzero(actual != expected)  # an index is right or wrong
+        fault = "differ"
     else:
         size = np.abs(theirs).reshape(expected.shape if finite.all() else -1)
-        wrong = np.count_nonzero(
-            error > _allowed(size, error.reshape(size.shape), tolerance).ravel()
-        )
+        allowed = _allowed(size, error.reshape(size.shape), tolerance)
+        wrong = np.count_nonzero(error > allowed.ravel())
         fault = "are outside --atol and --rtol"
         if tolerance.scaled:
             fault = "are outside the tolerance for this output's scale, which --atol overrides"
-    least, why = tolerance.min_cosine, None
+    problem = None
     if unmatched:
-        why = f"{unmatched:,} of {found.size:,} values are NaN, or infinite on one side"
+        problem = f"{unmatched:,} of {actual.size:,} values are NaN, or infinite on one side"
     elif wrong:
-        why = f"{wrong:,} of {found.size:,} values {fault}"
-    elif least is not None and cosine < least:
-        why = f"the cosine similarity is below {least:g}"
+        problem = f"{wrong:,} of {actual.size:,} values {fault}"
+    elif tolerance.min_cosine is not None and cosine < tolerance.min_cosine:
+        problem = f"the cosine similarity is below {tolerance.min_cosine:g}"
     largest = float(error.max(initial=0))
     has_figures = not unmatched and finite.any()
     return OutputCheck(
         name=name,
-        passed=why is None,
+        passed=problem is None,
         max_abs_error=rounded(largest) if has_figures and math.isfinite(largest) else None,
         cosine=cosine if has_figures else None,
-        problem=why,
+        problem=problem,
     )
 
 
@@ -158,7 +171,7 @@ def _local_peaks(size: Array) -> Array:
 
 
 def _cosine(first: Array, second: Array) -> float:
-    """Two tensors of zeros are alike, and one alone is like nothing."""
+    """The cosine similarity. Two tensors of zeros are alike, and one alone is like nothing."""
     scales = np.abs(first).max(initial=0), np.abs(second).max(initial=0)
     if not all(scales):
         return float(not any(scales))

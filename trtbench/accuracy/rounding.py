@@ -14,7 +14,8 @@ from trtbench.files.dtypes import Array
 from trtbench.spec.check_settings import Tolerance
 from trtbench.units import format_shape
 
-_PER_PRODUCT, _MOST = 0.004, 0.05
+_PER_PRODUCT = 0.004  # the allowance for one product; those of several add up as noise does
+_MOST = 0.05
 _FOR_PROBABILITIES = 0.03  # their relative error is the absolute error of their scores
 _LOCAL = 10  # how many times the whole output's allowance a row, a channel or a value has
 _FEWEST = 16  # values that make a reliable scale
@@ -26,53 +27,52 @@ def allowance(products: int, is_probability: bool = False) -> float:
     return max(share, _FOR_PROBABILITIES) if is_probability else share
 
 
-def fault(found: Array, expected: Array, share: float, with_margin: bool = False) -> str | None:
-    """What is wrong with `found`, if anything. Where `expected` is NaN, any value will do.
+def fault(actual: Array, expected: Array, share: float, with_margin: bool = False) -> str | None:
+    """What is wrong with `actual`, if anything. Where `expected` is NaN, any value will do.
 
     To pass `with_margin`, it must be within half of its allowance.
     """
-    if found.shape != expected.shape:
-        return f"its shape is {format_shape(found.shape)}, not {format_shape(expected.shape)}"
+    if actual.shape != expected.shape:
+        return f"its shape is {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
     if expected.dtype.kind != "f":
-        differing = np.count_nonzero(found != expected)
-        return f"{differing:,} of {found.size:,} values differ" if differing else None
-    if broken := count_broken(found, expected):
-        return f"{broken:,} of {found.size:,} values are NaN, or infinite on one side"
-    judged = np.isfinite(expected) & ~_masked(found, expected)
-    found, expected = (np.where(judged, x, 0).astype(np.float64) for x in (found, expected))
-    if rounded := _count_rounded_ids(found, expected):
-        return f"{rounded:,} of {found.size:,} values are other whole numbers than they should be"
-    problem = _beyond_noise(np.abs(found - expected), expected, share / 2 if with_margin else share)
-    if (
-        problem
-        and not with_margin
-        and outputs.check({"": found}, {"": expected}, Tolerance())[0].passed
-    ):
+        differing = np.count_nonzero(actual != expected)
+        return f"{differing:,} of {actual.size:,} values differ" if differing else None
+    if broken := count_broken(actual, expected):
+        return f"{broken:,} of {actual.size:,} values are NaN, or infinite on one side"
+    judged = np.isfinite(expected) & ~_masked(actual, expected)
+    actual = np.where(judged, actual, 0).astype(np.float64)
+    expected = np.where(judged, expected, 0).astype(np.float64)
+    if rounded := _count_rounded_ids(actual, expected):
+        return f"{rounded:,} of {actual.size:,} values are other whole numbers than they should be"
+    if with_margin:
+        return _beyond_noise(np.abs(actual - expected), expected, share / 2)
+    problem = _beyond_noise(np.abs(actual - expected), expected, share)
+    if problem and outputs.check({"": actual}, {"": expected}, Tolerance())[0].passed:
         return None
     return problem
 
 
-def count_broken(found: Array, expected: Array) -> int:
+def count_broken(actual: Array, expected: Array) -> int:
     """The values that are NaN or infinite where the others are not."""
-    finite = np.isfinite(found) & np.isfinite(expected)
-    return int(np.count_nonzero(~finite & ~np.isnan(expected) & (found != expected)))
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    return int(np.count_nonzero(~finite & ~np.isnan(expected) & (actual != expected)))
 
 
-def _masked(found: Array, expected: Array) -> Array:
+def _masked(actual: Array, expected: Array) -> Array:
     """Where both hold a mask's value, which must not set the scale for the other values."""
     least = float(expected.min(initial=0, where=np.isfinite(expected)))
     if least > -1000:
         return np.zeros(expected.shape, bool)
-    masked: Array = (expected <= 0.99 * least) & (found <= 0.98 * max(least, -1e4))
+    masked: Array = (expected <= 0.99 * least) & (actual <= 0.98 * max(least, -1e4))
     return masked if np.count_nonzero(masked) > 1 else np.zeros(expected.shape, bool)
 
 
-def _count_rounded_ids(found: Array, expected: Array) -> int:
-    """If all the values that FP16 cannot count up to are whole, they are ids, and must be equal."""
+def _count_rounded_ids(actual: Array, expected: Array) -> int:
+    """How many ids are wrong. Values past what FP16 can count to are ids, if all are whole."""
     large = np.abs(expected) > 2048
     ids = expected[large]
     are_ids = np.abs(ids).max(initial=0) < 1 << 20 and (ids == np.round(ids)).all()
-    return int(np.count_nonzero(np.abs(found[large] - ids) >= 0.5)) if are_ids else 0
+    return int(np.count_nonzero(np.abs(actual[large] - ids) >= 0.5)) if are_ids else 0
 
 
 def _size(values: Array, axes: tuple[int, ...] | None = None) -> Array:
@@ -84,7 +84,8 @@ def _size(values: Array, axes: tuple[int, ...] | None = None) -> Array:
 def _beyond_noise(error: Array, expected: Array, share: float) -> str | None:
     if not error.any():
         return None
-    scale, peak = float(_size(expected)), float(np.abs(expected).max())
+    scale = float(_size(expected))
+    peak = float(np.abs(expected).max())
     problem = f"it is off by up to {error.max():.3g}, where the original's values reach {peak:.3g}"
     if error.size < _FEWEST and error.max() <= min(0.005, 0.2 * scale):
         return None  # a lone score can lie near zero by chance
@@ -98,6 +99,7 @@ def _beyond_noise(error: Array, expected: Array, share: float) -> str | None:
         # A channel that is nearly off, as behind a ReLU, has the others' rounding error.
         sizes = np.where(np.mean(expected == 0, others) > 0.5, np.maximum(sizes, scale), sizes)
         least = min(share * float(np.median(sizes)), 0.02)
-        if (off := _size(error, others) > np.maximum(_LOCAL * share * sizes, least)).any():
+        off = _size(error, others) > np.maximum(_LOCAL * share * sizes, least)
+        if off.any():
             return f"{problem}, and is wrong at index {off.argmax()} of axis {axis}"
     return None

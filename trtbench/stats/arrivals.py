@@ -7,21 +7,22 @@ from trtbench.spec.traffic import Traffic
 
 
 def due_times(traffic: Traffic, trace: NDArray[np.float64] | None) -> NDArray[np.float64]:
-    """A trace starts at once.
+    """The time of each request: from a `trace`, which starts at once, or else made up.
 
     In made-up traffic the last of the `count` is due at count / rate, so the rate is exact whatever
     the seed. It goes on for one batch more, or the last batch would wait for its whole delay.
     """
     assert traffic.rate_per_s
-    count, more = traffic.count, traffic.max_batch - 1
-    due: NDArray[np.float64]
+    count = traffic.count
     if trace is not None:
         stamps = trace[traffic.first : traffic.first + count]
         return (stamps - float(stamps[0])) / traffic.speed
+    extra = traffic.max_batch - 1
+    due: NDArray[np.float64]
     if traffic.arrivals == "constant":
-        due = np.arange(1.0, count + more + 1)
+        due = np.arange(1.0, count + extra + 1)
     else:
-        due = np.random.default_rng(traffic.seed).standard_exponential(count + more)
+        due = np.random.default_rng(traffic.seed).standard_exponential(count + extra)
         np.cumsum(due, out=due)
         due *= count / due[count - 1]
     due /= traffic.rate_per_s
@@ -30,6 +31,7 @@ def due_times(traffic: Traffic, trace: NDArray[np.float64] | None) -> NDArray[np
 
 def busiest_start(stamps: NDArray[np.float64], use: float, count: int) -> int:
     """Where to replay `count` stamps from, to meet the longest queue at this mean `use`."""
-    ahead = np.arange(stamps.size) - stamps * ((stamps.size - 1) / stamps[-1] / use)
-    peak = int((ahead - np.minimum.accumulate(ahead)).argmax())
+    service_rate = (stamps.size - 1) / stamps[-1] / use
+    backlog = np.arange(stamps.size) - stamps * service_rate
+    peak = int((backlog - np.minimum.accumulate(backlog)).argmax())
     return max(min(peak - count * 9 // 10, stamps.size - count), 0)

@@ -13,5 +13,6 @@ def histogram(samples: Sequence[float], bins: int) -> tuple[list[int], float, fl
     low, high = ordered[0], ordered[len(ordered) * 99 // 100]
     counts = [0] * bins
     for sample in ordered:
-        counts[min(int((sample - low) / (high - low) * bins), bins - 1) if high > low else 0] += 1
+        index = int((sample - low) / (high - low) * bins) if high > low else 0
+        counts[min(index, bins - 1)] += 1
     return counts, low, high

@@ -18,15 +18,15 @@ _PLAIN_ERRORS = 7  # for a spike, if it is as far beyond the assumed noise too
 
 @dataclass(frozen=True)
 class Levels:
-    """Indices of jobs: those in the `current` level, in `earlier` ones, and the `odd` ones."""
+    """A history's jobs, by their indices, sorted into levels."""
 
-    current: list[int]
-    earlier: list[list[int]]
-    odd: list[int]
+    current: list[int]  # those of the newest level
+    earlier: list[list[int]]  # those of each level before it
+    odd: list[int]  # spikes, which belong to no level
 
 
 def levels(figures: Sequence[float], noise: float, threshold: float) -> Levels:
-    """A level rules until two jobs in a row agree on another. `figures` are oldest first.
+    """Sort jobs, oldest first, into levels. One rules until two jobs in a row agree on another.
 
     The jump that counts starts small and grows until the scatter within the levels bears it out.
     The assumed `noise` serves where there is too little scatter to go by. A step that the
@@ -35,21 +35,24 @@ def levels(figures: Sequence[float], noise: float, threshold: float) -> Levels:
     logs = [math.log(figure) for figure in figures]
     jump = math.log1p(max(_LEAST_JUMP, threshold))
     while True:
-        found = _split(logs, jump)
-        groups = [[logs[i] for i in group] for group in (*found.earlier, found.current) if group]
+        split = _split(logs, jump)
+        groups = []
+        for jobs in (*split.earlier, split.current):
+            if jobs:
+                groups.append([logs[i] for i in jobs])
         variance, degrees = student.pooled_variance(groups)
         needed = math.log1p(max(_PLAIN_JUMP, 2 * noise))
         if degrees > 1:
             error = math.sqrt(2 * variance)
             needed = _errors_needed(degrees) * error
-            if not found.earlier:
+            if not split.earlier:
                 needed = min(needed, _PLAIN_ERRORS * max(error, math.log1p(noise)))
         if needed <= jump:
             break
         jump = needed
-    if len(found.current) < 2 or 2 * len(found.odd) >= len(logs):
+    if len(split.current) < 2 or 2 * len(split.odd) >= len(logs):
         return Levels(list(range(len(logs))), [], [])
-    return found
+    return split
 
 
 def _errors_needed(degrees: int) -> float:
@@ -58,38 +61,35 @@ def _errors_needed(degrees: int) -> float:
 
 
 def _split(logs: Sequence[float], jump: float) -> Levels:
-    cuts = [
-        i for i, pair in enumerate(itertools.pairwise(logs), 1) if abs(pair[1] - pair[0]) > jump
-    ]
+    """The levels, if a change of more than `jump` counts as one."""
+    cuts = [i for i in range(1, len(logs)) if abs(logs[i] - logs[i - 1]) > jump]
     stretches = [range(start, end) for start, end in itertools.pairwise([0, *cuts, len(logs)])]
-    first = next((logs[s[0]] for s in stretches if len(s) > 1), statistics.median_low(logs))
-    found: list[list[int]] = [[]]
+    lasting = [stretch for stretch in stretches if len(stretch) > 1]
+    first_level = logs[lasting[0].start] if lasting else statistics.median_low(logs)
+    groups: list[list[int]] = [[]]
     odd: list[int] = []
     for stretch in stretches:
-        level = statistics.median([logs[i] for i in found[-1][-3:]] or [first])
+        recent = [logs[i] for i in groups[-1][-3:]]
+        level = statistics.median(recent) if recent else first_level
         if abs(statistics.median(logs[i] for i in stretch[:3]) - level) <= jump:
-            found[-1] += stretch
+            groups[-1] += stretch
         elif len(stretch) > 1:
-            found.append(list(stretch))
+            groups.append(list(stretch))
         else:
             odd += stretch
-    return Levels(found[-1], [group for group in found[:-1] if group], odd)
+    return Levels(groups[-1], [group for group in groups[:-1] if group], odd)
 
 
 @dataclass(frozen=True)
 class Creep:
-    """A straight line through the logs of a level's newest `jobs`, from `first` to `latest`.
+    """A straight line through the logs of a level's newest jobs."""
 
-    The `variance` is of one job about the line, and times `leverage` that of either end. It is
-    `gradual` if the line fits better than any one step does.
-    """
-
-    jobs: int
-    first: float
-    latest: float
-    variance: float
-    leverage: float
-    gradual: bool
+    jobs: int  # how many it goes through
+    first: float  # its figure at the oldest of them
+    latest: float  # and at the newest
+    variance: float  # of one job's log about the line
+    leverage: float  # the variance of either end, over that of one job
+    gradual: bool  # the line fits better than any one step does
 
 
 def creeps(figures: Sequence[float], least: float) -> list[Creep]:
@@ -97,12 +97,14 @@ def creeps(figures: Sequence[float], least: float) -> list[Creep]:
     counts = [len(figures)]
     while counts[-1] > _FEWEST_IN_A_PART:
         counts.append(max(counts[-1] * 2 // 3, _FEWEST_IN_A_PART))
-    return [trend for count in counts if (trend := _creep(figures[-count:], least))]
+    trends = [_creep(figures[-count:], least) for count in counts]
+    return [trend for trend in trends if trend]
 
 
 def _creep(figures: Sequence[float], least: float) -> Creep | None:
     """The trend of these jobs, if it is real and adds up to more than the fraction `least`."""
-    count, logs = len(figures), [math.log(figure) for figure in figures]
+    logs = [math.log(figure) for figure in figures]
+    count = len(logs)
     if count < 4:
         return None
     slope, start = statistics.linear_regression(range(count), logs)
@@ -119,7 +121,8 @@ def _creep(figures: Sequence[float], least: float) -> Creep | None:
 
 def _squares_about_a_step(logs: Sequence[float]) -> float:
     """The least that is left if the jobs before some place, and those after, each have a mean."""
-    count, mean = len(logs), statistics.fmean(logs)
+    count = len(logs)
+    mean = statistics.fmean(logs)
     sums = itertools.accumulate(log - mean for log in logs[:-1])
     explained = max(total**2 * count / i / (count - i) for i, total in enumerate(sums, 1))
     return sum((log - mean) ** 2 for log in logs) - explained

@@ -8,16 +8,21 @@ from trtbench.spec.result import Limit, Run, Sweep
 
 
 def check(run: Run, bounds: Iterable[tuple[metrics.Figure, float]]) -> list[Limit]:
-    return [
-        Limit(
-            metric=figure.key,
-            statistic=figure.statistic,
-            bound=bound,
-            value=(value := figure.of(run)),
-            passed=value is not None and figure.metric.keeps(bound, value) and not run.overloaded,
+    """Whether the run keeps each bound. An overloaded run keeps none."""
+    limits = []
+    for figure, bound in bounds:
+        value = figure.of(run)
+        passed = value is not None and figure.metric.keeps(bound, value) and not run.overloaded
+        limits.append(
+            Limit(
+                metric=figure.key,
+                statistic=figure.statistic,
+                bound=bound,
+                value=value,
+                passed=passed,
+            )
         )
-        for figure, bound in bounds
-    ]
+    return limits
 
 
 def excess(limit: Limit) -> float:
@@ -34,9 +39,10 @@ def all_kept(run: Run) -> bool:
 
 
 def sweep_of(name: str, runs: Sequence[Run]) -> Sweep:
-    """The best does the most samples a second, so that batch sizes can be set side by side.
+    """The sweep of these runs, with the best of those that keep their limits.
 
-    Under load the rate is given, so of those with the highest it is the one that waits least.
+    The best does the most samples a second, so that batch sizes can be set side by side. Under
+    traffic the rate is given, so of those with the highest it is the one that waits least.
     """
     within = [run for run in runs if run.limits and all_kept(run)]
     _, rate = metrics.rate_of(within)

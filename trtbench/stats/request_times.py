@@ -1,6 +1,5 @@
 """From the time stamps of a model's batches to the figures of its requests."""
 
-import itertools
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,66 +22,68 @@ def _column() -> "array[float]":
 
 @dataclass
 class Timeline:
-    """Each batch, in the order that they started, in seconds from the start of the traffic.
+    """A row for each batch, in the order that they started, in seconds from the traffic's start."""
 
-    It was `ready` by the batcher's rule, and its lane had been `free` since some time. It was seen
-    to `end`, which it may have done at any time in the `blind` seconds before.
-    """
-
-    size: "array[float]" = field(default_factory=_column)
-    ready: "array[float]" = field(default_factory=_column)
-    free: "array[float]" = field(default_factory=_column)
-    start: "array[float]" = field(default_factory=_column)
-    end: "array[float]" = field(default_factory=_column)
-    blind: "array[float]" = field(default_factory=_column)
+    size: "array[float]" = field(default_factory=_column)  # its requests
+    ready: "array[float]" = field(default_factory=_column)  # when the batcher's rule let it go
+    free: "array[float]" = field(default_factory=_column)  # when its execution context came free
+    start: "array[float]" = field(default_factory=_column)  # when it was launched
+    end: "array[float]" = field(default_factory=_column)  # when it was seen to have ended
+    blind: "array[float]" = field(default_factory=_column)  # how much earlier it may have ended
     gave_up: bool = False  # since the queue kept growing
     first_token_ms: Sequence[float] = ()  # from each one's start, if it generates
 
 
 def served(timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: str) -> Served:
-    """With no `due`, a full batch was always waiting, and counts from when its lane was free."""
-    sizes = np.asarray(timeline.size).astype(np.int64)
-    ready, free, start, end, blind = (
-        np.asarray(getattr(timeline, name)) for name in ("ready", "free", "start", "end", "blind")
-    )
-    count = int(sizes.sum()) if due is None else min(int(sizes.sum()), traffic.count)
+    """The figures of the requests that these batches served.
 
-    def each(values: Floats) -> Floats:
+    With no `due`, a full batch was always waiting, and counts from when its context was free.
+    """
+    sizes = np.asarray(timeline.size).astype(np.int64)
+    ready, free = np.asarray(timeline.ready), np.asarray(timeline.free)
+    start, end = np.asarray(timeline.start), np.asarray(timeline.end)
+    count = int(sizes.sum())
+    if due is not None:
+        count = min(count, traffic.count)
+
+    def per_request(values: Floats) -> Floats:
         return np.repeat(values, sizes)[:count]
 
-    arrived = each(free) if due is None else due[:count]
-    own_late = start - np.maximum(ready, free) + blind
-    behind = (ready <= free) & (sizes == traffic.max_batch)  # it had to wait for a lane
+    arrived = per_request(free) if due is None else due[:count]
+    loop_late = start - np.maximum(ready, free) + np.asarray(timeline.blind)  # trtbench's own doing
+    behind = (ready <= free) & (sizes == traffic.max_batch)  # it had to wait for a context
     cycles = (end - free)[behind]
     ceiling = None
     if cycles.size >= _FEWEST_FOR_A_CEILING and 2 * cycles.size > sizes.size:
         ceiling = traffic.streams * traffic.max_batch / float(np.median(cycles))
     offered = traffic.rate_per_s
-    overloaded = bool(offered) and (
-        timeline.gave_up
-        or (ceiling or np.inf) < (offered or 0)
-        or _falls_behind(behind, end, traffic)
-    )
+    overloaded = False
+    if offered:
+        is_past_ceiling = offered > (ceiling or np.inf)
+        overloaded = timeline.gave_up or is_past_ceiling or _falls_behind(behind, end, traffic)
 
-    request_ms = each(end)
+    request_ms = per_request(end)
     request_ms -= arrived
     request_ms *= 1e3
     if overloaded or due is None or not offered:
         elapsed = float(end.max())
-        late_share = float(own_late.sum()) / (elapsed * traffic.streams)
+        late_share = float(loop_late.sum()) / (elapsed * traffic.streams)
     else:
         # Every request takes some time, and only what the last took more than the first is lost.
         lost = (end.max() - due[count - 1]) - (end[0] - due[0])
         elapsed = count / offered + max(float(lost), 0.0)
-        late = _inherited(own_late, free - ready, sizes == traffic.max_batch)
-        late_share = _share_of_tail(request_ms, each(late))
+        late = _inherited(loop_late, free - ready, sizes == traffic.max_batch)
+        late_share = _share_of_tail(request_ms, per_request(late))
     metrics, pools = {}, {}
-    for metric, values in _parts(request_ms, each((end - start) * 1e3)):
-        metrics[metric], pools[metric] = summarize(values, deep=True), pool_of(values)
+    for metric, values in _parts(request_ms, per_request((end - start) * 1e3)):
+        metrics[metric] = summarize(values, deep=True)
+        pools[metric] = pool_of(values)
     if timeline.first_token_ms:
-        request_ms += each(np.asarray(timeline.first_token_ms))  # it holds the queue's by now
-        key = "request_first_token_ms"
-        metrics[key], pools[key] = summarize(request_ms, deep=True), pool_of(request_ms)
+        request_ms += per_request(
+            np.asarray(timeline.first_token_ms)
+        )  # it holds the queue's by now
+        metrics["request_first_token_ms"] = summarize(request_ms, deep=True)
+        pools["request_first_token_ms"] = pool_of(request_ms)
     load = Load(
         arrivals=arrivals,
         offered_per_s=rounded(offered) if offered else None,
@@ -93,7 +94,7 @@ def served(timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: s
         max_delay_ms=rounded(traffic.max_delay_s * 1e3),
         mean_batch=rounded(float(sizes.mean())),
         busy=round(_covered(start, end) / float(end.max()), 4),
-        late_p99_ms=rounded(float(np.percentile(own_late, 99)) * 1e3),
+        late_p99_ms=rounded(float(np.percentile(loop_late, 99)) * 1e3),
         late_share=round(min(late_share, 1.0), 4),
         ceiling_per_s=rounded(ceiling) if ceiling else None,
     )
@@ -101,7 +102,7 @@ def served(timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: s
 
 
 def _parts(request_ms: Floats, service_ms: Floats) -> Iterator[tuple[str, Floats]]:
-    """The queue's times take the place of the requests', to spare memory."""
+    """Each metric with its values. The queue's overwrite the requests', to spare memory."""
     yield "request_ms", request_ms
     request_ms -= service_ms
     yield "queue_ms", request_ms.clip(min=0, out=request_ms)
@@ -109,7 +110,7 @@ def _parts(request_ms: Floats, service_ms: Floats) -> Iterator[tuple[str, Floats
 
 
 def _falls_behind(behind: NDArray[np.bool_], end: Floats, traffic: Traffic) -> bool:
-    """It never caught up in the second half, and lost ground in both of that half's halves.
+    """Whether it never caught up in the second half, and lost ground in both of its quarters.
 
     One stall does not do that, but service that is often slow does, though its median is not.
     """
@@ -120,24 +121,32 @@ def _falls_behind(behind: NDArray[np.bool_], end: Floats, traffic: Traffic) -> b
     return bool((np.diff(marks) * (traffic.rate_per_s or 0) > quarter * traffic.max_batch).all())
 
 
-def _inherited(own_late: Floats, waited: Floats, full: NDArray[np.bool_]) -> Floats:
-    """A batch that waited for a lane is also late by what made the one before it late.
+def _inherited(loop_late: Floats, waited: Floats, full: NDArray[np.bool_]) -> Floats:
+    """How late each batch was in all. If it waited for a context, it inherits from the one before.
 
     One that was not full emptied the queue, and passes on only its own lateness.
     """
-    waited[1:] = np.where(full[:-1], waited[1:], np.minimum(waited[1:], own_late[:-1]))
-    steps = zip(own_late.data, waited.clip(min=0).data, strict=True)
-    totals = itertools.accumulate(steps, lambda late, at: at[0] + min(late, at[1]), initial=0.0)
-    return np.fromiter(totals, np.float64, own_late.size + 1)[1:]
+    waited[1:] = np.where(full[:-1], waited[1:], np.minimum(waited[1:], loop_late[:-1]))
+
+    def totals() -> Iterator[float]:
+        total = 0.0
+        for late, wait in zip(loop_late.data, waited.clip(min=0).data, strict=True):
+            total = late + min(total, wait)
+            yield total
+
+    return np.fromiter(totals(), np.float64, loop_late.size)
 
 
 def _share_of_tail(request_ms: Floats, late_s: Floats) -> float:
     """How much lower the mean of the slowest hundredth would be, had the loop never been late."""
-    few = max(request_ms.size // 100, 1)
-    late_s *= -1e3
-    late_s += request_ms
-    tail, excused = (float(np.partition(x, -few)[-few:].mean()) for x in (request_ms, late_s))
-    return 1 - max(excused, 0) / tail
+    slowest = max(request_ms.size // 100, 1)
+
+    def tail_mean(values: Floats) -> float:
+        return float(np.partition(values, -slowest)[-slowest:].mean())
+
+    on_time_ms = np.multiply(late_s, -1e3, out=late_s)  # in place, to spare memory
+    on_time_ms += request_ms
+    return 1 - max(tail_mean(on_time_ms), 0) / tail_mean(request_ms)
 
 
 def _covered(start: Floats, end: Floats) -> float:

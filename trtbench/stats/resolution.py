@@ -17,6 +17,9 @@ def default(threshold: float) -> float:
 
 
 def rounds_needed(count: int, interval: tuple[float, float], resolution: float) -> float:
-    """In all, if `count` rounds gave this interval of a ratio."""
-    half = math.log(interval[1] / interval[0]) / 2 if interval[0] else math.inf
-    return count * (half / math.log1p(resolution)) ** 2 if resolution else math.inf
+    """How many rounds reach the `resolution`, if `count` gave this interval of a ratio."""
+    low, high = interval
+    if not low or not resolution:
+        return math.inf
+    half = math.log(high / low) / 2
+    return count * (half / math.log1p(resolution)) ** 2

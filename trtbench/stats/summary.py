@@ -25,25 +25,25 @@ def rounded(value: float) -> float:
 
 
 def summarize(samples: ArrayLike, deep: bool = False) -> Summary:
-    """A `deep` one goes to p99.9."""
+    """The statistics that there are enough samples for. A `deep` summary goes to p99.9."""
     values = np.asarray(samples, dtype=np.float64)
-    p90, p95, p99, p999 = (
-        rounded(value) if values.size >= SAMPLES_NEEDED[name] else None
-        for name, value in zip(PERCENTS, np.percentile(values, [*PERCENTS.values()]), strict=True)
-    )
+    tails = {}
+    for name, value in zip(PERCENTS, np.percentile(values, [*PERCENTS.values()]), strict=True):
+        if values.size >= SAMPLES_NEEDED[name]:
+            tails[name] = rounded(value)
     mean = float(values.mean())
-    spread = (
-        round(float(values.std(ddof=1)) / mean * 100, 3) if values.size > 1 and mean > 0 else None
-    )
+    spread = None
+    if values.size > 1 and mean > 0:
+        spread = round(float(values.std(ddof=1)) / mean * 100, 3)
     return Summary(
         count=values.size,
         min=rounded(values.min()),
         median=rounded(float(np.median(values))),
         mean=rounded(mean),
-        p90=p90,
-        p95=p95,
-        p99=p99,
-        p999=p999 if deep else None,
+        p90=tails.get("p90"),
+        p95=tails.get("p95"),
+        p99=tails.get("p99"),
+        p999=tails.get("p999") if deep else None,
         max=rounded(values.max()),
         cv_percent=spread,
     )
@@ -69,18 +69,20 @@ class Series:
             return
         self._blocks.append(values[-self.count % self._stride :: self._stride].copy())
         self.count += values.size
-        self._least, self._most = min(self._least, values.min()), max(self._most, values.max())
+        self._least = min(self._least, values.min())
+        self._most = max(self._most, values.max())
         self._sum += values.sum()
         self._squares += np.square(values).sum()
         while self.count > _KEPT * self._stride:
-            self._blocks, self._stride = [self.kept[::2].copy()], self._stride * 2
+            self._blocks = [self.kept[::2].copy()]
+            self._stride *= 2
 
     @property
     def kept(self) -> NDArray[np.float64]:
         return np.concatenate(self._blocks)
 
     def pool(self) -> PooledSamples:
-        step = 1 << ((self.kept.size - 1) // _POOLED).bit_length()
+        step = _pooling_stride(self.kept.size)
         return PooledSamples(
             count=self.count,
             least=float(self._least),
@@ -94,7 +96,8 @@ class Series:
     @classmethod
     def of_pool(cls, pool: PooledSamples) -> "Series":
         series = cls()
-        series.count, series._stride = pool.count, pool.stride
+        series.count = pool.count
+        series._stride = pool.stride
         series._least, series._most = pool.least, pool.most
         series._sum, series._squares = pool.total, pool.squares
         series._blocks = [np.array(pool.samples)]
@@ -102,7 +105,7 @@ class Series:
 
     @staticmethod
     def summary(parts: "Sequence[Series]", deep: bool = False) -> Summary:
-        """Of all the parts' samples together."""
+        """The summary of all the parts' samples together."""
         stride = max(part._stride for part in parts)
         values = np.concatenate([part.kept[:: stride // part._stride] for part in parts])
         kept = summarize(values, deep)
@@ -121,9 +124,14 @@ class Series:
         )
 
 
+def _pooling_stride(count: int) -> int:
+    """The least power of two that thins this many samples to `_POOLED` or fewer."""
+    return 1 << ((count - 1) // _POOLED).bit_length()
+
+
 def pool_of(values: NDArray[np.float64]) -> PooledSamples:
     """One sample at random from each stride, since a fixed one could keep step with the batches."""
-    stride = 1 << ((values.size - 1) // _POOLED).bit_length()
+    stride = _pooling_stride(values.size)
     places = np.arange(0, values.size - stride + 1, stride)
     places += np.random.default_rng(0).integers(stride, size=places.size)
     return PooledSamples(
@@ -141,7 +149,8 @@ def thinned(samples: ArrayLike, most: int) -> list[float]:
     """At most `most` samples, evenly spaced and in order, with the slowest among them."""
     values = np.asarray(samples, dtype=np.float64)
     if values.size > most:
-        places, slowest = np.linspace(0, values.size - 1, most).astype(int), values.argmax()
+        places = np.linspace(0, values.size - 1, most).astype(int)
+        slowest = values.argmax()
         places[min(int(np.searchsorted(places, slowest)), most - 1)] = slowest
         values = values[places]
     return [rounded(value) for value in values.tolist()]

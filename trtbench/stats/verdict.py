@@ -18,13 +18,13 @@ _FEWEST_FOR_A_LINE = 8  # with fewer rounds, fitting it costs more than it saves
 
 @dataclass(frozen=True)
 class Estimate:
-    """Each side's geometric mean. The log of their ratio is known to within `half`."""
+    """A change from one side to the other, and how well it is known."""
 
-    base: float
-    new: float
-    half: float
-    evidence: Evidence
-    count: int
+    base: float  # the base's geometric mean
+    new: float  # the new side's
+    half: float  # half the width of the interval of their ratio's log
+    evidence: Evidence  # the unit that the interval comes from
+    count: int  # how many such units there were
 
     @property
     def ratio(self) -> float:
@@ -44,6 +44,10 @@ def _logs(figures: Sequence[float]) -> list[float]:
     return [math.log(figure) for figure in figures]
 
 
+def _log_ratios(base: Sequence[float], new: Sequence[float]) -> list[float]:
+    return [after - before for before, after in zip(_logs(base), _logs(new), strict=True)]
+
+
 def typical(figures: Sequence[float]) -> float:
     """The geometric mean, which is the centre of an interval over logs."""
     return figures[0] if len(set(figures)) == 1 else statistics.geometric_mean(figures)
@@ -52,8 +56,8 @@ def typical(figures: Sequence[float]) -> float:
 def paired(
     base: Sequence[float], new: Sequence[float], confidence: float, sequential: bool = False
 ) -> Estimate:
-    """Each round gives one log ratio, so what the sides shared in that round drops out."""
-    ratios = [after - before for before, after in zip(_logs(base), _logs(new), strict=True)]
+    """The estimate from one log ratio a round, so what the sides shared in a round drops out."""
+    ratios = _log_ratios(base, new)
     half = student.half_width(ratios, confidence, resolution.DEGREES if sequential else None)
     return Estimate(typical(base), typical(new), half, "rounds", len(ratios))
 
@@ -65,22 +69,24 @@ def paired_by_luck(
     confidence: float,
     sequential: bool = False,
 ) -> Estimate:
-    """The same, less what `luck` explains: in each round, how much worse the new process's was.
+    """As `paired`, less what `luck` explains: in each round, how much worse the new process's was.
 
     A line is fitted to the log ratios, and read where neither side is the luckier. Luck is drawn
     whichever the side, so the estimate is of the same change, with less scatter.
     """
-    count, mean = len(luck), statistics.fmean(luck)
-    spread = sum((each - mean) ** 2 for each in luck)
+    count = len(luck)
+    mean = statistics.fmean(luck)
+    spread = sum((value - mean) ** 2 for value in luck)
     if count < _FEWEST_FOR_A_LINE or not spread:
         return paired(base, new, confidence, sequential)
-    ratios = [after - before for before, after in zip(_logs(base), _logs(new), strict=True)]
+    ratios = _log_ratios(base, new)
     slope, change = statistics.linear_regression(luck, ratios)
     squares = sum((y - change - slope * x) ** 2 for x, y in zip(luck, ratios, strict=True))
     error = math.sqrt(squares / (count - 2) * (1 / count + mean**2 / spread))
-    half = student.critical(confidence, resolution.DEGREES - 1 if sequential else count - 2) * error
-    each = math.exp(slope * mean / 2)
-    return Estimate(typical(base) * each, typical(new) / each, half, "rounds", count)
+    degrees = resolution.DEGREES - 1 if sequential else count - 2
+    half = student.critical(confidence, degrees) * error
+    correction = math.exp(slope * mean / 2)
+    return Estimate(typical(base) * correction, typical(new) / correction, half, "rounds", count)
 
 
 def unpaired(
@@ -90,9 +96,10 @@ def unpaired(
     evidence: Evidence,
     earlier: Sequence[Sequence[float]] = (),
 ) -> Estimate:
-    """The sides are taken to scatter alike, so a history lends its noise to a single new job.
+    """The estimate from two independent groups of figures.
 
-    So do its `earlier` levels.
+    They are taken to scatter alike, so a history lends its noise to a single new job. So do its
+    `earlier` levels.
     """
     variance, degrees = student.pooled_variance([_logs(group) for group in (base, new, *earlier)])
     error = math.sqrt(variance * (1 / len(base) + 1 / len(new)))
@@ -101,7 +108,7 @@ def unpaired(
 
 
 def along(trend: Creep, end: float, new: Sequence[float], confidence: float) -> Estimate:
-    """Against one `end` of a creeping history, and not against its mean."""
+    """The estimate against one `end` of a creeping history, and not against its mean."""
     error = math.sqrt(trend.variance * (trend.leverage + 1 / len(new)))
     half = student.critical(confidence, trend.jobs - 2) * error
     return Estimate(end, typical(new), half, "jobs", trend.jobs + len(new))
@@ -122,27 +129,38 @@ def least_change(
     changes = [worse * math.log(after / before) for before, after in zip(usual, new, strict=True)]
 
     def certain(cap: float) -> float:
-        capped = [x * math.exp(worse * min(y, cap)) for x, y in zip(usual, changes, strict=True)]
-        found = estimate(capped)
-        return worse * found.centre - max(found.half, math.log1p(noise))
+        figures = [
+            before * math.exp(worse * min(change, cap))
+            for before, change in zip(usual, changes, strict=True)
+        ]
+        capped = estimate(figures)
+        return worse * capped.centre - max(capped.half, math.log1p(noise))
 
     low, high = min(changes), max(changes)
     while high - low > 1e-5:  # it rises to one peak
         lower, upper = (2 * low + high) / 3, (low + 2 * high) / 3
-        low, high = (lower, high) if certain(lower) < certain(upper) else (low, upper)
+        if certain(lower) < certain(upper):
+            low = lower
+        else:
+            high = upper
     return certain(low)
 
 
 def assumed(base: Sequence[float], new: Sequence[float], noise: float) -> Estimate:
-    """`noise` either way, or more if a side's own jobs are further apart than that."""
+    """An estimate with `noise` either way, or more if a side's own jobs are further apart."""
     sides = _logs(base), _logs(new)
     half = max(math.log1p(noise), *(max(side) - min(side) for side in sides))
     return Estimate(typical(base), typical(new), half, "assumed-noise", len(base) + len(new))
 
 
 def judge(interval: Interval, threshold: float, higher_is_better: bool = False) -> Verdict:
-    """The threshold is a factor either way, so that twice the time is also half the rate."""
-    (low, high), up, down = interval, 1 + threshold, 1 / (1 + threshold)
+    """The verdict on the interval of a ratio.
+
+    The threshold is a factor either way, so that twice the time is also half the rate.
+    """
+    low, high = interval
+    up = 1 + threshold
+    down = 1 / up
     if low > up:
         return "improved" if higher_is_better else "regressed"
     if high < down:
