@@ -20,9 +20,9 @@ def profile(layers):
 def measured(names, times):
     """A run whose processes took these times for their layers, and their sum in all."""
     processes = [
-        Process(metrics={"gpu_ms": Summary(median=sum(own))}, layer_ms=list(own)) for own in times
+        Process(metrics={"gpu_ms": Summary(median=sum(row))}, layer_ms=list(row)) for row in times
     ]
-    means = [statistics.fmean(each) for each in zip(*times, strict=True)]
+    means = [statistics.fmean(column) for column in zip(*times, strict=True)]
     return Run(
         name="net",
         metrics={"gpu_ms": Summary(median=statistics.geometric_mean(map(sum, times)))},

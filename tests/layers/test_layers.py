@@ -18,7 +18,7 @@ def test_overlap_is_shared_and_gaps_are_idle():
         Traced("bias", "a", 9000, 10000, 7),
     ]
     layers, profile = attribute([run])
-    assert [(x.name, x.ms, x.kernels) for x in layers] == [
+    assert [(row.name, row.ms, row.kernels) for row in layers] == [
         ("a", 0.004, ["gemm", "bias"]),
         ("b", 0.003, ["pool"]),
     ]
@@ -34,7 +34,9 @@ def test_overlap_is_shared_and_gaps_are_idle():
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 30)), min_size=1, max_size=20))
 def test_shared_times_sum_to_the_time_that_the_gpu_was_busy(spans):
     run = [Traced("k", None, start, start + length, 0) for start, length in spans]
-    busy = {tick for each in run for tick in range(each.start_ns, each.end_ns)}
+    busy = set()
+    for kernel in run:
+        busy.update(range(kernel.start_ns, kernel.end_ns))
     assert sum(shared_times(run)) == pytest.approx(len(busy))
 
 
@@ -51,6 +53,6 @@ def test_a_run_has_the_mean_of_the_processes_that_timed_the_same_layers_in_the_s
     records = [record("cupti", a=1, b=2), record("cupti", b=4, a=2)]
     records += [record("profiler", a=9, b=9), record("cupti", a=9)]
     run = assemble("net", records, Limits())
-    assert [(each.name, each.ms) for each in run.layers] == [("a", 1.5), ("b", 3)]
-    assert [each.layer_ms for each in run.processes] == [[1, 2], [2, 4], None, None]
-    assert sum(len(each.samples["gpu_ms"]) for each in run.processes) == 10_000
+    assert [(row.name, row.ms) for row in run.layers] == [("a", 1.5), ("b", 3)]
+    assert [process.layer_ms for process in run.processes] == [[1, 2], [2, 4], None, None]
+    assert sum(len(process.samples["gpu_ms"]) for process in run.processes) == 10_000

@@ -16,7 +16,11 @@ def pairs(base, new):
 def added(base, new):
     rows = changes(base, new)
     assert not [row for row in rows if row.status in ("removed", "fused-differently")]
-    return [name for row in rows if row.status == "added" for name in row.new_layers]
+    names = []
+    for row in rows:
+        if row.status == "added":
+            names += row.new_layers
+    return names
 
 
 def test_layers_match_by_their_nodes_across_fusions():
@@ -64,7 +68,8 @@ def test_every_layer_is_in_exactly_one_row(base, new):
     rows = changes(base, new)
     assert sum(len(row.base_layers) for row in rows) == len(base)
     assert sum(len(row.new_layers) for row in rows) == len(new)
-    assert sum(row.change_ms for row in rows) == sum(x.ms for x in new) - sum(x.ms for x in base)
+    change_ms = sum(after.ms for after in new) - sum(before.ms for before in base)
+    assert sum(row.change_ms for row in rows) == change_ms
 
 
 def test_a_side_without_layers_is_an_error():
@@ -90,8 +95,8 @@ def test_a_quantised_export_is_paired_with_the_float_one(host):
     for side, times in sides.items():
         rows = [{"name": name, "timeMs": ms * 10, "averageMs": ms} for name, ms in times.items()]
         host.write(f"{side}.profile.json", json.dumps([{"count": 10}, *rows]))
-    said = host.cli("compare", "float.profile.json", "int8.profile.json", "-o", "out.json").stdout
-    assert said.split()[:4] == ["base", "float", "new", "int8"]
+    stdout = host.cli("compare", "float.profile.json", "int8.profile.json", "-o", "out.json").stdout
+    assert stdout.split()[:4] == ["base", "float", "new", "int8"]
     rows = host.read_json("out.json")["layer_changes"]
     assert {(*row["base_layers"], *row["new_layers"]) for row in rows} == {
         ("Conv_0 + Relu_1", "stem.weight + QuantizeLinear_3 + Conv_5"),
@@ -108,7 +113,10 @@ def test_a_quantised_export_is_paired_with_the_float_one(host):
 def test_a_layer_that_renumbers_those_after_it_is_the_one_that_was_added(name):
     def net(widths):
         names = map(name.format, range(len(widths)))
-        return [layer(n, 1, n, shape=[1, w]) for n, w in zip(names, widths, strict=True)]
+        return [
+            layer(node, 1, node, shape=[1, width])
+            for node, width in zip(names, widths, strict=True)
+        ]
 
     assert added(net([8, 16, 32, 64]), net([8, 12, 16, 32, 64])) == [name.format(1)]
 
@@ -164,27 +172,27 @@ def test_opaque_names_are_paired_by_their_types_and_shapes():
     ],
 )
 def test_it_says_what_changed_in_a_matched_layer(other, changed):
-    def one(nodes=("/a/Conv", "/a/Relu"), **fields):
+    def net(nodes=("/a/Conv", "/a/Relu"), **fields):
         usual = {"precision": "fp16", "kernels": ["fast"], "shape": [1, 8]}
         return [layer("l", 1, *nodes, **usual | fields)]
 
-    assert pairs(one(), one(**other)) == {("l", "/", "l"): changed}
+    assert pairs(net(), net(**other)) == {("l", "/", "l"): changed}
 
 
 def test_past_the_limit_layers_are_not_paired_by_order(monkeypatch):
     monkeypatch.setattr(alignment, "MOST_CELLS", 3)
-    rows = changes(*([layer(f"Conv_{first + i}", 1) for i in range(2)] for first in (0, 7)))
+    base = [layer("Conv_0", 1), layer("Conv_1", 1)]
+    rows = changes(base, [layer("Conv_7", 1), layer("Conv_8", 1)])
     assert sorted(row.status for row in rows) == ["added"] * 2 + ["removed"] * 2
 
 
 def blocks(times, path="/blocks/blocks.{}"):
     """Each block has a product of its own cost, between layers that are alike in all of them."""
-    parts = [(path.format(i), ms) for i, ms in enumerate(times)]
-    return [
-        layer(f"{at}/{node}", cost)
-        for at, ms in parts
-        for node, cost in (("norm/Norm", 0.1), ("fc/MatMul", ms), ("Add", 0.1))
-    ]
+    layers = []
+    for index, ms in enumerate(times):
+        for node, cost in (("norm/Norm", 0.1), ("fc/MatMul", ms), ("Add", 0.1)):
+            layers.append(layer(f"{path.format(index)}/{node}", cost))
+    return layers
 
 
 @pytest.mark.parametrize(
@@ -199,10 +207,10 @@ def blocks(times, path="/blocks/blocks.{}"):
 )
 def test_with_no_shapes_the_times_tell_where_a_list_of_modules_grew(new, place):
     short, long = blocks([1, 2, 4]), blocks(new)
-    block = {each.name for each in long if f".{place}/" in each.name}
+    block = {member.name for member in long if f".{place}/" in member.name}
     assert set(added(short, long)) == block
-    removed = [row for row in changes(long, short) if row.status != "matched"]
-    assert {name for row in removed for name in row.base_layers} == block
+    removed = [row.base_layers for row in changes(long, short) if row.status != "matched"]
+    assert set().union(*removed) == block
 
 
 def test_a_block_that_slowed_is_not_taken_for_one_that_was_put_in():
@@ -214,12 +222,13 @@ def test_a_block_that_slowed_is_not_taken_for_one_that_was_put_in():
 
 def test_alike_blocks_that_were_renamed_keep_their_numbers():
     new = blocks([1.01, 1, 1.02, 1], "/layers/layers.{}")
-    assert set(added(blocks([1, 1.02, 1]), new)) == {each.name for each in new[-3:]}
+    assert set(added(blocks([1, 1.02, 1]), new)) == {member.name for member in new[-3:]}
 
 
 def test_a_node_that_renumbers_those_of_its_module_is_the_one_that_was_added():
     def net(times):
-        return [layer("/attn/MatMul" + f"_{i}" * bool(i), ms) for i, ms in enumerate(times)]
+        names = ["/attn/MatMul", "/attn/MatMul_1", "/attn/MatMul_2", "/attn/MatMul_3"]
+        return [layer(name, ms) for name, ms in zip(names, times, strict=False)]
 
     assert added(net([1, 8, 2]), net([0.1, 1, 8, 2])) == ["/attn/MatMul"]
 
@@ -228,8 +237,8 @@ def test_blocks_that_were_put_in_at_two_places_are_found_by_their_shapes():
     def net(widths):
         return [layer(f"/net.{i}/Conv", 1, shape=[width]) for i, width in enumerate(widths)]
 
-    found = added(net([1, 2, 3, 4, 5, 6]), net([1, 9, 2, 3, 4, 9, 5, 6]))
-    assert found == ["/net.1/Conv", "/net.5/Conv"]
+    names = added(net([1, 2, 3, 4, 5, 6]), net([1, 9, 2, 3, 4, 9, 5, 6]))
+    assert names == ["/net.1/Conv", "/net.5/Conv"]
 
 
 def test_a_quantised_convolution_is_known_by_its_scope_if_its_node_is_named_for_its_bias():

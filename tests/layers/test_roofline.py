@@ -22,17 +22,22 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 
 
 def entry(name, kind, inputs, constants, output, ms=0.01, dtype="Half", nodes=None, **others):
-    def tensors(shapes):
-        own = (x if isinstance(x, tuple) else (x, dtype, None) for x in shapes)
-        return [{"Dimensions": x, "Datatype": t, "Name": called} for x, t, called in own]
+    """A layer as the inspector lists it. A tensor is a shape, or a (shape, type, name)."""
+
+    def tensor(given):
+        shape, datatype, called = given if isinstance(given, tuple) else (given, dtype, None)
+        return {"Dimensions": shape, "Datatype": datatype, "Name": called}
+
+    if nodes is None:
+        nodes = [name]
 
     return {
         "Name": name,
         "LayerType": kind,
-        "Inputs": tensors(inputs),
-        "Constants": tensors(constants),
-        "Outputs": tensors([output]),
-        "Metadata": "\x1f".join(f"[ONNX Layer: {x}]" for x in ([name] if nodes is None else nodes)),
+        "Inputs": list(map(tensor, inputs)),
+        "Constants": list(map(tensor, constants)),
+        "Outputs": [tensor(output)],
+        "Metadata": "\x1f".join(f"[ONNX Layer: {node}]" for node in nodes),
         "ms": ms,
         **others,
     }
@@ -43,9 +48,9 @@ def linear(name, rows, inner, columns, ms=0.006, dtype="Half"):
 
 
 def explained(*entries, model=None, **fields):
-    timed = [named_layer(x["Name"], x["ms"]) for x in entries]
+    timed = [named_layer(listed["Name"], listed["ms"]) for listed in entries]
     layers = describe(timed, read_layers({"Layers": list(entries)}))
-    fields = {"metrics": {"gpu_ms": Summary(median=sum(x.ms for x in timed))}} | fields
+    fields = {"metrics": {"gpu_ms": Summary(median=sum(layer.ms for layer in timed))}} | fields
     run = Run(name="", layers=layers, layer_profile=LayerProfile(method="cupti"), **fields)
     return with_advice(with_bounds(with_work(run, model), ROOFS))
 
@@ -118,7 +123,7 @@ def test_only_what_a_layer_must_move_is_counted():
         entry("/b/Gather", "Gather", [([5], "Int32", None)], [[9999, 8]], [5, 8]),
     )
     assert run.flops == 2 * 16 * 16 * 3
-    assert [x.bytes for x in run.layers[1:]] == [2 * (64 + 64 + 256), 20 + 80 + 80]
+    assert [layer.bytes for layer in run.layers[1:]] == [2 * (64 + 64 + 256), 20 + 80 + 80]
 
 
 def test_a_real_export_of_resnet_50():
@@ -139,10 +144,18 @@ def test_bounds():
         linear("/e/MatMul", 1, 4096, 4096, ms=0.02),  # its weights cannot stay in the cache
         linear("/sparse/MatMul", 8192, 8192, 8192, ms=1.5),
     )
-    assert [x.bound for x in run.layers] == ["compute", *["memory"] * 2, "latency", "memory", None]
-    shares = [round(x.roof_ms / x.ms, 2) for x in run.layers[:5]]
+    assert [layer.bound for layer in run.layers] == [
+        "compute",
+        *["memory"] * 2,
+        "latency",
+        "memory",
+        None,
+    ]
+    shares = [round(layer.roof_ms / layer.ms, 2) for layer in run.layers[:5]]
     assert shares == [0.92, 0.87, 0.75, 0, 0.69]
-    assert run.work.roof_ms == pytest.approx(sum(x.roof_ms or x.ms for x in run.layers), rel=1e-4)
+    assert run.work.roof_ms == pytest.approx(
+        sum(layer.roof_ms or layer.ms for layer in run.layers), rel=1e-4
+    )
     assert run.work.tflops_per_s == pytest.approx(run.flops / run.median("gpu_ms") / 1e9, rel=1e-4)
 
 
@@ -154,11 +167,11 @@ def test_the_onnx_model_gives_the_shapes_that_the_engine_does_not():
     model = ModelWork([NodeWork("/a/MatMul", "MatMul", 1920, [x], [w], [y])], 1920, 192)
     shapes = {"shapes": {"x": [5, 24]}, "opt_shapes": {"x": [64, 24]}}
     for rows in (-1, 64):
-        own = entry("/a/MatMul", "gemm", [([rows, 24], "Half", "x")], [[24, 8]], [rows, 8])
-        assert explained(own, **shapes).flops == (1920 if rows == -1 else None)
-        (layer,) = explained(own, model=model, **shapes).layers
+        product = entry("/a/MatMul", "gemm", [([rows, 24], "Half", "x")], [[24, 8]], [rows, 8])
+        assert explained(product, **shapes).flops == (1920 if rows == -1 else None)
+        (layer,) = explained(product, model=model, **shapes).layers
         assert (layer.flops, layer.bytes) == (1920, 2 * (120 + 192 + 40))
-    halves = explained(own, own | {"Name": "other"}, model=model, **shapes)
+    halves = explained(product, product | {"Name": "other"}, model=model, **shapes)
     assert [layer.flops for layer in halves.layers] == [None, None] and halves.flops == 1920
 
 
@@ -169,18 +182,21 @@ def test_a_stage_s_work_counts_for_its_repeats():
 
 def blocks(count=12):
     widths = {"attn/qkv": (384, 1152), "mlp/fc1": (384, 1536), "mlp/fc2": (1536, 384)}
-    return [
-        linear(f"/blocks/blocks.{index}/{name}/MatMul", 196, *own)
-        for index in range(count)
-        for name, own in widths.items()
-    ]
+    entries = []
+    for index in range(count):
+        for name, (inner, columns) in widths.items():
+            entries.append(linear(f"/blocks/blocks.{index}/{name}/MatMul", 196, inner, columns))
+    return entries
 
 
 def test_repeats_fold_and_unlike_modules_do_not():
     stages = [linear(f"/stage{i}/down/MatMul", 8, 64 << i, 64, ms=0.001) for i in range(2)]
     folding = Folding(explained(*blocks(), *stages).layers)
     repeated = [f"/blocks/*/{name} {TIMES}12" for name in ("attn/qkv", "mlp/fc1", "mlp/fc2")]
-    assert [row.label for row in folding.rows()] == [*repeated, *(x["Name"] for x in stages)]
+    assert [row.label for row in folding.rows()] == [
+        *repeated,
+        *(stage["Name"] for stage in stages),
+    ]
     names = [module.name for module in folding.modules()]
     assert names == [
         "/blocks/*/attn",
@@ -220,10 +236,10 @@ REMEDIES = ["remove the casts", "Pad that width to 1,536", "Remove it from", "16
 
 @pytest.mark.parametrize(("code", "remedy"), list(zip(FAULTS, REMEDIES, strict=True)))
 def test_a_planted_fault_is_the_only_finding(code, remedy):
-    (found,) = explained(*blocks(), FAULTS[code]).advice
-    assert (found.code, found.layers) == (code, [FAULTS[code]["Name"]])
-    assert "/fault/" in found.evidence and remedy in found.remedy
-    assert 0.02 < found.saves_ms <= 0.05
+    (advice,) = explained(*blocks(), FAULTS[code]).advice
+    assert (advice.code, advice.layers) == (code, [FAULTS[code]["Name"]])
+    assert "/fault/" in advice.evidence and remedy in advice.remedy
+    assert 0.02 < advice.saves_ms <= 0.05
 
 
 def test_findings_are_ranked_and_a_healthy_engine_has_none():
@@ -232,9 +248,10 @@ def test_findings_are_ranked_and_a_healthy_engine_has_none():
         *(linear(f"/{i}/MatMul", 196, 384, 384, dtype="Float") for i in "ab")
     ).advice
     faults = [
-        x | {"Name": f"{x['Name']}_{i}", "ms": 0.1 * i} for i, x in enumerate(FAULTS.values(), 1)
+        fault | {"Name": f"{fault['Name']}_{i}", "ms": 0.1 * i}
+        for i, fault in enumerate(FAULTS.values(), 1)
     ]
-    codes = [each.code for each in explained(*blocks(), *faults).advice]
+    codes = [advice.code for advice in explained(*blocks(), *faults).advice]
     assert codes == ["far-from-roof", "reformats", "misaligned"]
 
 
@@ -249,7 +266,9 @@ def test_copies_and_a_shape_far_from_opt():
 def test_a_cut_name_keeps_what_tells_it_apart():
     names = [f"/model/encoder/layer.{i}/attention/output/dense/MatMul" for i in (3, 4, 11)]
     cut = shortened([*names, "short"], 24)
-    assert all(f"layer.{i}" in x and len(x) <= 24 for i, x in zip((3, 4, 11), cut, strict=False))
+    assert all(
+        f"layer.{i}" in name and len(name) <= 24 for i, name in zip((3, 4, 11), cut, strict=False)
+    )
     assert cut[-1] == "short"
 
 
@@ -257,30 +276,30 @@ def test_only_like_modules_share_a_row():
     pairs = [linear(f"/features.{i}/fc/Gemm", 8, 64 << i // 2, 64) for i in range(4)]
     labels = [row.label for row in Folding(explained(*pairs).layers).rows()]
     assert labels == [f"/features.[{span}]/fc {TIMES}2" for span in ("0-1", "2-3")]
-    names = [f"/layer{i}/layer{i}.{j}/conv/Conv" for i in (1, 2) for j in (0, 1)]
-    labels = [row.label for row in Folding([named_layer(name, 1) for name in names]).rows()]
+    modules = ["/layer1/layer1.0", "/layer1/layer1.1", "/layer2/layer2.0", "/layer2/layer2.1"]
+    layers = [named_layer(f"{module}/conv/Conv", 1) for module in modules]
+    labels = [row.label for row in Folding(layers).rows()]
     assert labels == [f"/layer{i}/*/conv {TIMES}2" for i in (1, 2)]
 
 
 def test_an_odd_width_is_blamed_only_where_the_roofs_show_a_cost():
     run = explained(*blocks(), FAULTS["misaligned"])
-    assert not with_advice(with_work(replace(run, layers=[
-        replace(x, bound=None, roof_ms=None) for x in run.layers
-    ]))).advice  # fmt: skip
+    unbounded = [replace(layer, bound=None, roof_ms=None) for layer in run.layers]
+    assert not with_advice(with_work(replace(run, layers=unbounded))).advice
 
 
 @pytest.mark.parametrize(
     ("ms", "kernel", "share"), [(2.75, "", 1), (0.55, "", 1), (2.75, "tf32", 0.2)]
 )
 def test_fp32_is_held_to_the_roof_that_it_used(ms, kernel, share):
-    own = linear("/a/MatMul", 4096, 4096, 4096, ms, "Float") | {"TacticName": kernel}
-    run = with_bounds(explained(own), replace(ROOFS, tflops_per_s={"fp32": 50, "tf32": 250}))
+    product = linear("/a/MatMul", 4096, 4096, 4096, ms, "Float") | {"TacticName": kernel}
+    run = with_bounds(explained(product), replace(ROOFS, tflops_per_s={"fp32": 50, "tf32": 250}))
     assert run.layers[0].roof_ms / ms == pytest.approx(share, abs=0.01)
 
 
 def test_one_costly_transpose_is_found_though_reformats_take_under_a_tenth():
-    (found,) = explained(*blocks(), FAULTS["reformats"] | {"ms": 0.015}).advice
-    assert found.code == "reformats" and "6% of" in found.evidence
+    (advice,) = explained(*blocks(), FAULTS["reformats"] | {"ms": 0.015}).advice
+    assert advice.code == "reformats" and "6% of" in advice.evidence
     spread = [FAULTS["reformats"] | {"Name": f"__myl_Tran_{i}", "ms": 0.004} for i in range(4)]
     assert not explained(*blocks(), *spread).advice
 
@@ -296,7 +315,7 @@ def test_a_dynamic_batch_is_followed_until_a_layer_may_have_changed_it():
         entry("/d/Gemm", "gemm", [named("c", 2)], [[2, 3]], named("d", 3)),
         shapes={"x": [5, 16]},
     )
-    assert [x.flops for x in run.layers] == [2 * 5 * 16 * 24, 2 * 10 * 12 * 4, 0, None]
+    assert [layer.flops for layer in run.layers] == [2 * 5 * 16 * 24, 2 * 10 * 12 * 4, 0, None]
     assert run.layers[0].inputs[0].shape == [-1, 16]
 
 
@@ -306,5 +325,5 @@ def test_a_copy_that_undoes_tensorrt_s_own_padding_blames_the_width(node, codes)
     head = entry("/head/MatMul", "gemm", [[196, 384]], [[384, 1536]], padded, 0.006)
     cut = entry("__myl_Slic_myl0_7", "kgen", [padded], [], [196, 1531], 0.02, nodes=[node])
     advice = explained(*blocks(), head, cut).advice
-    assert [x.code for x in advice] == codes
-    assert all("1,531" in x.evidence and x.saves_ms == 0.02 for x in advice)
+    assert [finding.code for finding in advice] == codes
+    assert all("1,531" in finding.evidence and finding.saves_ms == 0.02 for finding in advice)

@@ -9,8 +9,8 @@ from trtbench.spec.result import Environment
 
 
 def test_an_engine_s_work_is_counted_at_the_shapes_that_ran(machine):
-    one, eight = (machine.run("batched", "--layers", "--batch", size) for size in "18")
-    assert eight["flops"] == 8 * one["flops"] == 8 * 2 * (16 * 64 + 64 * 64)
+    single, eight = (machine.run("batched", "--layers", "--batch", size) for size in "18")
+    assert eight["flops"] == 8 * single["flops"] == 8 * 2 * (16 * 64 + 64 * 64)
     assert eight["flops"] == sum(layer["flops"] for layer in eight["layers"])
     assert eight["work"]["counted"] == 1
     if machine.kind == "gpu":  # the stand-in's times follow no roof
@@ -36,7 +36,9 @@ def test_the_roofs_are_measured_once_for_a_card(standin):
 @pytest.mark.parametrize(("rested_ms", "tflops"), [(0.2, 687.19), (0.3, 549.76)])
 def test_a_roof_is_the_better_of_a_busy_card_s_and_a_rested_one_s(rested_ms, tflops):
     probes = roofs._Probes(None, Environment(gpu_memory_bytes=80 << 30), RunSettings())
-    probes._time = lambda *own: Summary(count=1, min=rested_ms if own[3] else 2)
+    probes._time = lambda what, graph, tf32, idle_s: Summary(
+        count=1, min=rested_ms if idle_s else 2
+    )
     assert probes.tflops_per_s("fp16") == tflops
 
 

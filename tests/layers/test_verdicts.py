@@ -1,6 +1,7 @@
 """Layers' verdicts, on seeded simulations whose truth is known."""
 
 import dataclasses
+import itertools
 import random
 
 import pytest
@@ -9,23 +10,18 @@ from tests.layers.layer_cases import compared, layer, measured, profile
 
 NET = {
     f"/layer{stage}/layer{stage}.{block}/conv{conv}/Conv": 0.004 + 0.002 * conv
-    for stage in range(1, 5)
-    for block in range(4)
-    for conv in (1, 2, 3)
+    for stage, block, conv in itertools.product(range(1, 5), range(4), (1, 2, 3))
 }
 CULPRIT = "/layer2/layer2.1/conv2/Conv"
 
 
 def processes(rng, net, count=10, drift=0.0):
     """Each has a speed of its own, from one of two humps, and each layer a jitter of 0.2 µs."""
-    return measured(
-        list(net),
-        [
-            [ms * speed * (1 + drift * index) + rng.gauss(0, 2e-4) for ms in net.values()]
-            for index in range(count)
-            for speed in [rng.choice((0.998, 1.002))]
-        ],
-    )
+    times = []
+    for index in range(count):
+        speed = rng.choice((0.998, 1.002))
+        times.append([ms * speed * (1 + drift * index) + rng.gauss(0, 2e-4) for ms in net.values()])
+    return measured(list(net), times)
 
 
 def live(seed, new, base=NET, drift=0.0, **settings):
@@ -39,14 +35,15 @@ def blamed(result):
 
 
 def findings(result):
-    return [(each.kind, each.label, each.count) for each in result.layer_findings if each.label]
+    return [(row.kind, row.label, row.count) for row in result.layer_findings if row.label]
 
 
 def test_all_of_a_case_s_intervals_hold_at_once_as_often_as_they_claim():
     results = [live(seed, NET, drift=0.005) for seed in range(300)]
-    held = [
-        all(r.interval_ms[0] <= 0 <= r.interval_ms[1] for r in x.layer_changes) for x in results
-    ]
+    held = []
+    for result in results:
+        intervals = [row.interval_ms for row in result.layer_changes]
+        held.append(all(low <= 0 <= high for low, high in intervals))
     assert 0.925 <= sum(held) / len(held) <= 0.99
     assert sum(bool(blamed(result)) for result in results) <= 0.06 * len(results)
     for result in results:
@@ -57,13 +54,15 @@ def test_a_planted_percent_is_found_and_named():
     planted = 0.01 * sum(NET.values())
     results = [live(seed, NET | {CULPRIT: NET[CULPRIT] + planted}) for seed in range(40)]
     for result in results:
-        first, (whole,) = result.layer_changes[0], result.comparisons
+        first = result.layer_changes[0]
+        (whole,) = result.comparisons
         assert (first.onnx_nodes, first.verdict) == ([CULPRIT], "regressed")
         assert first.change_ms == pytest.approx(planted, rel=0.1)
-        total = sum(each.change_ms for each in result.layer_findings)
+        total = sum(finding.change_ms for finding in result.layer_findings)
         assert total == pytest.approx(whole.new - whole.base, abs=1e-6)
-        assert sum(each.count for each in result.layer_findings) == len(NET)
-    assert sum("%): /layer2/layer2.1/conv2 accounts for " in x.conclusion for x in results) >= 38
+        assert sum(finding.count for finding in result.layer_findings) == len(NET)
+    blame = "%): /layer2/layer2.1/conv2 accounts for "
+    assert sum(blame in result.conclusion for result in results) >= 38
 
 
 def test_an_added_block_is_one_finding():
@@ -108,7 +107,7 @@ def test_a_change_that_is_spread_thin_blames_no_layer():
 
 def test_another_card_is_not_blamed_on_the_layers():
     exact = [[1.0, 2.0], [1.0001, 2.0001], [1.0002, 2.0002]]
-    slower = [[ms * 1.016 for ms in own] for own in exact]
+    slower = [[first * 1.016, second * 1.016] for first, second in exact]
     sides = [[measured(["/a/Conv", "/b/Conv"], times)] for times in (exact, slower)]
     assert not blamed(compared(*sides, threshold=0.002))
     assert len(blamed(compared(*sides, threshold=0.002, noise=0))) == 2
@@ -145,11 +144,14 @@ def test_builds_that_fuse_in_their_own_ways_each_count():
 
 
 def scaled(**factors):
-    """NET, with the layers of each `layerN_M` module scaled."""
-    return {
-        name: ms * next((f for at, f in factors.items() if at.replace("_", ".") in name), 1)
-        for name, ms in NET.items()
-    }
+    """NET, with the layers of each `layerN_M` module scaled by the first factor that fits."""
+    net = dict(NET)
+    for name in net:
+        for module, factor in factors.items():
+            if module.replace("_", ".") in name:
+                net[name] *= factor
+                break
+    return net
 
 
 @pytest.mark.parametrize(
@@ -166,7 +168,10 @@ def test_a_module_hides_no_part_that_stands_out_or_stood_still(factors, first):
 
 def test_a_block_that_was_put_in_is_one_finding_though_its_name_is_an_old_one():
     def net(times):
-        return {f"/b/b.{i}/{op}": ms for i, ms in enumerate(times) for op in ("MatMul", "Add")}
+        layers = {}
+        for index, ms in enumerate(times):
+            layers |= {f"/b/b.{index}/MatMul": ms, f"/b/b.{index}/Add": ms}
+        return layers
 
     short, long = net([0.1, 0.2, 0.4]), net([0.1, 0.9, 0.2, 0.4])
     assert "/b/b.1 (added) accounts for" in live(0, long, short).conclusion
@@ -189,28 +194,32 @@ def test_a_layer_is_not_called_by_the_name_of_a_module_that_holds_others():
 
 @pytest.mark.parametrize("threshold", [0.02, 1])
 def test_a_large_layer_that_moved_a_little_is_shown(threshold):
-    sides = [
-        [measured(["/big/Conv", "/small/Relu"], [[ms + i * 1e-4, 0.01] for i in range(5)])]
-        for ms in (10, 10.15)
-    ]
+    def side(ms):
+        return [measured(["/big/Conv", "/small/Relu"], [[ms + i * 1e-4, 0.01] for i in range(5)])]
+
+    sides = side(10), side(10.15)
     assert findings(compared(*sides, live=True, threshold=threshold)) == [("layer", "/big", 1)]
 
 
 def test_a_level_with_no_layer_times_is_not_explained_by_an_earlier_one():
-    rng, slower = random.Random(5), {name: ms * 1.5 for name, ms in NET.items()}
+    rng = random.Random(5)
+    slower = {name: ms * 1.5 for name, ms in NET.items()}
     old = [processes(rng, NET, 1) for _ in range(4)]
     level = [dataclasses.replace(processes(rng, slower, 1), layers=[]) for _ in range(3)]
     result = compared([*old, *level], [processes(rng, slower | {CULPRIT: 0.1}, 1)])
     assert (result.layer_changes, result.comparisons[0].verdict) == ([], "regressed")
-    assert "layers-not-compared" in [each.code for each in result.warnings]
+    assert "layers-not-compared" in [warning.code for warning in result.warnings]
 
 
 @pytest.mark.parametrize("lacking", [0, 7])
 def test_a_layer_that_most_builds_have_counts_whichever_build_lacks_it(lacking):
     def build(index, copies):
-        times = {"/a/Conv": 1 + index / 1000, **({"/a/Transpose": 0.2} if copies else {})}
+        times = {"/a/Conv": 1 + index / 1000}
+        if copies:
+            times["/a/Transpose"] = 0.2
         return measured(list(times), [list(times.values())])
 
-    base, new = ([build(i, side and i != lacking) for i in range(8)] for side in (0, 1))
+    base = [build(i, copies=False) for i in range(8)]
+    new = [build(i, copies=i != lacking) for i in range(8)]
     (row,) = blamed(compared(base, new, live=True))
     assert (row.status, row.change_ms) == ("added", pytest.approx(0.175))

@@ -1,5 +1,6 @@
 """What to try on an engine, ranked by the most that it could save."""
 
+import itertools
 import math
 import shlex
 import statistics
@@ -12,7 +13,7 @@ from trtbench.layers.groups import Folding, Group
 from trtbench.layers.kinds import ARITHMETIC, CONVOLUTION, COPY
 from trtbench.layers.roofline import computes_in, rates_of
 from trtbench.layers.shapes import at_run_shapes
-from trtbench.spec.result import Advice, Layer, Run
+from trtbench.spec.result import Advice, Layer, LayerTensor, Run
 from trtbench.spec.shapes import folded
 from trtbench.units import format_ms, format_shape, format_shapes
 
@@ -30,44 +31,69 @@ def with_advice(run: Run) -> Run:
     if run.on_cpu or not run.layer_profile or not any(layer.ms for layer in run.layers):
         return run
     adviser = _Adviser(replace(run, layers=at_run_shapes(run)))
-    found = sorted(adviser.findings(), key=lambda each: -(each.saves_ms or 0))
-    return replace(run, advice=found[:_MOST])
+    ranked = sorted(adviser.findings(), key=lambda advice: -(advice.saves_ms or 0))
+    return replace(run, advice=ranked[:_MOST])
 
 
 def _ms(layers: Sequence[Layer]) -> float:
     return sum(layer.ms or 0 for layer in layers)
 
 
+def _tensors(layer: Layer) -> tuple[LayerTensor, ...]:
+    return (*layer.inputs, *layer.outputs)
+
+
+def _tensor_names(layers: Sequence[Layer]) -> set[str]:
+    """The names of all that these layers read or write."""
+    tensor_names: set[str] = set()
+    for layer in layers:
+        tensor_names.update(tensor.name for tensor in _tensors(layer) if tensor.name)
+    return tensor_names
+
+
+def _layers_of(rows: Sequence[Group]) -> list[Layer]:
+    layers: list[Layer] = []
+    for row in rows:
+        layers += row.layers
+    return layers
+
+
 class _Adviser:
-    """A layer is blamed once, for the most particular cause."""
+    """The checks of one run's layers. A layer is blamed once, for the most particular cause."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self._total = run, _ms(run.layers)
-        self._rows, self._blamed = Folding(run.layers).rows(), set[int]()
+        self._run = run
+        self._total = _ms(run.layers)
+        self._rows = Folding(run.layers).rows()
+        self._blamed: set[int] = set()  # the ids of rows
         self._roofs = run.work.roofs if run.work else None
-        heavy = (layer for layer in run.layers if layer.kind in ARITHMETIC)
-        self._multiplied = {t.name for x in heavy for t in (*x.inputs, *x.outputs) if t.name}
+        heavy = [layer for layer in run.layers if layer.kind in ARITHMETIC]
+        self._multiplied = _tensor_names(heavy)
         # Rows that add up to more than the whole have been inflated by their profiler.
         self._scale = min((run.median(run.layers_metric or "") or math.inf) / self._total, 1)
-        is_traced = run.layer_profile and run.layer_profile.method == "cupti"
-        self._floor_ms = (self._roofs.floor_ms if self._roofs else 0) * (1 if is_traced else 2)
+        self._floor_ms = self._roofs.floor_ms if self._roofs else 0
+        if not run.layer_profile or run.layer_profile.method != "cupti":
+            self._floor_ms *= 2
 
     def findings(self) -> Iterator[Advice]:
-        for find in (self._fp32, self._misaligned, self._reformats, self._far_from_roof):
-            yield from find()
+        yield from self._fp32()
+        yield from self._misaligned()
+        yield from self._reformats()
+        yield from self._far_from_roof()
         yield from self._copies()
         yield from self._off_opt()
 
-    def _free(self) -> list[Group]:
+    def _unblamed(self) -> list[Group]:
         return [row for row in self._rows if id(row) not in self._blamed and row.ms]
 
     def _finding(
         self, code: str, rows: Sequence[Group], saves_ms: float, what: str, remedy: str
     ) -> Iterator[Advice]:
+        """Blame the rows, and give the advice, if it could save enough."""
         if not rows or saves_ms < _WORTH * self._total:
             return
         self._blamed.update(map(id, rows))
-        layers = [layer for row in rows for layer in row.layers]
+        layers = _layers_of(rows)
         yield Advice(
             code=code,
             evidence=f"{what}. That is {_ms(layers) / self._total:.0%} of the layers' time.",
@@ -77,94 +103,100 @@ class _Adviser:
         )
 
     def _excess_ms(self, row: Group) -> float:
-        return sum(max((x.ms or 0) - (x.roof_ms or 0) - self._floor_ms, 0) for x in row.layers)
+        """The time that neither its work nor its launches explain."""
+        return sum(
+            max((layer.ms or 0) - (layer.roof_ms or 0) - self._floor_ms, 0) for layer in row.layers
+        )
 
     def _fp32(self) -> Iterator[Advice]:
-        """Norms are left in FP32 on purpose. The casts on either side go with the others."""
-        kinds = [computes_in(x) for x in self._run.layers if x.kind in ARITHMETIC]
-        low = [kind for kind in kinds if kind in _LOW]
-        if len(low) < max(kinds.count("fp32"), 1):
+        """Layers in FP32 in an engine of a lower precision, with the casts on either side."""
+        precisions = [computes_in(layer) for layer in self._run.layers if layer.kind in ARITHMETIC]
+        low = [precision for precision in precisions if precision in _LOW]
+        if len(low) < max(precisions.count("fp32"), 1):
             return
-
-        def is_wide(layer: Layer) -> bool:
-            writes = {tensor.dtype for tensor in layer.outputs}
-            stays = layer.kind == "elementwise" and writes == {"fp32"}
-            return computes_in(layer) == "fp32" and (layer.kind in ARITHMETIC or stays)
-
-        wide = [row for row in self._free() if all(map(is_wide, row.layers))]
-        ends = {t.name for row in wide for x in row.layers for t in (*x.inputs, *x.outputs)}
+        wide = [row for row in self._unblamed() if all(map(_is_needlessly_fp32, row.layers))]
+        if not wide:
+            return
+        wide_tensors = _tensor_names(_layers_of(wide))
         casts = [
             row
-            for row in self._free()
-            if (x := row.layers[0]).reformat
-            and any(t.name and t.name in ends for t in (*x.inputs, *x.outputs))
+            for row in self._unblamed()
+            if row.layers[0].reformat and _tensor_names(row.layers[:1]) & wide_tensors
         ]
-        usual, rates = statistics.mode(low), rates_of(self._run, self._roofs) if self._roofs else {}
-        ratio = rates["fp32"] / rates[usual] if {"fp32", usual} <= rates.keys() else 0.5
-        saves = sum(row.ms for row in wide) * (1 - min(ratio, 0.5)) + sum(x.ms for x in casts)
-        if wide:
-            yield from self._finding(
-                "fp32-layers",
-                [*wide, *casts],
-                saves,
-                f"{_named(wide)} ran in FP32, in an engine that is otherwise {usual.upper()}",
-                "If the outputs allow it, remove the casts or the layer precisions that keep it "
-                "there, and check with `trtbench compare --check-outputs`.",
-            )
+        usual = statistics.mode(low)
+        rates = rates_of(self._run, self._roofs) if self._roofs else {}
+        time_left = 0.5  # of the layers' time, once they run in the usual precision
+        if "fp32" in rates and usual in rates:
+            time_left = min(rates["fp32"] / rates[usual], time_left)
+        yield from self._finding(
+            "fp32-layers",
+            [*wide, *casts],
+            sum(row.ms for row in wide) * (1 - time_left) + sum(row.ms for row in casts),
+            f"{_named(wide)} ran in FP32, in an engine that is otherwise {usual.upper()}",
+            "If the outputs allow it, remove the casts or the layer precisions that keep it "
+            "there, and check with `trtbench compare --check-outputs`.",
+        )
 
     def _misaligned(self) -> Iterator[Advice]:
-        """Only the roofs tell whether an odd width costs anything."""
-        odd: defaultdict[tuple[int, int], list[Group]] = defaultdict(list)
-        for row in self._free():
+        """Widths that tensor cores do not want. Only the roofs tell whether one costs anything."""
+        by_width: defaultdict[tuple[int, int], list[Group]] = defaultdict(list)
+        for row in self._unblamed():
             layer = row.layers[0]
             if not (bits := work.bits(computes_in(layer))):
                 continue
-            product, step = work.product_of(layer), _ALIGNED_BITS // bits
-            is_slow = product and product.weights and self._is_slow(row, 2)
-            widths = product.widths if product and is_slow else self._padded(layer, step)
-            for width in [x for x in widths if x > step and x % step][:1]:
-                odd[width, step].append(row)
-        for (width, step), rows in odd.items():
-            copies = [row for row in rows if row.layers[0].kind == COPY]
-            yield from self._finding(
-                "misaligned",
-                rows,
-                sum(row.ms if row in copies else self._excess_ms(row) for row in rows),
-                f"{_named(rows)} has a width of {width:,}, and tensor cores want a multiple of "
-                f"{step}" + ", so TensorRT copies it to or from a padded tensor" * bool(copies),
-                f"Pad that width to {width + -width % step:,} in the model.",
-            )
+            step = _ALIGNED_BITS // bits
+            product = work.product_of(layer)
+            if product and product.weights and self._is_slow(row, 2):
+                widths = product.widths
+            else:
+                widths = self._padded(layer, step)
+            if odd := [width for width in widths if width > step and width % step]:
+                by_width[odd[0], step].append(row)
+        for (width, step), rows in by_width.items():
+            saves_ms = 0.0
+            for row in rows:
+                saves_ms += row.ms if row.layers[0].kind == COPY else self._excess_ms(row)
+            what = f"{_named(rows)} has a width of {width:,}, "
+            what += f"and tensor cores want a multiple of {step}"
+            if any(row.layers[0].kind == COPY for row in rows):
+                what += ", so TensorRT copies it to or from a padded tensor"
+            remedy = f"Pad that width to {width + -width % step:,} in the model."
+            yield from self._finding("misaligned", rows, saves_ms, what, remedy)
 
     def _padded(self, layer: Layer, step: int) -> tuple[int, ...]:
         """The width that TensorRT itself pads for a product, or cuts back to, in this copy."""
         asked = {"slice", "pad", "concat", "split", "gather"} & {*names.operations(layer)}
         if layer.kind != COPY or asked or len(layer.inputs) != 1 or len(layer.outputs) != 1:
             return ()
-        narrow, wide = sorted((*layer.inputs, *layer.outputs), key=work.size)
-        apart = [(a, b) for a, b in zip(narrow.shape, wide.shape, strict=False) if a != b]
-        is_padding = len(apart) == 1 and apart[0][1] % step == 0 and wide.name in self._multiplied
-        return (apart[0][0],) if is_padding else ()
+        narrow, wide = sorted(_tensors(layer), key=work.size)
+        axes = zip(narrow.shape, wide.shape, strict=False)
+        differing = [(width, padded) for width, padded in axes if width != padded]
+        if len(differing) != 1 or wide.name not in self._multiplied:
+            return ()
+        width, padded = differing[0]
+        return (width,) if padded % step == 0 else ()
 
     def _is_slow(self, row: Group, times: float) -> bool:
+        """Whether it takes over this many `times` what its work and its launches would."""
         least_ms = sum((layer.roof_ms or 0) + self._floor_ms for layer in row.layers)
         return all(layer.bound for layer in row.layers) and row.ms > times * least_ms
 
     def _reformats(self) -> Iterator[Advice]:
         causes: defaultdict[tuple[str, str], list[Group]] = defaultdict(list)
-        for row in self._free():
+        for row in self._unblamed():
             if row.layers[0].reformat or _is_transpose(row.layers[0]):
                 causes[_cause(row.layers[0])].append(row)
-        whole_ms = sum(row.ms for rows in causes.values() for row in rows)
+        whole_ms = sum(row.ms for row in itertools.chain(*causes.values()))
         for (cause, remedy), rows in causes.items():
             if whole_ms <= _USUAL_REFORMATS * self._total:  # then one must stand out by itself
-                rows = [x for x in rows if x.ms / len(x.layers) >= _WORTH * self._total]
+                rows = [row for row in rows if row.ms / len(row.layers) >= _WORTH * self._total]
             if not rows:
                 continue
             what = f"{_named(rows)} only {cause}"
             yield from self._finding("reformats", rows, sum(row.ms for row in rows), what, remedy)
 
     def _far_from_roof(self) -> Iterator[Advice]:
-        for row in self._free():
+        for row in self._unblamed():
             roof_ms = sum(layer.roof_ms or 0 for layer in row.layers)
             if row.layers[0].kind != COPY and self._is_slow(row, _FAR):
                 yield from self._finding(
@@ -179,7 +211,8 @@ class _Adviser:
     def _copies(self) -> Iterator[Advice]:
         run = self._run
         copies = (run.median("h2d_ms") or 0) + (run.median("d2h_ms") or 0)
-        if (gpu := run.median("gpu_ms") or run.median("pipelined_gpu_ms")) and copies > gpu:
+        gpu = run.median("gpu_ms") or run.median("pipelined_gpu_ms")
+        if gpu and copies > gpu:
             yield Advice(
                 code="copies",
                 evidence=f"Copies in and out take {format_ms(copies)} of each request, and the "
@@ -190,26 +223,37 @@ class _Adviser:
             )
 
     def _off_opt(self) -> Iterator[Advice]:
-        """TensorRT-RTX compiles kernels for the shapes that run, unless it is told not to."""
+        """Shapes that are far from those that the kernels were chosen for."""
         run = self._run
+        if run.method.specialization in ("eager", "lazy"):
+            return  # TensorRT-RTX then compiles kernels for the shapes that run
         shapes = {name: run.shapes[name] for name in run.opt_shapes if name in run.shapes}
-        counts = sorted(sum(map(math.prod, own.values())) for own in (shapes, run.opt_shapes))
-        if run.method.specialization in ("eager", "lazy") or counts[1] < _OFF_OPT * (
-            counts[0] or 1
-        ):
+        elements = sum(map(math.prod, shapes.values()))
+        opt_elements = sum(map(math.prod, run.opt_shapes.values()))
+        if max(elements, opt_elements) < _OFF_OPT * (min(elements, opt_elements) or 1):
             return
         at_roofs = run.work.roof_ms if run.work else None
-        own, opt = (format_shapes(folded(each, run.shapes)) for each in (shapes, run.opt_shapes))
+        ran = format_shapes(folded(shapes, run.shapes))
+        opt = format_shapes(folded(run.opt_shapes, run.shapes))
         if not at_roofs or self._total > 2 * at_roofs:
             yield Advice(
                 code="far-from-opt",
-                evidence=f"It ran at {own}, and its kernels were chosen for {opt}.",
-                remedy=f"Build it with --opt-shapes {shlex.quote(own)}, and compare the two.",
+                evidence=f"It ran at {ran}, and its kernels were chosen for {opt}.",
+                remedy=f"Build it with --opt-shapes {shlex.quote(ran)}, and compare the two.",
             )
 
 
 def _named(rows: Sequence[Group]) -> str:
-    return rows[0].label + f", with {len(rows) - 1} more," * (len(rows) > 1)
+    if len(rows) == 1:
+        return rows[0].label
+    return f"{rows[0].label}, with {len(rows) - 1} more,"
+
+
+def _is_needlessly_fp32(layer: Layer) -> bool:
+    """Norms are not among these, since they are left in FP32 on purpose."""
+    writes = {tensor.dtype for tensor in layer.outputs}
+    stays = layer.kind == "elementwise" and writes == {"fp32"}
+    return computes_in(layer) == "fp32" and (layer.kind in ARITHMETIC or stays)
 
 
 def _is_transpose(layer: Layer) -> bool:
@@ -217,6 +261,7 @@ def _is_transpose(layer: Layer) -> bool:
 
 
 def _cause(layer: Layer) -> tuple[str, str]:
+    """What a reformat does, and the remedy for it."""
     types = {tensor.dtype for tensor in (*layer.inputs[:1], *layer.outputs[:1])} - {None}
     if len(types) > 1 and types & {"int8", "fp8"}:
         return (
@@ -243,6 +288,7 @@ def _cause(layer: Layer) -> tuple[str, str]:
 
 
 def _rewriting(layer: Layer) -> str:
+    """The remedy for a layer that is far from its roof."""
     product = work.product_of(layer)
     if layer.kind == CONVOLUTION and product and product.weights:
         kernel = product.weights.shape[2:]

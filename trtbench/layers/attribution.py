@@ -11,28 +11,34 @@ _MOST_SPANS = 20_000
 
 
 class Traced(NamedTuple):
-    """A kernel, memset or copy, and its layer if that is known."""
+    """A kernel, memset or copy that was seen on the GPU."""
 
-    name: str
-    layer: str | None
-    start_ns: int
-    end_ns: int
-    stream: int
+    name: str  # the kernel's, or what else it was
+    layer: str | None  # that launched it, if that is known
+    start_ns: int  # by the trace's clock
+    end_ns: int  # by the same
+    stream: int  # CUPTI's id of its stream
 
 
-def shared_times(run: Sequence[Traced]) -> list[float]:
-    """Each one's nanoseconds. Those that run at once share that time equally."""
-    edges = [(each.start_ns, 1) for each in run] + [(each.end_ns, -1) for each in run]
+def shared_times(inference: Sequence[Traced]) -> list[float]:
+    """Each kernel's nanoseconds. Those that run at once share that time equally."""
+    edges = [(kernel.start_ns, 1) for kernel in inference]
+    edges += [(kernel.end_ns, -1) for kernel in inference]
     earned: dict[int, float] = {}  # by one that had been running all along, at each edge
-    total, running, last = 0.0, 0, 0
+    total = 0.0
+    running = last_time = 0
     for time, step in sorted(edges):
-        total += (time - last) / running if running > 0 else 0
-        earned[time], running, last = total, running + step, time
-    return [earned[each.end_ns] - earned[each.start_ns] for each in run]
+        if running > 0:
+            total += (time - last_time) / running
+        earned[time] = total
+        running += step
+        last_time = time
+    return [earned[kernel.end_ns] - earned[kernel.start_ns] for kernel in inference]
 
 
-def _length(run: Sequence[Traced]) -> int:
-    return max(each.end_ns for each in run) - min(each.start_ns for each in run)
+def _length(inference: Sequence[Traced]) -> int:
+    end = max(kernel.end_ns for kernel in inference)
+    return end - min(kernel.start_ns for kernel in inference)
 
 
 def _ms(nanoseconds: float) -> float:
@@ -40,16 +46,16 @@ def _ms(nanoseconds: float) -> float:
 
 
 def attribute(runs: Sequence[Sequence[Traced]]) -> tuple[list[Layer], LayerProfile]:
-    """Each figure is its median over the traced inferences. Nothing is scaled to fit."""
+    """The layers' times in these traced inferences. Each is a median, and none is scaled to fit."""
     charged: defaultdict[str | None, list[float]] = defaultdict(lambda: [0.0] * len(runs))
     kernels: defaultdict[str | None, dict[str, None]] = defaultdict(dict)
     idle = []
-    for index, run in enumerate(runs):
-        times = shared_times(run)
-        for each, time in zip(run, times, strict=True):
-            charged[each.layer][index] += time
-            kernels[each.layer][each.name] = None
-        idle.append(max(_length(run) - sum(times), 0))
+    for index, inference in enumerate(runs):
+        times = shared_times(inference)
+        for kernel, time in zip(inference, times, strict=True):
+            charged[kernel.layer][index] += time
+            kernels[kernel.layer][kernel.name] = None
+        idle.append(max(_length(inference) - sum(times), 0))
     layers = [
         Layer(
             name=name,
@@ -70,17 +76,18 @@ def attribute(runs: Sequence[Sequence[Traced]]) -> tuple[list[Layer], LayerProfi
     return layers, profile
 
 
-def _timeline(run: Sequence[Traced], layers: Sequence[Layer]) -> list[Span]:
-    ordered = sorted(run, key=lambda each: each.start_ns)[:_MOST_SPANS]
-    streams = {stream: i for i, stream in enumerate(dict.fromkeys(e.stream for e in ordered))}
+def _timeline(inference: Sequence[Traced], layers: Sequence[Layer]) -> list[Span]:
+    ordered = sorted(inference, key=lambda kernel: kernel.start_ns)[:_MOST_SPANS]
+    stream_ids = dict.fromkeys(kernel.stream for kernel in ordered)
+    streams = {stream: index for index, stream in enumerate(stream_ids)}
     places: dict[str | None, int] = {layer.name: index for index, layer in enumerate(layers)}
     return [
         Span(
-            name=each.name,
-            start_ms=_ms(each.start_ns - ordered[0].start_ns),
-            ms=_ms(each.end_ns - each.start_ns),
-            stream=streams[each.stream],
-            layer=places.get(each.layer),
+            name=kernel.name,
+            start_ms=_ms(kernel.start_ns - ordered[0].start_ns),
+            ms=_ms(kernel.end_ns - kernel.start_ns),
+            stream=streams[kernel.stream],
+            layer=places.get(kernel.layer),
         )
-        for each in ordered
+        for kernel in ordered
     ]

@@ -24,10 +24,12 @@ _Unit = list[float]  # the time of each match
 
 @dataclass(frozen=True)
 class Change:
-    base_ms: float
-    new_ms: float
-    interval: Interval | None = None
-    verdict: Verdict | None = None
+    """How the time of some matched layers changed."""
+
+    base_ms: float  # their sum in the base
+    new_ms: float  # and on the new side
+    interval: Interval | None = None  # of the difference, in ms, if there are enough units
+    verdict: Verdict | None = None  # only with an interval
 
     @property
     def ms(self) -> float:
@@ -44,23 +46,52 @@ def _names(layers: Sequence[Layer]) -> list[str]:
 
 def _all_layers(runs: Sequence[Run]) -> list[Layer]:
     """The newest run's, and in their places those that only other builds have, as reformats."""
-    distinct = {tuple(_names(own)): own for own in map(timed_layers, runs)}
-    every = distinct.pop(tuple(_names(timed_layers(runs[-1]))))
-    for own in distinct.values():
-        matches = match(every, own)
-        places = {index: each.base[0] for each in matches if each.base for index in each.new}
-        ordered, place = [*enumerate(every)], -1
-        for index, layer in enumerate(own):
-            place = places.get(index, place)
-            ordered += [(place, layer)] * (index not in places)
-        every = [layer for _, layer in sorted(ordered, key=lambda each: each[0])]
-    return every
+    builds = {tuple(_names(layers)): layers for layers in map(timed_layers, runs)}
+    merged = builds.pop(tuple(_names(timed_layers(runs[-1]))))
+    for layers in builds.values():
+        places = _places_among(merged, layers)
+        ordered = list(enumerate(merged))
+        place = -1
+        for index, layer in enumerate(layers):
+            if index in places:
+                place = places[index]
+            else:
+                ordered.append((place, layer))
+        ordered.sort(key=lambda placed: placed[0])
+        merged = [layer for _, layer in ordered]
+    return merged
+
+
+def _places_among(known: Sequence[Layer], layers: Sequence[Layer]) -> dict[int, int]:
+    """From the index of each layer that has a match among the `known`, to that match's index."""
+    places = {}
+    for matched in match(known, layers):
+        if matched.base:
+            places.update(dict.fromkeys(matched.new, matched.base[0]))
+    return places
+
+
+def _timed_processes(
+    base: list[_Unit], new: list[_Unit], live: bool
+) -> tuple[list[_Unit], list[_Unit]]:
+    """Without the empty units. Where the sides took turns, such a unit's whole round goes."""
+    if not live:
+        return [unit for unit in base if unit], [unit for unit in new if unit]
+    rounds = [(before, after) for before, after in zip(base, new, strict=False) if before and after]
+    return [before for before, _ in rounds], [after for _, after in rounds]
+
+
+def _sums(units: Sequence[_Unit], matches: Sequence[int]) -> list[float]:
+    """The time of these matches in each unit."""
+    return [sum(map(unit.__getitem__, matches)) for unit in units]
 
 
 class LayerEvidence:
-    """`matches` are between the `layers` of each side, which are those that any of its runs has.
+    """The matched layers of two sides, and their times in each unit.
 
-    Processes of two stored jobs differ by the jobs' `noise` too, as a fraction of each time.
+    `matches` are between the `layers` of each side, which are those that any of its runs has.
+    `live` runs took turns, round by round. Processes of two stored jobs differ by the jobs' `noise`
+    too, as a fraction of each time.
     """
 
     def __init__(
@@ -72,54 +103,62 @@ class LayerEvidence:
         threshold: float,
         noise: float,
     ) -> None:
-        sides = base_runs, new_runs
-        self.layers = base, new = [_all_layers(side) for side in sides]
-        self.matches = match(base, new)
-        self._threshold, self._noise = threshold, 0.0
+        self.layers = [_all_layers(base_runs), _all_layers(new_runs)]
+        self.matches = match(*self.layers)
+        self._threshold = threshold
         profile = new_runs[-1].layer_profile
         self._least_variance = _TICK_MS[profile.method] ** 2 / 12 if profile else 0.0
-        runs = [[self._units(side, run) for run in own] for side, own in enumerate(sides)]
-        self._sides = [[whole for whole, _ in side] for side in runs]
-        processes = [[unit for _, own in side for unit in own] for side in runs]
+        base_by_run, base_by_process = self._units(0, base_runs)
+        new_by_run, new_by_process = self._units(1, new_runs)
+
+        # The units are whole runs if there are enough of those, and otherwise their processes.
+        self._sides = base_by_run, new_by_run
+        self._paired = False
+        self._noise = 0.0
+        self.has_intervals = True
         degrees = len(base_runs) + len(new_runs) - 2
-        self._paired, self.has_intervals = False, True
         if degrees < (1 if live else verdict.FEWEST_DEGREES):
-            if live:
-                both = [units for units in zip(*processes, strict=False) if all(units)]
-                processes = [[units[side] for units in both] for side in (0, 1)]
-            processes = [list(filter(None, side)) for side in processes]
-            self.has_intervals = min(map(len, processes)) > 1
+            base, new = _timed_processes(base_by_process, new_by_process, live)
+            self.has_intervals = len(base) > 1 and len(new) > 1
             if self.has_intervals:
-                self._sides, self._paired = processes, live
+                self._sides = base, new
+                self._paired = live
                 self._noise = 0.0 if live else noise
         self._whole_ms = statistics.fmean(map(sum, self._sides[0]))
 
-    def _units(self, side: int, run: Run) -> tuple[_Unit, list[_Unit]]:
-        """Of the run, and of each of its processes. One that timed no layers has an empty unit."""
-        own, every = timed_layers(run), self.layers[side]
-        places = {index: m for m, each in enumerate(self.matches) for index in each[side]}
-        if _names(own) != _names(every):
-            found = (each for each in match(every, own) if each.base)
-            places = {index: places[each.base[0]] for each in found for index in each.new}
+    def _units(self, side: int, runs: Sequence[Run]) -> tuple[list[_Unit], list[_Unit]]:
+        """A unit for each run, and one for each process, which is empty if it timed no layers."""
+        match_of = {}
+        for number, matched in enumerate(self.matches):
+            match_of.update(dict.fromkeys(matched[side], number))
+        by_run = []
+        by_process = []
+        for run in runs:
+            layers = timed_layers(run)
+            numbers = match_of
+            if _names(layers) != _names(self.layers[side]):
+                places = _places_among(self.layers[side], layers)
+                numbers = {index: match_of[place] for index, place in places.items()}
+            by_run.append(self._unit([layer.ms or 0.0 for layer in layers], numbers))
+            for process in run.processes:
+                times = process.layer_ms or ()
+                by_process.append(self._unit(times, numbers) if len(times) == len(layers) else [])
+        return by_run, by_process
 
-        def unit(times: Sequence[float]) -> _Unit:
-            totals = [0.0] * len(self.matches)
-            for index, place in places.items():
-                totals[place] += times[index]
-            return totals
-
-        each = (process.layer_ms or () for process in run.processes)
-        whole = unit([layer.ms or 0.0 for layer in own])
-        return whole, [unit(times) if len(times) == len(own) else [] for times in each]
+    def _unit(self, layer_ms: Sequence[float], match_of: dict[int, int]) -> _Unit:
+        totals = [0.0] * len(self.matches)
+        for index, number in match_of.items():
+            totals[number] += layer_ms[index]
+        return totals
 
     def change(self, matches: Sequence[int]) -> Change:
-        """In the sum of these matches."""
-        base, new = ([sum(unit[m] for m in matches) for unit in side] for side in self._sides)
+        """The change in the sum of these matches."""
+        base, new = _sums(self._sides[0], matches), _sums(self._sides[1], matches)
         if not self.has_intervals:
             return Change(statistics.median(base), statistics.median(new))
         before, after = statistics.fmean(base), statistics.fmean(new)
         half = max(self._half_width(base, new), self._noise * min(before, after))
-        low, high = interval = after - before - half, after - before + half
+        low, high = after - before - half, after - before + half
         outcome: Verdict = "inconclusive"
         notable = self._whole_ms * min(self._threshold * _OF_THRESHOLD, _OF_WHOLE)
         if low > min(before * self._threshold, notable):
@@ -128,12 +167,13 @@ class LayerEvidence:
             outcome = "improved"
         elif max(-low, high) <= self._whole_ms * self._threshold:
             outcome = "same"
-        return Change(before, after, interval, outcome)
+        return Change(before, after, (low, high), outcome)
 
     def _half_width(self, base: list[float], new: list[float]) -> float:
-        """The risk is shared among the matches (Bonferroni)."""
+        """Half the interval of the change. The risk is shared among the matches (Bonferroni)."""
         if self._paired:
-            variance, degrees = student.pooled_variance([[*map(float.__sub__, new, base)]])
+            changes = [after - before for before, after in zip(base, new, strict=True)]
+            variance, degrees = student.pooled_variance([changes])
             error = max(variance, 2 * self._least_variance) / len(base)
         elif min(len(base), len(new)) == 1:
             variance, degrees = student.pooled_variance([base, new])

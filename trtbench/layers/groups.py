@@ -9,20 +9,21 @@ from trtbench.layers import names, work
 from trtbench.layers.kinds import ARITHMETIC, plain_kind
 from trtbench.spec.result import Layer
 
-Path = tuple[str, ...]
+Path = tuple[str, ...]  # of a module, as ("/a", "/b")
 
 _NUMBERED = re.compile(r"([/.]?)(.*?)([._]?)\d+", re.DOTALL)
-_DEEPEST, _MANY = 12, 4
+_DEEPEST = 12  # parts of a path
+_MANY = 4  # numbered layers that are taken for repeats, though they are in no list
 _EXPLAINED = 0.35  # a module with more of the time is shown by its parts
 
 
 @dataclass(frozen=True)
 class Group:
-    """It stands for this many `repeats` of one thing."""
+    """Layers that are shown as one row."""
 
-    name: str
-    layers: Sequence[Layer]
-    repeats: int = 1
+    name: str  # of their kind, their module, or the layer that repeats
+    layers: Sequence[Layer]  # in the engine's order
+    repeats: int = 1  # of the one thing that it stands for
 
     @property
     def ms(self) -> float:
@@ -30,7 +31,9 @@ class Group:
 
     @property
     def label(self) -> str:
-        return self.name + f" \N{MULTIPLICATION SIGN}{self.repeats}" * (self.repeats > 1)
+        if self.repeats > 1:
+            return f"{self.name} \N{MULTIPLICATION SIGN}{self.repeats}"
+        return self.name
 
 
 def _longest_first(groups: Iterable[Group]) -> list[Group]:
@@ -45,107 +48,131 @@ def _split(indices: Iterable[int], key: Callable[[int], Hashable]) -> list[list[
 
 
 def by_kind(layers: Sequence[Layer]) -> list[Group]:
-    kinds = list(map(plain_kind, layers))
-    return _longest_first(
-        Group(kinds[own[0]] or "(unknown)", [layers[i] for i in own])
-        for own in _split(range(len(layers)), kinds.__getitem__)
-    )
+    members: defaultdict[str | None, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        members[plain_kind(layer)].append(layer)
+    return _longest_first(Group(kind or "(unknown)", alike) for kind, alike in members.items())
 
 
 class Folding:
-    """Modules are repeats if their names differ by a number, and they do like arithmetic."""
+    """A run's layers, with each module's repeats folded into one, as /blocks/* stands for them.
+
+    Modules are repeats if their names differ by a number, and they do like arithmetic.
+    """
 
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._layers = layers
         self._paths = [tuple(names.module_path(layer)[:_DEEPEST]) for layer in layers]
         patterns = _patterns(layers, self._paths)
-        self._folded = [
-            tuple(patterns.get(path[: i + 1], part) for i, part in enumerate(path))
-            for path in self._paths
-        ]
+        self._folded: list[Path] = []
+        for path in self._paths:
+            parts = [patterns.get(path[: depth + 1], part) for depth, part in enumerate(path)]
+            self._folded.append(tuple(parts))
 
     def modules(self) -> list[Group]:
-        """Down to a depth at which no module hides most of the time."""
-        total, found = sum(layer.ms or 0 for layer in self._layers), list[Group]()
+        """A group for each module, down to a depth at which none hides most of the time."""
+        total = sum(layer.ms or 0 for layer in self._layers)
+        groups: list[Group] = []
 
-        def visit(own: list[int], depth: int, is_rest: bool = False) -> None:
-            name = "".join(self._folded[own[0]][:depth])
-            name += " (the rest)" * bool(name and is_rest)
-            repeats = len({self._paths[i][:depth] for i in own})
-            group = Group(name or "(other)", [self._layers[i] for i in own], repeats)
-            has_parts = any(self._folded[i][depth:] for i in own)
+        def visit(members: list[int], depth: int, is_rest: bool = False) -> None:
+            name = "".join(self._folded[members[0]][:depth])
+            if name and is_rest:
+                name += " (the rest)"
+            repeats = len({self._paths[i][:depth] for i in members})
+            group = Group(name or "(other)", [self._layers[i] for i in members], repeats)
+            has_parts = any(self._folded[i][depth:] for i in members)
             if not has_parts or (depth and group.ms <= _EXPLAINED * total):
-                found.append(group)
+                groups.append(group)
                 return
-            for part in _split(own, lambda i: self._folded[i][depth : depth + 1]):
-                is_deeper = len(self._folded[part[0]]) > depth
-                visit(part, depth + is_deeper, not is_deeper)
+            for part in _split(members, lambda i: self._folded[i][depth : depth + 1]):
+                if len(self._folded[part[0]]) > depth:
+                    visit(part, depth + 1)
+                else:
+                    visit(part, depth, is_rest=True)
 
         if any(self._paths):
             visit(list(range(len(self._layers))), 0)
-        return _longest_first(found)
+        return _longest_first(groups)
 
     def rows(self) -> list[Group]:
         """Each layer, together with those that have its place in its module's repeats."""
-        seen, keys = Counter[object](), list[Hashable]()
+        seen: Counter[object] = Counter()
+        keys: list[Hashable] = []
         for layer, path, folded in zip(self._layers, self._paths, self._folded, strict=True):
-            shapes = repr([tensor.shape for tensor in layer.outputs])
             what = (plain_kind(layer), layer.reformat, layer.precision, layer.flops)
             if path or names.nodes(layer):
                 seen[path, what] += 1
                 keys.append((folded, what, seen[path, what]))
             else:
+                shapes = repr([tensor.shape for tensor in layer.outputs])
                 keys.append((names.steady_name(layer.name), what, shapes))
-        split = _split(range(len(keys)), keys.__getitem__)
-        shared = Counter((self._folded[i], plain_kind(self._layers[i])) for i, *_ in split)
+        rows = _split(range(len(keys)), keys.__getitem__)
+        rows_of_kind = Counter((self._folded[i], plain_kind(self._layers[i])) for i, *_ in rows)
 
-        def name(own: list[int]) -> str:
-            layer, folded = self._layers[own[0]], self._folded[own[0]]
+        def name(members: list[int]) -> str:
+            layer = self._layers[members[0]]
+            folded = self._folded[members[0]]
             node = names.main_node(layer) or names.steady_name(layer.name)
-            if not own[1:]:
+            if len(members) == 1:
                 return node if names.nodes(layer) else layer.name
-            leaf = re.sub(r"_\d+$", "", re.findall(r"[/.]?[^/.]*", node)[-2:][0])
-            is_shared = shared[folded, plain_kind(layer)] > 1
-            return "".join(folded) + leaf * is_shared if folded else node
+            if not folded:
+                return node
+            if rows_of_kind[folded, plain_kind(layer)] == 1:
+                return "".join(folded)
+            leaf = re.findall(r"[/.]?[^/.]*", node)[-2:][0]  # the last match is an empty one
+            return "".join(folded) + re.sub(r"_\d+$", "", leaf)
 
-        return _longest_first(Group(name(x), [self._layers[i] for i in x], len(x)) for x in split)
+        groups = []
+        for members in rows:
+            groups.append(Group(name(members), [self._layers[i] for i in members], len(members)))
+        return _longest_first(groups)
 
 
 def _patterns(layers: Sequence[Layer], paths: Sequence[Path]) -> dict[Path, str]:
     """For each module that has repeats, what stands for the last part of its name."""
-    sums: defaultdict[Path, set[object]] = defaultdict(set)
-    sized = set[Path]()
+    classes = _repeated_modules(layers, paths)
+    rivals = Counter((modules[0][:-1], pattern) for pattern, modules in classes)
+    patterns: dict[Path, str] = {}
+    for pattern, modules in classes:
+        if rivals[modules[0][:-1], pattern] > 1:  # then their numbers must tell them apart
+            first = re.findall(r"\d+", modules[0][-1])[-1]
+            last = re.findall(r"\d+", modules[-1][-1])[-1]
+            pattern = f"{pattern[:-1]}[{first}-{last}]"
+        patterns |= dict.fromkeys(modules, pattern)
+    return patterns
+
+
+def _repeated_modules(
+    layers: Sequence[Layer], paths: Sequence[Path]
+) -> list[tuple[str, list[Path]]]:
+    """Each set of modules that repeat one another, after the pattern of their names."""
+    arithmetic: defaultdict[Path, set[object]] = defaultdict(set)
+    with_shapes: set[Path] = set()
     for layer, path in zip(layers, paths, strict=True):
         if plain_kind(layer) in ARITHMETIC:  # like blocks may be fused differently around these
             weights = max(map(work.size, layer.constants), default=None)
-            for module in (path[: depth + 1] for depth in range(len(path))):
-                sums[module].add((layer.flops, weights))
-                sized |= {module} if layer.outputs else set()
-    parents, alike = {path[:-1] for path in sums}, defaultdict[object, list[Path]](list)
-    for path, own_sums in sums.items():
-        if pattern := _pattern(path):
-            alike[path[:-1], pattern, frozenset(own_sums)].append(path)
+            for depth in range(1, len(path) + 1):
+                arithmetic[path[:depth]].add((layer.flops, weights))
+                if layer.outputs:
+                    with_shapes.add(path[:depth])
+    alike: defaultdict[tuple[str, Path, object], list[Path]] = defaultdict(list)
+    for module, products in arithmetic.items():
+        if pattern := _pattern(module):
+            alike[pattern, module[:-1], frozenset(products)].append(module)
 
-    def are_repeats(own: list[Path]) -> bool:
-        """`fc1` and `fc2` are two things, and so are `layer1` and `layer2` unless sizes tell."""
-        is_listed = str(_pattern(own[0])).endswith((".*", "/*"))
-        return len(own) >= (2 if is_listed or own[0] in parents else _MANY) and (
-            is_listed or own[0] in sized
-        )
-
-    classes = list(filter(are_repeats, alike.values()))
-    rivals = Counter((own[0][:-1], _pattern(own[0])) for own in classes)
-    found: dict[Path, str] = {}
-    for own in classes:
-        pattern = str(_pattern(own[0]))
-        if rivals[own[0][:-1], pattern] > 1:
-            first, last = (re.findall(r"\d+", own[end][-1])[-1] for end in (0, -1))
-            pattern = f"{pattern[:-1]}[{first}-{last}]"
-        found |= dict.fromkeys(own, pattern)
-    return found
+    parents = {module[:-1] for module in arithmetic}
+    classes = []
+    for (pattern, _, _), modules in alike.items():
+        # `fc1` and `fc2` are two things, and so are `layer1` and `layer2` unless sizes tell.
+        is_listed = pattern.endswith((".*", "/*"))
+        fewest = 2 if is_listed or modules[0] in parents else _MANY
+        if len(modules) >= fewest and (is_listed or modules[0] in with_shapes):
+            classes.append((pattern, modules))
+    return classes
 
 
 def _pattern(path: Path) -> str | None:
+    """The last part of a path with a star for its number, if it has one."""
     if not (match := _NUMBERED.fullmatch(path[-1])):
         return None
     start, stem, mark = match.groups()

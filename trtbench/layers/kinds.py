@@ -32,10 +32,11 @@ _LIGHT = {
 
 
 def plain_kind(layer: Layer) -> str | None:
-    """None where neither its type nor its names tell."""
+    """A layer's kind, or None where neither its type nor its names tell."""
     if layer.kind:
         return layer.kind
-    word, nodes = (layer.type or "").lower(), operations(layer)
+    word = (layer.type or "").lower()
+    nodes = operations(layer)
     steps = compiled_steps(layer.name) or compiled_steps("".join(layer.kernels[:1]))
     if word in _NO_WORK:
         return NO_WORK
@@ -49,10 +50,15 @@ def plain_kind(layer: Layer) -> str | None:
     if "plugin" in word:
         return PLUGIN
     # A convolution may run as a product, and a product as a convolution or as a sum.
-    if by_type := _arithmetic(word) or (PRODUCT if "Fc" in steps else None):
+    if by_type := _arithmetic(word):
         return by_nodes or by_type
-    if {"Mul", "Sum"} <= {*steps} and (by_nodes or _of_steps(steps) == "reduction"):
-        return by_nodes or ("reduction" if _light(nodes) == "reduction" else None)
+    if "Fc" in steps:
+        return by_nodes or PRODUCT
+    if "Mul" in steps and "Sum" in steps:
+        if by_nodes:
+            return by_nodes
+        if _of_steps(steps) == "reduction" and _light(nodes) != "reduction":
+            return None
     if steps:
         return _of_steps(steps)
     quantises = "elementwise" if "quantizelinear" in layer.name.lower() else None
@@ -60,26 +66,35 @@ def plain_kind(layer: Layer) -> str | None:
 
 
 def _is_mha(name: str) -> bool:
-    """Any other name may say where a layer lies, and nothing of what it does."""
+    """Whether TensorRT named it as fused attention. Other names may only say where it lies."""
     return name.startswith("_gemm_mha")
 
 
 def _arithmetic(word: str) -> str | None:
+    """The kind of a type or an operation, if it is one that multiplies."""
     if word in ("lstm", "gru", "rnn"):
         return RECURRENT
-    kind = PRODUCT if word == "einsum" else main_kind(word)
-    return CONVOLUTION if kind == "deconvolution" else kind if kind in ARITHMETIC else None
+    if word == "einsum":
+        return PRODUCT
+    kind = main_kind(word)
+    if kind == "deconvolution":
+        return CONVOLUTION
+    return kind if kind in ARITHMETIC else None
 
 
 def _light(words: list[str]) -> str | None:
-    return next((kind for kind, own in _LIGHT.items() if any(map(own.search, words))), None)
+    for kind, pattern in _LIGHT.items():
+        if any(pattern.search(word) for word in words):
+            return kind
+    return None
 
 
 def _of_steps(steps: list[str]) -> str:
-    own = {step[:3] for step in steps}
-    if {"Mea", "Sqr"} <= own or {"Exp", "Sum"} <= own:
+    """The kind of a compiled kernel, from the steps that its name lists."""
+    stems = {step[:3] for step in steps}
+    if {"Mea", "Sqr"} <= stems or {"Exp", "Sum"} <= stems:
         return "normalisation"
-    if own & {"Mea", "Sum", "Top"} or {"Maxr", "Minr"} & set(steps):
+    if stems & {"Mea", "Sum", "Top"} or {"Maxr", "Minr"} & set(steps):
         return "reduction"
     copies = all(step.startswith(_COPYING_STEPS) and not is_resize(step) for step in steps)
     return COPY if copies else "elementwise"

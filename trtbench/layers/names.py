@@ -1,7 +1,6 @@
 """What the names of a layer and of its ONNX nodes say: its operations, its kind and its module."""
 
 import functools
-import itertools
 import re
 
 from trtbench.models.engine.layer_info import named_layer, plain_name
@@ -28,6 +27,7 @@ _LONGEST_PATH = 500
 
 
 def steady_name(name: str) -> str:
+    """A layer's name without what TensorRT adds, which changes from build to build."""
     return _SERIAL.sub("", plain_name(name))
 
 
@@ -36,7 +36,7 @@ def nodes(layer: Layer) -> list[str]:
 
 
 def named_nodes(layer: Layer) -> list[str]:
-    """Without layer details, a fused layer's name is all that lists its nodes: `conv + relu`."""
+    """A layer's ONNX nodes. Without layer details, only its name lists them: `conv + relu`."""
     is_made_up = layer.reformat or named_layer(layer.name).reformat or _SERIAL.search(layer.name)
     if layer.onnx_nodes or is_made_up:
         return layer.onnx_nodes
@@ -56,7 +56,7 @@ def operation(node: str) -> str:
     if re.search(r"/[^/]*__\d+$", node):  # tf2onnx names its transposes after their neighbours
         return "inserted"
     unnamed = _UNNAMED.match(node)
-    last = unnamed[1] or unnamed[2] if unnamed else re.split(r"[/.]", node)[-1]
+    last = (unnamed[1] or unnamed[2]) if unnamed else re.split(r"[/.]", node)[-1]
     last = last.lower().removeprefix("node_")
     return "" if _NOT_WORK.search(last) else last.rstrip("0123456789_")
 
@@ -72,17 +72,21 @@ def main_kind(word: str) -> str | None:
 
 def main_node(layer: Layer) -> str | None:
     """The node that does most of a layer's work, as far as names tell."""
-    own = [node for node in nodes(layer) if operation(node)] or nodes(layer)
-    return next((node for node in own if main_kind(operation(node))), own[0] if own else None)
+    candidates = [node for node in nodes(layer) if operation(node)] or nodes(layer)
+    for node in candidates:
+        if main_kind(operation(node)):
+            return node
+    return candidates[0] if candidates else None
 
 
 def kinds(layer: Layer) -> tuple[str | None, str | None]:
-    """By its nodes, and by its type. They can differ, as when a product runs as a convolution."""
+    """A layer's kind by its nodes, and by its type. A product, say, may run as a convolution."""
     if layer.reformat:
         return "reformat", "reformat"
     by_type = main_kind((layer.type or "").lower())
     if (node := main_node(layer)) is None:
-        return "reshape" if HELPER.match(layer.name) else steady_name(layer.name), by_type
+        by_name = "reshape" if HELPER.match(layer.name) else steady_name(layer.name)
+        return by_name, by_type
     word = operation(node) or "quantisation"
     if not main_kind(word) and operation(node) and not all(map(operation, nodes(layer))):
         return main_kind(node.lower()) or word, by_type  # it has weights, so its scope may tell
@@ -95,10 +99,13 @@ def module_path(layer: Layer) -> list[str]:
     named = Layer(name=beside[1]) if beside and not layer.onnx_nodes else layer
     # Merged products, as of a query, a key and a value, lie in the module that holds them all.
     merged = [node for node in nodes(named) if main_kind(operation(node))]
-    own = merged or [main_node(named) or HELPER.sub("", steady_name(named.name))]
-    levels = zip(*map(_scopes, own), strict=False)
-    shared = itertools.takewhile(lambda parts: len({*parts}) == 1, levels)
-    return [parts[0] for parts in shared] or _scopes(own[0])
+    located = merged or [main_node(named) or HELPER.sub("", steady_name(named.name))]
+    shared = []
+    for parts in zip(*map(_scopes, located), strict=False):
+        if len(set(parts)) > 1:
+            break
+        shared.append(parts[0])
+    return shared or _scopes(located[0])
 
 
 def _scopes(node: str) -> list[str]:

@@ -11,33 +11,45 @@ _MOVES_THE_BATCH = ("resh", "tran", "shuf", "sli", "spli", "gat", "flat", "expan
 
 
 def at_run_shapes(run: Run) -> list[Layer]:
-    """A leading size is followed from the inputs, as far as no layer can have changed it."""
-    known = {name: math.prod(shape) for name, shape in (run.shapes | run.output_shapes).items()}
+    """Its layers, with the batch followed from the inputs as far as none can have changed it."""
+    sizes = {name: math.prod(shape) for name, shape in (run.shapes | run.output_shapes).items()}
 
-    def sized(tensor: LayerTensor, leading: int | None = None) -> LayerTensor:
-        if tensor.shape[:1] != [-1] or min(rest := tensor.shape[1:], default=1) < 1:
+    def sized(tensor: LayerTensor, batch: int | None = None) -> LayerTensor:
+        rest = tensor.shape[1:]
+        if not _lacks_its_batch(tensor) or min(rest, default=1) < 1:
             return tensor
-        count, left_over = divmod(known.get(tensor.name or "", 0), math.prod(rest))
-        leading = count if count and not left_over else leading
-        return replace(tensor, shape=[leading, *rest]) if leading else tensor
+        count, left_over = divmod(sizes.get(tensor.name or "", 0), math.prod(rest))
+        if count and not left_over:
+            batch = count
+        return replace(tensor, shape=[batch, *rest]) if batch else tensor
 
-    found = []
+    layers = []
     for layer in run.layers:
         inputs = [sized(tensor) for tensor in layer.inputs]
-        leading = {
-            now.shape[0]
-            for listed, now in zip(layer.inputs, inputs, strict=True)
-            if listed.shape[:1] == [-1]
+        batches = {
+            tensor.shape[0]
+            for listed, tensor in zip(layer.inputs, inputs, strict=True)
+            if _lacks_its_batch(listed)
         }
-        follows = len(leading) == 1 and -1 not in leading and _keeps_the_batch(layer)
-        outputs = [sized(x, min(leading) if follows else None) for x in layer.outputs]
-        known |= {x.name: math.prod(x.shape) for x in outputs if x.name and -1 not in x.shape}
-        found.append(replace(layer, inputs=inputs, outputs=outputs))
-    return found
+        follows = len(batches) == 1 and -1 not in batches and _keeps_the_batch(layer)
+        batch = batches.pop() if follows else None
+        outputs = [sized(tensor, batch) for tensor in layer.outputs]
+        for tensor in outputs:
+            if tensor.name and -1 not in tensor.shape:
+                sizes[tensor.name] = math.prod(tensor.shape)
+        layers.append(replace(layer, inputs=inputs, outputs=outputs))
+    return layers
+
+
+def _lacks_its_batch(tensor: LayerTensor) -> bool:
+    return tensor.shape[:1] == [-1]
 
 
 def _keeps_the_batch(layer: Layer) -> bool:
-    words = [x.lower() for x in (layer.type or "", *operations(layer), *compiled_steps(layer.name))]
+    steps = (layer.type or "", *operations(layer), *compiled_steps(layer.name))
+    words = [step.lower() for step in steps]
     joins = len(layer.inputs) > 1 and any(word.startswith("conc") for word in words)
-    ranks = {len(x.shape) for x in (*layer.inputs, *layer.outputs) if x.shape[:1] == [-1]}
-    return len(ranks) == 1 and not joins and not any(x.startswith(_MOVES_THE_BATCH) for x in words)
+    moves = any(word.startswith(_MOVES_THE_BATCH) for word in words)
+    tensors = (*layer.inputs, *layer.outputs)
+    ranks = {len(tensor.shape) for tensor in tensors if _lacks_its_batch(tensor)}
+    return len(ranks) == 1 and not joins and not moves
