@@ -17,15 +17,23 @@ _CONTENT.remove("layer_method")  # it is the same case with and without its laye
 
 def owners(*results: Result) -> dict[str, str]:
     """For each run of a sweep, the name that the user gave to the whole."""
-    return {name: sweep.name for each in results for sweep in each.sweeps for name in sweep.runs}
+    owner = {}
+    for result in results:
+        for sweep in result.sweeps:
+            owner.update(dict.fromkeys(sweep.runs, sweep.name))
+    return owner
 
 
 def _identities(*results: Result) -> Iterator[tuple[Run, object]]:
+    """Each run, with what it is known by: its sweep, its kind of GPU and its settings."""
     owner = owners(*results)
-    kinds = {each.name: each.gpu_kind for result in results for each in result.placements}
-    for run in (run for result in results for run in result.runs):
-        content = (stored_setting(run, path) for path in _CONTENT)
-        yield run, (owner.get(run.name, run.name), kinds.get(run.name), *content)
+    kinds = {}
+    for result in results:
+        kinds.update({placement.name: placement.gpu_kind for placement in result.placements})
+    for result in results:
+        for run in result.runs:
+            content = (stored_setting(run, path) for path in _CONTENT)
+            yield run, (owner.get(run.name, run.name), kinds.get(run.name), *content)
 
 
 def renamed_like(base: Result, *new: Result) -> Result:
@@ -34,22 +42,31 @@ def renamed_like(base: Result, *new: Result) -> Result:
 
 
 def each_renamed_like(bases: Sequence[Result], *new: Result) -> Iterator[Result]:
-    swept = any(each.sweeps for each in new)
-    names: defaultdict[object, set[str]] = defaultdict(set)
-    if swept or any(each.sweeps for each in bases):
+    """As `renamed_like`, for several bases."""
+    new_has_sweeps = any(result.sweeps for result in new)
+    names: defaultdict[object, list[str]] = defaultdict(list)
+    if new_has_sweeps or any(base.sweeps for base in bases):
         for run, identity in _identities(*new):
             if run.settings:
-                names[identity].add(run.name)
-    only = {identity: own.pop() for identity, own in names.items() if len(own) == 1}
-    return (_renamed(base, only) if swept or base.sweeps else base for base in bases)
+                names[identity].append(run.name)
+    unique = {identity: called[0] for identity, called in names.items() if len(set(called)) == 1}
+    for base in bases:
+        yield _renamed(base, unique) if new_has_sweeps or base.sweeps else base
 
 
 def _renamed(base: Result, names: dict[object, str]) -> Result:
-    runs, members, owner, called = [], defaultdict(list), owners(base), {}
+    owner = owners(base)
+    runs = []
+    members = defaultdict(list)
+    new_names = {}
     for run, identity in _identities(base):
-        called[run.name] = name = names.get(identity, run.name)
+        name = names.get(identity, run.name)
+        new_names[run.name] = name
         runs.append(dataclasses.replace(run, name=name))
         members[owner.get(run.name)].append(name)
-    sweeps = [dataclasses.replace(each, runs=members[each.name]) for each in base.sweeps]
-    placed = [dataclasses.replace(x, name=called.get(x.name, x.name)) for x in base.placements]
-    return dataclasses.replace(base, runs=runs, sweeps=sweeps, placements=placed)
+    sweeps = [dataclasses.replace(sweep, runs=members[sweep.name]) for sweep in base.sweeps]
+    placements = [
+        dataclasses.replace(placement, name=new_names.get(placement.name, placement.name))
+        for placement in base.placements
+    ]
+    return dataclasses.replace(base, runs=runs, sweeps=sweeps, placements=placements)

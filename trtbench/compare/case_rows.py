@@ -18,6 +18,7 @@ from trtbench.stats import verdict
 Rows = dict[Comparison, Weighed]
 
 _RISK = 0.05  # of a wrong interval anywhere among the gated rows
+# The verdict and the advice, by whether the base and the new side were overloaded.
 _OVERLOADS: dict[tuple[bool, bool], tuple[Verdict, str | None]] = {
     (False, True): ("regressed", None),
     (True, False): ("improved", None),
@@ -26,22 +27,24 @@ _OVERLOADS: dict[tuple[bool, bool], tuple[Verdict, str | None]] = {
 
 
 def rows_of(pair: Pair, measures: Sequence[Measure], settings: CompareSettings, cases: int) -> Rows:
-    """The risk is shared among this many `cases`, and then among the gated rows (Bonferroni)."""
+    """A pair's rows, each with how it was weighed.
+
+    The risk is shared among this many `cases`, and then among the gated rows (Bonferroni).
+    """
     confidence = 1 - _RISK / cases / max(sum(measure.gated for measure in measures), 1)
     rows = _rows(pair, measures, settings, confidence)
     if _has_regressed(rows) or pair.live or not rows:
         return rows
     if len(pair.base) > 1:
         # Past jobs that disagree are no excuse for being slower than every one of them.
-        alone = []
+        against_jobs = []
         for job in pair.base:
-            alone.append(
-                _rows(dataclasses.replace(pair, base=[job]), measures, settings, confidence)
-            )
-            if not _has_regressed(alone[-1]):
+            job_rows = _rows(dataclasses.replace(pair, base=[job]), measures, settings, confidence)
+            if not _has_regressed(job_rows):
                 break
-        else:
-            return min(alone, key=lambda own: max(abs(x.ratio - 1) for x in own if x.gated))
+            against_jobs.append(job_rows)
+        if len(against_jobs) == len(pair.base):
+            return min(against_jobs, key=_largest_gated_change)
     if not settings.force:
         _check_undisturbed(pair)
     return rows
@@ -51,10 +54,15 @@ def _has_regressed(rows: Rows) -> bool:
     return any(row.gated and row.verdict == "regressed" for row in rows)
 
 
+def _largest_gated_change(rows: Rows) -> float:
+    return max(abs(row.ratio - 1) for row in rows if row.gated)
+
+
 def _check_undisturbed(pair: Pair) -> None:
-    """Such a base can show a slowdown, but not that there is none."""
+    """Refuse a base that alone was disturbed. It cannot show that there is no slowdown."""
     causes = set.intersection(*map(history.disturbances, pair.base))
-    if causes := causes - history.disturbances(pair.new[-1]):
+    causes -= history.disturbances(pair.new[-1])
+    if causes:
         raise InputError(
             f"The base of '{pair.name}' was measured on a GPU that was "
             f"{' and '.join(sorted(causes))}, and the new side was not. That can hide a slowdown.",
@@ -65,47 +73,51 @@ def _check_undisturbed(pair: Pair) -> None:
 def _rows(
     pair: Pair, measures: Sequence[Measure], settings: CompareSettings, confidence: float
 ) -> Rows:
-    rows = {
-        measure.figure: _row(pair, measure, settings, confidence if measure.gated else 1 - _RISK)
-        for measure in measures
-        if measure.shown
-    }
-    guards = [
-        dataclasses.replace(measure, gated=True, threshold=measure.fails_past)
-        for measure in measures
-        if measure.fails_past and not measure.gated
-    ]
-    for measure in (*guards, *(measure for measure in measures if not measure.shown)):
-        if not _has_regressed(dict(rows.values())) and _may_have_regressed(pair, measure):
+    """A row for each measure that is shown, and for a guard or a hidden one that has regressed."""
+    by_figure = {}
+    guards = []
+    for measure in measures:
+        if measure.shown:
+            row_confidence = confidence if measure.gated else 1 - _RISK
+            by_figure[measure.figure] = _row(pair, measure, settings, row_confidence)
+        if measure.fails_past and not measure.gated:
+            guards.append(dataclasses.replace(measure, gated=True, threshold=measure.fails_past))
+    hidden = [measure for measure in measures if not measure.shown]
+    for measure in guards + hidden:
+        if not _has_regressed(dict(by_figure.values())) and _may_have_regressed(pair, measure):
             row, weighed = _row(pair, measure, settings, confidence)
             if row.verdict == "regressed":
-                rows[measure.figure] = row, weighed
-    return dict(rows.values())
+                by_figure[measure.figure] = row, weighed
+    return dict(by_figure.values())
 
 
 def _may_have_regressed(pair: Pair, measure: Measure) -> bool:
     """A quick look, which spares most cases the statistics."""
     figure = measure.figure
-    accepted = (run.saved.accepted.get(figure.name) for run in pair.base if run.saved)
-    values = [x for x in (*map(figure.of, (*pair.base, *pair.new)), *accepted) if x]
-    return pair.live or max(values) > (1 + measure.threshold) * min(values)
+    values = [figure.of(run) for run in (*pair.base, *pair.new)]
+    values += [run.saved.accepted.get(figure.name) for run in pair.base if run.saved]
+    known = [value for value in values if value]
+    return pair.live or max(known) > (1 + measure.threshold) * min(known)
 
 
 def _row(
     pair: Pair, measure: Measure, settings: CompareSettings, confidence: float
 ) -> tuple[Comparison, Weighed]:
-    figure, threshold = measure.figure, measure.threshold
+    figure = measure.figure
+    threshold = measure.threshold
     weighed = weigh(pair, figure, settings, confidence, threshold)
     estimate = weighed.estimate
     low, high = (round(bound, 7) for bound in estimate.interval)
     outcome = verdict.judge((low, high), threshold, figure.metric.better == "higher")
     advice = verdict.advice(estimate, threshold) if outcome == "inconclusive" else None
     failed = gate.fails(outcome, settings.fail_on)
-    before, after = overloads(pair) if figure.metric.of_requests else (False, False)
-    if before or after:
+    base_overloaded, new_overloaded = (
+        overloads(pair) if figure.metric.of_requests else (False, False)
+    )
+    if base_overloaded or new_overloaded:
         # The latency of a queue that keeps growing has no level, so its interval means nothing.
-        outcome, advice = _OVERLOADS[before, after]
-        failed = after and gate.fails("regressed", settings.fail_on)
+        outcome, advice = _OVERLOADS[base_overloaded, new_overloaded]
+        failed = new_overloaded and gate.fails("regressed", settings.fail_on)
     row = Comparison(
         name=pair.name,
         metric=figure.key,
@@ -128,7 +140,7 @@ def _row(
 
 
 def hidden_regressions(pair: Pair, rows: Sequence[Comparison]) -> Iterator[Notice]:
-    """Those that the GPU's time, or the total of memory, does not show."""
+    """A warning for each regression that the GPU's time, or the total of memory, does not show."""
     outcomes = {
         row.metric: row.verdict for row in rows if row.statistic in (None, "median", "mean")
     }
@@ -140,10 +152,9 @@ def hidden_regressions(pair: Pair, rows: Sequence[Comparison]) -> Iterator[Notic
             "latency-regressed",
             f"The latency of '{pair.name}' got worse while its GPU time held. {cause}.",
         )
-    waits = [row for row in rows if row.metric == "request_ms"]
-    if not any(row.failed for row in rows) and any(
-        row.verdict == "regressed" and not row.gated for row in waits
-    ):
+    waits = [row for row in rows if row.metric == "request_ms" and not row.gated]
+    waited_longer = any(row.verdict == "regressed" for row in waits)
+    if waited_longer and not any(row.failed for row in rows):
         yield notice(
             "latency-regressed",
             f"The requests of '{pair.name}' waited longer, but not so as to fail. "

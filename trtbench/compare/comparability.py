@@ -20,7 +20,10 @@ def _runtime(run: Run) -> str | None:
 
 
 def stored_setting(run: Run, path: str) -> Any:
-    """As text, or None where the run does not tell. An older result lacks the newer settings."""
+    """A setting as text, or None where the run does not tell.
+
+    An older result lacks the newer settings, and so has their defaults.
+    """
     if not run.settings:
         return None
     declared = DECLARED[path]
@@ -29,12 +32,22 @@ def stored_setting(run: Run, path: str) -> Any:
     value: Any = run.settings
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
-    value = codec.encode(declared.default) if value is None else value
+    if value is None:
+        value = codec.encode(declared.default)
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, list):
-        value = ", ".join(map(str, sorted(value) if path == "resident" else value)) or None
+        if path == "resident":
+            value = sorted(value)
+        value = ", ".join(map(str, value)) or None
     return "default" if value is None else _text(value)
+
+
+def _stages(run: Run) -> str:
+    stages = []
+    for stage in run.stages:
+        stages.append(f"{stage.name} x{stage.repeat}" if stage.repeat > 1 else stage.name)
+    return ", ".join(stages) or "none"
 
 
 # Whatever is None on either side is unknown, and so no difference.
@@ -54,9 +67,7 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
     "samples": lambda run: (
         f"{run.dataset.samples} ({run.dataset.digest})" if run.dataset else "one"
     ),
-    "stages": lambda run: (
-        ", ".join(x.name + f" x{x.repeat}" * (x.repeat > 1) for x in run.stages) or "none"
-    ),
+    "stages": _stages,
     "cache": lambda run: run.generation and run.generation.cache,
     "specialization": lambda run: run.method.specialization,
     "graph": lambda run: run.method.graph,
@@ -82,6 +93,7 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
         if declared.comparability in ("refused", "shown")
     },
 }
+# The sides must agree in these two sets of aspects.
 _METHOD: tuple[str, ...] = ("gpu", "transfers", "streams", "flush_l2", "idle_ms", "layer_method")
 _METHOD += ("rate", "arrivals", "max_batch", "max_delay_ms", "shared_with", "new_tokens", "samples")
 _METHOD += ("past_tokens", "carried_state", "ranks")
@@ -92,14 +104,19 @@ _BATCH_FLAG = re.compile(r"--batch[= ](\d{1,18})")
 
 
 def _text(value: Any) -> str:
-    return ("on" if value else "off") if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value)
 
 
 def _differ(what: str, base: Any, new: Any) -> bool:
+    if base is None or new is None:
+        return False
     if what == "gpu_memory":
         return bool(max(base, new) > _MEMORY_APART * min(base, new))
     if what == "power_mode":  # its name is known only where nvpmodel.conf can be read
-        return not any(f"{a} ".startswith(f"{b} ") for a, b in ((base, new), (new, base)))
+        shorter, longer = sorted((f"{base} ", f"{new} "), key=len)
+        return not longer.startswith(shorter)
     return bool(base != new)
 
 
@@ -110,16 +127,16 @@ def _is_unlike(what: str, base: Run, new: Run, live: bool) -> bool:
     if what == "shapes":  # a tensor may have been renamed
         if base.shapes.keys() == new.shapes.keys():
             return True
-        ours, theirs = sorted(base.shapes.values()), sorted(new.shapes.values())
-        shared = base.shapes.keys() & new.shapes.keys()
-        return any(base.shapes[n] != new.shapes[n] for n in shared) if shared else ours != theirs
+        if shared := base.shapes.keys() & new.shapes.keys():
+            return any(base.shapes[name] != new.shapes[name] for name in shared)
+        return sorted(base.shapes.values()) != sorted(new.shapes.values())
     if what == "cpu":
         return base.on_cpu and new.on_cpu
+    if what == "gpu" and live:
+        return False  # the CPU was asked for
     if what in DECLARED and DECLARED[what].comparability == "refused":
         return True
-    return what in (*_METHOD, *_HARDWARE) and not (
-        live and what == "gpu"
-    )  # live, the CPU was asked for
+    return what in (*_METHOD, *_HARDWARE)
 
 
 def _implicit_batches(base: Run, new: Run) -> tuple[str, str] | None:
@@ -130,25 +147,37 @@ def _implicit_batches(base: Run, new: Run) -> tuple[str, str] | None:
         return None  # the same work, however its axes were counted
     ours, theirs = base.batch, new.batch
     if base.method.command and new.method.command and not (ours and theirs and ours != theirs):
-        given = (_BATCH_FLAG.search(run.method.command or "") for run in (base, new))
-        ours, theirs = (int(match[1]) if match else 1 for match in given)
+        ours, theirs = _batch_flag(base.method.command), _batch_flag(new.method.command)
     return (str(ours), str(theirs)) if ours and theirs and ours != theirs else None
 
 
+def _batch_flag(command: str) -> int:
+    match = _BATCH_FLAG.search(command)
+    return int(match[1]) if match else 1
+
+
 def differences(pair: Pair, force: bool, layers: bool) -> list[Difference]:
-    """Every run against the newest of the other side. Unlike ones are refused without `force`."""
-    name, base, new = pair.name, pair.base, pair.new
-    found: dict[Difference, bool] = {}
-    aspects = {id(run): [read(run) for read in _ASPECTS.values()] for run in (*base, *new)}
-    for before, after in [*((run, new[-1]) for run in base), *((base[-1], run) for run in new)]:
-        for what, *values in zip(_ASPECTS, aspects[id(before)], aspects[id(after)], strict=True):
-            if None not in values and _differ(what, *values) and (layers or what != "layer_method"):
-                ours, theirs = map(format_bytes if what == "gpu_memory" else _text, values)
-                row = Difference(name=name, what=what, base=ours, new=theirs)
-                found[row] = _is_unlike(what, before, after, pair.live)
+    """What differs between each run and the newest of the other side.
+
+    Unlike runs are refused without `force`.
+    """
+    name = pair.name
+    base, new = pair.base, pair.new
+    aspects = {}
+    for run in (*base, *new):
+        aspects[id(run)] = {what: read(run) for what, read in _ASPECTS.items()}
+    is_refused: dict[Difference, bool] = {}
+    for before, after in [(run, new[-1]) for run in base] + [(base[-1], run) for run in new]:
+        for what, ours in aspects[id(before)].items():
+            theirs = aspects[id(after)][what]
+            if _differ(what, ours, theirs) and (layers or what != "layer_method"):
+                show = format_bytes if what == "gpu_memory" else _text
+                row = Difference(name=name, what=what, base=show(ours), new=show(theirs))
+                is_refused[row] = _is_unlike(what, before, after, pair.live)
         if batches := _implicit_batches(before, after):
-            found[Difference(name=name, what="batch", base=batches[0], new=batches[1])] = True
-    if not force and (unlike := [row for row, refused in found.items() if refused]):
+            is_refused[Difference(name=name, what="batch", base=batches[0], new=batches[1])] = True
+    unlike = [row for row, refused in is_refused.items() if refused]
+    if unlike and not force:
         lines = "".join(f"\n  {row.what}: base {row.base}, new {row.new}" for row in unlike)
         raise InputError(
             f"The two sides of '{name}' were not measured alike:{lines}",
@@ -157,12 +186,15 @@ def differences(pair: Pair, force: bool, layers: bool) -> list[Difference]:
     if pair.live and not force:
         _check_builds(base)
         _check_builds(new)
-    return list(found)
+    return list(is_refused)
 
 
 def _check_builds(builds: Sequence[Run]) -> None:
-    """Different models in one folder would pass for noise, and hide any regression."""
-    times = {run.engine.path: ms for run in builds if (ms := run.median(run.main_metric or ""))}
+    """Refuse different models in one folder, which would pass for noise and hide a regression."""
+    times = {}
+    for run in builds:
+        if ms := run.median(run.main_metric or ""):
+            times[run.engine.path] = ms
     if times and max(times.values()) > _BUILDS_APART * min(times.values()):
         fastest, *_, slowest = sorted(times, key=times.__getitem__)
         raise InputError(

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +13,8 @@ from trtbench.compare.measures import measures_of
 from trtbench.compare.pairing import Pair, Pairing
 from trtbench.compare.stage_changes import stage_changes
 from trtbench.errors import InputError
-from trtbench.layers import findings as layer_findings
 from trtbench.layers.evidence import LayerEvidence, timed_layers
+from trtbench.layers.findings import explain, headline
 from trtbench.spec import gate
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.result import Failure, Result, Run, Unjudged
@@ -28,20 +28,23 @@ _ONLY_LAYERS = "layer times alone give no verdict"
 class PairToJudge:
     """A pair, and the rules by which it is judged."""
 
-    pair: Pair
-    settings: CompareSettings
-    layers: bool = False
+    pair: Pair  # the case's runs on both sides
+    settings: CompareSettings  # its gates and its threshold
+    layers: bool = False  # whether its layers are compared too
 
 
 def compare_cases(
     cases: Sequence[PairToJudge], rest: Result, keep_going: bool = False, groups: int | None = None
 ) -> Result:
-    """`rest` has what could not be paired. With `keep_going`, a refused case becomes a failure.
+    """Judge the cases, and add them to a copy of `rest`, which has what could not be paired.
 
+    With `keep_going`, a refused case becomes a failure.
     The risk of a false alarm is shared equally among the `groups`: the sweeps and the lone cases,
     by default those that are here. So no case's settings move another's verdict.
     """
-    lists: dict[str, Any] = {name: [*x] for name, x in vars(rest).items() if isinstance(x, list)}
+    lists: dict[str, Any] = {
+        name: list(value) for name, value in vars(rest).items() if isinstance(value, list)
+    }
     result = dataclasses.replace(rest, trtbench_version=__version__, **lists)
     owner = owners(rest)
     sizes = Counter(owner.get(case.pair.name, case.pair.name) for case in cases)
@@ -62,7 +65,7 @@ def compare_cases(
 
 
 def _prepared(pair: Pair, warnings: list[Notice]) -> Pair:
-    """With only the past jobs that can be trusted, and a check that outputs are still finite."""
+    """The pair with only the past jobs that can be trusted, and checks that outputs are finite."""
     base = pair.base if pair.live else history.trusted(pair.base)
     if left := len(pair.base) - len(base):
         message = (
@@ -73,13 +76,15 @@ def _prepared(pair: Pair, warnings: list[Notice]) -> Pair:
     new = []
     for run in pair.new:
         checked = {check.name for check in run.output_checks}
-        faults = [x for x in model_changes.newly_not_finite(base, run) if x.name not in checked]
+        not_finite = model_changes.newly_not_finite(base, run)
+        faults = [check for check in not_finite if check.name not in checked]
         new.append(dataclasses.replace(run, output_checks=[*run.output_checks, *faults]))
     return dataclasses.replace(pair, base=base, new=new)
 
 
 def _add_case(result: Result, case: PairToJudge, cases: int) -> None:
-    pair, settings = case.pair, case.settings
+    pair = case.pair
+    settings = case.settings
     if not pair.base:
         result.unjudged.append(unjudged(pair.name, "its base is the same measurement", settings))
         return
@@ -88,7 +93,7 @@ def _add_case(result: Result, case: PairToJudge, cases: int) -> None:
         gate.check_sizes(pair.new[-1])
     measures = measures_of(pair, settings, case.layers)
     if case.layers or not measures:
-        _with_layers(pair)
+        _with_layers(pair)  # to refuse it before anything is added to the result
     judged = rows_of(pair, measures, settings, cases)
     rows = list(judged)
     result.differences.extend(differences)
@@ -97,9 +102,9 @@ def _add_case(result: Result, case: PairToJudge, cases: int) -> None:
     if not measures:
         result.unjudged.append(unjudged(pair.name, _ONLY_LAYERS, settings))
     result.comparisons.extend(rows)
-    result.warnings.extend(
-        x for row, weighed in judged.items() if row.gated for x in weighed.notices
-    )
+    for row, weighed in judged.items():
+        if row.gated:
+            result.warnings.extend(weighed.notices)
     result.warnings.extend(hidden_regressions(pair, rows))
     result.stage_changes.extend(stage_changes(pair, rows, settings))
     if case.layers or not measures:
@@ -119,12 +124,14 @@ def _with_layers(pair: Pair) -> Pair:
 
 
 def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
-    """Layers are weighed on the same runs, and with the same noise, as the whole was."""
-    pair, settings = _with_layers(case.pair), case.settings
+    """Compare the layers, on the same runs and with the same noise as the whole was."""
+    pair = _with_layers(case.pair)
+    settings = case.settings
     between_jobs = noise.GPU.fraction if settings.noise is None else settings.noise
-    if whole := layer_findings.headline(list(judged)):
-        level, between_jobs = set(map(id, judged[whole].level)), judged[whole].noise
-        pair = dataclasses.replace(pair, base=[r for r in pair.base if id(r) in level or not level])
+    if whole := headline(list(judged)):
+        between_jobs = judged[whole].noise
+        if level := {id(run) for run in judged[whole].level}:
+            pair = dataclasses.replace(pair, base=[run for run in pair.base if id(run) in level])
     if not pair.base:
         message = (
             f"The layers of '{pair.name}' were not compared: no job at the history's present level "
@@ -135,16 +142,16 @@ def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
     evidence = LayerEvidence(
         pair.base, pair.new, live=pair.live, threshold=settings.threshold, noise=between_jobs
     )
-    changes, findings = layer_findings.explain(pair.name, evidence, whole, settings.threshold)
+    changes, findings = explain(pair.name, evidence, whole, settings.threshold)
     result.layer_changes.extend(changes)
     result.layer_findings.extend(findings)
 
 
-def _named(runs: Sequence[Run], name: str) -> list[Run]:
-    return [
-        run if run.name == name else dataclasses.replace(run, name=name, original_name=run.name)
-        for run in runs
-    ]
+def _named(runs: Sequence[Run], name: str) -> Iterator[Run]:
+    for run in runs:
+        if run.name != name:
+            run = dataclasses.replace(run, name=name, original_name=run.name)
+        yield run
 
 
 def unjudged(name: str, why: str, settings: CompareSettings) -> Unjudged:
@@ -164,8 +171,10 @@ def left_out(names: Sequence[str], why: str) -> list[Notice]:
     ]
 
 
-def unmatched(found: Pairing) -> list[Notice]:
-    return left_out(found.retired, "its later jobs do not have it either") + [
-        notice("no-baseline", f"'{name}' is new: the base has no case of that name.")
-        for name in dict.fromkeys(run.name for run in found.added)
-    ]
+def unmatched(pairing: Pairing) -> list[Notice]:
+    """A warning for each case that is retired or new."""
+    notices = left_out(pairing.retired, "its later jobs do not have it either")
+    for name in dict.fromkeys(run.name for run in pairing.added):
+        message = f"'{name}' is new: the base has no case of that name."
+        notices.append(notice("no-baseline", message))
+    return notices

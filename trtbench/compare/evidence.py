@@ -19,15 +19,12 @@ _MOST_CONTENTION = 1.5
 
 @dataclass(frozen=True)
 class Weighed:
-    """An estimate, and what a reader should know of how it was reached.
+    """An estimate, and what a reader should know of how it was reached."""
 
-    Of a history, only the runs of its `level` were the base. `noise` was assumed between jobs.
-    """
-
-    estimate: Estimate
-    notices: list[Notice] = field(default_factory=list)
-    level: Sequence[Run] = ()
-    noise: float = 0.0
+    estimate: Estimate  # of the change in one figure
+    notices: list[Notice] = field(default_factory=list)  # about the history, and what was assumed
+    level: Sequence[Run] = ()  # those of a history's runs that were the base
+    noise: float = 0.0  # the fraction that was assumed between jobs
 
 
 def weigh(
@@ -37,14 +34,17 @@ def weigh(
     confidence: float,
     threshold: float | None = None,
 ) -> Weighed:
-    """A `threshold` takes the place of the settings' own."""
+    """Estimate a figure's change from the best evidence that the pair has: builds, rounds or jobs.
+
+    A `threshold` takes the place of the settings' own.
+    """
     if threshold not in (None, settings.threshold):
         settings = dataclasses.replace(settings, threshold=threshold)
     assumed = noise.between(figure, pair.base, pair.new)
     if settings.noise is not None:
         assumed = dataclasses.replace(assumed, fraction=settings.noise)
     evidence = _Evidence(pair, figure, settings, confidence, assumed)
-    before, after = (_by_process(figure, side[-1]) for side in (pair.base, pair.new))
+    before, after = _by_process(figure, pair.base[-1]), _by_process(figure, pair.new[-1])
     if pair.live and len(pair.base) + len(pair.new) > 2:
         return Weighed(evidence.of_builds())
     if pair.live and len(before) == len(after) > 1:
@@ -53,6 +53,8 @@ def weigh(
 
 
 class _Evidence:
+    """One figure's values on both sides of a pair, and each way to estimate its change."""
+
     def __init__(
         self,
         pair: Pair,
@@ -61,8 +63,11 @@ class _Evidence:
         confidence: float,
         assumed: noise.Noise,
     ) -> None:
-        self._pair, self._figure, self._settings = pair, figure, settings
-        self._confidence, self._assumed = confidence, assumed
+        self._pair = pair
+        self._figure = figure
+        self._settings = settings
+        self._confidence = confidence
+        self._assumed = assumed
         self._base = [figure.of(run) or 0.0 for run in pair.base]
         self._new = [figure.of(run) or 0.0 for run in pair.new]
         self._worse = -1 if figure.metric.better == "higher" else 1
@@ -74,7 +79,8 @@ class _Evidence:
         return self._steadied(estimate, self._new, len(self._base) > verdict.FEWEST_DEGREES)
 
     def of_rounds(self, before: list[float], after: list[float]) -> Estimate:
-        pair, confidence = self._pair, self._confidence
+        pair = self._pair
+        confidence = self._confidence
         luck = _launch_luck(pair.base[-1], pair.new[-1]) if self._figure.key == "gpu_ms" else []
 
         def estimate(new: list[float]) -> Estimate:
@@ -87,10 +93,12 @@ class _Evidence:
         return self._steadied(estimate, after, are_enough, before)
 
     def of_jobs(self) -> Weighed:
-        name, figure, threshold = self._pair.name, self._figure, self._settings.threshold
-        past = levels.levels(self._base, self._assumed.fraction, threshold)
+        name = self._pair.name
+        figure = self._figure
+        past = levels.levels(self._base, self._assumed.fraction, self._settings.threshold)
         notices = _history_notices(name, figure, self._base, past)
-        current, *earlier = ([self._base[i] for i in own] for own in (past.current, *past.earlier))
+        current = self._figures_of(past.current)
+        earlier = [self._figures_of(jobs) for jobs in past.earlier]
         degrees = sum(len(group) - 1 for group in (*earlier, current))
         trend = self._trend(current)
         if trend and self._worsens(trend):
@@ -99,19 +107,19 @@ class _Evidence:
         def estimate(new: list[float]) -> Estimate:
             if trend:
                 end = trend.first if self._worsens(trend) else trend.latest
-                found = verdict.along(trend, end, new, self._confidence)
+                change = verdict.along(trend, end, new, self._confidence)
             elif degrees + len(new) - 1 >= verdict.FEWEST_DEGREES:
-                found = verdict.unpaired(current, new, self._confidence, "jobs", earlier)
+                change = verdict.unpaired(current, new, self._confidence, "jobs", earlier)
             else:
-                found = self._with_assumed_noise(current, new, has_outliers=bool(past.odd))
-            return _at_least(found, math.log1p(self._settings.noise or 0))
+                change = self._with_assumed_noise(current, new, has_outliers=bool(past.odd))
+            return _at_least(change, math.log1p(self._settings.noise or 0))
 
-        found = self._steadied(estimate, self._new, degrees >= verdict.FEWEST_DEGREES)
-        crept = dataclasses.replace(found, base=self._accepted() or found.base)
-        if self._has_regressed(crept) and not self._has_regressed(found):
-            found = crept
+        change = self._steadied(estimate, self._new, degrees >= verdict.FEWEST_DEGREES)
+        crept = dataclasses.replace(change, base=self._accepted() or change.base)
+        if self._has_regressed(crept) and not self._has_regressed(change):
+            change = crept
             notices.append(_creep_notice(name, figure, crept.base, self._base[-1]))
-        if found.evidence == "assumed-noise" and self._assumed.fraction:
+        if change.evidence == "assumed-noise" and self._assumed.fraction:
             message = (
                 f"There are too few results to measure the noise of {self._assumed.kind}, so "
                 f"{self._assumed.fraction * 100:g}% is assumed. Set it with --noise, or give a "
@@ -119,7 +127,10 @@ class _Evidence:
             )
             notices.append(notice("assumed-noise", message))
         level = [self._pair.base[i] for i in past.current]
-        return Weighed(found, notices, level, self._assumed.fraction)
+        return Weighed(change, notices, level, self._assumed.fraction)
+
+    def _figures_of(self, jobs: list[int]) -> list[float]:
+        return [self._base[job] for job in jobs]
 
     def _worsens(self, trend: levels.Creep) -> bool:
         return trend.gradual and self._worse * (trend.latest - trend.first) > 0
@@ -142,19 +153,24 @@ class _Evidence:
     def _with_assumed_noise(
         self, base: list[float], new: list[float], has_outliers: bool
     ) -> Estimate:
-        found, last = verdict.assumed(base, new, self._assumed.fraction), self._pair.new[-1]
+        change = verdict.assumed(base, new, self._assumed.fraction)
         if self._assumed in (noise.CPU, noise.SAME_FILE_ON_CPU):
-            found = dataclasses.replace(found, half=found.half + self._contention())
-        if len(before := _by_process(self._figure, self._pair.base[-1])) > 2 and last.processes:
+            change = dataclasses.replace(change, half=change.half + self._contention())
+        before = _by_process(self._figure, self._pair.base[-1])
+        new_processes = len(self._pair.new[-1].processes)
+        if len(before) > 2 and new_processes:
             # Two jobs differ by at least as much as the processes within them.
-            own = student.half_width([math.log(value) for value in before], self._confidence)
-            found = _at_least(found, own * math.sqrt(1 + len(before) / len(last.processes)))
+            within = student.half_width([math.log(value) for value in before], self._confidence)
+            change = _at_least(change, within * math.sqrt(1 + len(before) / new_processes))
         if has_outliers and len(base) > 2:  # the jobs that are left may agree only by chance
-            found = _at_least(found, verdict.unpaired(base, new, self._confidence, "jobs").half)
-        return found
+            change = _at_least(change, verdict.unpaired(base, new, self._confidence, "jobs").half)
+        return change
 
     def _contention(self) -> float:
-        """Unlike a slower model, a busy host slows the typical sample more than the fastest."""
+        """How much of the change, as a log, a busy host may explain.
+
+        Unlike a slower model, a busy host slows the typical sample more than the fastest.
+        """
         fastest = Figure(self._figure.key, "min")
         before, after = fastest.of(self._pair.base[-1]), fastest.of(self._pair.new[-1])
         if not before or not after:
@@ -170,14 +186,15 @@ class _Evidence:
         paired_with: list[float] | None = None,
     ) -> Estimate:
         """The `estimate` of `new`, unless a few far worse values make it miss a regression."""
-        found = estimate(new)
-        is_past = self._has_regressed(dataclasses.replace(found, half=0))
-        if len(new) < 2 or not is_past or self._has_regressed(found):
-            return found
-        usual, floor = paired_with or [1.0] * len(new), 0 if knows_noise else self._assumed.fraction
+        change = estimate(new)
+        is_past = self._has_regressed(dataclasses.replace(change, half=0))
+        if len(new) < 2 or not is_past or self._has_regressed(change):
+            return change
+        usual = paired_with or [1.0] * len(new)
+        floor = 0 if knows_noise else self._assumed.fraction
         least = verdict.least_change(estimate, new, usual, self._worse, floor)
-        steady = dataclasses.replace(found, half=max(self._worse * found.centre - least, 0))
-        return steady if self._has_regressed(steady) else found
+        steady = dataclasses.replace(change, half=max(self._worse * change.centre - least, 0))
+        return steady if self._has_regressed(steady) else change
 
 
 def _at_least(estimate: Estimate, half: float) -> Estimate:
@@ -186,14 +203,16 @@ def _at_least(estimate: Estimate, half: float) -> Estimate:
 
 def _launch_luck(base: Run, new: Run) -> list[float]:
     """By how much a launch cost more in each round's new process, if all of them measured that."""
-    rounds = [
-        (a.launch_us, b.launch_us) for a, b in zip(base.processes, new.processes, strict=True)
-    ]
-    luck = [after - before for before, after in rounds if before and after]
-    return luck if len(luck) == len(rounds) else []
+    luck = []
+    for before, after in zip(base.processes, new.processes, strict=True):
+        if not before.launch_us or not after.launch_us:
+            return []
+        luck.append(after.launch_us - before.launch_us)
+    return luck
 
 
 def _by_process(figure: Figure, run: Run) -> list[float]:
+    """The figure of each process, or nothing if any lacks it."""
     values = [figure.of(process) or 0.0 for process in run.processes]
     return values if all(values) else []
 
@@ -201,13 +220,13 @@ def _by_process(figure: Figure, run: Run) -> list[float]:
 def _history_notices(
     name: str, figure: Figure, figures: list[float], past: levels.Levels
 ) -> list[Notice]:
-    found = []
+    notices = []
     if past.earlier:
         message = (
             f"The past results of '{name}' jumped to a new level, so the base is the newest "
             f"{len(past.current)} of {len(figures)}. The others count only towards the noise."
         )
-        found.append(notice("history-stepped", message))
+        notices.append(notice("history-stepped", message))
     if past.odd:
         values = ", ".join(figure.metric.format(figures[i]) for i in past.odd[-3:])
         message = (
@@ -216,8 +235,8 @@ def _history_notices(
         )
         if past.odd[-1] == len(figures) - 1:
             message += " The newest is among them. If the next job agrees, they are the new level."
-        found.append(notice("history-outlier", message))
-    return found
+        notices.append(notice("history-outlier", message))
+    return notices
 
 
 def _creep_notice(name: str, figure: Figure, first: float, latest: float) -> Notice:

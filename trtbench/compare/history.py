@@ -20,10 +20,12 @@ def date_of(run: Run) -> datetime | None:
 
 
 def by_date(runs: Sequence[Run]) -> list[Run]:
-    """Oldest first. A run with no date keeps its place."""
-    dates = [date_of(run) for run in runs]
-    in_order = iter(sorted((date, index) for index, date in enumerate(dates) if date))
-    return [runs[next(in_order)[1]] if date else run for run, date in zip(runs, dates, strict=True)]
+    """The runs, oldest first. One with no date keeps its place."""
+    dated = [(date, index) for index, date in enumerate(map(date_of, runs)) if date]
+    ordered = list(runs)
+    for (_, place), (_, index) in zip(dated, sorted(dated), strict=True):
+        ordered[place] = runs[index]
+    return ordered
 
 
 def retired(runs: Sequence[Run], current: Collection[str]) -> set[str]:
@@ -33,16 +35,17 @@ def retired(runs: Sequence[Run], current: Collection[str]) -> set[str]:
     """
     waiting = {run.name for run in runs if run.name in current}
     later: Counter[str] = Counter()
-    found, seen = set(), set()
+    names = set()
+    seen = set()
     for run in reversed(runs):
         if run.name not in seen and later and not waiting:
-            found.add(run.name)
+            names.add(run.name)
         seen.add(run.name)
         if not run.partial and run.name in waiting:
             later[run.name] += 1
             if later[run.name] == 2:
                 waiting.remove(run.name)
-    return found
+    return names
 
 
 def as_partial(runs: Sequence[Run]) -> list[Run]:
@@ -51,19 +54,20 @@ def as_partial(runs: Sequence[Run]) -> list[Run]:
 
 def disturbances(run: Run) -> set[str]:
     """What slowed it that was not its model's doing. A blip leaves the medians as they were."""
-    readings = [reading for process in run.processes for reading in process.readings]
+    readings = []
+    for process in run.processes:
+        readings += process.readings
     counts = {
         "throttled": sum(bool(reading.throttling) for reading in readings),
         "shared": sum(bool(reading.other_processes) for reading in readings),
     }
     warned = {"throttled": run.warns_of("throttled"), "shared": run.warns_of("shared-gpu")}
-    return {
-        how for how, count in counts.items() if warned[how] and not 0 < 2 * count < len(readings)
-    }
+    blips = {how for how, count in counts.items() if 0 < 2 * count < len(readings)}
+    return {how for how in warned if warned[how]} - blips
 
 
 def trusted(runs: Sequence[Run]) -> Sequence[Run]:
-    """Without the jobs that would excuse a slowdown, unless there are no others."""
+    """The jobs, without those that would excuse a slowdown, unless there are no others."""
     sound = [run for run in runs if not run.overloaded and not run.rejected] or runs
     quiet = [run for run in sound if not disturbances(run)]
     if not quiet:
@@ -74,7 +78,7 @@ def trusted(runs: Sequence[Run]) -> Sequence[Run]:
 
 
 def identity(run: Run) -> object:
-    """Equal for copies of one measurement, in whichever files and under whichever names."""
+    """A key that copies of one measurement share, in whichever files and under whichever names."""
     if not run.metrics or not (run.method.tool == "trtexec" or (run.created and run.processes)):
         return id(run)  # too little is known of it to tell a copy from a second, equal result
     # trtexec's exports are named after their files, and know no engine.

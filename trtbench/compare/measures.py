@@ -17,28 +17,31 @@ _WORTH_SAYING = 0.25
 class Measure:
     """A figure to compare, and the change in it that matters."""
 
-    figure: Figure
-    threshold: float
-    gated: bool = False
-    fails_past: float | None = (
-        None  # a guard: a change that is surely past this fails, gated or not
-    )
+    figure: Figure  # a metric and its statistic
+    threshold: float  # the fraction past which it has changed
+    gated: bool = False  # whether it can fail the comparison
+    fails_past: float | None = None  # a guard: a change surely past this fails, gated or not
     shown: bool = True  # if not, it has a row only when it has regressed and no gate has
 
 
 def measures_of(pair: Pair, settings: CompareSettings, layers: bool) -> list[Measure]:
-    """Latency is always shown. So is the engine's own memory beside the process's, and the time
-    that layers are to explain.
-    """
-    runs, gates = [*pair.base, *pair.new], settings.gate
+    """The figures to compare: those of the gates, and those that are shown beside them."""
+    runs = [*pair.base, *pair.new]
+    gates = settings.gate
     if not any(run.metrics for run in runs) and all(run.layer_profile for run in runs):
         return []  # trtexec's profiles hold layers and nothing else
-    shown = ("engine-memory", "latency") if "memory" in gates else ("latency",)
-    served = all(run.load for run in runs)
+    shown = []
+    if layers:
+        shown.append("gpu")  # the time that they are to explain
+    if "memory" in gates:
+        shown.append("engine-memory")
+    shown.append("latency")
+    if all(run.load for run in runs):
+        shown.append("p99")
     is_gated: dict[Figure, bool] = {}
     if any(overloads(pair)):  # whatever the gate
         is_gated[REQUEST] = True
-    for gate in (*gates, *["gpu"] * layers, *shown, *["p99"] * served):
+    for gate in (*gates, *shown):
         if figure := _shared_figure(pair, gate):
             is_gated[figure] = is_gated.get(figure, False) or gate in gates
         elif gate in gates:
@@ -48,10 +51,13 @@ def measures_of(pair: Pair, settings: CompareSettings, layers: bool) -> list[Mea
                 "p99 needs 100 samples or more." if gate.endswith("p99") else remedy,
             )
     # The whole's time would hide a slower prefill behind the steps, or the steps behind it.
-    for figure in (Figure(key, "median") for key in TOKENS):
+    for key in TOKENS:
+        figure = Figure(key, "median")
         if all(map(figure.of, runs)):
-            is_gated[figure] = is_gated.get(figure) or not {"gpu", "latency"}.isdisjoint(gates)
-    measures = {key: Measure(key, settings.threshold, gated) for key, gated in is_gated.items()}
+            is_gated[figure] = is_gated.get(figure) or "gpu" in gates or "latency" in gates
+    measures = {
+        figure: Measure(figure, settings.threshold, gated) for figure, gated in is_gated.items()
+    }
     if settings.gates_waits:
         _add_guards(pair, measures, settings.threshold)
     return list(measures.values())
@@ -66,7 +72,8 @@ def overloads(pair: Pair) -> tuple[bool, bool]:
 
 def _shared_figure(pair: Pair, gate: str) -> Figure | None:
     """The first of a gate's figures that every run has."""
-    runs, figures = [*pair.base, *pair.new], gate_figures(gate)
+    runs = [*pair.base, *pair.new]
+    figures = gate_figures(gate)
     served = all(run.load for run in runs)
     if served and figures[0].metric.of_requests:
         # A run that gave up may be too short for a tail.
@@ -83,7 +90,7 @@ def _shared_figure(pair: Pair, gate: str) -> Figure | None:
 
 
 def _add_guards(pair: Pair, measures: dict[Figure, Measure], threshold: float) -> None:
-    """What callers wait can get far worse while the GPU's time holds, and so can the memory."""
+    """Watch the waits and the memory, which can get far worse while the GPU's time holds."""
     served = all(run.load for run in (*pair.base, *pair.new))
     guards: dict[str, float | None] = {"latency": WAIT_THRESHOLD, "memory": None}
     if served or not pair.new[-1].on_cpu:  # there the host's stalls make the tail

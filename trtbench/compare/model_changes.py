@@ -14,7 +14,7 @@ _SETTINGS = [path for path, declared in DECLARED.items() if declared.comparabili
 
 
 def is_same_file(base: Run, new: Run) -> bool:
-    """And run in the same way, so that only the machine can have made a difference."""
+    """Whether one file was run in one way, so that only the machine can have made a difference."""
     return (
         bool(base.engine.sha256)
         and base.engine.sha256 == new.engine.sha256
@@ -24,9 +24,13 @@ def is_same_file(base: Run, new: Run) -> bool:
     )
 
 
+def _only_in(names: Collection[str], others: Collection[str]) -> list[str]:
+    return [name for name in names if name not in others]
+
+
 def renamed(base: Collection[str], new: Collection[str]) -> dict[str, str]:
     """The new name of each that was lost, if as many were gained."""
-    lost, gained = [x for x in base if x not in new], [x for x in new if x not in base]
+    lost, gained = _only_in(base, new), _only_in(new, base)
     return dict(zip(lost, gained, strict=True)) if len(lost) == len(gained) else {}
 
 
@@ -49,21 +53,25 @@ def changes_of(pair: Pair) -> Iterator[ModelChange]:
 def _renaming(noun: str, base: Collection[str], new: Collection[str]) -> str:
     if names := renamed(base, new):
         return f"the {noun} {listed(list(names))} was renamed {listed(list(names.values()))}"
-    lost, gained = [x for x in base if x not in new], [x for x in new if x not in base]
-    parts = [f"{listed(names)} {how}" for names, how in ((lost, "went"), (gained, "came")) if names]
+    parts = []
+    if lost := _only_in(base, new):
+        parts.append(f"{listed(lost)} went")
+    if gained := _only_in(new, base):
+        parts.append(f"{listed(gained)} came")
     return f"of the {noun}s, {' and '.join(parts)}"
 
 
+def _inputs_of(run: Run) -> object:
+    """What decides the values of its inputs. Generated ones go by their names."""
+    return run.shapes, stored_setting(run, "seed"), stored_setting(run, "inputs")
+
+
 def _changed_outputs(base: Run, new: Run) -> list[str]:
-    """None can be told unless both got the same inputs. Generated ones go by their names."""
-    feeds = [
-        (x.shapes, stored_setting(x, "seed"), stored_setting(x, "inputs")) for x in (base, new)
-    ]
-    if feeds[0] != feeds[1]:
+    """The outputs whose shapes or values changed, which can be told only for the same inputs."""
+    if _inputs_of(base) != _inputs_of(new):
         return []
-    reshaped = [
-        x for x, shape in new.output_shapes.items() if base.output_shapes.get(x, shape) != shape
-    ]
+    shapes = new.output_shapes.items()
+    reshaped = [name for name, shape in shapes if base.output_shapes.get(name, shape) != shape]
     pairs = _fingerprints(base, new)
     return reshaped or [name for name, before, after in pairs if before and _differ(before, after)]
 

@@ -14,10 +14,10 @@ from trtbench.spec.result import Run
 
 @dataclass(frozen=True)
 class Noise:
-    """`fraction` is the half-width of the interval that is assumed for this `kind` of figure."""
+    """The scatter between jobs that is assumed for one kind of figure."""
 
-    kind: str
-    fraction: float
+    kind: str  # in words, for a warning
+    fraction: float  # the half-width of the interval
 
 
 GPU = Noise("GPU-bound figures", 0.017)
@@ -36,17 +36,26 @@ _MOST_USE = 0.8
 
 
 def assumed(figure: Figure, runs: Sequence[Run]) -> Noise:
-    """A queue multiplies a change in its service time by 1 / (1 - its use)."""
+    """The noise of a figure of these runs.
+
+    A queue multiplies a change in its service time by 1 / (1 - its use).
+    """
     if not figure.metric.of_requests:
         return _in_a_closed_loop(figure, runs)
     service = _in_a_closed_loop(Figure("latency_ms", figure.statistic), runs)
-    rates = [(run.load.offered_per_s or 0, run.samples_per_s) for run in runs if run.load]
-    use = min(max((offered / most for offered, most in rates if most), default=0), _MOST_USE)
+    use = 0.0
+    for run in runs:
+        if run.load and run.samples_per_s:
+            use = max(use, (run.load.offered_per_s or 0) / run.samples_per_s)
+    use = min(use, _MOST_USE)
     return Noise(f"{service.kind} under this load", round(service.fraction / (1 - use), 3))
 
 
 def between(figure: Figure, base: Sequence[Run], new: Sequence[Run]) -> Noise:
-    """Its kind goes by the base, or becoming launch-bound would be its own excuse."""
+    """The noise between two sides.
+
+    Its kind goes by the base, or becoming launch-bound would be its own excuse.
+    """
     noise = assumed(figure, base)
     if noise is CPU and all(is_same_file(base[-1], run) for run in new):
         return SAME_FILE_ON_CPU
@@ -57,7 +66,7 @@ def between(figure: Figure, base: Sequence[Run], new: Sequence[Run]) -> Noise:
 
 
 def _waits_for_launches(run: Run) -> bool:
-    """Only those stages that generate have an enqueue time. For the rest, the latency tells."""
+    """Whether a pipeline or a folder is launch-bound. With no enqueue time, the latency tells."""
     if run.generation:
         return False
     gpu, latency = run.median("gpu_ms"), run.median("latency_ms")
@@ -65,7 +74,8 @@ def _waits_for_launches(run: Run) -> bool:
 
 
 def _in_a_closed_loop(figure: Figure, runs: Sequence[Run]) -> Noise:
-    metric, on_cpu = figure.metric, any(run.on_cpu for run in runs)
+    metric = figure.metric
+    on_cpu = any(run.on_cpu for run in runs)
     if metric.unit == "bytes":
         return HOST_MEMORY if on_cpu else GPU_MEMORY
     tail = figure.statistic in (*PERCENTS, "max")
@@ -75,7 +85,11 @@ def _in_a_closed_loop(figure: Figure, runs: Sequence[Run]) -> Noise:
     if on_cpu and figure.statistic in (None, "mean") and not any(run.mixes_shapes for run in runs):
         return CPU_RATE
     if on_cpu or launch_bound or metric.paced_by == "host":
-        return HOST_TAIL if tail else CPU if on_cpu else LAUNCH_BOUND
+        if tail:
+            return HOST_TAIL
+        return CPU if on_cpu else LAUNCH_BOUND
     if metric.better == "higher":
         return RATE
-    return TAIL if tail else LATENCY if metric.key in ("latency_ms", *TOKENS) else GPU
+    if tail:
+        return TAIL
+    return LATENCY if metric.key in ("latency_ms", *TOKENS) else GPU

@@ -12,28 +12,28 @@ from trtbench.spec.result import Run
 
 @dataclass(frozen=True)
 class Pair:
-    """One case's runs on each side, oldest first. `live` runs took turns, round by round.
+    """One case's runs on each side."""
 
-    `base` is empty if it held nothing but the new side's own runs. Rounds are `sequential` if
-    their scatter decided how many there would be.
-    """
-
-    name: str
-    base: Sequence[Run]
-    new: Sequence[Run]
-    live: bool = False
-    sequential: bool = False
+    name: str  # of the case, as the result will call it
+    base: Sequence[Run]  # oldest first; empty if it held nothing but the new side's own runs
+    new: Sequence[Run]  # oldest first
+    live: bool = False  # the sides took turns, round by round
+    sequential: bool = False  # the rounds' scatter decided how many there would be
 
 
 @dataclass(frozen=True)
 class Pairing:
-    pairs: list[Pair]
-    vanished: list[str]
-    retired: list[str]
-    added: list[Run]
+    """What became of every case, when two sides were paired."""
+
+    pairs: list[Pair]  # the cases that both have
+    vanished: list[str]  # those of the base that the new side should have, and lacks
+    retired: list[str]  # those that it need not have
+    added: list[Run]  # the runs that have no base
 
 
 class _Named(Protocol):
+    """Anything that has the name of its case."""
+
     @property
     def name(self) -> str: ...
 
@@ -49,12 +49,13 @@ def by_case(rows: Iterable[_Row]) -> dict[str, list[_Row]]:
 
 
 def pair_by_name(base: Sequence[Run], sides: Mapping[str, Sequence[Run]], strict: bool) -> Pairing:
-    """Unless `strict`, one case on each side makes a pair whatever they are called.
+    """Pair the base's cases with those of the same names in each of the new `sides`.
 
+    Unless `strict`, one case on each side makes a pair whatever they are called.
     The sides may be shards of one suite, so a case has vanished only if none of them has it.
     """
     old = by_case(base)
-    matches: list[tuple[str, str, list[Run], list[Run]]] = []
+    matches: list[tuple[str, Pair]] = []  # each with its side's label
     added: list[Run] = []
     for label, runs in sides.items():
         new = by_case(runs)
@@ -65,19 +66,23 @@ def pair_by_name(base: Sequence[Run], sides: Mapping[str, Sequence[Run]], strict
                     f"  new: {_listed(new)}",
                     "Cases are matched by name, which `trtbench run --name` sets.",
                 )
-            matches.append((label, runs[-1].name, list(base), list(runs)))
+            matches.append((label, Pair(runs[-1].name, list(base), list(runs))))
             continue
-        matches += [(label, name, old[name], own) for name, own in new.items() if name in old]
+        matches += [(label, Pair(name, old[name], new[name])) for name in new if name in old]
         added += [run for run in runs if run.name not in old]
-    claims = Counter(name for _, name, _, _ in matches)
-    matched = {run.name for _, _, before, _ in matches for run in before}
-    missing, retired = [name for name in old if name not in matched], history.retired(base, matched)
+
+    claims = Counter(pair.name for _, pair in matches)
+    pairs = []
+    matched: set[str] = set()
+    for label, pair in matches:
+        name = f"{pair.name} ({label})" if claims[pair.name] > 1 else pair.name
+        pairs.append(Pair(name, _without(pair.base, pair.new), pair.new))
+        matched.update(run.name for run in pair.base)
+    missing = [name for name in old if name not in matched]
+    retired = history.retired(base, matched)
     retired |= {run.name for run in base if run.warns_of("quoted-run")}
     return Pairing(
-        pairs=[
-            Pair(f"{name} ({label})" if claims[name] > 1 else name, _without(before, after), after)
-            for label, name, before, after in matches
-        ],
+        pairs=pairs,
         vanished=[name for name in missing if name not in retired],
         retired=[name for name in missing if name in retired],
         added=added,
@@ -85,15 +90,15 @@ def pair_by_name(base: Sequence[Run], sides: Mapping[str, Sequence[Run]], strict
 
 
 def _without(base: Sequence[Run], new: Sequence[Run]) -> Sequence[Run]:
-    """A new result may already lie in the folder of past ones, and is not its own baseline."""
+    """The base without the new side's runs, which may already lie in the folder of past ones."""
     known = set(map(history.identity, new))
     return [run for run in base if history.identity(run) not in known]
 
 
 def _is_one_case(runs: Sequence[Run]) -> bool:
-    """trtexec's exports are named after their files, so their names tell nothing apart.
+    """Whether they have one name, or names that tell nothing apart, as trtexec's exports do.
 
-    Pasted blocks know no engine either, but may be of any model.
+    Those know no engine. Nor do pasted blocks, but they may be of any model.
     """
     told_apart = any(run.engine.path or run.warns_of("log-start-missing") for run in runs)
     return len({run.name for run in runs}) == 1 or not told_apart

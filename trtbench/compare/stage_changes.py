@@ -22,40 +22,43 @@ def whole_of(rows: Sequence[Comparison]) -> Comparison | None:
 
 def _as_runs(runs: Sequence[Run], name: str, figure: Figure) -> list[Run]:
     """Each of the runs that has the stage, with the stage's figures in place of its own."""
-    each = (
-        dataclasses.replace(
-            run, metrics=stage.metrics, processes=[Process(metrics=x) for x in stage.by_process]
-        )
-        for run in runs
-        for stage in run.stages
-        if stage.name == name
-    )
-    return list(filter(figure.of, each))
+    stage_runs = []
+    for run in runs:
+        for stage in run.stages:
+            if stage.name == name:
+                processes = [Process(metrics=figures) for figures in stage.by_process]
+                stage_runs.append(
+                    dataclasses.replace(run, metrics=stage.metrics, processes=processes)
+                )
+    return [run for run in stage_runs if figure.of(run)]
 
 
 def stage_changes(
     pair: Pair, rows: Sequence[Comparison], settings: CompareSettings
 ) -> list[StageChange]:
-    before, after = ([stage.name for stage in side[-1].stages] for side in (pair.base, pair.new))
-    if not before or not after or not (whole := whole_of(rows)):
+    """The change in each stage that the newest run of either side has."""
+    base_stages = [stage.name for stage in pair.base[-1].stages]
+    new_stages = [stage.name for stage in pair.new[-1].stages]
+    whole = whole_of(rows)
+    if not base_stages or not new_stages or not whole:
         return []
-    figure, names = Figure(whole.metric, whole.statistic), list(dict.fromkeys([*after, *before]))
+    figure = Figure(whole.metric, whole.statistic)
+    names = list(dict.fromkeys([*new_stages, *base_stages]))
     certain = whole.interval[0] > 1 or whole.interval[1] < 1
-    found = []
+    changes = []
     for name in names:
-        base, new = (
-            _as_runs(runs, name, figure) if name in own else []
-            for runs, own in ((pair.base, before), (pair.new, after))
-        )
-        base_ms, new_ms = (figure.of(side[-1]) if side else None for side in (base, new))
+        base = _as_runs(pair.base, name, figure) if name in base_stages else []
+        new = _as_runs(pair.new, name, figure) if name in new_stages else []
+        base_ms = figure.of(base[-1]) if base else None
+        new_ms = figure.of(new[-1]) if new else None
         interval = None
         if base and new:
-            own = dataclasses.replace(pair, base=base, new=new)
-            estimate = weigh(own, figure, settings, 1 - _RISK / len(names)).estimate
-            base_ms, new_ms = (float(f"{x:.9g}") for x in (estimate.base, estimate.new))
+            stage_pair = dataclasses.replace(pair, base=base, new=new)
+            estimate = weigh(stage_pair, figure, settings, 1 - _RISK / len(names)).estimate
+            base_ms, new_ms = float(f"{estimate.base:.9g}"), float(f"{estimate.new:.9g}")
             interval = round(estimate.interval[0], 7), round(estimate.interval[1], 7)
         change = (new_ms or 0) - (base_ms or 0)
-        found.append(
+        changes.append(
             StageChange(
                 name=pair.name,
                 stage=name,
@@ -68,4 +71,4 @@ def stage_changes(
                 share=round(change / (whole.new - whole.base), 4) if certain else None,
             )
         )
-    return found
+    return changes
