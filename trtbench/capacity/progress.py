@@ -4,10 +4,12 @@ from trtbench.measure.progress import Progress
 
 
 class TrafficCount:
-    """`probes` is a guess of how many there will be."""
+    """A count that drives the progress bar. `probes` is a guess of how many there will be."""
 
     def __init__(self, progress: Progress, probes: int, confirm_s: float) -> None:
-        self._progress, self._probes, self._confirm_s = progress, probes, confirm_s
+        self._progress = progress
+        self._probes = probes
+        self._confirm_s = confirm_s
         self._served_s = 0.0
 
     def probing(self, seconds: float) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,19 +13,21 @@ FINALISTS = 3
 _GAIN = 1.03  # a setting that is larger must be this much better
 _CLOSE = 1.02  # a rate is known well enough once one this much higher has failed
 _HIGHEST = 0.97  # of the ceiling; above it, only a very long run would show the queue
-_FIRST_TRIES = (0.9, 0.7, 0.4, 0.15, 0.04)
-_CURVE = (0.25, 0.5, 0.75)
+_FIRST_TRIES = (0.9, 0.7, 0.4, 0.15, 0.04)  # shares of the ceiling
+_CURVE = (0.25, 0.5, 0.75)  # shares of the highest rate
 _DELAYS = (0.15, 0.4)  # of the time that the limit leaves over a full batch's service
-_SHORT_S, _LONG_S, _SLOWEST_S = 0.3, 1.5, 30.0
+_SHORT_S = 0.3  # of traffic in a usual probe
+_LONG_S = 1.5  # in one of the winner's
+_SLOWEST_S = 30.0  # the most that a probe at a low rate may take
 _WANTED = 500  # requests in a probe, if they take no more than twice the long one's time
 
 
 class Setting(NamedTuple):
-    """Of two that are as good, the one that sorts first is simpler."""
+    """One way to set the batcher. Of two that are as good, the one that sorts first is simpler."""
 
-    streams: int
-    max_delay_s: float
-    max_batch: int
+    streams: int  # how many batches may be in service at once
+    max_delay_s: float  # how long a request may wait for its batch to fill
+    max_batch: int  # the most requests in a batch
 
 
 # A setting, the rate or None for full batches back to back, and the least requests and seconds.
@@ -34,19 +36,21 @@ Probe = Callable[[Setting, float | None, int, float], Served]
 
 @dataclass(frozen=True)
 class Try:
-    rate: float
-    served: Served
-    passed: bool
+    """One probe of a setting."""
+
+    rate: float  # the requests a second that were offered
+    served: Served  # what came of them
+    passed: bool  # it kept the limits, and was not overloaded
 
 
 @dataclass(frozen=True)
 class Space:
-    """The (batch, streams) `pairs` to search, in rising order, and any given `delays`."""
+    """The settings that a search may try."""
 
-    pairs: Sequence[tuple[int, int]]
-    delays: Sequence[float] | None = None
-    longest_delay_s: float = math.inf
-    prunes: bool = True
+    pairs: Sequence[tuple[int, int]]  # of a batch limit and streams, in rising order
+    delays: Sequence[float] | None = None  # those that were given, or None to choose some
+    longest_delay_s: float = math.inf  # that may be chosen
+    prunes: bool = True  # whether a pair is left out if a smaller one is as fast
 
 
 def round_down(rate: float) -> float:
@@ -56,69 +60,93 @@ def round_down(rate: float) -> float:
 
 
 class Search:
-    """`bounds` are on the metrics of requests, and need the `fewest` requests to be judged."""
+    """A search of one space, which starts by measuring each pair's ceiling.
+
+    `bounds` are on the metrics of requests, and need the `fewest` requests to be judged.
+    """
 
     def __init__(
         self, probe: Probe, space: Space, bounds: Sequence[tuple[Figure, float]], fewest: int
     ) -> None:
-        self._probe, self._space, self._bounds, self._fewest = probe, space, bounds, fewest
-        own = [bound for figure, bound in bounds if figure.key != "queue_ms"]
-        self._budget_s = min(own, default=math.inf) / 1e3
+        self._probe = probe
+        self._space = space
+        self._bounds = bounds
+        self._fewest = fewest
+        on_service = [bound for figure, bound in bounds if figure.key != "queue_ms"]
+        self._budget_s = min(on_service, default=math.inf) / 1e3
         self.tries: defaultdict[Setting, list[Try]] = defaultdict(list)
         self.ceilings: dict[tuple[int, int], float] = {}
         self._service_s: dict[tuple[int, int], float] = {}
         self._survey()
 
     def _survey(self) -> None:
-        """Closed-loop times rule out whatever is larger than another and no faster."""
-        for streams in dict.fromkeys(streams for _, streams in self._space.pairs):
-            idle, before = 0, len(self.ceilings)
-            for batch in (batch for batch, own in self._space.pairs if own == streams):
+        """Measure the ceilings in a closed loop. Rule out what is larger and no faster."""
+        batches: defaultdict[int, list[int]] = defaultdict(list)
+        for batch, streams in self._space.pairs:
+            batches[streams].append(batch)
+        for streams in batches:
+            known = len(self.ceilings)
+            without_gain = 0
+            for batch in batches[streams]:
                 served = self._probe(Setting(streams, 0.0, batch), None, 4 * batch * streams, 0.06)
                 rate = served.load.ceiling_per_s or served.load.achieved_per_s
                 service_s = (served.metrics["service_ms"].median or 0) / 1e3
-                smaller = [r for (b, s), r in self.ceilings.items() if b <= batch and s <= streams]
-                gains = rate > _GAIN * max(smaller, default=0) or not self._space.prunes
-                if gains:
-                    self.ceilings[batch, streams], self._service_s[batch, streams] = rate, service_s
-                idle = 0 if gains else idle + 1
+                if rate > _GAIN * self._best_within(batch, streams) or not self._space.prunes:
+                    self.ceilings[batch, streams] = rate
+                    self._service_s[batch, streams] = service_s
+                    without_gain = 0
+                else:
+                    without_gain += 1
                 # The first that is too slow when full stays, since its batches need not fill.
-                if self._space.prunes and (idle == 2 or service_s > self._budget_s):
+                if self._space.prunes and (without_gain == 2 or service_s > self._budget_s):
                     break
-            if len(self.ceilings) == before:
+            if len(self.ceilings) == known:
                 break
+
+    def _best_within(self, max_batch: int, max_streams: int) -> float:
+        """The highest ceiling of the pairs that are no larger."""
+        rates = [
+            rate
+            for (batch, streams), rate in self.ceilings.items()
+            if batch <= max_batch and streams <= max_streams
+        ]
+        return max(rates, default=0)
 
     def _ceiling(self, setting: Setting) -> float:
         return self.ceilings[setting.max_batch, setting.streams]
 
-    def _settings(self, batch: int, streams: int) -> Iterator[Setting]:
+    def _settings(self, batch: int, streams: int) -> list[Setting]:
+        """The pair with each delay that is worth a try."""
         delays = self._space.delays
         if delays is None:
             spare_s = max(self._budget_s - self._service_s[batch, streams], self._budget_s / 3)
             longest_s = self._space.longest_delay_s
-            shares = _DELAYS if batch > 1 and min(spare_s, longest_s) < math.inf else ()
-            delays = [0.0, *(min(float(f"{x * spare_s:.0e}"), longest_s) for x in shares)]
-        return (Setting(streams, delay, batch) for delay in dict.fromkeys(delays))
+            delays = [0.0]
+            if batch > 1 and min(spare_s, longest_s) < math.inf:
+                delays += [min(float(f"{share * spare_s:.0e}"), longest_s) for share in _DELAYS]
+        return [Setting(streams, delay, batch) for delay in dict.fromkeys(delays)]
 
     def _try(self, setting: Setting, rate: float, seconds: float = _SHORT_S) -> Try:
-        return self._at(setting, round_down(rate), seconds)
+        return self._try_exactly(setting, round_down(rate), seconds)
 
-    def _at(self, setting: Setting, rate: float, seconds: float = 2 * _SHORT_S) -> Try:
-        """A failure far from saturation may be one stall of the host, and is tried once more."""
-        seconds = max(seconds, min(30 * self._budget_s, _LONG_S) if self._bounds else 0)
+    def _try_exactly(self, setting: Setting, rate: float, seconds: float = 2 * _SHORT_S) -> Try:
+        """Probe a rate. A failure far from saturation may be one stall, and is tried once more."""
+        if self._bounds:
+            seconds = max(seconds, min(30 * self._budget_s, _LONG_S))
         count = max(round(min(_WANTED, rate * 2 * _LONG_S)), self._fewest, 20)
         for _ in range(2):
             served = self._probe(setting, rate, count, seconds)
-            held = [
-                figure.metric.keeps(x, self._value(figure, served)) for figure, x in self._bounds
-            ]
-            passed = all(held) and not served.load.overloaded
+            passed = not served.load.overloaded and all(
+                figure.metric.keeps(bound, self._value(figure, served))
+                for figure, bound in self._bounds
+            )
             typical_s = (served.metrics["request_ms"].p90 or math.inf) / 1e3
             if passed or served.load.overloaded or typical_s > self._budget_s / 2:
                 break
-        self.tries[setting] = [each for each in self.tries[setting] if each.rate != rate]
-        self.tries[setting].append(found := Try(rate, served, passed))
-        return found
+        tried = Try(rate, served, passed)
+        self.tries[setting] = [other for other in self.tries[setting] if other.rate != rate]
+        self.tries[setting].append(tried)
+        return tried
 
     @staticmethod
     def _value(figure: Figure, served: Served) -> float:
@@ -128,19 +156,22 @@ class Search:
     def _highest(self, setting: Setting, passing: float = 0.0, failing: float = 0.0) -> float:
         """The highest rate that passes, or 0. It is known to pass and to fail at these."""
         failing = failing or _HIGHEST * self._ceiling(setting) * _CLOSE
-        for share in () if passing else _FIRST_TRIES:
-            rate = share * self._ceiling(setting)
-            if self.tries[setting] and self._fewest / rate > _SLOWEST_S:
-                break
-            if (found := self._try(setting, rate)).passed:
-                passing = found.rate
-                break
-            failing = rate
+        if not passing:
+            for share in _FIRST_TRIES:
+                rate = share * self._ceiling(setting)
+                if self.tries[setting] and self._fewest / rate > _SLOWEST_S:
+                    break
+                tried = self._try(setting, rate)
+                if tried.passed:
+                    passing = tried.rate
+                    break
+                failing = rate
         while passing and failing > passing * _CLOSE * 1.01:
-            if (found := self._try(setting, math.sqrt(passing * failing))).passed:
-                passing = found.rate
+            tried = self._try(setting, math.sqrt(passing * failing))
+            if tried.passed:
+                passing = tried.rate
             else:
-                failing = found.rate
+                failing = tried.rate
         return passing
 
     def _holds_at_all(self, setting: Setting) -> bool:
@@ -152,67 +183,81 @@ class Search:
         """The best few settings with the rates that they keep the limits at, best first."""
         if min(self._service_s.values()) > self._budget_s:
             return []
+        rates = self._searched_rates()
+        ranked = [setting for setting in rates if rates[setting]]
+        ranked.sort(key=lambda setting: (-rates[setting], setting))
+        if not ranked:
+            return self._in_light_traffic()
+        best = min(setting for setting in ranked if rates[setting] * _CLOSE >= rates[ranked[0]])
+        others = [(setting, rates[setting]) for setting in ranked if setting != best]
+        return [(best, self._settled(best, rates[best])), *others][:FINALISTS]
+
+    def _searched_rates(self) -> dict[Setting, float]:
+        """The highest rate of the first few pairs, and of each setting that beats all before it."""
         rates: dict[Setting, float] = {}
         for pair in sorted(self.ceilings, key=self.ceilings.__getitem__, reverse=True):
             for setting in self._settings(*pair):
                 to_beat = max(rates.values(), default=0) * _GAIN
-                first = not any((each.max_batch, each.streams) == pair for each in rates)
-                if first and sum(map(bool, rates.values())) < FINALISTS:
-                    doubtful = not all(rates.values()) and not self._holds_at_all(setting)
-                    rates[setting] = 0.0 if doubtful else self._highest(setting)
+                is_new_pair = not any((other.max_batch, other.streams) == pair for other in rates)
+                holding = sum(rate > 0 for rate in rates.values())
+                if is_new_pair and holding < FINALISTS:
+                    is_hopeless = holding < len(rates) and not self._holds_at_all(setting)
+                    rates[setting] = 0.0 if is_hopeless else self._highest(setting)
                 elif 0 < to_beat < _HIGHEST * self.ceilings[pair]:
-                    found = self._try(setting, to_beat)
-                    rates |= {setting: self._highest(setting, found.rate)} if found.passed else {}
-        ranked = sorted(filter(rates.__getitem__, rates), key=lambda own: (-rates[own], own))
-        if not ranked:
-            return self._in_light_traffic()
-        best = min(own for own in ranked if rates[own] * _CLOSE >= rates[ranked[0]])
-        others = [(own, rates[own]) for own in ranked if own != best]
-        return [(best, self._settled(best, rates[best])), *others][:FINALISTS]
+                    tried = self._try(setting, to_beat)
+                    if tried.passed:
+                        rates[setting] = self._highest(setting, tried.rate)
+        return rates
 
     def _in_light_traffic(self) -> list[tuple[Setting, float]]:
         """A limit close to one request's own time holds only while requests seldom meet."""
-        setting = next(self._settings(*min(self._service_s, key=self._service_s.__getitem__)))
-        rate = _FIRST_TRIES[-1] * self._ceiling(setting)
-        while self._fewest / (rate := rate / 4) <= _SLOWEST_S:
-            if (found := self._try(setting, rate)).passed:
-                return [(setting, self._highest(setting, found.rate, failing=4 * rate))]
+        quickest = min(self._service_s, key=self._service_s.__getitem__)
+        setting = self._settings(*quickest)[0]
+        rate = _FIRST_TRIES[-1] * self._ceiling(setting) / 4
+        while self._fewest / rate <= _SLOWEST_S:
+            tried = self._try(setting, rate)
+            if tried.passed:
+                return [(setting, self._highest(setting, tried.rate, failing=4 * rate))]
+            rate /= 4
         return []
 
     def _settled(self, setting: Setting, rate: float) -> float:
-        """A short probe flatters a nearly saturated queue, so the winner gets longer ones."""
+        """The rate that holds in longer probes. A short one flatters a nearly saturated queue."""
         for share in (1, 0.975, 0.95, 0.9):
-            if (found := self._try(setting, rate * share, _LONG_S)).passed:
+            tried = self._try(setting, rate * share, _LONG_S)
+            if tried.passed:
                 break
-        return found.rate
+        return tried.rate
 
     def lowest_latencies(self, rate: float) -> list[tuple[Setting, float]]:
         """The best few settings that keep the limits at this rate, best first."""
         figure = self._bounds[0][0] if self._bounds else Figure("request_ms", "p99")
-        found: dict[Setting, Try] = {}
+        tries: dict[Setting, Try] = {}
 
         def latency(setting: Setting) -> float:
-            return self._value(figure, found[setting].served)
+            return self._value(figure, tries[setting].served)
 
         for batch, streams in self.ceilings:
             never_full = any(
-                own.streams == streams and 4 * tried.served.load.mean_batch < own.max_batch
-                for own, tried in found.items()
+                setting.streams == streams and 4 * tried.served.load.mean_batch < setting.max_batch
+                for setting, tried in tries.items()
             )
             if rate < _HIGHEST * self.ceilings[batch, streams] and not never_full:
-                first = next(self._settings(batch, streams))
-                found[first] = self._at(first, rate)
-        for own in sorted(found, key=latency)[:2]:
-            for setting in list(self._settings(own.max_batch, own.streams))[1:]:
-                found[setting] = self._at(setting, rate)
-        if not (ranked := sorted((own for own in found if found[own].passed), key=latency)):
+                first = self._settings(batch, streams)[0]
+                tries[first] = self._try_exactly(first, rate)
+        for leader in sorted(tries, key=latency)[:2]:
+            for setting in self._settings(leader.max_batch, leader.streams)[1:]:
+                tries[setting] = self._try_exactly(setting, rate)
+        ranked = sorted((setting for setting in tries if tries[setting].passed), key=latency)
+        if not ranked:
             return []
-        best = min(own for own in ranked if latency(own) <= _GAIN * latency(ranked[0]))
-        return [(own, rate) for own in dict.fromkeys([best, *ranked])][:FINALISTS]
+        best = min(setting for setting in ranked if latency(setting) <= _GAIN * latency(ranked[0]))
+        return [(setting, rate) for setting in dict.fromkeys([best, *ranked])][:FINALISTS]
 
     def fill_curve(self, setting: Setting, top: float) -> None:
         """Measure lower rates too, for the picture, where that is quick."""
-        for rate in (share * top for share in _CURVE):
-            near = any(abs(each.rate / rate - 1) < 0.1 for each in self.tries[setting])
+        for share in _CURVE:
+            rate = share * top
+            near = any(abs(tried.rate / rate - 1) < 0.1 for tried in self.tries[setting])
             if not near and self._fewest / rate < 2 * _LONG_S:
                 self._try(setting, rate)

@@ -6,28 +6,45 @@ from trtbench.units import format_number, plural
 
 
 def conclude(best: Run, wanted: float | None) -> str:
+    """The sentence about the best run, where the user may have `wanted` a rate."""
     load = best.load
     assert load and load.offered_per_s
     rate = f"{_count(load.offered_per_s)} requests/s"
     if best.overloaded or not all(limit.passed for limit in best.limits):
-        broken = [_found(limit) for limit in best.limits if not limit.passed]
-        why = "it is overloaded" if best.overloaded else " and ".join(broken)
-        waits = any(Figure(x.metric).metric.of_requests for x in best.limits if not x.passed)
-        return f"No setting keeps the limits: {f'even at {rate}' if waits else 'at best'}, {why}."
-    device = "CPU" if best.on_cpu else best.environment.board or best.environment.gpu or "GPU"
-    one = "This CPU" if best.on_cpu else f"One {device.removeprefix('NVIDIA ')}"
-    kept = " and ".join(_kept(x) for x in best.limits if Figure(x.metric).metric.of_requests)
-    how = batcher_text(load) + f", {plural(best.method.streams or 1, 'stream')}" * (not best.on_cpu)
+        return _none_keeps(best, rate)
+    if best.on_cpu:
+        subject = "This CPU"
+        how = batcher_text(load)
+    else:
+        device = best.environment.board or best.environment.gpu or "GPU"
+        subject = f"One {device.removeprefix('NVIDIA ')}"
+        how = f"{batcher_text(load)}, {plural(best.method.streams or 1, 'stream')}"
+    waits = [limit for limit in best.limits if _is_on_requests(limit)]
+    holds = f"holds {rate}"
     if load.capacity_per_s is None:
-        own = [x for x in best.limits if Figure(x.metric).metric.of_requests]
-        tail = best.metrics["request_ms"].p99
-        reached = _found(own[0]) if own else tail and f"p99 is {format_number(tail, 3)} ms"
-        return f"{one} holds {rate}{f', and {reached}' if reached else ''}: {how}."
-    holds = f"holds {rate}{f' at {kept}' if kept else ''}"
-    if wanted and (load.gpus_needed or 1) > 1:
-        many = plural(load.gpus_needed or 1, "such CPU" if best.on_cpu else "GPU")
-        one = f"{_count(wanted)} requests/s take {many}, since {one[0].lower()}{one[1:]}"
-    return f"{one} {holds}: {how}."
+        if waits:
+            holds += f", and {_reached(waits[0])}"
+        elif tail := best.metrics["request_ms"].p99:
+            holds += f", and p99 is {format_number(tail, 3)} ms"
+        return f"{subject} {holds}: {how}."
+    if waits:
+        holds += f" at {' and '.join(map(_kept, waits))}"
+    if wanted and load.gpus_needed and load.gpus_needed > 1:
+        many = plural(load.gpus_needed, "such CPU" if best.on_cpu else "GPU")
+        subject = subject[0].lower() + subject[1:]
+        return f"{_count(wanted)} requests/s take {many}, since {subject} {holds}: {how}."
+    return f"{subject} {holds}: {how}."
+
+
+def _none_keeps(best: Run, rate: str) -> str:
+    broken = [limit for limit in best.limits if not limit.passed]
+    when = f"even at {rate}" if any(map(_is_on_requests, broken)) else "at best"
+    why = "it is overloaded" if best.overloaded else " and ".join(map(_reached, broken))
+    return f"No setting keeps the limits: {when}, {why}."
+
+
+def _is_on_requests(limit: Limit) -> bool:
+    return Figure(limit.metric).metric.of_requests
 
 
 def batcher_text(load: Load) -> str:
@@ -52,7 +69,7 @@ def _kept(limit: Limit) -> str:
     return f"{_noun(limit)} under {limit.bound:g} ms"
 
 
-def _found(limit: Limit) -> str:
+def _reached(limit: Limit) -> str:
     if limit.value is None:
         return f"{_noun(limit)} was not measured"
     return f"{_noun(limit)} is {Figure(limit.metric).metric.format(limit.value)}"

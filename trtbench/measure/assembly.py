@@ -2,7 +2,7 @@
 
 import dataclasses
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from trtbench.measure import figure_warnings
@@ -15,65 +15,47 @@ from trtbench.stats import limits
 from trtbench.stats.summary import STORED_SAMPLES, Series, over_processes, rounded, thinned
 
 
-def _with_pooled_slices(run: Run, records: Sequence[Record]) -> Run:
-    def pools(key: str) -> dict[str, list[PooledSamples]]:
-        each = [record.slice_pools.get(key, {}) for record in records]
-        return {m: [own[m] for own in each] for m in each[0] if all(m in own for own in each)}
-
-    def by_process(key: str) -> list[dict[str, Summary]]:
-        own = pools(key)
-        return [{m: _pooled([own[m][i]]) for m in own} for i in range(len(records))]
-
-    def figures(key: str) -> dict[str, Summary]:
-        each = by_process(key)
-        return {m: _voted([own[m] for own in each], _pooled(x)) for m, x in pools(key).items()}
-
-    return with_figures(run, figures, by_process)
-
-
 def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
-    runs, first = [record.run for record in records], records[0].run
-    layers = [_in_order_of(first, run) for run in runs]
-    timed = [own for own in layers if own]
-    processes = [
-        dataclasses.replace(
-            _within_room(run.processes[0], len(runs)),
-            layer_ms=[layer.ms or 0.0 for layer in own] if own and len(timed) > 1 else None,
-        )
-        for run, own in zip(runs, layers, strict=True)
-    ]
+    """One run from the records of its processes, with its limits checked and its warnings."""
+    runs = [record.run for record in records]
+    first = runs[0]
+    layers_by_run = [_in_order_of(first, run) for run in runs]
+    timed = [layers for layers in layers_by_run if layers]
+    processes = []
+    for run, layers in zip(runs, layers_by_run, strict=True):
+        layer_ms = None
+        if layers and len(timed) > 1:
+            layer_ms = [layer.ms or 0.0 for layer in layers]
+        process = _within_room(run.processes[0], len(runs))
+        processes.append(dataclasses.replace(process, layer_ms=layer_ms))
     rates = [process.throughput_per_s for process in processes if process.throughput_per_s]
     rate, rate_interval = over_processes(rates) if rates else (None, None)
-    energies = [run.energy_per_inference_j for run in runs if run.energy_per_inference_j]
-    # The counter is the whole card's, so it says nothing while others use the card.
-    shared = any(reading.other_processes for each in processes for reading in each.readings)
     launches = sum(run.graph.launches for run in runs if run.graph)
     streams = zip(*(record.stream_pools for record in records), strict=True)
+    ranks = zip(*(run.ranks for run in runs), strict=True)
+    shared_metrics = _shared_keys([process.metrics for process in processes])
     run = dataclasses.replace(
         first,
         name=name,
         created=runs[-1].created,
-        metrics={
-            metric: _summary(records, metric)
-            for metric in processes[0].metrics
-            if all(metric in process.metrics for process in processes)
-        },
+        metrics={metric: _summary(records, metric) for metric in shared_metrics},
         throughput_per_s=rate,
         throughput_interval=rate_interval,
         samples_per_s=rounded(rate * first.batch) if rate and first.batch else None,
         tokens_per_s=tokens_per_s(first, rate),
-        energy_per_inference_j=rounded(statistics.median(energies))
-        if energies and not shared
-        else None,
+        energy_per_inference_j=_energy(runs),
         stream_latency_ms=list(map(_pooled, streams)) or first.stream_latency_ms,
         graph=first.graph and dataclasses.replace(first.graph, launches=launches),
         layers=_mean_layers(timed) if len(timed) > 1 else first.layers,
         processes=processes,
         load=_mean_load([run.load for run in runs if run.load]) if first.load else None,
-        ranks=list(map(_mean_rank, zip(*(run.ranks for run in runs), strict=True))),
+        ranks=list(map(_mean_rank, ranks)),
     )
-    run = _with_pooled_slices(run, records) if records[1:] else run
-    notices = [notice for each in runs for notice in each.warnings]
+    if len(records) > 1:
+        run = _with_pooled_slices(run, records)
+    notices = []
+    for record in records:
+        notices += record.run.warnings
     return dataclasses.replace(
         run,
         limits=limits.check(run, bounds.bounds(under_load=bool(run.load))),
@@ -81,10 +63,49 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
     )
 
 
+def _shared_keys(mappings: Sequence[Mapping[str, object]]) -> list[str]:
+    """The keys that all of them have, in the order of the first."""
+    shared = set(mappings[0]).intersection(*mappings)
+    return [key for key in mappings[0] if key in shared]
+
+
+def _energy(runs: Sequence[Run]) -> float | None:
+    """The median. The counter is the whole card's, so it says nothing while others use the card."""
+    for run in runs:
+        if any(reading.other_processes for reading in run.processes[0].readings):
+            return None
+    energies = [run.energy_per_inference_j for run in runs if run.energy_per_inference_j]
+    return rounded(statistics.median(energies)) if energies else None
+
+
+def _with_pooled_slices(run: Run, records: Sequence[Record]) -> Run:
+    """The run, with the figures of its slices taken over all of its processes."""
+
+    def by_process(key: str) -> list[dict[str, Summary]]:
+        pools = [record.slice_pools.get(key, {}) for record in records]
+        shared = _shared_keys(pools)
+        summaries = []
+        for by_metric in pools:
+            summaries.append({metric: _pooled([by_metric[metric]]) for metric in shared})
+        return summaries
+
+    def figures(key: str) -> dict[str, Summary]:
+        processes = by_process(key)
+        summaries = {}
+        for metric in processes[0]:
+            pooled = _pooled(record.slice_pools[key][metric] for record in records)
+            summaries[metric] = _voted([process[metric] for process in processes], pooled)
+        return summaries
+
+    return with_figures(run, figures, by_process)
+
+
 def _within_room(process: Process, processes: int) -> Process:
-    """A comparison may come to have more processes than it had when this one was recorded."""
+    """Thin its samples again, in case a comparison gained processes after it was recorded."""
     most = STORED_SAMPLES // processes
-    samples = {m: thinned(own, most) if own[most:] else own for m, own in process.samples.items()}
+    samples = {}
+    for metric, values in process.samples.items():
+        samples[metric] = thinned(values, most) if len(values) > most else values
     return dataclasses.replace(process, samples=samples)
 
 
@@ -108,16 +129,16 @@ def _mean_layers(timed: Sequence[Sequence[Layer]]) -> list[Layer]:
         known = [value for value in values if value is not None]
         return round(statistics.fmean(known), 7) if known else None
 
-    return [
-        dataclasses.replace(
-            each[0], ms=mean([x.ms for x in each]), mean_ms=mean([x.mean_ms for x in each])
-        )
-        for each in zip(*timed, strict=True)
-    ]
+    layers = []
+    for timings in zip(*timed, strict=True):
+        ms = mean([layer.ms for layer in timings])
+        mean_ms = mean([layer.mean_ms for layer in timings])
+        layers.append(dataclasses.replace(timings[0], ms=ms, mean_ms=mean_ms))
+    return layers
 
 
 def _mean_load(loads: Sequence[Load]) -> Load:
-    """It is overloaded if half of its processes were, since one may have met a slow host."""
+    """The mean traffic. It is overloaded if half of them were, since one may meet a slow host."""
 
     def mean(name: str) -> Any:
         values = [getattr(load, name) for load in loads]
@@ -132,10 +153,12 @@ def _mean_load(loads: Sequence[Load]) -> Load:
     )
 
 
-def _mean_rank(each: Sequence[Rank]) -> Rank:
-    timed = (key for key in each[0].median_ms if all(key in own.median_ms for own in each))
-    medians = {key: over_processes([own.median_ms[key] for own in each])[0] for key in timed}
-    return dataclasses.replace(each[0], median_ms=medians)
+def _mean_rank(ranks: Sequence[Rank]) -> Rank:
+    """One rank over all the processes that it had."""
+    medians = {}
+    for metric in _shared_keys([rank.median_ms for rank in ranks]):
+        medians[metric], _ = over_processes([rank.median_ms[metric] for rank in ranks])
+    return dataclasses.replace(ranks[0], median_ms=medians)
 
 
 def _pooled(pools: Iterable[PooledSamples], deep: bool = False) -> Summary:
@@ -143,14 +166,15 @@ def _pooled(pools: Iterable[PooledSamples], deep: bool = False) -> Summary:
 
 
 def _summary(records: Sequence[Record], metric: str) -> Summary:
-    """Each process has one vote for the median, however many samples it took."""
-    each = [record.run.processes[0].metrics[metric] for record in records]
-    if len(each) == 1:
-        return each[0]
+    """One metric over all the processes."""
+    summaries = [record.run.processes[0].metrics[metric] for record in records]
+    if len(summaries) == 1:
+        return summaries[0]
     pools = (record.pools[metric] for record in records)
-    return _voted(each, _pooled(pools, metrics.metric(metric).of_requests))
+    return _voted(summaries, _pooled(pools, metrics.metric(metric).of_requests))
 
 
-def _voted(each: Sequence[Summary], pooled: Summary) -> Summary:
-    median, interval = over_processes([summary.median or 0.0 for summary in each])
+def _voted(summaries: Sequence[Summary], pooled: Summary) -> Summary:
+    """The `pooled` summary, where each process has one vote for the median, whatever its count."""
+    median, interval = over_processes([summary.median or 0.0 for summary in summaries])
     return dataclasses.replace(pooled, median=median, interval=interval)

@@ -20,16 +20,20 @@ _DRIFT = {"gpu_ms": 0.02, "latency_ms": 0.15}
 def is_launch_bound(run: Run) -> bool:
     if step := run.median("inter_token_ms"):
         return (run.median("enqueue_ms") or 0) > _LAUNCHES_IN_A_STEP * step
-    enqueue, gpu = run.median("enqueue_ms"), run.median("gpu_ms") or run.median("pipelined_gpu_ms")
+    enqueue = run.median("enqueue_ms")
+    gpu = run.median("gpu_ms") or run.median("pipelined_gpu_ms")
     return bool(enqueue and gpu and enqueue > _LAUNCH_BOUND * gpu)
 
 
 def advise(run: Run) -> list[Notice]:
-    found = (*_load(run), *_bottlenecks(run), *_state(run), *_disturbances(run), *_drift(run))
-    return [notice(code, message) for code, message in found]
+    """The warnings that a run's figures call for."""
+    notices = []
+    for check in (_traffic, _bottlenecks, _state, _disturbances, _drift):
+        notices += [notice(code, message) for code, message in check(run)]
+    return notices
 
 
-def _load(run: Run) -> Iterator[tuple[Code, str]]:
+def _traffic(run: Run) -> Iterator[tuple[Code, str]]:
     if not (load := run.load):
         return
     cure = "A quieter host helps"
@@ -39,21 +43,20 @@ def _load(run: Run) -> Iterator[tuple[Code, str]]:
         cure = "Batching helps"
     if load.overloaded:
         offered, achieved = load.offered_per_s or 0, load.achieved_per_s
-        ours = achieved >= offered * (1 - load.late_share)
-        remedy = "Lower --rate, raise --max-batch, or let `trtbench capacity` find what it holds."
-        yield (
-            "overloaded",
+        message = (
             f"{format_number(offered)} requests/s came and {format_number(achieved)} were served. "
             "The queue kept growing, so the latencies only tell how long the run lasted."
-            + f" {remedy}"
-            * (not ours),
         )
-        if ours:
+        remedy = "Lower --rate, raise --max-batch, or let `trtbench capacity` find what it holds."
+        if achieved >= offered * (1 - load.late_share):
+            yield "overloaded", message
             yield (
                 "loop-late",
                 f"trtbench's own loop was late for up to {load.late_share:.0%} of the time, so the "
                 f"model itself may hold this rate. {cure}.",
             )
+        else:
+            yield "overloaded", f"{message} {remedy}"
         return
     summary = run.metrics["request_ms"]
     tail_ms = summary.p99 or summary.max or 0
@@ -69,10 +72,12 @@ def _bottlenecks(run: Run) -> Iterator[tuple[Code, str]]:
     if run.median("gpu_ms") and is_launch_bound(run):  # an enqueue that waits is not at fault
         may_capture = run.method.graph == "off" and not run.warns_of("graph-trial-failed")
         remedy = "Try --cuda-graph." if may_capture else "Try a larger batch."
-        if (tried := run.graph_throughput_per_s) and run.throughput_per_s:
+        tried = run.graph_throughput_per_s
+        if tried and run.throughput_per_s:
             gain = tried / run.throughput_per_s
             remedy = f"--cuda-graph gives {format_number(tried)} a second, {gain:.1f} times this."
-            remedy = remedy if gain > _GAINS else "A graph gave no more. Try a larger batch."
+            if gain <= _GAINS:
+                remedy = "A graph gave no more. Try a larger batch."
         yield "launch-bound", f"Launching takes about as long as the GPU's work, or more. {remedy}"
     if run.generation and is_launch_bound(run):
         grows = run.generation.cache == "growing"
@@ -93,25 +98,30 @@ def _bottlenecks(run: Run) -> Iterator[tuple[Code, str]]:
 
 def _copied(run: Run) -> Iterator[tuple[Iterable[str], Iterable[str], Collection[str]]]:
     """Each model's inputs and outputs, and those of them that stay on the GPU."""
-    for stage in (stage for stage in run.stages if not stage.generation):
-        yield stage.shapes, stage.output_shapes, stage.resident
+    for stage in run.stages:
+        if not stage.generation:
+            yield stage.shapes, stage.output_shapes, stage.resident
     if not run.stages and not run.generation:
-        feed, names = run.settings.get("feed", {}), [*run.shapes, *run.output_shapes]
-        patterns = (*run.settings.get("resident", ()), *feed, *feed.values())
-        yield run.shapes, run.output_shapes, {x for own in patterns for x in matches(own, names)}
+        feed = run.settings.get("feed", {})
+        names = [*run.shapes, *run.output_shapes]
+        resident: set[str] = set()
+        for pattern in (*run.settings.get("resident", ()), *feed, *feed.values()):
+            resident.update(matches(pattern, names))
+        yield run.shapes, run.output_shapes, resident
 
 
 def _state(run: Run) -> Iterator[tuple[Code, str]]:
     """A cache that crosses PCIe both ways can take longer than the step itself."""
     if not run.method.transfers:
         return
-    state, others = dict[str, bool](), list[str]()
-    for inputs, outputs, kept in _copied(run):
-        others += [*inputs, *outputs]
-        for name, output in usual_links(inputs, outputs).items():
-            state |= {own: own == name for own in (name, output) if own not in kept}
-    if state:
-        patterns = ",".join(folded(state, others))
+    is_input: dict[str, bool] = {}  # of each copied tensor that looks like a state
+    all_names: list[str] = []
+    for inputs, outputs, resident in _copied(run):
+        all_names += [*inputs, *outputs]
+        for fed, output in usual_links(inputs, outputs).items():
+            is_input |= {name: name == fed for name in (fed, output) if name not in resident}
+    if is_input:
+        patterns = ",".join(folded(is_input, all_names))
         yield (
             "state-copied",
             "Tensors that look like a cache or a state are copied to and from the GPU in every "
@@ -121,18 +131,21 @@ def _state(run: Run) -> Iterator[tuple[Code, str]]:
 
 
 def _disturbances(run: Run) -> Iterator[tuple[Code, str]]:
-    readings = [reading for process in run.processes for reading in process.readings]
-    if causes := sorted({cause for reading in readings for cause in reading.throttling}):
+    readings = []
+    for process in run.processes:
+        readings += process.readings
+    causes: set[str] = set()
+    for reading in readings:
+        causes.update(reading.throttling)
+    if causes:
         clocks = [reading.sm_clock_mhz for reading in readings if reading.sm_clock_mhz]
         clock = f" (clock {min(clocks)} to {max(clocks)} MHz)" if len(set(clocks)) > 1 else ""
-        lock = (
-            "jetson_clocks"
-            if run.environment.board or run.environment.power_mode
-            else "nvidia-smi -lgc"
-        )
+        is_jetson = run.environment.board or run.environment.power_mode
+        lock = "jetson_clocks" if is_jetson else "nvidia-smi -lgc"
+        throttled_by = " and ".join(sorted(causes))
         yield (
             "throttled",
-            f"The GPU was throttled by {' and '.join(causes)}{clock}. For the sustained speed use "
+            f"The GPU was throttled by {throttled_by}{clock}. For the sustained speed use "
             f"--duration 30s; for steadier figures lock the clocks with {lock}.",
         )
     if others := max((reading.other_processes or 0 for reading in readings), default=0):
@@ -148,11 +161,12 @@ def _drift(run: Run) -> Iterator[tuple[Code, str]]:
     if run.mixes_shapes:
         return
     metric = "gpu_ms" if "gpu_ms" in run.metrics else "latency_ms"
-    ends = [
-        (statistics.median(samples[:third]), statistics.median(samples[-third:]))
-        for process in run.processes
-        if (third := len(samples := process.samples.get(metric, [])) // 3) >= 3
-    ]
+    ends = []
+    for process in run.processes:
+        samples = process.samples.get(metric, [])
+        third = len(samples) // 3
+        if third >= 3:
+            ends.append((statistics.median(samples[:third]), statistics.median(samples[-third:])))
     drifted = [pair for pair in ends if max(pair) > min(pair) * (1 + _DRIFT[metric])]
     if 2 * len(drifted) > len(ends):
         early, late = map(format_ms, drifted[0])

@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from trtbench.spec.result import Process, Reading, Run, Slice, Summary
 from trtbench.spec.slices import SHAPE_CHANGE, Kind, slice_key
 from trtbench.spec.traffic import Served
-from trtbench.spec.trial import Record
+from trtbench.spec.trial import PooledSamples, Record
 from trtbench.stats.summary import STORED_SAMPLES, Series, rounded, thinned
 
 _STORED_READINGS = 500
@@ -24,11 +24,13 @@ class Samples:
         self.slices: defaultdict[str, defaultdict[str, Series]] = defaultdict(
             lambda: defaultdict(Series)
         )
-        self._placed: defaultdict[tuple[str, int], Series] = defaultdict(Series)
-        self.inferences, self.busy_ms = 0, 0.0
+        self._by_allocation: defaultdict[tuple[str, int], Series] = defaultdict(Series)
+        self.inferences = 0
+        self.busy_ms = 0.0
         self.energy_j: float | None = None
         self.launch_us: float | None = None
         self.served: Served | None = None
+        # Each with its metric, and how many samples of that had been taken by then.
         self.readings: list[tuple[str | None, int, Reading]] = []
 
     def add(
@@ -46,39 +48,45 @@ class Samples:
         self.busy_ms += busy_ms
 
     def add_slices(self, slices: Mapping[str, Mapping[str, list[float]]]) -> None:
-        for key, own in slices.items():
-            for metric, values in own.items():
+        for key, samples in slices.items():
+            for metric, values in samples.items():
                 self.slices[key][metric].add(values)
 
     def add_served(self, served: Served, reading: Reading | None, alone: bool) -> None:
-        """Beside neighbours there is no throughput pass, and full batches give that figure."""
-        self.served, load = served, served.load
+        """Add the figures of traffic.
+
+        Beside co-located models there is no throughput pass, and full batches give that figure.
+        """
+        self.served = served
         self.series.update({key: Series.of_pool(pool) for key, pool in served.pools.items()})
+        load = served.load
         if not alone and not load.offered_per_s:
-            self.add(
-                {}, (), load.requests // load.max_batch, load.requests / load.achieved_per_s * 1e3
-            )
+            self.inferences += load.requests // load.max_batch
+            self.busy_ms += load.requests / load.achieved_per_s * 1e3
         if reading:
             self.add_reading("request_ms", reading)
 
-    def add_placed(self, placement: int, samples: Mapping[str, list[float]]) -> None:
+    def add_placed(self, allocation: int, samples: Mapping[str, list[float]]) -> None:
         """Note where in memory these samples, which are added as any others are, were taken."""
         for metric, values in samples.items():
-            self._placed[metric, placement].add(values)
+            self._by_allocation[metric, allocation].add(values)
 
     def summary(self, metric: str) -> Summary:
-        """Each placement has one vote for the median, since their times can fall in two groups."""
+        """A metric's summary.
+
+        Each allocation has one vote for the median, since their times can fall in two groups.
+        """
         if self.served and metric in self.served.metrics:
             return self.served.metrics[metric]
         whole = Series.summary([self.series[metric]])
-        placed = [own for (key, _), own in self._placed.items() if key == metric]
-        if not placed:
+        parts = [series for (key, _), series in self._by_allocation.items() if key == metric]
+        if not parts:
             return whole
-        median = statistics.fmean(statistics.median(own.kept.tolist()) for own in placed)
+        median = statistics.fmean(statistics.median(series.kept.tolist()) for series in parts)
         return dataclasses.replace(whole, median=rounded(median))
 
     def count(self, metric: str | None) -> int:
-        """No metric stands for the throughput, which counts inferences."""
+        """How many samples a metric has. None is the throughput, which counts inferences."""
         return self.series[metric].count if metric else self.inferences
 
     def add_reading(self, metric: str | None, reading: Reading) -> None:
@@ -88,11 +96,11 @@ class Samples:
         for metric in metrics:
             for series in (self.series, *self.slices.values()):
                 series.pop(metric, None)
-            self.readings = [each for each in self.readings if each[0] != metric]
+            self.readings = [entry for entry in self.readings if entry[0] != metric]
 
 
 def record_of(run: Run, samples: Samples, processes: int) -> Record:
-    """`run` describes one of this many processes, which share the room for stored samples."""
+    """The record of one of this many processes, which share the room for stored samples."""
     readings = [
         dataclasses.replace(
             reading,
@@ -101,16 +109,16 @@ def record_of(run: Run, samples: Samples, processes: int) -> Record:
         )
         for metric, done, reading in samples.readings
     ]
-    series = samples.series
+    room = STORED_SAMPLES // processes
     rate = samples.inferences / samples.busy_ms * 1e3 if samples.busy_ms > 0 else None
     process = Process(
-        metrics={metric: samples.summary(metric) for metric in series},
+        metrics={metric: samples.summary(metric) for metric in samples.series},
         throughput_per_s=rate and rounded(rate),
         samples_per_s=rounded(rate * run.batch) if rate and run.batch else None,
         tokens_per_s=tokens_per_s(run, rate),
         total_memory_bytes=run.total_memory_bytes,
         engine_memory_bytes=run.engine_memory_bytes,
-        samples={m: thinned(own.kept, STORED_SAMPLES // processes) for m, own in series.items()},
+        samples={metric: thinned(series.kept, room) for metric, series in samples.series.items()},
         readings=readings[:: len(readings) * processes // _STORED_READINGS + 1],
         launch_us=samples.launch_us,
     )
@@ -118,24 +126,27 @@ def record_of(run: Run, samples: Samples, processes: int) -> Record:
         run,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         energy_per_inference_j=samples.energy_j,
-        stream_latency_ms=[Series.summary([own]) for own in samples.streams.values()],
+        stream_latency_ms=[Series.summary([series]) for series in samples.streams.values()],
         processes=[process],
         load=samples.served.load if samples.served else None,
     )
-    run = with_figures(
-        run, lambda key: {m: Series.summary([own]) for m, own in samples.slices[key].items()}
-    )
+
+    def figures(key: str) -> dict[str, Summary]:
+        return {metric: Series.summary([series]) for metric, series in samples.slices[key].items()}
+
+    run = with_figures(run, figures)
     if processes == 1:
         return Record(run=run)
     return Record(
         run=run,
-        pools={metric: own.pool() for metric, own in series.items()},
-        stream_pools=[own.pool() for own in samples.streams.values()],
-        slice_pools={
-            key: {metric: series.pool() for metric, series in own.items()}
-            for key, own in samples.slices.items()
-        },
+        pools=_pools(samples.series),
+        stream_pools=[series.pool() for series in samples.streams.values()],
+        slice_pools={key: _pools(by_metric) for key, by_metric in samples.slices.items()},
     )
+
+
+def _pools(by_metric: Mapping[str, Series]) -> dict[str, PooledSamples]:
+    return {metric: series.pool() for metric, series in by_metric.items()}
 
 
 def tokens_per_s(run: Run, rate: float | None) -> float | None:
@@ -152,19 +163,22 @@ def with_figures(
     """Fill in its slices, given what each key's samples come to."""
 
     def filled(kind: Kind, slices: list[Slice]) -> list[Slice]:
-        return [dataclasses.replace(x, metrics=figures(slice_key(kind, x.name))) for x in slices]
+        return [
+            dataclasses.replace(part, metrics=figures(slice_key(kind, part.name)))
+            for part in slices
+        ]
 
-    generation, dataset = run.generation, run.dataset
+    generation = run.generation
     if generation:
         by_context = filled("context", generation.by_context)
         generation = dataclasses.replace(generation, by_context=by_context)
+    dataset = run.dataset
     if dataset:
         change_ms = figures(SHAPE_CHANGE).get("latency_ms", Summary()).median
         by_shape = filled("shape", dataset.by_shape)
         dataset = dataclasses.replace(dataset, by_shape=by_shape, shape_change_ms=change_ms)
-    stages = [
-        dataclasses.replace(stage, metrics=figures(key), by_process=by_process(key))
-        for stage in run.stages
-        for key in [slice_key("stage", stage.name)]
-    ]
+    stages = []
+    for stage in run.stages:
+        key = slice_key("stage", stage.name)
+        stages.append(dataclasses.replace(stage, metrics=figures(key), by_process=by_process(key)))
     return dataclasses.replace(run, generation=generation, dataset=dataset, stages=stages)
