@@ -318,7 +318,7 @@ def test_every_command_refuses_a_wrong_engine(broken, command):
 
 def test_a_suite_fails_on_it_and_keeps_its_baseline(broken):
     broken.write("s.toml", '[[case]]\nmodel = "m.onnx"\nprecision = "fp16"\nbatch = [1, 2]')
-    flags = ("suite", "s.toml", *QUICK, "--save-baseline", "b.json")
+    flags = ("suite", "s.toml", *QUICK, "--save-baseline", "b.json", "--no-engine-cache")
     faults, broken.world["miscompiles"] = broken.world["miscompiles"], None
     broken.cli(*flags)
     broken.world["miscompiles"] = faults

@@ -90,6 +90,15 @@ def test_what_fails_against_every_past_job_fails_against_the_history(past, new, 
     assert any(passes([job], new) for job in past) or not passes(past, new)
 
 
+def test_a_job_on_a_shared_gpu_is_no_excuse_for_being_as_slow():
+    def job(time, wait, warnings=()):
+        run = slowed(results.run("net", time), wait, ["latency_ms"])
+        return replace(run, warnings=list(warnings))
+
+    past = [job(1.0, 3, [Notice(code="shared-gpu")]), job(1.008, 1.08), job(2.4, 1.08)]
+    assert judged(Pair("net", past, [job(0.991, 3)])).exit_code == 1
+
+
 def suite_of(cases):
     pairs = [
         PairToJudge(Pair(name, past, [new]), CompareSettings(**rules))

@@ -147,3 +147,9 @@ def test_looking_for_steps_in_a_history_keeps_false_alarms_rare(jobs, noise):
     figures = np.random.default_rng(jobs).lognormal(0, noise, (1500, jobs + 1))
     rows = [judged(stored(history[1:], history[:1])).comparisons[0] for history in figures]
     assert np.mean([row.interval[0] <= 1 <= row.interval[1] for row in rows]) > 0.93
+
+
+def test_an_interval_whose_lower_bound_is_stored_as_0_is_still_said():
+    result = judged(live([(1, 0.05), (1, 0.9)]))
+    assert result.comparisons[0].interval[0] == 0
+    assert "or more)" in result.conclusion

@@ -35,18 +35,23 @@ def rows_of(pair: Pair, measures: Sequence[Measure], settings: CompareSettings, 
     rows = _rows(pair, measures, settings, confidence)
     if _has_regressed(rows) or pair.live or not rows:
         return rows
+    # A job that was disturbed where the new side was not cannot show that there is no slowdown.
+    excused = history.disturbances(pair.new[-1])
+    sound_jobs = pair.base
+    if not settings.force:
+        sound_jobs = [job for job in pair.base if history.disturbances(job) <= excused]
     if len(pair.base) > 1:
         # Past jobs that disagree are no excuse for being slower than every one of them.
         against_jobs = []
-        for job in pair.base:
+        for job in sound_jobs or pair.base:
             job_rows = _rows(dataclasses.replace(pair, base=[job]), measures, settings, confidence)
             if not _has_regressed(job_rows):
                 break
             against_jobs.append(job_rows)
-        if len(against_jobs) == len(pair.base):
+        else:
             return min(against_jobs, key=_largest_gated_change)
-    if not settings.force:
-        _check_undisturbed(pair)
+    if not sound_jobs:
+        raise _disturbed_base(pair, excused)
     return rows
 
 
@@ -58,16 +63,13 @@ def _largest_gated_change(rows: Rows) -> float:
     return max(abs(row.ratio - 1) for row in rows if row.gated)
 
 
-def _check_undisturbed(pair: Pair) -> None:
-    """Refuse a base that alone was disturbed. It cannot show that there is no slowdown."""
-    causes = set.intersection(*map(history.disturbances, pair.base))
-    causes -= history.disturbances(pair.new[-1])
-    if causes:
-        raise InputError(
-            f"The base of '{pair.name}' was measured on a GPU that was "
-            f"{' and '.join(sorted(causes))}, and the new side was not. That can hide a slowdown.",
-            "Measure the base again, or add --force to compare them all the same.",
-        )
+def _disturbed_base(pair: Pair, excused: set[str]) -> InputError:
+    causes = set.union(*map(history.disturbances, pair.base)) - excused
+    return InputError(
+        f"The base of '{pair.name}' was measured on a GPU that was "
+        f"{' and '.join(sorted(causes))}, and the new side was not. That can hide a slowdown.",
+        "Measure the base again, or add --force to compare them all the same.",
+    )
 
 
 def _rows(

@@ -269,10 +269,12 @@ def _change(row: Comparison, direction: str | None = None) -> str:
     sign = 1 if row.ratio >= 1 else -1
     comparative, _, rest = direction.partition(" ")
     if comparative in _FACTORS and max(row.ratio, 1 / row.ratio) > _AS_A_FACTOR:
-        ratios = (row.ratio, *row.interval[::sign])
-        factor, least, most = (format_number(ratio**sign, 3) for ratio in ratios)
+        near, far = row.interval[::sign]
+        factor, least = (format_number(ratio**sign, 3) for ratio in (row.ratio, near))
+        # The lower bound of a very wide interval is stored as 0.
+        span = f"{least} to {format_number(far**sign, 3)}" if far else f"{least} or more"
         how = f"{_FACTORS[comparative]} {rest}".rstrip()
-        return f"{factor} times {how}{where} ({least} to {most})"
+        return f"{factor} times {how}{where} ({span})"
     near, far = sorted(1 + sign * (bound - 1) for bound in row.interval)
     percents = format_change(1 + abs(row.ratio - 1), (near, far))
     size, low, high = (percent.lstrip("+") for percent in percents)

@@ -1,6 +1,5 @@
 """Reading a folder of past jobs: their order, retired cases, copies, and which to trust."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import datetime, timezone
@@ -46,10 +45,6 @@ def retired(runs: Sequence[Run], current: Collection[str]) -> set[str]:
             if later[run.name] == 2:
                 waiting.remove(run.name)
     return names
-
-
-def as_partial(runs: Sequence[Run]) -> list[Run]:
-    return [dataclasses.replace(run, partial=True) for run in runs]
 
 
 def disturbances(run: Run) -> set[str]:
