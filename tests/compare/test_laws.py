@@ -99,6 +99,12 @@ def test_a_job_on_a_shared_gpu_is_no_excuse_for_being_as_slow():
     assert judged(Pair("net", past, [job(0.991, 3)])).exit_code == 1
 
 
+@pytest.mark.parametrize("threshold", [0.01, 0.02, 0.04])
+def test_a_stricter_threshold_does_not_keep_a_spike_in_the_base(threshold):
+    past = [0.984, 0.984, 0.984, 0.875, 0.953, 2.0]
+    assert judged(stored(past, [1.5, 1.5]), threshold=threshold).exit_code == 1
+
+
 def suite_of(cases):
     pairs = [
         PairToJudge(Pair(name, past, [new]), CompareSettings(**rules))

@@ -10,6 +10,7 @@ from trtbench.stats import student
 
 _LEAST_JUMP = 0.03  # two cards of one model differ by about half of this
 _PLAIN_JUMP = 0.15  # what stands out even among too few jobs to know their scatter
+_GROWTH = 1.25  # of a jump that leaves out too many jobs
 _SURE = 0.999  # of a jump or a slope, since noise that is taken for one narrows the interval
 _MOST_ERRORS = 10  # so that four jobs can show one too
 _FEWEST_IN_A_PART = 5
@@ -47,10 +48,12 @@ def levels(figures: Sequence[float], noise: float, threshold: float) -> Levels:
             needed = _errors_needed(degrees) * error
             if not split.earlier:
                 needed = min(needed, _PLAIN_ERRORS * max(error, math.log1p(noise)))
+        if 2 * len(split.odd) >= len(logs):  # spikes are few, so these are partly scatter
+            needed = max(needed, _GROWTH * jump)
         if needed <= jump:
             break
         jump = needed
-    if len(split.current) < 2 or 2 * len(split.odd) >= len(logs):
+    if len(split.current) < 2:
         return Levels(list(range(len(logs))), [], [])
     return split
 
