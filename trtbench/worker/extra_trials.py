@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from trtbench.spec.result import GpuUse
 from trtbench.worker.cuda import gpm
-from trtbench.worker.passes.gpu import GpuRig
+from trtbench.worker.passes.gpu import GpuPassContext
 from trtbench.worker.passes.gpu.throughput import Throughput
 from trtbench.worker.runtime.model import GpuModel, Model
 from trtbench.worker.runtime.worker_context import WorkerContext
@@ -17,10 +17,10 @@ _LONGEST_REQUEST_S = 0.5
 _WORTH_SAVING = 0.05
 
 
-def _back_to_back(rig: GpuRig, is_done: Callable[[], bool]) -> tuple[int, float]:
+def _back_to_back(context: GpuPassContext, is_done: Callable[[], bool]) -> tuple[int, float]:
     """How many inferences ran, and how many ran in a second while blocks of them were under way."""
-    timed = Throughput(rig)
-    count = min(max(round(_BLOCK_S / max(rig.request_s, 1e-6)), 2), 1000)
+    timed = Throughput(context)
+    count = min(max(round(_BLOCK_S / max(context.request_s, 1e-6)), 2), 1000)
     timed.sample(1)  # a graph's first launch uploads it
     blocks = [timed.sample(count)]
     while not is_done():
@@ -29,21 +29,23 @@ def _back_to_back(rig: GpuRig, is_done: Callable[[], bool]) -> tuple[int, float]
     return inferences, 1e3 * inferences / max(sum(block.busy_ms for block in blocks), 1e-9)
 
 
-def graph_throughput(model: GpuModel, rig: GpuRig, worker: WorkerContext) -> float | None:
+def graph_throughput(
+    model: GpuModel, context: GpuPassContext, worker: WorkerContext
+) -> float | None:
     if not worker.instruments.allows("trial"):
         return None
     with worker.instruments.using("trial"), model.trying_graphs() as captured:
         if not captured:
             return None
         end = time.perf_counter() + _TRIAL_S
-        return float(f"{_back_to_back(rig, lambda: time.perf_counter() >= end)[1]:.6g}")
+        return float(f"{_back_to_back(context, lambda: time.perf_counter() >= end)[1]:.6g}")
 
 
-def gpu_use(rig: GpuRig, worker: WorkerContext) -> GpuUse | None:
+def gpu_use(context: GpuPassContext, worker: WorkerContext) -> GpuUse | None:
     if not worker.instruments.allows("gpm") or worker.gpu.is_integrated:
         return None
     with worker.instruments.using("gpm"):
-        return gpm.use_during(worker.gpu.uuid, lambda is_done: _back_to_back(rig, is_done)[0])
+        return gpm.use_during(worker.gpu.uuid, lambda is_done: _back_to_back(context, is_done)[0])
 
 
 def try_names_only(model: Model, request_s: float, worker: WorkerContext) -> None:

@@ -111,9 +111,9 @@ class Service:
         )
         with worker.instruments.using("counter"):
             if request.stages:
-                from trtbench.worker.workloads.staged import Staged
+                from trtbench.worker.workloads.staged import StagedWorkload
 
-                self._workload = Staged(request.stages, worker, _open_network)
+                self._workload = StagedWorkload(request.stages, worker, _open_network)
             else:
                 model = _runtime(provider).load(worker, request.source)
                 from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload

@@ -8,7 +8,7 @@ import ctypes
 import statistics
 
 from trtbench.worker.cuda.driver import DeviceBuffer, Event, Stream, check, driver
-from trtbench.worker.cuda.stream_hold import Gate
+from trtbench.worker.cuda.stream_hold import StreamHold
 
 # Two kernels that do next to nothing. The driver compiles them for whichever GPU it has.
 _PTX = b"""
@@ -33,7 +33,7 @@ def launch_us(stream: Stream, sm_count: int) -> float | None:
     """None if the stream could not be held."""
     source = ctypes.create_string_buffer(_PTX)
     module, word = check(driver.cuModuleLoadData(ctypes.addressof(source))), DeviceBuffer(4)
-    gate, start, end = Gate(stream, _PATIENCE_S), Event(), Event()
+    hold, start, end = StreamHold(stream, _PATIENCE_S), Event(), Event()
     arguments = (word.address,), (ctypes.c_void_p,)
     kernels = [
         (check(driver.cuModuleGetFunction(module, name)), blocks)
@@ -49,13 +49,13 @@ def launch_us(stream: Stream, sm_count: int) -> float | None:
     launch(1)  # a kernel is loaded at its first launch, which would wait on a held stream
     stream.synchronize()
     samples = []
-    with gate.watched():
+    with hold.watched():
         for _ in range(_REPEATS):
-            gate.hold()
+            hold.engage()
             start.record(stream)
             launch(_LAUNCHES)
             end.record(stream)
-            held = gate.release()
+            held = hold.release()
             end.synchronize()
             if not held:
                 break

@@ -14,7 +14,7 @@ from trtbench.worker.runtime.model import Model
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
-    from trtbench.worker.cuda.stream_hold import Gate
+    from trtbench.worker.cuda.stream_hold import StreamHold
 
 _LEAD_IN_S = 0.005
 _SLOW_S = 0.05  # beside a request this long, the cost of a pause is lost
@@ -44,10 +44,10 @@ def cannot_hold(settings: RunSettings, reason: str | None = None) -> Unavailable
     return Unavailable(notice=notice("stream-not-held", message))
 
 
-class Rig:
+class PassContext:
     """What the passes of one worker share. `request_s` is how long one whole request took."""
 
-    gate: "Gate | None" = None
+    hold: "StreamHold | None" = None
 
     def __init__(self, model: Model, worker: WorkerContext) -> None:
         self.model, self.settings, self.barrier = model, worker.settings, worker.barrier
@@ -65,15 +65,15 @@ class Rig:
             time.sleep(self.settings.idle_s)
 
 
-R = TypeVar("R", bound=Rig)
+R = TypeVar("R", bound=PassContext)
 
 
 class Pass(abc.ABC, Generic[R]):
     schedule: Schedule
     lead_in = 8
 
-    def __init__(self, rig: R) -> None:
-        self.rig = rig
+    def __init__(self, context: R) -> None:
+        self.context = context
 
     def applies(self) -> bool:
         return True
@@ -87,7 +87,7 @@ class Pass(abc.ABC, Generic[R]):
 
         Between blocks the worker sleeps, and the host's next few requests are up to 60% slower.
         """
-        pace_s = max(self.rig.request_s + self.rig.settings.idle_s, 1e-9)
+        pace_s = max(self.context.request_s + self.context.settings.idle_s, 1e-9)
         if not self.lead_in or pace_s >= _SLOW_S:
             return self.sample(count)
         lead = min(math.ceil(_LEAD_IN_S / pace_s), self.lead_in)

@@ -15,7 +15,7 @@ class Stamps:
         self.enqueue = (0.0, 0.0)
 
 
-class Pipeline:
+class OverlappedStream:
     """One lane. Copies overlap inference as they would in a program with two sets of buffers.
 
     With the input-consumed event they overlap as they can with one set: each copy in waits until
@@ -67,13 +67,13 @@ class Pipeline:
 
 
 def finished(
-    pipelines: Sequence[Pipeline], count: int, lag: int = 1, idle_s: float = 0.0
+    overlapped: Sequence[OverlappedStream], count: int, lag: int = 1, idle_s: float = 0.0
 ) -> Iterator[Stamps]:
     """Queue each inference, then wait for the one `lag` before it, as trtexec does."""
     for turn in range(count + lag):
-        for each in pipelines if turn < count else ():
+        for each in overlapped if turn < count else ():
             each.queue_stamped(each.stamps[turn % 2])
-        for each in pipelines if turn >= lag else ():
+        for each in overlapped if turn >= lag else ():
             stamps = each.stamps[(turn - lag) % 2]
             (stamps.d2h if each.transfers else stamps.compute)[1].synchronize()
             yield stamps

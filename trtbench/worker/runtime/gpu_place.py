@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from trtbench.worker.cuda.driver import DeviceBuffer, Event, PinnedBuffer, Stream, check, driver
-from trtbench.worker.cuda.stream_hold import Gate
+from trtbench.worker.cuda.stream_hold import StreamHold
 from trtbench.worker.runtime.place import HostMemory, Memory, Place, Stamp
 
 
@@ -50,13 +50,13 @@ class GpuPlace(Place):
     def stamp(self) -> Stamp:
         return _Event(self.stream)
 
-    def held_ms(self, gate: Gate, launch: Callable[[], None]) -> float | None:
+    def held_ms(self, hold: StreamHold, launch: Callable[[], None]) -> float | None:
         """The GPU's time for one launch, or None if the stream did not stay held."""
         start, end = self._held
-        gate.hold()
+        hold.engage()
         start.record(self.stream)
         launch()
         end.record(self.stream)
-        held = gate.release()
+        held = hold.release()
         end.synchronize()
         return end.ms_since(start) if held else None

@@ -18,7 +18,7 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
     from trtbench.worker.cuda.driver import Stream
-    from trtbench.worker.cuda.stream_hold import Gate
+    from trtbench.worker.cuda.stream_hold import StreamHold
     from trtbench.worker.runtime.buffers import Bindings
     from trtbench.worker.runtime.lane import Lane
     from trtbench.worker.runtime.network import Network
@@ -75,13 +75,15 @@ class Model(abc.ABC):
         return name
 
     @abc.abstractmethod
-    def layers(self, iterations: int, gate: "Gate | None") -> tuple[list[Layer], LayerProfile]:
+    def layers(
+        self, iterations: int, hold: "StreamHold | None"
+    ) -> tuple[list[Layer], LayerProfile]:
         """It comes after the timing and the memory, since it may leave a profiler attached."""
 
-    def prepare_layers(self, step: LayerStep, iterations: int, gate: "Gate | None") -> None:  # noqa: B027
+    def prepare_layers(self, step: LayerStep, iterations: int, hold: "StreamHold | None") -> None:  # noqa: B027
         """Do now a part of what `layers` would do. The steps come in order, or not at all."""
 
-    def placed(self, number: int) -> contextlib.AbstractContextManager[None]:
+    def at_site(self, number: int) -> contextlib.AbstractContextManager[None]:
         """Within this the first lane runs from another place in memory, if it can be moved."""
         return contextlib.nullcontext()
 

@@ -11,7 +11,7 @@ from trtbench.spec.shapes import Shape, Shapes
 from trtbench.worker.runtime.layout import Layout
 
 if TYPE_CHECKING:
-    from trtbench.worker.cuda.stream_hold import Gate
+    from trtbench.worker.cuda.stream_hold import StreamHold
 
 Values = Callable[[str, Layout], Array]  # an input's values, for a runtime that has to run on them
 
@@ -45,7 +45,7 @@ class Runner(abc.ABC):
 
     @abc.abstractmethod
     def layers(
-        self, launch: Callable[[], None], iterations: int, gate: "Gate | None"
+        self, launch: Callable[[], None], iterations: int, hold: "StreamHold | None"
     ) -> tuple[list[Layer], LayerProfile]:
         """Of the last launch, which `launch` repeats."""
 

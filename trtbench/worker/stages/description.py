@@ -13,20 +13,20 @@ from trtbench.spec.result import Dataset, Generation, Slice
 from trtbench.spec.roles import PROMPTS
 from trtbench.spec.shapes import Shape, Shapes, folded
 from trtbench.units import format_shapes
-from trtbench.worker.stages.call_plan import Course
+from trtbench.worker.stages.call_plan import CallPlan
 from trtbench.worker.stages.stage import Stage
-from trtbench.worker.stages.tokens import TokenCourse
+from trtbench.worker.stages.tokens import TokenCallPlan
 
 _MOST_SHAPES, _CONTEXTS = 16, 8  # rows of their tables
 
 
 def own_shapes(stage: Stage, sample: int) -> dict[str, Shape]:
     """Of the inputs that a caller gives. Two decoders with unlike caches then still compare."""
-    decoder = stage.bench.decoder
+    decoder = stage.resources.decoder
     hidden = {*stage.links, *(name for name, role in decoder.roles.items() if role not in PROMPTS)}
     hidden |= decoder.links.keys() if decoder.roles else set()
     return {
-        name: shape for name, shape in stage.course(sample).shapes.items() if name not in hidden
+        name: shape for name, shape in stage.call_plan(sample).shapes.items() if name not in hidden
     }
 
 
@@ -50,25 +50,25 @@ def batch(stage: Stage) -> int | None:
     """The one that all its samples have."""
     sizes = {
         own.sequences.batch
-        if isinstance(own, TokenCourse)
-        else batch_of(stage.bench.inputs, own.shapes)
-        for own in stage.courses
+        if isinstance(own, TokenCallPlan)
+        else batch_of(stage.resources.inputs, own.shapes)
+        for own in stage.call_plans
     }
     return sizes.pop() if len(sizes) == 1 else None
 
 
-def contexts(stage: Stage, course: Course) -> list[tuple[str, int, int]]:
-    """Stretches of the context: each one's name, and its first and end among the course's steps."""
+def contexts(stage: Stage, call_plan: CallPlan) -> list[tuple[str, int, int]]:
+    """Stretches of the context: each one's name, and its first and end among the steps."""
 
-    def before_first(own: Course) -> int:
-        if not isinstance(own, TokenCourse):
+    def before_first(own: CallPlan) -> int:
+        if not isinstance(own, TokenCallPlan):
             return 1
         return own.sequences.past - own.sequences.padding + own.sequences.prompt
 
-    low = min(map(before_first, stage.courses)) + 1
-    high = max(before_first(own) + own.count for own in stage.courses)
+    low = min(map(before_first, stage.call_plans)) + 1
+    high = max(before_first(own) + own.count for own in stage.call_plans)
     edges = sorted({low + (high - low) * part // _CONTEXTS for part in range(_CONTEXTS + 1)})
-    shift = before_first(course) + 1
+    shift = before_first(call_plan) + 1
     return [
         (f"{start}" + f"-{end - 1}" * (end - start > 1), max(start - shift, 0), max(end - shift, 0))
         for start, end in itertools.pairwise(edges)
@@ -76,27 +76,30 @@ def contexts(stage: Stage, course: Course) -> list[tuple[str, int, int]]:
 
 
 def generation(stage: Stage) -> Generation | None:
-    if not stage.bench.settings.generates:
+    if not stage.resources.settings.generates:
         return None
-    decoder, course = stage.bench.decoder, max(stage.courses, key=lambda own: own.state_bytes)
+    decoder, call_plan = (
+        stage.resources.decoder,
+        max(stage.call_plans, key=lambda own: own.state_bytes),
+    )
     cache: Literal["growing", "in-place", "fixed"] = "fixed"
-    if course.growth.moving or decoder.is_growing:
+    if call_plan.growth.moving or decoder.is_growing:
         cache = "growing"
     elif all(decoder.outputs[name].aliases for name in decoder.links.values()):
         cache = "in-place"
-    prompts = {own.sequences.prompt for own in stage.courses if isinstance(own, TokenCourse)}
+    prompts = {own.sequences.prompt for own in stage.call_plans if isinstance(own, TokenCallPlan)}
     by_model = decoder.chooser and dtypes.is_integer(decoder.outputs[decoder.chooser].dtype)
     return Generation(
         prompt_tokens=prompts.pop() if len(prompts) == 1 else None,
-        new_tokens=course.count,
+        new_tokens=call_plan.count,
         cache=cache,
         cache_tensors=len(decoder.links),
-        cache_bytes=course.state_bytes,
+        cache_bytes=call_plan.state_bytes,
         chosen_by="model" if by_model else "host" if decoder.chooser else None,
-        opt_profiles=[] if stage.bench.settings.provider else course.profiles,
-        by_context=[Slice(name=name) for name, _, _ in contexts(stage, course)],
-        past_tokens=course.sequences.past - course.sequences.padding
-        if isinstance(course, TokenCourse)
+        opt_profiles=[] if stage.resources.settings.provider else call_plan.profiles,
+        by_context=[Slice(name=name) for name, _, _ in contexts(stage, call_plan)],
+        past_tokens=call_plan.sequences.past - call_plan.sequences.padding
+        if isinstance(call_plan, TokenCallPlan)
         else 0,
     )
 

@@ -1,4 +1,4 @@
-"""Opening the stages of a pipeline, linking them, and planning each sample's course."""
+"""Opening the stages of a pipeline, linking them, and planning each sample's call plan."""
 
 import dataclasses
 import math
@@ -18,9 +18,9 @@ from trtbench.worker.runtime.feed import Feed, feeds_of, naming_sample, note_gen
 from trtbench.worker.runtime.network import Network
 from trtbench.worker.runtime.place import Place
 from trtbench.worker.runtime.worker_context import WorkerContext
-from trtbench.worker.stages.bench import Bench, Port
-from trtbench.worker.stages.call_plan import Course
-from trtbench.worker.stages.tokens import TOKENS, TokenCourse
+from trtbench.worker.stages.call_plan import CallPlan
+from trtbench.worker.stages.resources import Port, StageResources
+from trtbench.worker.stages.tokens import TOKENS, TokenCallPlan
 
 Opener = Callable[[WorkerContext, StageSource, Place], Network]
 Links = Mapping[str, tuple[str, str]]
@@ -28,16 +28,16 @@ Links = Mapping[str, tuple[str, str]]
 
 @dataclasses.dataclass
 class Stage:
-    """It has one course for each of the `samples`, by name, or one for them all."""
+    """It has one call plan for each of the `samples`, by name, or one for them all."""
 
     source: StageSource
-    bench: Bench
+    resources: StageResources
     links: Links
-    courses: list[Course]
+    call_plans: list[CallPlan]
     samples: list[str]
 
-    def course(self, sample: int) -> Course:
-        return self.courses[sample % len(self.courses)]
+    def call_plan(self, sample: int) -> CallPlan:
+        return self.call_plans[sample % len(self.call_plans)]
 
 
 def plan_stages(
@@ -66,8 +66,10 @@ def plan_stages(
         with naming_stage(source.name):
             ports = _ports(stages, own, network.tensors)
             network.expect(_shapes(ports))
-            bench = Bench(source.name, network, source.settings, place, worker.warn, wanted)
-            stages[source.name] = _planned(source, bench, own, ports, list(stages.values()))
+            resources = StageResources(
+                source.name, network, source.settings, place, worker.warn, wanted
+            )
+            stages[source.name] = _planned(source, resources, own, ports, list(stages.values()))
     if not following:
         return stages, []
     with naming_stage(following[0].name):
@@ -83,9 +85,9 @@ def _ports(
 ) -> list[dict[str, Port]]:
     """For each sample."""
     inputs = {tensor.name: tensor for tensor in tensors if tensor.mode == "input"}
-    count = max((len(stages[stage].courses) for stage, _ in links.values()), default=1)
+    count = max((len(stages[stage].call_plans) for stage, _ in links.values()), default=1)
     found = [
-        {name: stages[stage].course(sample).port(out) for name, (stage, out) in links.items()}
+        {name: stages[stage].call_plan(sample).port(out) for name, (stage, out) in links.items()}
         for sample in range(count)
     ]
     for name, layout in {(name, port.layout) for each in found for name, port in each.items()}:
@@ -100,18 +102,20 @@ def _ports(
     return found
 
 
-def _check_inputs(bench: Bench, feed: Feed, links: Links) -> None:
+def _check_inputs(resources: StageResources, feed: Feed, links: Links) -> None:
     """Refuse values that must not be made up, and say which others are."""
-    decoder, shapes = bench.decoder, feed.given_shapes()
+    decoder, shapes = resources.decoder, feed.given_shapes()
     given = {*links, *(name for name in decoder.inputs if feed.source(name) is not None)}
-    given |= {x.name for x in bench.inputs if x.is_shape_tensor and x.name in shapes}
-    check_unknown(decoder, given, bench.warn)
+    given |= {x.name for x in resources.inputs if x.is_shape_tensor and x.name in shapes}
+    check_unknown(decoder, given, resources.warn)
     random = [x for x in feed.generated if x not in (*links, *decoder.links)]
-    note_generated([x for x in random if decoder.role(x) in (None, "data")], bench.warn)
+    note_generated([x for x in random if decoder.role(x) in (None, "data")], resources.warn)
     if folded := [name for name in decoder.links if decoder.may_fold_heads(name)]:
-        bench.warn("inputs-generated", decoder.heads_remedy(folded[0]))  # shown if the model fails
+        resources.warn(
+            "inputs-generated", decoder.heads_remedy(folded[0])
+        )  # shown if the model fails
     if embeddings := decoder.having("embeddings"):
-        bench.warn(
+        resources.warn(
             "inputs-not-advanced",
             f"The model takes embeddings, and their table is not at hand, so every step gets the "
             f"prompt's last row of '{embeddings.name}'. The tokens after the first are not the "
@@ -121,12 +125,12 @@ def _check_inputs(bench: Bench, feed: Feed, links: Links) -> None:
 
 def _planned(
     source: StageSource,
-    bench: Bench,
+    resources: StageResources,
     links: Links,
     ports: Sequence[Mapping[str, Port]],
     earlier: Sequence[Stage],
 ) -> Stage:
-    feeds = feeds_of(bench.inputs, source.settings)
+    feeds = feeds_of(resources.inputs, source.settings)
     first, before = next(iter(feeds.values())), earlier[-1].samples if earlier else [""]
     samples = list(feeds) if any(feeds) else before
     if any(before) and samples != before:
@@ -136,18 +140,18 @@ def _planned(
         )
     for name in (name for name in links if first.source(name) is not None):
         raise InputError(f"'{name}' is fed by an earlier stage, and is given an input too.")
-    saved = (feed.source(x.name) for feed in feeds.values() for x in bench.inputs)
+    saved = (feed.source(x.name) for feed in feeds.values() for x in resources.inputs)
     sizes = (math.prod(each.shape) for each in saved if isinstance(each, SavedArray))
     check_size("the folder", sum(sizes) if any(feeds) else 0)  # a compressed file holds far more
-    _check_inputs(bench, first, links)
+    _check_inputs(resources, first, links)
     each = [
         (feed, ports[index % len(ports)])
         for index, feed in enumerate(list(feeds.values()) * (len(ports) if len(feeds) == 1 else 1))
     ]
-    bench.shapes = len({repr((feed.given_shapes(), _shapes([own]))) for feed, own in each})
-    kind = TokenCourse if bench.decoder.roles else Course
-    courses = []
+    resources.shapes = len({repr((feed.given_shapes(), _shapes([own]))) for feed, own in each})
+    kind = TokenCallPlan if resources.decoder.roles else CallPlan
+    call_plans = []
     for name, (feed, own) in zip(samples, each, strict=False):
         with naming_sample(name if each[1:] else ""):
-            courses.append(kind(bench, feed, own, source.repeat))
-    return Stage(source, bench, links, courses, samples)
+            call_plans.append(kind(resources, feed, own, source.repeat))
+    return Stage(source, resources, links, call_plans, samples)

@@ -27,14 +27,14 @@ from trtbench.worker.stages.shape_memory import ShapeMemory
 from trtbench.worker.stages.stage import Stage
 
 if TYPE_CHECKING:
-    from trtbench.worker.cuda.stream_hold import Gate
+    from trtbench.worker.cuda.stream_hold import StreamHold
 
 _MOST_OUTPUT_BYTES = 4 << 30
 _COMPILES_MS = 200  # a start that took longer has compiled something
 
 
 @dataclasses.dataclass
-class Taken:
+class Timings:
     """Samples by metric: the whole's, and each slice's."""
 
     whole: defaultdict[str, list[float]] = dataclasses.field(
@@ -57,10 +57,10 @@ class StagedModel(Model):
         self.shapes = [description.all_shapes(stages, i) for i in range(len(self.samples))]
         self.mixes_shapes = any(own != self.shapes[0] for own in self.shapes)
         self._groups = description.shape_groups(self.shapes) if any(self.samples) else []
-        self.generator = next((x for x in reversed(stages) if x.bench.settings.generates), None)
+        self.generator = next((x for x in reversed(stages) if x.resources.settings.generates), None)
         self._contexts = {
             own: description.contexts(self.generator, own)
-            for own in (self.generator.courses if self.generator else ())
+            for own in (self.generator.call_plans if self.generator else ())
             if self.generator
         }
         self._stamps = [(place.stamp(), place.stamp()) for _ in stages if self.is_pipeline]
@@ -75,80 +75,84 @@ class StagedModel(Model):
         self._start()
 
     def _start(self) -> None:
-        calls = [[x for own in stage.courses for x in own.settle()] for stage in self.stages]
+        calls = [[x for own in stage.call_plans for x in own.settle()] for stage in self.stages]
         self.place.wait()
         cold = self._cycle(watches_memory=self.place.is_gpu)  # on the CPU the cache itself is there
-        counted = [stage.bench.network.allocations for stage in self.stages]
+        counted = [stage.resources.network.allocations for stage in self.stages]
         warm = self._cycle()
-        self.allocates_per_inference = counted != [x.bench.network.allocations for x in self.stages]
+        self.allocates_per_inference = counted != [
+            x.resources.network.allocations for x in self.stages
+        ]
         self.cycle_s, self._first_ms = sum(warm) / 1e3, cold[0]
         self._new_shapes_ms = max(sum(cold) - sum(warm), 0.0)
         for stage, own in zip(self.stages, calls, strict=True):
-            bench, started = stage.bench, stage.bench.network.describe().cold_start_ms
+            resources, started = stage.resources, stage.resources.network.describe().cold_start_ms
             if started.get("context", 0) + self._new_shapes_ms > _COMPILES_MS:
-                bench.network.keep_compiled()
-            if bench.settings.wants_graph and not self.allocates_per_inference:
-                reshapes = any(course.reshapes for course in stage.courses)
+                resources.network.keep_compiled()
+            if resources.settings.wants_graph and not self.allocates_per_inference:
+                reshapes = any(call_plan.reshapes for call_plan in stage.call_plans)
                 with naming_stage(stage.source.name):
-                    bench.capture(list(dict.fromkeys(own)), reshapes)
+                    resources.capture(list(dict.fromkeys(own)), reshapes)
 
     def _cycle(self, watches_memory: bool = False) -> list[float]:
         times = []
         for sample, name in enumerate(self.samples):
             watches = {
-                index: ShapeMemory(stage.course(sample).count)
+                index: ShapeMemory(stage.call_plan(sample).count)
                 for index, stage in enumerate(self.stages)
-                if watches_memory and not sample and stage.course(sample).reshapes
+                if watches_memory and not sample and stage.call_plan(sample).reshapes
             }
             launchers = [watches.get(index, at_once) for index in range(len(self.stages))]
             with naming_sample(name):
                 times.append(self.run(sample, launchers))
             for index, watch in watches.items():
-                watch.report(self.stages[index].bench.warn)
+                watch.report(self.stages[index].resources.warn)
         return times
 
     def run(self, sample: int, launchers: Sequence[Launcher] | None = None) -> float:
         """One request, waited for, and its milliseconds."""
         self._started = time.perf_counter()
         for index, stage in enumerate(self.stages):
-            course = stage.course(sample)
-            course.begin()
+            call_plan = stage.call_plan(sample)
+            call_plan.begin()
             if self._stamps:
                 self._stamps[index][0].record()
-            course.run(launchers[index] if launchers else at_once)
+            call_plan.run(launchers[index] if launchers else at_once)
             if self._stamps:
                 self._stamps[index][1].record()
-            course.end()
+            call_plan.end()
         self.place.wait()
         return (time.perf_counter() - self._started) * 1e3
 
-    def time(self, sample: int, taken: Taken) -> None:
+    def time(self, sample: int, timings: Timings) -> None:
         """One request, and every figure of it."""
-        self.note(sample, taken, "latency_ms", whole := self.run(sample))
+        self.note(sample, timings, "latency_ms", whole := self.run(sample))
         for index, (start, end) in enumerate(self._stamps):
-            own = taken.slices[slice_key("stage", self.stages[index].source.name)]
+            own = timings.slices[slice_key("stage", self.stages[index].source.name)]
             own["latency_ms"].append(ms := end.ms_since(start))
             whole -= ms
             if index:
                 own["gap_ms"].append(start.ms_since(self._stamps[index - 1][1]))
         if self._stamps:
-            taken.whole["gap_ms"].append(max(whole, 0.0))
+            timings.whole["gap_ms"].append(max(whole, 0.0))
         if self.generator:
-            course = self.generator.course(sample)
-            self.note(sample, taken, "first_token_ms", (course.times[0] - self._started) * 1e3)
-            steps = [(b - a) * 1e3 for a, b in itertools.pairwise(course.times)]
-            for name, first, end_at in self._contexts[course]:
+            call_plan = self.generator.call_plan(sample)
+            self.note(sample, timings, "first_token_ms", (call_plan.times[0] - self._started) * 1e3)
+            steps = [(b - a) * 1e3 for a, b in itertools.pairwise(call_plan.times)]
+            for name, first, end_at in self._contexts[call_plan]:
                 if own_steps := steps[first:end_at]:
-                    taken.slices[slice_key("context", name)]["inter_token_ms"] += own_steps
+                    timings.slices[slice_key("context", name)]["inter_token_ms"] += own_steps
             if steps:
-                taken.whole["inter_token_ms"] += steps
+                timings.whole["inter_token_ms"] += steps
             if steps and self.place.is_gpu:
-                taken.whole["enqueue_ms"].append(statistics.median(course.launches_s[1:]) * 1e3)
+                timings.whole["enqueue_ms"].append(
+                    statistics.median(call_plan.launches_s[1:]) * 1e3
+                )
 
-    def note(self, sample: int, taken: Taken, metric: str, value: float) -> None:
-        taken.whole[metric].append(value)
+    def note(self, sample: int, timings: Timings, metric: str, value: float) -> None:
+        timings.whole[metric].append(value)
         if self._groups:
-            taken.slices[slice_key("shape", self._groups[sample])][metric].append(value)
+            timings.slices[slice_key("shape", self._groups[sample])][metric].append(value)
 
     def request(self) -> None:
         self.run(next(self._turns))
@@ -156,12 +160,12 @@ class StagedModel(Model):
     def _serve(self) -> None:
         self.run(sample := next(self._turns))
         if self.generator:
-            first = self.generator.course(sample).times[0]
+            first = self.generator.call_plan(sample).times[0]
             self._first_tokens_ms.append((first - self._started) * 1e3)
 
     def take_first_tokens_ms(self) -> Sequence[float]:
-        taken, self._first_tokens_ms = self._first_tokens_ms, []
-        return taken
+        timings, self._first_tokens_ms = self._first_tokens_ms, []
+        return timings
 
     @property
     def batching(self) -> Batching:
@@ -185,7 +189,7 @@ class StagedModel(Model):
     def _each_sample_s_outputs(self) -> Iterator[dict[str, Array]]:
         """Carried state starts afresh."""
         for stage in self.stages:
-            stage.bench.turn = 0
+            stage.resources.turn = 0
         for sample in range(len(self.samples)):
             self.run(sample)
             yield self._results(sample)
@@ -195,7 +199,7 @@ class StagedModel(Model):
         return {
             f"{called}/" * bool(called) + description.qualified(stage, name): array
             for stage in self.stages
-            for name, array in stage.course(sample).results().items()
+            for name, array in stage.call_plan(sample).results().items()
         }
 
     def outputs(self) -> dict[str, Array]:
@@ -212,27 +216,27 @@ class StagedModel(Model):
         return found
 
     def _stage(self, stage: Stage, sample: int) -> result.Stage:
-        course, bench = stage.course(sample), stage.bench
+        call_plan, resources = stage.call_plan(sample), stage.resources
         generation = description.generation(stage)
-        names, links = [x.name for x in bench.network.tensors], bench.decoder.links
-        fed = {*stage.links, *bench.wanted, *links, *links.values()}
+        names, links = [x.name for x in resources.network.tensors], resources.decoder.links
+        fed = {*stage.links, *resources.wanted, *links, *links.values()}
         return result.Stage(
             name=stage.source.name,
             repeat=stage.source.repeat,
-            graph=bench.graph if self.place.is_gpu else None,
-            shapes=_listed(course.shapes),
+            graph=resources.graph if self.place.is_gpu else None,
+            shapes=_listed(call_plan.shapes),
             output_shapes={
-                x: list(course.last[x].shape) for x in bench.outputs if x in course.last
+                x: list(call_plan.last[x].shape) for x in resources.outputs if x in call_plan.last
             },
-            resident=[x for x in names if x in fed or not bench.copies(x)]
+            resident=[x for x in names if x in fed or not resources.copies(x)]
             if self.place.is_gpu
             else [],
-            memory_bytes=bench.memory_bytes(),
+            memory_bytes=resources.memory_bytes(),
             generation=generation and dataclasses.replace(generation, by_context=[]),
         )
 
     def describe(self) -> Run:
-        runs = [stage.bench.network.describe() for stage in self.stages]
+        runs = [stage.resources.network.describe() for stage in self.stages]
         largest = max(range(len(self.shapes)), key=lambda i: description.elements(self.shapes[i]))
         stages = [self._stage(stage, largest) for stage in self.stages]
         graphs = [stage.graph for stage in stages]
@@ -271,15 +275,17 @@ class StagedModel(Model):
 
     def memory_bytes(self) -> dict[str, int]:
         return {
-            k: int(v) for k, v in _summed([x.bench.memory_bytes() for x in self.stages]).items()
+            k: int(v) for k, v in _summed([x.resources.memory_bytes() for x in self.stages]).items()
         }
 
-    def layers(self, iterations: int, gate: "Gate | None") -> tuple[list[Layer], LayerProfile]:
+    def layers(
+        self, iterations: int, hold: "StreamHold | None"
+    ) -> tuple[list[Layer], LayerProfile]:
         """A generation's are those of its middle step. A stage's count for all its repeats."""
         found, profiles = [], []
         for stage in self.stages:
-            runner, launch = stage.course(0).typical_call()
-            layers, profile = runner.layers(launch, iterations, gate)
+            runner, launch = stage.call_plan(0).typical_call()
+            layers, profile = runner.layers(launch, iterations, hold)
             found += [_in_stage(layer, stage) for layer in layers]
             profiles.append(profile)
         if not self.is_pipeline:

@@ -1,4 +1,4 @@
-"""A course that generates: each step's inputs follow from the token that the last one chose."""
+"""A call plan that generates: each step's inputs follow from the token that the last one chose."""
 
 import math
 from collections.abc import Mapping
@@ -17,9 +17,9 @@ from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.feed import Feed
 from trtbench.worker.runtime.layout import Layout
 from trtbench.worker.runtime.place import Slot
-from trtbench.worker.stages.bench import Bench, Port
-from trtbench.worker.stages.call_plan import Course, Launcher, at_once
+from trtbench.worker.stages.call_plan import CallPlan, Launcher, at_once
 from trtbench.worker.stages.calls import Call, Layouts
+from trtbench.worker.stages.resources import Port, StageResources
 
 TOKENS = "tokens"  # the name under which a later stage, or a check, finds them
 
@@ -46,13 +46,15 @@ def _is_added(mask: Array) -> bool:
     return mask.ndim > 2 and mask.dtype.kind not in "biu"
 
 
-class TokenCourse(Course):
-    def __init__(self, bench: Bench, feed: Feed, linked: Mapping[str, Port], repeat: int) -> None:
-        self._decoder = bench.decoder
-        super().__init__(bench, feed, linked, repeat)
-        own, chooser = self.sequences, str(bench.decoder.chooser)
+class TokenCallPlan(CallPlan):
+    def __init__(
+        self, resources: StageResources, feed: Feed, linked: Mapping[str, Port], repeat: int
+    ) -> None:
+        self._decoder = resources.decoder
+        super().__init__(resources, feed, linked, repeat)
+        own, chooser = self.sequences, str(resources.decoder.chooser)
         self._step_slots = {
-            name: bench.slot(("step", name), self.last[name].size_bytes, tensor.on_host)
+            name: resources.slot(("step", name), self.last[name].size_bytes, tensor.on_host)
             for name, tensor in self._decoder.inputs.items()
             if name in self._decoder.roles and self.count > 1
         }
@@ -67,9 +69,11 @@ class TokenCourse(Course):
             )
         self._rows = Layout(scores.dtype, (own.batch, self._width))
         # The prefill's stay, for a check of the outputs.
-        self._rows_slots = [bench.slot(("scores", x), self._rows.size_bytes, True) for x in (0, 1)]
+        self._rows_slots = [
+            resources.slot(("scores", x), self._rows.size_bytes, True) for x in (0, 1)
+        ]
         self._tokens = Layout("int64", (own.batch, own.new))
-        self._tokens_slot = bench.slot(TOKENS, self._tokens.size_bytes)
+        self._tokens_slot = resources.slot(TOKENS, self._tokens.size_bytes)
         self._is_first_request, self._not_finite = True, dict[str, Array]()
         self._check_given()
 
@@ -88,14 +92,14 @@ class TokenCourse(Course):
                 )
 
     def _choose(self) -> tuple[Shapes, list[int]]:
-        bench, decoder = self._bench, self._decoder
+        resources, decoder = self._resources, self._decoder
         self.sequences = own = decoder.sequences(self.given)
         self.count, self._room = own.new, decoder.room_for(self.given, own)
-        count = bench.network.profiles
+        count = resources.network.profiles
         tried = profiles.candidates(count, self._wanted_profile)
         try:
             first = profiles.nearest(
-                bench.inputs, count, {p: [self._at_context(p, 0)] for p in tried}
+                resources.inputs, count, {p: [self._at_context(p, 0)] for p in tried}
             )
         except InputError as error:
             raise InputError(
@@ -104,7 +108,7 @@ class TokenCourse(Course):
             ) from None
         steps = {p: [self._at_context(p, x) for x in (1, own.new - 1)] for p in tried}
         try:
-            later = profiles.nearest(bench.inputs, count, steps) if own.new > 1 else first
+            later = profiles.nearest(resources.inputs, count, steps) if own.new > 1 else first
         except InputError as error:
             raise InputError(
                 f"The context would reach {own.context:,} tokens, at batch {own.batch}. "
@@ -114,10 +118,10 @@ class TokenCourse(Course):
         return self._at_context(first, 0), [first, later]
 
     def _at_context(self, profile: int, step: int) -> Shapes:
-        bench = self._bench
+        resources = self._resources
         partial = self._decoder.with_given(self.given, self.sequences, step, self._room)
-        opt = profiles.opt_shapes(bench.inputs, profile)
-        return complete(bench.inputs, partial, bench.settings.sizes(), opt)
+        opt = profiles.opt_shapes(resources.inputs, profile)
+        return complete(resources.inputs, partial, resources.settings.sizes(), opt)
 
     def _step_shapes(self, step: int, before: Layouts) -> Shapes:
         decoder = self._decoder
@@ -194,7 +198,9 @@ class TokenCourse(Course):
             return super()._filled(name, on_host)
         layout = self.first[name]
         key = ("role", name, layout, self.sequences, on_host)
-        return self._bench.filled(key, lambda: layout.pack(self._values(0, name, layout)), on_host)
+        return self._resources.filled(
+            key, lambda: layout.pack(self._values(0, name, layout)), on_host
+        )
 
     def _at_step(self, step: int) -> dict[str, Slot]:
         return super()._at_step(step) | self._step_slots
@@ -203,7 +209,7 @@ class TokenCourse(Course):
         return []
 
     def port(self, name: str) -> Port:
-        if name == TOKENS and name not in self._bench.outputs:
+        if name == TOKENS and name not in self._resources.outputs:
             return Port(self._tokens, self._tokens_slot)
         return super().port(name)
 
@@ -295,7 +301,7 @@ class TokenCourse(Course):
 
     def end(self) -> None:
         self._is_first_request = False
-        if TOKENS in self._bench.wanted:
+        if TOKENS in self._resources.wanted:
             slot = self._tokens_slot
             self._place.copy_in(slot.address, slot.host.address, self._tokens.size_bytes)
 

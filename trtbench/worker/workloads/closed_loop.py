@@ -23,14 +23,14 @@ from trtbench.spec.protocol import (
 from trtbench.spec.result import COUNTED_MEMORY, Layer, Reading, Run
 from trtbench.spec.shapes import all_matching
 from trtbench.worker import host
-from trtbench.worker.passes import Pass, Rig
+from trtbench.worker.passes import Pass, PassContext
 from trtbench.worker.runtime.model import GpuModel, Model
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.driver import Stream
     from trtbench.worker.cuda.sensors import Sensors
-    from trtbench.worker.passes.gpu import GpuRig
+    from trtbench.worker.passes.gpu import GpuPassContext
     from trtbench.worker.workloads.served_model import ServedModel
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ def pass_classes(kind: Literal["gpu", "cpu", "staged"]) -> list[type[Pass[Any]]]
 class ClosedLoopWorkload:
     def __init__(self, model: Model, worker: WorkerContext, probes_launches: bool = False) -> None:
         self.model, self.worker = model, worker
-        self._gpu_rig: GpuRig | None = None
+        self._gpu_context: GpuPassContext | None = None
         self._launch_us: float | None = None
         self._unmoved_bytes: int | None = None
         if isinstance(model, GpuModel):
@@ -61,9 +61,9 @@ class ClosedLoopWorkload:
                 lane = model.lane(stream, Bindings())
                 lane.keep_on_gpu(self._resident([*lane.inputs, *lane.outputs]))
             model.start()
-            self._gpu_rig = gpu.GpuRig(model, worker)
-        self._rig, kinds = self._rigged()
-        each = (kind(self._rig) for kind in kinds)
+            self._gpu_context = gpu.GpuPassContext(model, worker)
+        self._context, kinds = self._with_passes()
+        each = (kind(self._context) for kind in kinds)
         self._passes = {own.schedule.name: own for own in each if own.applies()}
         if worker.settings.resident and not worker.uses_gpu:
             worker.warn("no-effect", "--resident does nothing on the CPU, where nothing is copied.")
@@ -71,12 +71,12 @@ class ClosedLoopWorkload:
     def _resident(self, names: list[str]) -> set[str]:
         return all_matching(self.worker.settings.resident, names, "input or output")
 
-    def _rigged(self) -> tuple[Rig, list[type[Pass[Any]]]]:
-        if self._gpu_rig:
-            return self._gpu_rig, pass_classes("gpu")
+    def _with_passes(self) -> tuple[PassContext, list[type[Pass[Any]]]]:
+        if self._gpu_context:
+            return self._gpu_context, pass_classes("gpu")
         run = self.model.describe()
         self._resident([*run.shapes, *run.output_shapes])
-        return Rig(self.model, self.worker), pass_classes("cpu")
+        return PassContext(self.model, self.worker), pass_classes("cpu")
 
     def _probe(self, stream: "Stream") -> None:
         """Before the model has run, so that nothing it does can pass for the process's luck."""
@@ -96,10 +96,10 @@ class ClosedLoopWorkload:
         return Loaded(
             run=self._describe(),
             passes=[each.schedule for each in self._passes.values()],
-            request_s=self._rig.request_s,
+            request_s=self._context.request_s,
             allocates_per_inference=self.model.allocates_per_inference,
             batches=(self.model.batching.least, self.model.batching.most),
-            has_energy=bool(self._gpu_rig) and not self.worker.gpu.is_integrated,
+            has_energy=bool(self._gpu_context) and not self.worker.gpu.is_integrated,
             launch_us=self._launch_us,
         )
 
@@ -110,16 +110,16 @@ class ClosedLoopWorkload:
         return ServedModel(self.model)
 
     def block(self, request: TakeBlock) -> Block | Unavailable:
-        if request.placement and self._unmoved_bytes is None and self._gpu_rig:
+        if request.placement and self._unmoved_bytes is None and self._gpu_context:
             # The driver keeps some of what the other placements' graphs take.
             total = self._gpu_memory_bytes()
-            self._unmoved_bytes = total - self._gpu_rig.own_bytes if total else 0
+            self._unmoved_bytes = total - self._gpu_context.own_bytes if total else 0
         self.worker.barrier.wait()
         gc.disable()  # a collection in the middle of a sample would be timed with it
         try:
-            with self.model.placed(request.placement):
+            with self.model.at_site(request.placement):
                 start = time.perf_counter()
-                with self._rig.timing(request.name, request.warming):
+                with self._context.timing(request.name, request.warming):
                     block = self._passes[request.name].block(request.count)
         finally:
             gc.enable()
@@ -143,7 +143,9 @@ class ClosedLoopWorkload:
 
     def energy(self) -> Energy:
         joules = self._sensed(lambda sensors: sensors.energy_j())
-        return Energy(joules=joules, inferences=self._gpu_rig.sustained if self._gpu_rig else 0)
+        return Energy(
+            joules=joules, inferences=self._gpu_context.sustained if self._gpu_context else 0
+        )
 
     def footprint(self) -> dict[str, Footprint]:
         found = {}
@@ -160,8 +162,8 @@ class ClosedLoopWorkload:
     @functools.cached_property
     def with_memory(self) -> Run:
         """No timing can follow this."""
-        if self._gpu_rig:
-            self._gpu_rig.finish()
+        if self._gpu_context:
+            self._gpu_context.finish()
         memory, run = self.model.memory_bytes(), self._describe()
         if total := self._unmoved_bytes or self._gpu_memory_bytes():
             counted = sum(memory.get(part, 0) for part in COUNTED_MEMORY)
@@ -171,25 +173,25 @@ class ClosedLoopWorkload:
         return dataclasses.replace(run, memory_bytes=memory)
 
     def prepare_layers(self, request: PrepareLayers) -> None:
-        self.model.prepare_layers(request.step, request.iterations, self._rig.gate)
+        self.model.prepare_layers(request.step, request.iterations, self._context.hold)
 
     def finish(self, request: Finish) -> Run:
         if request.tries_names and self.worker.detail_switches:
             from trtbench.worker.extra_trials import try_names_only
 
-            try_names_only(self.model, self._rig.request_s, self.worker)
+            try_names_only(self.model, self._context.request_s, self.worker)
         run = self.with_memory
-        if (rig := self._gpu_rig) and (request.tries_graph or request.reads_use):
+        if (context := self._gpu_context) and (request.tries_graph or request.reads_use):
             from trtbench.worker import extra_trials
 
             assert isinstance(self.model, GpuModel)
-            use = extra_trials.gpu_use(rig, self.worker) if request.reads_use else None
+            use = extra_trials.gpu_use(context, self.worker) if request.reads_use else None
             tried = request.tries_graph and extra_trials.graph_throughput(
-                self.model, rig, self.worker
+                self.model, context, self.worker
             )
             run = dataclasses.replace(run, gpu_use=use, graph_throughput_per_s=tried or None)
         if request.layer_iterations:
-            layers, profile = self.model.layers(request.layer_iterations, self._rig.gate)
+            layers, profile = self.model.layers(request.layer_iterations, self._context.hold)
             if not request.layer_details:
                 layers = [Layer(name=x.name, ms=x.ms, mean_ms=x.mean_ms) for x in layers]
                 profile = dataclasses.replace(profile, timeline=[])

@@ -5,8 +5,8 @@ from typing import Any
 
 from trtbench.spec.protocol import LinkedShapes, StageSource
 from trtbench.spec.shapes import Shapes
-from trtbench.worker.passes import Pass, Rig
-from trtbench.worker.passes.staged import StagedRig
+from trtbench.worker.passes import Pass, PassContext
+from trtbench.worker.passes.staged import StagedPassContext
 from trtbench.worker.runtime.place import Place
 from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.worker.stages.stage import Opener, plan_stages
@@ -23,7 +23,7 @@ def _place(worker: WorkerContext) -> Place:
     return GpuPlace()
 
 
-class Staged(ClosedLoopWorkload):
+class StagedWorkload(ClosedLoopWorkload):
     def __init__(
         self, sources: Sequence[StageSource], worker: WorkerContext, opener: Opener
     ) -> None:
@@ -31,13 +31,13 @@ class Staged(ClosedLoopWorkload):
         self._staged = StagedModel(list(stages.values()), worker.settings, place)
         super().__init__(self._staged, worker)
 
-    def _rigged(self) -> tuple[Rig, list[type[Pass[Any]]]]:
-        return StagedRig(self._staged, self.worker), pass_classes("staged")
+    def _with_passes(self) -> tuple[PassContext, list[type[Pass[Any]]]]:
+        return StagedPassContext(self._staged, self.worker), pass_classes("staged")
 
 
 def linked_shapes(request: LinkedShapes, worker: WorkerContext, opener: Opener) -> list[Shapes]:
     following = request.next, request.inputs
     stages, shapes = plan_stages(request.stages, worker, _place(worker), opener, following)
     for stage in stages.values():
-        stage.bench.network.keep_compiled()
+        stage.resources.network.keep_compiled()
     return shapes

@@ -41,5 +41,5 @@ class CpuSession(SessionModel):
     def outputs(self) -> dict[str, Array]:
         return self._run_on_host(self._session)
 
-    def layers(self, iterations: int, gate: object) -> tuple[list[Layer], LayerProfile]:
+    def layers(self, iterations: int, hold: object) -> tuple[list[Layer], LayerProfile]:
         return layers_of(self._profiled_nodes(self._options, iterations), iterations)

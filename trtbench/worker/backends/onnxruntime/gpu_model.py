@@ -151,7 +151,7 @@ class GpuSession(SessionModel, GpuModel):
     def memory_bytes(self) -> dict[str, int]:
         return {"io": sum(lane.io_bytes for lane in self.lanes)}
 
-    def layers(self, iterations: int, gate: object) -> tuple[list[Layer], LayerProfile]:
+    def layers(self, iterations: int, hold: object) -> tuple[list[Layer], LayerProfile]:
         self._provider.warn(
             "host-layer-times",
             "ONNX Runtime times each node on the host, and a TensorRT provider shows as one node. "

@@ -99,7 +99,7 @@ class _Runner(Runner):
         return self.launch
 
     def layers(
-        self, launch: Callable[[], None], iterations: int, gate: object
+        self, launch: Callable[[], None], iterations: int, hold: object
     ) -> tuple[list[Layer], LayerProfile]:
         network, inputs = self._network, {}
         for tensor in (tensor for tensor in network.tensors if tensor.mode == "input"):

@@ -17,18 +17,18 @@ from trtbench.worker.cuda.graph import CudaGraph
 _LARGEST_MOVED = 64 << 20  # more than this covers so many pages that their luck evens out
 
 
-class _Placement(NamedTuple):
+class _Site(NamedTuple):
     scratch: DeviceBuffer
     graph: CudaGraph | None
 
 
-class Placements:
+class ActivationSites:
     """Those besides the one that the context was loaded with. Each is made when first used."""
 
     def __init__(self, lane: Context) -> None:
         self._lane = lane
-        self._home = _Placement(lane.scratch, lane.graph)
-        self._others: dict[int, _Placement] = {}
+        self._home = _Site(lane.scratch, lane.graph)
+        self._others: dict[int, _Site] = {}
 
     @contextlib.contextmanager
     def at(self, number: int) -> Iterator[None]:
@@ -42,18 +42,18 @@ class Placements:
         finally:
             self._go(self._home)
 
-    def _make(self) -> _Placement:
+    def _make(self) -> _Site:
         lane, scratch = self._lane, DeviceBuffer(self._home.scratch.size)
         lane.use_scratch(scratch)
         if not self._home.graph:
-            return _Placement(scratch, None)
+            return _Site(scratch, None)
         lane.enqueue()  # TensorRT's work for a new address must not be captured
         lane.stream.synchronize()
-        return _Placement(scratch, CudaGraph(lane.stream, lane.enqueue))
+        return _Site(scratch, CudaGraph(lane.stream, lane.enqueue))
 
-    def _go(self, placement: _Placement) -> None:
-        self._lane.use_scratch(placement.scratch)
-        self._lane.use_graph(placement.graph)
+    def _go(self, site: _Site) -> None:
+        self._lane.use_scratch(site.scratch)
+        self._lane.use_graph(site.graph)
 
     def close(self) -> None:
         """Counting the engine's memory and tracing it may need the room."""

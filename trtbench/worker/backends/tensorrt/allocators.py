@@ -9,7 +9,7 @@ from trtbench.worker.runtime.buffers import Binding
 from trtbench.worker.runtime.layout import Layout
 
 
-class Ledger:
+class AllocationCounter:
     """Every byte that TensorRT asks for. `allocator` is what to hand to TensorRT.
 
     An exception cannot cross TensorRT, so a failure is left in the log and 0 is returned.
@@ -19,14 +19,14 @@ class Ledger:
         self.live_bytes = self.peak_bytes = self.calls = 0
         self._log = trt.log
         self._blocks: dict[int, DeviceBuffer] = {}
-        ledger = self
+        counter = self
 
         class Allocator(trt.api.IGpuAllocator):  # type: ignore[name-defined,misc]
             def allocate(self, size: int, *_: Any) -> int:
-                return ledger._allocate(size)
+                return counter._allocate(size)
 
             def deallocate(self, address: int, *_: Any) -> bool:
-                return ledger._free(address)
+                return counter._free(address)
 
             def reallocate(self, *_: Any) -> int:
                 return 0  # "cannot grow in place": TensorRT then allocates and copies

@@ -24,7 +24,7 @@ from trtbench.spec.description import Contents, Range, Tensor
 from trtbench.spec.result import Layer
 from trtbench.spec.settings import RunSettings
 from trtbench.worker.backends.tensorrt import diagnosis, dimension_names
-from trtbench.worker.backends.tensorrt.allocators import Ledger
+from trtbench.worker.backends.tensorrt.allocators import AllocationCounter
 from trtbench.worker.backends.tensorrt.flavour import TensorRT, dtype_name
 
 _MOST_COMPRESSION = 10  # from FP32 to 4 bits is 8
@@ -65,17 +65,17 @@ def details_of(trt: TensorRT, engine_sha256: str, settings: RunSettings) -> Any:
 
 
 class LoadedEngine:
-    """`api` is TensorRT's object. With a `ledger`, TensorRT's allocations are counted."""
+    """`api` is TensorRT's object. With a `counter`, TensorRT's allocations are counted."""
 
     def __init__(
-        self, trt: TensorRT, plan: Plan, settings: RunSettings, ledger: Ledger | None
+        self, trt: TensorRT, plan: Plan, settings: RunSettings, counter: AllocationCounter | None
     ) -> None:
         self.trt, self.plan, self._settings = trt, plan, settings
         self.detail_switches: list[Callable[[bool], None]] = []
         trt.log.plans.append(plan)
         trt.log.ranks = settings.ranks
         load_plugins(trt, settings.plugins)
-        self._runtime = self._make_runtime(settings, ledger)
+        self._runtime = self._make_runtime(settings, counter)
         start = time.perf_counter()
         self.api = self._deserialize(plan)
         self.deserialize_ms = (time.perf_counter() - start) * 1e3
@@ -93,11 +93,11 @@ class LoadedEngine:
         self.inputs = [tensor for tensor in self.tensors if tensor.mode == "input"]
         self.outputs = [tensor for tensor in self.tensors if tensor.mode == "output"]
 
-    def _make_runtime(self, settings: RunSettings, ledger: Ledger | None) -> Any:
+    def _make_runtime(self, settings: RunSettings, counter: AllocationCounter | None) -> Any:
         trt = self.trt
         runtime = trt.make("Runtime")
-        if ledger:
-            runtime.gpu_allocator = ledger.allocator
+        if counter:
+            runtime.gpu_allocator = counter.allocator
         if settings.allow_host_code:
             trt.require(runtime, "engine_host_code_allowed", "--allow-host-code")
             runtime.engine_host_code_allowed = True

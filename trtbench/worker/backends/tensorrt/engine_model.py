@@ -13,12 +13,12 @@ from trtbench.models.batches import batch_of
 from trtbench.spec.result import Graph, Layer, LayerProfile, Method, Run
 from trtbench.spec.trial import LayerStep
 from trtbench.worker.backends.tensorrt import debug
-from trtbench.worker.backends.tensorrt.activation_sites import Placements
+from trtbench.worker.backends.tensorrt.activation_sites import ActivationSites
 from trtbench.worker.backends.tensorrt.context import Context
 from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
 from trtbench.worker.cuda import nccl
 from trtbench.worker.cuda.driver import Stream
-from trtbench.worker.cuda.stream_hold import Gate
+from trtbench.worker.cuda.stream_hold import StreamHold
 from trtbench.worker.rank_barrier import RankBarrier
 from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.buffers import Bindings
@@ -41,7 +41,7 @@ class EngineModel(GpuModel):
             opened.jit,
         )
         self.settings = settings = opened.settings
-        self._warn, self._ledger = opened.trt.log.warn, opened.ledger
+        self._warn, self._counter = opened.trt.log.warn, opened.counter
         self._feed = Feed(self.engine.inputs, settings)
         self._given = self._feed.given_shapes()
         wanted = 0 if settings.opt_profile == "all" else settings.opt_profile
@@ -57,9 +57,9 @@ class EngineModel(GpuModel):
         if self.lanes[0].data_dependent:
             warn_of_random_work(self._feed.generated, self._warn)
         self._first_inference_ms = self._run_each()[0]
-        calls = self._ledger.calls
+        calls = self._counter.calls
         self._run_each()
-        self.allocates_per_inference = not self._barrier.all(self._ledger.calls == calls)
+        self.allocates_per_inference = not self._barrier.all(self._counter.calls == calls)
         self._jit.save_cache(compiling_ms=self.lanes[0].creation_ms + self._first_inference_ms)
         if settings.context.debug_sync:
             debug.run_with_debug_sync(self.engine, self.lanes[0])
@@ -71,7 +71,7 @@ class EngineModel(GpuModel):
         # With allocations to count, a second load follows, and that one captures.
         elif settings.wants_graph and not self.allocates_per_inference:
             self._graph = "captured" if self._capture() else "fell-back"
-        self._placements = Placements(self.lanes[0])
+        self._sites = ActivationSites(self.lanes[0])
 
     @property
     def batching(self) -> profiles.Batching:
@@ -81,13 +81,13 @@ class EngineModel(GpuModel):
     def keep_compiled(self) -> None:
         self._jit.save_cache()
 
-    def placed(self, number: int) -> contextlib.AbstractContextManager[None]:
+    def at_site(self, number: int) -> contextlib.AbstractContextManager[None]:
         """TensorRT-RTX would capture its own graph again at each move.
 
         Ranks stay too, since a move takes an inference that a rank short of memory would skip.
         """
         stays = not number or self.settings.context.rtx_graph or self.settings.ranks
-        return contextlib.nullcontext() if stays else self._placements.at(number)
+        return contextlib.nullcontext() if stays else self._sites.at(number)
 
     def lane(self, stream: Stream, bindings: Bindings) -> Context:
         engine, options = self.engine, self.settings.context
@@ -192,10 +192,10 @@ class EngineModel(GpuModel):
     def memory_bytes(self) -> dict[str, int]:
         if self.settings.context.specialization == "lazy":  # it has had its time by now
             self._jit.save_cache()
-        self._placements.close()
-        ledger = self._ledger
-        held = ledger.live_bytes
-        ledger.peak_bytes = held
+        self._sites.close()
+        counter = self._counter
+        held = counter.live_bytes
+        counter.peak_bytes = held
         self._run_each()
         parts = {
             "activations": sum(each.scratch.size for each in self.lanes),
@@ -205,7 +205,7 @@ class EngineModel(GpuModel):
         memory = {
             "weights": self._opened.weights_bytes,
             **parts,
-            "temporary": ledger.peak_bytes - held,
+            "temporary": counter.peak_bytes - held,
         }
         if len(self.lanes) > 1:
             memory["each_stream"] = sum(parts.values()) // len(self.lanes)
@@ -225,11 +225,11 @@ class EngineModel(GpuModel):
 
         return LayerPass(self.engine, self.lanes[0], self.settings, self._opened.instruments)
 
-    def prepare_layers(self, step: LayerStep, iterations: int, gate: Gate | None) -> None:
-        self._layer_pass.take(step, iterations, gate)
+    def prepare_layers(self, step: LayerStep, iterations: int, hold: StreamHold | None) -> None:
+        self._layer_pass.take(step, iterations, hold)
 
-    def layers(self, iterations: int, gate: Gate | None) -> tuple[list[Layer], LayerProfile]:
-        return self._layer_pass.result(iterations, gate)
+    def layers(self, iterations: int, hold: StreamHold | None) -> tuple[list[Layer], LayerProfile]:
+        return self._layer_pass.result(iterations, hold)
 
     def layer_json(self) -> Any:
         return self.engine.layer_json(self.lanes[0].api)

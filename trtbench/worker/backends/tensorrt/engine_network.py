@@ -11,7 +11,7 @@ from trtbench.spec.shapes import Shapes
 from trtbench.worker.backends.tensorrt.context import Context
 from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
 from trtbench.worker.cuda.driver import DeviceBuffer
-from trtbench.worker.cuda.stream_hold import Gate
+from trtbench.worker.cuda.stream_hold import StreamHold
 from trtbench.worker.runtime.buffers import Bindings
 from trtbench.worker.runtime.gpu_place import GpuPlace
 from trtbench.worker.runtime.layout import Layout
@@ -48,13 +48,13 @@ class _Runner(Runner):
         return self._opened.capture(self.context).launch
 
     def layers(
-        self, launch: Callable[[], None], iterations: int, gate: Gate | None
+        self, launch: Callable[[], None], iterations: int, hold: StreamHold | None
     ) -> tuple[list[Layer], LayerProfile]:
         from trtbench.worker.backends.tensorrt.layer_times import LayerPass
 
         opened, self.context.launch = self._opened, launch
         own = LayerPass(opened.engine, self.context, opened.settings, opened.instruments)
-        return own.result(iterations, gate)
+        return own.result(iterations, hold)
 
 
 class EngineNetwork(Network):
@@ -67,7 +67,7 @@ class EngineNetwork(Network):
 
     @property
     def allocations(self) -> int:  # type: ignore[override]
-        return self._opened.ledger.calls
+        return self._opened.counter.calls
 
     def _specialization(self, shapes: int | None) -> str | None:
         """Lazy kernels arrive in the middle of the timing, and their compiler slows the host."""
@@ -117,6 +117,6 @@ class EngineNetwork(Network):
         opened = self._opened
         memory = {"activations": sum(each.size for each in self._scratch.values())}
         if opened.counts:
-            held = max(opened.ledger.live_bytes - opened.weights_bytes, 0)
+            held = max(opened.counter.live_bytes - opened.weights_bytes, 0)
             memory |= {"weights": opened.weights_bytes, "context": held}
         return memory

@@ -17,7 +17,7 @@ from trtbench.worker.backends.tensorrt.layer_profiler import profile_layers
 from trtbench.worker.cuda.cupti import Tracer
 from trtbench.worker.cuda.driver import DeviceBuffer
 from trtbench.worker.cuda.markers import under_nsight
-from trtbench.worker.cuda.stream_hold import Gate
+from trtbench.worker.cuda.stream_hold import StreamHold
 from trtbench.worker.runtime.instruments import Instruments
 
 _SETTLING = 3  # the first traced launches pay for setting the tracing up
@@ -38,7 +38,7 @@ class LayerPass:
         self._tracing = contextlib.ExitStack()
         self._outcome: tuple[list[Layer], LayerProfile] | MachineError | None = None
 
-    def take(self, step: LayerStep, iterations: int, gate: Gate | None) -> None:
+    def take(self, step: LayerStep, iterations: int, hold: StreamHold | None) -> None:
         if step not in self._left:
             return
         self._left.remove(step)
@@ -47,7 +47,7 @@ class LayerPass:
                 if step == "start":
                     self._start()
                 elif step == "trace":
-                    self._trace(iterations, gate)
+                    self._trace(iterations, hold)
                 else:
                     self._outcome = self._label()
             except MachineError as error:
@@ -56,13 +56,13 @@ class LayerPass:
                 with contextlib.suppress(MachineError):
                     self._tracing.close()
 
-    def result(self, iterations: int, gate: Gate | None) -> tuple[list[Layer], LayerProfile]:
+    def result(self, iterations: int, hold: StreamHold | None) -> tuple[list[Layer], LayerProfile]:
         warn = self._engine.trt.log.warn
         if self._settings.flush_l2:
             message = "--flush-l2 does not apply to layers, which are timed with a warm L2."
             warn("no-effect", message)
         for step in typing.get_args(LayerStep):
-            self.take(step, iterations, gate)
+            self.take(step, iterations, hold)
         if isinstance(outcome := self._outcome, tuple):
             return outcome
         if outcome and self._settings.layer_method == "cupti":
@@ -82,15 +82,15 @@ class LayerPass:
         self._tracer, self._divider = Tracer(), DeviceBuffer(_DIVIDER_BYTES)
         self._tracing.enter_context(self._tracer.tracing())
 
-    def _trace(self, iterations: int, gate: Gate | None) -> None:
+    def _trace(self, iterations: int, hold: StreamHold | None) -> None:
         """Held, as the GPU time is, so that a gap between kernels is never a wait for the host."""
         lane = self._lane
         for _ in range(_SETTLING + iterations):
             self._divider.clear(lane.stream)
             lane.stream.synchronize()
-            with gate.watched() if gate else contextlib.nullcontext():
-                if gate:
-                    gate.hold()
+            with hold.watched() if hold else contextlib.nullcontext():
+                if hold:
+                    hold.engage()
                 lane.launch()
             lane.stream.synchronize()
         self._iterations = iterations

@@ -10,7 +10,7 @@ from trtbench.spec.result import Engine, Environment, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.units import format_bytes
 from trtbench.worker.backends.tensorrt import diagnosis
-from trtbench.worker.backends.tensorrt.allocators import Ledger
+from trtbench.worker.backends.tensorrt.allocators import AllocationCounter
 from trtbench.worker.backends.tensorrt.context import Context
 from trtbench.worker.backends.tensorrt.engine import LoadedEngine
 from trtbench.worker.backends.tensorrt.flavour import TensorRT
@@ -21,7 +21,7 @@ from trtbench.worker.runtime.instruments import Instruments
 
 
 class OpenEngine:
-    """Its `ledger` sees TensorRT's allocations only if it `counts`."""
+    """Its `counter` sees TensorRT's allocations only if it `counts`."""
 
     def __init__(
         self,
@@ -33,15 +33,15 @@ class OpenEngine:
         instruments: Instruments,
     ) -> None:
         self.trt, self.settings, self.instruments = trt, settings, instruments
-        self.counts, self.ledger = instruments.allows("counter"), Ledger(trt)
-        self.engine = LoadedEngine(trt, plan, settings, self.ledger if self.counts else None)
+        self.counts, self.counter = instruments.allows("counter"), AllocationCounter(trt)
+        self.engine = LoadedEngine(trt, plan, settings, self.counter if self.counts else None)
         if self.engine.lacks_weights(plan.size):
             raise diagnosis.stripped_weights(plan)
         if {"host_request_types", "cache_indirection"} <= {x.name for x in self.engine.inputs}:
             raise needs_its_runtime(plan.source)
         check_names(self.engine.inputs, settings)
         self.engine.set_weight_budget(settings.context)
-        self.weights_bytes = self.ledger.live_bytes
+        self.weights_bytes = self.counter.live_bytes
         if size := settings.context.persistent_l2_bytes:
             if size > (most := gpu.attribute("MAX_PERSISTING_L2_CACHE_SIZE")):
                 raise InputError(f"--persistent-l2 can be at most {format_bytes(most)} here.")
@@ -51,7 +51,7 @@ class OpenEngine:
     def count_streamed_weights(self) -> None:
         """Weights that can be streamed reach the GPU only with the first context."""
         if self.weights_bytes < (resident := self.engine.resident_streamable_bytes()):
-            self.weights_bytes = min(self.weights_bytes + resident, self.ledger.live_bytes)
+            self.weights_bytes = min(self.weights_bytes + resident, self.counter.live_bytes)
 
     def describe(self) -> Run:
         engine = self.engine

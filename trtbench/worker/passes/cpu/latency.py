@@ -3,16 +3,16 @@
 import time
 
 from trtbench.spec.protocol import Block
-from trtbench.worker.passes import LATENCY, Pass, Rig
+from trtbench.worker.passes import LATENCY, Pass, PassContext
 
 
-class CpuLatency(Pass[Rig]):
+class CpuLatency(Pass[PassContext]):
     schedule = LATENCY
 
     def sample(self, count: int) -> Block:
-        request, clock, samples = self.rig.model.request, time.perf_counter, []
+        request, clock, samples = self.context.model.request, time.perf_counter, []
         for _ in range(count):
-            self.rig.idle()
+            self.context.idle()
             start = clock()
             request()
             samples.append((clock() - start) * 1e3)

@@ -4,9 +4,9 @@ import contextlib
 
 from trtbench.worker.cuda.driver import CudaError, DeviceBuffer
 from trtbench.worker.cuda.markers import Markers, under_nsight
-from trtbench.worker.cuda.stream_hold import Gate
-from trtbench.worker.passes import Rig
-from trtbench.worker.passes.overlap import Pipeline
+from trtbench.worker.cuda.stream_hold import StreamHold
+from trtbench.worker.passes import PassContext
+from trtbench.worker.passes.overlap import OverlappedStream
 from trtbench.worker.runtime.lane import Lane
 from trtbench.worker.runtime.model import GpuModel
 from trtbench.worker.runtime.worker_context import WorkerContext
@@ -14,8 +14,8 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 _LEAST_PATIENCE_S = 0.2
 
 
-class GpuRig(Rig):
-    """`gate` holds the first lane's stream, where that can be done.
+class GpuPassContext(PassContext):
+    """`hold` holds the first lane's stream, where that can be done.
 
     `sustained` counts the inferences that the throughput pass has made, timed or not.
     """
@@ -23,7 +23,7 @@ class GpuRig(Rig):
     def __init__(self, model: GpuModel, worker: WorkerContext) -> None:
         super().__init__(model, worker)
         self.lanes, self.lane, self._gpu = model.lanes, model.lanes[0], worker.gpu
-        self.pipelines = [Pipeline(lane, self.settings.transfers) for lane in self.lanes]
+        self.overlapped = [OverlappedStream(lane, self.settings.transfers) for lane in self.lanes]
         self.sustained = 0
         self._flush: DeviceBuffer | None = None
         marked = under_nsight() or self.settings.context.nvtx not in (None, "none")
@@ -31,9 +31,9 @@ class GpuRig(Rig):
         self.may_hold = worker.instruments.allows("gate")
         with worker.instruments.using("gate"), contextlib.suppress(CudaError):
             patience_s = max(_LEAST_PATIENCE_S, 3 * self.request_s)
-            self.gate = Gate(self.lane.stream, patience_s) if self.may_hold else None
-        if not self.barrier.all(self.gate is not None):
-            self.gate = None
+            self.hold = StreamHold(self.lane.stream, patience_s) if self.may_hold else None
+        if not self.barrier.all(self.hold is not None):
+            self.hold = None
 
     def timing(self, name: str, warming: bool) -> contextlib.AbstractContextManager[None]:
         if self.settings.flush_l2 and self._flush is None:

@@ -5,36 +5,36 @@ import contextlib
 from trtbench.spec.protocol import Block, Schedule
 from trtbench.worker.cuda.driver import Event
 from trtbench.worker.passes import Pass
-from trtbench.worker.passes.gpu import GpuRig
+from trtbench.worker.passes.gpu import GpuPassContext
 
 
-class Copies(Pass[GpuRig]):
+class Copies(Pass[GpuPassContext]):
     schedule = Schedule(
         name="copies", doing="copies", order=30, metrics=("h2d_ms", "d2h_ms"), share=0.05, fewest=10
     )
 
-    def __init__(self, rig: GpuRig) -> None:
-        super().__init__(rig)
+    def __init__(self, context: GpuPassContext) -> None:
+        super().__init__(context)
         self._events = Event(), Event(), Event()
 
     def applies(self) -> bool:
-        return self.rig.settings.transfers
+        return self.context.settings.transfers
 
     def sample(self, count: int) -> Block:
-        gate, lane, (first, copied, last) = self.rig.gate, self.rig.lane, self._events
+        hold, lane, (first, copied, last) = self.context.hold, self.context.lane, self._events
         samples: dict[str, list[float]] = {"h2d_ms": [], "d2h_ms": []}
-        with gate.watched() if gate else contextlib.nullcontext():
+        with hold.watched() if hold else contextlib.nullcontext():
             for _ in range(count):
-                self.rig.before_request()
-                if gate:
-                    gate.hold()
+                self.context.before_request()
+                if hold:
+                    hold.engage()
                 first.record(lane.stream)
                 lane.upload(lane.stream)
                 copied.record(lane.stream)
                 lane.download(lane.stream)
                 last.record(lane.stream)
-                if gate:
-                    gate.release()
+                if hold:
+                    hold.release()
                 last.synchronize()
                 samples["h2d_ms"].append(copied.ms_since(first))
                 samples["d2h_ms"].append(last.ms_since(copied))

@@ -4,16 +4,16 @@ import contextlib
 import dataclasses
 
 from trtbench.spec.protocol import Block, Schedule
-from trtbench.worker.passes import Pass, Rig
+from trtbench.worker.passes import Pass, PassContext
 from trtbench.worker.runtime.worker_context import WorkerContext
-from trtbench.worker.stages.staged_model import StagedModel, Taken
+from trtbench.worker.stages.staged_model import StagedModel, Timings
 
 _QUICK_S = 0.05  # beside a longer request, the cost of a pause is lost
 _WARM_S = 0.3  # a longer turn has been warmed by those at the start
 _ENOUGH_S = 2.0
 
 
-class StagedRig(Rig):
+class StagedPassContext(PassContext):
     """`request_s` is the time of a whole turn."""
 
     model: StagedModel
@@ -22,43 +22,43 @@ class StagedRig(Rig):
         self.model, self.settings, self.request_s = model, worker.settings, model.cycle_s
         self.samples = range(len(model.samples))
         if model.place.is_gpu and worker.instruments.allows("gate"):
-            self._open_gate(worker)
+            self._open_hold(worker)
 
-    def _open_gate(self, worker: WorkerContext) -> None:
+    def _open_hold(self, worker: WorkerContext) -> None:
         from trtbench.worker.cuda.driver import CudaError
-        from trtbench.worker.cuda.stream_hold import Gate
+        from trtbench.worker.cuda.stream_hold import StreamHold
         from trtbench.worker.runtime.gpu_place import GpuPlace
 
         place = self.model.place
         assert isinstance(place, GpuPlace)
         with worker.instruments.using("gate"), contextlib.suppress(CudaError):
-            self.gate = Gate(place.stream, max(0.2, 3 * self.request_s / len(self.samples)))
+            self.hold = StreamHold(place.stream, max(0.2, 3 * self.request_s / len(self.samples)))
 
 
-class StagedPass(Pass[StagedRig]):
+class StagedPass(Pass[StagedPassContext]):
     lead_in = 0
 
     def fitted(self, schedule: Schedule, **yields: int) -> Schedule:
         """With as many turns at least as are worth their time."""
-        rig, each = self.rig, len(self.rig.samples)
-        turns = min(-(-schedule.fewest // each), round(_ENOUGH_S / max(rig.request_s, 1e-9)))
+        context, each = self.context, len(self.context.samples)
+        turns = min(-(-schedule.fewest // each), round(_ENOUGH_S / max(context.request_s, 1e-9)))
         return dataclasses.replace(
             schedule,
             fewest=max(turns, 1),
-            warms_up=schedule.warms_up and rig.request_s < _WARM_S,
+            warms_up=schedule.warms_up and context.request_s < _WARM_S,
             yields=dict.fromkeys(schedule.metrics, each) | {k: v * each for k, v in yields.items()},
         )
 
     def wake(self) -> None:
         """Between blocks the worker sleeps. The first sample then also follows the last."""
-        if self.rig.request_s / len(self.rig.samples) < _QUICK_S:
-            self.rig.model.run(self.rig.samples[-1])
+        if self.context.request_s / len(self.context.samples) < _QUICK_S:
+            self.context.model.run(self.context.samples[-1])
 
 
-def block_of(taken: Taken, inferences: int = 0) -> Block:
+def block_of(timings: Timings, inferences: int = 0) -> Block:
     return Block(
-        samples=dict(taken.whole),
-        slices={key: dict(own) for key, own in taken.slices.items()},
+        samples=dict(timings.whole),
+        slices={key: dict(own) for key, own in timings.slices.items()},
         inferences=inferences,
-        busy_ms=sum(taken.whole["latency_ms"]) if inferences else 0.0,
+        busy_ms=sum(timings.whole["latency_ms"]) if inferences else 0.0,
     )

@@ -24,7 +24,7 @@ class Port(NamedTuple):
     slot: Slot
 
 
-class Bench:
+class StageResources:
     """Later stages read the `wanted` outputs. State that is `carried` lasts from one request to the
     next, and `turn` counts those requests. The stage's samples have this many `shapes`.
     """
