@@ -15,24 +15,22 @@ def _loaded(engine, graph=True):
     from trtbench.models.engine.locate import locate
     from trtbench.spec.settings import RunSettings
     from trtbench.worker.backends.tensorrt import backend
-    from trtbench.worker.runtime.worker_context import Machine
-    from trtbench.worker.workloads.closed_loop import OneModel
+    from trtbench.worker.runtime.worker_context import WorkerContext
+    from trtbench.worker.workloads.fixed_model import FixedModel
 
-    machine = Machine(RunSettings(require_graph=graph), print, lambda code, message: None)
-    model = backend.load(machine, locate(Path(engine), None, Path()))
-    OneModel(model, machine)
-    return model
+    worker = WorkerContext(RunSettings(require_graph=graph), print, lambda code, message: None)
+    return FixedModel(backend.load(worker, locate(Path(engine), None, Path())))
 
 
 def c_loop(engine, library):
     """The period of the graph that trtbench captures, launched from C, in microseconds."""
     model = _loaded(engine)
-    lane, period = model.lanes[0], ctypes.CDLL(library).period
+    call, period = model.calls[0], ctypes.CDLL(library).period
     period.argtypes, period.restype = (
         (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int),
         ctypes.c_double,
     )
-    handles = int(lane.graph.handle), lane.stream.address
+    handles = int(call.graph.handle), call.stream.address
     count = int(0.2 / period(*handles, 20))
     period(*handles, count)
     print(period(*handles, count) * 1e6, flush=True)

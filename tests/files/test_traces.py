@@ -88,7 +88,7 @@ def test_mooncakes_json_lines_are_in_milliseconds(host):
 
 def test_a_co_located_model_s_trace_starts_again_at_its_own_rate():
     traffic = Traffic(rate_per_s=2.0, count=2, max_batch=1)
-    queue = Queue([Server({1: lambda: None}, lambda: True)], [0.0, 0.5], traffic, endless=True)
+    queue = Queue([Server(lambda samples: None, lambda: True)], [0.0, 0.5], traffic, endless=True)
     ready = []
     for _ in range(4):
         ready.append(queue.ready_at)

@@ -1,15 +1,16 @@
-"""The open loop: requests come due, wait in a queue, and go in batches to whichever lane is free.
+"""The open loop: requests come due, wait in a queue, and go in batches to a free stream.
 
 The rule is that of Triton's dynamic batcher with no preferred sizes. A batch is ready when it is
-full or its oldest request has waited for the delay, and takes all that are due once a lane is free.
-A lane is free once its outputs are on the host, where Triton's is once its inputs are consumed.
+full or its oldest request has waited for the delay, and takes all that are due once a stream is
+free. That is when its outputs are on the host, where in Triton it is when its inputs are consumed.
 """
 
+import itertools
 import math
 import time
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trtbench.spec.traffic import Traffic
@@ -17,25 +18,28 @@ from trtbench.stats.request_times import Timeline
 from trtbench.worker import host
 
 # It gives up after this many windows in a row, in each of which it was behind and lost ground.
-_LOSING_WINDOWS, _WINDOW_S, _LOSING = 3, 0.1, 0.97
+_LOSING_WINDOWS = 3
+_WINDOW_S = 0.1
+_LOSING = 0.97  # of the offered rate
 _LONGEST_WAIT_S = 0.1  # after which it asks again whether it is over
 
 
 @dataclass(slots=True)
 class Server:
-    """One lane. `send` starts a batch of each size, which `is_done` then asks after."""
+    """One stream, which runs one batch at a time."""
 
-    send: Mapping[int, Callable[[], None]]
-    is_done: Callable[[], bool]
-    free_at: float = 0.0
-    asked_at: float = 0.0
-    batch: int = 0
+    send: Callable[[Sequence[int]], None]  # starts a batch, given each request's sample
+    is_done: Callable[[], bool]  # whether that batch has ended
+    free_at: float = 0.0  # when its last batch was seen to have ended
+    asked_at: float = 0.0  # when its batch was last seen to be running
+    batch: int = 0  # that batch's index in the timeline
 
 
 class Queue:
     """One model's traffic. With no `due` times, a full batch is always waiting.
 
     One that is `endless` is only there to compete: it starts its arrivals again and keeps nothing.
+    The requests of a batch all name the same one of the model's `samples`, which take turns.
     """
 
     def __init__(
@@ -44,18 +48,28 @@ class Queue:
         due: Sequence[float] | None,
         traffic: Traffic,
         endless: bool = False,
+        samples: int = 1,
     ) -> None:
-        self.timeline, self.running = Timeline(), list[Server]()
-        self._free, self._due, self._traffic, self._endless = deque(servers), due, traffic, endless
-        self._most, self._delay_s = traffic.max_batch, traffic.max_delay_s
-        self._head, self._lap_s = 0, 0.0
-        self._window, self._losing = (0.0, 0), 0
+        self.timeline = Timeline()
+        self.running: list[Server] = []
+        self._free = deque(servers)
+        self._due = due
+        self._traffic = traffic
+        self._endless = endless
+        self._most = traffic.max_batch
+        self._delay_s = traffic.max_delay_s
+        self._samples = itertools.cycle([[sample] for sample in range(samples)])
+        self._head = 0  # the first request that has not been sent
+        self._lap_s = 0.0  # when its arrivals last started again
+        self._window = (0.0, 0)  # the time and the head at the start of the present window
+        self._losing = 0  # the windows in a row in which it has lost ground
         self.ready_at = 0.0
         self._plan_next(0.0)
 
     def _plan_next(self, now: float) -> None:
         """Work out when the next batch is ready. It never is once the traffic is over."""
-        due, traffic = self._due, self._traffic
+        due = self._due
+        traffic = self._traffic
         if due is None:
             over = not self._endless and self._head >= traffic.count and now >= traffic.seconds
             self.ready_at = math.inf if over else 0.0
@@ -75,7 +89,8 @@ class Queue:
 
     def step(self, origin: float) -> None:
         """See which batches have ended, and start one if it is ready. This is the timed path."""
-        clock, timeline = time.perf_counter, self.timeline
+        clock = time.perf_counter
+        timeline = self.timeline
         for server in self.running:
             asked_at = clock() - origin
             if not server.is_done():
@@ -83,20 +98,24 @@ class Queue:
                 continue
             server.free_at = now = clock() - origin
             if not self._endless:
-                timeline.end[server.batch], timeline.blind[server.batch] = (
-                    now,
-                    now - server.asked_at,
-                )
+                timeline.end[server.batch] = now
+                timeline.blind[server.batch] = now - server.asked_at
             self.running.remove(server)
             self._free.append(server)
             break
-        if not self._free or (now := clock() - origin) < self.ready_at:
+        if not self._free:
             return
-        server, head, size = self._free.popleft(), self._head, self._most
-        if (due := self._due) is not None:
-            last = min(head + size, len(due))
-            size = max(bisect_right(due, now - self._lap_s, head, last) - head, 1)
-        server.send[size]()
+        now = clock() - origin
+        if now < self.ready_at:
+            return
+        server = self._free.popleft()
+        size = self._most
+        due = self._due
+        if size > 1 and due is not None:
+            head = self._head
+            last = head + size if head + size < len(due) else len(due)  # quicker than min()
+            size = bisect_right(due, now - self._lap_s, head + 1, last) - head
+        server.send(next(self._samples) * size)
         server.asked_at = clock() - origin
         self.running.append(server)
         self._head += size
@@ -105,6 +124,7 @@ class Queue:
         self._plan_next(now)
 
     def _note(self, server: Server, size: int, start: float) -> None:
+        """Add a batch to the timeline, and see whether the queue is falling behind."""
         timeline = self.timeline
         server.batch = len(timeline.size)
         timeline.size.append(size)
@@ -114,11 +134,14 @@ class Queue:
         timeline.end.append(0.0)
         timeline.blind.append(0.0)
         if size < self._most or self.ready_at > server.free_at:
-            self._window, self._losing = (start, self._head), 0
-        elif start - self._window[0] > _WINDOW_S and (rate := self._traffic.rate_per_s):
-            seconds, done = start - self._window[0], self._head - self._window[1]
+            self._window = start, self._head
+            self._losing = 0
+        elif start - self._window[0] > _WINDOW_S and self._traffic.rate_per_s:
+            seconds = start - self._window[0]
+            done = self._head - self._window[1]
             if done >= 2 * self._most * self._traffic.streams:
-                self._losing = self._losing + 1 if done < _LOSING * rate * seconds else 0
+                offered = self._traffic.rate_per_s * seconds
+                self._losing = self._losing + 1 if done < _LOSING * offered else 0
                 self._window = start, self._head
                 timeline.gave_up = self._losing >= _LOSING_WINDOWS
 

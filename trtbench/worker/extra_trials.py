@@ -7,20 +7,21 @@ from collections.abc import Callable
 
 from trtbench.spec.result import GpuUse
 from trtbench.worker.cuda import gpm
-from trtbench.worker.passes.gpu import GpuPassContext
-from trtbench.worker.passes.gpu.throughput import Throughput
-from trtbench.worker.runtime.model import GpuModel, Model
+from trtbench.worker.passes.context import PassContext
+from trtbench.worker.passes.throughput import Throughput
 from trtbench.worker.runtime.worker_context import WorkerContext
+from trtbench.worker.workloads.ready_model import ReadyModel
 
-_BLOCK_S, _TRIAL_S = 0.01, 0.015
+_BLOCK_S = 0.01
+_TRIAL_S = 0.015
 _LONGEST_REQUEST_S = 0.5
 _WORTH_SAVING = 0.05
 
 
-def _back_to_back(context: GpuPassContext, is_done: Callable[[], bool]) -> tuple[int, float]:
+def _back_to_back(context: PassContext, is_done: Callable[[], bool]) -> tuple[int, float]:
     """How many inferences ran, and how many ran in a second while blocks of them were under way."""
     timed = Throughput(context)
-    count = min(max(round(_BLOCK_S / max(context.request_s, 1e-6)), 2), 1000)
+    count = min(max(round(_BLOCK_S / max(context.model.turn_s, 1e-6)), 2), 1000)
     timed.sample(1)  # a graph's first launch uploads it
     blocks = [timed.sample(count)]
     while not is_done():
@@ -29,37 +30,38 @@ def _back_to_back(context: GpuPassContext, is_done: Callable[[], bool]) -> tuple
     return inferences, 1e3 * inferences / max(sum(block.busy_ms for block in blocks), 1e-9)
 
 
-def graph_throughput(
-    model: GpuModel, context: GpuPassContext, worker: WorkerContext
-) -> float | None:
+def graph_throughput(context: PassContext, worker: WorkerContext) -> float | None:
+    """The throughput that a model with no graph would have with one."""
     if not worker.instruments.allows("trial"):
         return None
-    with worker.instruments.using("trial"), model.trying_graphs() as captured:
+    with worker.instruments.using("trial"), context.model.trying_graphs() as captured:
         if not captured:
             return None
         end = time.perf_counter() + _TRIAL_S
-        return float(f"{_back_to_back(context, lambda: time.perf_counter() >= end)[1]:.6g}")
+        _, per_s = _back_to_back(context, lambda: time.perf_counter() >= end)
+        return float(f"{per_s:.6g}")
 
 
-def gpu_use(context: GpuPassContext, worker: WorkerContext) -> GpuUse | None:
+def gpu_use(context: PassContext, worker: WorkerContext) -> GpuUse | None:
+    """How much of the card is in use while the model runs back to back."""
     if not worker.instruments.allows("gpm") or worker.gpu.is_integrated:
         return None
     with worker.instruments.using("gpm"):
         return gpm.use_during(worker.gpu.uuid, lambda is_done: _back_to_back(context, is_done)[0])
 
 
-def try_names_only(model: Model, request_s: float, worker: WorkerContext) -> None:
+def try_names_only(model: ReadyModel, worker: WorkerContext) -> None:
     """Say what an engine's detailed layer information costs a program that leaves it on."""
     if not worker.detail_switches or worker.settings.wants_graph:
         return
     cost = "can slow its launches"
-    if request_s < _LONGEST_REQUEST_S:
+    if model.turn_s < _LONGEST_REQUEST_S:
         times: dict[bool, list[float]] = {True: [], False: []}
         for keeps_details in (False, True, True, False, False, True):
             for switch in worker.detail_switches:
                 switch(keeps_details)
             model.request()
-            for _ in range(min(math.ceil(_BLOCK_S / max(request_s, 1e-6)), 100)):
+            for _ in range(min(math.ceil(_BLOCK_S / max(model.turn_s, 1e-6)), 100)):
                 start = time.perf_counter()
                 model.request()
                 times[keeps_details].append(time.perf_counter() - start)

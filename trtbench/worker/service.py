@@ -6,7 +6,7 @@ import functools
 import importlib
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -25,13 +25,16 @@ from trtbench.worker.runtime.instruments import Announce, Instruments
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
-    from trtbench.worker.runtime.model import Runtime
-    from trtbench.worker.runtime.network import Network
-    from trtbench.worker.runtime.place import Place
+    from trtbench.worker.runtime.interface import LoadedModel
     from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
 
 # What a load imports as it goes, whichever runtime it uses.
+_NEEDED = ("trtbench.worker.workloads.closed_loop", "trtbench.worker.workloads.fixed_model")
 _NEEDED_ON_A_GPU = (
+    "trtbench.worker.cuda.markers",
+    "trtbench.worker.cuda.stream_hold",
+    "trtbench.worker.runtime.graphs",
+    "trtbench.worker.workloads.activation_sites",
     "trtbench.worker.cuda.gpu",
     "trtbench.worker.cuda.sensors",
     "cuda.bindings.nvml",
@@ -40,16 +43,41 @@ _NEEDED_ON_A_GPU = (
 )
 
 
-def _runtime(provider: str | None) -> "Runtime":
-    module = f"trtbench.worker.backends.{BY_PROVIDER[provider].package}.backend"
-    return cast("Runtime", importlib.import_module(module))
+def _runtime(provider: str | None) -> Any:
+    """The backend's module, which is a `BackendModule`."""
+    package = BY_PROVIDER[provider].package
+    return importlib.import_module(f"trtbench.worker.backends.{package}.backend")
 
 
-def _open_network(worker: WorkerContext, stage: protocol.StageSource, place: "Place") -> "Network":
-    return _runtime(stage.settings.provider).open_network(worker, stage.source, place)
+def _load_model(worker: WorkerContext, source: Any) -> "LoadedModel":
+    return cast("LoadedModel", _runtime(worker.settings.provider).load(worker, source))
+
+
+def _fixed_workload(
+    worker: WorkerContext, source: Any, probes_launches: bool = False
+) -> "ClosedLoopWorkload":
+    model = _load_model(worker, source)
+    from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
+    from trtbench.worker.workloads.fixed_model import FixedModel
+
+    return ClosedLoopWorkload(FixedModel(model, probes_launches), worker)
+
+
+def _staged_workload(
+    worker: WorkerContext, sources: Sequence[protocol.StageSource]
+) -> "ClosedLoopWorkload":
+    from trtbench.worker.stages.stage import plan_stages
+    from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
+    from trtbench.worker.workloads.staged_model import StagedModel
+
+    return ClosedLoopWorkload(
+        StagedModel(plan_stages(sources, worker, _load_model), worker), worker
+    )
 
 
 class Service:
+    """One worker's state, and its answer to each kind of request."""
+
     _workload: "ClosedLoopWorkload"
 
     def __init__(
@@ -60,9 +88,12 @@ class Service:
         waiting: Callable[[str], None],
         start_afresh: Callable[[], NoReturn],
     ) -> None:
-        self._emit, self._send_warning, self._start_afresh = emit, warn, start_afresh
+        self._emit = emit
+        self._send_warning = warn
+        self._announce = announce
+        self._waiting = waiting
+        self._start_afresh = start_afresh
         self._warned: set[Code] = set()
-        self._announce, self._waiting = announce, waiting
         self._colocated: list[ClosedLoopWorkload] = []
 
     def _warn(self, code: Code, message: str, flag: str | None = None) -> None:
@@ -80,11 +111,13 @@ class Service:
     @answer.register
     def _preload(self, request: protocol.Preload) -> bool:
         from trtbench.worker.fork_server import can_fork
-        from trtbench.worker.workloads.closed_loop import pass_classes
+        from trtbench.worker.passes import pass_classes
 
-        _runtime(request.provider).preload(request.runtime, request.header)
-        pass_classes("cpu" if is_on_cpu(request.provider) else "gpu")
-        for name in () if is_on_cpu(request.provider) else _NEEDED_ON_A_GPU:
+        if preload := getattr(_runtime(request.provider), "preload", None):
+            preload(request.runtime, request.header)
+        pass_classes()
+        names = _NEEDED if is_on_cpu(request.provider) else _NEEDED + _NEEDED_ON_A_GPU
+        for name in names:
             with contextlib.suppress(ImportError):
                 importlib.import_module(name)
         return can_fork()
@@ -103,22 +136,18 @@ class Service:
 
     @answer.register
     def _load(self, request: protocol.Load) -> protocol.Loaded:
-        provider = request.settings.provider  # whose memory is its own, and cannot be counted
         without = request.without
-        worker = self._worker(request.settings, (*without, "counter") if provider else without)
+        if request.settings.provider:  # whose memory is its own, and cannot be counted
+            without = (*without, "counter")
+        worker = self._worker(request.settings, without)
         worker.barrier = RankBarrier(
             request.barrier, request.rank, len(request.settings.held_devices)
         )
         with worker.instruments.using("counter"):
             if request.stages:
-                from trtbench.worker.workloads.staged import StagedWorkload
-
-                self._workload = StagedWorkload(request.stages, worker, _open_network)
+                self._workload = _staged_workload(worker, request.stages)
             else:
-                model = _runtime(provider).load(worker, request.source)
-                from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
-
-                self._workload = ClosedLoopWorkload(model, worker, request.probes_launches)
+                self._workload = _fixed_workload(worker, request.source, request.probes_launches)
         return self._workload.loaded()
 
     @answer.register
@@ -129,10 +158,10 @@ class Service:
 
     @answer.register
     def _linked_shapes(self, request: protocol.LinkedShapes) -> list[Shapes]:
-        from trtbench.worker.workloads.staged import linked_shapes
+        from trtbench.worker.stages.stage import linked_shapes
 
         worker = self._worker(request.next.settings, ("sensors", "counter"))
-        return linked_shapes(request, worker, _open_network)
+        return linked_shapes(request, worker, _load_model)
 
     @answer.register
     def _block(self, request: protocol.TakeBlock) -> protocol.Block | protocol.Unavailable:
@@ -140,12 +169,9 @@ class Service:
 
     @answer.register
     def _load_colocated(self, request: protocol.LoadColocated) -> protocol.Loaded:
-        from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
-
         worker = self._workload.worker.for_other_model(request.settings)
         worker.instruments = Instruments(("counter", "gate"), lambda in_use: None)
-        model = _runtime(request.settings.provider).load(worker, request.source)
-        self._colocated.append(ClosedLoopWorkload(model, worker))
+        self._colocated.append(_fixed_workload(worker, request.source))
         return self._colocated[-1].loaded()
 
     @answer.register
@@ -157,10 +183,10 @@ class Service:
     def _serve(self, request: protocol.Serve) -> Served:
         from trtbench.worker.workloads.served_model import measure
 
-        own = self._workload
-        models = [each.served for each in (own, *self._colocated)]
-        found = measure(models, request.each, lambda: own.energy().joules)
-        return found if request.pools else dataclasses.replace(found, pools={})
+        first = self._workload
+        models = [workload.served for workload in (first, *self._colocated)]
+        served = measure(models, request.each, lambda: first.energy().joules)
+        return served if request.pools else dataclasses.replace(served, pools={})
 
     @answer.register
     def _sensors(self, request: protocol.ReadSensors) -> Reading | None:
@@ -180,9 +206,11 @@ class Service:
         from trtbench.accuracy.outputs import warn_of_non_finite
         from trtbench.files.arrays import write_npz
 
-        model, sketches = self._workload.model, defaultdict[str, Sketch](Sketch)
+        model = self._workload.model
         saved = model.outputs() if request.path else {}
-        for name, array in saved.items() if request.path else model.each_output():
+        outputs = saved.items() if request.path else model.each_output()
+        sketches: defaultdict[str, Sketch] = defaultdict(Sketch)
+        for name, array in outputs:
             sketches[model.without_sample(name)].add(array)
         fingerprints = {name: sketch.fingerprint() for name, sketch in sketches.items()}
         warn_of_non_finite(fingerprints, "inputs-generated" in self._warned, self._warn)
@@ -228,7 +256,9 @@ class Service:
     @answer.register
     def _identify(self, request: protocol.Identify) -> Environment:
         worker = self._worker(request.settings, () if request.with_device else ("sensors",))
-        library = _runtime(request.settings.provider).identify(worker, request.header)
+        library = Environment(runtime=request.settings.provider)
+        if identify := getattr(_runtime(request.settings.provider), "identify", None):
+            library = identify(worker, request.header)
         return worker.environment(library) if request.with_device else library
 
     @answer.register

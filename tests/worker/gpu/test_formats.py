@@ -80,9 +80,9 @@ import json, pathlib
 from trtbench.models.engine.locate import locate
 from trtbench.spec.protocol import Load
 from trtbench.worker.service import Service
-from trtbench.worker.backends.tensorrt import context
+from trtbench.worker.backends.tensorrt import engine_runner
 from trtbench.spec.settings import RunSettings
-context.depends_on_data = lambda shape: True
+engine_runner.depends_on_data = lambda shape: True
 service = Service(print, print, print, print, print)
 plan = locate(pathlib.Path({str(gpu.engine("affine"))!r}), None, pathlib.Path())
 loaded = service.answer(Load(plan, RunSettings(batch=3, inputs=("x=2",)), ()))

@@ -30,6 +30,8 @@ _ILLEGAL_ADDRESS = 700
 
 
 class CudaError(MachineError):
+    """The failure of a call to the driver."""
+
     unexplained = True
 
     def __init__(self, status: Any) -> None:
@@ -54,9 +56,33 @@ def check(result: tuple[Any, ...]) -> Any:
 
 
 class Stream:
+    """A CUDA stream, which is the `WorkStream` of a model on a GPU."""
+
+    is_gpu = True
+
     def __init__(self) -> None:
         self.handle = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self.address = int(self.handle)
+
+    def allocate(self, size: int) -> "DeviceBuffer":
+        return DeviceBuffer(size)
+
+    def allocate_host(self, size: int) -> "PinnedBuffer":
+        return PinnedBuffer(size)
+
+    def copy_in(self, target: Any, source: int, size: int) -> None:
+        if size:
+            check(driver.cuMemcpyHtoDAsync(target, source, size, self.handle))
+
+    def copy_out(self, target: int, source: Any, size: int) -> None:
+        if size:
+            check(driver.cuMemcpyDtoHAsync(target, source, size, self.handle))
+
+    def clear(self, address: Any, size: int) -> None:
+        check(driver.cuMemsetD8Async(address, 0, size, self.handle))
+
+    def event(self) -> "Event":
+        return Event()
 
     def wait(self, event: "Event") -> None:
         check(driver.cuStreamWaitEvent(self.handle, event.handle, 0))
@@ -73,6 +99,8 @@ class Stream:
 
 
 class Event:
+    """A CUDA event. One that is not for `timing` only makes streams wait for each other."""
+
     def __init__(self, timing: bool = True) -> None:
         flags = 0 if timing else driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
         self.handle = check(driver.cuEventCreate(flags))
@@ -88,7 +116,7 @@ class Event:
 
 
 class DeviceBuffer:
-    """TensorRT wants an address even for an empty tensor, so none is smaller than a byte."""
+    """Memory on the GPU. It is at least a byte, since even an empty tensor needs an address."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -104,7 +132,7 @@ class DeviceBuffer:
         self.address = int(self.pointer)
 
     def clear(self, stream: Stream) -> None:
-        check(driver.cuMemsetD8Async(self.pointer, 0, self.size, stream.handle))
+        stream.clear(self.pointer, self.size)
 
     def close(self) -> None:
         check(driver.cuMemFree(self.pointer))

@@ -9,10 +9,10 @@ from trtbench.worker.cuda.driver import PinnedBuffer, Stream, check, driver
 
 
 class StreamHold:
-    """The stream waits for a word of host memory to reach a ticket number.
+    """A way to hold a stream, which waits for a word of host memory to reach a ticket number.
 
     An enqueue that synchronises, or that overfills the launch queue, would wait on the held stream
-    for ever. So the hold may be used only while `watched`, when a thread stands by to open it.
+    for ever. So it may be held only while `watched`, when a thread stands by to release it.
     """
 
     def __init__(self, stream: Stream, patience_s: float) -> None:
@@ -23,7 +23,7 @@ class StreamHold:
         self._word.value = self._ticket = 0
         self._pointer = check(driver.cuMemHostGetDevicePointer(self._memory.address, 0))
         self._at_least = int(driver.CUstreamWaitValue_flags.CU_STREAM_WAIT_VALUE_GEQ)
-        self._lock = threading.Lock()  # a late write of an old ticket would shut the hold again
+        self._lock = threading.Lock()  # a late write of an old ticket would hold the stream again
         # Ticket 0 passes at once. A platform that cannot hold streams fails here and not later.
         check(driver.cuStreamWaitValue32(stream.handle, self._pointer, 0, self._at_least))
 
@@ -33,7 +33,7 @@ class StreamHold:
         check(driver.cuStreamWaitValue32(stream, self._pointer, ticket, self._at_least))
 
     def release(self) -> bool:
-        """Open the hold. False if the watchdog already had to."""
+        """Let the stream go on. False if the watchdog already had to."""
         with self._lock:
             was_held = self._word.value != self._ticket
             self._word.value = self._ticket

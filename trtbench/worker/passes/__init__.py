@@ -1,97 +1,82 @@
-"""The ways to time a model. Each is one file in a folder here, which lists it in `PASSES`."""
+"""The ways to time a model. Each is one file in this folder, which lists it in `PASSES`."""
 
 import abc
-import contextlib
 import dataclasses
+import importlib
 import math
-import time
-from typing import TYPE_CHECKING, Generic, TypeVar
+import pkgutil
 
 from trtbench.spec.protocol import Block, Schedule, Unavailable
-from trtbench.spec.settings import RunSettings
-from trtbench.spec.warnings import notice
-from trtbench.worker.runtime.model import Model
-from trtbench.worker.runtime.worker_context import WorkerContext
-
-if TYPE_CHECKING:
-    from trtbench.worker.cuda.stream_hold import StreamHold
+from trtbench.worker.passes.context import PassContext
 
 _LEAD_IN_S = 0.005
 _SLOW_S = 0.05  # beside a request this long, the cost of a pause is lost
+_WARM_S = 0.3  # a longer turn has been warmed by those at the start
+_ENOUGH_S = 2.0  # for the fewest samples of a pass, where a turn has many
 
-# These two are timed on either device, and the sides of a comparison take turns at them.
+# The pass that every model has, on either device.
 LATENCY = Schedule(
     name="latency", doing="latency", order=20, metrics=("latency_ms", "enqueue_ms"),
     share=0.25, fewest=10, precision=0.02, stretch=2, warms_up=True,
 )  # fmt: skip
-THROUGHPUT = Schedule(
-    name="throughput", doing="throughput", order=50, counting=True,
-    share=0.25, fewest=4, precision=0.02, stretch=2,
-)  # fmt: skip
 
 
-def cannot_hold(settings: RunSettings, reason: str | None = None) -> Unavailable:
-    reason = reason or (
-        "the runtime waits for the GPU, as some providers do after a graph or a CPU node"
-        if settings.provider
-        else "the enqueue waits for the GPU, as it does with data-dependent shapes, some "
-        "plugins, or over a thousand launches (which --cuda-graph mends)"
-    )
-    message = (
-        f"There is no GPU time, because the stream cannot be held: {reason}. "
-        "The other times include waits for the host."
-    )
-    return Unavailable(notice=notice("stream-not-held", message))
+class Pass(abc.ABC):
+    """One way to time a model. Only its `schedule` and `sample` must be written.
 
+    It counts in turns. A turn takes every sample once, so that none weighs more than another.
+    """
 
-class PassContext:
-    """What the passes of one worker share. `request_s` is how long one whole request took."""
-
-    hold: "StreamHold | None" = None
-
-    def __init__(self, model: Model, worker: WorkerContext) -> None:
-        self.model, self.settings, self.barrier = model, worker.settings, worker.barrier
-        self.barrier.wait()
-        start = time.perf_counter()
-        model.request()
-        # The length of a lead-in follows from this, so ranks must agree on it.
-        self.request_s = self.barrier.most(round((time.perf_counter() - start) * 1e9)) / 1e9
-
-    def timing(self, name: str, warming: bool) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
-
-    def idle(self) -> None:
-        if self.settings.idle_s:
-            time.sleep(self.settings.idle_s)
-
-
-R = TypeVar("R", bound=PassContext)
-
-
-class Pass(abc.ABC, Generic[R]):
     schedule: Schedule
-    lead_in = 8
+    lead_in = 8  # the most requests at the start of a block that are not kept
 
-    def __init__(self, context: R) -> None:
+    def __init__(self, context: PassContext) -> None:
         self.context = context
 
-    def applies(self) -> bool:
+    @classmethod
+    def applies(cls, context: PassContext) -> bool:
         return True
 
     @abc.abstractmethod
     def sample(self, count: int) -> Block | Unavailable:
-        """Time `count` inferences on each lane that it uses."""
+        """Time `count` turns on each stream that it uses."""
+
+    def fitted_schedule(self) -> Schedule:
+        """Its schedule in this model's turns, with at least as many as are worth their time."""
+        model = self.context.model
+        schedule = self.schedule
+        if model.is_fixed:
+            return schedule
+        samples = self.context.sample_count
+        affordable = round(_ENOUGH_S / max(model.turn_s, 1e-9))
+        yields = {}
+        for metric in schedule.metrics or (schedule.name,):
+            yields[metric] = samples * model.detail_metrics.get(metric, 1)
+        return dataclasses.replace(
+            schedule,
+            fewest=max(min(math.ceil(schedule.fewest / samples), affordable), 1),
+            warms_up=schedule.warms_up and model.turn_s < _WARM_S,
+            yields=yields,
+        )
 
     def block(self, count: int) -> Block | Unavailable:
-        """Up to `lead_in` first requests of a block are made like the rest, but not kept.
+        """`sample`, after a lead-in of requests that are made like the rest, but not kept.
 
         Between blocks the worker sleeps, and the host's next few requests are up to 60% slower.
         """
-        pace_s = max(self.context.request_s + self.context.settings.idle_s, 1e-9)
+        context = self.context
+        if not context.model.is_fixed:
+            # A whole turn may be long, so the last sample alone leads in. The first follows it.
+            if self.lead_in and context.request_s < _SLOW_S:
+                for requests in context.requests:
+                    requests[-1].run()
+            return self.sample(count)
+        pace_s = max(context.request_s + context.settings.idle_s, 1e-9)
         if not self.lead_in or pace_s >= _SLOW_S:
             return self.sample(count)
         lead = min(math.ceil(_LEAD_IN_S / pace_s), self.lead_in)
-        if isinstance(block := self.sample(count + lead), Unavailable):
+        block = self.sample(count + lead)
+        if isinstance(block, Unavailable):
             return block
 
         def kept(samples: list[float]) -> list[float]:
@@ -103,3 +88,11 @@ class Pass(abc.ABC, Generic[R]):
             stream_latency_ms=list(map(kept, block.stream_latency_ms)),
             lead_in=lead,
         )
+
+
+def pass_classes() -> list[type[Pass]]:
+    """The `PASSES` of every module in this folder."""
+    classes: list[type[Pass]] = []
+    for module in pkgutil.iter_modules(__path__, f"{__name__}."):
+        classes += getattr(importlib.import_module(module.name), "PASSES", ())
+    return classes

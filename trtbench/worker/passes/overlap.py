@@ -2,80 +2,102 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, cast
 
-from trtbench.worker.cuda.driver import Event, Stream
-from trtbench.worker.runtime.lane import Lane
+from trtbench.worker.runtime.calls import Request
+
+if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
+    from trtbench.worker.cuda.driver import Event, Stream
 
 
 class Stamps:
     """A start and an end event for each step of one inference, and its enqueue's host times."""
 
-    def __init__(self) -> None:
-        self.h2d, self.compute, self.d2h = ((Event(), Event()) for _ in range(3))
+    def __init__(self, stream: "Stream") -> None:
+        self.h2d = stream.event(), stream.event()
+        self.compute = stream.event(), stream.event()
+        self.d2h = stream.event(), stream.event()
         self.enqueue = (0.0, 0.0)
 
 
 class OverlappedStream:
-    """One lane. Copies overlap inference as they would in a program with two sets of buffers.
+    """One stream's requests, whose copies overlap inference as with two sets of buffers.
 
     With the input-consumed event they overlap as they can with one set: each copy in waits until
-    the inference before it has read its inputs.
+    the inference before it has read its inputs. Unlike samples would spoil each other's values, so
+    their copies in wait until the inference before has ended.
     """
 
-    def __init__(self, lane: Lane, transfers: bool) -> None:
-        self.lane, self.transfers = lane, transfers
-        self._in, self._out = (Stream(), Stream()) if transfers else (lane.stream, lane.stream)
-        self._copied, self._computed = Event(timing=False), Event(timing=False)
-        self.stamps = Stamps(), Stamps()
-        self.first, self.last = Event(), Event()
+    def __init__(self, requests: Sequence[Request], transfers: bool) -> None:
+        from trtbench.worker.cuda.driver import Event, Stream
 
-    def mark(self, event: Event) -> None:
+        self.requests = requests
+        self.transfers = transfers
+        self.stream = cast(Stream, requests[0].stream)
+        self._in = Stream() if transfers else self.stream
+        self._out = Stream() if transfers else self.stream
+        self._copied = Event(timing=False)
+        self._computed = Event(timing=False)
+        self._takes_turns = transfers and len(requests) > 1
+        self._inputs_free = self._computed if self._takes_turns else requests[0].input_consumed
+        self.stamps = Stamps(self.stream), Stamps(self.stream)
+        self.first = Event()
+        self.last = Event()
+
+    def mark(self, event: "Event") -> None:
         """Record when all that is queued so far has finished."""
         event.record(self._out)
 
-    def queue_with_copies(self) -> None:
-        lane = self.lane
-        if lane.input_consumed:
-            self._in.wait(lane.input_consumed)
-        lane.upload(self._in)
+    def queue_with_copies(self, request: Request) -> None:
+        stream = self.stream
+        if self._inputs_free:
+            self._in.wait(self._inputs_free)
+        request.upload(self._in)
         self._copied.record(self._in)
-        lane.stream.wait(self._copied)
-        lane.launch()
-        self._computed.record(lane.stream)
+        stream.wait(self._copied)
+        request.launch()
+        self._computed.record(stream)
         self._out.wait(self._computed)
-        lane.download(self._out)
+        request.download(self._out)
 
-    def queue_stamped(self, stamps: Stamps) -> None:
-        lane = self.lane
+    def queue_stamped(self, request: Request, stamps: Stamps) -> None:
+        stream = self.stream
         if self.transfers:
-            if lane.input_consumed:
-                self._in.wait(lane.input_consumed)
+            if self._inputs_free:
+                self._in.wait(self._inputs_free)
             stamps.h2d[0].record(self._in)
-            lane.upload(self._in)
+            request.upload(self._in)
             stamps.h2d[1].record(self._in)
-            lane.stream.wait(stamps.h2d[1])
-        stamps.compute[0].record(lane.stream)
+            stream.wait(stamps.h2d[1])
+        stamps.compute[0].record(stream)
         start = time.perf_counter()
-        lane.launch()
+        request.launch()
         stamps.enqueue = start, time.perf_counter()
-        stamps.compute[1].record(lane.stream)
+        stamps.compute[1].record(stream)
+        if self._takes_turns:
+            self._computed.record(stream)
         if self.transfers:
             self._out.wait(stamps.compute[1])
             stamps.d2h[0].record(self._out)
-            lane.download(self._out)
+            request.download(self._out)
             stamps.d2h[1].record(self._out)
 
 
 def finished(
-    overlapped: Sequence[OverlappedStream], count: int, lag: int = 1, idle_s: float = 0.0
+    streams: Sequence[OverlappedStream], turns: int, lag: int = 1, idle_s: float = 0.0
 ) -> Iterator[Stamps]:
     """Queue each inference, then wait for the one `lag` before it, as trtexec does."""
-    for turn in range(count + lag):
-        for each in overlapped if turn < count else ():
-            each.queue_stamped(each.stamps[turn % 2])
-        for each in overlapped if turn >= lag else ():
-            stamps = each.stamps[(turn - lag) % 2]
-            (stamps.d2h if each.transfers else stamps.compute)[1].synchronize()
-            yield stamps
-        if idle_s and turn < count:
+    samples = len(streams[0].requests)
+    count = turns * samples
+    for index in range(count + lag):
+        if index < count:
+            for stream in streams:
+                stream.queue_stamped(stream.requests[index % samples], stream.stamps[index % 2])
+        if index >= lag:
+            for stream in streams:
+                stamps = stream.stamps[(index - lag) % 2]
+                _, end = stamps.d2h if stream.transfers else stamps.compute
+                end.synchronize()
+                yield stamps
+        if idle_s and index < count:
             time.sleep(idle_s)

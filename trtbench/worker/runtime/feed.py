@@ -16,7 +16,7 @@ from trtbench.files.json_arrays import JsonArray
 from trtbench.files.samples import Sample, each_sample
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Shape, by_name, with_size
+from trtbench.spec.shapes import Shape, Shapes, by_name, with_size
 from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape, listed
 from trtbench.worker.runtime.layout import Layout
@@ -73,6 +73,12 @@ class Feed:
                     "Leave it out of --shapes.",
                 )
         return shapes
+
+    def values(self, name: str, layout: Layout, shapes: Shapes) -> Array:
+        """What an input holds when the inputs have these shapes, which give a shape tensor's."""
+        if self._inputs[name].is_shape_tensor:
+            return np.array(shapes[name], dtypes.numpy_dtype(layout.dtype)).reshape(layout.shape)
+        return self.array(layout, name)
 
     def array(self, layout: Layout, name: str, default: Values | None = None) -> Array:
         source = self._sources.get(name, default or usual_values(layout.dtype))

@@ -1,6 +1,8 @@
 """Moving between an array and the bytes that TensorRT reads: strides, vectors and 4-bit types."""
 
+import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,23 +11,37 @@ from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
 from trtbench.spec.shapes import Shape
 
+NUMPY_DTYPES = ("fp32", "uint8", "int8", "int16", "int32", "int64", "bool", "fp16", "fp64")
+
+
+def dtype_of(array: Array) -> str | None:
+    """trtbench's name for the array's type, if it has one."""
+    return next((name for name in NUMPY_DTYPES if dtypes.numpy_dtype(name) == array.dtype), None)
+
 
 @dataclass(frozen=True)
 class Layout:
-    """`strides` count vectors of `vector_size` scalars. None means packed in row-major order."""
+    """How a tensor lies in memory."""
 
-    dtype: str
-    shape: Shape
-    strides: Shape | None = None
-    vector_axis: int | None = None
-    vector_size: int = 1
+    dtype: str  # trtbench's name for its type
+    shape: Shape  # in scalars, with no padding
+    strides: Shape | None = None  # in vectors, or None if it is packed in row-major order
+    vector_axis: int | None = None  # the axis that is cut into vectors
+    vector_size: int = 1  # the scalars in each vector
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is packed in row-major order."""
+        packed = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+        return self.vector_axis is None and self.strides in (None, packed)
 
     @property
     def _vectors(self) -> Shape:
-        return tuple(
-            -(-size // self.vector_size) if axis == self.vector_axis else size
-            for axis, size in enumerate(self.shape)
-        )
+        """The shape, counted in vectors."""
+        shape = list(self.shape)
+        if self.vector_axis is not None:
+            shape[self.vector_axis] = -(-shape[self.vector_axis] // self.vector_size)
+        return tuple(shape)
 
     @property
     def _scalars(self) -> int:
@@ -35,7 +51,7 @@ class Layout:
         spans = (size * stride for size, stride in zip(self._vectors, self.strides, strict=True))
         return max(spans, default=1) * self.vector_size
 
-    @property
+    @functools.cached_property
     def size_bytes(self) -> int:
         return -(-self._scalars * dtypes.bits(self.dtype) // 8)
 
@@ -73,6 +89,13 @@ class Layout:
             flat = pairs[:, 0] | pairs[:, 1] << 4
         return flat.tobytes()
 
+    def pack_into(self, memory: memoryview, array: Array) -> None:
+        """Write at the start of `memory`, where possible with no copy between."""
+        if self.is_dense and dtypes.bits(self.dtype) > 4:
+            np.ndarray(self.shape, self._word, memory)[...] = array.view(self._word)
+        else:
+            memory[: self.size_bytes] = self.pack(array)
+
     def unpack(self, data: bytes | memoryview) -> Array:
         flat: Array = np.frombuffer(data[: self.size_bytes], self._word)
         if dtypes.bits(self.dtype) == 4:
@@ -80,3 +103,6 @@ class Layout:
         padded = self._view(flat).reshape(self._padded_shape)
         words = np.array(padded[tuple(slice(size) for size in self.shape)], order="C")
         return words.view(dtypes.numpy_dtype(self.dtype))
+
+
+Layouts = Mapping[str, Layout]  # by the tensor's name

@@ -1,7 +1,8 @@
 """Choosing an optimisation profile, and a shape for every input."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from trtbench.errors import InputError
 from trtbench.models.batches import batch_of, check_batch, dynamic_batch_axes
@@ -15,6 +16,8 @@ from trtbench.spec.dimensions import Sizes, names_in
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes, folded, with_size
 from trtbench.units import format_shape, plural
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def opt_shapes(inputs: Sequence[Tensor], profile: int) -> dict[str, Shape]:
     return {tensor.name: tensor.profiles[profile].opt for tensor in inputs}
 
 
-def following(
+def _following(
     inputs: Sequence[Tensor], profile: int, given: Shapes, shapes: Shapes
 ) -> dict[str, Shape]:
     """`shapes`, with each left-out dimension following a given one that has the same range."""
@@ -95,6 +98,26 @@ def following(
         else tuple(map(sizes.get, axes(tensor), shapes[tensor.name]))
         for tensor in inputs
     }
+
+
+def agreeing(
+    attempt: Callable[[Shapes], T],
+    inputs: Sequence[Tensor],
+    profile: int,
+    given: Shapes,
+    shapes: Shapes,
+) -> T:
+    """Attempt these shapes and, if the model refuses them, those that follow the given ones.
+
+    Inputs that share a dimension must agree, and some may have been left at opt.
+    """
+    try:
+        return attempt(shapes)
+    except InputError:
+        followed = _following(inputs, profile, given, shapes)
+        if followed == shapes:
+            raise
+        return attempt(followed)
 
 
 def fitting(inputs: Sequence[Tensor], count: int, shapes: Shapes) -> list[int]:

@@ -1,12 +1,12 @@
 """One sample's way through one stage: a first call, and the steps or repeats that follow it.
 
-A state has two places, and each step reads one and writes the other. One that the model writes in
+A state has two buffers, and each step reads one and writes the other. One that the model writes in
 place has only one.
 """
 
 import functools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,51 +16,55 @@ from trtbench.files.dtypes import Array
 from trtbench.spec.shapes import Shapes
 from trtbench.units import format_shape
 from trtbench.worker.runtime import profiles
+from trtbench.worker.runtime.buffer import Buffer, Port
+from trtbench.worker.runtime.calls import Call, Launcher, Request
 from trtbench.worker.runtime.feed import Feed
-from trtbench.worker.runtime.layout import Layout
-from trtbench.worker.runtime.network import Runner
-from trtbench.worker.runtime.place import Slot
-from trtbench.worker.stages.calls import Call, GrowingCalls, Growth, Layouts, is_dense
-from trtbench.worker.stages.resources import Port, StageResources
-
-Launcher = Callable[[Callable[[], None]], None]
+from trtbench.worker.runtime.interface import Launch, Runner
+from trtbench.worker.runtime.layout import Layout, Layouts
+from trtbench.worker.stages.growth import GrowingCalls, Growth
+from trtbench.worker.stages.resources import StageResources
 
 
-def at_once(launch: Callable[[], None]) -> None:
+def at_once(launch: Launch) -> None:
     launch()
 
 
-class CallPlan:
-    """Making one plans it and asks for its memory. Once all are planned, each is `settle`d.
+class CallPlan(Request):
+    """The calls of one sample in one stage, with their shapes and buffers.
 
-    It makes `count` calls. If it generates, `times` has the moment at which each was answered,
-    and `launches_s` the host's time to launch it.
+    Making one plans it and reserves its memory. Once all are planned, each is `settle`d. With only
+    one call, it is a whole request. Otherwise it is run by `begin`, `launch_all` and `end`.
     """
 
     def __init__(
         self, resources: StageResources, feed: Feed, linked: Mapping[str, Port], repeat: int
     ) -> None:
-        self._resources, self._feed, self._linked, self._place = (
-            resources,
-            feed,
-            linked,
-            resources.place,
-        )
-        self._links, self._waits = resources.decoder.links, resources.settings.generates
-        self.given = {**feed.given_shapes(), **{x: own.layout.shape for x, own in linked.items()}}
-        self.count = resources.settings.new_tokens or repeat
+        super().__init__(resources.stream)
+        self.feed = feed
+        self._resources = resources
+        self._decoder = resources.decoder
+        self._linked = linked  # the inputs that earlier stages give
+        self._links = resources.decoder.links  # the output that feeds each state
+        self._waits = resources.settings.generates  # whether the host waits for every step
+        self.given = feed.given_shapes() | {name: linked[name].layout.shape for name in linked}
+        self.count = resources.settings.new_tokens or repeat  # its calls
         self.shapes, self.profiles = self._choose()
-        self.runner, self.first = self._plan_first()
-        self._stepper, self.growth = self.runner, Growth(self.first, self.first)
+        self.runner = resources.runner(self.profiles[0], resources.shapes, moves=bool(self._links))
+        self.first = self._plan_first()  # the layouts of the first call
+        self._stepper = self.runner
+        self.growth = Growth(self.first, self.first)
         if self._has_steps:
             self._plan_steps()
         self.last = self.growth.layouts(max(self.count - 1, 1))
-        self._uploads: list[tuple[Slot, Slot, int]] = []
-        self._resets: list[tuple[Slot, Slot | None, int]] = []
-        self._at: dict[str, Slot] = {}  # for the first call
-        self._state: dict[str, tuple[Slot, Slot]] = {}
-        self._place_tensors()
-        self.times, self.launches_s = ([0.0] * self.count * self._waits for _ in range(2))
+        self._buffers: dict[str, Buffer] = {}  # for the first call
+        self._state: dict[str, tuple[Buffer, Buffer]] = {}  # the one written first, and the other
+        self._uploads: dict[str, Buffer] = {}  # the host's values of each input that is copied
+        self._resets: list[tuple[Buffer, Buffer | None, int]] = []  # a state, any values, its bytes
+        self._place_inputs()
+        self._place_outputs()
+        timed_steps = self.count if self._waits else 0
+        self.times = [0.0] * timed_steps  # the moment at which each step was answered
+        self.launches_s = [0.0] * timed_steps  # the host's time to launch each
 
     @property
     def _has_steps(self) -> bool:
@@ -78,290 +82,300 @@ class CallPlan:
 
     def _choose(self) -> tuple[Shapes, list[int]]:
         """The first call's shapes, and its profile and that of the steps."""
-        resources = self._resources
+        model = self._resources.model
         profile, shapes = profiles.choose(
-            resources.inputs,
-            resources.network.profiles,
-            self.given,
-            resources.settings,
-            self._wanted_profile,
+            self._resources.inputs, model.profiles, self.given, model.settings, self._wanted_profile
         )
         return shapes, [profile, profile]
 
-    def _plan_first(self) -> tuple[Runner, Layouts]:
-        resources, shapes = self._resources, self.shapes
-        runner = resources.network.runner(
-            self.profiles[0], resources.shapes, moves=bool(self._links)
-        )
-        values = functools.partial(self._values, 0)
-        try:
-            layouts = resources.layouts(runner, shapes, values)
-        except InputError:
-            # Inputs that share a dimension must agree, and some may have been left at opt.
-            self.shapes = profiles.following(resources.inputs, self.profiles[0], self.given, shapes)
-            if self.shapes == shapes or resources.decoder.roles:
-                raise
-            layouts = resources.layouts(runner, self.shapes, values)
+    def _plan_first(self) -> Layouts:
+        def layouts_at(shapes: Shapes) -> Layouts:
+            self.shapes = shapes
+            return self._resources.layouts(self.runner, shapes, functools.partial(self._values, 0))
+
+        if self._decoder.roles:
+            layouts = layouts_at(self.shapes)
+        else:
+            inputs = self._resources.inputs
+            layouts = profiles.agreeing(
+                layouts_at, inputs, self.profiles[0], self.given, self.shapes
+            )
         for name, port in self._linked.items():
-            _check_fit(f"The link to '{name}'", port.layout, layouts[name], True)
-        return runner, layouts
+            _check_fit(f"The link to '{name}'", port.layout, layouts[name], same_shape=True)
+        return layouts
 
     def _values(self, step: int, name: str, layout: Layout) -> Array:
         """What an input holds, or for one that is not yet computed, what may stand for that."""
-        dtype = dtypes.numpy_dtype(layout.dtype)
-        if self._resources.decoder.inputs[name].is_shape_tensor:
-            return np.array(self.shapes[name], dtype).reshape(layout.shape)
-        is_state = name in self._links and (step or self._feed.source(name) is None)
-        if is_state or name in self._linked:
-            return np.zeros(layout.shape, dtype)
-        return self._feed.array(layout, name)
+        is_state = name in self._links and (step or self.feed.source(name) is None)
+        if (is_state or name in self._linked) and not self._decoder.inputs[name].is_shape_tensor:
+            return np.zeros(layout.shape, dtypes.numpy_dtype(layout.dtype))
+        return self.feed.values(name, layout, self.shapes)
+
+    def _step_layouts(self, step: int, shapes: Shapes) -> Layouts:
+        return self._resources.layouts(self._stepper, shapes, functools.partial(self._values, step))
 
     def _step_shapes(self, step: int, before: Layouts) -> Shapes:
+        """The inputs' shapes at a step, given the layouts of the call before it."""
+        shapes = dict(self.shapes)
         for name, output in self._links.items():
             if output not in before:
-                raise InputError(
-                    f"The shape of '{output}' depends on the data, so it cannot be fed."
-                )
-            what = f"Feeding '{output}' to '{name}'"
+                raise _cannot_be_fed(output)
+            is_static = -1 not in self._decoder.inputs[name].shape
             _check_fit(
-                what,
-                before[output],
-                self.first[name],
-                -1 not in self._resources.decoder.inputs[name].shape,
+                f"Feeding '{output}' to '{name}'", before[output], self.first[name], is_static
             )
-        return {**self.shapes, **{name: before[own].shape for name, own in self._links.items()}}
+            shapes[name] = before[output].shape
+        return shapes
 
-    def _grows(self, one: Shapes) -> bool:
-        return one != self.shapes
+    def _grows(self, first_step: Shapes) -> bool:
+        return first_step != self.shapes
 
     def _plan_steps(self) -> None:
-        resources, network = self._resources, self._resources.network
+        resources = self._resources
         shapes = self._step_shapes(1, self.first)
-        if (grows := self._grows(shapes)) and resources.carried:
+        grows = self._grows(shapes)
+        if grows and resources.carried:
             raise InputError(
                 "The state that is fed back changes its shape, so the steps cannot go on for ever.",
                 "Give their number with --new-tokens, or the state's full size with --shapes.",
             )
         self._check_range(shapes)
-        self._stepper = network.runner(
-            self.profiles[1], None if grows else resources.shapes, moves=True
-        )
-        one = two = resources.layouts(self._stepper, shapes, functools.partial(self._values, 1))
-        if self.count > 2 and (later := self._step_shapes(2, one)) != shapes:
+        shape_count = None if grows else resources.shapes
+        self._stepper = resources.runner(self.profiles[1], shape_count, moves=True)
+        one = two = self._step_layouts(1, shapes)
+        later = self._step_shapes(2, one) if self.count > 2 else shapes
+        if later != shapes:
             self._check_range(later)
-            two = resources.layouts(self._stepper, later, functools.partial(self._values, 2))
+            two = self._step_layouts(2, later)
         self.growth = Growth(one, two)
         if self.growth.moving:
             self._check_growth(list(shapes))
 
     def _check_range(self, shapes: Shapes) -> None:
-        if (network := self._resources.network).has_limits:
-            profiles.nearest(self._resources.inputs, network.profiles, {self.profiles[1]: [shapes]})
+        model = self._resources.model
+        if model.has_limits:
+            profiles.nearest(self._resources.inputs, model.profiles, {self.profiles[1]: [shapes]})
 
     def _shape_tensors(self, step: int) -> Shapes:
         """Their values at a step."""
-        return {x.name: self.shapes[x.name] for x in self._resources.inputs if x.is_shape_tensor}
+        names = [tensor.name for tensor in self._resources.inputs if tensor.is_shape_tensor]
+        return {name: self.shapes[name] for name in names}
 
     def _check_growth(self, inputs: list[str]) -> None:
         """Memory is sized by the first two steps' pace, so the last must keep to that."""
-        resources, step = self._resources, self.count - 1
-        before, last = self.growth.shapes(step - 1), self.growth.shapes(step)
-        own = {name: last[name] for name in inputs}
-        own |= self._shape_tensors(step)
-        self._check_range(own)
-        moving = [name for name in self._links if not resources.decoder.is_set_once(name)]
+        step = self.count - 1
+        before = self.growth.shapes(step - 1)
+        last = self.growth.shapes(step)
+        last_inputs = {name: last[name] for name in inputs}
+        last_inputs |= self._shape_tensors(step)
+        self._check_range(last_inputs)
+        moving = [name for name in self._links if not self._decoder.is_set_once(name)]
         steady = all(before[self._links[name]] == last[name] for name in moving)
-        if steady and resources.network.has_limits:  # a provider checks each shape as it comes
-            found = resources.layouts(self._stepper, own, functools.partial(self._values, step))
-            steady = all(found[name].shape == shape for name, shape in last.items())
+        if steady and self._resources.model.has_limits:  # any other checks each shape as it comes
+            layouts = self._step_layouts(step, last_inputs)
+            steady = all(layouts[name].shape == shape for name, shape in last.items())
         if not steady:
             raise InputError(
                 "The state does not grow by the same amount at every step.",
                 "Start it at its full size, with --shapes.",
             )
 
-    def _size(self, name: str) -> int:
-        return max(each[name].size_bytes for each in (self.first, self.last))
+    def _most_bytes(self, name: str) -> int:
+        return max(self.first[name].size_bytes, self.last[name].size_bytes)
 
-    def _filled(self, name: str, on_host: bool) -> Slot:
+    def _values_key(self, name: str) -> object:
+        """With its name and layout, all that decides an input's first values."""
+        return self.feed.source(name), self.shapes[name]
+
+    def _filled(self, name: str, on_host: bool) -> Buffer:
         layout = self.first[name]
-        key = ("values", name, self._feed.source(name), layout, self.shapes[name], on_host)
-        return self._resources.filled(
-            key, lambda: layout.pack(self._values(0, name, layout)), on_host
-        )
+        key = ("values", name, layout, self._values_key(name))
+        return self._resources.filled(key, layout, lambda: self._values(0, name, layout), on_host)
 
-    def _place_tensors(self) -> None:
+    def _place_inputs(self) -> None:
         resources = self._resources
         for tensor in resources.inputs:
             name = tensor.name
             if name in self._links:
                 self._place_state(name)
             elif name in self._linked:
-                self._at[name] = self._linked[name].slot
+                self._buffers[name] = self._linked[name].buffer
             elif resources.copies(name) and not tensor.on_host:
-                size = self.first[name].size_bytes
-                self._at[name] = resources.slot(("input", name), size)
-                self._uploads.append((self._at[name], self._filled(name, on_host=True), size))
+                self._buffers[name] = resources.buffer(("input", name), self.first[name].size_bytes)
+                self._uploads[name] = self._filled(name, on_host=True)
             else:
-                self._at[name] = self._filled(name, tensor.on_host)
+                self._buffers[name] = self._filled(name, tensor.on_host)
+
+    def _place_outputs(self) -> None:
+        """On the CPU, one that nothing here reads stays the runner's own."""
+        resources = self._resources
         for name, tensor in resources.outputs.items():
-            needed = name in resources.wanted or name == resources.decoder.chooser
-            if name in self._at or not (needed or self._place.is_gpu):
+            needed = name in resources.wanted or name == self._decoder.chooser
+            if name in self._buffers or not (needed or self.stream.is_gpu):
                 continue
             if name in self.first:
-                own = resources.slot(("output", name), self._size(name), tensor.on_host)
-                self._at[name] = self._at[tensor.aliases] if tensor.aliases else own
+                buffer = resources.buffer(("output", name), self._most_bytes(name), tensor.on_host)
+                self._buffers[name] = self._buffers[tensor.aliases] if tensor.aliases else buffer
             elif needed:
-                raise InputError(f"The shape of '{name}' depends on the data, so it cannot be fed.")
+                raise _cannot_be_fed(name)
 
     def _place_state(self, name: str) -> None:
-        resources, output = self._resources, self._links[name]
-        size, start = max(self._size(name), self._size(output)), self._linked.get(name)
-        written = resources.slot(("state", output, 0), size, is_state=True)
-        other = resources.slot(("state", output, 1), size, is_state=True)
+        resources = self._resources
+        output = self._links[name]
+        start = self._linked.get(name)  # an earlier stage may give its first values
+        size = max(self._most_bytes(name), self._most_bytes(output))
+        written = resources.buffer(("state", output, 0), size, is_state=True)
+        other = resources.buffer(("state", output, 1), size, is_state=True)
         if resources.outputs[output].aliases == name:
-            written = other = start.slot if start else written
-        self._state[name], self._at[output] = (written, other), written
-        self._at[name] = start.slot if start else other
-        given = self._feed.source(name) is not None
-        is_unread = resources.decoder.may_be_stale(name) or resources.decoder.is_set_once(name)
-        if not start and (size := self.first[name].size_bytes) and (given or not is_unread):
-            self._resets.append((other, self._filled(name, on_host=True) if given else None, size))
+            written = other = start.buffer if start else written
+        self._state[name] = written, other
+        self._buffers[output] = written
+        self._buffers[name] = start.buffer if start else other
+        first_bytes = self.first[name].size_bytes
+        if start or not first_bytes:
+            return
+        if self.feed.source(name) is not None:
+            self._resets.append((other, self._filled(name, on_host=True), first_bytes))
+        elif not self._decoder.may_be_stale(name) and not self._decoder.is_set_once(name):
+            self._resets.append((other, None, first_bytes))
 
-    def _at_step(self, step: int) -> dict[str, Slot]:
-        at = dict(self._at)
+    def _buffers_at(self, step: int) -> dict[str, Buffer]:
+        """Those of a step after the first call."""
+        buffers = dict(self._buffers)
         for name, (written, other) in self._state.items():
-            swaps = step % 2 or self._resources.decoder.is_set_once(name)
-            at[name], at[self._links[name]] = (written, other) if swaps else (other, written)
-        return at
+            swaps = step % 2 or self._decoder.is_set_once(name)
+            buffers[name] = written if swaps else other
+            buffers[self._links[name]] = other if swaps else written
+        return buffers
 
     def port(self, name: str) -> Port:
-        if name in self._links.values():
-            state = next(state for state, output in self._links.items() if output == name)
-            step = 0 if self._resources.decoder.is_set_once(state) else self.count - 1
-            return Port(
-                (self.last if step else self.first)[name],
-                self._at_step(step)[name] if step else self._at[name],
-            )
-        return Port(self.last[name], self._at[name])
+        """Where an output is at the end of a request."""
+        state = next((state for state, output in self._links.items() if output == name), None)
+        if state is None:
+            return Port(self.last[name], self._buffers[name])
+        if self.count == 1 or self._decoder.is_set_once(state):
+            return Port(self.first[name], self._buffers[name])
+        return Port(self.last[name], self._buffers_at(self.count - 1)[name])
 
     def settle(self) -> list[Call]:
         """Take its addresses, and give its calls."""
         resources = self._resources
-        self._start = resources.call(self.runner, self.first, self._at)
-        self._steps = [self._start] * 2
+        self._start = even = odd = resources.call(self.runner, self.first, self._buffers)
         if self._has_steps:
-            one = self.growth.layouts(1)
-            self._steps = [
-                resources.call(self._stepper, one, self._at_step(step)) for step in (2, 1)
-            ]
-        even, odd = self._steps
+            even = resources.call(self._stepper, self.growth.layouts(1), self._buffers_at(2))
+            odd = resources.call(self._stepper, self.growth.layouts(1), self._buffers_at(1))
+        self._steps = even, odd
         self._growing = GrowingCalls(odd, even, self.growth) if self.growth.moving else None
-        self._copies_in = [(to.address, own.host.address, n) for to, own, n in self._uploads]
-        self._copies_out = [
-            (slot.host.address, slot.address, self.last[name].size_bytes)
-            for name in self._delivered()
-            if resources.copies(name)
-            and name not in resources.wanted
-            and (slot := self._at[name]).is_on_gpu
-        ]
-        return [self._start, *self._steps]
+        for name, values in self._uploads.items():
+            target = self._buffers[name].device.pointer
+            self._copies_in.append((target, values.host.address, self.first[name].size_bytes))
+        for name in self._delivered():
+            if not resources.copies(name) or name in resources.wanted:
+                continue
+            if name not in self._buffers:
+                self._own_downloads.append(functools.partial(self._stepper.download, name))
+            elif self._buffers[name].is_on_gpu:
+                self._copies_out.append(self.port(name).copy_out())
+        return [self._start, even, odd]
 
     def _delivered(self) -> list[str]:
         """The outputs that a caller would fetch."""
-        return [
-            x for x in self._resources.outputs if x in self._at and x not in self._links.values()
-        ]
+        return [name for name in self._resources.outputs if name not in self._links.values()]
+
+    def launch(self) -> None:
+        """Its first call."""
+        self._start.launch()
 
     def begin(self) -> None:
-        for slot, values, size in self._resets if not self._resources.turn else ():
-            if values:
-                self._place.copy_in(slot.address, values.host.address, size)
-            else:
-                self._place.clear(slot.address, size)
-        self._upload()
+        if not self._resources.turn:
+            for state, values, size in self._resets:
+                if values:
+                    self.stream.copy_in(state.address, values.host.address, size)
+                else:
+                    self.stream.clear(state.address, size)
+        self.upload(self.stream)
 
-    def _upload(self) -> None:
-        for copy in self._copies_in:
-            self._place.copy_in(*copy)
-
-    def _download(self) -> None:
-        for copy in self._copies_out:
-            self._place.copy_out(*copy)
-
-    def _launcher(self, step: int) -> Callable[[], None]:
+    def _launch_of(self, step: int) -> Launch:
         if not step:
             return self._start.launch
         if self._growing:
             return functools.partial(self._growing.launch, step)
         return self._steps[step % 2].launch
 
-    def run(self, launcher: Launcher = at_once, until: int | None = None) -> None:
-        """All its calls, or the first few."""
-        resources, clock = self._resources, time.perf_counter
+    def launch_all(self, launcher: Launcher = at_once, until: int | None = None) -> None:
+        """Make all its calls, or the first few."""
+        resources = self._resources
+        clock = time.perf_counter
         for step in range(resources.turn, resources.turn + (until or self.count)):
             if step and self._waits:
                 self._before_step(step)
             start = clock()
-            launcher(self._launcher(step))
+            launcher(self._launch_of(step))
             if self._waits:
                 self.launches_s[step] = clock() - start
                 self._after_step(step)
                 self.times[step] = clock()
-        resources.turn += resources.carried
+        if resources.carried:
+            resources.turn += 1
 
     def _before_step(self, step: int) -> None:
-        self._upload()
+        self.upload(self.stream)
 
     def _after_step(self, step: int) -> None:
-        self._download()
-        self._place.wait()
+        self.download(self.stream)
+        self.stream.synchronize()
 
     def end(self) -> None:
         if not self._waits:
-            self._download()
+            self.download(self.stream)
 
-    def typical_call(self) -> tuple[Runner, Callable[[], None]]:
+    def typical_call(self) -> tuple[Runner, Launch]:
         """Run up to its middle step or its only call, and give what repeats that."""
         step = self.count // 2 if self._has_steps else 0
         self._resources.turn = 0
         self.begin()
-        self.run(until=step + 1)
-        self._place.wait()
+        self.launch_all(until=step + 1)
+        self.stream.synchronize()
         if step and self._growing:
             return self._stepper, self._stepper.launch
-        (call := self._steps[step % 2] if step else self._start).bind()
+        call = self._steps[step % 2] if step else self._start
+        call.bind()
         return call.runner, call.launch
 
     def results(self) -> dict[str, Array]:
-        """Of the request that has just ended."""
+        """The outputs of the request that has just ended."""
         resources = self._resources
-        ports = {name: self.port(name) for name in resources.outputs if name in self._at}
+        ports = {name: self.port(name) for name in resources.outputs if name in self._buffers}
         if resources.carried and resources.turn > 1:
-            at = self._at_step(resources.turn - 1)
-            ports = {name: Port(port.layout, at[name]) for name, port in ports.items()}
-        found = (
-            self._stepper if self.count > 1 or resources.turn > 1 else self.runner
-        ).own_outputs()
-        for name, (layout, slot) in ports.items():
-            if slot.is_on_gpu:
-                self._place.copy_out(slot.host.address, slot.address, layout.size_bytes)
-                self._place.wait()
-            found[name] = dtypes.portable(layout.unpack(slot.host.bytes), layout.dtype)
-        return {name: found[name] for name in resources.outputs}
+            buffers = self._buffers_at(resources.turn - 1)
+            ports = {name: Port(port.layout, buffers[name]) for name, port in ports.items()}
+        has_stepped = self.count > 1 or resources.turn > 1
+        arrays = (self._stepper if has_stepped else self.runner).own_outputs()
+        for name, port in ports.items():
+            port.download(self.stream)
+            self.stream.synchronize()
+            arrays[name] = port.read()
+        return {name: arrays[name] for name in resources.outputs}
 
     @property
     def state_bytes(self) -> int:
         return sum(self.port(name).layout.size_bytes for name in set(self._links.values()))
 
 
-def _check_fit(what: str, given: Layout, taken: Layout, same_shape: bool) -> None:
+def _cannot_be_fed(output: str) -> InputError:
+    return InputError(f"The shape of '{output}' depends on the data, so it cannot be fed.")
+
+
+def _check_fit(subject: str, given: Layout, taken: Layout, same_shape: bool) -> None:
+    """Refuse an output that an input cannot read where it lies."""
     fits = given.shape == taken.shape if same_shape else len(given.shape) == len(taken.shape)
     if given.dtype != taken.dtype or not fits:
-        ours, theirs = (f"{x.dtype} {format_shape(x.shape)}" for x in (given, taken))
-        raise InputError(f"{what} does not fit: the output is {ours}, and the input {theirs}.")
-    if given != taken and not (is_dense(given) and is_dense(taken)):
         raise InputError(
-            f"{what} does not fit: the two have different formats in memory.",
+            f"{subject} does not fit: the output is {given.dtype} {format_shape(given.shape)}, "
+            f"and the input {taken.dtype} {format_shape(taken.shape)}."
+        )
+    if given != taken and not (given.is_dense and taken.is_dense):
+        raise InputError(
+            f"{subject} does not fit: the two have different formats in memory.",
             "Build both with the same --output-formats and --input-formats.",
         )

@@ -1,114 +1,120 @@
-"""What all the samples of one stage share: its model, its memory and its graphs."""
+"""What all the samples of one stage share on one stream: runners, buffers and calls."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Mapping
 
-from trtbench.errors import GpuMemoryError, MachineError
+from trtbench.files.dtypes import Array
 from trtbench.models.decoder.shapes import Decoder
-from trtbench.spec.settings import RunSettings
+from trtbench.spec.description import Range
 from trtbench.spec.shapes import Shapes, all_matching
-from trtbench.spec.warnings import Warn
-from trtbench.worker.runtime.layout import Layout
-from trtbench.worker.runtime.model import fall_back
-from trtbench.worker.runtime.network import Network, Runner, Values
-from trtbench.worker.runtime.place import Place, Slot
-from trtbench.worker.stages.calls import Call
-
-_MOST_GRAPHS = 256
-
-
-class Port(NamedTuple):
-    """An output, where a later stage reads it."""
-
-    layout: Layout
-    slot: Slot
+from trtbench.worker.runtime.buffer import Buffer, Port
+from trtbench.worker.runtime.calls import Call
+from trtbench.worker.runtime.interface import InputValues, LoadedModel, Runner, Usage
+from trtbench.worker.runtime.layout import Layout, Layouts
+from trtbench.worker.runtime.stream import WorkStream
 
 
 class StageResources:
-    """Later stages read the `wanted` outputs. State that is `carried` lasts from one request to the
-    next, and `turn` counts those requests. The stage's samples have this many `shapes`.
+    """One stage's model on one stream. Later stages read its `wanted` outputs.
+
+    Only a stage of a pipeline has a `name`.
     """
 
     def __init__(
-        self,
-        name: str,
-        network: Network,
-        settings: RunSettings,
-        place: Place,
-        warn: Warn,
-        wanted: Collection[str],
+        self, name: str, model: LoadedModel, stream: WorkStream, wanted: Collection[str]
     ) -> None:
-        self.name, self.network, self.settings = name, network, settings
-        self.place, self.warn, self.wanted = place, warn, wanted
-        self.decoder = Decoder(network.tensors, settings)
-        self.inputs, self.outputs = list(self.decoder.inputs.values()), self.decoder.outputs
-        names = [tensor.name for tensor in network.tensors]
+        self.name = name
+        self.model = model
+        self.stream = stream
+        self.wanted = wanted
+        self.settings = settings = model.settings
+        self.decoder = Decoder(model.tensors, settings)
+        self.inputs = model.inputs
+        self.outputs = self.decoder.outputs
+        # Whether its state lasts from one request to the next, and how many it has lasted for.
+        self.carried = not name and bool(settings.feed) and not settings.generates
+        self.turn = 0
+        self.shapes = 1  # how many sets of shapes its samples have
+        self.runners: list[Runner] = []
+        names = [tensor.name for tensor in model.tensors]
         self._resident = all_matching(settings.resident, names, "input or output")
-        self.carried, self.turn = not name and bool(settings.feed) and not settings.generates, 0
-        self.shapes = 1
-        self.graph = "runtime" if settings.context.rtx_graph else "off"
-        self._slots: dict[Hashable, Slot] = {}
-        self._state: set[Slot] = set()
-        self._layouts: dict[Hashable, Mapping[str, Layout]] = {}
+        self._runner_for: dict[Usage, Runner] = {}
+        self._buffers: dict[Hashable, Buffer] = {}
+        self._host_values: dict[Hashable, Buffer] = {}
+        self._state: set[Buffer] = set()
+        self._layouts: dict[Hashable, Layouts] = {}
         self._calls: dict[object, Call] = {}
 
+    def on(self, stream: WorkStream) -> "StageResources":
+        """Those of another stream, which shares only the model and the samples' host memory."""
+        other = StageResources(self.name, self.model, stream, self.wanted)
+        other.shapes = self.shapes
+        other._host_values = self._host_values
+        return other
+
     def copies(self, name: str) -> bool:
-        return self.place.is_gpu and self.settings.transfers and name not in self._resident
+        """Whether each request copies this tensor to or from the GPU."""
+        return self.stream.is_gpu and self.settings.transfers and name not in self._resident
 
-    def slot(self, key: Hashable, size: int, on_host: bool = False, is_state: bool = False) -> Slot:
-        if key not in self._slots:
-            self._slots[key] = Slot(self.place, on_host)
-        slot = self._slots[key]
-        slot.size = max(slot.size, size)
+    def runner(self, profile: int, shapes: int | None, moves: bool) -> Runner:
+        # Before TensorRT 10 each stream needs a profile of its own, so an engine may have twins.
+        profiles = [profile]
+        for other in range(self.model.profiles):
+            if other != profile and self._ranges(other) == self._ranges(profile):
+                profiles.append(other)
+        usage = Usage(tuple(profiles), shapes, moves)
+        if usage not in self._runner_for:
+            self._runner_for[usage] = runner = self.model.runner(self.stream, usage)
+            if runner not in self.runners:
+                runner.prepare()
+                self.runners.append(runner)
+        return self._runner_for[usage]
+
+    def _ranges(self, profile: int) -> list[Range]:
+        return [tensor.profiles[profile] for tensor in self.inputs]
+
+    def buffer(
+        self, key: Hashable, size: int, on_host: bool = False, is_state: bool = False
+    ) -> Buffer:
+        """The one that all samples use under this key. It is as large as any of them needs."""
+        if key not in self._buffers:
+            self._buffers[key] = Buffer(self.stream, on_host, zeroed=True)
+        buffer = self._buffers[key]
+        buffer.reserve(size)
         if is_state:
-            self._state.add(slot)
-        return slot
+            self._state.add(buffer)
+        return buffer
 
-    def filled(self, key: Hashable, data: Callable[[], bytes], on_host: bool) -> Slot:
-        """Values that never change. Samples that have the same ones share them."""
-        if key not in self._slots:
-            slot = self.slot(key, len(own := data()), on_host)
-            slot.host.bytes[:] = own
-            if slot.is_on_gpu:
-                self.place.copy_in(slot.address, slot.host.address, slot.size)
-        return self._slots[key]
+    def filled(
+        self, key: Hashable, layout: Layout, values: Callable[[], Array], on_host: bool
+    ) -> Buffer:
+        """A buffer of values that never change. Samples that have the same ones share it."""
+        filled = self._host_values if on_host else self._buffers
+        if key not in filled:
+            buffer = Buffer(self.stream, on_host, zeroed=True)
+            buffer.reserve(layout.size_bytes)
+            port = Port(layout, buffer)
+            port.write(values())
+            port.upload(self.stream)
+            filled[key] = buffer
+        return filled[key]
 
-    def layouts(self, runner: Runner, shapes: Shapes, values: Values) -> Mapping[str, Layout]:
-        if (key := (runner, *shapes.items())) not in self._layouts:
+    def layouts(self, runner: Runner, shapes: Shapes, values: InputValues) -> Layouts:
+        key = (runner, *shapes.items())
+        if key not in self._layouts:
             self._layouts[key] = runner.layouts(shapes, values)
         return self._layouts[key]
 
-    def call(self, runner: Runner, layouts: Mapping[str, Layout], at: Mapping[str, Slot]) -> Call:
+    def call(self, runner: Runner, layouts: Layouts, buffers: Mapping[str, Buffer]) -> Call:
         """Calls that are alike are one, and so share a graph."""
-        call = Call(runner, layouts, {name: slot.address for name, slot in at.items()})
+        call = Call(runner, layouts, {name: buffer.address for name, buffer in buffers.items()})
         return self._calls.setdefault(call.identity, call)
 
-    def capture(self, calls: Sequence[Call], reshapes: bool) -> None:
-        """Each has run, so its addresses hold values that it can run on again."""
-        try:
-            if reshapes:
-                raise MachineError("The context grows, so every step has new shapes.")
-            if len(calls) > _MOST_GRAPHS:
-                raise MachineError(f"The samples would take over {_MOST_GRAPHS} graphs.")
-            graphs = list(map(self._graph_of, calls))
-        except GpuMemoryError:
-            raise
-        except MachineError as error:
-            what = f"The stage '{self.name}'" if self.name else "This run"
-            fall_back(error.message, self.settings, self.warn, what)
-            self.graph = "fell-back"
-            return
-        for call, graph in zip(calls, graphs, strict=True):
-            call.launch = graph
-        self.graph = "runtime" if self.settings.provider else "captured"
-
-    def _graph_of(self, call: Call) -> Callable[[], None]:
-        call.enqueue()
-        self.place.wait()
-        return call.runner.captured()
-
-    def memory_bytes(self) -> dict[str, int]:
-        every = sum(slot.used_bytes for slot in self._slots.values())
-        state = sum(slot.used_bytes for slot in self._state)
-        own = {"io": every - state} if self.place.is_gpu else {}
-        return self.network.memory_bytes() | own | ({"cache": state} if self._state else {})
+    def buffer_bytes(self) -> dict[str, int]:
+        """The `io` and the `cache` of the result's memory."""
+        state = sum(buffer.used_bytes for buffer in self._state)
+        memory = {}
+        if self.stream.is_gpu:
+            memory["io"] = sum(buffer.used_bytes for buffer in self._buffers.values()) - state
+        if self._state:
+            memory["cache"] = state
+        return memory

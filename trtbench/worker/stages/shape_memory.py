@@ -10,7 +10,8 @@ from trtbench.spec.warnings import Warn
 from trtbench.units import format_bytes
 from trtbench.worker import host
 
-_FIRST, _EVERY = 2, 32  # the launches before the first may compile, which takes memory of its own
+_FIRST = 2  # the launches before this one may compile, which takes memory of its own
+_EVERY = 32  # launches, between readings of the memory
 _WORTH_SAYING = 256 << 20
 _REMEDY = "A cache that is written in place has one shape, and takes none."
 
@@ -19,8 +20,9 @@ class ShapeMemory:
     """A launcher for the first request of a stage that makes `count` calls, each at a new shape."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._launches = count, 0
-        self._first = self._latest = self._each = 0
+        self._count = count
+        self._launches = 0
+        self._first_bytes = self._latest_bytes = self._step_bytes = 0
 
     def __call__(self, launch: Callable[[], None]) -> None:
         launch()
@@ -28,13 +30,15 @@ class ShapeMemory:
         steps = self._launches - _FIRST
         if steps < 0 or steps % _EVERY:
             return
-        before, self._latest = self._latest, host.memory_bytes() or 0
+        before = self._latest_bytes
+        self._latest_bytes = now = host.memory_bytes() or 0
         if not steps:
-            self._first = self._latest
+            self._first_bytes = now
             return
         # The lesser rate, so that one large allocation is not taken for a trend.
-        self._each = min((self._latest - self._first) // steps, (self._latest - before) // _EVERY)
-        needed, free = self._each * (self._count - self._launches), host.free_memory_bytes()
+        self._step_bytes = min((now - self._first_bytes) // steps, (now - before) // _EVERY)
+        needed = self._step_bytes * (self._count - self._launches)
+        free = host.free_memory_bytes()
         if steps > _EVERY and free is not None and needed > free:
             raise MachineError(
                 f"{self._finding()} The steps that are left would take {format_bytes(needed)}, "
@@ -43,11 +47,12 @@ class ShapeMemory:
             )
 
     def _finding(self) -> str:
-        each = format_bytes(self._each)
-        return f"The runtime keeps {each} of host memory for each length of the growing cache."
+        size = format_bytes(self._step_bytes)
+        return f"The runtime keeps {size} of host memory for each length of the growing cache."
 
     def report(self, warn: Warn) -> None:
-        if (whole := self._each * self._count) > _WORTH_SAYING:
+        whole = self._step_bytes * self._count
+        if whole > _WORTH_SAYING:
             warn(
                 "shapes-take-memory", f"{self._finding()} That is {format_bytes(whole)}. {_REMEDY}"
             )

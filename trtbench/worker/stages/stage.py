@@ -1,8 +1,10 @@
-"""Opening the stages of a pipeline, linking them, and planning each sample's call plan."""
+"""Loading the stages of a pipeline, linking them, and planning each sample's calls."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.files.arrays import SavedArray
@@ -11,111 +13,162 @@ from trtbench.models.decoder.links import stage_links
 from trtbench.models.decoder.unknown_inputs import check_unknown
 from trtbench.models.pipeline import naming_stage
 from trtbench.spec.description import Tensor
-from trtbench.spec.protocol import StageSource
+from trtbench.spec.protocol import LinkedShapes, StageSource
 from trtbench.spec.shapes import Shapes, fits
 from trtbench.units import format_shape
+from trtbench.worker.runtime.buffer import Port
 from trtbench.worker.runtime.feed import Feed, feeds_of, naming_sample, note_generated
-from trtbench.worker.runtime.network import Network
-from trtbench.worker.runtime.place import Place
+from trtbench.worker.runtime.interface import LoadedModel
+from trtbench.worker.runtime.stream import WorkStream
 from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.worker.stages.call_plan import CallPlan
-from trtbench.worker.stages.resources import Port, StageResources
+from trtbench.worker.stages.resources import StageResources
 from trtbench.worker.stages.tokens import TOKENS, TokenCallPlan
+from trtbench.worker.workloads.ready_model import new_stream
 
-Opener = Callable[[WorkerContext, StageSource, Place], Network]
-Links = Mapping[str, tuple[str, str]]
+LoadModel = Callable[[WorkerContext, Any], LoadedModel]
+Links = Mapping[str, tuple[str, str]]  # the stage and the output that feed each input
+Ports = Mapping[str, Port]  # where one sample's linked inputs lie
 
 
 @dataclasses.dataclass
 class Stage:
-    """It has one call plan for each of the `samples`, by name, or one for them all."""
+    """One model of a pipeline, or a lone one that is run call by call, on one stream."""
 
-    source: StageSource
-    resources: StageResources
-    links: Links
-    call_plans: list[CallPlan]
-    samples: list[str]
+    source: StageSource  # its file, its name and its settings
+    resources: StageResources  # what its samples share
+    links: Links  # its inputs that earlier stages feed
+    call_plans: list[CallPlan]  # one for each sample, or one for them all
+    samples: list[str]  # their names, or one empty name if there is no folder
 
     def call_plan(self, sample: int) -> CallPlan:
         return self.call_plans[sample % len(self.call_plans)]
 
+    def qualified(self, tensor: str) -> str:
+        """A tensor's name in the result."""
+        return f"{self.source.name}.{tensor}" if self.source.name else tensor
+
+    def on(self, stream: WorkStream) -> "Stage":
+        """The same on another stream, for a stage with no links and no tokens."""
+        resources = self.resources.on(stream)
+        call_plans = [
+            CallPlan(resources, call_plan.feed, {}, self.source.repeat)
+            for call_plan in self.call_plans
+        ]
+        return dataclasses.replace(self, resources=resources, call_plans=call_plans)
+
 
 def plan_stages(
+    sources: Sequence[StageSource], worker: WorkerContext, load: LoadModel
+) -> list[Stage]:
+    """Load them, and plan them on one stream."""
+    return _plan(sources, worker, load, None)[0]
+
+
+def linked_shapes(request: LinkedShapes, worker: WorkerContext, load: LoadModel) -> list[Shapes]:
+    """What these stages give to the next, for each sample."""
+    stages, ports = _plan(request.stages, worker, load, request)
+    for stage in stages:
+        stage.resources.model.keep_compiled()
+    return list(map(_shapes, ports))
+
+
+def _plan(
     sources: Sequence[StageSource],
     worker: WorkerContext,
-    place: Place,
-    open_network: Opener,
-    following: tuple[StageSource, Sequence[Tensor]] | None = None,
-) -> tuple[dict[str, Stage], list[Shapes]]:
-    """By name; and the shapes that they give to a `following` stage, which is not opened."""
-    networks, outputs, links = [], dict[str, list[str]](), []
+    load: LoadModel,
+    following: LinkedShapes | None,
+) -> tuple[list[Stage], list[Ports]]:
+    """The stages, and what they give to a `following` one, which is not loaded."""
+    stream = new_stream(worker)
+    models = []
+    outputs: dict[str, list[str]] = {}  # by stage
+    all_links: list[Links] = []
     for source in sources:
         with naming_stage(source.name):
-            network = open_network(worker.for_other_model(source.settings), source, place)
-            inputs = [tensor.name for tensor in network.tensors if tensor.mode == "input"]
-            links.append(stage_links(source.links, inputs, outputs))
-        networks.append(network)
-        outputs[source.name] = [x.name for x in network.tensors if x.mode == "output"]
-        outputs[source.name] += [TOKENS] * source.settings.generates
+            model = load(worker.for_other_model(source.settings), source.source)
+            inputs = [tensor.name for tensor in model.inputs]
+            all_links.append(stage_links(source.links, inputs, outputs))
+        models.append(model)
+        outputs[source.name] = [tensor.name for tensor in model.outputs]
+        if source.settings.generates:
+            outputs[source.name].append(TOKENS)
     if following:
-        with naming_stage(following[0].name):
-            links.append(stage_links(following[0].links, [x.name for x in following[1]], outputs))
+        with naming_stage(following.next.name):
+            inputs = [tensor.name for tensor in following.inputs]
+            all_links.append(stage_links(following.next.links, inputs, outputs))
     stages: dict[str, Stage] = {}
-    for source, network, own in zip(sources, networks, links, strict=False):
-        wanted = {out for each in links for stage, out in each.values() if stage == source.name}
+    samples = [""]
+    for source, model, links in zip(sources, models, all_links, strict=False):
         with naming_stage(source.name):
-            ports = _ports(stages, own, network.tensors)
-            network.expect(_shapes(ports))
-            resources = StageResources(
-                source.name, network, source.settings, place, worker.warn, wanted
-            )
-            stages[source.name] = _planned(source, resources, own, ports, list(stages.values()))
+            ports = _ports(stages, links, model.tensors)
+            model.plan_profiles(list(map(_shapes, ports)))
+            resources = StageResources(source.name, model, stream, _wanted(source.name, all_links))
+            stages[source.name] = _planned(source, resources, links, ports, samples)
+        samples = stages[source.name].samples
     if not following:
-        return stages, []
-    with naming_stage(following[0].name):
-        return stages, _shapes(_ports(stages, links[-1], following[1]))
+        return list(stages.values()), []
+    with naming_stage(following.next.name):
+        return list(stages.values()), _ports(stages, all_links[-1], following.inputs)
 
 
-def _shapes(ports: Sequence[Mapping[str, Port]]) -> list[Shapes]:
-    return [{name: port.layout.shape for name, port in each.items()} for each in ports]
+def _wanted(stage: str, all_links: Sequence[Links]) -> set[str]:
+    """The outputs of this stage that others read."""
+    wanted: set[str] = set()
+    for links in all_links:
+        wanted.update(output for source, output in links.values() if source == stage)
+    return wanted
 
 
-def _ports(
-    stages: Mapping[str, Stage], links: Links, tensors: Sequence[Tensor]
-) -> list[dict[str, Port]]:
-    """For each sample."""
+def _shapes(ports: Ports) -> Shapes:
+    return {name: port.layout.shape for name, port in ports.items()}
+
+
+def _ports(stages: Mapping[str, Stage], links: Links, tensors: Sequence[Tensor]) -> list[Ports]:
+    """Where a stage with these links and tensors finds its linked inputs, for each sample."""
     inputs = {tensor.name: tensor for tensor in tensors if tensor.mode == "input"}
     count = max((len(stages[stage].call_plans) for stage, _ in links.values()), default=1)
-    found = [
-        {name: stages[stage].call_plan(sample).port(out) for name, (stage, out) in links.items()}
-        for sample in range(count)
-    ]
-    for name, layout in {(name, port.layout) for each in found for name, port in each.items()}:
-        tensor = inputs[name]
-        if layout.dtype != tensor.dtype or not fits(layout.shape, tensor.shape) or tensor.on_host:
-            raise InputError(
-                f"The link from '{'.'.join(links[name])}' does not fit: that is {layout.dtype} "
-                f"{format_shape(layout.shape)}, and '{name}' takes {tensor.dtype} "
-                f"{format_shape(tensor.shape)}{' on the host' * tensor.on_host}"
-                f"{' (-1 is dynamic)' * (-1 in tensor.shape)}."
-            )
-    return found
+    by_sample: list[Ports] = []
+    for sample in range(count):
+        ports = {}
+        for name, (stage, output) in links.items():
+            ports[name] = stages[stage].call_plan(sample).port(output)
+            _check_link(f"{stage}.{output}", ports[name], inputs[name])
+        by_sample.append(ports)
+    return by_sample
+
+
+def _check_link(output: str, port: Port, tensor: Tensor) -> None:
+    layout = port.layout
+    if layout.dtype == tensor.dtype and fits(layout.shape, tensor.shape) and not tensor.on_host:
+        return
+    taken = f"{tensor.dtype} {format_shape(tensor.shape)}"
+    if tensor.on_host:
+        taken += " on the host"
+    if -1 in tensor.shape:
+        taken += " (-1 is dynamic)"
+    raise InputError(
+        f"The link from '{output}' does not fit: that is {layout.dtype} "
+        f"{format_shape(layout.shape)}, and '{tensor.name}' takes {taken}."
+    )
 
 
 def _check_inputs(resources: StageResources, feed: Feed, links: Links) -> None:
     """Refuse values that must not be made up, and say which others are."""
-    decoder, shapes = resources.decoder, feed.given_shapes()
-    given = {*links, *(name for name in decoder.inputs if feed.source(name) is not None)}
-    given |= {x.name for x in resources.inputs if x.is_shape_tensor and x.name in shapes}
-    check_unknown(decoder, given, resources.warn)
-    random = [x for x in feed.generated if x not in (*links, *decoder.links)]
-    note_generated([x for x in random if decoder.role(x) in (None, "data")], resources.warn)
+    decoder = resources.decoder
+    warn = resources.model.worker.warn
+    shapes = feed.given_shapes()
+    given = set(links)
+    for name, tensor in decoder.inputs.items():
+        if feed.source(name) is not None or (tensor.is_shape_tensor and name in shapes):
+            given.add(name)
+    check_unknown(decoder, given, warn)
+    unfed = [name for name in feed.generated if name not in links and name not in decoder.links]
+    note_generated([name for name in unfed if decoder.role(name) in (None, "data")], warn)
     if folded := [name for name in decoder.links if decoder.may_fold_heads(name)]:
-        resources.warn(
-            "inputs-generated", decoder.heads_remedy(folded[0])
-        )  # shown if the model fails
+        warn("inputs-generated", decoder.heads_remedy(folded[0]))  # shown if the model fails
     if embeddings := decoder.having("embeddings"):
-        resources.warn(
+        warn(
             "inputs-not-advanced",
             f"The model takes embeddings, and their table is not at hand, so every step gets the "
             f"prompt's last row of '{embeddings.name}'. The tokens after the first are not the "
@@ -123,35 +176,48 @@ def _check_inputs(resources: StageResources, feed: Feed, links: Links) -> None:
         )
 
 
+def _check_folder_size(feeds: Mapping[str, Feed], inputs: Sequence[Tensor]) -> None:
+    """A compressed file holds far more than its size."""
+    elements = 0
+    for feed in feeds.values():
+        for tensor in inputs:
+            source = feed.source(tensor.name)
+            if isinstance(source, SavedArray):
+                elements += math.prod(source.shape)
+    check_size("the folder", elements)
+
+
 def _planned(
     source: StageSource,
     resources: StageResources,
     links: Links,
-    ports: Sequence[Mapping[str, Port]],
-    earlier: Sequence[Stage],
+    ports: Sequence[Ports],
+    earlier_samples: list[str],
 ) -> Stage:
     feeds = feeds_of(resources.inputs, source.settings)
-    first, before = next(iter(feeds.values())), earlier[-1].samples if earlier else [""]
-    samples = list(feeds) if any(feeds) else before
-    if any(before) and samples != before:
+    has_folder = any(feeds)
+    samples = list(feeds) if has_folder else earlier_samples
+    if any(earlier_samples) and samples != earlier_samples:
         raise InputError(
             "Its folder has other samples than an earlier stage's.",
             "Give every folder the same file names.",
         )
-    for name in (name for name in links if first.source(name) is not None):
-        raise InputError(f"'{name}' is fed by an earlier stage, and is given an input too.")
-    saved = (feed.source(x.name) for feed in feeds.values() for x in resources.inputs)
-    sizes = (math.prod(each.shape) for each in saved if isinstance(each, SavedArray))
-    check_size("the folder", sum(sizes) if any(feeds) else 0)  # a compressed file holds far more
+    first = next(iter(feeds.values()))
+    for name in links:
+        if first.source(name) is not None:
+            raise InputError(f"'{name}' is fed by an earlier stage, and is given an input too.")
+    if has_folder:
+        _check_folder_size(feeds, resources.inputs)
     _check_inputs(resources, first, links)
-    each = [
-        (feed, ports[index % len(ports)])
-        for index, feed in enumerate(list(feeds.values()) * (len(ports) if len(feeds) == 1 else 1))
-    ]
-    resources.shapes = len({repr((feed.given_shapes(), _shapes([own]))) for feed, own in each})
+    # Either may be one for all the samples.
+    count = max(len(feeds), len(ports))
+    endless = zip(itertools.cycle(feeds.values()), itertools.cycle(ports))
+    pairs = list(itertools.islice(endless, count))
+    distinct = {repr((feed.given_shapes(), _shapes(linked))) for feed, linked in pairs}
+    resources.shapes = len(distinct)
     kind = TokenCallPlan if resources.decoder.roles else CallPlan
     call_plans = []
-    for name, (feed, own) in zip(samples, each, strict=False):
-        with naming_sample(name if each[1:] else ""):
-            call_plans.append(kind(resources, feed, own, source.repeat))
+    for sample, (feed, linked) in zip(samples, pairs, strict=False):
+        with naming_sample(sample if count > 1 else ""):
+            call_plans.append(kind(resources, feed, linked, source.repeat))
     return Stage(source, resources, links, call_plans, samples)

@@ -1,14 +1,11 @@
-"""One model in a closed loop: its lanes, the passes that time it, and its memory."""
+"""A model in a closed loop: the passes that time it, its sensors, and its memory."""
 
-import contextlib
 import dataclasses
 import functools
 import gc
-import importlib
-import pkgutil
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from trtbench.spec.protocol import (
     Block,
@@ -21,72 +18,33 @@ from trtbench.spec.protocol import (
     Unavailable,
 )
 from trtbench.spec.result import COUNTED_MEMORY, Layer, Reading, Run
-from trtbench.spec.shapes import all_matching
 from trtbench.worker import host
-from trtbench.worker.passes import Pass, PassContext
-from trtbench.worker.runtime.model import GpuModel, Model
+from trtbench.worker.passes import Pass, pass_classes
+from trtbench.worker.passes.context import PassContext
 from trtbench.worker.runtime.worker_context import WorkerContext
+from trtbench.worker.workloads.ready_model import ReadyModel
 
 if TYPE_CHECKING:
-    from trtbench.worker.cuda.driver import Stream
     from trtbench.worker.cuda.sensors import Sensors
-    from trtbench.worker.passes.gpu import GpuPassContext
     from trtbench.worker.workloads.served_model import ServedModel
 
 T = TypeVar("T")
 
 
-def pass_classes(kind: Literal["gpu", "cpu", "staged"]) -> list[type[Pass[Any]]]:
-    """The `PASSES` of every module in that folder."""
-    folder = importlib.import_module(f"trtbench.worker.passes.{kind}")
-    modules = pkgutil.iter_modules(folder.__path__, f"{folder.__name__}.")
-    return [own for each in modules for own in importlib.import_module(each.name).PASSES]
-
-
 class ClosedLoopWorkload:
-    def __init__(self, model: Model, worker: WorkerContext, probes_launches: bool = False) -> None:
-        self.model, self.worker = model, worker
-        self._gpu_context: GpuPassContext | None = None
-        self._launch_us: float | None = None
-        self._unmoved_bytes: int | None = None
-        if isinstance(model, GpuModel):
-            from trtbench.worker.cuda.driver import Stream
-            from trtbench.worker.passes import gpu
-            from trtbench.worker.runtime.buffers import Bindings
+    """A model with the passes that apply to it, which are run block by block as the parent asks."""
 
-            for index in range(worker.settings.streams):
-                stream = Stream()
-                if probes_launches and not index:
-                    self._probe(stream)
-                lane = model.lane(stream, Bindings())
-                lane.keep_on_gpu(self._resident([*lane.inputs, *lane.outputs]))
-            model.start()
-            self._gpu_context = gpu.GpuPassContext(model, worker)
-        self._context, kinds = self._with_passes()
-        each = (kind(self._context) for kind in kinds)
-        self._passes = {own.schedule.name: own for own in each if own.applies()}
+    def __init__(self, model: ReadyModel, worker: WorkerContext) -> None:
+        self.model = model
+        self.worker = worker
+        self._context = PassContext(model, worker)
+        self._passes: dict[str, Pass] = {}
+        for kind in pass_classes():
+            if kind.applies(self._context):
+                self._passes[kind.schedule.name] = kind(self._context)
+        self._unmoved_bytes: int | None = None  # the process's total, before it had other sites
         if worker.settings.resident and not worker.uses_gpu:
             worker.warn("no-effect", "--resident does nothing on the CPU, where nothing is copied.")
-
-    def _resident(self, names: list[str]) -> set[str]:
-        return all_matching(self.worker.settings.resident, names, "input or output")
-
-    def _with_passes(self) -> tuple[PassContext, list[type[Pass[Any]]]]:
-        if self._gpu_context:
-            return self._gpu_context, pass_classes("gpu")
-        run = self.model.describe()
-        self._resident([*run.shapes, *run.output_shapes])
-        return PassContext(self.model, self.worker), pass_classes("cpu")
-
-    def _probe(self, stream: "Stream") -> None:
-        """Before the model has run, so that nothing it does can pass for the process's luck."""
-        from trtbench.worker.cuda.driver import CudaError
-        from trtbench.worker.cuda.launch_cost import launch_us
-
-        instruments = self.worker.instruments
-        if instruments.allows("probe") and instruments.allows("gate"):
-            with instruments.using("probe"), contextlib.suppress(CudaError):
-                self._launch_us = launch_us(stream, self.worker.gpu.sm_count)
 
     def _describe(self) -> Run:
         run = self.model.describe()
@@ -95,12 +53,12 @@ class ClosedLoopWorkload:
     def loaded(self) -> Loaded:
         return Loaded(
             run=self._describe(),
-            passes=[each.schedule for each in self._passes.values()],
-            request_s=self._context.request_s,
+            passes=[timed.fitted_schedule() for timed in self._passes.values()],
+            request_s=self.model.turn_s,
             allocates_per_inference=self.model.allocates_per_inference,
             batches=(self.model.batching.least, self.model.batching.most),
-            has_energy=bool(self._gpu_context) and not self.worker.gpu.is_integrated,
-            launch_us=self._launch_us,
+            has_energy=self._context.is_one_gpu_launch and not self.worker.gpu.is_integrated,
+            launch_us=self.model.launch_us,
         )
 
     @functools.cached_property
@@ -110,10 +68,10 @@ class ClosedLoopWorkload:
         return ServedModel(self.model)
 
     def block(self, request: TakeBlock) -> Block | Unavailable:
-        if request.placement and self._unmoved_bytes is None and self._gpu_context:
-            # The driver keeps some of what the other placements' graphs take.
+        if request.placement and self._unmoved_bytes is None:
+            # The driver keeps some of what the other sites' graphs take.
             total = self._gpu_memory_bytes()
-            self._unmoved_bytes = total - self._gpu_context.own_bytes if total else 0
+            self._unmoved_bytes = total - self._context.own_bytes if total else 0
         self.worker.barrier.wait()
         gc.disable()  # a collection in the middle of a sample would be timed with it
         try:
@@ -143,28 +101,28 @@ class ClosedLoopWorkload:
 
     def energy(self) -> Energy:
         joules = self._sensed(lambda sensors: sensors.energy_j())
-        return Energy(
-            joules=joules, inferences=self._gpu_context.sustained if self._gpu_context else 0
-        )
+        return Energy(joules=joules, inferences=self._context.sustained)
 
     def footprint(self) -> dict[str, Footprint]:
-        found = {}
-        if (peak := host.peak_memory_bytes()) and (free := host.free_memory_bytes()) is not None:
-            found["host"] = Footprint(used=peak, free=free)
+        footprints = {}
+        peak = host.peak_memory_bytes()
+        free = host.free_memory_bytes()
+        if peak and free is not None:
+            footprints["host"] = Footprint(used=peak, free=free)
         if self.worker.uses_gpu:
             gpu = self.worker.gpu
             free = gpu.free_memory_bytes()
             # Where NVML cannot tell this process's share, all that is in use may be its own.
             used = self._gpu_memory_bytes() or gpu.memory_bytes - free
-            found["gpu"] = Footprint(used=used, free=free)
-        return found
+            footprints["gpu"] = Footprint(used=used, free=free)
+        return footprints
 
     @functools.cached_property
     def with_memory(self) -> Run:
-        """No timing can follow this."""
-        if self._gpu_context:
-            self._gpu_context.finish()
-        memory, run = self.model.memory_bytes(), self._describe()
+        """The run's description, with its memory. No timing can follow this."""
+        self._context.finish()
+        memory = self.model.memory_bytes()
+        run = self._describe()
         if total := self._unmoved_bytes or self._gpu_memory_bytes():
             counted = sum(memory.get(part, 0) for part in COUNTED_MEMORY)
             memory |= {"other": max(total - counted, 0), "total": total}
@@ -176,24 +134,27 @@ class ClosedLoopWorkload:
         self.model.prepare_layers(request.step, request.iterations, self._context.hold)
 
     def finish(self, request: Finish) -> Run:
+        context = self._context
         if request.tries_names and self.worker.detail_switches:
             from trtbench.worker.extra_trials import try_names_only
 
-            try_names_only(self.model, self._context.request_s, self.worker)
+            try_names_only(self.model, self.worker)
         run = self.with_memory
-        if (context := self._gpu_context) and (request.tries_graph or request.reads_use):
-            from trtbench.worker import extra_trials
+        if request.reads_use and context.is_one_gpu_launch:
+            from trtbench.worker.extra_trials import gpu_use
 
-            assert isinstance(self.model, GpuModel)
-            use = extra_trials.gpu_use(context, self.worker) if request.reads_use else None
-            tried = request.tries_graph and extra_trials.graph_throughput(
-                self.model, context, self.worker
-            )
-            run = dataclasses.replace(run, gpu_use=use, graph_throughput_per_s=tried or None)
+            run = dataclasses.replace(run, gpu_use=gpu_use(context, self.worker))
+        if request.tries_graph and context.is_one_gpu_launch:
+            from trtbench.worker.extra_trials import graph_throughput
+
+            tried = graph_throughput(context, self.worker)
+            run = dataclasses.replace(run, graph_throughput_per_s=tried or None)
         if request.layer_iterations:
-            layers, profile = self.model.layers(request.layer_iterations, self._context.hold)
+            layers, profile = self.model.layers(request.layer_iterations, context.hold)
             if not request.layer_details:
-                layers = [Layer(name=x.name, ms=x.ms, mean_ms=x.mean_ms) for x in layers]
+                layers = [
+                    Layer(name=layer.name, ms=layer.ms, mean_ms=layer.mean_ms) for layer in layers
+                ]
                 profile = dataclasses.replace(profile, timeline=[])
             run = dataclasses.replace(run, layers=layers, layer_profile=profile)
         memory = run.memory_bytes | self.model.last_memory_bytes()

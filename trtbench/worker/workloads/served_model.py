@@ -1,4 +1,4 @@
-"""A model under traffic, alone or beside its neighbours."""
+"""A model under traffic, alone or beside co-located models."""
 
 import dataclasses
 import gc
@@ -13,44 +13,48 @@ from trtbench.spec.traffic_settings import PATTERNS
 from trtbench.stats import arrivals, request_times
 from trtbench.stats.summary import rounded
 from trtbench.worker.batcher import Queue, Server, serve
-from trtbench.worker.runtime.model import GpuModel, Model
+from trtbench.worker.workloads.ready_model import ReadyModel
 
 _SPIN_S = 0.005  # a sleep can overrun by a millisecond, and leaves the host slow for a while
 _WARM_UP_S = 0.05
-_COMPILES_S, _UNSAVED_S = 0.5, 20.0  # a size that took longer was compiled; how much may be lost
+_COMPILES_S = 0.5  # a size that took longer to warm was compiled
+_UNSAVED_S = 20.0  # how much compiling may be lost
 
 
 class ServedModel:
-    def __init__(self, model: Model) -> None:
+    """A model that takes batches from the batcher."""
+
+    def __init__(self, model: ReadyModel) -> None:
         self.model = model
-        self._lanes = model.lanes if isinstance(model, GpuModel) else []
-        self._sends: list[dict[int, Callable[[], None]]] = [{} for _ in self._lanes] or [{}]
+        self._streams = [requests[0].stream for requests in model.requests]
+        # Whether it returns from a send before the batch has ended.
+        self.queues_batches = model.is_one_launch and self._streams[0].is_gpu
         self._compiling_s = 0.0
 
     def prepare(self, size: int, last: bool) -> None:
-        """Warm one size of batch on every lane."""
+        """Warm one size of batch on every stream."""
         start = time.perf_counter()
-        for lane, sends in enumerate(self._sends):
-            sends[size] = self.model.sender(lane, size)
-        self.model.restore_batch()
-        if (seconds := time.perf_counter() - start) > _COMPILES_S:
+        self.model.prepare_batch(size)
+        seconds = time.perf_counter() - start
+        if seconds > _COMPILES_S:
             self._compiling_s += seconds
         if self._compiling_s > (0 if last else _UNSAVED_S):
             self.model.keep_compiled()
             self._compiling_s = 0.0
 
-    def servers(self, traffic: Traffic) -> list[Server]:
-        """A batch under the least that the model takes is padded to that."""
-        least, sizes = self.model.batching.least, range(1, traffic.max_batch + 1)
-        askers = [lane.stream.is_idle for lane in self._lanes] or [lambda: True]
-        return [
-            Server({size: own[run] for size in sizes if (run := max(size, least)) in own}, is_done)
-            for own, is_done in zip(self._sends[: traffic.streams], askers, strict=False)
-        ]
+    def queue(self, traffic: Traffic, due: "request_times.Floats | None", endless: bool) -> Queue:
+        servers = []
+        for index, stream in enumerate(self._streams[: traffic.streams]):
+            is_done = stream.is_idle if self.queues_batches else lambda: True
+            servers.append(Server(self.model.sender(index), is_done))
+        due_times = None if due is None else due.data
+        return Queue(servers, due_times, traffic, endless, len(self.model.requests[0]))
 
     def settle(self) -> None:
-        for lane in self._lanes:
-            lane.stream.synchronize()
+        """Wait for the batches that are still running."""
+        if self.queues_batches:
+            for stream in self._streams:
+                stream.synchronize()
 
 
 def _trace(traffic: Traffic) -> Trace | None:
@@ -69,65 +73,75 @@ def _due(traffic: Traffic) -> "request_times.Floats | None":
 def _label(traffic: Traffic) -> str:
     if not traffic.rate_per_s:
         return "closed"
-    if not (trace := _trace(traffic)):
+    trace = _trace(traffic)
+    if not trace:
         return traffic.arrivals
     if traffic.count < len(trace.seconds):
         return f"{trace.label}, first {traffic.count}"
     return trace.label
 
 
+def _serve(
+    models: Sequence[ServedModel],
+    traffics: Sequence[Traffic],
+    dues: "Sequence[request_times.Floats | None]",
+) -> request_times.Timeline:
+    """Serve each model's traffic until the first one's is over, and give that one's timeline."""
+    first = models[0]
+    queues = [
+        model.queue(traffic, due, endless=model is not first)
+        for model, traffic, due in zip(models, traffics, dues, strict=True)
+    ]
+    if first.queues_batches:
+        serve(queues, lambda: queues[0].is_over, _SPIN_S)
+    else:
+        # A thread that spins would keep the others from Python, so none does, even alone.
+        _serve_in_threads(queues, 0.0 if first.model.settings.load.together else _SPIN_S)
+    for model in models:
+        model.settle()
+    queues[0].timeline.first_token_ms = first.model.take_first_tokens_ms()
+    return queues[0].timeline
+
+
 def measure(
     models: Sequence[ServedModel],
-    each: Sequence[Traffic],
+    traffics: Sequence[Traffic],
     energy_j: Callable[[], float | None],
 ) -> Served:
     """The first model's figures. The others serve their own traffic for as long as it does."""
-    traffic, dues = each[0], list(map(_due, each))
-
-    def run(
-        traffics: Sequence[Traffic], own_dues: "Sequence[request_times.Floats | None]"
-    ) -> Queue:
-        queues = [
-            Queue(model.servers(own), None if due is None else due.data, own, endless=bool(i))
-            for i, (model, own, due) in enumerate(zip(models, traffics, own_dues, strict=True))
-        ]
-        if isinstance(models[0].model, GpuModel):
-            serve(queues, lambda: queues[0].is_over, _SPIN_S)
-        else:
-            # A thread that spins would keep the others from Python, so none does, even alone.
-            _serve_in_threads(queues, 0.0 if models[0].model.settings.load.together else _SPIN_S)
-        for model in models:
-            model.settle()
-        queues[0].timeline.first_token_ms = models[0].model.take_first_tokens_ms()
-        return queues[0]
-
+    traffic = traffics[0]
+    dues = list(map(_due, traffics))
     gc.disable()
     try:
-        run([_warm_up(traffic), *each[1:]], [None, *dues[1:]])
-        before, start = energy_j(), time.perf_counter()
-        queue = run(each, dues)
-        seconds, after = time.perf_counter() - start, energy_j()
+        _serve(models, [_warm_up(traffic), *traffics[1:]], [None, *dues[1:]])
+        joules_before = energy_j()
+        start = time.perf_counter()
+        timeline = _serve(models, traffics, dues)
+        seconds = time.perf_counter() - start
+        joules_after = energy_j()
     finally:
         gc.enable()
     for model in models:
         model.model.restore_batch()
-    found = request_times.served(queue.timeline, dues[0], traffic, _label(traffic))
-    # Traffic ends with its last answer, which may come a little before its time is up.
-    length_s = seconds if found.load.overloaded else max(seconds, traffic.seconds or 0)
-    metered = before is not None and after and length_s >= ENERGY_NEEDS_S and len(models) == 1
+    served = request_times.served(timeline, dues[0], traffic, _label(traffic))
+    if not served.load.overloaded:
+        # Traffic ends with its last answer, which may come a little before its time is up.
+        seconds = max(seconds, traffic.seconds or 0)
+    request_j = None
+    is_metered = seconds >= ENERGY_NEEDS_S and len(models) == 1
+    if is_metered and joules_before is not None and joules_after:
+        request_j = rounded((joules_after - joules_before) / served.load.requests)
     least = models[0].model.batching.least
     load = dataclasses.replace(
-        found.load,
+        served.load,
         unbatched_inputs=_unbatched_inputs(models[0].model) or None,
         padded_to=least if least > 1 and traffic.rate_per_s else None,
-        energy_per_request_j=rounded(((after or 0) - (before or 0)) / found.load.requests) or None
-        if metered
-        else None,
+        energy_per_request_j=request_j or None,
     )
-    return dataclasses.replace(found, load=load)
+    return dataclasses.replace(served, load=load)
 
 
-def _unbatched_inputs(model: Model) -> list[str]:
+def _unbatched_inputs(model: ReadyModel) -> list[str]:
     batching = model.batching
     return [name for name in batching.shapes if batching.axes and batching.axes.get(name) != 0]
 
@@ -137,8 +151,9 @@ def _warm_up(traffic: Traffic) -> Traffic:
 
 
 def _serve_in_threads(queues: Sequence[Queue], spin_s: float) -> None:
-    """On the CPU a batch holds its thread until it ends, so each model has one of its own."""
-    over, errors = threading.Event(), list[Exception]()
+    """Such a batch holds its thread until it ends, so each model has one of its own."""
+    over = threading.Event()
+    errors: list[Exception] = []
 
     def compete(queue: Queue) -> None:
         try:
@@ -146,7 +161,7 @@ def _serve_in_threads(queues: Sequence[Queue], spin_s: float) -> None:
         except Exception as error:
             errors.append(error)
 
-    threads = [threading.Thread(target=compete, args=(each,), daemon=True) for each in queues[1:]]
+    threads = [threading.Thread(target=compete, args=(queue,), daemon=True) for queue in queues[1:]]
     for thread in threads:
         thread.start()
     try:

@@ -5,20 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trtbench.errors import TrtbenchError
-from trtbench.models.engine.plan import Header, Plan
+from trtbench.models.engine.plan import Header
 from trtbench.spec.description import Finding
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import Flavour
 from trtbench.worker import install_advice
 from trtbench.worker.backends.onnxruntime.providers import (
     NAMES,
-    Provider,
     import_onnxruntime,
     is_available,
 )
-from trtbench.worker.runtime.model import Model
-from trtbench.worker.runtime.network import Network
-from trtbench.worker.runtime.place import Place
+from trtbench.worker.runtime.interface import LoadedModel
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 
@@ -28,21 +25,10 @@ def preload(flavour: Flavour | None, header: Header | None) -> None:
     importlib.import_module("trtbench.worker.backends.onnxruntime.session_model")
 
 
-def load(worker: WorkerContext, source: Plan | str) -> Model:
-    provider, path = Provider(worker.settings, worker.warn), Path(str(source))
-    if provider.name == "cpu":
-        from trtbench.worker.backends.onnxruntime.cpu_model import CpuSession
+def load(worker: WorkerContext, path: str) -> LoadedModel:
+    from trtbench.worker.backends.onnxruntime.session_model import SessionModel
 
-        return CpuSession(provider, path)
-    from trtbench.worker.backends.onnxruntime.gpu_model import GpuSession
-
-    return GpuSession(provider, path, worker.gpu)
-
-
-def open_network(worker: WorkerContext, source: Plan | str, place: Place) -> Network:
-    from trtbench.worker.backends.onnxruntime.session_network import SessionNetwork
-
-    return SessionNetwork(worker, Path(str(source)), place)
+    return SessionModel(worker, Path(path))
 
 
 def identify(worker: WorkerContext, header: Header | None) -> Environment:

@@ -4,13 +4,13 @@ from typing import Any
 
 from trtbench.errors import TrtbenchError
 from trtbench.worker.backends.tensorrt.flavour import TensorRT
-from trtbench.worker.cuda.driver import DeviceBuffer
-from trtbench.worker.runtime.buffers import Binding
+from trtbench.worker.cuda.driver import DeviceBuffer, Stream
+from trtbench.worker.runtime.buffer import Buffer, Port
 from trtbench.worker.runtime.layout import Layout
 
 
 class AllocationCounter:
-    """Every byte that TensorRT asks for. `allocator` is what to hand to TensorRT.
+    """A count of every byte that TensorRT asks for. `allocator` is what to hand to TensorRT.
 
     An exception cannot cross TensorRT, so a failure is left in the log and 0 is returned.
     """
@@ -60,18 +60,30 @@ class AllocationCounter:
         return True
 
 
-def output_allocator(trt: TensorRT, binding: Binding) -> Any:
-    class Allocator(trt.api.IOutputAllocator):  # type: ignore[name-defined,misc]
-        def reallocate_output(self, _name: str, _memory: int, size: int, *_: Any) -> int:
-            try:
-                return binding.reserve(size)
-            except TrtbenchError as error:
-                trt.log.allocation_failure = error
-                return 0
+class DataDependentOutput:
+    """An output whose shape depends on the data. `allocator` is what to hand to TensorRT.
 
-        def notify_shape(self, _name: str, shape: Any) -> None:
-            binding.resize(Layout(binding.layout.dtype, tuple(shape)))
+    `port` has the shape of the last launch, and a buffer that grows as TensorRT asks.
+    """
 
-        reallocate_output_async = reallocate_output
+    def __init__(self, trt: TensorRT, stream: Stream, dtype: str) -> None:
+        buffer = Buffer(stream)
+        self.port = Port(Layout(dtype, (0,)), buffer)
+        output = self
 
-    return Allocator()
+        class Allocator(trt.api.IOutputAllocator):  # type: ignore[name-defined,misc]
+            def reallocate_output(self, _name: str, _memory: int, size: int, *_: Any) -> int:
+                try:
+                    buffer.reserve(size)
+                    return buffer.address
+                except TrtbenchError as error:
+                    trt.log.allocation_failure = error
+                    return 0
+
+            def notify_shape(self, _name: str, shape: Any) -> None:
+                output.port = Port(Layout(dtype, tuple(shape)), buffer)
+                buffer.reserve(output.port.layout.size_bytes)
+
+            reallocate_output_async = reallocate_output
+
+        self.allocator = Allocator()

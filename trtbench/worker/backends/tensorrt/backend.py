@@ -21,50 +21,33 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
     from trtbench.worker.backends.tensorrt.builder import EngineBuilder
+    from trtbench.worker.backends.tensorrt.engine_model import EngineModel
     from trtbench.worker.backends.tensorrt.flavour import TensorRT
     from trtbench.worker.backends.tensorrt.inference import Inference
-    from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
-    from trtbench.worker.runtime.model import Model
-    from trtbench.worker.runtime.network import Network
-    from trtbench.worker.runtime.place import Place
 
 
 def preload(flavour: Flavour | None, header: Header | None) -> None:
     from trtbench.worker.backends.tensorrt.flavour import candidates, import_first
 
     import_first(candidates(flavour, header), None)
-    _import_engine_model()
+    _import_ahead()
 
 
-def _import_engine_model() -> None:
+def _import_ahead() -> None:
+    """Import what a run needs next, at a time when the worker would only be waiting."""
     importlib.import_module("trtbench.worker.backends.tensorrt.engine_model")
+    importlib.import_module("trtbench.worker.workloads.fixed_model")
 
 
-def load(worker: WorkerContext, source: Plan | str) -> "Model":
-    opened = _open(worker, source)
+def load(worker: WorkerContext, plan: Plan) -> "EngineModel":
+    trt = _tensorrt_on_gpu(worker, plan)
     from trtbench.worker.backends.tensorrt.engine_model import EngineModel
 
-    return EngineModel(opened, worker.barrier)
-
-
-def open_network(worker: WorkerContext, source: Plan | str, place: "Place") -> "Network":
-    from trtbench.worker.backends.tensorrt.engine_network import EngineNetwork
-
-    return EngineNetwork(_open(worker, source), place)
-
-
-def _open(worker: WorkerContext, source: Plan | str) -> "OpenEngine":
-    assert isinstance(source, Plan)
-    trt = _tensorrt_on_gpu(worker, source)
-    from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
-    from trtbench.worker.cuda import nccl
-
     if worker.settings.ranks:
+        from trtbench.worker.cuda import nccl
+
         nccl.load()
-    key = [*_cache_key(worker, trt), _fingerprint(source)]
-    opened = OpenEngine(trt, worker.gpu, source, worker.settings, key, worker.instruments)
-    opened.engine.detail_switches = worker.detail_switches
-    return opened
+    return EngineModel(trt, worker, plan, [*_cache_key(worker, trt), _fingerprint(plan)])
 
 
 def identify(worker: WorkerContext, header: Header | None) -> Environment:
@@ -107,11 +90,11 @@ def engine_builder(
 
 
 def open_for_inference(worker: WorkerContext, plan: Plan, shapes: int) -> "Inference":
-    """For this many shapes of the inputs."""
-    opened = _open(worker, plan)
+    """Load an engine that is to give outputs for this many shapes of its inputs."""
+    model = load(worker, plan)
     from trtbench.worker.backends.tensorrt.inference import Inference
 
-    return Inference(opened, shapes)
+    return Inference(model, shapes)
 
 
 def examine(part: str) -> Iterator[Finding]:
@@ -133,7 +116,9 @@ def _tensorrt(worker: WorkerContext, header: Header | None) -> "TensorRT":
     from trtbench.worker.backends.tensorrt.log import Log
 
     settings = worker.settings
-    level = settings.log_level or ("verbose" if settings.log_file else None)
+    level = settings.log_level
+    if settings.log_file and not level:
+        level = "verbose"
     log = Log(level, worker.emit, worker.warn)
     trt = TensorRT(candidates(settings.runtime, header), log, header.version if header else None)
     # TensorRT keeps the first logger that it is given, whichever engine it speaks of.
@@ -145,7 +130,7 @@ def _tensorrt_on_gpu(worker: WorkerContext, plan: Plan) -> "TensorRT":
     try:
         with worker.opening_gpu():
             trt = _tensorrt(worker, plan.header)
-            _import_engine_model()
+            _import_ahead()
     except MachineError as error:
         if plan.header is not None:
             raise

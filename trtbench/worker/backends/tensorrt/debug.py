@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +12,27 @@ from trtbench.errors import InputError
 from trtbench.files import dtypes
 from trtbench.files.arrays import write_npy
 from trtbench.files.dtypes import Array
-from trtbench.worker.backends.tensorrt.context import Context
-from trtbench.worker.backends.tensorrt.engine import LoadedEngine
+from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 from trtbench.worker.backends.tensorrt.flavour import dtype_name
 from trtbench.worker.cuda.driver import check, driver
 from trtbench.worker.runtime.layout import Layout
 
 
-def run_with_debug_sync(engine: LoadedEngine, context: Context) -> None:
+def run_with_debug_sync(runner: EngineRunner, addresses: Mapping[str, int]) -> None:
     """Synchronise after every layer, so that a fault names its layer. Enqueue would ignore it."""
-    bindings = context.inputs | context.outputs
-    context.upload(context.stream)
-    context.stream.synchronize()
+    engine = runner.engine
+    runner.stream.synchronize()
     with engine.trt.checked("run the engine under --debug-sync"):
-        context.api.debug_sync = True
-        if not context.api.execute_v2([bindings[tensor.name].address for tensor in engine.tensors]):
+        runner.api.debug_sync = True
+        if not runner.api.execute_v2([addresses[tensor.name] for tensor in engine.tensors]):
             engine.trt.log.errors.append("execute_v2 returned false")
-        context.api.debug_sync = False
+        runner.api.debug_sync = False
 
 
-def save_debug_tensors(engine: LoadedEngine, context: Context, folder: Path) -> None:
-    trt, flag = engine.trt, "--debug-tensors"
+def save_debug_tensors(runner: EngineRunner, upload: Callable[[], None], folder: Path) -> None:
+    """Run once, and save each tensor that the engine marks. `upload` queues the inputs' copies."""
+    trt = runner.engine.trt
+    flag = "--debug-tensors"
     arrays: dict[str, Array] = {}
 
     class Listener(trt.require(trt.api, "IDebugListener", flag)):  # type: ignore[misc]
@@ -46,19 +47,19 @@ def save_debug_tensors(engine: LoadedEngine, context: Context, folder: Path) -> 
             arrays[name] = dtypes.portable(layout.unpack(data.data), layout.dtype)
 
     def switch(state: bool) -> None:
-        context.api.set_all_tensors_debug_state(state)
-        if hasattr(context.api, "unfused_tensors_debug_state"):
-            context.api.unfused_tensors_debug_state = state
+        runner.api.set_all_tensors_debug_state(state)
+        if hasattr(runner.api, "unfused_tensors_debug_state"):
+            runner.api.unfused_tensors_debug_state = state
         trt.log.errors.clear()  # either kind may be unmarked
 
     listener = Listener()
     with trt.checked(f"honour {flag}", InputError):
-        context.api.set_debug_listener(listener)
-    context.keep(listener)
+        runner.api.set_debug_listener(listener)
+    runner.keep(listener)
     switch(True)
-    context.upload(context.stream)
-    context.enqueue()
-    context.stream.synchronize()
+    upload()
+    runner.launch()
+    runner.stream.synchronize()
     switch(False)
     if not arrays:
         reason = "Build the engine with --mark-debug NAME, or --mark-debug unfused."

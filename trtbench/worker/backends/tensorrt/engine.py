@@ -8,7 +8,6 @@ import json
 import mmap
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +70,6 @@ class LoadedEngine:
         self, trt: TensorRT, plan: Plan, settings: RunSettings, counter: AllocationCounter | None
     ) -> None:
         self.trt, self.plan, self._settings = trt, plan, settings
-        self.detail_switches: list[Callable[[bool], None]] = []
         trt.log.plans.append(plan)
         trt.log.ranks = settings.ranks
         load_plugins(trt, settings.plugins)

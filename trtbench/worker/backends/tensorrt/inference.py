@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
-from trtbench.worker.backends.tensorrt.context import Context
-from trtbench.worker.backends.tensorrt.open_engine import OpenEngine
+from trtbench.worker.backends.tensorrt.engine_model import EngineModel
+from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 from trtbench.worker.cuda.driver import Stream
-from trtbench.worker.runtime.buffers import Bindings
+from trtbench.worker.runtime.fixed_request import IoBuffers
 
 _MOST_SPECIALIZED = 2  # shapes, each of which takes TensorRT-RTX about 2 s
 
@@ -15,32 +15,28 @@ _MOST_SPECIALIZED = 2  # shapes, each of which takes TensorRT-RTX about 2 s
 class Inference:
     """One execution context, which is given arrays of any shapes that its profiles allow."""
 
-    def __init__(self, opened: OpenEngine, shapes: int) -> None:
-        self._opened, config = opened, opened.jit.config
-        if config is not None and shapes > _MOST_SPECIALIZED:
-            config = opened.jit.config_for("none")
-        self._context = Context(opened.engine, config, None, Stream(), Bindings())
-        self._context.allocate_scratch("static")
+    def __init__(self, model: EngineModel, shapes: int) -> None:
+        specialization = model.specialization(shapes, _MOST_SPECIALIZED)
+        self._runner = EngineRunner(model, Stream(), specialization, keeps_shape_tensors=True)
+        self._runner.allocate_activations("static")
+        self._buffers = IoBuffers(self._runner)
 
     def run(self, profile: int, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        context, tensors = self._context, self._opened.engine.inputs
+        runner = self._runner
         shapes = {}
-        for tensor in tensors:
+        for tensor in runner.model.inputs:
             array = inputs[tensor.name]
-            shapes[tensor.name] = (
-                tuple(map(int, array.flat)) if tensor.is_shape_tensor else array.shape
-            )
-        context.select_profile([profile])
-        context.reshape(shapes)
-        for tensor in tensors:
-            dtype = dtypes.numpy_dtype(tensor.dtype)
-            context.inputs[tensor.name].write(inputs[tensor.name].astype(dtype, copy=False))
-        return context.infer()
+            shapes[tensor.name] = array.shape
+            if tensor.is_shape_tensor:
+                shapes[tensor.name] = tuple(map(int, array.flat))
+        runner.select_profile([profile])
+        request = self._buffers.bind(runner.layouts(shapes))
+        for name, port in request.inputs.items():
+            port.write(inputs[name].astype(dtypes.numpy_dtype(port.layout.dtype), copy=False))
+        return request.infer()
 
     def close(self) -> None:
         """Keep the kernels that it compiled for whoever loads it next, and free its buffers."""
-        self._opened.jit.save_cache()
-        context = self._context
-        context.scratch.close()
-        for binding in (*context.inputs.values(), *context.outputs.values()):
-            binding.close()
+        self._runner.model.keep_compiled()
+        self._runner.close()
+        self._buffers.close()

@@ -12,18 +12,18 @@ from trtbench.worker.backends.tensorrt.engine import LoadedEngine
 
 
 class Jit:
-    """`config` is for creating contexts, and None for a TensorRT that compiles ahead of time."""
+    """The compiler's settings and cache. A TensorRT that compiles ahead of time has neither."""
 
     def __init__(
         self, engine: LoadedEngine, settings: RunSettings, cache_key: Sequence[object]
     ) -> None:
-        self.config: Any = None
         self._cache: Any = None
         self._file: CacheFile | None = None
         self._reading_ms = 0.0
         self._trt = trt = engine.trt
         options = settings.context
-        self._engine, self._has_own_graph = engine, options.rtx_graph
+        self._engine = engine
+        self._has_own_graph = options.rtx_graph
         self._configs: dict[str, Any] = {}
         if not trt.compiles_at_load:
             for flag, given in (
@@ -35,9 +35,9 @@ class Jit:
                     raise InputError(f"{flag} is for TensorRT-RTX, and this is {trt.title}.")
             return
         # By default it runs fallback kernels while it compiles better ones, so times drift.
-        self.config = self.config_for(options.specialization or "eager")
+        config = self.config_for(options.specialization or "eager")
         if settings.use_runtime_cache:
-            self._cache = self.config.create_runtime_cache()
+            self._cache = config.create_runtime_cache()
             # Kernels that were specialised earlier would be used whatever the strategy says.
             key = [*cache_key, options.specialization or "eager"]
             self._file = CacheFile("runtime", settings.runtime_cache, key, trt.log.warn)
@@ -45,10 +45,10 @@ class Jit:
             if self._file.load(self._cache.deserialize):
                 self._reading_ms = (time.perf_counter() - start) * 1e3
             trt.log.errors.clear()
-            self.config.set_runtime_cache(self._cache)
+            config.set_runtime_cache(self._cache)
 
     def config_for(self, specialization: str) -> Any:
-        """All share the one cache."""
+        """The runtime config for creating contexts. All of them share the one cache."""
         if specialization not in self._configs:
             trt = self._trt
             self._configs[specialization] = config = self._engine.api.create_runtime_config()
@@ -63,8 +63,9 @@ class Jit:
         return self._configs[specialization]
 
     def save_cache(self, compiling_ms: float = math.inf) -> None:
-        """Unless all that may have been compiled took less time than the cache takes to read."""
-        worth_it = compiling_ms > self._reading_ms
-        if self._file and worth_it and (data := self._cache.serialize()) is not None:
-            self._file.save(bytes(data))
+        """Save it, unless all that may have been compiled took less time than it takes to read."""
+        if self._file and compiling_ms > self._reading_ms:
+            data = self._cache.serialize()
+            if data is not None:
+                self._file.save(bytes(data))
         self._trt.log.errors.clear()

@@ -8,8 +8,7 @@ to a pair of events, and so to the kernels that were queued between them.
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 
-from trtbench.worker.backends.tensorrt.context import Context
-from trtbench.worker.backends.tensorrt.engine import LoadedEngine
+from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 from trtbench.worker.backends.tensorrt.layer_profiler import attach_profiler
 from trtbench.worker.cuda.cupti import Bracket, Operation, Tracer
 
@@ -54,13 +53,13 @@ class Labels:
         return found
 
 
-def label_operations(engine: LoadedEngine, context: Context, tracer: Tracer) -> Labels:
-    reports = attach_profiler(engine, context)
-    context.enqueue()  # the first makes the profiler's events
-    context.stream.synchronize()
+def label_operations(runner: EngineRunner, tracer: Tracer) -> Labels:
+    reports = attach_profiler(runner)
+    runner.launch()  # the first makes the profiler's events
+    runner.stream.synchronize()
     tracer.collect()
     reports.clear()
     with tracer.watching_events() as brackets:
-        context.enqueue()
-        context.stream.synchronize()
+        runner.launch()
+        runner.stream.synchronize()
     return Labels(tracer.collect(), brackets, reports)

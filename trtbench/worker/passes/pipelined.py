@@ -1,16 +1,22 @@
-"""trtexec's GPU Compute Time: event pairs, with two inferences in flight."""
+"""trtexec's GPU Compute Time."""
 
 from trtbench.spec.protocol import Block, Schedule
 from trtbench.worker.passes import Pass
-from trtbench.worker.passes.gpu import GpuPassContext
+from trtbench.worker.passes.context import PassContext
 from trtbench.worker.passes.overlap import finished
 
 
-class Pipelined(Pass[GpuPassContext]):
+class Pipelined(Pass):
+    """Pairs of events, with two inferences in flight."""
+
     schedule = Schedule(
         name="pipelined", doing="pipelined GPU time", order=40, metrics=("pipelined_gpu_ms",),
         share=0.1, fewest=4,
     )  # fmt: skip
+
+    @classmethod
+    def applies(cls, context: PassContext) -> bool:
+        return context.is_one_gpu_launch
 
     def sample(self, count: int) -> Block:
         pairs = (stamps.compute for stamps in finished(self.context.overlapped, count))

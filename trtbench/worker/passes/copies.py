@@ -3,36 +3,41 @@
 import contextlib
 
 from trtbench.spec.protocol import Block, Schedule
-from trtbench.worker.cuda.driver import Event
 from trtbench.worker.passes import Pass
-from trtbench.worker.passes.gpu import GpuPassContext
+from trtbench.worker.passes.context import PassContext
 
 
-class Copies(Pass[GpuPassContext]):
+class Copies(Pass):
+    """A pair of events round each copy, with the stream held where it can be."""
+
     schedule = Schedule(
         name="copies", doing="copies", order=30, metrics=("h2d_ms", "d2h_ms"), share=0.05, fewest=10
     )
 
-    def __init__(self, context: GpuPassContext) -> None:
+    def __init__(self, context: PassContext) -> None:
         super().__init__(context)
-        self._events = Event(), Event(), Event()
+        self._events = [context.stream.event() for _ in range(3)]
 
-    def applies(self) -> bool:
-        return self.context.settings.transfers
+    @classmethod
+    def applies(cls, context: PassContext) -> bool:
+        return context.is_one_gpu_launch and context.settings.transfers
 
     def sample(self, count: int) -> Block:
-        hold, lane, (first, copied, last) = self.context.hold, self.context.lane, self._events
+        context = self.context
+        hold = context.hold
+        stream = context.stream
+        first, copied, last = self._events
         samples: dict[str, list[float]] = {"h2d_ms": [], "d2h_ms": []}
         with hold.watched() if hold else contextlib.nullcontext():
-            for _ in range(count):
-                self.context.before_request()
+            for request in context.turns(count):
+                context.before_request()
                 if hold:
                     hold.engage()
-                first.record(lane.stream)
-                lane.upload(lane.stream)
-                copied.record(lane.stream)
-                lane.download(lane.stream)
-                last.record(lane.stream)
+                first.record(stream)
+                request.upload(stream)
+                copied.record(stream)
+                request.download(stream)
+                last.record(stream)
                 if hold:
                     hold.release()
                 last.synchronize()
