@@ -8,7 +8,8 @@ from tests.machines import CPU, QUICK, one_line
 
 def folder(machine, lengths, name="samples"):
     path = machine.write(f"{name}/labels.txt", "not a sample").parent
-    rng, samples = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    samples = {}
     for index, length in enumerate(lengths, 8):
         ids = samples[f"s{index}"] = rng.integers(100, size=(1, length))
         np.savez(path / f"s{index}.npz", ids=ids, mask=np.ones_like(ids))
@@ -23,9 +24,9 @@ def test_each_sample_runs_at_its_own_shape(machine, flags):
     for name, ids in samples.items():
         np.testing.assert_array_equal(outputs[f"{name}/y"], ids)
     rows = run["dataset"]["by_shape"]
-    assert [(x["name"], x["samples"], x["metrics"]["latency_ms"]["count"]) for x in rows] == [
-        *(("ids:1x4", 2, 10), ("ids:1x9", 1, 5), ("ids:1x32", 1, 5))
-    ]
+    assert [
+        (row["name"], row["samples"], row["metrics"]["latency_ms"]["count"]) for row in rows
+    ] == [*(("ids:1x4", 2, 10), ("ids:1x9", 1, 5), ("ids:1x32", 1, 5))]
     assert "shape_change_ms" in run["dataset"] and "gpu_ms" in rows[0]["metrics"]
 
 
@@ -34,7 +35,7 @@ def test_what_a_change_of_shape_costs(standin):
     standin.world["reshape_us"] = 500
     run = standin.run("text", "--input", "samples")
     assert run["dataset"]["shape_change_ms"] == pytest.approx(0.5, rel=0.02)
-    short, long = (x["metrics"]["gpu_ms"]["median"] for x in run["dataset"]["by_shape"])
+    short, long = (row["metrics"]["gpu_ms"]["median"] for row in run["dataset"]["by_shape"])
     assert long / short == pytest.approx(1.032 / 1.004, rel=0.005)
 
 
@@ -95,7 +96,7 @@ def test_folders_pair_off_by_name_and_prompts_keep_their_lengths(host):
 
 
 @pytest.mark.parametrize(
-    ("arrays", "said"),
+    ("arrays", "words"),
     [
         (
             {"ids": np.ones((1, 64), "q"), "mask": np.ones((1, 64), "q")},
@@ -106,11 +107,11 @@ def test_folders_pair_off_by_name_and_prompts_keep_their_lengths(host):
         ({"idz": np.ones((1, 4), "q")}, "Did you mean 'ids'?"),
     ],
 )
-def test_a_bad_sample_is_named(standin, arrays, said):
+def test_a_bad_sample_is_named(standin, arrays, words):
     folder(standin, [4, 4])
     np.savez(standin.folder / "samples" / "s99.npz", **arrays)
     error = standin.error("run", standin.engine("text"), "--input", "samples")
-    assert "In the sample 's99'" in error and said in error
+    assert "In the sample 's99'" in error and words in error
 
 
 def test_an_empty_folder(host):

@@ -15,12 +15,13 @@ import sys
 
 
 def arities(value, is_method):
-    """pybind11 writes each form at the start of a line of the docstring."""
+    """The least and most arguments of each form, which pybind11 lists in the docstring."""
     if inspect.isfunction(value):
-        every = list(inspect.signature(value).parameters.values())[is_method:]
-        if any(each.kind == each.VAR_POSITIONAL for each in every):
+        parameters = list(inspect.signature(value).parameters.values())[is_method:]
+        if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
             return None
-        return [[sum(each.default is each.empty for each in every), len(every)]]
+        needed = sum(parameter.default is parameter.empty for parameter in parameters)
+        return [[needed, len(parameters)]]
     forms = []
     name = getattr(value, "__name__", "")
     for text in re.findall(rf"^(?:\d+\. )?{name}\((.*)\) -> ", str(value.__doc__), re.MULTILINE):
@@ -28,13 +29,15 @@ def arities(value, is_method):
             plain = re.sub(r"<[^<>]*>", "0", re.sub(r"\w+(::\w+)+", "x", text))
             given = ast.parse(f"def _({plain}): ...").body[0].args
             most = len(given.args) - is_method
-            forms += [] if given.vararg else [[most - len(given.defaults), most]]
+            if not given.vararg:
+                forms.append([most - len(given.defaults), most])
     return forms or None
 
 
 def members_of(name, kind):
     is_enum = issubclass(kind, enum.Enum)
-    for member in kind.__members__ if is_enum else dir(kind):
+    members = kind.__members__ if is_enum else dir(kind)
+    for member in members:
         value = getattr(kind, member)
         if member == "__init__" and inspect.isroutine(value):
             if forms := arities(value, True):

@@ -80,18 +80,27 @@ def launch_luck_us():
 
 
 def risk(call):
+    """Crash, if the settings name this call."""
     if call in SETTINGS.crashes_in:
         signal.raise_signal(signal.SIGSEGV)
 
 
 class Clock:
+    """The virtual time of this process, in seconds."""
+
     now = 0.0
 
 
 def use_virtual_clock():
+    """Replace `time`'s clock and sleep, and give the real sleep."""
     time.perf_counter = lambda: tick(0.05)
     real_sleep = time.sleep
-    time.sleep = lambda seconds: (log("sleep", seconds=seconds), tick(seconds * 1e6))
+
+    def sleep(seconds):
+        log("sleep", seconds=seconds)
+        tick(seconds * 1e6)
+
+    time.sleep = sleep
     return real_sleep
 
 
@@ -126,7 +135,8 @@ def _busy_seconds():
 
 def worn(seconds):
     """How long this much work takes, on a GPU that all the processes' work has slowed."""
-    seconds *= 1.05 if Clock.now < SETTINGS.cold_s else 1
+    if Clock.now < SETTINGS.cold_s:
+        seconds *= 1.05
     if not SETTINGS.wear:
         return seconds
     _busy_seconds()[0] += seconds
@@ -134,9 +144,10 @@ def worn(seconds):
 
 
 class Host:
-    """Linux counts the times that a thread has slept, as a worker does between blocks."""
+    """A host that is slow after a sleep. Linux counts a thread's sleeps, as between blocks."""
 
-    slept, penalty_us = 0, 0.0
+    slept = 0
+    penalty_us = 0.0
 
     @classmethod
     def launch_us(cls):
@@ -154,9 +165,14 @@ class Card:
 
 
 def visible():
+    """The numbers of the GPUs that CUDA shows."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(SETTINGS.gpus))))
-    each = [int(x) if x.isdigit() else int(x[4:6], 16) for x in listed.split(",") if x]
-    return [number for number in each if number < SETTINGS.gpus][: 1 if "MIG-" in listed else None]
+    numbers = []
+    for item in filter(None, listed.split(",")):
+        number = int(item) if item.isdigit() else int(item[4:6], 16)  # from a UUID's first byte
+        if number < SETTINGS.gpus:
+            numbers.append(number)
+    return numbers[:1] if "MIG-" in listed else numbers
 
 
 def _holdings():
@@ -164,6 +180,7 @@ def _holdings():
 
 
 def hold(size):
+    """Say that this process holds so many bytes of its GPU."""
     _holdings().mkdir(exist_ok=True)
     path = _holdings() / str(os.getpid())
     path.with_suffix(".new").write_text(str(size))
@@ -172,5 +189,8 @@ def hold(size):
 
 def holders():
     """The bytes that each living process holds."""
-    paths = (path for path in _holdings().glob("[0-9]*") if path.name.isdigit())
-    return {int(p.name): int(p.read_text()) for p in paths if Path("/proc", p.name).exists()}
+    held = {}
+    for path in _holdings().glob("[0-9]*"):
+        if path.name.isdigit() and Path("/proc", path.name).exists():
+            held[int(path.name)] = int(path.read_text())
+    return held

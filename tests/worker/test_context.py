@@ -21,14 +21,14 @@ def test_each_stream_has_its_own_buffers_and_latency(machine, flags):
 def test_an_old_tensorrt_needs_a_profile_for_each_stream(standin):
     standin.world["tensorrt"] = "8.6.2.3"
     assert len(standin.run("twin-profiles", "--streams", "2")["stream_latency_ms"]) == 2
-    said = standin.error("run", standin.engine("affine"), "--streams", "2")
-    assert "a profile for each stream" in said
+    text = standin.error("run", standin.engine("affine"), "--streams", "2")
+    assert "a profile for each stream" in text
 
 
 def test_the_allocation_strategies_need_less_and_less(standin):
     static, profile, shapes = (
-        standin.run("profiles", "--allocation", each)["memory_bytes"]
-        for each in ("static", "profile", "shapes")
+        standin.run("profiles", "--allocation", strategy)["memory_bytes"]
+        for strategy in ("static", "profile", "shapes")
     )
     assert static["activations"] > profile["activations"] > shapes["activations"]
     assert profile["activations"] == static["activations_for_profile"]
@@ -67,8 +67,8 @@ def test_idle_time_and_flushing_are_not_timed(standin):
 
 
 def test_debug_sync_runs_once_through_execute_v2(standin):
-    said = standin.cli("run", standin.engine("mlp"), *QUICK, "--debug-sync", "--log-level", "info")
-    assert said.stderr.count("[TensorRT info] execute_v2 with debug_sync=True") == 1
+    text = standin.cli("run", standin.engine("mlp"), *QUICK, "--debug-sync", "--log-level", "info")
+    assert text.stderr.count("[TensorRT info] execute_v2 with debug_sync=True") == 1
 
 
 def test_debug_tensors_are_saved(standin):
@@ -81,13 +81,13 @@ def test_unfused_debug_tensors_are_saved(gpu):
     gpu.cli("build", gpu.onnx("mlp"), "-o", "m.engine", "--mark-debug", "unfused")
     outputs, _ = gpu.outputs(gpu.folder / "m.engine", "--debug-tensors", "seen")
     saved = [np.load(path) for path in (gpu.folder / "seen").glob("*.npy")]
-    assert any(each.size == outputs["y"].size and 0 < np.abs(each).max() < 99 for each in saved)
+    assert any(array.size == outputs["y"].size and 0 < np.abs(array).max() < 99 for array in saved)
 
 
 def test_the_log_goes_to_its_file(machine):
-    said = machine.cli("run", machine.engine("mlp"), *QUICK, "--log-file", "trt.log")
+    text = machine.cli("run", machine.engine("mlp"), *QUICK, "--log-file", "trt.log")
     assert "[TensorRT info] Loaded engine" in machine.read("trt.log")
-    assert "[TensorRT" not in said.stderr
+    assert "[TensorRT" not in text.stderr
 
 
 @pytest.mark.parametrize("flags", [("--own-aux-streams",), ("--debug-tensors", "seen")])
@@ -105,8 +105,8 @@ def test_a_flag_that_did_nothing_says_so(machine, flags):
     ],
 )
 def test_a_flag_that_cannot_work_is_refused(machine, flags, words):
-    said = machine.error("run", machine.engine("affine"), *flags)
-    assert any(word in said for word in words.split("|"))
+    text = machine.error("run", machine.engine("affine"), *flags)
+    assert any(word in text for word in words.split("|"))
 
 
 def test_flags_of_another_flavour_are_refused(standin):

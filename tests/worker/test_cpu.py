@@ -23,8 +23,8 @@ def test_run_has_only_the_host_s_figures(host):
 def test_the_libraries_get_an_accented_path_in_an_ascii_locale(host, command):
     model = host.copy(host.onnx("mlp"), "é 1.onnx")
     host.variables |= ASCII_LOCALE
-    said = host.cli(command[0], model, *command[1:]).stdout
-    assert "Throughput" in said or model.with_suffix(".engine").exists()
+    text = host.cli(command[0], model, *command[1:]).stdout
+    assert "Throughput" in text or model.with_suffix(".engine").exists()
 
 
 def test_named_dimensions_carry_over(host):

@@ -34,10 +34,12 @@ def assert_greedy(model, prompt, tokens, **others):
         "write_indices": np.zeros(batch, np.int64),
         **others,
     }
-    for each in (x for x in session.get_inputs() if x.name.startswith("past")):
-        _, heads, room, width = each.shape
-        feed[each.name] = np.zeros((batch, heads, room if isinstance(room, int) else 0, width), "f")
-    feed = {each.name: feed[each.name] for each in session.get_inputs()}
+    for tensor in session.get_inputs():
+        if tensor.name.startswith("past"):
+            _, heads, room, width = tensor.shape
+            room = room if isinstance(room, int) else 0
+            feed[tensor.name] = np.zeros((batch, heads, room, width), "f")
+    feed = {tensor.name: feed[tensor.name] for tensor in session.get_inputs()}
     scores = session.run(["logits"], feed)[0][:, prompt.shape[1] - 1 :]
     chosen = np.take_along_axis(scores, tokens[..., None], -1)[..., 0]
     np.testing.assert_allclose(chosen, scores.max(-1), atol=0.02)
@@ -59,7 +61,8 @@ def test_the_tokens_are_those_of_the_whole_text(machine, name, graph):
     grows = name == "two-layers"
     assert run["generation"]["cache_bytes"] == 3 * 32 * 4 * (4 * 28 if grows else 2 * 64)
     assert run["generation"]["cache"] == ("growing" if grows else "in-place")
-    assert run["method"]["graph"] == ("off" if not graph else "fell-back" if grows else "captured")
+    if_asked = "fell-back" if grows else "captured"
+    assert run["method"]["graph"] == (if_asked if graph else "off")
     if graph and grows:
         assert "every step has new shapes" in message(run, "graph-fallback")
 
@@ -77,14 +80,14 @@ def test_the_figures_add_up(standin):
         "decoder", *SHORT, "--prompt-tokens", "7", "--new-tokens", "17", "--batch", "2"
     )
     whole, first, step = (
-        run["metrics"][f"{x}_ms"] for x in ("latency", "first_token", "inter_token")
+        run["metrics"][f"{name}_ms"] for name in ("latency", "first_token", "inter_token")
     )
     assert (whole["count"], step["count"]) == (2, 32)
     assert whole["mean"] == pytest.approx(first["mean"] + 16 * step["mean"], rel=1e-3)
     assert run["tokens_per_s"] == pytest.approx(2 * 17 / whole["mean"] * 1e3, rel=1e-4)
-    course = run["generation"]["by_context"]
-    assert [each["name"] for each in course] == [f"{n}-{n + 1}" for n in range(8, 24, 2)]
-    assert {each["metrics"]["inter_token_ms"]["count"] for each in course} == {4}
+    stretches = run["generation"]["by_context"]
+    assert [row["name"] for row in stretches] == [f"{n}-{n + 1}" for n in range(8, 24, 2)]
+    assert {row["metrics"]["inter_token_ms"]["count"] for row in stretches} == {4}
     assert run["memory_bytes"]["cache"] == 2 * run["generation"]["cache_bytes"]
 
 
@@ -103,8 +106,9 @@ def renamed(path, target, **names):
         value.name = names.get(value.name, value.name)
         for dim in value.type.tensor_type.shape.dim:
             dim.ClearField("dim_param")
-    for field in (x for node in model.graph.node for x in (node.input, node.output)):
-        field[:] = [names.get(name, name) for name in field]
+    for node in model.graph.node:
+        for field in (node.input, node.output):
+            field[:] = [names.get(name, name) for name in field]
     onnx.save(model, target)
     return target
 
@@ -133,7 +137,7 @@ def test_an_engine_with_no_names_and_no_empty_cache_masks_its_start(machine):
 
 
 @pytest.mark.parametrize(
-    ("model", "flags", "said"),
+    ("model", "flags", "words"),
     [
         ("decoder", "--prompt-tokens 16 --new-tokens 33", "context would reach 48 tokens"),
         ("decoder", "--prompt-tokens 17 --new-tokens 2", "prefill of 1 x 17 tokens does not fit"),
@@ -151,11 +155,11 @@ def test_an_engine_with_no_names_and_no_empty_cache_masks_its_start(machine):
         ("text", "--feed y=ids", "the output is fp32 2x8, and the input int64 2x8"),
     ],
 )
-def test_what_cannot_work_is_refused_before_anything_runs(standin, model, flags, said):
+def test_what_cannot_work_is_refused_before_anything_runs(standin, model, flags, words):
     engine = standin.engine(model)
     standin.world["log"] = True
     (standin.folder / ".device" / "calls").touch()
-    assert said in standin.error("run", engine, *flags.split())
+    assert words in standin.error("run", engine, *flags.split())
     assert standin.calls("enqueue") == []
 
 
@@ -198,7 +202,7 @@ def test_other_tokens_fail_the_output_check(host):
     sides = (host.onnx("decoder"), host.onnx("other-decoder"))
     flags = (*CPU, "--new-tokens", "4", "--rounds", "2", "--check-outputs", "--fail-on", "never")
     (run,) = host.json("compare", *sides, *flags, code=1)["runs"]
-    assert [(x["name"], x["passed"]) for x in run["output_checks"]] == [
+    assert [(check["name"], check["passed"]) for check in run["output_checks"]] == [
         *(("tokens", False), ("first_logits", False))
     ]
 
@@ -240,8 +244,8 @@ def test_128_cache_tensors(standin):
     flags = ("--prompt-tokens", "2", "--new-tokens", "4", "--iterations", "1", "--warmup", "0s")
     standin.cli("build", "deep.onnx")
     assert len(standin.json("inspect", "deep.engine")["dimensions"]) == 3
-    said = standin.cli("run", "deep.engine", *flags, "--details").stdout
-    assert "in 128 tensors that grow" in said
+    text = standin.cli("run", "deep.engine", *flags, "--details").stdout
+    assert "in 128 tensors that grow" in text
     error = standin.error("run", "deep.engine", "--new-tokens", "4096")
     assert "'past_key_values.*'" in error and len(error) < 800
 
@@ -264,7 +268,7 @@ def test_a_tensorrt_llm_engine_is_recognised(host):
 def test_under_traffic_the_first_token_counts_from_when_its_request_was_due(standin):
     flags = ("--new-tokens", "4", "--prompt-tokens", "2", "--rate", "45/s")
     run = standin.run("decoder", *flags, "--limit", "first_token_ms.mean=6ms", code=1)
-    mean = {key: own["mean"] for key, own in run["metrics"].items()}
+    mean = {key: summary["mean"] for key, summary in run["metrics"].items()}
     assert mean["first_token_ms"] < 6 < mean["queue_ms"]
     assert run["limits"][0]["value"] == mean["request_first_token_ms"]
     waited = mean["queue_ms"] + mean["first_token_ms"]
@@ -274,8 +278,8 @@ def test_under_traffic_the_first_token_counts_from_when_its_request_was_due(stan
 def test_another_starting_context_does_not_compare(host):
     flags = ("run", host.onnx("decoder"), *CPU, "--prompt-tokens", "2", "--new-tokens", "2")
     host.cli(*flags, "-o", "a.json")
-    said = host.cli(*flags, "-o", "b.json", "--dim", "past_sequence_length=900").stdout
-    assert "and a context of 900" in said
+    text = host.cli(*flags, "-o", "b.json", "--dim", "past_sequence_length=900").stdout
+    assert "and a context of 900" in text
     assert "past_tokens: base 0, new 900" in host.error("compare", "a.json", "b.json")
 
 
@@ -300,7 +304,8 @@ def by_position(path, rows):
 def test_a_later_step_s_faults_are_found(host):
     model = by_position(host.folder / "m.onnx", [[0, 1], [1, -np.inf], [np.nan, 1], [0, 1]])
     flags = (model, *CPU, "--prompt-tokens", "1", "--new-tokens")
-    assert "non-finite-outputs" not in codes(run := host.run(*flags, "2"))
+    run = host.run(*flags, "2")
+    assert "non-finite-outputs" not in codes(run)
     assert run["generation"]["cache"] == "growing"
     assert "'logits_of_token_3'" in host.cli("run", *flags, "4").stdout
     assert "failed at a context of 5 tokens" in host.error("run", *flags, "6")
@@ -323,14 +328,14 @@ def test_memory_that_the_runtime_keeps_for_each_length_is_told(standin):
     flags = ("run", "llm.onnx", "--prompt-tokens", 2, "--new-tokens", 70, "--iterations", 1)
     assert "shapes-take-memory" not in codes(standin.json(*flags)["runs"][0])
     standin.world["shape_bytes"] = 4 << 20
-    said = message(standin.json(*flags)["runs"][0], "shapes-take-memory")
-    assert "keeps 4.0" in said and "That is 28" in said
+    text = message(standin.json(*flags)["runs"][0], "shapes-take-memory")
+    assert "keeps 4.0" in text and "That is 28" in text
 
 
-@pytest.mark.parametrize(("each", "stops_at"), [(2000, 66), (1000, None)])
-def test_steps_that_would_fill_the_host_s_memory_stop_early(monkeypatch, each, stops_at):
+@pytest.mark.parametrize(("step_bytes", "stops_at"), [(2000, 66), (1000, None)])
+def test_steps_that_would_fill_the_host_s_memory_stop_early(monkeypatch, step_bytes, stops_at):
     launches = []
-    monkeypatch.setattr(device_host, "memory_bytes", lambda: each * len(launches))
+    monkeypatch.setattr(device_host, "memory_bytes", lambda: step_bytes * len(launches))
     monkeypatch.setattr(device_host, "free_memory_bytes", lambda: 10**6)
     watch = ShapeMemory(1000)
     with pytest.raises(MachineError, match="is free") if stops_at else contextlib.nullcontext():

@@ -48,7 +48,9 @@ def test_several_can_fail_in_a_comparison(standin):
         "pipelined_gpu_ms",
         3,
     )
-    assert [each["code"] for each in result["runs"][0]["warnings"]].count("instrument-failed") == 4
+    assert [warning["code"] for warning in result["runs"][0]["warnings"]].count(
+        "instrument-failed"
+    ) == 4
 
 
 def test_a_limit_on_a_lost_figure_does_not_pass(standin):
@@ -85,9 +87,9 @@ def test_an_engine_s_own_crash_is_still_an_error(standin):
     engine = standin.engine("mlp")
     assert "instrument-failed" not in codes(standin.run(engine))
     standin.world["on_load"] = "crash"
-    said = standin.error("run", engine, code=3)
-    assert "crashed (Segmentation fault)" in said
-    assert "counting" not in said
+    text = standin.error("run", engine, code=3)
+    assert "crashed (Segmentation fault)" in text
+    assert "counting" not in text
 
 
 def test_the_power_and_the_temperature_are_read(machine):

@@ -77,10 +77,10 @@ def test_the_board_and_its_sensors_are_recorded(standin, power, watts):
 
 def test_heat_is_warned_of_with_a_jetson_s_remedy(standin):
     become(standin, NANO | {"sys/class/thermal/cooling_device3/cur_state": "1"})
-    said = standin.cli("run", standin.engine("mlp"), *QUICK).stdout
-    assert "throttled by heat" in said
-    assert "nvidia-smi" not in said
-    assert "Orin Nano Developer Kit\n" in said and "power mode 2 (MAXN_SUPER)" in said
+    text = standin.cli("run", standin.engine("mlp"), *QUICK).stdout
+    assert "throttled by heat" in text
+    assert "nvidia-smi" not in text
+    assert "Orin Nano Developer Kit\n" in text and "power mode 2 (MAXN_SUPER)" in text
     assert "sudo jetson_clocks" in standin.cli("doctor").stdout
 
 

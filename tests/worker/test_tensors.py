@@ -36,8 +36,8 @@ def test_a_wrong_file_shows_expected_beside_found(standin):
     engine = standin.engine("affine")
     np.zeros((2, 16)).tofile(standin.folder / "double.bin")
     np.save(standin.folder / "double.npy", np.zeros((2, 16)))
-    said = standin.error("run", engine, "--input", "x=double.bin")
-    assert "expected 128 bytes (fp32 2x16), found 256. It is twice the size" in said
+    text = standin.error("run", engine, "--input", "x=double.bin")
+    assert "expected 128 bytes (fp32 2x16), found 256. It is twice the size" in text
     assert "expected float32, found float64" in standin.error(
         "run", engine, "--input", "x=double.npy"
     )
@@ -80,5 +80,5 @@ def test_wrong_outputs_exit_1(machine):
 
 def test_a_reference_for_another_model_is_bad_input(standin):
     np.savez(standin.folder / "ref.npz", yy=X)
-    said = standin.error("run", standin.engine("affine"), "--expect", "ref.npz")
-    assert "Did you mean 'y'?" in said
+    text = standin.error("run", standin.engine("affine"), "--expect", "ref.npz")
+    assert "Did you mean 'y'?" in text

@@ -19,16 +19,13 @@ _DISTURBING = {
 
 
 def examine(part: str) -> list[Finding]:
-    own = {"gpu": _gpus, "extras": _extras}
+    examiners = {"gpu": _gpus, "extras": _extras}
     try:
-        if part in own:
-            return list(own[part]())
-        backend = next(each for each in BACKENDS if part in each.parts)
-        return list(
-            importlib.import_module(f"trtbench.worker.backends.{backend.package}.backend").examine(
-                part
-            )
-        )
+        if part in examiners:
+            return list(examiners[part]())
+        package = next(backend.package for backend in BACKENDS if part in backend.parts)
+        module = importlib.import_module(f"trtbench.worker.backends.{package}.backend")
+        return list(module.examine(part))
     except TrtbenchError as error:
         return [Finding(part=part, status="problem", detail=error.message, remedy=error.remedy)]
 
@@ -41,7 +38,8 @@ def _gpus() -> Iterator[Finding]:
         return Finding(part=part, status="warning", detail=detail, remedy=remedy)
 
     for index in range(count_gpus()):
-        gpu, part = Gpu(index), f"gpu {index}"
+        gpu = Gpu(index)
+        part = f"gpu {index}"
         sensors = Sensors(gpu)
         if index == 0:
             detail = (
@@ -98,7 +96,8 @@ def _extras() -> Iterator[Finding]:
             part="nvtx", status="absent", detail="not installed", remedy="Run: pip install nvtx"
         )
     folder = cache_folder()
-    if os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if os.access(existing, os.W_OK):
         yield Finding(part="cache", status="ok", detail=str(folder))
     else:
         remedy = "Point XDG_CACHE_HOME at a folder that can be, or every start will be slow."

@@ -9,15 +9,17 @@ from typing import NoReturn
 
 
 def can_fork() -> bool:
-    """A child gets only the thread that forked it, so a library that has started one is broken."""
+    """Whether it has one thread. A child gets no others, which would break their library."""
     return len(os.listdir("/proc/self/task")) == 1
 
 
 def fork(channel: int, become_worker: Callable[[], NoReturn]) -> int:
-    with socket.socket(fileno=os.dup(channel)) as own:
-        descriptors = socket.recv_fds(own, 1, 3)[1]
+    """The ID of a new worker, whose stdin, stdout and stderr wait on the socket `channel`."""
+    with socket.socket(fileno=os.dup(channel)) as connection:
+        descriptors = socket.recv_fds(connection, 1, 3)[1]
     gc.freeze()  # or each child's first collection would copy every page
-    if (pid := os.fork()) == 0:
+    pid = os.fork()
+    if pid == 0:
         try:
             for number, descriptor in enumerate(descriptors):
                 os.dup2(descriptor, number)
@@ -32,6 +34,7 @@ def fork(channel: int, become_worker: Callable[[], NoReturn]) -> int:
 
 
 def reap(pid: int, kill: bool) -> int | None:
+    """A forked worker's exit code, or None while it lives."""
     if kill:
         os.kill(pid, signal.SIGKILL)
     ended, status = os.waitpid(pid, os.WNOHANG)

@@ -25,13 +25,14 @@ def memory_bytes(field: str = "VmRSS") -> int | None:
 
 
 def peak_memory_bytes() -> int | None:
-    """getrusage would not do: its peak is inherited from the process that started this one."""
+    """This process's own peak. getrusage's is inherited from the process that started it."""
     return memory_bytes("VmHWM")
 
 
 def free_memory_bytes() -> int | None:
-    """In a container, no more than half its limit: what the rest of it uses is not known."""
-    if not (available := _proc_field("meminfo", "MemAvailable")):
+    """What is free: in a container at most half its limit, since its other uses are not known."""
+    available = _proc_field("meminfo", "MemAvailable")
+    if not available:
         return None
     free = int(available.split()[0]) * 1024
     for name in ("memory.max", "memory/memory.limit_in_bytes"):  # cgroup v2, and v1
@@ -41,8 +42,9 @@ def free_memory_bytes() -> int | None:
 
 
 def wait_until(moment: float, spin_s: float) -> None:
-    """By `time.perf_counter`. A sleep is not punctual, so the last `spin_s` are spent awake."""
-    if (asleep_s := moment - spin_s - time.perf_counter()) > 0:
+    """Wait by `time.perf_counter`. A sleep is not punctual, so the last `spin_s` are awake."""
+    asleep_s = moment - spin_s - time.perf_counter()
+    if asleep_s > 0:
         time.sleep(asleep_s)
     while time.perf_counter() < moment:
         pass

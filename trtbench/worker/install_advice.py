@@ -11,8 +11,11 @@ BINDINGS_FOR_12 = "cuda-bindings>=12.8,<13"
 
 def pip(*requirements: str) -> str:
     quote = '"' if os.name == "nt" else "'"  # cmd.exe has no single quotes
-    quoted = (f"{quote}{each}{quote}" if set(each) & set("<>*") else each for each in requirements)
-    return f"pip install {' '.join(quoted)}"
+    words = ["pip install"]
+    for requirement in requirements:
+        needs_quotes = set(requirement) & set("<>*")
+        words.append(f"{quote}{requirement}{quote}" if needs_quotes else requirement)
+    return " ".join(words)
 
 
 def bindings_version() -> str | None:
@@ -25,7 +28,7 @@ def bindings_version() -> str | None:
 
 
 def _driver_major() -> int | None:
-    """Asked of the driver itself, since the bindings may be what is missing."""
+    """The driver's CUDA release, asked of the driver itself, since the bindings may be missing."""
     try:
         library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
@@ -36,7 +39,7 @@ def _driver_major() -> int | None:
 
 
 def is_on_cuda_12() -> bool:
-    """By the driver or by the bindings, which PyTorch may have pinned whatever the driver."""
+    """Whether the driver is, or the bindings, which PyTorch may have pinned on any driver."""
     return (bindings_version() or "").startswith("12.") or (_driver_major() or 13) < 13
 
 
@@ -74,12 +77,14 @@ def tensorrt(module: str, version: str | None = None) -> str:
         return "Run: sudo apt install tensorrt (a venv needs --system-site-packages)"
     suffix = "-cu12" if is_on_cuda_12() else ""
     if version is None:
-        return f"Run: {pip(package + suffix + '<1.7' * (module == 'tensorrt_rtx'))}"
+        limit = "<1.7" if module == "tensorrt_rtx" else ""
+        return f"Run: {pip(package + suffix + limit)}"
     release = tuple(map(int, version.split(".")[:3]))
     pinned = f"=={'.'.join(map(str, release))}.*"
     if release == (8, 6, 1):  # which is built for CUDA 12, and has no package named so
         return f"Run: {pip(package + pinned)}"
-    if release < ((1, 4) if module == "tensorrt_rtx" else (10, 0, 1)):
+    oldest_on_pypi = (1, 4) if module == "tensorrt_rtx" else (10, 0, 1)
+    if release < oldest_on_pypi:
         return f"pip has no {package} {version}. NVIDIA's archives, containers or JetPack may."
     return f"Run: {pip(package + suffix + pinned)}"
 
@@ -92,6 +97,8 @@ def onnxruntime(provider: str) -> str:
     if provider == "tensorrt-rtx":
         package = f"onnxruntime-ep-nv-tensorrt-rtx-cu{12 if is_on_cuda_12() else 13}"
         return f"Run: {pip(f'{package}<0.5', 'onnxruntime>=1.24')}"
-    own = ["onnxruntime-gpu<1.27", "tensorrt-cu12<11"] if is_on_cuda_12() else []
-    own = own or ["onnxruntime-gpu", "tensorrt<11"]
-    return f"Run: pip uninstall onnxruntime && {pip(*own[: 1 + (provider == 'tensorrt')])}"
+    runtime = "onnxruntime-gpu<1.27" if is_on_cuda_12() else "onnxruntime-gpu"
+    packages = [runtime]
+    if provider == "tensorrt":
+        packages.append("tensorrt-cu12<11" if is_on_cuda_12() else "tensorrt<11")
+    return f"Run: pip uninstall onnxruntime && {pip(*packages)}"

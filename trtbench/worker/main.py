@@ -34,7 +34,7 @@ def main(for_gpu: bool = False) -> NoReturn:
 
 
 def _start_driver() -> None:
-    """What fails here fails again when it is needed, and is explained then."""
+    """Start it in a thread. What fails here fails again when needed, and is explained then."""
 
     def start() -> None:
         with contextlib.suppress(Exception):

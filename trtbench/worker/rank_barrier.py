@@ -4,18 +4,21 @@ import mmap
 import os
 from pathlib import Path
 
-_VALUE_BITS, _TURNS = 48, 1 << 16
+_VALUE_BITS = 48
+_TURNS = 1 << 16
 
 
 class RankBarrier:
-    """Rank `index` of `count`, which share the file `path`. With no file it waits for nobody.
+    """A barrier for rank `index` of `count`, which share the file `path`, if there is one.
 
     Every rank must make the same calls in the same order. They spin, since waking from a sleep
     takes longer than a small inference. No wait has a limit: the parent ends all if one fails.
     """
 
     def __init__(self, path: str | None = None, index: int = 0, count: int = 1) -> None:
-        self.index, self.count, self._turn = index, count if path else 1, 0
+        self.index = index
+        self.count = count if path else 1
+        self._turn = 0
         self._shared = Path(f"{path}.shared")
         if path:
             with open(path, "a+b") as file:

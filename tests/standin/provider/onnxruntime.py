@@ -19,10 +19,11 @@ _NAME = "TensorrtExecutionProvider"
 
 
 class _Binding:
-    """The stand-in's device memory is the host's."""
+    """An I/O binding on the CPU, since the stand-in's device memory is the host's."""
 
     def __init__(self, real):
-        self.real, self.get_outputs = real, real.get_outputs
+        self.real = real
+        self.get_outputs = real.get_outputs
 
     def bind_input(self, name, device, *rest):
         self.real.bind_input(name, "cpu", *rest)
@@ -32,15 +33,19 @@ class _Binding:
 
 
 class _Session:
+    """A session on the CPU, whose bound runs are queued on the stand-in's stream."""
+
     def __init__(self, source, config, chosen, enable_fallback):
         self._real = _RealSession(source, config, ["CPUExecutionProvider"])
         options = chosen[0][1]
         self._stream = int(options["user_compute_stream"])
-        self._wants_graph, self._captured = options["trt_cuda_graph_enable"] == "True", None
+        self._wants_graph = options["trt_cuda_graph_enable"] == "True"
+        self._captured = None
         items = options.get("trt_profile_max_shapes", "").split(",")
         ranged = {item.partition(":")[0] for item in items}
         for tensor in self._real.get_inputs():
-            if tensor.name not in ranged and not all(isinstance(x, int) for x in tensor.shape):
+            is_static = all(isinstance(size, int) for size in tensor.shape)
+            if tensor.name not in ranged and not is_static:
                 raise RuntimeError(f"The dynamic input {tensor.name} has no profile.")
 
     def __getattr__(self, name):

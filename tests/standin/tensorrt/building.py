@@ -24,14 +24,19 @@ def get_plugin_registry():
 
 
 class ITensor:
+    """A value of the ONNX graph."""
+
     name = shape = allowed_formats = None
     is_shape_tensor = False
 
     def __init__(self, value, is_weak, shape_tensors):
         dims = value.type.tensor_type.shape.dim
-        self.name, self.is_shape_tensor = value.name, value.name in shape_tensors
+        self.name = value.name
+        self.is_shape_tensor = value.name in shape_tensors
         self.shape = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in dims]
-        self._symbols, self._is_weak, self._range = [dim.dim_param for dim in dims], is_weak, None
+        self._symbols = [dim.dim_param for dim in dims]
+        self._is_weak = is_weak
+        self._range = None
         self._dtype = self._asked = DataType.__members__.get(
             _TYPES[value.type.tensor_type.elem_type or 1], _INT64
         )
@@ -47,16 +52,20 @@ class ITensor:
         self._range = high
 
     def _described(self):
-        own = {key: vars(self)[key] for key in ("name", "shape", "is_shape_tensor")}
-        return own | {"dtype": self._dtype.value, "symbols": self._symbols}
+        described = {key: vars(self)[key] for key in ("name", "shape", "is_shape_tensor")}
+        return described | {"dtype": self._dtype.value, "symbols": self._symbols}
 
 
 class ILayer:
+    """A node of the ONNX graph."""
+
     name = type = precision = None
     num_outputs = property(lambda self: len(self._outputs))
 
     def __init__(self, node, outputs):
-        self.name, self._outputs, self._output_types = node.name, outputs, {}
+        self.name = node.name
+        self._outputs = outputs
+        self._output_types = {}
         kind = node.op_type.upper().removesuffix("LINEAR").replace("DISTCOLL", "DIST_COLL")
         self.type = LayerType.__members__.get(kind, LayerType.IDENTITY)
 
@@ -68,10 +77,13 @@ class ILayer:
 
 
 class INetworkDefinition:
+    """An ONNX model, once the parser has read one."""
+
     name = "Unnamed Network 0"
 
     def __init__(self, is_weak):
-        self._is_weak, self._marked = is_weak, []
+        self._is_weak = is_weak
+        self._marked = []
 
     num_inputs = property(lambda self: len(self._inputs))
     num_outputs = property(lambda self: len(self._outputs))
@@ -80,15 +92,21 @@ class INetworkDefinition:
     def _read(self, model):
         import onnx
 
-        self._model, graph = model, onnx.shape_inference.infer_shapes(model).graph
-        shaping = [n.input[1] for n in graph.node if n.op_type in ("Reshape", "Expand", "Slice")]
-        values = [onnx.ValueInfoProto(name=name) for node in graph.node for name in node.output]
+        self._model = model
+        graph = onnx.shape_inference.infer_shapes(model).graph
+        shaping = []
+        values = []
+        for node in graph.node:
+            if node.op_type in ("Reshape", "Expand", "Slice"):
+                shaping.append(node.input[1])
+            values += [onnx.ValueInfoProto(name=name) for name in node.output]
         values += [*graph.value_info, *model.graph.input, *model.graph.output]
-        self._tensors = own = {x.name: ITensor(x, self._is_weak, shaping) for x in values}
-        self._inputs, self._outputs = (
-            [own[x.name] for x in y] for y in (graph.input, graph.output)
-        )
-        self._layers = [ILayer(node, [own[name] for name in node.output]) for node in graph.node]
+        self._tensors = {value.name: ITensor(value, self._is_weak, shaping) for value in values}
+        self._inputs = [self._tensors[value.name] for value in graph.input]
+        self._outputs = [self._tensors[value.name] for value in graph.output]
+        self._layers = []
+        for node in graph.node:
+            self._layers.append(ILayer(node, [self._tensors[name] for name in node.output]))
 
     def get_input(self, index):
         return self._inputs[index]
@@ -104,6 +122,8 @@ class INetworkDefinition:
 
 
 class OnnxParser:
+    """A parser that refuses only the operators that ONNX lacks."""
+
     num_errors = 0
 
     def __init__(self, network, logger):
@@ -131,6 +151,8 @@ class OnnxParser:
 
 
 class IOptimizationProfile:
+    """The min, opt and max of each dynamic input."""
+
     def __init__(self):
         self._ranges = {}
 
@@ -141,7 +163,7 @@ class IOptimizationProfile:
 
 
 class ITimingCache:
-    """Its entries are the names of the nodes that have been built."""
+    """A cache whose entries are the names of the nodes that have been built."""
 
     def __init__(self, data):
         self._valid = not data or data.startswith(_STAMP)
@@ -155,14 +177,20 @@ class ITimingCache:
 
 
 class IBuilderConfig:
+    """A record of what the builder is told."""
+
     profiling_verbosity = builder_optimization_level = None
     tiling_optimization_level = hardware_compatibility_level = plugins_to_serialize = None
     default_device_type = DLA_core = None
     max_aux_streams = 0
 
     def __init__(self):
-        self._profiles, self._flags, self._cache = [], {BuilderFlag.TF32}, ITimingCache(b"")
-        self._pools, self._tactics, self._previews = {}, 0b11, {}
+        self._profiles = []
+        self._flags = {BuilderFlag.TF32}
+        self._cache = ITimingCache(b"")
+        self._pools = {}
+        self._tactics = 0b11
+        self._previews = {}
 
     def add_optimization_profile(self, profile):
         self._profiles.append(profile._ranges)
@@ -194,6 +222,8 @@ class IBuilderConfig:
 
 
 class Builder:
+    """What writes a network as a plan."""
+
     num_DLA_cores = SETTINGS.dla_cores
 
     def __init__(self, logger):
@@ -209,20 +239,23 @@ class Builder:
         return IOptimizationProfile()
 
     def build_serialized_network(self, network, config):
-        model, graph = network._model, network._model.graph
+        model = network._model
+        graph = model.graph
         _log_build(network, config)
         config._cache._entries |= {node.name.encode() for node in graph.node}
         sizes = {weight.name: len(weight.raw_data) for weight in graph.initializer}
+        nodes = []
+        aliases = {}
+        for node in graph.node:
+            nodes.append([node.name, node.op_type, sum(sizes.get(name, 0) for name in node.input)])
+            if node.op_type == "TensorScatter":
+                aliases[node.output[0]] = node.input[0]
         description = {
             "name": network.name,
-            "inputs": [each._described() for each in network._inputs],
-            "outputs": [each._described() for each in network._outputs],
-            "nodes": [
-                [n.name, n.op_type, sum(sizes.get(i, 0) for i in n.input)] for n in graph.node
-            ],
-            "aliases": {
-                n.output[0]: n.input[0] for n in graph.node if n.op_type == "TensorScatter"
-            },
+            "inputs": [tensor._described() for tensor in network._inputs],
+            "outputs": [tensor._described() for tensor in network._outputs],
+            "nodes": nodes,
+            "aliases": aliases,
             "profiles": config._profiles or [{}],
             "flags": [flag.name for flag in config._flags],
             "detailed": config.profiling_verbosity is not None,
@@ -244,13 +277,15 @@ def _miscompile(network, config):
     kind, types = SETTINGS.miscompiles or (None, ())
     graph = network._model.graph
     for index, layer in reversed(list(enumerate(network._layers))):
-        if (node := graph.node[index]).op_type != kind:
+        node = graph.node[index]
+        if node.op_type != kind:
             continue
         stored = computed = layer.get_output(0).dtype
         if "FP16" in {flag.name for flag in config._flags}:
             computed = vars(layer).get("precision", DataType.HALF)
         if computed.name in types:
-            name, node.output[0] = node.output[0], f"{node.output[0]}:right"
+            name = node.output[0]
+            node.output[0] = f"{name}:right"
             one = helper.make_tensor("one", {"HALF": 10, "FLOAT": 1}.get(stored.name, 7), [], [1])
             graph.node.insert(
                 index + 1, helper.make_node("Add", [*node.output, f"{name}:1"], [name])
@@ -260,7 +295,11 @@ def _miscompile(network, config):
 
 def _log_build(network, config):
     """What the builder was told. The stand-in's engines compute as their models do regardless."""
-    tensors, layers = network._tensors.values(), network._layers
+    ends = network._inputs + network._outputs
+    tensors = network._tensors.values()
+    typed = [layer for layer in network._layers if vars(layer).get("precision") is not None]
+    cast = [layer for layer in network._layers if layer._output_types]
+    options = {key: value for key, value in vars(config).items() if not key.startswith("_")}
     world.log(
         "build",
         flags=sorted(flag.name for flag in config._flags),
@@ -268,11 +307,9 @@ def _log_build(network, config):
         previews=config._previews,
         profiles=config._profiles,
         tactics=config._tactics,
-        options={k: getattr(v, "name", v) for k, v in vars(config).items() if k[0] != "_"},
-        io={x.name: [x.dtype.name, x.allowed_formats] for x in network._inputs + network._outputs},
-        ranges={x.name: x._range for x in tensors if x._range},
-        precisions={
-            x.name: x.precision.name for x in layers if vars(x).get("precision") is not None
-        },
-        output_types={x.name: x._output_types for x in layers if x._output_types},
+        options={key: getattr(value, "name", value) for key, value in options.items()},
+        io={tensor.name: [tensor.dtype.name, tensor.allowed_formats] for tensor in ends},
+        ranges={tensor.name: tensor._range for tensor in tensors if tensor._range},
+        precisions={layer.name: layer.precision.name for layer in typed},
+        output_types={layer.name: layer._output_types for layer in cast},
     )

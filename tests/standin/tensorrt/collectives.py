@@ -15,12 +15,15 @@ os.sched_yield = lambda real=os.sched_yield: (driver._pump(), real())
 
 
 class Collectives:
-    _counts, _has_arrived = None, False
+    """The part of an execution context that waits for the other ranks."""
+
+    _counts = None
+    _has_arrived = False
 
     @functools.cached_property
     def _world_size(self):
-        found = re.search(rb"world_size\W+(\d+)", self._engine._model)
-        return found and int(found[1])
+        match = re.search(rb"world_size\W+(\d+)", self._engine._model)
+        return int(match[1]) if match else None
 
     def set_communicator(self, communicator):
         assert '"ncclComm_t"' in repr(communicator)
@@ -43,7 +46,8 @@ class Collectives:
         return driver._queue(stream, self._collective)
 
     def _collective(self, start):
-        counts, rank = self._counts, _communicator.rank
+        counts = self._counts
+        rank = _communicator.rank
         if not self._has_arrived:
             if number := world.stall("halt"):
                 signal.raise_signal(number)

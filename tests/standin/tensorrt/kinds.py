@@ -9,8 +9,12 @@ _MAJOR = _RELEASE[0]
 
 
 def _kind(names, since_10="", before_11=""):
-    every = f"{names} {since_10 * (_MAJOR >= 10)} {before_11 * (_MAJOR < 11)}"
-    return _enum.IntEnum("_", every, start=0)
+    """An enumeration with the members that this release has."""
+    if _MAJOR >= 10:
+        names += f" {since_10}"
+    if _MAJOR < 11:
+        names += f" {before_11}"
+    return _enum.IntEnum("_", names, start=0)
 
 
 DataType = _kind("FLOAT HALF INT8 INT32 BOOL UINT8", "INT64")
@@ -28,17 +32,17 @@ TacticSource = _kind("EDGE_MASK_CONVOLUTIONS JIT_CONVOLUTIONS", "", "CUBLAS CUBL
 TilingOptimizationLevel = _kind("NONE FAST MODERATE FULL")
 HardwareCompatibilityLevel = _kind("NONE AMPERE_PLUS")
 OnnxParserFlag = _kind("NATIVE_INSTANCENORM")
-LayerType = _kind(
-    "IDENTITY QUANTIZE DEQUANTIZE" + " DIST_COLLECTIVE ATTENTION_INPUT" * (_RELEASE >= (10, 16))
-)
+_SPANNING = "DIST_COLLECTIVE ATTENTION_INPUT" if _RELEASE >= (10, 16) else ""
+LayerType = _kind(f"IDENTITY QUANTIZE DEQUANTIZE {_SPANNING}")
 PreviewFeature = _kind("MULTIDEVICE_RUNTIME_10_16" if _RELEASE == (10, 16) else "")
 DeviceType = _kind("GPU DLA")
 NetworkDefinitionCreationFlag = _kind("STRONGLY_TYPED" if _MAJOR >= 10 else "EXPLICIT_BATCH")
+_BF16 = "BF16" if _MAJOR == 10 else ""
 BuilderFlag = _kind(
     "TF32 VERSION_COMPATIBLE EXCLUDE_LEAN_RUNTIME SPARSE_WEIGHTS REFIT DIRECT_IO GPU_FALLBACK "
     "DISABLE_TIMING_CACHE",
     "WEIGHT_STREAMING STRIP_PLAN",
-    "FP16 INT8 OBEY_PRECISION_CONSTRAINTS PREFER_PRECISION_CONSTRAINTS" + " BF16" * (_MAJOR == 10),
+    f"FP16 INT8 OBEY_PRECISION_CONSTRAINTS PREFER_PRECISION_CONSTRAINTS {_BF16}",
 )
 
 

@@ -42,6 +42,8 @@ def _identical(one, other):
 
 
 class Runtime:
+    """What loads plans, or fails to as the settings ask."""
+
     gpu_allocator = None
     engine_host_code_allowed = False
     num_DLA_cores = SETTINGS.dla_cores
@@ -75,7 +77,10 @@ class Runtime:
             return self._fail("Error Code 4: Cannot deserialize engine with host code")
         if SETTINGS.on_load:
             print("about to go wrong", file=sys.stderr, flush=True)
-            os.kill(os.getpid(), signal.SIGSEGV) if SETTINGS.on_load == "crash" else signal.pause()
+            if SETTINGS.on_load == "crash":
+                os.kill(os.getpid(), signal.SIGSEGV)
+            else:
+                signal.pause()
         self._logger.log(_INFO, "Loaded engine")
         world.log("load", forked=world.is_fork())
         weights = sum(size for _, _, size in plan["nodes"])
@@ -85,6 +90,8 @@ class Runtime:
 
 
 class Refitter:
+    """What tells of an engine's weights, as the settings have them."""
+
     def __init__(self, engine, logger):
         assert engine.refittable
 
@@ -99,10 +106,14 @@ class Refitter:
 
 
 class ICudaEngine:
+    """A loaded plan, which is a description and an ONNX model."""
+
     refittable = bool(SETTINGS.missing_weights or SETTINGS.refittable_bytes)
 
     def __init__(self, runtime, plan, model):
-        self._runtime, self._plan, self._model = runtime, plan, model
+        self._runtime = runtime
+        self._plan = plan
+        self._model = model
         self._tensors = {tensor["name"]: tensor for tensor in plan["inputs"] + plan["outputs"]}
         self._profiles_in_use = set()
 
@@ -116,7 +127,8 @@ class ICudaEngine:
         return max(map(self._scratch, range(self.num_optimization_profiles)))
 
     def _scratch(self, profile):
-        return 1024 + 16 * sum(math.prod(r[2]) for r in self._plan["profiles"][profile].values())
+        ranges = self._plan["profiles"][profile].values()
+        return 1024 + 16 * sum(math.prod(largest) for _, _, largest in ranges)
 
     get_device_memory_size_for_profile_v2 = _scratch
 
@@ -169,6 +181,8 @@ class ICudaEngine:
 
 
 class EngineInspector:
+    """What lists an engine's layers: one for each node."""
+
     execution_context = None
 
     def __init__(self, plan):
@@ -180,10 +194,14 @@ class EngineInspector:
             {"Name": name, "LayerType": kind, "Inputs": inputs, "Metadata": f"[ONNX Layer: {name}]"}
             for name, kind, _ in self._plan["nodes"]
         ]
-        return json.dumps({"Layers": [x if self._plan["detailed"] else x["Name"] for x in layers]})
+        if not self._plan["detailed"]:
+            layers = [layer["Name"] for layer in layers]
+        return json.dumps({"Layers": layers})
 
 
 class IExecutionContext(Collectives):
+    """A session of ONNX Runtime, whose nodes take virtual time on a stream."""
+
     profiler = None
     debug_sync = False
     persistent_cache_limit = 0
@@ -196,12 +214,18 @@ class IExecutionContext(Collectives):
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
         self._session = onnxruntime.InferenceSession(engine._model, options)
-        self._engine, self._plan, self._fail = engine, engine._plan, engine._runtime._fail
+        self._engine = engine
+        self._plan = engine._plan
+        self._fail = engine._runtime._fail
         self._shapes = {name: tensor["shape"] for name, tensor in engine._tensors.items()}
-        self._addresses, self._allocators, self._results, self._fed = {}, {}, {}, None
-        self._listener, self._debugging, self._consumed = None, False, None
+        self._addresses = {}
+        self._allocators = {}
+        self._results = {}  # the outputs of the inputs that it was last fed
+        self._fed = self._listener = self._consumed = None
+        self._debugging = False
         if self._plan["detailed"]:
             self.nvtx_verbosity = ProfilingVerbosity.DETAILED
         self._luck = {}
@@ -271,7 +295,8 @@ class IExecutionContext(Collectives):
 
     def _compute(self, shapes, addresses):
         def read(tensor):
-            name, dtype = tensor["name"], np.dtype(_NUMPY[tensor["dtype"]])
+            name = tensor["name"]
+            dtype = np.dtype(_NUMPY[tensor["dtype"]])
             if name not in addresses:
                 return np.zeros(shapes[name], dtype)
             size = math.prod(shapes[name]) * dtype.itemsize
@@ -339,7 +364,9 @@ class IExecutionContext(Collectives):
             if self.profiler:
                 world.risk("profiler")
                 self.profiler.report_layer_time(name, (cost + 3) / 1e3)
-        for name in self._plan["marked"] if self._debugging else ():
+        if not self._debugging:
+            return
+        for name in self._plan["marked"]:
             array = self._results[name]
             kind = DataType(_NUMPY.index(array.dtype.name))
             self._listener.process_debug_tensor(

@@ -31,8 +31,8 @@ def test_whole_byte_types_in_and_out(gpu, kind, values):
     inward = built(gpu, "cast", kind, "FLOAT")
     np.testing.assert_array_equal(gpu.outputs(inward, x=values)[0]["y"], values)
     outward = built(gpu, "cast", "FLOAT", kind)
-    found = gpu.outputs(outward, x=values.astype(np.float32))[0]["y"]
-    np.testing.assert_array_equal(found, values, strict=True)
+    converted = gpu.outputs(outward, x=values.astype(np.float32))[0]["y"]
+    np.testing.assert_array_equal(converted, values, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_an_aliased_output_shares_its_input_s_memory(gpu):
 
 def test_an_output_allocator(gpu):
     """TensorRT-RTX builds nothing whose shape depends on data, so a static output stands in."""
-    said = gpu.python(f"""
+    text = gpu.python(f"""
 import json, pathlib
 from trtbench.models.engine.locate import locate
 from trtbench.spec.protocol import Load
@@ -90,4 +90,4 @@ y = service._workload.model.outputs()["y"]
 print(json.dumps([loaded.run.output_shapes, y.tolist()]), flush=True)
 import os; os._exit(0)
 """)
-    assert json.loads(said.splitlines()[-1]) == [{"y": [3, 16]}, [[5] * 16] * 3]
+    assert json.loads(text.splitlines()[-1]) == [{"y": [3, 16]}, [[5] * 16] * 3]

@@ -35,7 +35,7 @@ def test_a_widened_layer_comes_first(gpu):
     result = gpu.json("compare", *sides, *flags)
     first, (run,) = result["layer_changes"][0], result["runs"]
     assert run["layer_profile"]["method"] == "cupti"
-    assert [len(each["layer_ms"]) for each in run["processes"]] == [len(run["layers"])] * 6
+    assert [len(process["layer_ms"]) for process in run["processes"]] == [len(run["layers"])] * 6
     assert first["verdict"] == "regressed"
     assert "/block2 accounts for" in result["conclusion"]
     assert "/block2/Conv" in first["onnx_nodes"]

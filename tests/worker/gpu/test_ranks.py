@@ -12,15 +12,15 @@ NEEDS = "needs 2 ranks on 2 GPUs"
 
 @pytest.fixture
 def one(gpu):
-    gpu.variables["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[
-        0
-    ]
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    gpu.variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[0]
     return gpu
 
 
 def all_reduce(machine, ranks):
     networks = pytest.importorskip("tests.worker.gpu.networks")
-    networks.build(path := machine.folder / "sum.engine", networks.all_reduce(ranks))
+    path = machine.folder / "sum.engine"
+    networks.build(path, networks.all_reduce(ranks))
     return path
 
 
@@ -66,14 +66,14 @@ print(spans_gpus(trt, network))
     ],
 )
 def test_a_two_rank_engine_says_what_it_needs(one, flags, code, words):
-    said = one.error("run", all_reduce(one, 2), *QUICK, "--timeout", "60s", *flags, code=code)
-    assert all(each in said for each in words), said
+    text = one.error("run", all_reduce(one, 2), *QUICK, "--timeout", "60s", *flags, code=code)
+    assert all(phrase in text for phrase in words), text
 
 
 @pytest.mark.gpu
 def test_a_two_rank_engine_is_inspected(one):
-    found = one.json("inspect", all_reduce(one, 2))
-    assert found["contents"]["activations_bytes_by_profile"], found
+    inspection = one.json("inspect", all_reduce(one, 2))
+    assert inspection["contents"]["activations_bytes_by_profile"], inspection
 
 
 @pytest.mark.gpu

@@ -107,9 +107,9 @@ def test_a_damaged_engine_is_explained_in_tensorrt_s_words(gpu):
     data = bytearray(gpu.engine("mlp").read_bytes())
     data[64:400] = bytes(336)
     (gpu.folder / "bad.engine").write_bytes(data)
-    said = gpu.error("run", "bad.engine")
-    assert "bad.engine is damaged" in said
-    assert "TensorRT says" in said
+    text = gpu.error("run", "bad.engine")
+    assert "bad.engine is damaged" in text
+    assert "TensorRT says" in text
 
 
 def test_a_plugin_library_is_loaded_into_the_worker(gpu):
@@ -133,8 +133,8 @@ def test_running_out_of_memory(gpu):
         "--max-shapes",
         "size:999999x999999",
     )
-    said = gpu.error("run", gpu.onnx("expand"), *shapes, "--shapes", "size:999999x999999", code=3)
-    assert "out of memory" in said
+    text = gpu.error("run", gpu.onnx("expand"), *shapes, "--shapes", "size:999999x999999", code=3)
+    assert "out of memory" in text
 
 
 @pytest.mark.alone
@@ -152,7 +152,7 @@ def test_a_busy_neighbour_is_noticed(gpu):
 
 
 @pytest.mark.parametrize(
-    "model", [lambda **own: resnet(18, **own), bert, vit], ids=["resnet", "bert", "vit"]
+    "model", [lambda **options: resnet(18, **options), bert, vit], ids=["resnet", "bert", "vit"]
 )
 def test_fp16_passes_for_fp32_by_default(gpu, model):
     exact = model(dtype=np.float32).save(gpu.folder / "fp32.onnx")

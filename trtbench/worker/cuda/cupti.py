@@ -15,26 +15,23 @@ _BUFFER_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Operation:
-    """A kernel, a memset or a copy. Alike ones have the same `signature`.
+    """A kernel, a memset or a copy that ran on the GPU."""
 
-    `call` numbers the API call that queued it, and `node` its place in a graph.
-    """
-
-    name: str
-    signature: tuple[object, ...]
-    start_ns: int
-    end_ns: int
-    stream: int
-    call: int
-    node: int
+    name: str  # the kernel's, or "memset" or "memcpy"
+    signature: tuple[object, ...]  # equal for operations that are alike
+    start_ns: int  # by the GPU's clock
+    end_ns: int  # by the same
+    stream: int  # CUPTI's number for its stream
+    call: int  # the number of the API call that queued it
+    node: int  # its place in a graph
 
 
 @dataclass(frozen=True)
 class Bracket:
-    """Two events that were timed against each other, and the API calls made between them."""
+    """Two events that were timed against each other."""
 
-    calls: range
-    ms: float
+    calls: range  # the numbers of the API calls that were made between them
+    ms: float  # the time from one to the other
 
 
 def load_cupti() -> Any:
@@ -49,6 +46,8 @@ def load_cupti() -> Any:
 
 
 class Tracer:
+    """A record of the GPU's operations, which is kept while `tracing`."""
+
     def __init__(self) -> None:
         self._cupti = cupti = load_cupti()
         self._operations: list[Operation] = []
@@ -134,8 +133,9 @@ class Tracer:
         """What has finished since the last call, in the order in which it was queued."""
         with self._checked():
             self._cupti.activity_flush_all(1)
-        found, self._operations = self._operations, []
-        return sorted(found, key=lambda operation: (operation.call, operation.node))
+        operations = self._operations
+        self._operations = []
+        return sorted(operations, key=lambda operation: (operation.call, operation.node))
 
 
 def _arguments(call: Any, offset: int, count: int) -> list[int]:

@@ -10,14 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from trtbench.spec.result import GpuUse
 
 # NVML wants its two samples over 100 ms apart. Shorter work, or a pause round a sample, reads low.
-_LEAD_S, _WINDOW_S = 0.15, 0.3
+_LEAD_S = 0.15
+_WINDOW_S = 0.3
 _METRICS = {"sms": "SM_UTIL", "tensor_cores": "ANY_TENSOR_UTIL", "memory_bandwidth": "DRAM_BW_UTIL"}
 
 
 def use_during(uuid: str, work: Callable[[Callable[[], bool]], int]) -> GpuUse | None:
-    """The `work` goes on until the function that it gets is true, and counts its inferences.
+    """The card's use during some work, or None, with no work done, where it cannot be told.
 
-    None, and the work is not done, where the card or the driver cannot tell.
+    The `work` goes on until the function that it gets is true, and counts its inferences.
     """
     try:
         nvml = importlib.import_module("pynvml")
@@ -30,7 +31,8 @@ def use_during(uuid: str, work: Callable[[Callable[[], bool]], int]) -> GpuUse |
         if not nvml.nvmlGpmQueryDeviceSupport(device).isSupportedDevice:
             return None
         asked = nvml.c_nvmlGpmMetricsGet_t()
-        asked.version, asked.numMetrics = nvml.NVML_GPM_METRICS_GET_VERSION, len(_METRICS)
+        asked.version = nvml.NVML_GPM_METRICS_GET_VERSION
+        asked.numMetrics = len(_METRICS)
         for metric, name in zip(asked.metrics, _METRICS.values(), strict=False):
             metric.metricId = getattr(nvml, f"NVML_GPM_METRIC_{name}")
         asked.sample1, asked.sample2 = samples = [nvml.nvmlGpmSampleAlloc() for _ in range(2)]
@@ -43,7 +45,8 @@ def use_during(uuid: str, work: Callable[[Callable[[], bool]], int]) -> GpuUse |
                 nvml.nvmlGpmSampleGet(device, sample)
 
         with ThreadPoolExecutor(1) as thread:
-            sampling, start = thread.submit(take_samples), time.perf_counter()
+            sampling = thread.submit(take_samples)
+            start = time.perf_counter()
             rate = round(work(sampling.done) / (time.perf_counter() - start), 3)
         sampling.result()
         nvml.nvmlGpmMetricsGet(asked)

@@ -42,17 +42,18 @@ def driver_cuda_version() -> str:
 
 
 def check_bindings_suit_driver() -> None:
-    """Bindings for a newer CUDA than the driver's start well and then fail on single calls."""
+    """Refuse bindings for a newer CUDA than the driver's, which fail only on some calls."""
     supported = driver_cuda_version()
-    if (major := int(supported.split(".")[0])) < 12:
+    major = int(supported.split(".")[0])
+    if major < 12:
         raise MachineError(
             f"This driver has CUDA {supported}, and trtbench needs 12 or later.",
             "Update the driver. On a Jetson that takes JetPack 6 or later.",
         )
-    if (
-        major == 12
-        and int((bindings := install_advice.bindings_version() or "0").split(".")[0]) > 12
-    ):
+    if major > 12:
+        return
+    bindings = install_advice.bindings_version() or "0"
+    if int(bindings.split(".")[0]) > 12:
         raise MachineError(
             f"cuda-bindings {bindings} is too new for this driver, which has CUDA {supported}.",
             f"Run: {install_advice.pip(install_advice.BINDINGS_FOR_12)}",
@@ -60,6 +61,8 @@ def check_bindings_suit_driver() -> None:
 
 
 class Gpu:
+    """One GPU, by its index among those that CUDA shows. It has no context until `use`."""
+
     def __init__(self, index: int) -> None:
         count = count_gpus()
         check_bindings_suit_driver()

@@ -21,6 +21,8 @@ def capture(stream: Stream, enqueue: Callable[[], None]) -> Any:
 
 
 class CudaGraph:
+    """The captured work of `enqueue`, ready to be launched on the same stream."""
+
     def __init__(self, stream: Stream, enqueue: Callable[[], None]) -> None:
         graph = capture(stream, enqueue)
         counted = driver.cuGraphGetNodes(graph, 0)
@@ -40,7 +42,7 @@ class CudaGraph:
             check(result)
 
     def launch_times(self, count: int) -> None:
-        """With no Python code between launches, which would add a tenth to a small graph's."""
+        """Launch it with no Python code between, which would add a tenth to a small graph's."""
         self.launches += count
         results = starmap(driver.cuGraphLaunch, repeat((self.handle, self._stream), count))
         for failure in filter(itemgetter(0), results):

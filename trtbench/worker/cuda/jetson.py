@@ -37,7 +37,8 @@ def board() -> str | None:
 
 def power_mode() -> str | None:
     """nvpmodel's mode by number, and by name where that can be read: `2 (MAXN_SUPER)`."""
-    if not (status := re.search(r"pmode:(\d+)", _text("var/lib/nvpmodel/status"))):
+    status = re.search(r"pmode:(\d+)", _text("var/lib/nvpmodel/status"))
+    if not status:
         return None
     number = int(status[1])
     heading = rf"^\s*<\s*POWER_MODEL\s+ID={number}\s+NAME=([^\s>]+)"
@@ -46,9 +47,10 @@ def power_mode() -> str | None:
 
 
 def _gpu_clock(file: str) -> int | None:
-    folders = sorted((ROOT / "sys/class/devfreq").glob("*"))
-    own = (folder for folder in folders if re.search(r"gpu$|ga10b$|^gpu-gpc", folder.name))
-    return next((_number(folder / file) for folder in own), None)
+    for folder in sorted((ROOT / "sys/class/devfreq").glob("*")):
+        if re.search(r"gpu$|ga10b$|^gpu-gpc", folder.name):
+            return _number(folder / file)
+    return None
 
 
 def clock_can_move() -> bool:
@@ -56,17 +58,18 @@ def clock_can_move() -> bool:
 
 
 def _thermal(pattern: str, kind: str, file: str) -> int | None:
-    folders = sorted((ROOT / "sys/class/thermal").glob(pattern))
-    own = (folder for folder in folders if _text(folder / "type").lower().startswith(kind))
-    return next((_number(folder / file) for folder in own), None)
+    for folder in sorted((ROOT / "sys/class/thermal").glob(pattern)):
+        if _text(folder / "type").lower().startswith(kind):
+            return _number(folder / file)
+    return None
 
 
 def _power_w() -> float | None:
     watts = {}
     for label in ROOT.glob("sys/bus/i2c/drivers/ina3221/*/hwmon/hwmon*/in[123]_label"):
-        millivolts, milliamps = (
-            _number(label.with_name(f"{kind}{label.name[2]}_input")) for kind in ("in", "curr")
-        )
+        channel = label.name[2]
+        millivolts = _number(label.with_name(f"in{channel}_input"))
+        milliamps = _number(label.with_name(f"curr{channel}_input"))
         if millivolts is not None and milliamps is not None:
             watts[_text(label)] = millivolts * milliamps / 1e6
     for rails in _WHOLE_MODULE:
@@ -80,8 +83,9 @@ def _power_w() -> float | None:
 
 
 def reading() -> Reading:
-    """The power is the whole module's, and on a Thor also its carrier board's."""
-    hertz, millidegrees = _gpu_clock("cur_freq"), _thermal("thermal_zone*", "gpu-therm", "temp")
+    """The sensors now. The power is the whole module's, and on a Thor also its carrier board's."""
+    hertz = _gpu_clock("cur_freq")
+    millidegrees = _thermal("thermal_zone*", "gpu-therm", "temp")
     throttled = _thermal("cooling_device*", "gpu-throttle-alert", "cur_state")
     return Reading(
         sm_clock_mhz=round(hertz / 1e6) if hertz else None,

@@ -26,14 +26,18 @@ _PTX = b"""
     ret;
 }
 """
-_LAUNCHES, _REPEATS, _PATIENCE_S = 40, 7, 0.2
+_LAUNCHES = 40
+_REPEATS = 7
+_PATIENCE_S = 0.2
 
 
 def launch_us(stream: Stream, sm_count: int) -> float | None:
-    """None if the stream could not be held."""
+    """The microseconds of one trivial kernel, or None if the stream could not be held."""
     source = ctypes.create_string_buffer(_PTX)
-    module, word = check(driver.cuModuleLoadData(ctypes.addressof(source))), DeviceBuffer(4)
-    hold, start, end = StreamHold(stream, _PATIENCE_S), Event(), Event()
+    module = check(driver.cuModuleLoadData(ctypes.addressof(source)))
+    word = DeviceBuffer(4)
+    hold = StreamHold(stream, _PATIENCE_S)
+    start, end = Event(), Event()
     arguments = (word.address,), (ctypes.c_void_p,)
     kernels = [
         (check(driver.cuModuleGetFunction(module, name)), blocks)

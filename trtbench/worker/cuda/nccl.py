@@ -15,12 +15,14 @@ _CAPSULE_NAME = b"ncclComm_t"  # a capsule keeps only a pointer to its name
 
 
 class _UniqueId(ctypes.Structure):
+    """NCCL's name for one group of ranks."""
+
     _fields_ = (("internal", ctypes.c_ubyte * 128),)
 
 
 @functools.cache
 def load() -> ctypes.CDLL:
-    """TensorRT looks for the library by name, which finds a wheel's only once it is loaded."""
+    """Load NCCL. TensorRT looks for it by name, which finds a wheel's only once it is loaded."""
     # By default NCCL listens on a network interface, and starts its RAS monitoring service.
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "=lo")
     if "NCCL_RAS_ADDR" not in os.environ:
@@ -45,16 +47,18 @@ def load() -> ctypes.CDLL:
 def _check(status: int) -> None:
     if status:
         words = load().ncclGetErrorString(status), load().ncclGetLastError(None)
-        said = b": ".join(filter(None, words)).decode(errors="replace").strip()
-        message = f"NCCL could not join the ranks.\n  NCCL says: {said}"
-        if "out of memory" in said:
+        reason = b": ".join(filter(None, words)).decode(errors="replace").strip()
+        message = f"NCCL could not join the ranks.\n  NCCL says: {reason}"
+        if "out of memory" in reason:
             raise GpuMemoryError(message, MEMORY_REMEDY)
         raise MachineError(message, "NCCL_DEBUG=INFO and NCCL_DEBUG_FILE=nccl.%p.log show more.")
 
 
 def communicator(barrier: RankBarrier) -> object:
     """A capsule for TensorRT, on the current GPU. It returns once every rank has called it."""
-    library, unique, handle = load(), _UniqueId(), ctypes.c_void_p()
+    library = load()
+    unique = _UniqueId()
+    handle = ctypes.c_void_p()
     if not barrier.index:
         _check(library.ncclGetUniqueId(ctypes.byref(unique)))
     unique = _UniqueId.from_buffer_copy(barrier.from_first(bytes(unique)))

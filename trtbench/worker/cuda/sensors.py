@@ -14,7 +14,8 @@ from trtbench.worker.cuda import jetson
 from trtbench.worker.cuda.driver import DeviceBuffer
 from trtbench.worker.cuda.gpu import Gpu
 
-_SM_CLOCK, _MEMORY_CLOCK = 1, 2
+_SM_CLOCK = 1
+_MEMORY_CLOCK = 2
 # NVML_FI_DEV_POWER_INSTANT, and the GPU as its scope, which the bindings would leave uninitialised.
 _POWER_INSTANT = (186, 0)
 _THROTTLES = {
@@ -28,12 +29,13 @@ _PROBE_BYTES = 2 << 20  # the driver's unit of allocation
 
 
 class Sensors:
-    """With no `gpu`, nothing is read."""
+    """One GPU's sensors, from NVML or a Jetson's files. With no `gpu`, nothing is read."""
 
     def __init__(self, gpu: Gpu | None) -> None:
         self._nvml: Any = None
         self._handle: Any = None
-        self._is_jetson, self.is_mig = bool(gpu and gpu.is_integrated), False
+        self._is_jetson = bool(gpu and gpu.is_integrated)
+        self.is_mig = False
         if gpu is None:
             return
         self._uuid = gpu.uuid
@@ -59,7 +61,7 @@ class Sensors:
         return "NVML cannot see this GPU.", "Check that nvidia-smi can."
 
     def _ask(self, function: str, *arguments: Any) -> Any:
-        """None for whatever this platform does not support; NVML has many ways to say that."""
+        """NVML's answer, or None if this platform lacks it, which NVML has many ways to say."""
         try:
             return getattr(self._nvml, function)(*arguments)
         except Exception:
@@ -85,7 +87,7 @@ class Sensors:
     def reading(self, own_processes: int) -> Reading:
         reasons = self._read("current_clocks_event_reasons") or 0
         processes = self._processes()
-        found = Reading(
+        reading = Reading(
             sm_clock_mhz=_whole(self._read("clock_info", _SM_CLOCK)),
             memory_clock_mhz=_whole(self._read("clock_info", _MEMORY_CLOCK)),
             power_w=self._power_w(),
@@ -93,11 +95,13 @@ class Sensors:
             throttling=sorted({name for bit, name in _THROTTLES.items() if reasons & bit}),
             other_processes=None if processes is None else max(len(processes) - own_processes, 0),
         )
-        own = vars(jetson.reading()) if self._is_jetson else {}
-        return dataclasses.replace(found, **{key: value for key, value in own.items() if value})
+        if not self._is_jetson:
+            return reading
+        from_files = {key: value for key, value in vars(jetson.reading()).items() if value}
+        return dataclasses.replace(reading, **from_files)
 
     def _power_w(self) -> float | None:
-        """NVML's plain call gives a mean over a second, which has idle time and others' turns."""
+        """The instant power. NVML's plain call gives a second's mean, with others' turns in it."""
         if self._is_jetson:  # whose NVML can report success and leave the field unwritten
             return None
         fields = self._read("field_values", [_POWER_INSTANT])
@@ -123,11 +127,10 @@ class Sensors:
 
     def _processes(self) -> list[tuple[int, int]] | None:
         """Each compute process's ID and bytes."""
-        found = self._read("compute_running_processes_v3")
-        if found is None:
+        listed = self._read("compute_running_processes_v3")
+        if listed is None:
             return None
-        each = (found[i] for i in range(len(found)))
-        return [(int(process.pid), int(process.used_gpu_memory)) for process in each]
+        return [(int(listed[i].pid), int(listed[i].used_gpu_memory)) for i in range(len(listed))]
 
     def process_memory_bytes(self) -> int | None:
         """All that this process holds on the GPU."""

@@ -31,14 +31,18 @@ _DEFAULTS = {
 
 
 def usual_values(dtype: str) -> Values:
-    return _DEFAULTS.get(dtype, Values(0, 1) if dtypes.is_integer(dtype) else Values(-1, 1))
+    """The range of an input's random values, unless the user gives one."""
+    if dtype in _DEFAULTS:
+        return _DEFAULTS[dtype]
+    return Values(0, 1) if dtypes.is_integer(dtype) else Values(-1, 1)
 
 
 class Feed:
+    """The values of one sample's inputs. A `sample` takes the place of the settings' inputs."""
+
     def __init__(
         self, inputs: Sequence[Tensor], settings: RunSettings, sample: Sample | None = None
     ) -> None:
-        """A `sample` takes the place of the settings' inputs."""
         self._inputs = {tensor.name: tensor for tensor in inputs}
         sample = sample or Sample("", tuple(settings.inputs))
         self._sources = sources_for(inputs, sample, settings.sized_shapes())
@@ -47,9 +51,9 @@ class Feed:
     @property
     def generated(self) -> list[str]:
         """The inputs whose values are made up. Integers lead, being lengths or indices."""
-        own = [t for t in self._inputs.values() if t.name not in self._sources]
-        own.sort(key=lambda tensor: not dtypes.is_integer(tensor.dtype))
-        return [tensor.name for tensor in own if not tensor.is_shape_tensor]
+        tensors = [tensor for name, tensor in self._inputs.items() if name not in self._sources]
+        tensors.sort(key=lambda tensor: not dtypes.is_integer(tensor.dtype))
+        return [tensor.name for tensor in tensors if not tensor.is_shape_tensor]
 
     def source(self, name: str) -> Source | None:
         return self._sources.get(name)
@@ -61,15 +65,15 @@ class Feed:
             tensor = self._inputs[name]
             if tensor.is_shape_tensor:
                 values = self.array(Layout(tensor.dtype, tensor.shape), name)
-                found = tuple(int(value) for value in values.flat)
+                shape = tuple(int(value) for value in values.flat)
             elif isinstance(source, SavedArray):
-                found = source.shape
+                shape = source.shape
             else:
                 continue
-            if shapes.setdefault(name, found) != found:
+            if shapes.setdefault(name, shape) != shape:
                 raise InputError(
                     f"--shapes gives '{name}' as {format_shape(shapes[name])}, "
-                    f"but --input gives {format_shape(found)}.",
+                    f"but --input gives {format_shape(shape)}.",
                     "Leave it out of --shapes.",
                 )
         return shapes
@@ -81,6 +85,7 @@ class Feed:
         return self.array(layout, name)
 
     def array(self, layout: Layout, name: str, default: Values | None = None) -> Array:
+        """An input's values: those that were given, or else random ones in the `default` range."""
         source = self._sources.get(name, default or usual_values(layout.dtype))
         if isinstance(source, Raw):
             return _from_raw(source, layout, name)
@@ -103,7 +108,7 @@ class Feed:
 
 
 def feeds_of(inputs: Sequence[Tensor], settings: RunSettings) -> dict[str, Feed]:
-    """By the sample's name. All must give the same inputs, or some would be part random."""
+    """One for each sample, by name. All must give the same inputs, or some would be part random."""
     feeds: dict[str, Feed] = {}
     for sample in each_sample(settings.inputs):
         with naming_sample(sample.name):
@@ -116,15 +121,17 @@ def feeds_of(inputs: Sequence[Tensor], settings: RunSettings) -> dict[str, Feed]
 
 @contextlib.contextmanager
 def naming_sample(name: str) -> Iterator[None]:
+    """An InputError within this says which sample it is about."""
     try:
         yield
     except InputError as error:
-        error.message = f"In the sample '{name}': {error.message}" if name else error.message
+        if name:
+            error.message = f"In the sample '{name}': {error.message}"
         raise
 
 
 def note_generated(names: Sequence[str], warn: Warn) -> None:
-    """For the error, should the model fail on them."""
+    """Note these inputs for the error message, should the model fail on them."""
     if names:
         warn(
             "inputs-generated",
@@ -165,13 +172,15 @@ def _from_array(source: SavedArray, layout: Layout, name: str) -> Array:
             f"{source} has the wrong shape for '{name}': expected "
             f"{format_shape(layout.shape)}, found {format_shape(source.shape)}."
         )
-    array, wanted = source.read(), dtypes.numpy_dtype(layout.dtype)
+    array = source.read()
+    wanted = dtypes.numpy_dtype(layout.dtype)
     if array.dtype == wanted:
         return array
     if dtypes.is_extended(layout.dtype):
         if array.dtype.kind == "V" and array.dtype.itemsize == wanted.itemsize:
             return array.view(wanted)  # how NumPy saves a type that it does not know
-        if array.dtype.kind in ("iu" if dtypes.is_integer(layout.dtype) else "f"):
+        convertible_kinds = "iu" if dtypes.is_integer(layout.dtype) else "f"
+        if array.dtype.kind in convertible_kinds:
             if array.size:
                 _check_bounds(Values(array.min(), array.max()), layout, name)
             return array.astype(wanted)

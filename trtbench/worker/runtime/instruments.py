@@ -10,8 +10,11 @@ Announce = Callable[[list[Instrument]], None]
 
 
 class Instruments:
+    """The optional instruments of one worker, which does `without` some."""
+
     def __init__(self, without: Collection[Instrument], announce: Announce) -> None:
-        self._without, self._announce = without, announce
+        self._without = without
+        self._announce = announce
         self._in_use: list[Instrument] = []
         self._lock = threading.Lock()  # the sensors start in a thread of their own
 
@@ -20,7 +23,7 @@ class Instruments:
 
     @contextlib.contextmanager
     def using(self, instrument: Instrument) -> Iterator[None]:
-        """If the body raises, the instrument is still in use when the parent hears of that."""
+        """Mark it as in use. If the body raises, it still is when the parent hears of that."""
         if self.allows(instrument):
             self._note(self._in_use.append, instrument)
         yield

@@ -1,5 +1,6 @@
 """Choosing an optimisation profile, and a shape for every input."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -22,16 +23,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Batching:
-    """The batches that a loaded model takes: from the `least`, up to the `most` that it holds."""
+    """The batches that a loaded model takes."""
 
-    axes: Mapping[str, int]  # that the batch sets, by input
-    shapes: Shapes
-    least: int
-    most: int
+    axes: Mapping[str, int]  # the axis that the batch sets, by input
+    shapes: Shapes  # those of the largest batch
+    least: int  # smaller batches are padded to this size
+    most: int  # the size that its buffers hold
 
     @classmethod
     def of(cls, inputs: Sequence[Tensor], profile: int, shapes: Shapes, varies: bool) -> "Batching":
-        axes, most = dynamic_batch_axes(inputs), batch_of(inputs, shapes)
+        axes = dynamic_batch_axes(inputs)
+        most = batch_of(inputs, shapes)
         if not axes or not most or _sets_other_axes(inputs):
             return cls({}, shapes, most or 1, most or 1)
         return cls(axes, shapes, _least_batch(inputs, profile) if varies else most, most)
@@ -41,24 +43,32 @@ class Batching:
 
 
 def _at_batch(shapes: Shapes, axes: Mapping[str, int], size: int) -> dict[str, Shape]:
-    return {**shapes, **{name: with_size(shapes[name], axis, size) for name, axis in axes.items()}}
+    resized = {name: with_size(shapes[name], axis, size) for name, axis in axes.items()}
+    return {**shapes, **resized}
+
+
+def _batched(inputs: Sequence[Tensor]) -> list[tuple[Tensor, int]]:
+    """The inputs whose batch is dynamic, each with its batch axis."""
+    axes = dynamic_batch_axes(inputs)
+    return [(tensor, axes[tensor.name]) for tensor in inputs if tensor.name in axes]
 
 
 def _batch_names(inputs: Sequence[Tensor]) -> list[str]:
-    axes = dynamic_batch_axes(inputs)
-    texts = [x.dims[axes[x.name]] for x in inputs if x.name in axes and x.dims]
+    """The names that the model gives to its batch."""
+    texts = [tensor.dims[axis] for tensor, axis in _batched(inputs) if tensor.dims]
     return [text for text in texts if names_in([text]) == [text]]
 
 
 def _sets_other_axes(inputs: Sequence[Tensor]) -> bool:
     """Whether the batch's name is also in another dimension, as in `batch * heads`."""
-    others = [text for x in inputs for axis, text in enumerate(x.dims) if axis != x.batch_axis]
+    others = []
+    for tensor in inputs:
+        others += [text for axis, text in enumerate(tensor.dims) if axis != tensor.batch_axis]
     return not set(_batch_names(inputs)).isdisjoint(names_in(others))
 
 
 def _least_batch(inputs: Sequence[Tensor], profile: int) -> int:
-    axes = dynamic_batch_axes(inputs)
-    return max(1, *(x.profiles[profile].min[axes[x.name]] for x in inputs if x.name in axes))
+    return max(1, *(tensor.profiles[profile].min[axis] for tensor, axis in _batched(inputs)))
 
 
 def shapes_at(
@@ -68,7 +78,7 @@ def shapes_at(
     batch: int | None,
     fallback: Shapes,
 ) -> dict[str, Shape]:
-    """A `batch` sets each dynamic batch axis, and any other dimension of the same name."""
+    """Every input's shape. A `batch` sets each dynamic batch axis, and any of the same name."""
     if batch is None:
         return complete(inputs, given, sizes, fallback)
     sizes = {**sizes, **dict.fromkeys(_batch_names(inputs), batch)}
@@ -92,12 +102,13 @@ def _following(
     for tensor in inputs:
         if tensor.name in given:
             sizes |= zip(axes(tensor), shapes[tensor.name], strict=True)
-    return {
-        tensor.name: shapes[tensor.name]
-        if tensor.name in given
-        else tuple(map(sizes.get, axes(tensor), shapes[tensor.name]))
-        for tensor in inputs
-    }
+    followed = {}
+    for tensor in inputs:
+        shape = shapes[tensor.name]
+        if tensor.name not in given:
+            shape = tuple(map(sizes.get, axes(tensor), shape))
+        followed[tensor.name] = shape
+    return followed
 
 
 def agreeing(
@@ -120,15 +131,17 @@ def agreeing(
         return attempt(followed)
 
 
+def _fits(inputs: Sequence[Tensor], profile: int, shapes: Shapes) -> bool:
+    return all(tensor.profiles[profile].holds(shapes[tensor.name]) for tensor in inputs)
+
+
 def fitting(inputs: Sequence[Tensor], count: int, shapes: Shapes) -> list[int]:
-    return [
-        profile
-        for profile in range(count)
-        if all(tensor.profiles[profile].holds(shapes[tensor.name]) for tensor in inputs)
-    ]
+    """Those of this many profiles that hold these shapes."""
+    return [profile for profile in range(count) if _fits(inputs, profile, shapes)]
 
 
 def candidates(count: int, wanted: int | None) -> Sequence[int]:
+    """The profiles to choose among."""
     if wanted is not None and wanted >= count:
         raise InputError(
             f"There is no profile {wanted}: the engine has {plural(count, 'profile')}.",
@@ -142,35 +155,48 @@ def choose(
 ) -> tuple[int, dict[str, Shape]]:
     """The best profile, and the shapes in it. What is not given takes the profile's opt.
 
-    Under load, a batch that is not given is the smallest.
+    Under traffic, a batch that is not given is the smallest.
     """
     tried = candidates(count, wanted)
     check_batch(inputs, settings)
-    batch, axes, sizes = settings.largest_batch, dynamic_batch_axes(inputs), settings.sizes()
-    if settings.load.is_open and axes and not batch:
-        stated = [given[name][axis] for name, axis in axes.items() if given.get(name, ())[axis:]]
-        stated += [sizes[name] for name in _batch_names(inputs) if name in sizes]
-        batch = stated[0] if stated else min(_least_batch(inputs, profile) for profile in tried)
-    options = {p: [shapes_at(inputs, given, sizes, batch, opt_shapes(inputs, p))] for p in tried}
+    batch = settings.largest_batch
+    sizes = settings.sizes()
+    if settings.load.is_open and _batched(inputs) and not batch:
+        batch = _stated_batch(inputs, given, sizes)
+        if batch is None:
+            batch = min(_least_batch(inputs, profile) for profile in tried)
+    options = {}
+    for profile in tried:
+        options[profile] = [shapes_at(inputs, given, sizes, batch, opt_shapes(inputs, profile))]
     check_agreement(inputs, options[tried[0]][0], sizes)
     best = nearest(inputs, count, options)
     return best, options[best][0]
 
 
+def _stated_batch(inputs: Sequence[Tensor], given: Shapes, sizes: Sizes) -> int | None:
+    """The batch that a given shape or a named dimension has."""
+    for tensor, axis in _batched(inputs):
+        if axis < len(given.get(tensor.name, ())):
+            return given[tensor.name][axis]
+    return next((sizes[name] for name in _batch_names(inputs) if name in sizes), None)
+
+
 def nearest(inputs: Sequence[Tensor], count: int, options: Mapping[int, Sequence[Shapes]]) -> int:
     """Of the profiles that hold all their `options`, the one that was tuned nearest to them."""
-    fits = [p for p, own in options.items() if all(p in fitting(inputs, count, x) for x in own)]
-    if not fits:
-        raise _out_of_range(inputs, count, options)
+
+    def holds_all(profile: int) -> bool:
+        return all(_fits(inputs, profile, shapes) for shapes in options[profile])
 
     def distance(profile: int) -> float:
-        return sum(
-            abs(size - opt) / max(abs(size), abs(opt), 1)
-            for shapes in options[profile]
-            for tensor in inputs
-            for size, opt in zip(shapes[tensor.name], tensor.profiles[profile].opt, strict=True)
-        )
+        gaps = []
+        for shapes, tensor in itertools.product(options[profile], inputs):
+            for size, opt in zip(shapes[tensor.name], tensor.profiles[profile].opt, strict=True):
+                gaps.append(abs(size - opt) / max(abs(size), abs(opt), 1))
+        return sum(gaps)
 
+    fits = list(filter(holds_all, options))
+    if not fits:
+        raise _out_of_range(inputs, count, options)
     return min(fits, key=distance)
 
 
@@ -184,21 +210,18 @@ def describe_range(allowed: Range) -> str:
 def _out_of_range(
     inputs: Sequence[Tensor], count: int, options: Mapping[int, Sequence[Shapes]]
 ) -> InputError:
-    misfits = {
-        tensor.name: (shapes[tensor.name], tensor.profiles)
-        for profile, each in options.items()
-        for shapes in each
-        for tensor in inputs
-        if not tensor.profiles[profile].holds(shapes[tensor.name])
-    }
+    misfits = {}
+    for profile in options:
+        for shapes, tensor in itertools.product(options[profile], inputs):
+            if not tensor.profiles[profile].holds(shapes[tensor.name]):
+                misfits[tensor.name] = shapes[tensor.name], tensor.profiles
     misfits = folded(misfits, (tensor.name for tensor in inputs))
     asked = ", ".join(f"'{name}' as {format_shape(shape)}" for name, (shape, _) in misfits.items())
     subject = "The engine" if len(options) == count else f"Profile {next(iter(options))}"
-    ranges = [
-        f"  profile {profile}: '{name}' takes {describe_range(allowed)}"
-        for name, (_, profiles) in misfits.items()
-        for profile, allowed in enumerate(profiles)
-    ]
+    ranges = []
+    for name, (_, profiles) in misfits.items():
+        for profile, allowed in enumerate(profiles):
+            ranges.append(f"  profile {profile}: '{name}' takes {describe_range(allowed)}")
     return InputError(
         "\n".join([f"{subject} does not take {asked}.", *ranges]),
         "Choose shapes in range, or build again with wider --min-shapes and --max-shapes.",

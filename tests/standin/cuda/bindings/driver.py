@@ -47,23 +47,30 @@ _streams, _events, _device_blocks, _host_blocks, _modules = {}, {}, {}, {}, {}
 
 
 class _Stream:
-    """Each queued step is a function of the time at which it may start. It gives its end, or None
-    while it must wait."""
+    """A queue of steps.
+
+    Each is a function of the time at which it may start. It gives its end, or None while it waits.
+    """
 
     def __init__(self):
-        self.free_at, self.steps, self.captured = 0.0, deque(), None
+        self.free_at = 0.0
+        self.steps = deque()
+        self.captured = None
 
 
 def _pump():
+    """Run every step that can run."""
     moved = True
     while moved:
         moved = False
         for stream in _streams.values():
             while stream.steps:
                 queued_at, step = stream.steps[0]
-                if (end := step(max(queued_at, stream.free_at))) is None:
+                end = step(max(queued_at, stream.free_at))
+                if end is None:
                     break
-                stream.free_at, moved = end, True
+                stream.free_at = end
+                moved = True
                 stream.steps.popleft()
 
 
@@ -296,7 +303,8 @@ def cuStreamBeginCapture(stream, mode):
 
 
 def cuStreamEndCapture(stream):
-    steps, _streams[stream].captured = _streams[stream].captured, None
+    steps = _streams[stream].captured
+    _streams[stream].captured = None
     return (_OK if SETTINGS.can_capture else CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED), steps
 
 
@@ -309,13 +317,17 @@ def cuGraphInstantiate(graph, flags):
 
 
 def cuGraphLaunch(graph, stream):
-    left, reached = deque(graph), 0.0
+    left = deque(graph)
+    reached = 0.0
 
     def step(start):
         nonlocal reached
-        while left and (end := left[0](max(start, reached))) is not None:
+        while left:
+            end = left[0](max(start, reached))
+            if end is None:
+                return None
             reached = end
             left.popleft()
-        return None if left else max(start, reached)
+        return max(start, reached)
 
     return _queue(stream, step, host_us=3)

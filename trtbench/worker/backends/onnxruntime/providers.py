@@ -69,9 +69,13 @@ def is_available(name: str) -> bool:
 
 
 class Provider:
+    """The execution provider that the settings name, which makes sessions."""
+
     def __init__(self, settings: RunSettings, warn: Warn) -> None:
         assert settings.provider
-        self.name, self.settings, self.warn = settings.provider, settings, warn
+        self.name = settings.provider
+        self.settings = settings
+        self.warn = warn
         self.ort = import_onnxruntime()
         self.title = f"ONNX Runtime's {self.name} provider"
         if not is_available(self.name):
@@ -107,59 +111,63 @@ class Provider:
     def failure(
         self, doing: str, error: Exception, kind: type[TrtbenchError], ran: bool = True
     ) -> TrtbenchError:
-        """Only a model that `ran` can have failed on its inputs."""
+        """An error in its own words. Only a model that `ran` can have failed on its inputs."""
         words = " ".join(str(error).split())[:600]
-        kind = GpuMemoryError if self.name != "cpu" and _OUT_OF_MEMORY.search(words) else kind
+        if self.name != "cpu" and _OUT_OF_MEMORY.search(words):
+            kind = GpuMemoryError
         failure = kind(f"{self.title} could not {doing}.\n  ONNX Runtime says: {words}")
         failure.unexplained = ran and kind is not GpuMemoryError
         return failure
 
     def options(self, stream: int, profiles: Sequence[Mapping[str, Range]]) -> dict[str, str]:
-        """`profiles` has the ranges of the dynamic inputs. The user's own options win."""
-        settings, given = self.settings, changed(self.settings)
-        found = {
-            key: given[path] for path, key in PROVIDER_OPTIONS[self.name].items() if path in given
-        }
+        """A session's options, of which the user's own win.
+
+        `profiles` has the ranges of the dynamic inputs.
+        """
+        settings = self.settings
+        given = changed(settings)
+        keys = PROVIDER_OPTIONS[self.name]
+        options = {key: given[path] for path, key in keys.items() if path in given}
         if self.name != "cpu":
             graph = _CLASSIC_GRAPH if self.name == "tensorrt" else "enable_cuda_graph"
-            found |= {"device_id": settings.device, graph: settings.wants_graph}
-            found["user_compute_stream"] = stream
+            options |= {"device_id": settings.device, graph: settings.wants_graph}
+            options["user_compute_stream"] = stream
             if self.name != "tensorrt":  # which refuses this key, and goes by the stream alone
-                found["has_user_compute_stream"] = 1
+                options["has_user_compute_stream"] = 1
         if self.name.startswith("tensorrt") and profiles[0]:
             prefix = "nv" if self.name == "tensorrt-rtx" else "trt"
             for bound in ("min", "opt", "max"):
-                found[f"{prefix}_profile_{bound}_shapes"] = ",".join(
-                    f"{escaped(name)}:{format_shape(getattr(allowed, bound))}"
-                    for profile in profiles
-                    for name, allowed in profile.items()
-                )
+                options[f"{prefix}_profile_{bound}_shapes"] = _profile_text(profiles, bound)
             if len(profiles) > 1 and self.name == "tensorrt-rtx":
-                found["nv_multi_profile_enable"] = 1
+                options["nv_multi_profile_enable"] = 1
         for precision in settings.build.lower_precisions:
             if precision not in ("fp16", "bf16", "int8"):
                 raise InputError(f"--provider tensorrt cannot honour --precision {precision}.")
-            found[f"trt_{precision}_enable"] = True
-        # The classic TensorRT provider reads True and False; the others read 1 and 0.
-        spell = str if self.name == "tensorrt" else int
-        texts = {k: str(spell(v) if isinstance(v, bool) else v) for k, v in found.items()}
+            options[f"trt_{precision}_enable"] = True
+        texts = {key: self._spelt(value) for key, value in options.items()}
         if self.name == "cpu":  # its threads spin after a run, and would slow the next worker
             texts["session.force_spinning_stop"] = "1"
         texts |= settings.provider_options
         return {key: for_library(text) for key, text in texts.items()}
 
+    def _spelt(self, value: object) -> str:
+        """The classic TensorRT provider reads True and False, and the others read 1 and 0."""
+        if isinstance(value, bool) and self.name != "tensorrt":
+            return str(int(value))
+        return str(value)
+
     def run_options(self, bound: bool) -> Any:
         """For a run on our own stream and buffers if it is `bound`, and else on NumPy's arrays."""
-        how = self.ort.RunOptions()
+        options = self.ort.RunOptions()
         if bound:
-            how.add_run_config_entry("disable_synchronize_execution_providers", "1")
+            options.add_run_config_entry("disable_synchronize_execution_providers", "1")
         else:  # no graph may be captured round buffers that are not ours
-            how.add_run_config_entry("gpu_graph_id", "-1")
-            how.add_run_config_entry("cuda_graph_annotation_id", "-1")
-        return how
+            options.add_run_config_entry("gpu_graph_id", "-1")
+            options.add_run_config_entry("cuda_graph_annotation_id", "-1")
+        return options
 
     def captures_any_run(self, options: Mapping[str, str]) -> bool:
-        """The classic TensorRT provider ignores the graph's ID in `run_options`.
+        """Whether it ignores the graph's ID in `run_options`, as the classic TensorRT one does.
 
         It captures its one graph round the buffers of the first run, and replays that whatever is
         bound later. So a session with these options must never run on NumPy's arrays.
@@ -173,7 +181,8 @@ class Provider:
         return options
 
     def session(self, model: Path, options: dict[str, str], profile_to: str | None = None) -> Any:
-        ort, config = self.ort, self.ort.SessionOptions()
+        ort = self.ort
+        config = ort.SessionOptions()
         levels = ("verbose", "info", "warning", "error")
         config.log_severity_level = levels.index(self.settings.log_level or "error")
         config.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -215,6 +224,15 @@ class Provider:
             shared = ("device_id", "user_compute_stream")
             providers.append((NAMES["cuda"], {key: options[key] for key in shared}))
         return providers
+
+
+def _profile_text(profiles: Sequence[Mapping[str, Range]], bound: str) -> str:
+    """The min, opt or max shapes of every profile, as the TensorRT providers read them."""
+    items = []
+    for profile in profiles:
+        for name, allowed in profile.items():
+            items.append(f"{escaped(name)}:{format_shape(getattr(allowed, bound))}")
+    return ",".join(items)
 
 
 def _configure_cpu(config: Any, options: Mapping[str, str]) -> None:

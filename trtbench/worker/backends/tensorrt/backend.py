@@ -126,7 +126,7 @@ def _tensorrt(worker: WorkerContext, header: Header | None) -> "TensorRT":
 
 
 def _tensorrt_on_gpu(worker: WorkerContext, plan: Plan) -> "TensorRT":
-    """With neither a GPU nor TensorRT, it is the GPU that the user hears of."""
+    """Import TensorRT while the GPU opens. If both fail, it is the GPU that the user hears of."""
     try:
         with worker.opening_gpu():
             trt = _tensorrt(worker, plan.header)
@@ -150,7 +150,8 @@ def _cache_key(worker: WorkerContext, trt: "TensorRT") -> list[object]:
 def _fingerprint(plan: Plan) -> str:
     """Tells models apart well enough to give each its own cache. A clash would only share one."""
     path = plan.source if os.path.isfile(plan.source) else plan.path
-    digest = hashlib.sha256(str(size := os.path.getsize(path)).encode())
+    size = os.path.getsize(path)
+    digest = hashlib.sha256(str(size).encode())
     with open(path, "rb") as file:
         for part in range(16):
             file.seek(size * part // 16)

@@ -23,25 +23,27 @@ class CacheFile:
     """
 
     def __init__(self, kind: str, named: str | None, key: Sequence[object], warn: Warn) -> None:
-        self._kind, self._warn, self._own = kind, warn, named is None
+        self._kind = kind
+        self._warn = warn
+        self._is_ours = named is None
         digest = hashlib.sha256(repr(list(key)).encode()).hexdigest()[:24]
         self.path = Path(named) if named else cache_folder() / f"{digest}.{kind}"
         self._loaded: bytes | None = None
         self._rejected = False
 
     def _read(self) -> bytes | None:
-        """Empty if there is none yet, None if it is damaged."""
+        """Its data, which is empty if there is none yet, and None if it is damaged."""
         try:
             data = self.path.read_bytes()
         except OSError:
             return b""
-        if not self._own:
+        if not self._is_ours:
             return data
         data, digest = data[:-_DIGEST_BYTES], data[-_DIGEST_BYTES:]
         return data if hashlib.sha256(data).digest() == digest else None
 
     def load(self, accept: Callable[[bytes], bool]) -> bool:
-        """Whether there was one to load."""
+        """Give its data to `accept`, and say whether there was any that this took."""
         data = self._read()
         if data == b"":
             return False
@@ -51,7 +53,7 @@ class CacheFile:
                 self.path.touch()  # so that pruning spares it
             return True
         self._rejected = True
-        kept = "" if self._own else f" The old file is kept as {self.path.name}.old."
+        kept = "" if self._is_ours else f" The old file is kept as {self.path.name}.old."
         self._warn(
             "cache-rebuilt",
             f"The {self._kind} cache {self.path} is damaged, or is for another TensorRT, CUDA or "
@@ -60,14 +62,14 @@ class CacheFile:
         return False
 
     def save(self, data: bytes, merge: Callable[[bytes], bytes] | None = None) -> None:
-        """`merge` adds in what another process has saved in the meantime."""
+        """Write it. `merge` adds in what another process has saved in the meantime."""
         if data == self._loaded:
             return
         import filelock
 
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            lock = self.path.parent / ("cache.lock" if self._own else f"{self.path.name}.lock")
+            lock = self.path.parent / ("cache.lock" if self._is_ours else f"{self.path.name}.lock")
             with filelock.FileLock(lock, timeout=_LOCK_WAIT_S):
                 self._replace(data, merge)
         except (OSError, TrtbenchError) as error:
@@ -81,11 +83,15 @@ class CacheFile:
     def _replace(self, data: bytes, merge: Callable[[bytes], bytes] | None) -> None:
         if self._rejected:
             old = self.path.with_name(f"{self.path.name}.old")
-            if not self._own and self.path.exists():
+            if not self._is_ours and self.path.exists():
                 self.path.replace(old)
-        elif merge and (theirs := self._read()) and theirs != self._loaded:
-            data = merge(theirs)
-        write_bytes(self.path, data + hashlib.sha256(data).digest() if self._own else data)
-        self._loaded, self._rejected = data, False
-        if self._own:
+        elif merge:
+            theirs = self._read()
+            if theirs and theirs != self._loaded:
+                data = merge(theirs)
+        checksum = hashlib.sha256(data).digest() if self._is_ours else b""
+        write_bytes(self.path, data + checksum)
+        self._loaded = data
+        self._rejected = False
+        if self._is_ours:
             prune(self.path.parent.glob(f"*.{self._kind}"), _FOLDER_LIMIT, spared=self.path)

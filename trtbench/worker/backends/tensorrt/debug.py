@@ -66,10 +66,10 @@ def save_debug_tensors(runner: EngineRunner, upload: Callable[[], None], folder:
         if trt.compiles_at_load:
             reason += " TensorRT-RTX 1.6 reports only the second."
         trt.log.warn("no-effect", f"{flag} saved nothing: no tensor was reported. {reason}")
-    taken: set[str] = set()
+    stems: set[str] = set()
     for name, array in arrays.items():
         stem = re.sub(r"[^\w.-]+", "_", name).strip("._")[:120] or "tensor"
-        while stem.lower() in taken:
+        while stem.lower() in stems:
             stem += "_"
-        taken.add(stem.lower())
+        stems.add(stem.lower())
         write_npy(folder / f"{stem}.npy", array)

@@ -44,6 +44,8 @@ def stripped_weights(plan: Plan) -> InputError:
 
 
 def load_failure(trt: TensorRT, plan: Plan, runtime: Any, data: memoryview) -> TrtbenchError:
+    """The likeliest reason why this plan did not deserialize."""
+
     def failure(reason: str, remedy: str, kind: type[TrtbenchError]) -> TrtbenchError:
         return trt.log.failure(f"{plan.source} {reason}.", kind, remedy)
 
@@ -73,8 +75,8 @@ def load_failure(trt: TensorRT, plan: Plan, runtime: Any, data: memoryview) -> T
     if trt.flavour in ("lean", "dispatch"):
         reason = f"does not load in {trt.title}, which takes only version-compatible engines"
         return failure(reason, how_to_install("tensorrt", header.version), MachineError)
-    if reason_found := _validity(trt, runtime, data):
-        return failure(*reason_found)
+    if invalidity := _validity(trt, runtime, data):
+        return failure(*invalidity)
     return failure("is damaged", "Copy it again in binary mode, or build it again.", InputError)
 
 

@@ -14,18 +14,20 @@ from trtbench.errors import InputError
 from trtbench.spec.description import BatchAxis, Tensor
 from trtbench.spec.shapes import by_name, folded
 
-_PREFIX, _AXES = "trtbench dims ", " batch axes "
+_PREFIX = "trtbench dims "
+_AXES = " batch axes "
 _LONGEST = 4095  # TensorRT's limit on a name, in bytes
 
 
 def network_name(inputs: Sequence[Tensor]) -> str | None:
-    """None if there is nothing to keep. Names that do not fit are left out."""
+    """The name that keeps these, or None if there is nothing to keep. Long names are left out."""
+    names = [tensor.name for tensor in inputs]
 
     def as_json(values: Mapping[str, object]) -> str:
-        return json.dumps(folded(values, (x.name for x in inputs)), separators=(",", ":"))
+        return json.dumps(folded(values, names), separators=(",", ":"))
 
     named = {tensor.name: tensor.dims for tensor in inputs if any(tensor.dims)}
-    axes = {x.name: x.batch_axis for x in inputs if x.batch_axis != "unknown"}
+    axes = {tensor.name: tensor.batch_axis for tensor in inputs if tensor.batch_axis != "unknown"}
     for dims in (named, {}):
         text = f"{_PREFIX}{as_json(dims)}{_AXES}{as_json(axes)}"
         if (dims or axes) and len(text) <= _LONGEST:
@@ -34,10 +36,12 @@ def network_name(inputs: Sequence[Tensor]) -> str | None:
 
 
 def remembered(name: str, inputs: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """The names of each input's dimensions, from the network's name."""
     return _stored(name, 0, dict[str, tuple[str, ...]], inputs)
 
 
 def with_axes(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors, with the batch axes that the network's name keeps."""
     axes = _stored(name, 2, dict[str, BatchAxis], [tensor.name for tensor in tensors])
     marked = []
     for tensor in tensors:

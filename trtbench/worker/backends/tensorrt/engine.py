@@ -22,6 +22,7 @@ from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.description import Contents, Range, Tensor
 from trtbench.spec.result import Layer
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import Shape
 from trtbench.worker.backends.tensorrt import diagnosis, dimension_names
 from trtbench.worker.backends.tensorrt.allocators import AllocationCounter
 from trtbench.worker.backends.tensorrt.flavour import TensorRT, dtype_name
@@ -30,7 +31,7 @@ _MOST_COMPRESSION = 10  # from FP32 to 4 bits is 8
 
 
 def load_plugins(trt: TensorRT, libraries: tuple[str, ...]) -> None:
-    """The standard plugins where the flavour has them, then the user's."""
+    """Load the standard plugins where the flavour has them, then the user's."""
     if hasattr(trt.api, "init_libnvinfer_plugins"):
         trt.api.init_libnvinfer_plugins(trt.logger, "")
     for library in libraries:
@@ -50,7 +51,7 @@ def load_plugins(trt: TensorRT, libraries: tuple[str, ...]) -> None:
 
 
 def details_of(trt: TensorRT, engine_sha256: str, settings: RunSettings) -> Any:
-    """Of an engine that `build` made on this machine. The first to ask reads them from its twin."""
+    """The layers' details, if `build` made the engine here. The first to ask reads its twin."""
     if twin := layer_details.twin_of(engine_sha256):
         # The twin is our own, so any code in it is TensorRT's.
         has_code = settings.allow_host_code or settings.build.version_compatible
@@ -64,12 +65,14 @@ def details_of(trt: TensorRT, engine_sha256: str, settings: RunSettings) -> Any:
 
 
 class LoadedEngine:
-    """`api` is TensorRT's object. With a `counter`, TensorRT's allocations are counted."""
+    """An engine, of which `api` is TensorRT's object. A `counter` sees its allocations."""
 
     def __init__(
         self, trt: TensorRT, plan: Plan, settings: RunSettings, counter: AllocationCounter | None
     ) -> None:
-        self.trt, self.plan, self._settings = trt, plan, settings
+        self.trt = trt
+        self.plan = plan
+        self._settings = settings
         trt.log.plans.append(plan)
         trt.log.ranks = settings.ranks
         load_plugins(trt, settings.plugins)
@@ -99,8 +102,10 @@ class LoadedEngine:
         if settings.allow_host_code:
             trt.require(runtime, "engine_host_code_allowed", "--allow-host-code")
             runtime.engine_host_code_allowed = True
-        if (core := settings.context.dla_core) is not None:
-            if core >= (cores := trt.require(runtime, "num_DLA_cores", "--dla-core")):
+        core = settings.context.dla_core
+        if core is not None:
+            cores = trt.require(runtime, "num_DLA_cores", "--dla-core")
+            if core >= cores:
                 raise InputError(f"There is no DLA core {core}: this device has {cores}.")
             runtime.DLA_core = core
         return runtime
@@ -120,21 +125,14 @@ class LoadedEngine:
         return engine
 
     def _tensor(self, name: str, dims: tuple[str, ...]) -> Tensor:
-        api, engine = self.trt.api, self.api
+        api = self.trt.api
+        engine = self.api
         is_input = engine.get_tensor_mode(name) == api.TensorIOMode.INPUT
         is_shape_tensor = is_input and bool(engine.is_shape_inference_io(name))
         shape = tuple(engine.get_tensor_shape(name))
-        ranges = []
-        for profile in range(self.profiles if is_input else 0):
-            if is_shape_tensor:
-                bounds = self.trt.shape_values(engine, name, profile)
-            else:
-                bounds = (
-                    engine.get_tensor_profile_shape(name, profile) if -1 in shape else [shape] * 3
-                )
-            low, opt, high = (tuple(bound) for bound in bounds)
-            ranges.append(Range(min=low, opt=opt, max=high))
-        can_alias = not is_input and hasattr(engine, "get_aliased_input_tensor")
+        aliases = None
+        if not is_input and hasattr(engine, "get_aliased_input_tensor"):
+            aliases = engine.get_aliased_input_tensor(name) or None
         return Tensor(
             name=name,
             mode="input" if is_input else "output",
@@ -143,10 +141,24 @@ class LoadedEngine:
             format=engine.get_tensor_format_desc(name, 0),
             on_host=engine.get_tensor_location(name) == api.TensorLocation.HOST,
             is_shape_tensor=is_shape_tensor,
-            aliases=engine.get_aliased_input_tensor(name) or None if can_alias else None,
-            profiles=ranges,
+            aliases=aliases,
+            profiles=self._ranges(name, shape, is_shape_tensor) if is_input else [],
             dims=dims if len(dims) == len(shape) and not is_shape_tensor else (),
         )
+
+    def _ranges(self, name: str, shape: Shape, is_shape_tensor: bool) -> list[Range]:
+        """An input's range in each profile."""
+        ranges = []
+        for profile in range(self.profiles):
+            if is_shape_tensor:
+                bounds = self.trt.shape_values(self.api, name, profile)
+            elif -1 in shape:
+                bounds = self.api.get_tensor_profile_shape(name, profile)
+            else:
+                bounds = shape, shape, shape
+            low, opt, high = map(tuple, bounds)
+            ranges.append(Range(min=low, opt=opt, max=high))
+        return ranges
 
     def _statistic(self, name: str) -> int | None:
         if not hasattr(self.api, "get_engine_stat"):
@@ -182,7 +194,8 @@ class LoadedEngine:
 
     def resident_streamable_bytes(self) -> int:
         """How much of the streamable weights the budget keeps on the GPU."""
-        if (streamable := self.streamable_bytes()) <= 0:
+        streamable = self.streamable_bytes()
+        if streamable <= 0:
             return 0
         return min(int(getattr(self.api, "weight_streaming_budget_v2", streamable)), streamable)
 
@@ -192,12 +205,14 @@ class LoadedEngine:
         return self.trt.scratch_bytes(self.api, profile, streams_weights)
 
     def set_weight_budget(self, settings: ContextSettings) -> None:
-        """Must come before any context is made."""
+        """Apply --weight-budget, which must come before any context is made."""
         if settings.weight_budget is None:
             return
-        trt, flag = self.trt, "--weight-budget"
+        trt = self.trt
+        flag = "--weight-budget"
         automatic = trt.require(self.api, "get_weight_streaming_automatic_budget", flag)
-        if (streamable := self.streamable_bytes()) <= 0:
+        streamable = self.streamable_bytes()
+        if streamable <= 0:
             raise InputError(
                 f"{flag} needs an engine whose weights can be streamed, and this one's cannot.",
                 "Build it with --allow-weight-streaming.",
@@ -226,7 +241,7 @@ class LoadedEngine:
         return details_of(self.trt, digest, self._settings)
 
     def own_layer_json(self, context: Any = None) -> Any:
-        """The lean and dispatch runtimes have no inspector."""
+        """The inspector's document alone. The lean and dispatch runtimes have no inspector."""
         if not hasattr(self.trt.api, "EngineInspector"):
             return None
         inspector = self.api.create_engine_inspector()

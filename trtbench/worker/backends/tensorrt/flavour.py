@@ -43,7 +43,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 class TensorRT:
-    """The first of `flavours` that imports. `api` is its module."""
+    """The TensorRT package in use: the first of `flavours` that imports. `api` is its module."""
 
     def __init__(self, flavours: list[Flavour], log: Log, built_with: str | None = None) -> None:
         self.flavour, self.api = import_first(flavours, built_with)
@@ -59,8 +59,8 @@ class TensorRT:
         return getattr(owner, feature)
 
     def dtype(self, name: str, flag: str) -> Any:
-        own = next((key for key, ours in _DTYPES.items() if ours == name), name.upper())
-        return self.require(self.api.DataType, own, f"{name} in {flag}")
+        member = next((key for key, ours in _DTYPES.items() if ours == name), name.upper())
+        return self.require(self.api.DataType, member, f"{name} in {flag}")
 
     def make(self, kind: str) -> Any:
         """A Runtime or a Builder."""
@@ -73,7 +73,7 @@ class TensorRT:
 
     @contextlib.contextmanager
     def checked(self, doing: str, kind: type[TrtbenchError] = MachineError) -> Iterator[None]:
-        """Many calls fail by logging an error and returning normally. Others raise."""
+        """Raise `kind` if a call within this fails. Many only log an error, and others raise."""
         self.log.errors.clear()
         try:
             yield
@@ -95,7 +95,7 @@ class TensorRT:
         return bounds
 
     def has_implicit_batch(self, engine: Any) -> bool:
-        """Only 8.6 can have one. Later releases warn when they are asked."""
+        """Whether it has, which only 8.6 allows. Later releases warn when they are asked."""
         return not hasattr(engine, "get_tensor_profile_values") and bool(
             getattr(engine, "has_implicit_batch_dimension", False)
         )
@@ -115,7 +115,7 @@ class TensorRT:
         return int(self._newest(engine, "device_memory_size", lambda size: size))
 
     def _newest(self, owner: Any, name: str, use: Callable[[Any], Any]) -> Any:
-        """A version-compatible engine from before 10.1 logs an error for each `_v2` call."""
+        """Use a member's `_v2` form, unless it logs an error, as engines before 10.1 do."""
         errors = self.log.errors
         logged = len(errors)
         if hasattr(owner, f"{name}_v2"):
@@ -163,6 +163,7 @@ class TensorRT:
 
 
 def import_first(flavours: list[Flavour], built_with: str | None) -> tuple[Flavour, Any]:
+    """The first of these that imports, and its module."""
     broken = []
     for flavour in flavours:
         try:

@@ -29,28 +29,32 @@ class Labels:
         by_time: defaultdict[float, deque[Bracket]] = defaultdict(deque)
         for bracket in brackets:
             by_time[bracket.ms].append(bracket)
-        named = [(by_time[ms].popleft(), name) for name, ms in reports if by_time[ms]]
+        named = []
+        for name, ms in reports:
+            if by_time[ms]:
+                named.append((by_time[ms].popleft(), name))
         owners: dict[int, str] = {}
         # The widest go first, so that a layer within another has the last word.
-        for bracket, name in sorted(named, key=lambda each: -len(each[0].calls)):
+        for bracket, name in sorted(named, key=lambda pair: -len(pair[0].calls)):
             owners |= dict.fromkeys(bracket.calls, name)
         self._layers: defaultdict[object, list[str | None]] = defaultdict(list)
         for operation in operations:
             self._layers[operation.signature].append(owners.get(operation.call))
 
     def of(self, operations: Sequence[Operation]) -> list[str | None]:
-        """None for a kernel that several layers use, if it ran more or less often than before."""
+        """Each one's layer. None if several layers use it, and it ran more or less often."""
         counts = Counter(operation.signature for operation in operations)
         seen: Counter[object] = Counter()
-        found = []
-        for signature in (operation.signature for operation in operations):
+        labels = []
+        for operation in operations:
+            signature = operation.signature
             layers = self._layers[signature]
             if len(layers) == counts[signature]:
-                found.append(layers[seen[signature]])
+                labels.append(layers[seen[signature]])
             else:
-                found.append(layers[0] if len(set(layers)) == 1 else None)
+                labels.append(layers[0] if len(set(layers)) == 1 else None)
             seen[signature] += 1
-        return found
+        return labels
 
 
 def label_operations(runner: EngineRunner, tracer: Tracer) -> Labels:

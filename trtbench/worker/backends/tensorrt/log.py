@@ -21,6 +21,8 @@ _MOST_WARNINGS = 5
 
 
 class Log:
+    """What TensorRT has logged. `errors` are those that nothing has yet explained or cleared."""
+
     def __init__(self, level: LogLevel | None, emit: Callable[[str], None], warn: Warn) -> None:
         self.errors: deque[str] = deque(maxlen=50)
         self.warn = warn
@@ -65,11 +67,13 @@ class Log:
         """An error in TensorRT's own words. A lack of memory or of ranks overrides `kind`."""
         words = self.words()
         if self.allocation_failure:
-            failure, self.allocation_failure = self.allocation_failure, None
+            failure = self.allocation_failure
+            self.allocation_failure = None
             return type(failure)(failure.message + words, failure.remedy)
         if _OUT_OF_MEMORY.search(words):
             return GpuMemoryError(f"The GPU is out of memory. {message}{words}", MEMORY_REMEDY)
-        if not remedy and (lack := multi_device.explain(self.plans, self.ranks, words)):
-            return lack
-        error = kind(message + words, remedy or "--log-level verbose shows more.")
-        return error if remedy else unexplained(error)
+        if remedy:
+            return kind(message + words, remedy)
+        if lack_of_ranks := multi_device.explain(self.plans, self.ranks, words):
+            return lack_of_ranks
+        return unexplained(kind(message + words, "--log-level verbose shows more."))

@@ -38,13 +38,13 @@ def spans_gpus(api: Any, network: Any) -> bool:
 
 
 def world_size(plan: Plan) -> int | None:
-    """No API gives it, but TensorRT-RTX's plans have it as text. It is used only to explain."""
+    """A plan's ranks, for messages only. No API tells, but TensorRT-RTX's plans have it as text."""
     with (
         open_input(Path(plan.path)) as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
     ):
-        found = _IN_THE_PLAN.search(mapped, plan.offset, plan.offset + plan.size)
-        return int(found[1]) if found else None
+        match = _IN_THE_PLAN.search(mapped, plan.offset, plan.offset + plan.size)
+        return int(match[1]) if match else None
 
 
 def _needs(plan: Plan, size: int | None) -> str:
@@ -54,12 +54,16 @@ def _needs(plan: Plan, size: int | None) -> str:
 
 
 def check_gpus(plan: Plan, settings: RunSettings) -> None:
-    if max(settings.held_devices) < (count := count_gpus()):
+    """Fail, with what the plan needs, unless every rank has its GPU."""
+    count = count_gpus()
+    if max(settings.held_devices) < count:
         return
-    size, gpus = world_size(plan), ", ".join(map(str, settings.held_devices))
+    size = world_size(plan)
+    gpus = "GPUs " if len(settings.held_devices) > 1 else "GPU "
+    gpus += ", ".join(map(str, settings.held_devices))
     needs = f"{_needs(plan, size)}. " if size else ""
     raise MachineError(
-        f"{needs}--ranks {settings.ranks} would use GPU{'s' * (',' in gpus)} {gpus}, "
+        f"{needs}--ranks {settings.ranks} would use {gpus}, "
         f"but this machine shows {plural(count, 'GPU')}.",
         "Each rank needs a GPU of its own. `trtbench doctor` lists them.",
     )
@@ -69,8 +73,8 @@ def explain(plans: Sequence[Plan], ranks: int | None, words: str) -> TrtbenchErr
     """The error for TensorRT's `words`, if they mean that one of these plans lacks its ranks."""
     if not plans or not re.search(SIGNS, words, re.IGNORECASE):
         return None
-    sizes = ((plan, size) for plan in plans if (size := world_size(plan)))
-    plan, size = next(sizes, (plans[-1], None))
+    plan = next(filter(world_size, plans), plans[-1])
+    size = world_size(plan) or None
     if logged := _IN_THE_LOG.search(words):
         size = int(logged[1])
     if ranks is None:
