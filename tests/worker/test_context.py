@@ -67,8 +67,8 @@ def test_idle_time_and_flushing_are_not_timed(standin):
 
 
 def test_debug_sync_runs_once_through_execute_v2(standin):
-    text = standin.cli("run", standin.engine("mlp"), *QUICK, "--debug-sync", "--log-level", "info")
-    assert text.stderr.count("[TensorRT info] execute_v2 with debug_sync=True") == 1
+    done = standin.cli("run", standin.engine("mlp"), *QUICK, "--debug-sync", "--log-level", "info")
+    assert done.stderr.count("[TensorRT info] execute_v2 with debug_sync=True") == 1
 
 
 def test_debug_tensors_are_saved(standin):
@@ -85,9 +85,9 @@ def test_unfused_debug_tensors_are_saved(gpu):
 
 
 def test_the_log_goes_to_its_file(machine):
-    text = machine.cli("run", machine.engine("mlp"), *QUICK, "--log-file", "trt.log")
+    done = machine.cli("run", machine.engine("mlp"), *QUICK, "--log-file", "trt.log")
     assert "[TensorRT info] Loaded engine" in machine.read("trt.log")
-    assert "[TensorRT" not in text.stderr
+    assert "[TensorRT" not in done.stderr
 
 
 @pytest.mark.parametrize("flags", [("--own-aux-streams",), ("--debug-tensors", "seen")])

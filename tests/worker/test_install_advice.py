@@ -61,8 +61,8 @@ def test_on_cuda_13_the_plain_names_serve(on):
 def test_a_jetson_is_not_sent_to_pip(on):
     on("12.9.6", 12, board=True)
     assert "sudo apt install tensorrt" in install_advice.tensorrt("tensorrt")
-    text = install_advice.tensorrt("tensorrt", "10.3.0.26"), install_advice.onnxruntime("cuda")
-    assert not any("install " in each for each in (*text, install_advice.cupti()))
+    texts = install_advice.tensorrt("tensorrt", "10.3.0.26"), install_advice.onnxruntime("cuda")
+    assert not any("install " in text for text in (*texts, install_advice.cupti()))
 
 
 def test_bindings_with_no_nvml_still_run(standin):

@@ -27,15 +27,12 @@ NANO = {
 
 def rails(chip, **watts):
     folder = f"{_RAILS}/1-004{chip}/hwmon/hwmon{chip + 3}"
-    return {
-        f"{folder}/{file}": text
-        for channel, (name, own) in enumerate(watts.items(), 1)
-        for file, text in (
-            (f"in{channel}_label", name),
-            (f"in{channel}_input", "5000"),
-            (f"curr{channel}_input", str(own * 200)),
-        )
-    }
+    files = {}
+    for channel, (name, rail_watts) in enumerate(watts.items(), 1):
+        files[f"{folder}/in{channel}_label"] = name
+        files[f"{folder}/in{channel}_input"] = "5000"
+        files[f"{folder}/curr{channel}_input"] = str(rail_watts * 200)
+    return files
 
 
 THOR_RAILS = rails(0, VDD_GPU=40, VDD_CPU_SOC_MSS=12, VIN_SYS_5V0=9)
