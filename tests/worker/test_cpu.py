@@ -4,6 +4,7 @@ import signal
 from xml.etree import ElementTree
 
 import numpy as np
+import onnx
 import pytest
 
 from tests.machines import ASCII_LOCALE, CPU, QUICK
@@ -25,6 +26,14 @@ def test_the_libraries_get_an_accented_path_in_an_ascii_locale(host, command):
     host.variables |= ASCII_LOCALE
     text = host.cli(command[0], model, *command[1:]).stdout
     assert "Throughput" in text or model.with_suffix(".engine").exists()
+
+
+def test_an_input_may_be_an_output_too(host):
+    model = onnx.load(host.onnx("affine"))
+    model.graph.output.append(model.graph.input[0])
+    onnx.save(model, host.folder / "m.onnx")
+    outputs, _ = host.outputs(host.folder / "m.onnx", *CPU, x=np.ones((3, 16), np.float32))
+    assert (outputs["y"] == 3).all() and (outputs["x"] == 1).all()
 
 
 def test_named_dimensions_carry_over(host):

@@ -1,1 +1,1 @@
-"""One package for each runtime. Its `__init__` says what it can do; the rest is for workers."""
+"""The interface that backends write, and the buffers, calls and graphs that lie just above it."""

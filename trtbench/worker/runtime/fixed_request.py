@@ -26,8 +26,9 @@ class FixedRequest(Call, Request):
         Call.__init__(self, runner, layouts, addresses)
         if not self.stream.is_gpu:  # there is nothing to copy, and nothing to wait for
             self.run = self.queue = runner.launch  # type: ignore[method-assign]
+        input_names = [tensor.name for tensor in runner.model.inputs]
         self._output_names = [tensor.name for tensor in runner.model.outputs]
-        self.inputs = {name: ports[name] for name in ports if name not in self._output_names}
+        self.inputs = {name: ports[name] for name in input_names if name in ports}
         self.outputs = {name: ports[name] for name in self._output_names if name in ports}
         self._own_names = [name for name in self._output_names if name not in ports]
         for name, port in ports.items():

@@ -1,1 +1,1 @@
-"""What a worker can be asked to measure, one file each."""
+"""What a worker measures: a model that is ready for requests, in a closed loop or under traffic."""
