@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.machines import CPU, QUICK, one_line
+from tests.machines import CPU, QUICK, message, one_line
 
 
 def folder(machine, lengths, name="samples"):
@@ -28,6 +28,65 @@ def test_each_sample_runs_at_its_own_shape(machine, flags):
         (row["name"], row["samples"], row["metrics"]["latency_ms"]["count"]) for row in rows
     ] == [*(("ids:1x4", 2, 10), ("ids:1x9", 1, 5), ("ids:1x32", 1, 5))]
     assert "shape_change_ms" in run["dataset"] and "gpu_ms" in rows[0]["metrics"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--require-graph",)])
+def test_every_pass_takes_them_on_every_stream(machine, flags):
+    samples = folder(machine, [4, 32, 9])
+    outputs, run = machine.outputs("text", "--input", "samples", "--streams", "2", *flags)
+    for name, ids in samples.items():
+        np.testing.assert_array_equal(outputs[f"{name}/y"], ids)
+    counts = {metric: summary["count"] for metric, summary in run["metrics"].items()}
+    assert counts == {
+        **dict.fromkeys(("gpu_ms", "h2d_ms", "d2h_ms"), 21),
+        **dict.fromkeys(("latency_ms", "enqueue_ms", "pipelined_gpu_ms"), 42),
+    }
+    assert [stream["count"] for stream in run["stream_latency_ms"]] == [21, 21]
+    assert [row["metrics"]["latency_ms"]["count"] for row in run["dataset"]["by_shape"]] == [14] * 3
+    memory = run["memory_bytes"]
+    assert memory["io"] == 2 * 32 * (8 + 8 + 4)
+    assert memory["each_stream"] == (memory["io"] + memory["activations"] + memory["context"]) // 2
+
+
+def test_a_second_stream_doubles_the_throughput_and_keeps_each_shape_s_latency(standin):
+    folder(standin, [4, 32])
+    flags = ("--input", "samples", "--streams", "1,2", *QUICK)
+    one, two = standin.json("run", standin.engine("text"), *flags)["runs"]
+    assert two["throughput_per_s"] == pytest.approx(2 * one["throughput_per_s"], rel=0.02)
+    short, long = (row["metrics"]["latency_ms"]["mean"] for row in two["dataset"]["by_shape"])
+    assert long > 1.01 * short
+
+
+def test_a_copy_in_waits_for_the_inference_that_reads_the_sample_before(standin):
+    folder(standin, [4, 32])
+    run = standin.run("text", "--input", "samples", "--iterations", "200")
+    gpu_ms, copy_ms = (run["metrics"][key]["mean"] for key in ("gpu_ms", "h2d_ms"))
+    assert 1e3 / run["throughput_per_s"] - gpu_ms == pytest.approx(copy_ms, rel=0.2)
+
+
+def test_traffic_takes_them_in_turn_on_any_stream_that_is_free(standin):
+    samples = folder(standin, [4, 32, 9])
+    engine = standin.engine("text")
+    standin.world |= {"log": True, "log_inputs": True}
+    flags = ("--input", "samples", "--rate", "7000/s", "--iterations", "300")
+    assert standin.run(engine, *flags)["load"]["overloaded"]
+    served = [call["values"] for call in standin.calls("input")][-30:]
+    assert all(served.count(ids.tolist()) == 10 for ids in samples.values())
+    assert not standin.run(engine, *flags, "--streams", "2")["load"]["overloaded"]
+
+
+def test_capacity_tries_the_streams_that_are_given(standin):
+    folder(standin, [4, 32])
+    flags = ("--input", "samples", "--streams", "1,2", "--max-p99", "5ms")
+    result = standin.json("capacity", standin.engine("text"), *flags)
+    assert result["runs"][0]["method"]["streams"] == 2
+
+
+def test_a_graph_is_tried_if_they_wait_for_their_launches(standin):
+    folder(standin, [4, 32])
+    standin.world["launch_us"] = 200
+    run = standin.run("text", "--input", "samples")
+    assert "--cuda-graph gives" in message(run, "launch-bound")
 
 
 def test_what_a_change_of_shape_costs(standin):

@@ -34,6 +34,7 @@ SETTINGS = SimpleNamespace(
         "launch_luck_us": 0,  # what each kernel costs more in half of the processes, with no graph
         "wake_us": 0,  # what the host's next launch costs after a pause; it halves with each launch
         "log": False,  # whether to record calls, for `Machine.calls`
+        "log_inputs": False,  # whether those include the first input of every inference
         "queue": 1000,  # the launches that a stream holds before it blocks
         "nvml": True,  # or False where it does not start, or "absent" where it does not import
         "gpm": {},  # the percentages that NVML's performance monitoring gives, by their IDs

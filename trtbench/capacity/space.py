@@ -9,7 +9,7 @@ from pathlib import Path
 from trtbench.capacity.search import Space
 from trtbench.errors import InputError
 from trtbench.measure.harness import Harness
-from trtbench.measure.stages import why_staged
+from trtbench.measure.stages import FOLDER, why_staged
 from trtbench.models.batches import batch_of, dynamic_batch_axes, with_batch_axes
 from trtbench.models.onnx.batches import with_onnx_batch_axes
 from trtbench.models.source import model_source
@@ -46,9 +46,10 @@ def spaces(
     harness: Harness, model: Path, settings: RunSettings, choices: Choices
 ) -> Iterator[tuple[RunSettings, Space]]:
     """One for each worker that has to be loaded: a profile keeps to its own range of batches."""
-    if why_staged(model, settings):  # it has one stream, and pads to the batch that it loads with
+    if kind := why_staged(model, settings):  # it pads to the batch that it loads with
+        counts = choices.streams if kind == FOLDER and choices.streams else (1,)
         for batch in _batches(1, max(choices.max_batch or [1]), choices.max_batch):
-            yield settings, _space([(batch, 1)], choices)
+            yield settings, _space([(batch, count) for count in counts], choices)
         return
     has_streams = "streams" in settings.backend.capabilities
     streams = choices.streams or (_STREAMS if has_streams else (1,))

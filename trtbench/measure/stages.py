@@ -18,6 +18,7 @@ from trtbench.spec.shapes import matches
 
 Tensors = Callable[[Path, RunSettings], Sequence[Tensor]]
 
+FOLDER = "a folder of samples"  # the one kind that can have several streams
 _TOKENS = ("prompt_tokens", "new_tokens")
 
 
@@ -27,7 +28,7 @@ def why_staged(model: Path, settings: RunSettings) -> str | None:
         "a pipeline": is_pipeline(model),
         "generation": settings.generates,
         "--feed": bool(settings.feed),
-        "a folder of samples": has_samples(settings.inputs),
+        FOLDER: has_samples(settings.inputs),
     }
     return next((kind for kind, applies in kinds.items() if applies), None)
 
@@ -35,7 +36,7 @@ def why_staged(model: Path, settings: RunSettings) -> str | None:
 def check_staged(kind: str, settings: RunSettings) -> None:
     context = settings.context
     for flag, given in (
-        ("--streams", settings.streams > 1),
+        ("--streams", settings.streams > 1 and kind != FOLDER),
         ("--together", settings.load.together),
         ("--flush-l2", settings.flush_l2),
         ("--input-consumed", context.input_consumed),
@@ -45,9 +46,8 @@ def check_staged(kind: str, settings: RunSettings) -> None:
         ("--opt-profile all", settings.opt_profile == "all" and kind == "a pipeline"),
     ):
         if given:
-            raise InputError(
-                f"{flag} cannot be used with {kind}, which runs call by call on one stream."
-            )
+            where = "" if kind == FOLDER else " on one stream"
+            raise InputError(f"{flag} cannot be used with {kind}, which runs call by call{where}.")
 
 
 def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> list[StageEntry]:

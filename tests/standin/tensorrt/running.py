@@ -313,6 +313,8 @@ class IExecutionContext(Collectives):
 
     def _infer(self, shapes, addresses):
         self._compute(shapes, addresses)
+        if SETTINGS.log_inputs:
+            world.log("input", values=self._fed[0].tolist())
         for tensor in self._plan["outputs"]:
             if address := addresses.get(tensor["name"]):
                 data = self._results[tensor["name"]].tobytes()
