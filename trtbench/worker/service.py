@@ -137,7 +137,7 @@ class Service:
     @answer.register
     def _load(self, request: protocol.Load) -> protocol.Loaded:
         without = request.without
-        if request.settings.provider:  # whose memory is its own, and cannot be counted
+        if request.settings.backend.owns_memory:  # which cannot be counted
             without = (*without, "counter")
         worker = self._worker(request.settings, without)
         worker.barrier = RankBarrier(
