@@ -32,7 +32,7 @@ NOT_IN_LEAN = re.compile(
 )
 NOT_TENSORRT_S = (
     "st_mtime st_size ctypes empty fileno popleft enter_context hexdigest "
-    "getCreators getPluginCreators astype flat"
+    "getCreators getPluginCreators astype flat reshape"
 )
 # The stand-in keeps what it is given where the real one can only be told, or is only read.
 ONLY_READ = re.compile(
