@@ -2,6 +2,7 @@
 
 import abc
 import ctypes
+import functools
 import time
 from collections.abc import Sequence
 
@@ -9,11 +10,18 @@ import numpy as np
 
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
-from trtbench.spec.description import Tensor
+from trtbench.spec.shapes import Shape
 from trtbench.worker.runtime.interface import LoadedModel, Runner
 from trtbench.worker.runtime.stream import WorkStream
 
 _ANY_BLOCK = ctypes.c_char * (1 << 48)  # one type for all sizes, since ctypes keeps each
+
+
+@functools.lru_cache(1024)  # under traffic, a few sizes of batch keep coming back
+def _view(address: int, dtype: str, shape: Shape) -> Array:
+    return np.ndarray(
+        shape, dtypes.numpy_dtype(dtype), memoryview(_ANY_BLOCK.from_address(address))
+    )
 
 
 class ArrayRunner(Runner):
@@ -22,8 +30,10 @@ class ArrayRunner(Runner):
     def __init__(self, model: LoadedModel, stream: WorkStream) -> None:
         super().__init__(model, stream)
         self._inputs: dict[str, Array] = {}  # views of the caller's memory
+        self._dtypes = {tensor.name: tensor.dtype for tensor in model.tensors}
+        self._input_names = {tensor.name for tensor in model.inputs}
         self._output_names = [tensor.name for tensor in model.outputs]
-        self._bound_outputs: list[tuple[int, Array]] = []  # each one's index, and its view
+        self._bound_outputs: dict[int, Array] = {}  # views too, by the output's index
         self._outputs: Sequence[Array] = ()
 
     @abc.abstractmethod
@@ -41,25 +51,26 @@ class ArrayRunner(Runner):
             self._bind()
         self._outputs = ()  # or two sets would be in memory at once
         self._outputs = self.compute(self._inputs)
-        for index, view in self._bound_outputs:
-            view[...] = self._outputs[index]
+        if self._bound_outputs:
+            for index, view in self._bound_outputs.items():
+                view[...] = self._outputs[index]
 
     def input_arrays(self) -> dict[str, Array]:
-        return {tensor.name: self._view(tensor) for tensor in self.model.inputs}
+        """The inputs, as it has last been told them."""
+        if self.changed:
+            self._bind()
+        return self._inputs
 
     def _bind(self) -> None:
-        self._inputs = self.input_arrays()
-        self._bound_outputs = []
-        for index, tensor in enumerate(self.model.outputs):
-            if tensor.name in self.addresses:
-                self._bound_outputs.append((index, self._view(tensor)))
+        for name in self.changed:
+            if name not in self.addresses:
+                continue
+            view = _view(self.addresses[name], self._dtypes[name], self.shapes[name])
+            if name in self._input_names:
+                self._inputs[name] = view
+            else:
+                self._bound_outputs[self._output_names.index(name)] = view
         self.changed.clear()
-
-    def _view(self, tensor: Tensor) -> Array:
-        shape = self.shapes[tensor.name]
-        dtype = dtypes.numpy_dtype(tensor.dtype)
-        memory = _ANY_BLOCK.from_address(self.addresses[tensor.name])
-        return np.ndarray(shape, dtype, memoryview(memory))
 
     def own_outputs(self) -> dict[str, Array]:
         outputs = zip(self._output_names, self._outputs, strict=True)
