@@ -5,6 +5,7 @@ import json
 import mmap
 import os
 import signal
+import threading
 import time
 from collections import Counter
 from pathlib import Path
@@ -57,6 +58,7 @@ SETTINGS = SimpleNamespace(
         "miscompiles": None,  # [kind, types]: such a node is built to give one too many, in those
         "unique_builds": False,  # whether no two builds give the same bytes
         "dla_cores": 0,
+        "loads_meet": 0,  # a load goes on only once this many have begun, in any processes
         "on_load": None,  # "crash" or "hang"
         "on_gpu": {},  # by a GPU's number, the settings that differ once a process has opened it
         "nccl": True,  # or False where it is not installed, or the words with which it fails
@@ -125,6 +127,14 @@ def log(call, **details):
     if SETTINGS.log:
         with Path(SETTINGS.folder, "calls").open("a") as file:
             file.write(json.dumps({"call": call, "process": os.getpid(), **details}) + "\n")
+
+
+def meet_other_loads():
+    begun = Path(SETTINGS.folder, "loads")
+    with begun.open("a") as file:
+        file.write(".")
+    while begun.stat().st_size < SETTINGS.loads_meet:
+        threading.Event().wait(0.01)
 
 
 @functools.cache

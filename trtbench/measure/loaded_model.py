@@ -34,13 +34,19 @@ class LoadedModel:
     answer: protocol.Loaded  # what the worker said of the model, once it was loaded
 
     def __init__(
-        self, workspace: Workspace, store: ModelStore, prepared: PreparedModel, trial: Trial
+        self,
+        workspace: Workspace,
+        store: ModelStore,
+        prepared: PreparedModel,
+        trial: Trial,
+        only_compiles: bool = False,
     ) -> None:
         self.prepared = prepared
         self.trial = trial
         self.counted: Run | None = None  # from a process that only counted the memory
         self.fingerprints: dict[str, Fingerprint] = {}  # of the outputs, once it has inferred
         self._workspace = workspace
+        self._only_compiles = only_compiles
         settings = trial.settings
         self._stages = store.stage_sources(prepared, settings)
         if any(stage.settings.ranks for stage in self._stages):
@@ -59,7 +65,9 @@ class LoadedModel:
         without = trial.without if count_memory else (*trial.without, "counter")
         has_graph = settings.wants_graph or settings.context.rtx_graph
         probes = not has_graph and any("gpu_ms" in keys for keys in trial.judged)
-        load = protocol.Load(self.prepared.source, settings, without, probes, self._stages)
+        load = protocol.Load(
+            self.prepared.source, settings, without, probes, self._stages, self._only_compiles
+        )
         if not settings.ranks:
             self.worker = self._workspace.worker(path, settings, self._server)
             self._wait_for_answer = self.worker.send(load)

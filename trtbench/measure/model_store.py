@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trtbench.build.recipe import Recipe
+from trtbench.measure.backend_settings import settings_for
 from trtbench.measure.builder import Builder
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.stages import stages_of, why_staged
@@ -123,6 +124,7 @@ class ModelStore:
             return tensors
         if source.kind == "onnx":
             return onnx_tensors(source.path)
+        settings = settings_for(source, settings)
         return self.contents(self._model(source, Recipe(settings)), settings)[0].tensors
 
     def contents(

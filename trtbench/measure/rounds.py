@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from trtbench.build import kernel_cache
 from trtbench.errors import GpuMemoryError, TrtbenchError
 from trtbench.measure.fallback import Fallback
 from trtbench.measure.model_store import ModelStore
@@ -71,18 +72,27 @@ class RoundRunner:
         key = repr(sorted(repr((trial.model, trial.settings)) for trial in rounds[0].trials))
         fallback = self._fallbacks[key]
 
-        def load_up_to(wave: Wave, count: int) -> None:
+        shares_compiling = self._will_compile(rounds[0])
+
+        def load_up_to(wave: Wave, count: int, only_compiles: bool = False) -> None:
             def meanwhile() -> None:
                 self._meanwhile()
                 for index in range(count):
                     on_loading(index)
 
-            progress.update("loading" if count == 1 else f"loading {count} rounds")
-            wave.load(list(map(fallback.round, rounds[len(wave.rounds) : count])), meanwhile)
+            if added := [fallback.round(round) for round in rounds[len(wave.rounds) : count]]:
+                progress.update("loading" if count == 1 else f"loading {count} rounds")
+                wave.load(added, meanwhile, only_compiles)
 
         while True:
             wave = Wave(self._workspace, self._store, on_outputs)
             try:
+                if shares_compiling:
+                    load_up_to(wave, 1, only_compiles=True)
+                    shares_compiling = False
+                    if not wave.claim_gpu():
+                        # A load takes figures too, so it is done again alone, from the cache.
+                        continue
                 if len(rounds) > 1 and key not in self._rounds_in_a_wave:
                     load_up_to(wave, 1)  # this also fills the kernel cache for the others
                     self._rounds_in_a_wave[key] = wave.room()
@@ -91,9 +101,12 @@ class RoundRunner:
                 measured = wave.measure()
                 break
             except GpuMemoryError:
-                if len(wave.rounds) < 2:
+                if shares_compiling:  # another command may have had the memory
+                    shares_compiling = False
+                elif len(wave.rounds) > 1:
+                    self._rounds_in_a_wave[key] = len(wave.rounds) // 2
+                else:
                     raise
-                self._rounds_in_a_wave[key] = len(wave.rounds) // 2
             except TrtbenchError as error:
                 if not fallback.give_up(error, rounds[0]):
                     raise
@@ -103,6 +116,17 @@ class RoundRunner:
         for records in measured:
             records[:] = [_with_wall_time(fallback.record(record), wall_s) for record in records]
         return measured
+
+    def _will_compile(self, round: Round) -> bool:
+        """Whether its load will be mostly compiling, which other commands can do beside it."""
+        for trial in round.trials:
+            if trial.settings.share_gpu or trial.settings.ranks:
+                return False
+            prepared = self._store.prepare(Path(trial.model), trial.settings, trial.build_number)
+            for model in (prepared, *prepared.stages):
+                if model.plan and kernel_cache.will_compile(model.plan, trial.settings):
+                    return True
+        return False
 
     def _prepare_models(self, rounds: Sequence[Round]) -> None:
         """Before any worker loads, since a build needs the GPU to itself."""

@@ -13,7 +13,7 @@ from trtbench.measure import cores
 from trtbench.measure.loaded_model import LoadedModel
 from trtbench.measure.model_store import ModelStore
 from trtbench.measure.workspace import Workspace
-from trtbench.spec.protocol import CountMemory, Footprint, MeasureFootprint
+from trtbench.spec.protocol import ClaimGpu, CountMemory, Footprint, MeasureFootprint
 from trtbench.spec.result import OutputCheck, Run
 from trtbench.spec.trial import LARGEST_WAVE, LayerStep, Record, Round
 
@@ -70,8 +70,13 @@ class Wave:
         self._checks: dict[LoadedModel, list[OutputCheck]] = {}
         self._output_files: dict[LoadedModel, str] = {}
 
-    def load(self, rounds: Sequence[Round], meanwhile: Callable[[], object]) -> None:
-        """Add these rounds. `meanwhile` is work for this process while their workers load."""
+    def load(
+        self, rounds: Sequence[Round], meanwhile: Callable[[], object], only_compiles: bool = False
+    ) -> None:
+        """Add these rounds. `meanwhile` is work for this process while their workers load.
+
+        A load that `only_compiles` may share the GPU with other commands, until `claim_gpu`.
+        """
         started = []
         for round in rounds:
             self.rounds.append([])
@@ -79,7 +84,7 @@ class Wave:
                 prepared = self._store.prepare(
                     Path(trial.model), trial.settings, trial.build_number
                 )
-                model = LoadedModel(self._workspace, self._store, prepared, trial)
+                model = LoadedModel(self._workspace, self._store, prepared, trial, only_compiles)
                 self.rounds[-1].append(model)
                 started.append(model)
         meanwhile()
@@ -107,6 +112,10 @@ class Wave:
             self._checks[model] = self._on_outputs(model.answer.run, take_npz(model.save_outputs()))
         else:
             model.infer()
+
+    def claim_gpu(self) -> bool:
+        """Keep other commands off the GPU. False if one has used it since the load began."""
+        return all(model.worker.ask(ClaimGpu()) for model in self._samplers)
 
     def room(self) -> int:
         """How many rounds like the one that is loaded can be in a wave."""

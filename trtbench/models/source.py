@@ -8,7 +8,7 @@ from pathlib import Path
 from trtbench.files.digests import file_digest
 from trtbench.models.engine.locate import is_onnx_model
 from trtbench.models.onnx.weights import weight_files
-from trtbench.models.pipeline import is_pipeline, read_pipeline
+from trtbench.models.pipeline import is_pipeline, naming_stage, read_pipeline
 from trtbench.spec.backends import BACKENDS, BY_PROVIDER, Backend
 
 
@@ -51,8 +51,7 @@ def model_source(path: Path, provider: str | None = None) -> ModelSource:
     asked = BY_PROVIDER[provider]
     kind = model_kind = _kind_of(path, asked)
     if kind == "pipeline":
-        stage_kinds = (_kind_of(stage.model, asked) for stage in read_pipeline(path))
-        model_kind = next((stage for stage in stage_kinds if stage != "engine"), "engine")
+        model_kind = _kind_of_stages(path, asked)
     backend = next(backend for backend in (asked, *BACKENDS) if backend.takes(model_kind))
     return ModelSource(path, kind, model_kind, backend)
 
@@ -61,6 +60,14 @@ def has_model_suffix(path: Path) -> bool:
     """Whether its name alone says that it is a model to be built or run, as `net.ONNX` does."""
     suffixes = {".onnx", ".toml"}.union(*(backend.suffixes for backend in BACKENDS))
     return path.suffix.lower() in suffixes
+
+
+def _kind_of_stages(pipeline: Path, asked: Backend) -> str:
+    for stage in read_pipeline(pipeline):
+        with naming_stage(stage.name):
+            if (kind := _kind_of(stage.model, asked)) != "engine":
+                return kind
+    return "engine"
 
 
 def _kind_of(path: Path, asked: Backend) -> str:

@@ -4,9 +4,9 @@ import typing
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from trtbench.models.engine.plan import Header, Plan
 from trtbench.spec.description import Contents, Finding, Tensor
 from trtbench.spec.instruments import Instrument
+from trtbench.spec.plan import Header, Plan
 from trtbench.spec.problem import Problem
 from trtbench.spec.result import Engine, Environment, Fingerprint, Reading, Run
 from trtbench.spec.settings import Flavour, RunSettings
@@ -20,127 +20,110 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
-    """A log line, a notice or the instruments now `in_use`, which may come at any time.
+    """A line from a worker. One with any of the first four fields may come at any time."""
 
-    One that is `waiting` says that another command has the GPU. Any other answers a request.
-    """
-
-    log: str | None = None
-    notice: Notice | None = None
-    in_use: list[Instrument] | None = None
-    waiting: str | None = None
-    problem: Problem | None = None
-    value: Any = None
+    log: str | None = None  # a line of the runtime's log
+    notice: Notice | None = None  # a warning
+    in_use: list[Instrument] | None = None  # the optional instruments that it is using now
+    waiting: str | None = None  # that another command has the GPU
+    problem: Problem | None = None  # the error that answers a request
+    value: Any = None  # or else its answer
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """A pass as the parent knows it: when it runs, and for how long.
-
-    Passes run in `order`, each for its `share` of the time; one with none runs only when it is
-    named. Outside a comparison it is timed in its `order_alone`, if it has one. It takes at least
-    `fewest` samples of its `metrics`, and may go on for `stretch` times its share to know its
-    median to `precision`. The first pass that `warms_up` is used for that, at length if it
-    `settles`. One that is `counting` gives the throughput.
-    Each of its turns `yields` several samples of some metrics.
-    """
+    """A pass as the parent knows it: when it runs, and for how long."""
 
     name: str
-    doing: str
-    order: int
-    order_alone: int | None = None
-    metrics: tuple[str, ...] = ()
-    share: float = 0.0
-    fewest: int = 1
-    precision: float | None = None
-    stretch: float = 1.0
-    warms_up: bool = False
-    settles: bool = False
-    counting: bool = False
-    yields: dict[str, int] = field(default_factory=dict)
+    doing: str  # its words in the progress
+    order: int  # passes run from the lowest up
+    order_alone: int | None = None  # its order outside a comparison, if that differs
+    metrics: tuple[str, ...] = ()  # those that it gives samples of
+    share: float = 0.0  # of the time; with none, it runs only when it is named
+    fewest: int = 1  # the least samples that it takes
+    precision: float | None = None  # how well it tries to know its median
+    stretch: float = 1.0  # how many times its share it may go on for that
+    warms_up: bool = False  # the first pass that has this is used to warm up
+    settles: bool = False  # that warm-up goes on at length, until its times settle
+    counting: bool = False  # it gives the throughput
+    yields: dict[str, int] = field(default_factory=dict)  # samples for each count, if several
 
     def turns(self, samples: int, metric: str | None = None) -> int:
-        """How many give this many samples: of a `metric`, or of each."""
-        return -(-samples // self.yields.get(metric or "", min(self.yields.values(), default=1)))
+        """The count that gives this many samples: of a `metric`, or of each."""
+        per_count = self.yields.get(metric or "", min(self.yields.values(), default=1))
+        return -(-samples // per_count)
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return self.metrics + ("throughput_per_s", "samples_per_s", "tokens_per_s") * self.counting
+        """Those of all the figures that it gives."""
+        if self.counting:
+            return (*self.metrics, "throughput_per_s", "samples_per_s", "tokens_per_s")
+        return self.metrics
 
 
 @dataclass(frozen=True, kw_only=True)
 class Loaded:
-    """`request_s` is how long one whole request took, which sizes the first blocks.
+    """What a worker says of a model that it has loaded."""
 
-    `batches` are the least and the most samples that it can run at once.
-    """
-
-    run: Run
-    passes: list[Schedule]
-    request_s: float
-    allocates_per_inference: bool
-    batches: tuple[int, int]
-    has_energy: bool = False
-    launch_us: float | None = None
+    run: Run  # all that loading reveals
+    passes: list[Schedule]  # those that apply to it
+    request_s: float  # how long one whole request took, which sizes the first blocks
+    allocates_per_inference: bool  # if so, counting its memory would disturb its timing
+    batches: tuple[int, int]  # the least and the most samples that it can run at once
+    has_energy: bool = False  # its GPU may have an energy counter
+    launch_us: float | None = None  # what an empty kernel costs in this process
 
 
 @dataclass(frozen=True, kw_only=True)
 class Block:
-    """One stretch of one pass. The throughput pass gives `inferences` in `busy_ms`.
+    """One stretch of one pass."""
 
-    Its `seconds` include those of `lead_in` more requests, which were not kept. `slices` has the
-    samples of the run's parts, by `slice_key`.
-    """
-
-    samples: dict[str, list[float]] = field(default_factory=dict)
-    stream_latency_ms: list[list[float]] = field(default_factory=list)
-    slices: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    inferences: int = 0
-    busy_ms: float = 0.0
-    seconds: float = 0.0
-    lead_in: int = 0
-    reading: Reading | None = None
+    samples: dict[str, list[float]] = field(default_factory=dict)  # by metric
+    stream_latency_ms: list[list[float]] = field(default_factory=list)  # for each stream
+    slices: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # by `slice_key`
+    inferences: int = 0  # those that a pass which gives the throughput has made
+    busy_ms: float = 0.0  # the time that they took
+    seconds: float = 0.0  # the whole block's, with its lead-in
+    lead_in: int = 0  # first requests that were made and not kept
+    reading: Reading | None = None  # of the sensors, right after it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Unavailable:
     """A pass that turns out to be impossible here. Its figures are then absent."""
 
-    notice: Notice
+    notice: Notice  # which says why
 
 
 @dataclass(frozen=True, kw_only=True)
 class Energy:
-    """The card's energy counter, and the inferences that the throughput pass has made so far."""
+    """A reading of the card's energy counter."""
 
     joules: float | None = None
-    inferences: int = 0
+    inferences: int = 0  # those that the throughput pass has made so far
 
 
 @dataclass(frozen=True, kw_only=True)
 class Footprint:
-    """The bytes that a worker takes of the GPU's memory or the host's, and those still free."""
+    """A worker's share of the GPU's memory, or of the host's."""
 
-    used: int
-    free: int
+    used: int  # the bytes that it takes
+    free: int  # those that are still free
 
 
 @dataclass(frozen=True, kw_only=True)
 class StageSource:
-    """One model of a pipeline or, with no `name`, a lone one that is run call by call.
+    """One model of a pipeline, or a lone one that is run call by call."""
 
-    `links` has pairs of an input and a `stage.output`, either of which may be a pattern.
-    """
-
-    name: str = ""
-    source: Plan | str
+    name: str = ""  # a lone one has none
+    source: Plan | str  # an engine's plan, or else the model's path
     settings: RunSettings
-    repeat: int = 1
-    links: tuple[tuple[str, str], ...] = ()
+    repeat: int = 1  # how often it runs in one request
+    links: tuple[tuple[str, str], ...] = ()  # an input and its `stage.output`; may be patterns
 
 
 class Request(Generic[T]):
-    """`T` is the type of the answer."""
+    """What a worker can be asked. `T` is the type of the answer."""
 
     @classmethod
     def answer_type(cls) -> Any:
@@ -149,48 +132,50 @@ class Request(Generic[T]):
 
 @dataclass(frozen=True)
 class Preload(Request[bool]):
-    """Do the imports of a load, and leave the GPU alone. Answers whether it is safe to fork."""
+    """A request to do the imports of a load, and no more. The answer is whether it can fork."""
 
-    provider: str | None = None
-    runtime: Flavour | None = None
-    header: Header | None = None
+    provider: str | None = None  # that of the loads to come
+    runtime: Flavour | None = None  # the TensorRT that they ask for
+    header: Header | None = None  # that of their plan
 
 
 @dataclass(frozen=True)
 class Fork(Request[int]):
-    """The ID of a new worker, whose stdin, stdout and stderr wait on the socket `channel`."""
+    """A request for a new worker. The answer is its process ID."""
 
-    channel: int
+    channel: int  # the socket on which its stdin, stdout and stderr wait
 
 
 @dataclass(frozen=True)
 class Reap(Request[int | None]):
-    """The exit code of a worker that this one forked, or None while it lives."""
+    """A request for the exit code of a worker that this one forked, or None while it lives."""
 
     pid: int
-    kill: bool
+    kill: bool  # it first
 
 
 @dataclass(frozen=True)
 class Load(Request[Loaded]):
-    """`source` is a plan or, for a provider, the path of an ONNX model.
+    """A request to load a model, and to make it ready to be timed."""
 
-    With `probes_launches`, it first measures what a launch costs in this process. If there are
-    `stages`, they are what it runs. It is this `rank` of those that share the file `barrier`.
-    """
-
-    source: Plan | str
+    source: Plan | str  # an engine's plan, or else the model's path
     settings: RunSettings
-    without: tuple[Instrument, ...]
-    probes_launches: bool = False
-    stages: tuple[StageSource, ...] = ()
-    rank: int = 0
-    barrier: str | None = None
+    without: tuple[Instrument, ...]  # the instruments to leave out
+    probes_launches: bool = False  # it first measures what a launch costs in this process
+    stages: tuple[StageSource, ...] = ()  # if there are any, they are what it runs
+    only_compiles: bool = False  # other commands that compile may have the GPU too, for now
+    rank: int = 0  # of a multi-device engine
+    barrier: str | None = None  # the file that the ranks share
+
+
+@dataclass(frozen=True)
+class ClaimGpu(Request[bool]):
+    """A request for the GPU alone, after a load that only compiled. False if others have come."""
 
 
 @dataclass(frozen=True)
 class CheckGpus(Request[None]):
-    """Fail, with what the plan needs, unless every rank has its GPU."""
+    """A request to fail, with what the plan needs, unless every rank has its GPU."""
 
     plan: Plan
     settings: RunSettings
@@ -198,87 +183,86 @@ class CheckGpus(Request[None]):
 
 @dataclass(frozen=True)
 class LinkedShapes(Request[list[Shapes]]):
-    """What these stages give to the `inputs` of the `next`, for each sample. Nothing is timed."""
+    """A request for the shapes that a stage gets from the earlier ones, for each sample."""
 
-    stages: tuple[StageSource, ...]
-    next: StageSource
-    inputs: tuple[Tensor, ...]
+    stages: tuple[StageSource, ...]  # the earlier ones
+    next: StageSource  # the stage, which is not loaded
+    inputs: tuple[Tensor, ...]  # its inputs
 
 
 @dataclass(frozen=True)
 class TakeBlock(Request[Unavailable | Block]):
-    """`count` inferences. Given the number of our `workers`, the sensors are read after them.
+    """A request to time one block of a pass."""
 
-    Each `placement` after 0 is another place in the GPU's memory to run from.
-    """
-
-    name: str
-    count: int
-    warming: bool
-    workers: int | None = None
-    placement: int = 0
+    name: str  # the pass's
+    count: int  # of inferences
+    warming: bool  # its samples will not be kept
+    workers: int | None = None  # ours that are on the GPU, if the sensors are to be read after it
+    placement: int = 0  # each after 0 is another place in the GPU's memory to run from
 
 
 @dataclass(frozen=True)
 class LoadColocated(Request[Loaded]):
-    """One more model, which is timed by no pass, and serves its traffic beside the first."""
+    """A request for one more model, which no pass times. It serves its traffic beside the first."""
 
-    source: Plan | str
+    source: Plan | str  # an engine's plan, or else the model's path
     settings: RunSettings
 
 
 @dataclass(frozen=True)
 class PrepareBatch(Request[None]):
-    """Warm one size of batch. `model` counts the loads, and `last` says that no size follows."""
+    """A request to warm one size of batch."""
 
-    model: int
+    model: int  # its index among the loads
     size: int
-    last: bool
+    last: bool  # no size follows
 
 
 @dataclass(frozen=True)
 class Serve(Request[Served]):
-    """The traffic of each model that is loaded. The answer is for the first."""
+    """A request to serve traffic. The answer is for the first model."""
 
-    each: list[Traffic]
-    pools: bool = True
+    traffics: list[Traffic]  # for each model that is loaded
+    pools: bool = True  # the answer has the samples too
 
 
 @dataclass(frozen=True)
 class ReadSensors(Request[Reading | None]):
-    workers: int
+    """A request for the GPU's clocks, power and other processes."""
+
+    workers: int  # ours that are on the GPU
 
 
 @dataclass(frozen=True)
 class MeasureFootprint(Request[dict[str, Footprint]]):
-    """For `gpu` and `host`, where each can be told."""
+    """A request for the worker's footprints on the `gpu` and the `host`, where each is known."""
 
 
 @dataclass(frozen=True)
 class ReadEnergy(Request[Energy]):
-    pass
+    """A request for the card's energy counter."""
 
 
 @dataclass(frozen=True)
 class Infer(Request[dict[str, Fingerprint]]):
-    """Run once and look the outputs over. They are saved too, if there is a `path`."""
+    """A request to run once, and to look the outputs over."""
 
-    path: str | None = None
+    path: str | None = None  # an .npz file to save them in
 
 
 @dataclass(frozen=True)
 class DescribeLayers(Request[Any]):
-    """The runtime's own document."""
+    """A request for the runtime's own document of the layers."""
 
 
 @dataclass(frozen=True)
 class CountMemory(Request[None]):
-    """Take the memory that `Finish` gives now, before a tracer adds its own."""
+    """A request to take now the memory that `Finish` gives, before a tracer adds its own."""
 
 
 @dataclass(frozen=True)
 class PrepareLayers(Request[None]):
-    """One step of timing the layers, which `Finish` then need not take."""
+    """A request for one step of timing the layers, which `Finish` then need not take."""
 
     step: LayerStep
     iterations: int
@@ -286,26 +270,21 @@ class PrepareLayers(Request[None]):
 
 @dataclass(frozen=True)
 class Finish(Request[Run]):
-    """The run's description, with its memory and any layers. No inference can follow it.
+    """A request for the run, with its memory and any layers. No inference can follow it."""
 
-    Without `layer_details`, layers have only their names and times.
-    It first `tries_names` in place of detailed layer information, `tries_graph` and `reads_use`, if
-    asked.
-    """
-
-    layer_iterations: int = 0
-    layer_details: bool = True
-    tries_graph: bool = False
-    reads_use: bool = False
-    tries_names: bool = False
+    layer_iterations: int = 0  # with none, no layer is timed
+    layer_details: bool = True  # or else layers have only their names and times
+    tries_graph: bool = False  # it finds what a CUDA graph would gain
+    reads_use: bool = False  # it reads how much of the GPU is in use
+    tries_names: bool = False  # it finds what the engine's detailed layer information costs
 
 
 @dataclass(frozen=True, kw_only=True)
 class Build(Request[Engine]):
-    """Write an engine. The answer has how its model was rewritten and checked."""
+    """A request to write an engine. The answer has how its model was rewritten and checked."""
 
-    model: str
-    target: str
+    model: str  # the ONNX file
+    target: str  # the engine's file
     scratch: str = ""  # an empty folder, for rewritten models and engines on trial
     settings: RunSettings
     linked: tuple[Shapes, ...] = ()  # what earlier stages of a pipeline give it, for each sample
@@ -316,26 +295,30 @@ class Build(Request[Engine]):
 
 @dataclass(frozen=True)
 class Inspect(Request[Contents]):
-    plan: Plan | str
+    """A request for a model's tensors and, of an engine, its profiles and layers."""
+
+    source: Plan | str  # an engine's plan, or else the model's path
     settings: RunSettings
 
 
 @dataclass(frozen=True)
 class Identify(Request[Environment]):
-    """The library that would load a plan with this `header` and, `with_device`, its machine."""
+    """A request for the library that would load a model."""
 
     settings: RunSettings
-    header: Header | None = None
-    with_device: bool = False
+    header: Header | None = None  # that of its plan
+    with_device: bool = False  # the answer has the machine too
 
 
 @dataclass(frozen=True)
 class ListGpus(Request[list[Environment]]):
-    """The name and UUID of each GPU that CUDA shows, by its index."""
+    """A request for the name and UUID of each GPU that CUDA shows, by its index."""
 
 
 @dataclass(frozen=True)
 class Examine(Request[list[Finding]]):
+    """A request for what `doctor` is to say of one part."""
+
     part: str
 
 

@@ -143,12 +143,17 @@ class Service:
         worker.barrier = RankBarrier(
             request.barrier, request.rank, len(request.settings.held_devices)
         )
+        worker.only_compiles = request.only_compiles
         with worker.instruments.using("counter"):
             if request.stages:
                 self._workload = _staged_workload(worker, request.stages)
             else:
                 self._workload = _fixed_workload(worker, request.source, request.probes_launches)
         return self._workload.loaded()
+
+    @answer.register
+    def _claim_gpu(self, request: protocol.ClaimGpu) -> bool:
+        return self._workload.worker.claim_gpu()
 
     @answer.register
     def _check_gpus(self, request: protocol.CheckGpus) -> None:
@@ -185,7 +190,7 @@ class Service:
 
         first = self._workload
         models = [workload.served for workload in (first, *self._colocated)]
-        served = measure(models, request.each, lambda: first.energy().joules)
+        served = measure(models, request.traffics, lambda: first.energy().joules)
         return served if request.pools else dataclasses.replace(served, pools={})
 
     @answer.register
@@ -242,8 +247,10 @@ class Service:
 
     @answer.register
     def _inspect(self, request: protocol.Inspect) -> Contents:
-        assert not isinstance(request.plan, str)
-        if request.plan.header:  # with no GPU, TensorRT would be imported in vain
+        if isinstance(request.source, str):
+            model = _load_model(self._worker(request.settings, ("sensors",)), request.source)
+            return Contents(tensors=model.tensors)
+        if request.source.header:  # with no GPU, TensorRT would be imported in vain
             if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # the driver is slow to say the same
                 raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")
             from trtbench.worker.cuda.gpu import count_gpus
@@ -251,7 +258,7 @@ class Service:
             count_gpus()
         from trtbench.worker.backends.tensorrt import backend
 
-        return backend.inspect(self._worker(request.settings, ("sensors",)), request.plan)
+        return backend.inspect(self._worker(request.settings, ("sensors",)), request.source)
 
     @answer.register
     def _identify(self, request: protocol.Identify) -> Environment:

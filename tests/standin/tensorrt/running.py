@@ -81,6 +81,8 @@ class Runtime:
                 os.kill(os.getpid(), signal.SIGSEGV)
             else:
                 signal.pause()
+        if SETTINGS.loads_meet:
+            world.meet_other_loads()
         self._logger.log(_INFO, "Loaded engine")
         world.log("load", forked=world.is_fork())
         weights = sum(size for _, _, size in plan["nodes"])

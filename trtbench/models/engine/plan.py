@@ -1,39 +1,14 @@
-"""Where a plan's bytes are, and what its header says."""
+"""What the first bytes of a plan say."""
 
 import struct
-from dataclasses import dataclass, field
-from typing import Any, Literal
+
+from trtbench.spec.plan import Header as Header
+from trtbench.spec.plan import Plan as Plan
 
 MAGICS = (b"ftrt", b"ptrt", b"vtrt")  # 8.6 and later, 7.0 to 8.5, TensorRT-RTX
 SHORTEST_HEADER = 44
 _LARGEST_PLAN = 1 << 40
 _SECTION = struct.Struct("<8xQQ")  # a tag and its padding, then offset and size
-
-
-@dataclass(frozen=True, kw_only=True)
-class Header:
-    """`version` is the builder's, such as 10.3.0.26."""
-
-    flavour: Literal["tensorrt", "rtx"]
-    version: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """`size` bytes at `offset` in the file `path`. `source` is the path that the user gave.
-
-    `header` is None for a file that is not recognised; TensorRT then has the last word. With
-    `names_only`, its contexts turn off any detailed layer information.
-    """
-
-    source: str
-    path: str
-    offset: int = 0
-    size: int
-    header: Header | None = None
-    wrapper: str | None = None
-    metadata: dict[str, Any] = field(default_factory=dict)
-    names_only: bool = False
 
 
 def parse_header(head: bytes) -> Header | None:

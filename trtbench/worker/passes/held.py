@@ -110,7 +110,7 @@ class Held(Pass):
 
 
 def _why_not_held(context: PassContext) -> str:
-    if context.settings.provider:
+    if context.settings.backend.owns_memory:
         return "the runtime waits for the GPU, as some providers do after a graph or a CPU node"
     return (
         "the enqueue waits for the GPU, as it does with data-dependent shapes, some plugins, or "

@@ -8,17 +8,18 @@ import copy
 import dataclasses
 import functools
 import platform
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from trtbench.spec.backends import is_on_cpu
 from trtbench.spec.instruments import INSTRUMENTS
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Warn
 from trtbench.worker import host
-from trtbench.worker.cuda import gpu_lock, jetson
+from trtbench.worker.cuda import jetson
+from trtbench.worker.cuda.gpu_lock import GpuLock
 from trtbench.worker.rank_barrier import RankBarrier
 from trtbench.worker.runtime.instruments import Instruments
 
@@ -28,6 +29,11 @@ if TYPE_CHECKING:
 
 
 class WorkerContext:
+    """What the code in a worker shares: the settings, the GPU, and the ways to report.
+
+    `emit` sends a line of the log, and `waiting` the reason for a wait.
+    """
+
     def __init__(
         self,
         settings: RunSettings,
@@ -36,14 +42,20 @@ class WorkerContext:
         instruments: Instruments | None = None,
         waiting: Callable[[str], None] = lambda why: None,
     ) -> None:
-        self.settings, self.emit, self.warn, self._waiting = settings, emit, warn, waiting
+        self.settings = settings
+        self.emit = emit
+        self.warn = warn
         self.instruments = instruments or Instruments((), lambda in_use: None)
-        self.barrier = RankBarrier()  # a rank is given its own before it opens its GPU
-        self.uses_gpu = not is_on_cpu(settings.provider)
-        self._threads = ThreadPoolExecutor(2)
+        self.uses_gpu = settings.backend.uses_gpu
+        # These two are set, if at all, before the GPU is opened.
+        self.barrier = RankBarrier()
+        self.only_compiles = False  # for now, so other commands that compile may have the GPU too
         self.libraries: dict[object, Any] = {}  # a runtime's own, of which a process has only one
         # For each context that keeps detailed layer information, what turns that on or off.
         self.detail_switches: list[Callable[[bool], None]] = []
+        self._waiting = waiting
+        self._threads = ThreadPoolExecutor(2)
+        self._locks: list[GpuLock] = []
 
     def for_other_model(self, settings: RunSettings) -> "WorkerContext":
         """For another model in this process, once the first has been loaded."""
@@ -69,16 +81,16 @@ class WorkerContext:
 
         def open_gpu() -> "tuple[Gpu, Future[Sensors]]":
             gpu = Gpu(self.settings.held_devices[self.barrier.index])
-            if not self.settings.share_gpu:
+            if not self.settings.share_gpu and sys.platform != "win32":
                 # In one order, or two commands with ranks could each wait for the other's GPU.
                 for uuid in sorted(Gpu(index).uuid for index in self.settings.held_devices):
-                    self._take_turn(uuid, gpu.name)
+                    self._lock(uuid, gpu.name)
             sensors = self._threads.submit(open_sensors, gpu)
             return gpu.use(), sensors
 
         return self._threads.submit(open_gpu)
 
-    def _take_turn(self, uuid: str, name: str) -> None:
+    def _lock(self, uuid: str, name: str) -> None:
         def waiting(process: str) -> None:
             self._waiting(
                 f"Waiting for the {name}: another trtbench command (process {process}) is using "
@@ -86,13 +98,19 @@ class WorkerContext:
             )
 
         try:
-            gpu_lock.take(uuid, waiting)
+            lock = GpuLock(uuid)
+            lock.take(waiting, self.only_compiles)
+            self._locks.append(lock)
         except OSError as error:
             self.warn(
                 "no-turns",
                 f"Another trtbench command could use the GPU meanwhile, since its lock failed: "
                 f"{error}. Point TRTBENCH_LOCK_DIR at a folder that every user can write to.",
             )
+
+    def claim_gpu(self) -> bool:
+        """After compiling, keep other commands off the GPU. False if one has come meanwhile."""
+        return all(lock.claim() for lock in self._locks)
 
     @contextlib.contextmanager
     def opening_gpu(self) -> Iterator[None]:
@@ -114,7 +132,7 @@ class WorkerContext:
 
     def environment(self, library: Environment) -> Environment:
         """What a runtime says of itself, with the host and the GPU added."""
-        found = dataclasses.replace(
+        on_host = dataclasses.replace(
             library,
             cpu=host.cpu_name(),
             platform=f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -122,11 +140,11 @@ class WorkerContext:
             host=platform.node() or None,
         )
         if not self.uses_gpu:
-            return found
+            return on_host
         from trtbench.worker.cuda.gpu import driver_cuda_version
 
         return dataclasses.replace(
-            found,
+            on_host,
             gpu=self.gpu.name,
             gpu_uuid=f"GPU-{self.gpu.uuid}",
             compute_capability=self.gpu.compute_capability,

@@ -6,6 +6,7 @@ TensorFlow's `input:0:8x3` would give an input named `input` the shape 0.
 
 from pathlib import Path
 
+from trtbench.models.onnx.graph import with_renamed_inputs
 from trtbench.models.onnx.tensors import onnx_tensors
 
 _ESCAPES = str.maketrans({":": "%3A", ",": "%2C"})
@@ -23,15 +24,5 @@ def with_escaped_inputs(path: Path) -> tuple[bytes | None, dict[str, str]]:
             new_names[tensor.name] = escaped(tensor.name)
     if not new_names:
         return None, {}
-
-    import onnx
-
-    model = onnx.load(str(path), format="protobuf", load_external_data=False)
-    if any(node.op_type == "EPContext" for node in model.graph.node):
-        return None, {}  # its engine is built already, and is bound by the old names
-    for value in model.graph.input:
-        if new_name := new_names.get(value.name):
-            # The old name stays, for the subgraphs and outputs that use it.
-            model.graph.node.insert(0, onnx.helper.make_node("Identity", [new_name], [value.name]))
-            value.name = new_name
-    return model.SerializeToString(), new_names
+    copy = with_renamed_inputs(path, new_names)
+    return copy, new_names if copy else {}

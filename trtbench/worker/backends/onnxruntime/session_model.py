@@ -7,6 +7,7 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.models.onnx.batches import with_onnx_batch_axes
 from trtbench.models.onnx.control_inputs import steering_inputs
+from trtbench.models.onnx.graph import read_model
 from trtbench.models.onnx.tensors import onnx_tensors
 from trtbench.spec.description import Range, Tensor
 from trtbench.spec.result import Environment, Method, Run
@@ -85,11 +86,9 @@ class SessionModel(LoadedModel):
         )
 
     def control_inputs(self) -> Collection[str]:
-        import onnx
-
         with self.provider.checked(f"read {self.path}", InputError):
-            model = onnx.load(str(self.path), format="protobuf", load_external_data=False)
-        return steering_inputs(model.graph)
+            graph = read_model(self.path).graph
+        return steering_inputs(graph)
 
 
 def _tensors_of(path: Path, settings: RunSettings) -> list[Tensor]:

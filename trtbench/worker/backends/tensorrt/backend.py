@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import importlib
 import importlib.util
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -47,7 +45,7 @@ def load(worker: WorkerContext, plan: Plan) -> "EngineModel":
         from trtbench.worker.cuda import nccl
 
         nccl.load()
-    return EngineModel(trt, worker, plan, [*_cache_key(worker, trt), _fingerprint(plan)])
+    return EngineModel(trt, worker, plan, _cache_key(worker, trt))
 
 
 def identify(worker: WorkerContext, header: Header | None) -> Environment:
@@ -145,15 +143,3 @@ def _cache_key(worker: WorkerContext, trt: "TensorRT") -> list[object]:
     from trtbench.worker.cuda.gpu import driver_cuda_version
 
     return [trt.title, driver_cuda_version(), worker.gpu.name, worker.gpu.compute_capability]
-
-
-def _fingerprint(plan: Plan) -> str:
-    """Tells models apart well enough to give each its own cache. A clash would only share one."""
-    path = plan.source if os.path.isfile(plan.source) else plan.path
-    size = os.path.getsize(path)
-    digest = hashlib.sha256(str(size).encode())
-    with open(path, "rb") as file:
-        for part in range(16):
-            file.seek(size * part // 16)
-            digest.update(file.read(1 << 14))
-    return digest.hexdigest()

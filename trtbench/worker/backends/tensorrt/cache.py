@@ -22,12 +22,14 @@ class CacheFile:
     for (`key`), and ends in a checksum.
     """
 
-    def __init__(self, kind: str, named: str | None, key: Sequence[object], warn: Warn) -> None:
+    def __init__(
+        self, kind: str, named: str | None, key: Sequence[object], warn: Warn, prefix: str = ""
+    ) -> None:
         self._kind = kind
         self._warn = warn
         self._is_ours = named is None
         digest = hashlib.sha256(repr(list(key)).encode()).hexdigest()[:24]
-        self.path = Path(named) if named else cache_folder() / f"{digest}.{kind}"
+        self.path = Path(named) if named else cache_folder() / f"{prefix}{digest}.{kind}"
         self._loaded: bytes | None = None
         self._rejected = False
 

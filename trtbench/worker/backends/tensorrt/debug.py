@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from trtbench.errors import InputError
 from trtbench.files import dtypes
 from trtbench.files.arrays import write_npy
 from trtbench.files.dtypes import Array
-from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 from trtbench.worker.backends.tensorrt.flavour import dtype_name
 from trtbench.worker.cuda.driver import check, driver
 from trtbench.worker.runtime.layout import Layout
 
+if TYPE_CHECKING:
+    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 
-def run_with_debug_sync(runner: EngineRunner, addresses: Mapping[str, int]) -> None:
+
+def run_with_debug_sync(runner: "EngineRunner", addresses: Mapping[str, int]) -> None:
     """Synchronise after every layer, so that a fault names its layer. Enqueue would ignore it."""
     engine = runner.engine
     runner.stream.synchronize()
@@ -29,7 +31,7 @@ def run_with_debug_sync(runner: EngineRunner, addresses: Mapping[str, int]) -> N
         runner.api.debug_sync = False
 
 
-def save_debug_tensors(runner: EngineRunner, upload: Callable[[], None], folder: Path) -> None:
+def save_debug_tensors(runner: "EngineRunner", upload: Callable[[], None], folder: Path) -> None:
     """Run once, and save each tensor that the engine marks. `upload` queues the inputs' copies."""
     trt = runner.engine.trt
     flag = "--debug-tensors"

@@ -23,7 +23,7 @@ _MOST_SPECIALIZED = 16  # shapes, each of which takes TensorRT-RTX about 2 s
 
 
 class EngineModel(LoadedModel):
-    """A deserialized engine. `cache_key` is all that its compiled kernels are valid for."""
+    """A deserialized engine. `cache_key` names the library and GPU that its kernels are for."""
 
     is_built = True
     has_limits = True
@@ -52,7 +52,7 @@ class EngineModel(LoadedModel):
             if size > most:
                 raise InputError(f"--persistent-l2 can be at most {format_bytes(most)} here.")
             worker.gpu.reserve_persistent_l2(size)
-        self.jit = Jit(self.engine, settings, cache_key)
+        self.jit = Jit(self.engine, plan, settings, cache_key)
         self._runners: dict[tuple[Stream, int, str | None], EngineRunner] = {}
         self._activations: dict[tuple[Stream, int | None], DeviceBuffer] = {}
 

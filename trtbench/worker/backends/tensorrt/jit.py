@@ -5,7 +5,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from trtbench.build.kernel_cache import fingerprint
 from trtbench.errors import InputError
+from trtbench.models.engine.plan import Plan
 from trtbench.spec.settings import RunSettings
 from trtbench.worker.backends.tensorrt.cache import CacheFile
 from trtbench.worker.backends.tensorrt.engine import LoadedEngine
@@ -15,7 +17,7 @@ class Jit:
     """The compiler's settings and cache. A TensorRT that compiles ahead of time has neither."""
 
     def __init__(
-        self, engine: LoadedEngine, settings: RunSettings, cache_key: Sequence[object]
+        self, engine: LoadedEngine, plan: Plan, settings: RunSettings, cache_key: Sequence[object]
     ) -> None:
         self._cache: Any = None
         self._file: CacheFile | None = None
@@ -40,7 +42,9 @@ class Jit:
             self._cache = config.create_runtime_cache()
             # Kernels that were specialised earlier would be used whatever the strategy says.
             key = [*cache_key, options.specialization or "eager"]
-            self._file = CacheFile("runtime", settings.runtime_cache, key, trt.log.warn)
+            self._file = CacheFile(
+                "runtime", settings.runtime_cache, key, trt.log.warn, fingerprint(plan)
+            )
             start = time.perf_counter()
             if self._file.load(self._cache.deserialize):
                 self._reading_ms = (time.perf_counter() - start) * 1e3

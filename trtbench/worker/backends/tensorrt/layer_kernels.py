@@ -7,10 +7,13 @@ to a pair of events, and so to the kernels that were queued between them.
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 from trtbench.worker.backends.tensorrt.layer_profiler import attach_profiler
 from trtbench.worker.cuda.cupti import Bracket, Operation, Tracer
+
+if TYPE_CHECKING:
+    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 
 
 class Labels:
@@ -57,7 +60,7 @@ class Labels:
         return labels
 
 
-def label_operations(runner: EngineRunner, tracer: Tracer) -> Labels:
+def label_operations(runner: "EngineRunner", tracer: Tracer) -> Labels:
     reports = attach_profiler(runner)
     runner.launch()  # the first makes the profiler's events
     runner.stream.synchronize()

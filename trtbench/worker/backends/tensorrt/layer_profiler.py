@@ -1,14 +1,16 @@
 """Layer times from TensorRT's own profiler, which puts an event between every two layers."""
 
 import statistics
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trtbench.models.engine.layer_info import describe
 from trtbench.spec.result import Layer, LayerProfile
-from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
+
+if TYPE_CHECKING:
+    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 
 
-def attach_profiler(runner: EngineRunner) -> list[tuple[str, float]]:
+def attach_profiler(runner: "EngineRunner") -> list[tuple[str, float]]:
     """The list to which each enqueue now adds its layers. A profiler cannot be taken off again."""
     trt = runner.engine.trt
     reports: list[tuple[str, float]] = []
@@ -22,7 +24,7 @@ def attach_profiler(runner: EngineRunner) -> list[tuple[str, float]]:
     return reports
 
 
-def profile_layers(runner: EngineRunner, iterations: int) -> tuple[list[Layer], LayerProfile]:
+def profile_layers(runner: "EngineRunner", iterations: int) -> tuple[list[Layer], LayerProfile]:
     """Time each layer, outside any graph: TensorRT-RTX cannot report on a graph's launch."""
     reports = attach_profiler(runner)
     times: dict[str, list[float]] = {}

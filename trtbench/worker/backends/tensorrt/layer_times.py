@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import typing
+from typing import TYPE_CHECKING
 
 from trtbench.errors import MachineError
 from trtbench.layers.attribution import Traced, attribute
 from trtbench.models.engine.layer_info import describe
 from trtbench.spec.trial import LayerStep
-from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 from trtbench.worker.backends.tensorrt.layer_kernels import label_operations
 from trtbench.worker.backends.tensorrt.layer_profiler import profile_layers
 from trtbench.worker.cuda.cupti import Operation, Tracer
@@ -16,6 +16,9 @@ from trtbench.worker.cuda.driver import DeviceBuffer
 from trtbench.worker.cuda.markers import under_nsight
 from trtbench.worker.cuda.stream_hold import StreamHold
 from trtbench.worker.runtime.interface import Launch, LayerTimes
+
+if TYPE_CHECKING:
+    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 
 _SETTLING = 3  # the first traced launches pay for setting the tracing up
 _LEAST_ATTRIBUTED = 0.5
@@ -28,7 +31,7 @@ class LayerPass:
     Once a step has failed the rest do nothing, and `result` says why.
     """
 
-    def __init__(self, runner: EngineRunner) -> None:
+    def __init__(self, runner: "EngineRunner") -> None:
         self._runner = runner
         self._settings = runner.model.settings
         instruments = runner.model.worker.instruments
