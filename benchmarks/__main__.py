@@ -19,6 +19,7 @@ from benchmarks import (
     gate,
     generation,
     itself,
+    last_release,
     layers,
     many_gpus,
     noise,
@@ -37,6 +38,7 @@ from benchmarks.harness import MODELS, ROOT, Bench
 SECTIONS = {
     "timing": timing,
     "default": default_run,
+    "last-release": last_release,
     "compare": verdicts,
     "planted": planted,
     "itself": itself,

@@ -3,7 +3,7 @@
 import json
 import statistics
 
-from benchmarks.harness import RELEASE, median_us
+from benchmarks.harness import median_us
 
 _PROCESSES = 5
 
@@ -12,14 +12,14 @@ def measure(bench):
     bench.table("A default run", "Figure", "Target", "Measured")
     engine, path = bench.engine("ResNet-18"), bench.results / "resnet18.json"
     seconds, before, medians = [], [], []
-    bench.cli("run", engine, source=bench.release)  # for its bytecode
+    bench.cli("run", engine, source=bench.release("0.1.0"))  # for its bytecode
     for _ in range(_PROCESSES):
-        before.append(bench.cli("run", engine, "-o", path, source=bench.release).seconds)
+        before.append(bench.cli("run", engine, "-o", path, source=bench.release("0.1.0")).seconds)
         seconds.append(bench.cli("run", engine, "-o", path).seconds)
         medians.append(median_us(json.loads(path.read_text())["runs"][0], "gpu_ms"))
     ours, theirs = statistics.median(seconds), statistics.median(before)
     bench.target(
-        f"Default run of ResNet-18 against {RELEASE}'s, median of {_PROCESSES}",
+        f"Default run of ResNet-18 against 0.1.0's, median of {_PROCESSES}",
         "at most 0.65",
         f"{ours / theirs:.2f}: {ours:.2f} s against {theirs:.2f} s",
         ours <= 0.65 * theirs,

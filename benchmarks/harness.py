@@ -1,6 +1,5 @@
 """Running the real command for a benchmark, and keeping the figures."""
 
-import functools
 import json
 import os
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 from benchmarks import models
 
 ROOT = Path(__file__).parent.parent
-RELEASE = "84639bd"
+RELEASES = {"0.1.0": "84639bd", "0.2.0": "9168858"}
 _IMAGES = [f"x:{batch}x3x224x224" for batch in (1, 32, 32)]
 MODELS = {
     "one kernel": (models.one_kernel, ()),
@@ -57,16 +56,17 @@ class Bench:
         self.environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has bytecode
 
-    @functools.cached_property
-    def release(self):
-        """A folder with the source of release 0.1.0: RELEASE_SOURCE, or a copy from git."""
-        if named := os.environ.get("RELEASE_SOURCE"):
-            return Path(named).resolve()
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-        if archive.returncode:
-            raise RuntimeError(f"git has no commit {RELEASE}. Set RELEASE_SOURCE to a copy of it.")
-        (folder := self.folder / "release").mkdir()
-        subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
+    def release(self, version):
+        """A folder with a release's source: the one in RELEASE_SOURCES, or a copy from git."""
+        if named := os.environ.get("RELEASE_SOURCES"):
+            return Path(named, version).resolve()
+        folder, commit = self.folder / f"release-{version}", RELEASES[version]
+        if not folder.exists():
+            archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+            if archive.returncode:
+                raise RuntimeError(f"git has no commit {commit}. Set RELEASE_SOURCES.")
+            folder.mkdir()
+            subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
         return folder
 
     def python(self, *arguments, codes=(0,), source=ROOT, **variables):

@@ -39,7 +39,7 @@ def beside_loadgen(bench):
 def lateness(bench):
     for streams in (1, 2):
         flags = ("--max-batch", "8", "--max-delay", "0.2ms", "--streams", streams)
-        load = _served(bench, _dynamic_kernel(bench), 20_000, *flags)["load"]
+        load = _served(bench, dynamic_kernel(bench), 20_000, *flags)["load"]
         late = load["late_p99_ms"] * 1e3
         bench.target(
             f"The loop's lateness at p99, 20,000/s in batches of {load['mean_batch']:.1f}, "
@@ -50,7 +50,7 @@ def lateness(bench):
         )
 
 
-def _dynamic_kernel(bench):
+def dynamic_kernel(bench):
     ranges = ("--min-shapes", "1x1024", "--opt-shapes", "8x1024", "--max-shapes", "8x1024")
     return bench.engine("one kernel, dynamic", lambda: models.one_kernel("batch"), ranges)
 
@@ -84,7 +84,7 @@ def capacity(bench, is_warm=False):
 
 
 def million(bench):
-    flags = ("run", _dynamic_kernel(bench), _GRAPH, "--rate", "200000/s", "--max-batch", "8")
+    flags = ("run", dynamic_kernel(bench), _GRAPH, "--rate", "200000/s", "--max-batch", "8")
     runs = [bench.cli(*flags, "--iterations", n, "--format", "json") for n in (1000, 1_000_000)]
     if json.loads(runs[1].stdout)["runs"][0]["load"]["requests"] < 1_000_000:
         raise RuntimeError("The run was overloaded, and ended before its million requests.")

@@ -2,7 +2,6 @@
 
 import statistics
 
-from benchmarks.harness import RELEASE
 
 _REPEATS = 3
 _CASES = (
@@ -45,10 +44,8 @@ def _case(bench, name, graph, resolution, most_s):
         typical <= most_s and widest <= resolution,
     )
     if graph:
-        bench.cli("run", engine, source=bench.release)  # for its bytecode
-        theirs = bench.cli("compare", engine, engine, *flags, source=bench.release).seconds
+        bench.cli("run", engine, source=bench.release("0.1.0"))  # for its bytecode
+        theirs = bench.cli("compare", engine, engine, *flags, source=bench.release("0.1.0")).seconds
         ratio = typical / theirs
         measured = f"{ratio:.2f} of {theirs:.1f} s"
-        bench.target(
-            f"The same, against {RELEASE}'s default", "at most 0.6", measured, ratio <= 0.6
-        )
+        bench.target("The same, against 0.1.0's default", "at most 0.6", measured, ratio <= 0.6)
