@@ -11,10 +11,10 @@ from trtbench.spec import metrics
 from trtbench.spec.declaration import Flag, Settings, derived, setting
 from trtbench.units import COUNT, SIZES, parse_float, parse_fraction, parse_ms, parse_word
 
-check = partial(setting, needs=None, replay=False, comparability="ignored", rebuild=False)
-_limit = partial(check, group="limits", within=(0, COUNT))
-_tolerance = partial(check, group="tolerance", within=(0, 1e30))
-_verdict = partial(check, group="verdict")
+check_setting = partial(setting, needs=None, replay=False, comparability="ignored", rebuild=False)
+_limit = partial(check_setting, group="limits", within=(0, COUNT))
+_tolerance = partial(check_setting, group="tolerance", within=(0, 1e30))
+_verdict = partial(check_setting, group="verdict")
 
 
 class _Default(float):

@@ -9,7 +9,7 @@ from trtbench import units
 from trtbench.errors import InputError, expected
 from trtbench.spec import backends, dimensions
 from trtbench.spec.build_settings import BuildSettings
-from trtbench.spec.check_settings import Limits, Tolerance, check
+from trtbench.spec.check_settings import Limits, Tolerance, check_setting
 from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.declaration import Flag, Settings, setting
 from trtbench.spec.roles import Role
@@ -147,10 +147,10 @@ class RunSettings(Settings):
         needs="engine", replay=False, comparability="as-run")
 
     limits: Limits = field(default_factory=Limits)
-    save_outputs: str | None = check(
+    save_outputs: str | None = check_setting(
         None, Flag("--save-outputs", "Write the outputs to an .npz file.", "FILE", file="written"),
         group="outputs")
-    expect: str | None = check(
+    expect: str | None = check_setting(
         None, Flag("--expect", "Exit 1 unless the outputs match this .npz file.", "FILE",
                    file="read"),
         group="outputs")

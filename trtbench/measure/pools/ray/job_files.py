@@ -13,7 +13,7 @@ from trtbench.spec.declaration import changed, from_paths
 from trtbench.spec.settings import RunSettings
 
 
-def named(job: Job, *kinds: str) -> set[str]:
+def paths_named(job: Job, *kinds: str) -> set[str]:
     return {path for case in job.cases for path in files_named(case.settings, *kinds)}
 
 
@@ -21,17 +21,17 @@ def read_by(job: Job, scratch: Path) -> list[str]:
     """Those that exist. One that does not is reported on the node, as it would be here."""
     found = [x for case in job.cases for x in sources_of(case.model, case.settings, scratch)]
     found += sources_of(job.base, job.settings, scratch) if job.base else ()
-    return sorted({str(file) for path in found for file in within(path)})
+    return sorted({str(file) for path in found for file in files_at(path)})
 
 
-def within(path: Path) -> Iterator[Path]:
+def files_at(path: Path) -> Iterator[Path]:
     if os.path.isfile(path):
         yield path
     for parent, _, names in os.walk(path, followlinks=True):
         yield from (x for name in names if os.path.isfile(x := Path(parent, name)))
 
 
-def under(root: Path, job: Job) -> Job:
+def moved_under(root: Path, job: Job) -> Job:
     """With its absolute paths moved there. Relative ones follow the working folder."""
 
     def path(text: str) -> str:

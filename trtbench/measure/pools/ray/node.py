@@ -81,14 +81,14 @@ class Order:
 
 
 class _Relay(Progress):
-    """`board` is a queue that the driver reads."""
+    """`news` is a queue that the driver reads."""
 
-    def __init__(self, board: Any, number: int, place: str) -> None:
-        self._board, self._number, self._place = board, number, place
+    def __init__(self, news: Any, number: int, place: str) -> None:
+        self._news, self._number, self._place = news, number, place
 
     def _post(self, kind: str, text: str) -> None:
         with contextlib.suppress(Exception):  # the measurement matters more than news of it
-            self._board.put(json.dumps([self._number, self._place, kind, text]))
+            self._news.put(json.dumps([self._number, self._place, kind, text]))
 
     def stage(self, text: str) -> None:
         self._post("stage", text)
@@ -98,25 +98,32 @@ class _Relay(Progress):
 
 
 def run(
-    text: str, chunks: dict[str, list[Any]], board: Any, run_job: RunJob
+    text: str, chunks: dict[str, list[Any]], news: Any, run_job: RunJob
 ) -> tuple[str, str, Files]:
     """The node's ID, the outcome, and the files that it wrote. `chunks` are Ray's references."""
     order, node = codec.decode(Order, json.loads(text)), ray.get_runtime_context().get_node_id()
     held, ids = [str(each) for each in ray.get_gpu_ids()], order.ids[node]
     place = f"{platform.node()}:{node[:4]} " + (f"GPU {','.join(held)}" if held else "CPU")
-    progress = _Relay(board, order.number, place)
+    progress = _Relay(news, order.number, place)
     alone = len(held) == 1 and held[0] in ids
     share = cores.shares(len(ids))[ids.index(held[0])] if alone else None
     try:
         store = Store()
         # Ray gives a job all the CPUs of the smallest node, so a larger one could take two.
         turn = contextlib.nullcontext() if held else store.lock(f"cpu-{node}")
-        with turn, store.job_folder() as root, _within(root, order.folder), cores.held_to(share):
+        with (
+            turn,
+            store.job_folder() as root,
+            _in_copy_of(root, order.folder),
+            cores.held_to(share),
+        ):
             for path, digest in order.digests.items():
                 there = Path(f"{root}{path}" if os.path.isabs(path) else path)
                 if store.place(digest, there, map(ray.get, chunks[digest])):
                     progress.stage(f"Received {path}")
-            outcome, files = _perform(job_files.under(root, order.job), root, progress, run_job)
+            outcome, files = _perform(
+                job_files.moved_under(root, order.job), root, progress, run_job
+            )
             found = json.dumps(codec.encode(dataclasses.replace(outcome, cores=share)))
             return node, found.replace(json.dumps(str(root))[1:-1], ""), files
     except OSError as error:
@@ -127,7 +134,7 @@ def run(
 
 
 @contextlib.contextmanager
-def _within(root: Path, folder: str) -> Iterator[None]:
+def _in_copy_of(root: Path, folder: str) -> Iterator[None]:
     before, copy = os.getcwd(), Path(f"{root}{folder}")
     copy.mkdir(parents=True, exist_ok=True)
     os.chdir(copy)
@@ -152,6 +159,6 @@ def _perform(job: Job, root: Path, progress: Progress, run_job: RunJob) -> tuple
             with disk.open_input(weights) as old, disk.atomic_write(weights) as own:
                 shutil.copyfileobj(old, own)
         outcome = run_job(harness, job)
-    written = job_files.named(job, "written", "log", "cache")
-    files = (file for path in written for file in job_files.within(Path(path)))
+    written = job_files.paths_named(job, "written", "log", "cache")
+    files = (file for path in written for file in job_files.files_at(Path(path)))
     return outcome, {str(file).removeprefix(str(root)): file.read_bytes() for file in files}

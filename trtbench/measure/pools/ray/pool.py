@@ -33,7 +33,7 @@ _RUN: Any = ray.remote(max_calls=0, max_retries=_RETRIES)(node.run)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Kept:
+class _JournalEntry:
     """An outcome in the journal. It stands while a slot of that name has the same software."""
 
     outcome: Outcome
@@ -42,7 +42,7 @@ class _Kept:
 
 
 @dataclasses.dataclass
-class _Sent:
+class _SentTask:
     number: int
     task: Task
     entry: Path
@@ -55,9 +55,9 @@ class Cluster:
         assert harness.journal
         self._harness, self._progress, self._journal = harness, harness.progress, harness.journal
         self.notices: list[Notice] = []
-        self._sent: dict[Any, _Sent] = {}
+        self._sent: dict[Any, _SentTask] = {}
         self._chunks: dict[str, list[Any]] = {}
-        self._users: Counter[str] = Counter()
+        self._tasks_by_digest: Counter[str] = Counter()
 
     def slots(self, jobs: Sequence[Job]) -> list[DeviceSlot]:
         self._progress.stage("Asking the cluster's nodes what they have")
@@ -72,7 +72,7 @@ class Cluster:
     def run(
         self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]
     ) -> None:
-        self._run_job, self._done, self._board = run_job, done, Queue(actor_options=_ON_THE_HEAD)
+        self._run_job, self._done, self._news = run_job, done, Queue(actor_options=_ON_THE_HEAD)
         waiting: defaultdict[frozenset[DeviceSlot], deque[tuple[int, Task]]] = defaultdict(deque)
         for number, task in enumerate(tasks):
             waiting[task.slots].append((number, task))
@@ -88,12 +88,12 @@ class Cluster:
                 for answer in ready:
                     self._receive(answer)
                 if time.monotonic() - checked_at > 1:
-                    self._notice_losses()
+                    self._drop_lost_nodes()
                     checked_at = time.monotonic()
         finally:
             self._cancel()
 
-    def _nodes(self, task: Task) -> list[members.Member]:
+    def _nodes_for(self, task: Task) -> list[members.Member]:
         """Those that are left, and that have GPUs enough."""
         counts, ranks = Counter(slot.node for slot in task.slots), task.job.settings.ranks or 1
         return [own for id, own in self._members.items() if counts[id] >= ranks]
@@ -104,13 +104,13 @@ class Cluster:
         try:
             read = {x: file_digest(Path(x)) for x in job_files.read_by(job, self._harness.scratch)}
             entry = self._journal.entry_for([codec.encode(job.changed(essence)), read])
-            if kept := self._kept(entry, task):
+            if kept := self._reuse(entry, task):
                 self._progress.stage(f"{job.cases[0].name}: done before")
                 self._done(number, kept)
                 return False
-            if not (nodes := self._nodes(task)):
-                raise self._nowhere(task)
-            caches = filter(os.path.isfile, job_files.named(job, "cache"))
+            if not (nodes := self._nodes_for(task)):
+                raise self._no_node_error(task)
+            caches = filter(os.path.isfile, job_files.paths_named(job, "cache"))
             read |= {path: file_digest(Path(path)) for path in caches}
             chunks = {digest: self._put(path, digest) for path, digest in read.items()}
         except TrtbenchError as error:
@@ -124,12 +124,12 @@ class Cluster:
             num_gpus=0 if job.on_cpu else job.settings.ranks or 1,
             num_cpus=cpus if job.on_cpu else min(cpus, 0.01),
             label_selector=members.on_nodes(list(ids)),
-        ).remote(json.dumps(codec.encode(order)), chunks, self._board, self._run_job)
-        self._sent[answer] = _Sent(number, task, entry, list(chunks))
-        self._users.update(list(chunks))
+        ).remote(json.dumps(codec.encode(order)), chunks, self._news, self._run_job)
+        self._sent[answer] = _SentTask(number, task, entry, list(chunks))
+        self._tasks_by_digest.update(list(chunks))
         return True
 
-    def _nowhere(self, task: Task) -> MachineError:
+    def _no_node_error(self, task: Task) -> MachineError:
         if {slot.node for slot in task.slots} <= self._members.keys():
             return MachineError(f"No node has {task.job.settings.ranks} GPUs for its ranks.")
         return MachineError(_ALL_LOST)
@@ -141,8 +141,8 @@ class Cluster:
                 self._chunks[digest] = [ray.put(piece) for piece in pieces]
         return self._chunks[digest]
 
-    def _kept(self, entry: Path, task: Task) -> Outcome | None:
-        kept = self._journal.read(entry, _Kept, job_files.named(task.job, "written"))
+    def _reuse(self, entry: Path, task: Task) -> Outcome | None:
+        kept = self._journal.read(entry, _JournalEntry, job_files.paths_named(task.job, "written"))
         there = (x for x in task.slots if kept and x.name == kept.slot and x.node in self._members)
         if not kept or kept.software not in {
             self._members[x.node].inventory.software for x in there
@@ -151,10 +151,10 @@ class Cluster:
         self._journal.reuse(entry, task.job.cases[0].name)
         return kept.outcome
 
-    def _forget(self, answer: Any) -> _Sent:
+    def _forget(self, answer: Any) -> _SentTask:
         sent = self._sent.pop(answer)
-        self._users.subtract(sent.digests)
-        for digest in (each for each in sent.digests if not self._users[each]):
+        self._tasks_by_digest.subtract(sent.digests)
+        for digest in (each for each in sent.digests if not self._tasks_by_digest[each]):
             del self._chunks[digest]
         if sent.place and all(other.place != sent.place for other in self._sent.values()):
             self._progress.at(sent.place, None)
@@ -178,13 +178,13 @@ class Cluster:
         if not outcome.failures and at in self._members:
             slot = next(slot.name for slot in sent.task.slots if slot.node == at)
             software = self._members[at].inventory.software
-            self._journal.write(sent.entry, _Kept(outcome, slot, software))
+            self._journal.write(sent.entry, _JournalEntry(outcome, slot, software))
         return self._done(sent.number, outcome)
 
     def _write(self, job: Job, files: node.Files) -> None:
         """Only where the job was to write."""
-        logs = {Path(path) for path in job_files.named(job, "log")}
-        allowed = [os.path.abspath(path) for path in job_files.named(job, "written", "cache")]
+        logs = {Path(path) for path in job_files.paths_named(job, "log")}
+        allowed = [os.path.abspath(path) for path in job_files.paths_named(job, "written", "cache")]
         for path, data in files.items():
             if Path(path) in logs:
                 self._harness.logs.open(path).write(disk.decode_text(data).rstrip("\n"))
@@ -193,7 +193,7 @@ class Cluster:
 
     def _show_news(self) -> None:
         by_number = {sent.number: sent for sent in self._sent.values()}
-        for line in self._board.get_nowait_batch(self._board.size()):
+        for line in self._news.get_nowait_batch(self._news.size()):
             number, place, kind, text = json.loads(line)
             if kind == "log":
                 self._progress.log(f"{place}: {text}")
@@ -203,16 +203,20 @@ class Cluster:
                 sent.place = place
                 self._progress.at(place, text)
 
-    def _notice_losses(self) -> None:
+    def _drop_lost_nodes(self) -> None:
         """Ray would keep a job waiting for ever for a node that is gone."""
         for id in self._members.keys() - members.alive():
             lost = notice("node-lost", f"The node {self._members.pop(id).label} was lost.")
             self._progress.log(lost.message)
             self.notices.append(lost)
-        for answer in [answer for answer, sent in self._sent.items() if not self._nodes(sent.task)]:
+        for answer in [
+            answer for answer, sent in self._sent.items() if not self._nodes_for(sent.task)
+        ]:
             ray.cancel(answer, force=True)
             sent = self._forget(answer)
-            self._done(sent.number, Outcome.failed(sent.task.job.cases, self._nowhere(sent.task)))
+            self._done(
+                sent.number, Outcome.failed(sent.task.job.cases, self._no_node_error(sent.task))
+            )
 
     def _cancel(self) -> None:
         """Each gets a KeyboardInterrupt, and so ends its workers and removes its files."""
