@@ -21,7 +21,10 @@ _PATIENCE_S = 30
 
 
 class ForkServer:
-    """Once it fails it is not `usable`, and its owner starts workers in the ordinary way."""
+    """A worker that does nothing but fork others.
+
+    Once it fails it is not `usable`, and its owner starts workers in the ordinary way.
+    """
 
     def __init__(self, preload: Preload, visible: str | None) -> None:
         # A private pair of sockets, since a pipe cannot carry a worker's own pipes.
@@ -33,7 +36,7 @@ class ForkServer:
         self._usable: bool | None = None
 
     def usable(self) -> bool:
-        """This waits for its imports."""
+        """Whether it can fork. This waits for its imports."""
         if self._usable is None:
             try:
                 self._usable = self._preloaded()
@@ -45,6 +48,7 @@ class ForkServer:
         self._usable = False
 
     def fork(self) -> interpreter.Started | None:
+        """A new worker, or None if the server has failed."""
         stderr = tempfile.TemporaryFile()  # noqa: SIM115
         (their_in, our_in), (our_out, their_out) = os.pipe(), os.pipe()
         stdin, stdout = os.fdopen(our_in, "wb"), os.fdopen(our_out, "rb")
@@ -65,7 +69,7 @@ class ForkServer:
 
 
 class _Forked:
-    """The server's child, so it is the server that waits for it and kills it."""
+    """A forked worker's process. It is the server's child, so the server waits and kills for us."""
 
     def __init__(self, server: Worker, pid: int, stdin: IO[bytes], stdout: IO[bytes]) -> None:
         self._server, self._pid = server, pid
@@ -74,6 +78,7 @@ class _Forked:
         self._code: int | None = None
 
     def _reap(self, kill: bool) -> int | None:
+        """Its exit code, or None while it runs."""
         if self._code is None:
             with uninterrupted():
                 self._code = -signal.SIGKILL  # a server that dies takes its children with it

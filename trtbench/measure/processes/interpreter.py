@@ -29,11 +29,13 @@ class Process(Protocol):
 
 
 class Started(NamedTuple):
-    process: Process
-    stderr: IO[bytes]
+    """A worker's process that has been started."""
+
+    process: Process  # requests go to its stdin, and answers come from its stdout
+    stderr: IO[bytes]  # a temporary file, which is read only if it fails
 
 
-_early: list[Started] = []
+_early: list[Started] = []  # the worker that `head_start` started, until it is taken
 
 
 def spawn(
@@ -66,7 +68,7 @@ def start(
 
 @contextlib.contextmanager
 def head_start(for_gpu: bool) -> Iterator[None]:
-    """The first worker boots while this process does its own imports and reads its flags.
+    """Have the first worker boot while this process does its own imports and reads its flags.
 
     One that is sure to be `for_gpu` also starts the driver meanwhile.
     """

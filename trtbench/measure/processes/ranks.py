@@ -21,15 +21,16 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """`start` gives the worker of a rank, and `barrier` is a path that they can share.
+    """One worker for each rank, behind the interface of a single `Worker`.
 
-    All get every request, since a rank that ran one inference more would wait for ever.
+    `start` gives the worker of a rank, and `barrier` is a path that they can share. All get every
+    request, since a rank that ran one inference more would wait for ever.
     """
 
     def __init__(self, start: Callable[[int], Worker], barrier: str) -> None:
-        self._start, self._meeting, self._workers = start, barrier, [start(0)]
+        self._start, self._barrier, self._workers = start, barrier, [start(0)]
         self._gpus: tuple[int, ...] = ()
-        self._own: defaultdict[int, dict[str, Series]] = defaultdict(dict)
+        self._series_by_rank: defaultdict[int, dict[str, Series]] = defaultdict(dict)
 
     @property
     def notices(self) -> list[Notice]:
@@ -39,24 +40,32 @@ class Ranks:
         self._workers[0].add_warnings(notices)
 
     def load(self, load: protocol.Load) -> Loaded:
+        """Start the other ranks, once the first has found their GPUs, and load the plan on all."""
         assert isinstance(load.source, Plan)
         self._gpus = load.settings.held_devices
         self._workers[0].ask(protocol.CheckGpus(load.source, load.settings))
         self._workers += map(self._start, range(1, len(self._gpus)))
         for worker in self._workers:
             worker.peers = self._workers
-        each = self._ask_each(lambda i: dataclasses.replace(load, rank=i, barrier=self._meeting))
+        answers = self._ask_each(
+            lambda rank: dataclasses.replace(load, rank=rank, barrier=self._barrier)
+        )
         return dataclasses.replace(
-            each[0],
-            run=self._run([own.run for own in each]),
-            has_energy=all(own.has_energy for own in each),
-            launch_us=max((own.launch_us for own in each if own.launch_us), default=None),
+            answers[0],
+            run=self._join_runs([answer.run for answer in answers]),
+            has_energy=all(answer.has_energy for answer in answers),
+            launch_us=max(
+                (answer.launch_us for answer in answers if answer.launch_us), default=None
+            ),
         )
 
     def _ask_each(
-        self, request: Callable[[int], Request[T]], stall_s: float | None = STALL_S
+        self, request_for: Callable[[int], Request[T]], stall_s: float | None = STALL_S
     ) -> list[T]:
-        answers = [own.send(request(i), stall_s) for i, own in enumerate(self._workers)]
+        """Each rank's answer. If one fails, all are killed, since they may be waiting for it."""
+        answers = [
+            worker.send(request_for(rank), stall_s) for rank, worker in enumerate(self._workers)
+        ]
         try:
             return [answer() for answer in answers]
         except TrtbenchError:
@@ -65,48 +74,58 @@ class Ranks:
             raise
 
     def ask(self, request: Request[T], stall_s: float | None = STALL_S) -> T:
+        """The ranks' answers joined into one, or the first rank's where they need no joining."""
         # Every rank infers, and only the first saves its outputs.
-        others = protocol.Infer() if isinstance(request, protocol.Infer) else request
-        each: list[Any] = self._ask_each(lambda i: others if i else request, stall_s)
+        for_others = protocol.Infer() if isinstance(request, protocol.Infer) else request
+        answers: list[Any] = self._ask_each(lambda rank: for_others if rank else request, stall_s)
         if isinstance(request, protocol.TakeBlock):
-            return cast(T, self._block(each, request.warming))
+            return cast(T, self._join_blocks(answers, request.warming))
         joins: dict[type, Callable[[list[Any]], object]] = {
-            protocol.Finish: self._run,
-            protocol.ReadEnergy: _energy,
-            protocol.MeasureFootprint: _footprint,
+            protocol.Finish: self._join_runs,
+            protocol.ReadEnergy: _join_energies,
+            protocol.MeasureFootprint: _join_footprints,
         }
-        return cast(T, joins[type(request)](each) if type(request) in joins else each[0])
+        return cast(T, joins[type(request)](answers) if type(request) in joins else answers[0])
 
-    def _block(self, each: Sequence[Block | Unavailable], warming: bool) -> Block | Unavailable:
+    def _join_blocks(
+        self, answers: Sequence[Block | Unavailable], warming: bool
+    ) -> Block | Unavailable:
+        """A block in which each sample is the slowest rank's. Each rank's own are kept too."""
         from trtbench.stats.summary import Series  # late, so that NumPy does not delay a load
 
-        blocks = [own for own in each if isinstance(own, Block)]
-        if len(blocks) < len(each):
-            return next(own for own in each if isinstance(own, Unavailable))
-        for index, block in enumerate(() if warming else blocks):
+        blocks = [answer for answer in answers if isinstance(answer, Block)]
+        if len(blocks) < len(answers):
+            return next(answer for answer in answers if isinstance(answer, Unavailable))
+        for rank, block in enumerate(() if warming else blocks):
             for metric, values in block.samples.items():
-                self._own[index].setdefault(metric, Series()).add(values)
-        readings = [own.reading for own in blocks if own.reading]
-        reading = min(readings, key=lambda own: own.sm_clock_mhz or 0, default=None)
+                self._series_by_rank[rank].setdefault(metric, Series()).add(values)
+        readings = [block.reading for block in blocks if block.reading]
+        slowest = min(readings, key=lambda reading: reading.sm_clock_mhz or 0, default=None)
         return dataclasses.replace(
             blocks[0],
             samples={
-                metric: list(map(max, zip(*(own.samples[metric] for own in blocks), strict=True)))
+                metric: list(
+                    map(max, zip(*(block.samples[metric] for block in blocks), strict=True))
+                )
                 for metric in blocks[0].samples
             },
-            busy_ms=max(own.busy_ms for own in blocks),
-            seconds=max(own.seconds for own in blocks),
-            reading=reading
+            busy_ms=max(block.busy_ms for block in blocks),
+            seconds=max(block.seconds for block in blocks),
+            # The slowest GPU's reading, with whatever has disturbed any of them.
+            reading=slowest
             and dataclasses.replace(
-                reading,
-                throttling=sorted({cause for own in readings for cause in own.throttling}),
-                other_processes=max(own.other_processes or 0 for own in readings)
-                or reading.other_processes,
+                slowest,
+                throttling=sorted({cause for reading in readings for cause in reading.throttling}),
+                other_processes=max(reading.other_processes or 0 for reading in readings)
+                or slowest.other_processes,
             ),
         )
 
-    def _run(self, runs: Sequence[Run]) -> Run:
-        largest = max(runs, key=lambda x: (x.total_memory_bytes or 0, x.engine_memory_bytes or 0))
+    def _join_runs(self, runs: Sequence[Run]) -> Run:
+        """The first rank's run, with the largest memory and the longest cold start of any."""
+        largest = max(
+            runs, key=lambda run: (run.total_memory_bytes or 0, run.engine_memory_bytes or 0)
+        )
         ranks = [
             Rank(
                 index=index,
@@ -117,16 +136,19 @@ class Ranks:
             )
             for index, (device, run) in enumerate(zip(self._gpus, runs, strict=True))
         ]
-        cold = {key: max(run.cold_start_ms[key] for run in runs) for key in runs[0].cold_start_ms}
+        cold_start_ms = {
+            step: max(run.cold_start_ms[step] for run in runs) for step in runs[0].cold_start_ms
+        }
         return dataclasses.replace(
-            runs[0], memory_bytes=largest.memory_bytes, cold_start_ms=cold, ranks=ranks
+            runs[0], memory_bytes=largest.memory_bytes, cold_start_ms=cold_start_ms, ranks=ranks
         )
 
     def with_times(self, rank: Rank, metrics: Collection[str]) -> Rank:
+        """The same rank, with the medians of its own samples."""
         from trtbench.stats.summary import rounded
 
-        own = self._own[rank.index]
-        medians = {key: rounded(statistics.median(own[key].kept.tolist())) for key in metrics}
+        series = self._series_by_rank[rank.index]
+        medians = {key: rounded(statistics.median(series[key].kept.tolist())) for key in metrics}
         return dataclasses.replace(rank, median_ms=medians)
 
     def dismiss(self) -> None:
@@ -139,18 +161,22 @@ class Ranks:
             worker.close()
 
 
-def _energy(each: Sequence[Energy]) -> Energy:
-    known = [own.joules for own in each if own.joules is not None]
-    return dataclasses.replace(each[0], joules=sum(known) if len(known) == len(each) else None)
+def _join_energies(energies: Sequence[Energy]) -> Energy:
+    """The sum over the GPUs, which is unknown unless each has a counter."""
+    joules = [energy.joules for energy in energies if energy.joules is not None]
+    return dataclasses.replace(
+        energies[0], joules=sum(joules) if len(joules) == len(energies) else None
+    )
 
 
-def _footprint(each: Sequence[dict[str, Footprint]]) -> dict[str, Footprint]:
-    """The ranks share the host, and each has a GPU of its own."""
-    found = {}
-    for memory in each[0]:
-        known = [own[memory] for own in each if memory in own]
-        used = [own.used for own in known]
-        found[memory] = Footprint(
-            used=sum(used) if memory == "host" else max(used), free=min(own.free for own in known)
+def _join_footprints(answers: Sequence[dict[str, Footprint]]) -> dict[str, Footprint]:
+    """The sum on the host, which the ranks share, and the most on any one's GPU."""
+    joined = {}
+    for memory in answers[0]:
+        footprints = [answer[memory] for answer in answers if memory in answer]
+        used = [footprint.used for footprint in footprints]
+        joined[memory] = Footprint(
+            used=sum(used) if memory == "host" else max(used),
+            free=min(footprint.free for footprint in footprints),
         )
-    return found
+    return joined

@@ -21,7 +21,10 @@ from trtbench.spec.warnings import Notice
 
 T = TypeVar("T")
 
-_ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_ENDING_SIGNALS = [
+    number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
+]
+# The warnings that trtbench made something up, which may be why a model fails.
 _MADE_UP = ("shapes-guessed", "inputs-generated", "inputs-not-advanced")
 STALL_S = 15 * 60  # with no --timeout, the longest wait for one answer
 _EXIT_WAIT_S = 30
@@ -33,43 +36,43 @@ def uninterrupted() -> Iterator[None]:
     handlers: dict[int, Any] = {}
     caught: list[int] = []
     if threading.current_thread() is threading.main_thread():
-        for number in _ENDING:
+        for number in _ENDING_SIGNALS:
             if callable(signal.getsignal(number)):
                 handlers[number] = signal.signal(number, lambda got, _: caught.append(got))
     try:
         yield
     finally:
-        for each, handler in handlers.items():
-            signal.signal(each, handler)
-        for each in caught[:1]:
-            signal.raise_signal(each)
+        for signal_number, handler in handlers.items():
+            signal.signal(signal_number, handler)
+        for signal_number in caught[:1]:  # only the first, if any came
+            signal.raise_signal(signal_number)
 
 
 class Worker:
-    """`notices` gathers the warnings that the worker sends along the way.
+    """A worker process, which answers each request with a line of JSON.
 
     A wait for it also ends when one of its `peers` fails, since it may be waiting for that one.
     """
 
     def __init__(self, started: Started) -> None:
-        self.notices: list[Notice] = []
-        self.peers: Sequence[Worker] = ()
-        self.on_wait: Callable[[str], None] = lambda why: None
+        self.notices: list[Notice] = []  # the warnings that it sends along the way
+        self.peers: Sequence[Worker] = ()  # all the ranks of a multi-device engine
+        self.on_wait: Callable[[str], None] = lambda why: None  # told why it waits for the GPU
         self.stop = threading.Event()  # Ctrl-C, for a thread that is not the main one
-        self._failed_at = math.inf
+        self._failed_at = math.inf  # when it sent a problem, or closed its stdout
         self._made_up: list[Notice] = []
-        self._subject = "trtbench"
+        self._subject = "trtbench"  # what messages say that it works on
         self._log: Callable[[str], None] = lambda line: None
         self._timeout_s: float | None = None
-        self._in_use: tuple[str, ...] = ()
-        self._waited_s = 0.0
+        self._instruments_in_use: tuple[str, ...] = ()
+        self._waited_s = 0.0  # how much of the time-out is spent
         self._unanswered = 0
         self._process, self._stderr = started
-        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # an empty one is the end
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self) -> None:
-        """Log lines are passed on at once, even while another worker is being waited for."""
+        """Queue its lines. Its log is passed on at once, even while another is waited for."""
         assert self._process.stdout
         with self._process.stdout as stdout:
             for line in stdout:
@@ -107,7 +110,7 @@ class Worker:
         return self.send(request, stall_s)()
 
     def wait(self, stall_s: float | None = STALL_S) -> object:
-        """Until all that was sent is answered."""
+        """Wait until all that was sent is answered, and return the last answer."""
         value = None
         while self._unanswered:
             waited_s = self._waited_s
@@ -120,54 +123,57 @@ class Worker:
                 self.add_warnings([message.notice])
                 continue
             if message.in_use is not None:
-                self._in_use = tuple(message.in_use)
+                self._instruments_in_use = tuple(message.in_use)
                 continue
             self._unanswered -= 1
             if message.problem:
                 error = message.problem.error()
                 if self.peers[1:] and (error.unexplained or isinstance(error, GpuMemoryError)):
-                    error.message = f"In {self._subject}: {error.message}"
+                    error.message = f"In {self._subject}: {error.message}"  # which rank it was
                 error = self._with_causes(error)
                 raise self._with_suspects(error, message.problem.unexplained)
             value = message.value
         return value
 
     def add_warnings(self, notices: Sequence[Notice]) -> None:
-        """That inputs were generated is worth saying only when the model fails."""
-        self.notices += [each for each in notices if each.code != "inputs-generated"]
-        self._made_up += [each for each in notices if each.code in _MADE_UP]
+        """Keep them. That inputs were generated is worth saying only when the model fails."""
+        self.notices += [notice for notice in notices if notice.code != "inputs-generated"]
+        self._made_up += [notice for notice in notices if notice.code in _MADE_UP]
 
     def _next_line(self, stall_s: float | None) -> bytes:
+        """Its next line, or an error if it crashes or takes too long."""
+        # The time-out is for all the waits together, and `stall_s` for this one alone.
         limit, since = self._timeout_s, time.monotonic() - self._waited_s
         if limit is None:
             limit, since = stall_s, time.monotonic()
         while limit is None or time.monotonic() - since < limit:
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            self._heed_peers()
+            self._raise_if_a_peer_failed()
             with contextlib.suppress(queue.Empty):
                 line = self._lines.get(timeout=0.05)  # on Windows, Ctrl-C cannot break a wait
                 if not line.endswith(b"\n"):
                     self._lines.put(b"")  # whoever asks next finds it dead too
-                    raise self._crash()
+                    raise self._crash_error()
                 self._waited_s = time.monotonic() - since
                 return line
         self.kill()
-        self._last_words()
+        self._end_of_stderr()
         error = MachineError(
             f"The worker for {self._subject} was stopped after {limit:g} s.",
             "Allow longer with --timeout. If it hung, --log-level verbose shows where.",
         )
         raise self._with_causes(unexplained(error))
 
-    def _heed_peers(self) -> None:
+    def _raise_if_a_peer_failed(self) -> None:
         """Raise the error of the first to fail, since the others' follow from it."""
-        first = min((self, *self.peers), key=lambda each: each._failed_at)
-        while first is not self:
-            first._unanswered = 1  # it may have died after its answer
-            first.wait()
+        first_failed = min((self, *self.peers), key=lambda worker: worker._failed_at)
+        while first_failed is not self:  # until a wait for it raises
+            first_failed._unanswered = 1  # it may have died after its answer
+            first_failed.wait()
 
     def _with_causes(self, error: TrtbenchError) -> TrtbenchError:
+        """An unexplained error, with what trtbench made up as its possible causes."""
         if not error.unexplained or not self._made_up:
             return error
         causes = "".join(f"\n  {notice.message}" for notice in dict.fromkeys(self._made_up))
@@ -175,30 +181,32 @@ class Worker:
         return type(error)(message, error.remedy)
 
     def _with_suspects(self, error: TrtbenchError, may_be_ours: bool) -> TrtbenchError:
-        error.suspects = self._in_use if may_be_ours else ()
+        """The error, with the instruments that a second attempt could do without."""
+        error.suspects = self._instruments_in_use if may_be_ours else ()
         return error
 
-    def _last_words(self) -> str:
-        """The end of its stderr, which also goes to the log."""
+    def _end_of_stderr(self) -> str:
+        """The last that it wrote there, which also goes to the log."""
         self._stderr.seek(max(self._stderr.seek(0, os.SEEK_END) - 16384, 0))
-        words = decode_text(self._stderr.read())
-        for line in words.splitlines():
+        text = decode_text(self._stderr.read())
+        for line in text.splitlines():
             self._log(line)
-        return words
+        return text
 
-    def _crash(self) -> TrtbenchError:
+    def _crash_error(self) -> TrtbenchError:
+        """The error for a worker that has died: how it ended, and what it last said."""
         code = 0
         with contextlib.suppress(subprocess.TimeoutExpired):
             code = self._process.wait(_EXIT_WAIT_S)
-        said = self._last_words().partition("Fatal Python error")[0].strip().splitlines()[-3:]
+        lines = self._end_of_stderr().partition("Fatal Python error")[0].strip().splitlines()[-3:]
         cause, remedy = f"exit code {code}", "--log-level verbose shows what led up to it."
         if code < 0:
             cause = signal.strsignal(-code) or f"signal {-code}"
             if -code == signal.SIGKILL:
                 remedy = "If nobody killed it, the host probably ran out of memory."
-        quoted = "".join(f"\n  It said: {line.strip()[:300]}" for line in said)
+        quoted = "".join(f"\n  It said: {line.strip()[:300]}" for line in lines)
         error = MachineError(f"The worker for {self._subject} crashed ({cause}).{quoted}", remedy)
-        was_ended = code < 0 and -code in (*_ENDING, signal.SIGKILL)
+        was_ended = code < 0 and -code in (*_ENDING_SIGNALS, signal.SIGKILL)  # from outside
         return self._with_suspects(self._with_causes(unexplained(error)), not was_ended)
 
     def dismiss(self) -> None:
