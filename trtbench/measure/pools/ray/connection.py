@@ -35,6 +35,7 @@ def _import_ray() -> Any:
 
 @contextlib.contextmanager
 def _session(ray: Any, address: str, **options: Any) -> Iterator[Any]:
+    """A connection to Ray, which leaves our handler of SIGTERM in place."""
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         try:
@@ -48,27 +49,32 @@ def _session(ray: Any, address: str, **options: Any) -> Iterator[Any]:
         ray.shutdown()
 
 
+def _check_address(address: str) -> None:
+    """Refuse one that is malformed or does not answer, which Ray would try for many minutes."""
+    try:
+        url = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
+        if not url.hostname or not url.port or url.scheme not in ("", "ray"):
+            raise ValueError
+        socket.create_connection((url.hostname, url.port), timeout=10).close()
+    except ValueError:
+        remedy = "Give local, auto, HOST:6379 or ray://HOST:10001."
+        raise InputError(f"--ray cannot be '{address}'.", remedy) from None
+    except OSError as error:
+        raise MachineError(f"No Ray cluster answers at {address}: {error}.") from None
+
+
 @contextlib.contextmanager
 def joined(address: str) -> Iterator[Any]:
-    """Ray would try an address that does not answer for many minutes."""
+    """A session on a cluster that is already running."""
     if address != "auto":
-        try:
-            url = urllib.parse.urlsplit(address if "://" in address else f"//{address}")
-            if not url.hostname or not url.port or url.scheme not in ("", "ray"):
-                raise ValueError
-            socket.create_connection((url.hostname, url.port), timeout=10).close()
-        except ValueError:
-            remedy = "Give local, auto, HOST:6379 or ray://HOST:10001."
-            raise InputError(f"--ray cannot be '{address}'.", remedy) from None
-        except OSError as error:
-            raise MachineError(f"No Ray cluster answers at {address}: {error}.") from None
+        _check_address(address)
     with _session(_import_ray(), address) as context:
         yield context
 
 
 @contextlib.contextmanager
 def private(gpus: int, **options: Any) -> Iterator[Any]:
-    """On loopback, with no dashboard, and with a token that other users of the host lack.
+    """A cluster of our own: on loopback, with no dashboard, and with a token that others lack.
 
     Even with usage reports off, Ray's head asks the metadata services of three clouds where it is,
     unless its home folder has an autoscaler's config. So it gets a home with an empty one.
@@ -77,31 +83,34 @@ def private(gpus: int, **options: Any) -> Iterator[Any]:
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
-    ray, home = _import_ray(), {"HOME": str(Path.home())}
+    ray = _import_ray()
+    real_home = {"HOME": str(Path.home())}
     # The path of a socket in it may have only 107 bytes, so TMPDIR could be too long.
-    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True) as own:
-        Path(own, "ray_bootstrap_config.yaml").write_text("{}")
-        options |= {"num_gpus": gpus, "include_dashboard": False, "_temp_dir": own}
-        os.environ["HOME"] = own
+    temporary = tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True)
+    with temporary as folder:
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        options |= {"num_gpus": gpus, "include_dashboard": False, "_temp_dir": folder}
+        os.environ["HOME"] = folder
         try:
-            with _session(ray, "local", runtime_env={"env_vars": home}, **options) as context:
-                os.environ.update(home)
+            with _session(ray, "local", runtime_env={"env_vars": real_home}, **options) as context:
+                os.environ.update(real_home)
                 yield context
         finally:
-            os.environ.update(home)
+            os.environ.update(real_home)
 
 
 @contextlib.contextmanager
-def connected(address: str, each: Sequence[RunSettings], harness: Harness) -> Iterator[Pool]:
-    """`each` are the settings of the cases that are to run there."""
-    if any(settings.device or settings.devices for settings in each):
+def connected(address: str, of_cases: Sequence[RunSettings], harness: Harness) -> Iterator[Pool]:
+    """The pool that `--ray` names, for cases with these settings."""
+    if any(settings.device or settings.devices for settings in of_cases):
         raise InputError(
             "Ray chooses the GPUs, so --ray does not go with --device or --devices.",
             'A case can name kinds of GPU, as in gpus = ["H100"].',
         )
-    if (address := address.strip()).lower() == "local":
+    address = address.strip()
+    if address.lower() == "local":
         harness.progress.stage("Starting Ray")
-        on_gpu = any(settings.backend.uses_gpu for settings in each)
+        on_gpu = any(settings.backend.uses_gpu for settings in of_cases)
         session = private(len(harness.list_gpus()) if on_gpu else 0)
     else:
         session = joined(address)

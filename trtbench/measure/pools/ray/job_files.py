@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trtbench.files.paths import files_named
-from trtbench.files.samples import split_input
+from trtbench.files.samples import join_input, split_input
 from trtbench.measure.job import Job
 from trtbench.models.files_read import sources_of
 from trtbench.spec import flags
@@ -14,36 +14,53 @@ from trtbench.spec.settings import RunSettings
 
 
 def paths_named(job: Job, *kinds: str) -> set[str]:
-    return {path for case in job.cases for path in files_named(case.settings, *kinds)}
+    """The paths that its cases give to the flags whose `file` is one of these kinds."""
+    paths: set[str] = set()
+    for case in job.cases:
+        paths.update(files_named(case.settings, *kinds))
+    return paths
 
 
 def read_by(job: Job, scratch: Path) -> list[str]:
-    """Those that exist. One that does not is reported on the node, as it would be here."""
-    found = [x for case in job.cases for x in sources_of(case.model, case.settings, scratch)]
-    found += sources_of(job.base, job.settings, scratch) if job.base else ()
-    return sorted({str(file) for path in found for file in files_at(path)})
+    """The files that it reads. A missing one is left out, and is then reported on the node."""
+    sources: list[Path] = []
+    for case in job.cases:
+        sources += sources_of(case.model, case.settings, scratch)
+    if job.base:
+        sources += sources_of(job.base, job.settings, scratch)
+    files: set[str] = set()
+    for source in sources:
+        files.update(map(str, files_at(source)))
+    return sorted(files)
 
 
 def files_at(path: Path) -> Iterator[Path]:
+    """The file itself, or all the files under a folder."""
     if os.path.isfile(path):
         yield path
     for parent, _, names in os.walk(path, followlinks=True):
-        yield from (x for name in names if os.path.isfile(x := Path(parent, name)))
+        for name in names:
+            file = Path(parent, name)
+            if os.path.isfile(file):
+                yield file
 
 
 def moved_under(root: Path, job: Job) -> Job:
-    """With its absolute paths moved there. Relative ones follow the working folder."""
+    """The job with its absolute paths moved there. Relative ones follow the working folder."""
 
-    def path(text: str) -> str:
-        return f"{root}{own}" if os.path.isabs(own := os.path.expanduser(text)) else text
+    def move_path(text: str) -> str:
+        expanded = os.path.expanduser(text)
+        return f"{root}{expanded}" if os.path.isabs(expanded) else text
 
-    def settings(own: RunSettings) -> RunSettings:
-        values = changed(own)
+    def move_settings(settings: RunSettings) -> RunSettings:
+        values = changed(settings)
         for field in {flag.field for flag in flags.RUN if flag.file} & values.keys():
-            value = values[field]
-            values[field] = path(value) if isinstance(value, str) else [*map(path, value)]
-        pairs = map(split_input, own.inputs)
-        values["inputs"] = [f"{name}=" * (name is not None) + path(x) for name, x in pairs]
+            if isinstance(values[field], str):
+                values[field] = move_path(values[field])
+            else:
+                values[field] = [move_path(path) for path in values[field]]
+        inputs = map(split_input, settings.inputs)
+        values["inputs"] = [join_input(name, move_path(value)) for name, value in inputs]
         return from_paths(RunSettings, values)
 
-    return job.changed(settings, path)
+    return job.changed(move_settings, move_path)

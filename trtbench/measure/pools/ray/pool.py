@@ -24,7 +24,9 @@ from trtbench.measure.pools import DeviceSlot, RunJob, Task
 from trtbench.measure.pools.ray import job_files, members, node
 from trtbench.spec.warnings import Notice, notice
 
-_CHUNK, _RETRIES, _CANCEL_S = 32 << 20, 3, 15
+_CHUNK_BYTES = 32 << 20
+_RETRIES = 3
+_CANCEL_S = 15
 _AHEAD = 2  # jobs in Ray's hands for each slot, so that its store holds only the files of those
 _ALL_LOST = "Every node that could run it was lost."
 _ON_THE_HEAD = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
@@ -36,54 +38,64 @@ _RUN: Any = ray.remote(max_calls=0, max_retries=_RETRIES)(node.run)
 class _JournalEntry:
     """An outcome in the journal. It stands while a slot of that name has the same software."""
 
-    outcome: Outcome
-    slot: str
-    software: str
+    outcome: Outcome  # of a job in which nothing failed
+    slot: str  # the name of the device that it ran on
+    software: str  # as the node's inventory gave it
 
 
 @dataclasses.dataclass
 class _SentTask:
-    number: int
-    task: Task
-    entry: Path
-    digests: list[str]
-    place: str | None = None
+    """A task that is in Ray's hands."""
+
+    number: int  # its index among the tasks
+    task: Task  # the job, and the slots that suit it
+    entry: Path  # where the journal is to keep its outcome
+    digests: list[str]  # of the files that it needs in Ray's store
+    place: str | None = None  # where it runs, once it has said so
 
 
 class Cluster:
+    """A Ray cluster, as a Pool. An `answer` is Ray's reference to what a task will return."""
+
     def __init__(self, harness: Harness) -> None:
         assert harness.journal
-        self._harness, self._progress, self._journal = harness, harness.progress, harness.journal
+        self._harness = harness
+        self._progress = harness.progress
+        self._journal = harness.journal
         self.notices: list[Notice] = []
-        self._sent: dict[Any, _SentTask] = {}
-        self._chunks: dict[str, list[Any]] = {}
-        self._tasks_by_digest: Counter[str] = Counter()
+        self._sent: dict[Any, _SentTask] = {}  # by their answers
+        self._chunks: dict[str, list[Any]] = {}  # each file in Ray's store, by its digest
+        self._tasks_by_digest: Counter[str] = Counter()  # how many sent tasks need each of those
 
     def slots(self, jobs: Sequence[Job]) -> list[DeviceSlot]:
         self._progress.stage("Asking the cluster's nodes what they have")
-        on_cpu = {job.on_cpu for job in jobs}
-        self._members, refused = members.survey(False in on_cpu, True in on_cpu)
-        slots = [slot for member in self._members.values() for slot in member.slots]
-        if refused and not slots:
-            raise MachineError("\n".join(["No node of the cluster can run the cases.", *refused]))
-        self.notices += [notice("node-refused", why) for why in refused]
+        on_cpu = [job.on_cpu for job in jobs]
+        self._members, refusals = members.survey(wants_gpus=not all(on_cpu), wants_cpu=any(on_cpu))
+        slots = []
+        for member in self._members.values():
+            slots += member.slots
+        if refusals and not slots:
+            raise MachineError("\n".join(["No node of the cluster can run the cases.", *refusals]))
+        self.notices += [notice("node-refused", refusal) for refusal in refusals]
         return slots
 
     def run(
         self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]
     ) -> None:
-        self._run_job, self._done, self._news = run_job, done, Queue(actor_options=_ON_THE_HEAD)
+        self._run_job = run_job
+        self._done = done
+        self._news = Queue(actor_options=_ON_THE_HEAD)
         waiting: defaultdict[frozenset[DeviceSlot], deque[tuple[int, Task]]] = defaultdict(deque)
         for number, task in enumerate(tasks):
             waiting[task.slots].append((number, task))
         checked_at = time.monotonic()
         try:
             while self._sent or any(waiting.values()):
-                for slots, own in waiting.items():
-                    ahead = sum(each.task.slots == slots for each in self._sent.values())
-                    while own and ahead < _AHEAD * len(slots):
-                        ahead += self._start(*own.popleft())
-                ready, _ = ray.wait(list(self._sent), timeout=0.2) if self._sent else ([], [])
+                for slots, queue in waiting.items():
+                    self._send_ahead(slots, queue)
+                ready = []
+                if self._sent:
+                    ready, _ = ray.wait(list(self._sent), timeout=0.2)
                 self._show_news()
                 for answer in ready:
                     self._receive(answer)
@@ -93,38 +105,51 @@ class Cluster:
         finally:
             self._cancel()
 
+    def _send_ahead(self, slots: frozenset[DeviceSlot], queue: deque[tuple[int, Task]]) -> None:
+        """Send the next tasks that wait for these slots, until Ray has enough of them."""
+        sent_count = sum(sent.task.slots == slots for sent in self._sent.values())
+        while queue and sent_count < _AHEAD * len(slots):
+            number, task = queue.popleft()
+            if self._start(number, task):
+                sent_count += 1
+
     def _nodes_for(self, task: Task) -> list[members.Member]:
-        """Those that are left, and that have GPUs enough."""
-        counts, ranks = Counter(slot.node for slot in task.slots), task.job.settings.ranks or 1
-        return [own for id, own in self._members.items() if counts[id] >= ranks]
+        """The nodes that are left, and that have slots enough for its ranks."""
+        slots_by_node = Counter(slot.node for slot in task.slots)
+        ranks = task.job.settings.ranks or 1
+        return [member for member in self._members.values() if slots_by_node[member.id] >= ranks]
 
     def _start(self, number: int, task: Task) -> bool:
-        """Whether it was sent. If not, it is done."""
+        """Send a task to Ray. False if it is done instead: it was resumed, or it cannot run."""
         job = task.job.on_its_only_gpu()
         try:
-            read = {x: file_digest(Path(x)) for x in job_files.read_by(job, self._harness.scratch)}
-            entry = self._journal.entry_for([codec.encode(job.changed(essence)), read])
-            if kept := self._reuse(entry, task):
+            inputs = job_files.read_by(job, self._harness.scratch)
+            digests = {path: file_digest(Path(path)) for path in inputs}
+            entry = self._journal.entry_for([codec.encode(job.changed(essence)), digests])
+            if outcome := self._reuse(entry, task):
                 self._progress.stage(f"{job.cases[0].name}: done before")
-                self._done(number, kept)
+                self._done(number, outcome)
                 return False
-            if not (nodes := self._nodes_for(task)):
+            nodes = self._nodes_for(task)
+            if not nodes:
                 raise self._no_node_error(task)
+            # Caches travel too, but the journal's entry does not depend on them.
             caches = filter(os.path.isfile, job_files.paths_named(job, "cache"))
-            read |= {path: file_digest(Path(path)) for path in caches}
-            chunks = {digest: self._put(path, digest) for path, digest in read.items()}
+            digests |= {path: file_digest(Path(path)) for path in caches}
+            chunks = {digest: self._put(path, digest) for path, digest in digests.items()}
         except TrtbenchError as error:
             self._done(number, Outcome.failed(job.cases, error))
             return False
-        ids = {own.id: own.inventory.ids for own in nodes}
-        order = node.Order(number=number, job=job, folder=os.getcwd(), digests=read, ids=ids)
+        ids = {member.id: member.inventory.ids for member in nodes}
+        order = node.Order(number=number, job=job, folder=os.getcwd(), digests=digests, ids=ids)
         # A job on the CPU takes all of it, and one on a GPU takes enough to keep that out.
-        cpus = min(own.cpus for own in nodes)
-        answer = _RUN.options(
-            num_gpus=0 if job.on_cpu else job.settings.ranks or 1,
-            num_cpus=cpus if job.on_cpu else min(cpus, 0.01),
-            label_selector=members.on_nodes(list(ids)),
-        ).remote(json.dumps(codec.encode(order)), chunks, self._news, self._run_job)
+        cpus = min(member.cpus for member in nodes)
+        if job.on_cpu:
+            resources = {"num_gpus": 0, "num_cpus": cpus}
+        else:
+            resources = {"num_gpus": job.settings.ranks or 1, "num_cpus": min(cpus, 0.01)}
+        run = _RUN.options(**resources, label_selector=members.on_nodes(list(ids)))
+        answer = run.remote(json.dumps(codec.encode(order)), chunks, self._news, self._run_job)
         self._sent[answer] = _SentTask(number, task, entry, list(chunks))
         self._tasks_by_digest.update(list(chunks))
         return True
@@ -135,27 +160,32 @@ class Cluster:
         return MachineError(_ALL_LOST)
 
     def _put(self, path: str, digest: str) -> list[Any]:
+        """The references to a file's chunks, which go into Ray's store unless they are there."""
         if digest not in self._chunks:
             with disk.open_input(Path(path)) as file:
-                pieces = iter(functools.partial(file.read, _CHUNK), b"")
-                self._chunks[digest] = [ray.put(piece) for piece in pieces]
+                chunks = iter(functools.partial(file.read, _CHUNK_BYTES), b"")
+                self._chunks[digest] = [ray.put(chunk) for chunk in chunks]
         return self._chunks[digest]
 
     def _reuse(self, entry: Path, task: Task) -> Outcome | None:
+        """The journal's outcome, if the task could still run on what gave it."""
         kept = self._journal.read(entry, _JournalEntry, job_files.paths_named(task.job, "written"))
-        there = (x for x in task.slots if kept and x.name == kept.slot and x.node in self._members)
-        if not kept or kept.software not in {
-            self._members[x.node].inventory.software for x in there
-        }:
+        if not kept:
             return None
-        self._journal.reuse(entry, task.job.cases[0].name)
-        return kept.outcome
+        for slot in task.slots:
+            member = self._members.get(slot.node)
+            if member and slot.name == kept.slot and member.inventory.software == kept.software:
+                self._journal.reuse(entry, task.job.cases[0].name)
+                return kept.outcome
+        return None
 
     def _forget(self, answer: Any) -> _SentTask:
+        """Drop a task that has ended, with the files and the line of progress that only it had."""
         sent = self._sent.pop(answer)
         self._tasks_by_digest.subtract(sent.digests)
-        for digest in (each for each in sent.digests if not self._tasks_by_digest[each]):
-            del self._chunks[digest]
+        for digest in sent.digests:
+            if not self._tasks_by_digest[digest]:
+                del self._chunks[digest]
         if sent.place and all(other.place != sent.place for other in self._sent.values()):
             self._progress.at(sent.place, None)
         return sent
@@ -163,26 +193,28 @@ class Cluster:
     def _receive(self, answer: Any) -> None:
         sent = self._forget(answer)
         try:
-            at, text, files = ray.get(answer)
-            outcome = codec.decode(Outcome, json.loads(text))
+            node_id, outcome_json, files = ray.get(answer)
+            outcome = codec.decode(Outcome, json.loads(outcome_json))
             self._write(sent.task.job, files)
         except ray.exceptions.TaskUnschedulableError:  # its one node has gone
-            lost = MachineError(_ALL_LOST)
-            return self._done(sent.number, Outcome.failed(sent.task.job.cases, lost))
+            self._fail(sent, MachineError(_ALL_LOST))
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", None) or error
-            failure = MachineError(f"Ray could not run it: {type(cause).__name__}: {cause}")
-            return self._done(sent.number, Outcome.failed(sent.task.job.cases, failure))
+            self._fail(sent, MachineError(f"Ray could not run it: {type(cause).__name__}: {cause}"))
         except TrtbenchError as error:
-            return self._done(sent.number, Outcome.failed(sent.task.job.cases, error))
-        if not outcome.failures and at in self._members:
-            slot = next(slot.name for slot in sent.task.slots if slot.node == at)
-            software = self._members[at].inventory.software
-            self._journal.write(sent.entry, _JournalEntry(outcome, slot, software))
-        return self._done(sent.number, outcome)
+            self._fail(sent, error)
+        else:
+            if not outcome.failures and node_id in self._members:
+                slot_name = next(slot.name for slot in sent.task.slots if slot.node == node_id)
+                software = self._members[node_id].inventory.software
+                self._journal.write(sent.entry, _JournalEntry(outcome, slot_name, software))
+            self._done(sent.number, outcome)
+
+    def _fail(self, sent: _SentTask, error: TrtbenchError) -> None:
+        self._done(sent.number, Outcome.failed(sent.task.job.cases, error))
 
     def _write(self, job: Job, files: node.Files) -> None:
-        """Only where the job was to write."""
+        """Write the files that came back, but only where the job was to write."""
         logs = {Path(path) for path in job_files.paths_named(job, "log")}
         allowed = [os.path.abspath(path) for path in job_files.paths_named(job, "written", "cache")]
         for path, data in files.items():
@@ -198,28 +230,26 @@ class Cluster:
             if kind == "log":
                 self._progress.log(f"{place}: {text}")
             elif sent := by_number.get(number):
-                if sent.place not in (None, place):  # Ray has moved it
-                    self._progress.at(sent.place or "", None)
+                if sent.place and sent.place != place:  # Ray has moved it
+                    self._progress.at(sent.place, None)
                 sent.place = place
                 self._progress.at(place, text)
 
     def _drop_lost_nodes(self) -> None:
-        """Ray would keep a job waiting for ever for a node that is gone."""
-        for id in self._members.keys() - members.alive():
-            lost = notice("node-lost", f"The node {self._members.pop(id).label} was lost.")
-            self._progress.log(lost.message)
-            self.notices.append(lost)
-        for answer in [
-            answer for answer, sent in self._sent.items() if not self._nodes_for(sent.task)
-        ]:
+        """Fail the tasks whose nodes are all gone, which Ray would keep waiting for ever."""
+        for node_id in self._members.keys() - members.alive():
+            member = self._members.pop(node_id)
+            warning = notice("node-lost", f"The node {member.label} was lost.")
+            self._progress.log(warning.message)
+            self.notices.append(warning)
+        stranded = [answer for answer, sent in self._sent.items() if not self._nodes_for(sent.task)]
+        for answer in stranded:
             ray.cancel(answer, force=True)
             sent = self._forget(answer)
-            self._done(
-                sent.number, Outcome.failed(sent.task.job.cases, self._no_node_error(sent.task))
-            )
+            self._fail(sent, self._no_node_error(sent.task))
 
     def _cancel(self) -> None:
-        """Each gets a KeyboardInterrupt, and so ends its workers and removes its files."""
+        """Send each task a KeyboardInterrupt, so that it ends its workers and removes its files."""
         for answer in reversed(self._sent):  # those that wait go first, or they would start
             ray.cancel(answer)
         if self._sent:

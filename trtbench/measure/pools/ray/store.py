@@ -18,11 +18,14 @@ _LEFT_BEHIND_S = 7 * 86400
 
 
 class Store:
-    """A job gets hard links, so a file that is dropped meanwhile stays until the job ends."""
+    """A node's cached files, and the folders in which its jobs run.
+
+    A job gets hard links, so a file that is dropped meanwhile stays until the job ends.
+    """
 
     def __init__(self) -> None:
         self.folder = disk.cache_folder() / "node"
-        self._most = parse_bytes(os.environ.get("TRTBENCH_NODE_CACHE") or "20GiB")
+        self._most_bytes = parse_bytes(os.environ.get("TRTBENCH_NODE_CACHE") or "20GiB")
         for name in ("files", "jobs", "locks"):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
 
@@ -38,7 +41,7 @@ class Store:
         return filelock.FileLock(self.folder / "locks" / name)
 
     def place(self, digest: str, path: Path, chunks: Iterable[bytes]) -> bool:
-        """Whether it was new to this node. If not, `chunks` is never read."""
+        """Put a file at `path`, and say whether it was new here. If not, `chunks` is never read."""
         cached = self.folder / "files" / digest
         path.parent.mkdir(parents=True, exist_ok=True)
         with self.lock(digest[:2]):
@@ -55,7 +58,7 @@ class Store:
         return True
 
     def _prune(self) -> None:
-        disk.prune((self.folder / "files").iterdir(), self._most)
+        disk.prune((self.folder / "files").iterdir(), self._most_bytes)
         for path in (self.folder / "jobs").iterdir():
             with contextlib.suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > _LEFT_BEHIND_S:
