@@ -8,33 +8,42 @@ from pathlib import Path
 
 
 def usable() -> set[int]:
+    """The logical CPUs that this process may run on."""
     has_affinity = hasattr(os, "sched_getaffinity")
     return os.sched_getaffinity(0) if has_affinity else set(range(os.cpu_count() or 1))
 
 
-def _core_of(cpu: int) -> tuple[int, ...]:
+def _core_of(cpu: int) -> tuple[int, int]:
+    """The socket and the physical core of a logical CPU."""
     folder = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
     try:
-        return tuple(int((folder / x).read_bytes()) for x in ("physical_package_id", "core_id"))
+        socket = int((folder / "physical_package_id").read_bytes())
+        return socket, int((folder / "core_id").read_bytes())
     except OSError:
         return 0, cpu
 
 
 def shares(count: int) -> list[tuple[int, ...] | None]:
     """Equal runs of whole cores, with their hyperthreads. None if there are too few to go round."""
-    threads: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
+    cpus_by_core: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     for cpu in sorted(usable()):
-        threads[_core_of(cpu)].append(cpu)
-    cores = [own for _, own in sorted(threads.items())]
-    if count < 2 or not (each := len(cores) // count) or not hasattr(os, "sched_setaffinity"):
+        cpus_by_core[_core_of(cpu)].append(cpu)
+    cores = sorted(cpus_by_core)
+    if count < 2 or len(cores) < count or not hasattr(os, "sched_setaffinity"):
         return [None] * count
-    runs = (cores[index * each :][:each] for index in range(count))
-    return [tuple(sorted(cpu for core in run for cpu in core)) for run in runs]
+    cores_in_share = len(cores) // count
+    all_shares: list[tuple[int, ...] | None] = []
+    for index in range(count):
+        cpus = []
+        for core in cores[index * cores_in_share : (index + 1) * cores_in_share]:
+            cpus += cpus_by_core[core]
+        all_shares.append(tuple(sorted(cpus)))
+    return all_shares
 
 
 @contextlib.contextmanager
 def held_to(cores: tuple[int, ...] | None) -> Iterator[None]:
-    """The calling thread alone, and the processes that it starts."""
+    """Keep the calling thread, and the processes that it starts, on these cores."""
     before = usable()
     if cores:
         os.sched_setaffinity(0, cores)

@@ -16,11 +16,13 @@ class Fallback:
 
     def give_up(self, error: TrtbenchError, round: Round) -> bool:
         """Leave out the instrument that was last taken up. False if there is none to leave out."""
-        suspect = next((each for each in INSTRUMENTS if (each,) == error.suspects[-1:]), None)
-        demanded = any(trial.settings.layer_method for trial in round.trials)
-        if suspect in (None, *self._without) or (demanded and suspect in ("tracer", "profiler")):
+        last_in_use = error.suspects[-1:]
+        suspect = next((name for name in INSTRUMENTS if name in last_in_use), None)
+        if suspect is None or suspect in self._without:
             return False
-        assert suspect
+        names_layer_method = any(trial.settings.layer_method for trial in round.trials)
+        if names_layer_method and suspect in ("tracer", "profiler"):
+            return False
         doing, loss = INSTRUMENTS[suspect]
         self._without[suspect] = notice(
             "instrument-failed",
@@ -30,6 +32,7 @@ class Fallback:
         return True
 
     def round(self, round: Round) -> Round:
+        """The same round, without the instruments that were given up."""
         trials = [
             dataclasses.replace(
                 trial,
@@ -41,5 +44,6 @@ class Fallback:
         return Round(round.label, trials)
 
     def record(self, record: Record) -> Record:
+        """The same record, with a warning for each of them."""
         warnings = [*record.run.warnings, *self._without.values()]
         return dataclasses.replace(record, run=dataclasses.replace(record.run, warnings=warnings))

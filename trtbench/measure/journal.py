@@ -35,13 +35,17 @@ _KEPT_BYTES = 1 << 30
 
 
 class Journal:
-    """One that cannot be written never fails a command: `notices` then says so."""
+    """One command's entries in the cache folder, each a file that holds a finished round.
+
+    One that cannot be written never fails a command: `notices` then says so.
+    """
 
     def __init__(self, resuming: bool) -> None:
-        self.resuming, self.kept = resuming, 0  # the rounds that it holds of this command
+        self.resuming = resuming
+        self.kept = 0  # the rounds that it holds of this command
         self.notices: list[Notice] = []
-        self._taken: set[Path] = set()
-        self._entries: list[Path] = []
+        self._taken: set[Path] = set()  # the entries that this command has added or reused
+        self._entries: list[Path] = []  # all that it has named
         self._reused: list[tuple[float, str]] = []  # when each was written, and what it is of
 
     @functools.cached_property
@@ -53,28 +57,36 @@ class Journal:
         return folder
 
     def entry(self, trials: Sequence[Trial], content: Callable[[Trial], Sequence[str]]) -> Path:
-        """A round's file."""
-        own = (dataclasses.replace(trial, settings=essence(trial.settings)) for trial in trials)
-        pairs = sorted(zip(own, trials, strict=True), key=lambda pair: pair[0].side)
-        return self.entry_for([[codec.encode(bare), content(trial)] for bare, trial in pairs])
+        """A round's file. `content` gives the digests of all that a trial reads."""
+        described = []
+        for trial in sorted(trials, key=lambda trial: trial.side):
+            bare_trial = dataclasses.replace(trial, settings=essence(trial.settings))
+            described.append([codec.encode(bare_trial), content(trial)])
+        return self.entry_for(described)
 
     def entry_for(self, described: object) -> Path:
-        """A command that repeats something gets another file for each time."""
+        """The file for the work that is so described. Work that is repeated gets one each time."""
         whole = [__version__, os.environ.get("NVIDIA_TF32_OVERRIDE"), described]
         key = hashlib.sha256(json.dumps(whole).encode()).hexdigest()[:32]
         paths = (self._folder / f"{key}-{number}.json" for number in itertools.count(1))
-        self._entries.append(next(path for path in paths if path not in self._taken))
-        return self._entries[-1]
+        entry = next(path for path in paths if path not in self._taken)
+        self._entries.append(entry)
+        return entry
 
     def find(
         self, entry: Path, trials: Sequence[Trial], ran_here: Callable[[Trial, Environment], bool]
     ) -> list[Record] | None:
         """The round's records, if they are whole and are from this same device."""
-        written = [path for trial in trials for path in files_named(trial.settings, "written")]
+        written = []
+        for trial in trials:
+            written += files_named(trial.settings, "written")
         by_side = self.read(entry, dict[str, Record], written) or {}
-        records = [by_side[side] for trial in trials if (side := str(trial.side)) in by_side]
+        sides = [str(trial.side) for trial in trials]
+        if not all(side in by_side for side in sides):
+            return None
+        records = [by_side[side] for side in sides]
         outputs = [record.outputs for record in records if record.outputs]
-        if len(records) < len(trials) or not _are_as_left(outputs, entry):
+        if not _are_as_left(outputs, entry):
             return None
         for trial, record in zip(trials, records, strict=True):
             if not ran_here(trial, record.run.environment):
@@ -82,13 +94,14 @@ class Journal:
         return records
 
     def read(self, entry: Path, kind: type[T], written: Iterable[str]) -> T | None:
-        """None if it is damaged, or if another command has since replaced a file that it wrote."""
+        """What an entry holds. None if it is damaged, or a `written` file has been replaced."""
         with contextlib.suppress(OSError, ValueError, TrtbenchError):
             if self.resuming and _are_as_left(written, entry):
                 return codec.decode(kind, json.loads(entry.read_bytes()), "entry")
         return None
 
     def reuse(self, entry: Path, label: str) -> None:
+        """Count an earlier command's entry as this one's."""
         self._taken.add(entry)
         self.kept += 1
         self._reused.append((entry.stat().st_mtime, label))
@@ -105,16 +118,17 @@ class Journal:
         return [notice("resumed", message)]
 
     def add(self, entry: Path, trials: Sequence[Trial], records: Sequence[Record]) -> None:
-        stored = {}
+        """Store a round's records, with copies of their outputs."""
+        by_side = {}
         self._taken.add(entry)
         with self._saving():
             for trial, record in zip(trials, records, strict=True):
                 if record.outputs:
-                    kept = entry.with_suffix(f".{trial.side}.npz")
-                    disk.write_bytes(kept, Path(record.outputs).read_bytes())
-                    record = dataclasses.replace(record, outputs=str(kept))
-                stored[str(trial.side)] = record
-            self.write(entry, stored)
+                    copy = entry.with_suffix(f".{trial.side}.npz")
+                    disk.write_bytes(copy, Path(record.outputs).read_bytes())
+                    record = dataclasses.replace(record, outputs=str(copy))
+                by_side[str(trial.side)] = record
+            self.write(entry, by_side)
 
     def write(self, entry: Path, value: object) -> None:
         with self._saving():
@@ -123,17 +137,20 @@ class Journal:
 
     @contextlib.contextmanager
     def _saving(self) -> Iterator[None]:
+        """Turn a failure to write into a warning, which is given once."""
         try:
             yield
         except TrtbenchError as error:
             message = f"--resume will not work for this command. {error.message}"
-            if all(each.code != "journal-not-saved" for each in self.notices):
+            if all(earlier.code != "journal-not-saved" for earlier in self.notices):
                 self.notices.append(notice("journal-not-saved", message))
 
     def clear(self) -> None:
-        """The command has delivered all that it was asked for."""
+        """Remove the command's entries, once it has delivered all that it was asked for."""
+        if not self._entries:
+            return
         stems = {entry.stem for entry in self._entries}
-        for path in self._folder.glob("*") if stems else ():
+        for path in self._folder.glob("*"):
             if path.name.partition(".")[0] in stems:
                 with contextlib.suppress(OSError):
                     path.unlink()
@@ -145,6 +162,7 @@ def essence(settings: RunSettings) -> RunSettings:
 
 
 def _are_as_left(written: Iterable[str], entry: Path) -> bool:
+    """Whether these files are all still there, and none is newer than the entry."""
     with contextlib.suppress(OSError):
         return all(os.path.getmtime(path) <= os.path.getmtime(entry) for path in written)
     return False

@@ -16,7 +16,8 @@ class LogFile:
 
     def __init__(self, path: Path) -> None:
         self.notices: list[Notice] = []
-        self._path, self._lock = path, threading.Lock()  # each worker's lines come on a thread
+        self._path = path
+        self._lock = threading.Lock()  # each worker's lines come on a thread
         self._file = None
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +39,8 @@ class LogFile:
 
     def close(self) -> None:
         with self._lock, contextlib.suppress(OSError):
-            file, self._file = self._file, None
+            file = self._file
+            self._file = None
             if file:
                 file.close()
 

@@ -24,7 +24,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Progress:
-    """This one says nothing. The command line has its own."""
+    """A receiver of news about the work. This one drops it, and the command line's shows it."""
 
     def stage(self, text: str) -> None:
         """A step that deserves a line in a CI log: a model, a build, a round."""
@@ -49,10 +49,12 @@ class Progress:
 
 
 class Placed(Progress):
-    """One of several GPUs' share of the `whole`."""
+    """The progress of one of several GPUs, which it passes to the `whole` under its `place`."""
 
     def __init__(self, whole: Progress, place: str) -> None:
-        self._whole, self._place, self._stage = whole, place, ""
+        self._whole = whole
+        self._place = place
+        self._stage = ""
 
     def stage(self, text: str) -> None:
         self._stage = text

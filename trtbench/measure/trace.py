@@ -21,43 +21,53 @@ _LONGEST_BLOCK_S = 5.0
 
 @dataclass(frozen=True)
 class Trace:
-    """`columns` has `STEP_start` and `STEP_ms` for enqueue, h2d, pipelined_gpu and d2h.
+    """A run with the time stamps of every inference."""
 
-    Starts count from the beginning of the warm-up, and leave out the pauses between blocks.
-    """
-
-    run: Run
+    run: Run  # the model's description, and its summaries
+    # `STEP_start` and `STEP_ms` for enqueue, h2d, pipelined_gpu and d2h. Starts count from the
+    # beginning of the warm-up, and leave out the pauses between blocks.
     columns: dict[str, Array]
-    wall_ms: float
-    warm_up_count: int
-    outputs: dict[str, Array]
-    layer_json: Any
+    wall_ms: float  # how long the timed blocks took
+    warm_up_count: int  # the inferences before those, on all streams
+    outputs: dict[str, Array]  # by their names
+    layer_json: Any  # the inspector's document, if it was asked for
 
 
 def trace(model: LoadedModel, overlap: bool, timed: bool, layer_json: bool) -> Trace:
-    """With `timed` off, the model is only loaded and described."""
-    name = "trace" if overlap else "serial-trace"
-    sampler, settings = Sampler(model), model.trial.settings
-    warm_up, progress = sampler.new_progress(), sampler.new_progress()
-    while timed and warm_up.seconds < (settings.warmup_s or 0):
-        sampler.block(name, _size(warm_up, (settings.warmup_s or 0) - warm_up.seconds), warm_up)
+    """Time a model, with copies that `overlap` its inferences or not.
+
+    With `timed` off, it is only described. With `layer_json`, so are its layers.
+    """
+    pass_name = "trace" if overlap else "serial-trace"
+    sampler = Sampler(model)
+    settings = model.trial.settings
+
+    warm_up = sampler.new_progress()
+    warm_up_s = settings.warmup_s or 0
+    while timed and warm_up.seconds < warm_up_s:
+        sampler.block(pass_name, _block_size(warm_up, warm_up_s - warm_up.seconds), warm_up)
+
+    progress = sampler.new_progress()
     progress.pace_s = warm_up.pace_s
-    sampler.progress_by_pass[name] = progress
+    sampler.progress_by_pass[pass_name] = progress
     columns: defaultdict[str, list[Array]] = defaultdict(list)
-    origin_ms, wall_ms = max(warm_up.seconds, settings.warmup_s or 0) * 1e3, 0.0
+    origin_ms = max(warm_up.seconds, warm_up_s) * 1e3
+    wall_ms = 0.0
     while timed:
         left_s = (settings.duration_s or 0) - wall_ms / 1e3
         missing = (settings.iterations or 1) - progress.count
         if left_s <= 0 and missing <= 0:
             break
-        count = max(_size(progress, left_s), min(missing, _size(progress, _LONGEST_BLOCK_S)))
-        block = sampler.block(name, count, progress)
+        largest = _block_size(progress, _LONGEST_BLOCK_S)
+        count = max(_block_size(progress, left_s), min(missing, largest))
+        block = sampler.block(pass_name, count, progress)
         assert block
-        first = min(block.samples.get("h2d_start") or block.samples["pipelined_gpu_start"])
+        first_start_ms = min(block.samples.get("h2d_start") or block.samples["pipelined_gpu_start"])
         for key, values in block.samples.items():
-            shift = origin_ms + wall_ms - first if key.endswith("_start") else 0
-            columns[key].append(np.array(values) + shift)
+            shift_ms = origin_ms + wall_ms - first_start_ms if key.endswith("_start") else 0
+            columns[key].append(np.array(values) + shift_ms)
         wall_ms += block.busy_ms
+
     outputs = take_npz(model.save_outputs())
     document = sampler.worker.ask(DescribeLayers()) if layer_json else None
     sampler.finish(layers=timed and settings.wants_layers)
@@ -71,5 +81,5 @@ def trace(model: LoadedModel, overlap: bool, timed: bool, layer_json: bool) -> T
     )
 
 
-def _size(progress: PassProgress, seconds: float) -> int:
+def _block_size(progress: PassProgress, seconds: float) -> int:
     return progress.block_size(seconds, _LONGEST_BLOCK_S, _LARGEST_BLOCK)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from trtbench.errors import InputError
 from trtbench.spec.metrics import METRICS, SAMPLES_NEEDED
@@ -13,19 +13,38 @@ from trtbench.spec.traffic_settings import MOST_REQUESTS
 if TYPE_CHECKING:
     from trtbench.files.traces.trace import Trace
 
-# The least seconds; the requests that are wanted; and the seconds that those may take.
-_RUN, _ROUND = (2.0, 1000, 10.0), (0.3, 200, 1.0)
-_FEWEST, _MOST_UNASKED = 10, 1_000_000
+
+class _Length(NamedTuple):
+    """How long traffic goes on where the user has not said."""
+
+    least_s: float  # whatever the rate
+    requests: int  # how many are wanted
+    most_s: float  # how long those may take
+
+    def count_at(self, rate_per_s: float) -> int:
+        wanted = min(self.requests, rate_per_s * self.most_s)
+        return round(min(max(rate_per_s * self.least_s, wanted, _FEWEST), _MOST_UNASKED))
+
+
+_IN_A_RUN = _Length(least_s=2.0, requests=1000, most_s=10.0)
+_IN_A_ROUND = _Length(least_s=0.3, requests=200, most_s=1.0)
+_FEWEST = 10
+_MOST_UNASKED = 1_000_000
 _LONGEST_UNASKED_S = 3600
 
 
 def requests_for_tails(needs_tail: Collection[str]) -> int:
     """The fewest that give every percentile that is to be judged."""
-    own = [name for name in needs_tail if METRICS[name.partition(".")[0]].of_requests]
-    return max((SAMPLES_NEEDED[name.partition(".")[2] or "p99"] for name in own), default=1)
+    fewest = 1
+    for figure in needs_tail:
+        metric, _, percentile = figure.partition(".")
+        if METRICS[metric].of_requests:
+            fewest = max(fewest, SAMPLES_NEEDED[percentile or "p99"])
+    return fewest
 
 
 def trace_of(settings: RunSettings) -> "Trace | None":
+    """The arrivals that `--arrivals` names, if it names a file."""
     if not settings.load.trace:
         return None
     from trtbench.files.traces.trace import read_trace  # late, since it needs numpy
@@ -34,12 +53,13 @@ def trace_of(settings: RunSettings) -> "Trace | None":
 
 
 def _rate_of_first(count: int, trace: "Trace", duration_s: float | None) -> float:
-    """Requests that all came at once have no gaps to give a rate, so the time after them does."""
+    """The rate of a trace's first `count` requests."""
     seconds = trace.seconds
     if count == len(seconds):
         return trace.rate_per_s
     if seconds[count - 1]:
         return (count - 1) / float(seconds[count - 1])
+    # Requests that all came at once have no gaps to give a rate, so the time after them does.
     next_s = float(seconds[seconds.searchsorted(0, "right")])
     return count / min(next_s, duration_s or math.inf)
 
@@ -51,29 +71,39 @@ def traffic_of(
     fewest: int = 1,
     seed: tuple[int, ...] = (),
 ) -> Traffic:
-    """It also checks the settings, for which any `loaded_batch` will do."""
-    load, duration_s, iterations = settings.load, settings.duration_s, settings.iterations
+    """The traffic that the settings ask for, with at least the `fewest` requests.
+
+    It also checks the settings, for which any `loaded_batch` will do.
+    """
+    load = settings.load
+    duration_s = settings.duration_s
+    iterations = settings.iterations or 0
     trace = trace_of(settings)
-    rate = load.rate_per_s or (trace.rate_per_s if trace else None)
+    rate = load.rate_per_s
+    if trace and not rate:
+        rate = trace.rate_per_s
     assert not isinstance(rate, dict)
-    batch = load.max_batch or loaded_batch
-    least_s, wanted, most_s = _ROUND if in_round else _RUN
-    asked = duration_s is not None or bool(iterations)
-    if (iterations or 0) > MOST_REQUESTS:
+    max_batch = load.max_batch or loaded_batch
+    default_length = _IN_A_ROUND if in_round else _IN_A_RUN
+    has_length = duration_s is not None or iterations > 0
+    if iterations > MOST_REQUESTS:
         raise InputError(f"Under load, --iterations counts requests, {MOST_REQUESTS:,} at most.")
-    if not isinstance(rate, float):
+    if not isinstance(rate, float):  # a full batch is always waiting
         return Traffic(
-            count=min(max(iterations or _FEWEST, fewest) * batch, MOST_REQUESTS),
-            seconds=duration_s or 0.0 if asked else least_s,
-            max_batch=batch,
+            count=min(max(iterations or _FEWEST, fewest) * max_batch, MOST_REQUESTS),
+            seconds=(duration_s or 0.0) if has_length else default_length.least_s,
+            max_batch=max_batch,
             streams=settings.streams,
         )
-    count = math.ceil(rate * (duration_s or 0))
-    if trace and duration_s is not None and not load.rate_per_s:
+
+    if not has_length:
+        count = default_length.count_at(rate)
+    elif trace and duration_s is not None and not load.rate_per_s:
         count = int(trace.seconds.searchsorted(duration_s, "right"))
-    if not asked:
-        count = round(min(max(rate * least_s, min(wanted, rate * most_s), _FEWEST), _MOST_UNASKED))
-    count = min(max(count, iterations or 0, fewest), MOST_REQUESTS)
+    else:
+        count = math.ceil(rate * (duration_s or 0))
+    count = min(max(count, iterations, fewest), MOST_REQUESTS)
+
     speed = 1.0
     if trace:
         if len(trace.seconds) < fewest:
@@ -81,19 +111,14 @@ def traffic_of(
                 f"{load.trace} has {len(trace.seconds):,} requests, and the percentile that is to "
                 f"be judged needs {fewest:,}."
             )
-        count = min(count, len(trace.seconds)) if asked else len(trace.seconds)
+        count = min(count, len(trace.seconds)) if has_length else len(trace.seconds)
         # What is replayed has the rate that is reported: its own, or the one that was asked for.
-        own_rate = _rate_of_first(count, trace, duration_s)
-        rate = rate if load.rate_per_s else own_rate
-        speed = rate / own_rate
-    if not asked and count / rate > _LONGEST_UNASKED_S:
-        remedy = "Set the length with --duration, or raise --rate."
-        if trace:
-            remedy += " If the stamps are in another unit, give that with --arrivals-unit."
-        raise InputError(
-            f"{count:,} requests at {rate:.3g}/s would take {count / rate / 3600:,.1f} hours.",
-            remedy,
-        )
+        recorded_rate = _rate_of_first(count, trace, duration_s)
+        if not load.rate_per_s:
+            rate = recorded_rate
+        speed = rate / recorded_rate
+    if not has_length and count / rate > _LONGEST_UNASKED_S:
+        raise _too_long(count, rate, is_replayed=trace is not None)
     return Traffic(
         rate_per_s=rate,
         count=count,
@@ -101,7 +126,16 @@ def traffic_of(
         form=load.trace_form,
         speed=speed,
         seed=(settings.seed, *seed),
-        max_batch=batch,
+        max_batch=max_batch,
         max_delay_s=load.max_delay_s,
         streams=settings.streams,
+    )
+
+
+def _too_long(count: int, rate: float, is_replayed: bool) -> InputError:
+    remedy = "Set the length with --duration, or raise --rate."
+    if is_replayed:
+        remedy += " If the stamps are in another unit, give that with --arrivals-unit."
+    return InputError(
+        f"{count:,} requests at {rate:.3g}/s would take {count / rate / 3600:,.1f} hours.", remedy
     )
