@@ -6,6 +6,8 @@ import pytest
 
 from tests import small_models
 from tests.machines import CPU, QUICK
+from trtbench.models.files_read import sources_of
+from trtbench.spec.settings import RunSettings
 
 TRAFFIC = "--arrivals trace.csv"
 
@@ -75,3 +77,10 @@ def test_a_report_beside_the_inputs_may_be_written_again(user):
         user.cli("show", "past", "-o", "past/trend.html")
         user.cli("run", "m.engine", *QUICK, "--input", "samples", "-o", "samples/result.json")
         user.cli("run", "w.onnx", *CPU, *QUICK, "--save-outputs", "out.npz")
+
+
+def test_a_pipeline_that_lacks_one_model_still_reads_the_others(tmp_path):
+    (tmp_path / "p.toml").write_text(
+        "[[stage]]\nmodel = 'gone.onnx'\n[[stage]]\nmodel = 'b.engine'"
+    )
+    assert tmp_path / "b.engine" in sources_of(tmp_path / "p.toml", RunSettings(), None)

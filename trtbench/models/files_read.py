@@ -8,24 +8,40 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files.paths import files_named
 from trtbench.models.build_folders import is_engine
-from trtbench.models.engine.locate import is_onnx_model, locate
-from trtbench.models.onnx.weights import weight_files
-from trtbench.models.pipeline import is_pipeline, read_pipeline
+from trtbench.models.engine.locate import locate
+from trtbench.models.pipeline import read_pipeline
+from trtbench.models.source import model_source
 from trtbench.spec.settings import RunSettings
 
 
 def sources_of(model: Path, settings: RunSettings, scratch: Path | None) -> Iterator[Path]:
     """Files and folders, which need not exist. Wrappers are opened only if there is a `scratch`."""
-    yield from (model, *map(Path, filter(None, files_named(settings, "read"))))
-    with contextlib.suppress(InputError):
-        if is_pipeline(model):
-            for stage in read_pipeline(model):
-                yield from sources_of(stage.model, stage.settings, scratch)
-        elif is_onnx_model(model):
-            yield from (*weight_files(model), model.with_name("genai_config.json"))
-        elif scratch and os.path.isfile(model) and not is_engine(model):
-            plan = Path(locate(model, settings.pick, scratch).path)  # it may lie in another file
-            if plan.is_relative_to(scratch):
-                plan.unlink()
-            else:
-                yield plan if model.is_absolute() else Path(os.path.relpath(plan))
+    yield model
+    yield from (Path(path) for path in files_named(settings, "read") if path)
+    if os.path.isfile(model):
+        with contextlib.suppress(InputError):  # which is reported where it is really read
+            yield from _named_by(model, settings, scratch)
+
+
+def _named_by(model: Path, settings: RunSettings, scratch: Path | None) -> Iterator[Path]:
+    """The other files that a model's file leads to."""
+    try:
+        source = model_source(model)
+    except InputError:  # it may be a pipeline that lacks one stage's model, and the rest count
+        yield from _read_by_stages(model, scratch)
+        return
+    if source.kind == "pipeline":
+        yield from _read_by_stages(model, scratch)
+    elif source.kind != "engine":
+        yield from source.files[1:]
+    elif scratch and not is_engine(model):  # a wrapper, whose plan may lie in another file
+        plan = Path(locate(model, settings.pick, scratch).path)
+        if plan.is_relative_to(scratch):
+            plan.unlink()
+        else:
+            yield plan if model.is_absolute() else Path(os.path.relpath(plan))
+
+
+def _read_by_stages(pipeline: Path, scratch: Path | None) -> Iterator[Path]:
+    for stage in read_pipeline(pipeline):
+        yield from sources_of(stage.model, stage.settings, scratch)
