@@ -1,5 +1,6 @@
 """How an ONNX model becomes an engine."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +32,7 @@ _TACTICS = ("cublas", "cublas_lt", "cudnn", "edge_mask_convolutions", "jit_convo
 _build = partial(
     setting, group="building", needs="builder", replay=True, comparability="shown", rebuild=True
 )
-_tuning = partial(_build, group="builder")
+_tuning = partial(_build, group="builder")  # the rarer options, which the help lists apart
 
 
 def precision_alternatives(texts: Sequence[str]) -> list[list[str]]:
@@ -42,10 +43,11 @@ def precision_alternatives(texts: Sequence[str]) -> list[list[str]]:
     """
     cases = []
     for text in texts:
-        cases += [list(map(parse_word, word.split("+"))) for word in text.split(",")]
+        for joined in text.split(","):
+            cases.append([parse_word(word) for word in joined.split("+")])
     if ["fp32"] in cases:
         return cases
-    return [[precision for case in cases for precision in case]]
+    return [list(itertools.chain(*cases))]
 
 
 def _sizes(text: str) -> list[int]:
@@ -170,14 +172,15 @@ class BuildSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        counts = {len(part) for part in self.shape_lists}
-        if len(counts - {0}) > 1:
+        profile_counts = {len(shape_list) for shape_list in self.shape_lists if shape_list}
+        if len(profile_counts) > 1:
             raise InputError(
                 "--min-shapes, --opt-shapes and --max-shapes are given unequal numbers of times.",
                 "Give each of them once for every profile, or leave it out.",
             )
         if self.timing_cache and not self.use_timing_cache:
             raise InputError("--timing-cache and --no-timing-cache contradict each other.")
+        # These are parsed only to refuse what is malformed.
         for text in (*self.input_formats, *self.output_formats):
             io_format(text)
         for text in self.layer_output_types.values():
@@ -197,8 +200,8 @@ class BuildSettings(Settings):
                        precision_constraints=None, calibration_cache=None)
 
     def allows(self, precision: Precision) -> bool:
-        best = "best" in self.precision and precision in ("fp16", "bf16", "int8")
-        return best or precision in self.precision
+        is_among_best = "best" in self.precision and precision in ("fp16", "bf16", "int8")
+        return is_among_best or precision in self.precision
 
     @property
     def shape_lists(self) -> tuple[tuple[Shapes, ...], ...]:
@@ -206,5 +209,6 @@ class BuildSettings(Settings):
 
     @property
     def profiles(self) -> int:
+        """How many optimisation profiles the engine gets."""
         return max(1, *map(len, self.shape_lists))
 # fmt: on

@@ -22,7 +22,7 @@ class _Default(float):
 
 
 class _DefaultNames(tuple[str, ...]):
-    """The same of a list of names."""
+    """A default list of names that can be told from the same list given on purpose."""
 
 
 _ATOL = _Default(1e-2)
@@ -30,7 +30,7 @@ _GATE = _DefaultNames(["gpu"])
 
 
 def _figure_name(text: str) -> str:
-    """Reports print p99.9, so that may be typed for the key `p999`."""
+    """A figure's key. Reports print p99.9, so that may be typed for `p999`."""
     return parse_word(text).replace(".p99.9", ".p999")
 
 
@@ -69,7 +69,7 @@ class Limits(Settings):
         choices=metrics.figure_names)
 
     def shared(self) -> "Limits":
-        """Those that a model has figures for while it shares its process."""
+        """The limits that a model has figures for while it shares its process."""
         def applies(name: str) -> bool:
             metric = metrics.figure_named(name).metric
             return metric.of_requests or metric.key == "memory_bytes"
@@ -79,20 +79,23 @@ class Limits(Settings):
                       memory_bytes=self.memory_bytes, others=others)
 
     def bounds(self, under_load: bool = False) -> list[tuple[metrics.Figure, float]]:
+        """Each bound that is set, with its figure. Under traffic, latency includes the queue."""
         latency = "request_ms" if under_load else "latency_ms"
-        own = {{"latency_ms": latency, "p99_ms": f"{latency}.p99"}.get(name, name): bound
-               for name, bound in vars(self).items() if isinstance(bound, int | float)}
-        others = ((metrics.with_queue(x) if under_load else x, y) for x, y in self.others.items())
-        named = (*own.items(), *others)
-        return [(metrics.figure_named(name), bound) for name, bound in named]
+        figure_by_field = {"latency_ms": latency, "p99_ms": f"{latency}.p99"}
+        bounds = []
+        for name, bound in vars(self).items():
+            if isinstance(bound, int | float):
+                bounds.append((metrics.figure_named(figure_by_field.get(name, name)), bound))
+        for name, bound in self.others.items():
+            if under_load:
+                name = metrics.with_queue(name)
+            bounds.append((metrics.figure_named(name), bound))
+        return bounds
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tolerance(Settings):
-    """How far outputs may be from their reference: |error| <= atol + rtol * |reference|.
-
-    Unless `atol` is given, `scaled` is true, and each output's own scale takes its place.
-    """
+    """How far outputs may be from their reference: |error| <= atol + rtol * |reference|."""
 
     atol: float = _tolerance(
         _ATOL, Flag("--atol", "Absolute error allowed. Default: by each output's scale.", "X",
@@ -101,20 +104,19 @@ class Tolerance(Settings):
         1e-2, Flag("--rtol", "Relative error allowed. Default: 0.01.", "X", parse_float))
     min_cosine: float | None = _tolerance(
         None, Flag("--min-cosine", "Least cosine similarity.", "X", parse_float), within=(-1, 1))
-    scaled: bool | None = derived()
+    scaled: bool | None = derived()  # `atol` was not given, so each output's scale takes its place
 
     def __post_init__(self) -> None:
-        left_out = self.atol is _ATOL if self.scaled is None else self.scaled
+        left_out = self.scaled
+        if left_out is None:  # asked first, since the checks make the default a plain float
+            left_out = self.atol is _ATOL
         super().__post_init__()
         object.__setattr__(self, "scaled", left_out and self.atol == _ATOL)
 
 
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(Settings):
-    """How a difference becomes a verdict. Percentages are fractions: 0.02 is 2%.
-
-    Unless `gate` is given, `gates_waits` is true, and what callers wait can fail too.
-    """
+    """How a difference becomes a verdict. Percentages are fractions: 0.02 is 2%."""
 
     threshold: float = _verdict(
         0.02, Flag("--threshold", "The change that matters. Default: 2%.", "PERCENT",
@@ -141,10 +143,12 @@ class CompareSettings(Settings):
                    "way. Default: a quarter of the threshold, if 3 s more allow.", "PERCENT",
                    parse_fraction),
         group="resolution", within=(1e-5, 1))
-    gates_waits: bool | None = derived()
+    gates_waits: bool | None = derived()  # `gate` was not given, so what callers wait can fail too
 
     def __post_init__(self) -> None:
-        left_out = self.gate is _GATE if self.gates_waits is None else self.gates_waits
+        left_out = self.gates_waits
+        if left_out is None:  # asked first, since the checks make the default a plain tuple
+            left_out = self.gate is _GATE
         super().__post_init__()
         object.__setattr__(self, "gates_waits", left_out and self.gate == _GATE)
         if not self.gate:

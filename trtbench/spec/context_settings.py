@@ -53,7 +53,7 @@ class ContextSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.resident_weight_bytes(streamable=0, automatic=0)
+        self.resident_weight_bytes(streamable=0, automatic=0)  # to refuse a malformed budget
 
     def resident_weight_bytes(self, streamable: int, automatic: int) -> int:
         """How much of the streamable weights `weight_budget` keeps on the GPU."""

@@ -21,64 +21,67 @@ Comparability = Literal["refused", "shown", "as-run", "ignored"]
 
 @dataclass(frozen=True)
 class Flag:
-    """A switch has no `metavar`, and turns its default over.
+    """How a setting is written on the command line, and as a key of a suite or a pipeline."""
 
-    The parsed values of a flag that `repeats` make a list, and are joined if each is a list. Those
-    of one that `sweeps` are each a case, which is named with that word and by `show`. `file` says
-    what is done with the path that it gives, unless that is one of its `words`. `field` and `group`
-    are filled in from the declaration.
-    """
-
-    name: str
-    help: str = dataclasses.field(compare=False)  # a command may word these two for itself
-    metavar: str | None = dataclasses.field(default=None, compare=False)
-    parse: Callable[[str], Any] = str
-    repeats: bool = False
-    sweeps: str | None = None
-    show: Callable[[Any], str] = str
-    file: Literal["read", "written", "log", "cache"] | None = None
-    words: tuple[str, ...] = ()
-    field: str = ""
-    group: str = ""
+    name: str  # with its dashes
+    # The help's text, and its word for the value. A command may word these two for itself.
+    help: str = dataclasses.field(compare=False)
+    metavar: str | None = dataclasses.field(default=None, compare=False)  # None for a switch
+    parse: Callable[[str], Any] = str  # reads the text of one use
+    repeats: bool = False  # its uses make a list, and are joined if each is a list
+    sweeps: str | None = None  # each value is a case of its own, whose name has this word
+    show: Callable[[Any], str] = str  # writes a value in such a name
+    file: Literal["read", "written", "log", "cache"] | None = None  # what is done with its path
+    words: tuple[str, ...] = ()  # the values that are no path
+    field: str = ""  # its setting's dotted path, which is filled in from the declaration
+    group: str = ""  # its place in the help, likewise
 
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
-    """`group` is the flag's place in the help, and `within` bounds a number.
+    """All that one setting means."""
 
-    With `replay`, a stored result's value is used again for the engine that is compared with it. A
-    result may come from anyone, so nothing that loads code or writes a file may have it. With
-    `rebuild`, an ONNX model's engine depends on the value.
-    """
-
-    default: Any
-    flag: Flag
-    group: str
-    needs: Capability | None
+    default: Any  # a switch turns it over
+    flag: Flag  # how it is given
+    group: str  # the flag's place in the help
+    needs: Capability | None  # None if it applies to every model
+    # A stored result's value is used again for the engine that is compared with it. A result may
+    # come from anyone, so nothing that loads code or writes a file may have this.
     replay: bool
-    comparability: Comparability
-    rebuild: bool
-    within: tuple[float, float] | None = None
-    choices: Callable[[], tuple[str, ...]] | None = None
-    hint: Any = None
+    comparability: Comparability  # what it does when two sides differ in it
+    rebuild: bool  # an ONNX model's engine depends on the value
+    within: tuple[float, float] | None = None  # a number's least and most
+    choices: Callable[[], tuple[str, ...]] | None = None  # gives the words that it allows
+    hint: Any = None  # its field's type, which is filled in from the class
 
     def checked(self, value: Any, where: str, typed: bool = False) -> Any:
-        """`value` in its field's type, or an error that calls it `where` and is as `typed`."""
+        """`value` in its field's type, or an error that calls it `where`.
+
+        If it was `typed` as a flag, the error speaks in the flag's unit.
+        """
         if typing.get_origin(self.hint) is tuple and isinstance(value, list | tuple):
-            value = tuple(codec.coerce(typing.get_args(self.hint)[0], x, where) for x in value)
+            item_type = typing.get_args(self.hint)[0]
+            value = tuple(codec.coerce(item_type, item, where) for item in value)
         value = codec.coerce(self.hint, value, where)
         if self.within and isinstance(value, int | float):
-            least, most = self.within
-            if not least <= value <= most:
-                bound = f"at least {least:g}" if value < least else f"at most {most:,}"
-                if typed and self.flag.metavar == "PERCENT":
-                    span = f"from {least * 100:g}% to {most * 100:,}%"
-                    raise InputError(f"{where} must be {span}, not {value * 100:g}%.")
-                raise InputError(f"{where} must be {bound}, not {value:,}.")
+            in_percent = typed and self.flag.metavar == "PERCENT"
+            _check_range(value, self.within, where, in_percent)
         if self.choices and value is not None:
-            for word in [value] if isinstance(value, str) else value:
+            words = [value] if isinstance(value, str) else value
+            for word in words:
                 codec.coerce(Literal[self.choices()], word, where)
         return value
+
+
+def _check_range(value: float, within: tuple[float, float], where: str, in_percent: bool) -> None:
+    least, most = within
+    if least <= value <= most:
+        return
+    if in_percent:
+        span = f"from {least * 100:g}% to {most * 100:,}%"
+        raise InputError(f"{where} must be {span}, not {value * 100:g}%.")
+    bound = f"at least {least:g}" if value < least else f"at most {most:,}"
+    raise InputError(f"{where} must be {bound}, not {value:,}.")
 
 
 def setting(default: Any, flag: Flag, **meaning: Any) -> Any:
@@ -96,33 +99,35 @@ def derived() -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Checks every field's type and range, and turns lists into tuples and paths into text."""
+    """The base of every class of settings.
+
+    It checks every field's type and range, and turns lists into tuples and paths into text.
+    """
 
     def __post_init__(self) -> None:
         cls: type = type(self)
         declared = declarations(cls)
         for name, value in vars(self).items():
-            own = declared.get(name)
-            value = (
-                own.checked(value, name)
-                if own
-                else codec.coerce(codec.hints(cls)[name], value, name)
-            )
+            if name in declared:
+                value = declared[name].checked(value, name)
+            else:
+                value = codec.coerce(codec.hints(cls)[name], value, name)
             object.__setattr__(self, name, value)
 
 
 @functools.cache
 def declarations(cls: type) -> dict[str, Declaration]:
-    """Of a class of settings and those within it, by dotted path: `context.allocation`."""
+    """A class's declarations and those of its parts, by dotted path: `context.allocation`."""
     return dict(_declared(cls, ""))
 
 
 def _declared(cls: type, prefix: str) -> Iterator[tuple[str, Declaration]]:
     for field in dataclasses.fields(cls):
-        path, hint = prefix + field.name, codec.hints(cls)[field.name]
-        if own := field.metadata.get("declaration"):
-            flag = dataclasses.replace(own.flag, field=path, group=own.group)
-            yield path, dataclasses.replace(own, flag=flag, hint=hint)
+        path = prefix + field.name
+        hint = codec.hints(cls)[field.name]
+        if declaration := field.metadata.get("declaration"):
+            flag = dataclasses.replace(declaration.flag, field=path, group=declaration.group)
+            yield path, dataclasses.replace(declaration, flag=flag, hint=hint)
         elif dataclasses.is_dataclass(hint):
             yield from _declared(typing.cast(type, hint), f"{path}.")
         elif "derived" not in field.metadata:
@@ -141,13 +146,13 @@ def _defaults(cls: type) -> object:
 def changed(settings: Settings) -> dict[str, Any]:
     """The fields that are not at their defaults, by dotted path."""
     cls: type = type(settings)
-    found: dict[str, Any] = {}
+    values: dict[str, Any] = {}
     for name, value in vars(settings).items():
         if isinstance(value, Settings):
-            found |= {f"{name}.{path}": item for path, item in changed(value).items()}
+            values |= {f"{name}.{path}": item for path, item in changed(value).items()}
         elif value != getattr(_defaults(cls), name):
-            found[name] = value
-    return found
+            values[name] = value
+    return values
 
 
 def from_paths(cls: type[S], values: Mapping[str, Any]) -> S:
@@ -155,5 +160,8 @@ def from_paths(cls: type[S], values: Mapping[str, Any]) -> S:
     tree: dict[str, Any] = {}
     for path, value in values.items():
         group, _, name = path.rpartition(".")
-        (tree.setdefault(group, {}) if group else tree)[name] = value
+        if group:
+            tree.setdefault(group, {})[name] = value
+        else:
+            tree[name] = value
     return codec.decode(cls, tree)

@@ -27,7 +27,7 @@ def _as_flag(flag: Flag) -> str:
 
 
 def run_settings(given: Given, spell: Spell = _as_flag) -> list[RunSettings]:
-    """One for each case of the sweep."""
+    """The settings of each case of the sweep."""
     values = _values(given, flags.RUN, spell)
     alternatives = values.pop("shapes", [{}])
     axes = {flag.field: values.pop(flag.field) for flag in flags.SWEPT if flag.field in values}
@@ -37,15 +37,21 @@ def run_settings(given: Given, spell: Spell = _as_flag) -> list[RunSettings]:
             f"This sweep has {count:,} cases, and the most is {MOST_CASES}.",
             "Give fewer alternatives, or run it in parts and merge them with `trtbench show`.",
         )
-    shapes = [each for choices in alternatives for each in combinations(choices)]
-    axes = {"shapes": [each for i, each in enumerate(shapes) if each not in shapes[:i]], **axes}
-    return [
-        from_paths(RunSettings, values | dict(zip(axes, pick, strict=True)))
-        for pick in itertools.product(*axes.values())
-    ]
+    distinct_shapes = []
+    for choices in alternatives:
+        for shapes in combinations(choices):
+            if shapes not in distinct_shapes:
+                distinct_shapes.append(shapes)
+    axes = {"shapes": distinct_shapes, **axes}
+    sweep = []
+    for combination in itertools.product(*axes.values()):
+        swept_values = dict(zip(axes, combination, strict=True))
+        sweep.append(from_paths(RunSettings, values | swept_values))
+    return sweep
 
 
 def one_run_settings(given: Given, command: str) -> RunSettings:
+    """The settings of a command that cannot sweep."""
     settings, *others = run_settings(given)
     if others or settings.opt_profile == "all":
         raise InputError(f"`{command}` takes one value for each flag, not a sweep.")
@@ -53,9 +59,9 @@ def one_run_settings(given: Given, command: str) -> RunSettings:
 
 
 def builder_sweep(given: Given, command: str) -> list[RunSettings]:
-    """One for each case of a sweep in which nothing but the builder's options varies."""
-    of_the_work = {flag: given[flag] for flag in given if DECLARED[flag.field].needs != "builder"}
-    one_run_settings(of_the_work, command)
+    """The settings of each case of a sweep in which only the builder's options may vary."""
+    other_flags = {flag: given[flag] for flag in given if DECLARED[flag.field].needs != "builder"}
+    one_run_settings(other_flags, command)  # to refuse a sweep of those
     return run_settings(given)
 
 
@@ -70,34 +76,40 @@ def check_tolerance(settings: RunSettings) -> None:
 
 def overridden(given: Given) -> list[Notice]:
     """Warnings of values that a later one replaces, as scripts do to override their defaults."""
-    return [
-        notice("no-effect", f"{flag.name} takes one value, so only the last counts: {texts[-1]}.")
-        for flag, texts in given.items()
-        if not flag.repeats and len(set(texts)) > 1
-    ]
+    notices = []
+    for flag, texts in given.items():
+        if not flag.repeats and len(set(texts)) > 1:
+            message = f"{flag.name} takes one value, so only the last counts: {texts[-1]}."
+            notices.append(notice("no-effect", message))
+    return notices
 
 
 def _values(given: Given, table: Sequence[Flag], spell: Spell) -> dict[str, Any]:
-    """By field. A flag that sweeps has a list of values, and so does --shapes."""
-    found: dict[str, Any] = {}
-    for flag in (flag for flag in given if flag in table):
-        declared, where = DECLARED[flag.field], spell(flag)
+    """The values of the table's flags, by field. One that sweeps has a list, as --shapes does."""
+    values: dict[str, Any] = {}
+    for flag, texts in given.items():
+        if flag not in table:
+            continue
+        declaration = DECLARED[flag.field]
+        where = spell(flag)
         try:
-            value = _parsed(flag, given[flag])
+            value = _parsed(flag, texts)
         except InputError as error:
             raise InputError(f"{where}: {error.message}", error.remedy) from None
         if flag.sweeps:
-            value = [declared.checked(each, where) for each in {repr(x): x for x in value}.values()]
+            distinct = {repr(alternative): alternative for alternative in value}  # some cannot hash
+            value = [declaration.checked(alternative, where) for alternative in distinct.values()]
         elif flag.field != "shapes":
-            value = declared.checked(value, where, typed=True)
-        found[flag.field] = value
-    return found
+            value = declaration.checked(value, where, typed=True)
+        values[flag.field] = value
+    return values
 
 
 def _parsed(flag: Flag, texts: Sequence[str]) -> Any:
-    declared = DECLARED[flag.field]
+    """What all the uses of a flag come to, not yet checked."""
+    declaration = DECLARED[flag.field]
     if flag.metavar is None:
-        return not declared.default
+        return not declaration.default
     if not all(text.strip() for text in texts):
         raise InputError("the value is empty.")
     parsed = [flag.parse(text) for text in texts]
@@ -109,49 +121,61 @@ def _parsed(flag: Flag, texts: Sequence[str]) -> Any:
         return precision_alternatives(texts)
     if flag.field == "shapes":
         return _shape_alternatives(parsed)
+    items = []
+    for value in parsed:
+        items += value if isinstance(value, list) else [value]
     if flag.field == "load.rate_per_s":
-        return _rate_alternatives([pair for each in parsed for pair in each])
-    items = [item for each in parsed for item in (each if isinstance(each, list) else [each])]
+        return _rate_alternatives(items)
     if flag.field == "dims":
         return _named_alternatives(items)
-    return _mapping(items) if typing.get_origin(declared.hint) is Mapping else items
+    return _mapping(items) if typing.get_origin(declaration.hint) is Mapping else items
 
 
 def _shape_alternatives(given: Sequence[dict[str, Choices]]) -> list[dict[str, Choices]]:
     """Repeats for other inputs add up, and repeats for the same inputs are the cases of a sweep."""
-    groups: defaultdict[frozenset[str], list[dict[str, Choices]]] = defaultdict(list)
+    uses_by_inputs: defaultdict[frozenset[str], list[dict[str, Choices]]] = defaultdict(list)
     for choices in given:
-        if choices not in groups[frozenset(choices)]:
-            groups[frozenset(choices)].append(choices)
-    names = [name for group in groups for name in group]
-    if len(set(names)) < len(names) or sum(len(each) > 1 for each in groups.values()) > 1:
+        uses = uses_by_inputs[frozenset(choices)]
+        if choices not in uses:
+            uses.append(choices)
+    names = list(itertools.chain(*uses_by_inputs))
+    sweep_count = sum(len(uses) > 1 for uses in uses_by_inputs.values())
+    if len(set(names)) < len(names) or sweep_count > 1:
         raise InputError(
             "an input has several shapes, and it is unclear which go with those of the others.",
             "Give all the inputs of a case together: --shapes a:1x8,b:1x8 --shapes a:4x8,b:4x8",
         )
-    return [
-        {name: shape for choices in pick for name, shape in choices.items()}
-        for pick in itertools.product(*groups.values())
-    ]
+    alternatives = []
+    for combination in itertools.product(*uses_by_inputs.values()):
+        for_all_inputs: dict[str, Choices] = {}
+        for choices in combination:
+            for_all_inputs |= choices
+        alternatives.append(for_all_inputs)
+    return alternatives
 
 
 def _rate_alternatives(pairs: Sequence[tuple[str, float]]) -> list[float | dict[str, float]]:
+    """Each case's rates by their models' names, or a plain number where no model is named."""
     checked = [(name, DECLARED["load.rate_per_s"].checked(rate, "a rate")) for name, rate in pairs]
-    return [own["*"] if list(own) == ["*"] else own for own in _named_alternatives(checked)]
+    alternatives = []
+    for rates in _named_alternatives(checked):
+        alternatives.append(rates["*"] if list(rates) == ["*"] else rates)
+    return alternatives
 
 
 def _named_alternatives(pairs: Sequence[tuple[str, Any]]) -> list[dict[str, Any]]:
     """Values for other names add up, and several for the same one are the cases of a sweep."""
-    values: defaultdict[str, list[Any]] = defaultdict(list)
+    values_by_name: defaultdict[str, list[Any]] = defaultdict(list)
     for name, value in dict.fromkeys(pairs):
-        values[name].append(value)
-    picks = itertools.islice(itertools.product(*values.values()), 100 * MOST_CASES)
-    return [dict(zip(values, pick, strict=True)) for pick in picks]
+        values_by_name[name].append(value)
+    # A sweep this large is refused anyway, so it need not be made whole.
+    cases = itertools.islice(itertools.product(*values_by_name.values()), 100 * MOST_CASES)
+    return [dict(zip(values_by_name, values, strict=True)) for values in cases]
 
 
 def _mapping(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
+    mapping: dict[str, Any] = {}
     for key, value in pairs:
-        if found.setdefault(key, value) != value:
+        if mapping.setdefault(key, value) != value:
             raise InputError(f"'{key}' is given twice.", "Give each value a run of its own.")
-    return found
+    return mapping

@@ -9,14 +9,18 @@ from trtbench.spec.settings import RunSettings
 Given = Mapping[Flag, Sequence[str]]  # the texts that each flag was given; none for a switch
 
 DECLARED = declarations(RunSettings) | declarations(CompareSettings)
-RUN = tuple(each.flag for each in declarations(RunSettings).values())
-COMPARE = tuple(each.flag for each in declarations(CompareSettings).values())
+RUN = tuple(declaration.flag for declaration in declarations(RunSettings).values())
+COMPARE = tuple(declaration.flag for declaration in declarations(CompareSettings).values())
 BY_NAME = {flag.name: flag for flag in (*RUN, *COMPARE)}
 SWEPT = tuple(flag for flag in RUN if flag.sweeps)
 
 
 def group(*names: str) -> tuple[Flag, ...]:
-    return tuple(flag for name in names for flag in BY_NAME.values() if flag.group == name)
+    """The flags of these groups, one group after another."""
+    flags = []
+    for name in names:
+        flags += [flag for flag in BY_NAME.values() if flag.group == name]
+    return tuple(flags)
 
 
 def flags_for(paths: Iterable[str]) -> str:
@@ -27,6 +31,6 @@ def flags_for(paths: Iterable[str]) -> str:
 
 # All on which an engine depends, and what a builder's worker takes.
 FOR_BUILD = (
-    *map(BY_NAME.__getitem__, ("--shapes", "--dim", "--batch", "--input", "--dla-core")),
+    *(BY_NAME[name] for name in ("--shapes", "--dim", "--batch", "--input", "--dla-core")),
     *group("generation", "building", "builder"),
 )

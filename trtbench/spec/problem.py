@@ -16,11 +16,13 @@ _ERRORS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    kind: str
-    message: str
-    remedy: str | None = None
-    unexplained: bool = False
-    ranks: int | None = None
+    """A TrtbenchError as plain data."""
+
+    kind: str  # the name of its class
+    message: str  # what went wrong
+    remedy: str | None = None  # what to do about it
+    unexplained: bool = False  # a library failed, for a cause that we cannot see
+    ranks: int | None = None  # how many a multi-device engine needs
 
     @classmethod
     def of(cls, error: errors.TrtbenchError) -> "Problem":

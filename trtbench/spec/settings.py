@@ -33,7 +33,7 @@ def _devices(text: str) -> tuple[int, ...] | str:
 
 
 def _patterns(text: str) -> list[str]:
-    return [each.strip().strip("'\"") for each in text.split(",")]
+    return [pattern.strip().strip("'\"") for pattern in text.split(",")]
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
@@ -121,8 +121,8 @@ class RunSettings(Settings):
     idle_s: float = _work(
         0.0, Flag("--idle", "Wait this long before each request.", "TIME", parse_seconds),
         group="advanced", within=(0, 3600), comparability="as-run")
-    context: ContextSettings = field(default_factory=ContextSettings)
-    load: LoadSettings = field(default_factory=LoadSettings)
+    context: ContextSettings = field(default_factory=ContextSettings)  # each execution context's
+    load: LoadSettings = field(default_factory=LoadSettings)  # traffic that comes at its own pace
 
     warmup_s: float | None = _timing(
         None, Flag("--warmup", "Default: until times settle.", "TIME", parse_seconds),
@@ -146,7 +146,7 @@ class RunSettings(Settings):
                    parse_word),
         needs="engine", replay=False, comparability="as-run")
 
-    limits: Limits = field(default_factory=Limits)
+    limits: Limits = field(default_factory=Limits)  # the bounds that it must keep
     save_outputs: str | None = check_setting(
         None, Flag("--save-outputs", "Write the outputs to an .npz file.", "FILE", file="written"),
         group="outputs")
@@ -154,7 +154,7 @@ class RunSettings(Settings):
         None, Flag("--expect", "Exit 1 unless the outputs match this .npz file.", "FILE",
                    file="read"),
         group="outputs")
-    tolerance: Tolerance = field(default_factory=Tolerance)
+    tolerance: Tolerance = field(default_factory=Tolerance)  # how closely outputs must match
 
     runtime: Flavour | None = _loading(
         None, Flag("--runtime", "tensorrt, rtx, lean or dispatch. Default: what the engine needs, "
@@ -212,15 +212,24 @@ class RunSettings(Settings):
         {}, Flag("--provider-option", "Pass an option to the provider. May repeat.", "KEY=VALUE",
                  units.parse_pair, repeats=True),
         group="provider", needs="provider", replay=True, comparability="shown")
-    build: BuildSettings = field(default_factory=BuildSettings)
+    build: BuildSettings = field(default_factory=BuildSettings)  # for an ONNX model's engine
 
     def __post_init__(self) -> None:
-        if isinstance(self.dims, Mapping) and any(isinstance(x, list) for x in self.dims.values()):
+        sizes = self.dims.values() if isinstance(self.dims, Mapping) else ()
+        if any(isinstance(size, list) for size in sizes):
             raise InputError(
                 "A list in dims could be a sweep or a range.",
                 "To sweep, give run() a list of settings. A range is a tuple: (min, opt, max).")
         super().__post_init__()
-        consumed, uncached = self.context.input_consumed, not self.use_runtime_cache
+        self._check_clashes()
+        if self.provider_options and not self.provider:
+            raise InputError("--provider-option needs --provider.")
+        self._check_devices()
+        dimensions.check_dims(self.dims)
+
+    def _check_clashes(self) -> None:
+        consumed = self.context.input_consumed
+        uncached = not self.use_runtime_cache
         serving = "--together" if self.load.together else "--rate"
         for clash, flags in (
             (self.wants_graph and self.context.rtx_graph, "--cuda-graph and --rtx-graph"),
@@ -241,21 +250,23 @@ class RunSettings(Settings):
         ):
             if clash:
                 raise InputError(f"{flags} cannot be used together.")
-        if self.provider_options and not self.provider:
-            raise InputError("--provider-option needs --provider.")
-        if isinstance(listed := self.devices, tuple) and (
-                not listed or min(listed) < 0 or len(set(listed)) < len(listed)):
-            raise InputError("--devices takes 'all', or GPUs' indices from 0, each once.")
-        if self.ranks and (count := len(self.held_devices)) < self.ranks:
+
+    def _check_devices(self) -> None:
+        if isinstance(self.devices, tuple):
+            has_repeats = len(set(self.devices)) < len(self.devices)
+            if not self.devices or min(self.devices) < 0 or has_repeats:
+                raise InputError("--devices takes 'all', or GPUs' indices from 0, each once.")
+        count = len(self.held_devices)
+        if self.ranks and count < self.ranks:
             raise InputError(
                 f"--ranks {self.ranks} needs as many GPUs, but --devices lists {count}.")
-        dimensions.check_dims(self.dims)
 
     def sizes(self, bound: int = 1) -> dict[str, int]:
-        """Of the named dimensions, with each range at its min (0), opt (1) or max (2)."""
+        """The named dimensions' sizes, with each range at its min (0), opt (1) or max (2)."""
         return dimensions.at_bound(self.dims, bound)
 
     def sized_shapes(self, bound: int = 1) -> Shapes:
+        """`shapes`, with those sizes in place of the dimensions' names."""
         return dimensions.sized(self.shapes, self.sizes(bound))
 
     @property
@@ -275,7 +286,7 @@ class RunSettings(Settings):
 
     @property
     def largest_batch(self) -> int | None:
-        """The one that it is loaded with, if that is given by a number."""
+        """The batch size that the model is loaded with, if that is given by a number."""
         return self.load.max_batch or self.batch
 
     @property

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+# A slice is the samples at one length of a decoder's context, of one shape, or of one stage.
 Kind = Literal["context", "shape", "stage"]
 
 SHAPE_CHANGE = "change"  # the key of the differences that make `shape_change_ms`

@@ -19,9 +19,8 @@ COUNT_KINDS = ("row", "rate", "total")
 _traffic = partial(
     setting, group="load", needs=None, replay=True, comparability="as-run", rebuild=False
 )
-_trace_form = partial(
-    _traffic, comparability="ignored"
-)  # two runs are judged by the arrivals that were read
+# Two runs are judged by the arrivals that were read, however the file was to be read.
+_trace_form = partial(_traffic, comparability="ignored")
 
 
 def _rates(text: str) -> list[tuple[str, float]]:
@@ -31,12 +30,14 @@ def _rates(text: str) -> list[tuple[str, float]]:
             f"'{text}' could be one rate or a list.",
             "Leave out the thousands comma, as in 2000/s, and give each rate of a list its unit.",
         )
-    found, name = [], "*"
+    rates = []
+    name = "*"
     for item in text.split(","):
-        named, equals, rate = item.rpartition("=")
-        name = named.strip() if equals else name
-        found.append((name, units.parse_rate(rate)))
-    return found
+        prefix, equals, rate = item.rpartition("=")
+        if equals:
+            name = prefix.strip()
+        rates.append((name, units.parse_rate(rate)))
+    return rates
 
 
 def _times(text: str) -> list[float]:
@@ -44,7 +45,9 @@ def _times(text: str) -> list[float]:
 
 
 def _arrivals(text: str) -> str:
-    return word if (word := units.parse_word(text)) in PATTERNS else text
+    """A pattern's name in any case, or else a path as it was typed."""
+    word = units.parse_word(text)
+    return word if word in PATTERNS else text
 
 
 def _time_unit(text: str) -> str:
@@ -56,17 +59,17 @@ def _time_unit(text: str) -> str:
 class TraceForm:
     """How to read a trace, as LoadSettings' `arrivals_` fields say. None is left to the file."""
 
-    column: str | None = None
-    unit: str | None = None
-    count: str | None = None
-    count_kind: str | None = None
-    spread_s: float | None = None
+    column: str | None = None  # the one that holds the time
+    unit: str | None = None  # of that time, as a key of TIME_UNITS
+    count: str | None = None  # the column that counts requests
+    count_kind: str | None = None  # what that one holds, of COUNT_KINDS
+    spread_s: float | None = None  # how far from its stamp a request is placed, at most
 
 
 # fmt: off
 @dataclass(frozen=True, kw_only=True)
 class LoadSettings(Settings):
-    """Open-loop load. A request is one sample, and its latency runs from when it was due.
+    """Open-loop traffic. A request is one sample, and its latency runs from when it was due.
 
     With several models, `rate_per_s` may map their names to their rates, and `*` to the others'.
     """
@@ -114,8 +117,9 @@ class LoadSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for rate in self.rate_per_s.values() if isinstance(self.rate_per_s, Mapping) else ():
-            LoadSettings(rate_per_s=rate)
+        if isinstance(self.rate_per_s, Mapping):
+            for rate in self.rate_per_s.values():
+                LoadSettings(rate_per_s=rate)  # to check its range
 
     @property
     def trace(self) -> str | None:
@@ -136,11 +140,14 @@ class LoadSettings(Settings):
 
     @property
     def serves(self) -> bool:
-        """With no rate, a model that runs `together` with others always has a full batch ready."""
+        """Whether it gets traffic. Run `together` with no rate, it always has a full batch."""
         return self.is_open or self.together
 
     def check_has_rate(self) -> None:
-        """Apart from the other checks, since a search or a stored result may supply the rate."""
+        """Refuse flags that need a rate or a trace, if there is none.
+
+        It is apart from the other checks, since a search or a stored result may supply the rate.
+        """
         for name, value in vars(self.trace_form).items():
             if value is not None and not self.trace:
                 flag = "--arrivals-" + name.removesuffix("_s").replace("_", "-")

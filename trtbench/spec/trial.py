@@ -24,7 +24,7 @@ class ColocatedModel:
 
     name: str  # as the result's `shared_with` gives it
     model: str  # its path
-    settings: RunSettings
+    settings: RunSettings  # its own, with its rate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +32,8 @@ class Trial:
     """One model, run one way, in one fresh process."""
 
     model: str  # its path
-    settings: RunSettings
-    kind: TrialKind = "run"
+    settings: RunSettings  # how it is run
+    kind: TrialKind = "run"  # how much it measures
     repeat: int = 0  # its number among the processes of one run; the first checks the outputs
     repeats: int = 1  # how many of those there are at least
     side: int = 0  # tells like trials of one round apart
@@ -41,50 +41,47 @@ class Trial:
     # A round's time goes to these: of each list of metrics, the first that every side has.
     judged: tuple[tuple[str, ...], ...] = ()
     needs_tail: tuple[str, ...] = ()  # the metrics that must have samples enough for p99
-    times_layers: bool = False
+    times_layers: bool = False  # in a pass after the others
     keeps_outputs: bool = False  # in a file that its record names
     without: tuple[Instrument, ...] = ()  # the instruments that it leaves out
-    colocated: tuple[ColocatedModel, ...] = ()
+    colocated: tuple[ColocatedModel, ...] = ()  # the models that share its process
     meters_energy: bool = False  # it runs long enough for the card's energy counter
 
     @property
     def models(self) -> list[tuple[str, RunSettings]]:
         """All that its process loads."""
-        return [(self.model, self.settings), *((x.model, x.settings) for x in self.colocated)]
+        others = [(other.model, other.settings) for other in self.colocated]
+        return [(self.model, self.settings), *others]
 
 
 @dataclass(frozen=True)
 class Round:
     """Trials that share one GPU and take turns on it. They start loading in this order."""
 
-    label: str
-    trials: Sequence[Trial]
+    label: str  # for the progress
+    trials: Sequence[Trial]  # one for each side
 
 
 @dataclass(frozen=True, kw_only=True)
 class PooledSamples:
-    """A metric's samples, for pooling over processes. `samples` has every `stride`th one."""
+    """A metric's samples from one process, in a form that can be pooled with other processes'."""
 
-    count: int
-    least: float
-    most: float
-    total: float
-    squares: float
-    stride: int
-    samples: list[float]
+    count: int  # how many were taken
+    least: float  # the smallest of them all
+    most: float  # the largest
+    total: float  # their sum
+    squares: float  # the sum of their squares
+    stride: int  # how many each of `samples` stands for
+    samples: list[float]  # one of every `stride`
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """What one trial measured: a `run` of that one process, which is not yet judged.
+    """What one trial measured. Only a trial that is one of several has the pools."""
 
-    A trial that is one of several also has `pools`, by metric, `stream_pools` of latency, and
-    `slice_pools`.
-    `outputs` is the path of an .npz file, if the trial keeps them.
-    """
-
-    run: Run
-    pools: dict[str, PooledSamples] = field(default_factory=dict)
-    stream_pools: list[PooledSamples] = field(default_factory=list)
+    run: Run  # of that one process, and not yet judged
+    pools: dict[str, PooledSamples] = field(default_factory=dict)  # by metric
+    stream_pools: list[PooledSamples] = field(default_factory=list)  # each stream's latency
+    # By the slice's key, and then by metric.
     slice_pools: dict[str, dict[str, PooledSamples]] = field(default_factory=dict)
-    outputs: str | None = None
+    outputs: str | None = None  # the path of an .npz file, if the trial keeps them
