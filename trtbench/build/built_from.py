@@ -16,19 +16,23 @@ _MOST_BYTES = 256 << 20
 
 
 def _path(engine_sha256: str) -> Path | None:
-    """A digest may come from a result file, so it must not be taken for a path unchecked."""
+    """Where an engine's model is kept. The digest is checked, as it may come from a result file."""
     is_digest = re.fullmatch("[0-9a-f]{64}", engine_sha256)
     return disk.cache_folder() / "models" / f"{engine_sha256}.onnx" if is_digest else None
 
 
 def remember(engine_sha256: str, model: Path) -> None:
-    """Never fails. Those that were used longest ago make room."""
+    """Keep an engine's model, if that can be done. Those that were used longest ago make room."""
     with contextlib.suppress(TrtbenchError, OSError, ValueError):
-        if not importlib.util.find_spec("onnx") or not (path := _path(engine_sha256)):
+        if not importlib.util.find_spec("onnx"):
             return
-        if len(data := skeleton(model)) > _MOST_BYTES:
+        path = _path(engine_sha256)
+        if not path:
             return
-        disk.write_bytes(path, data)
+        without_weights = skeleton(model)
+        if len(without_weights) > _MOST_BYTES:
+            return
+        disk.write_bytes(path, without_weights)
         disk.prune(path.parent.glob("*.onnx"), _MOST_BYTES, spared=path)
 
 
@@ -39,7 +43,9 @@ def model_of(engine: Engine) -> Path | None:
 
 
 def recall(engine_sha256: str) -> Path | None:
-    if not (path := _path(engine_sha256)) or not os.path.isfile(path):
+    """The model that is kept for an engine, which then counts as just used."""
+    path = _path(engine_sha256)
+    if not path or not os.path.isfile(path):
         return None
     with contextlib.suppress(OSError):
         os.utime(path)

@@ -23,36 +23,41 @@ def _path(engine_sha256: str, ending: str) -> Path:
 
 
 def keep_twin(engine_sha256: str, twin: memoryview) -> None:
-    """Older twins make room for it."""
-    disk.write_bytes(path := _path(engine_sha256, ".twin"), twin)
+    """Store an engine's twin. Older twins make room for it."""
+    path = _path(engine_sha256, ".twin")
+    disk.write_bytes(path, twin)
     disk.prune(path.parent.glob("*.twin"), _MOST_TWIN_BYTES, spared=path)
 
 
 def twin_of(engine_sha256: str) -> Plan | None:
     path = _path(engine_sha256, ".twin")
     with contextlib.suppress(OSError), path.open("rb") as file:
-        size, header = os.fstat(file.fileno()).st_size, parse_header(file.read(64))
+        size = os.fstat(file.fileno()).st_size
+        header = parse_header(file.read(64))
         return Plan(source=str(path), path=str(path), size=size, header=header)
     return None
 
 
 def keep(engine_sha256: str, document: Any) -> None:
-    """The twin is then needless."""
+    """Store the details that were read from an engine's twin, and remove the twin."""
     with contextlib.suppress(TrtbenchError, OSError):
-        disk.write_text(path := _path(engine_sha256, ".json"), json.dumps(document))
+        path = _path(engine_sha256, ".json")
+        disk.write_text(path, json.dumps(document))
         _path(engine_sha256, ".twin").unlink(missing_ok=True)
         disk.prune(path.parent.glob("*.json"), _MOST_BYTES, spared=path)
 
 
 def recall(engine_sha256: str) -> Any:
+    """The details that are stored for an engine, or None."""
     with contextlib.suppress(OSError, ValueError):
-        os.utime(path := _path(engine_sha256, ".json"))
+        path = _path(engine_sha256, ".json")
+        os.utime(path)
         return json.loads(path.read_bytes())
     return None
 
 
 def with_details(document: dict[str, Any], detailed: Any) -> dict[str, Any]:
-    """An inspector's `document` of names. It stays so unless the twin has every one of them."""
+    """An inspector's `document` of names, with the twin's details if those have every name."""
     layers = detailed.get("Layers", ()) if isinstance(detailed, dict) else ()
     by_name: dict[str, list[Any]] = {}
     for layer in layers:

@@ -33,36 +33,36 @@ def rerun(
     typed: Collection[str],
     verdict: CompareSettings,
 ) -> Result:
-    """Run the model at `path` once for each case of `template` that is about it."""
+    """Run the model at `path` once for each case of `template` that is about it.
+
+    `typed` has the settings that the user gave, even those that are at their defaults in `given`.
+    """
     models = builds_in(path)
-    stored = _at_settings(_cases_for(template, path), given, typed)
+    runs_by_case = _at_settings(_cases_for(template, path), given, typed)
     if not verdict.force and not {"shapes", "inputs", "dims"} & changed(given).keys():
-        for run in stored.values():  # whose shapes would be taken as if they had been given
+        for run in runs_by_case.values():  # whose shapes would be taken as if they had been given
             gate.check_sizes(run)
-    alone = len(stored) == 1 and len(by_case(template.runs)) == 1
-    cases = [
-        Case(
-            (given.name or path.stem) if alone else name,
-            model,
-            _settings_like(run, model, given, typed),
-            verdict.gate,
-        )
-        for name, run in stored.items()
-        for model in models
-    ]
+    is_only_case = len(runs_by_case) == 1 and len(by_case(template.runs)) == 1
+    cases = []
+    for name, run in runs_by_case.items():
+        if is_only_case:
+            name = given.name or path.stem
+        for model in models:
+            cases.append(Case(name, model, _settings_like(run, model, given, typed), verdict.gate))
     for case in cases:
         check_models([case.model], case.settings)
     return run_cases(harness, cases)
 
 
 def _cases_for(template: Result, path: Path) -> dict[str, Run]:
-    """Every case, if they are all of one model. Of several models, those of this one's name."""
+    """The last run of each case. Of several models' cases, only those of this one's name."""
     cases = {name: runs[-1] for name, runs in by_case(template.runs).items()}
     # Co-located models are other files, which a stored result may not have loaded.
     cases = {name: run for name, run in cases.items() if not run.method.shared_with} or cases
     stems = {name: Path(run.engine.path or "").stem for name, run in cases.items()}
-    if set(stems.values()) == {""}:
-        return dict([list(cases.items())[-1]])
+    if set(stems.values()) == {""}:  # no run names its model
+        last_name = list(cases)[-1]
+        return {last_name: cases[last_name]}
     if len(set(stems.values())) > 1:
         cases = {name: run for name, run in cases.items() if stems[name] == path.stem}
     if not cases:
@@ -77,58 +77,47 @@ def _at_settings(
     cases: dict[str, Run], given: RunSettings, typed: Collection[str]
 ) -> dict[str, Run]:
     """Of a sweep's cases, those that ran with the batch, shapes, streams and profile asked for."""
+    asked = {*typed, *changed(given)}
+    fitting = {name: run for name, run in cases.items() if not asked & _differences(run, given)}
+    return fitting or cases
+
+
+def _differences(run: Run, given: RunSettings) -> set[str]:
+    """The settings that can be swept, and in which a stored run is unlike those given."""
+    stored = _stored_values(run)
     overrides = changed(given)
-    asked = {*typed, *overrides}
-
-    def fits(run: Run) -> bool:
-        agrees = {
-            "batch": run.batch == given.batch,
-            "streams": (run.method.streams or 1) == given.streams,
-            "opt_profile": run.method.opt_profile == given.opt_profile,
-            **{
-                flag.field: stored_setting(run, flag.field) == str(value_at(given, flag.field))
-                for flag in SWEPT
-                if flag.group == "load"
-            },
-            **{
-                flag.field: _stored_values(run).get(flag.field) == overrides.get(flag.field)
-                for flag in SWEPT
-                if DECLARED[flag.field].needs == "builder"
-            },
-            **{
-                field: _stored_values(run).get(field) == overrides.get(field)
-                for field in ("shapes", "prompt_tokens", "new_tokens")
-            },
-            "dims": given.dims.items() <= _stored_values(run).get("dims", {}).items(),
-        }
-        return all(agrees[field] for field in asked & agrees.keys())
-
-    return {name: run for name, run in cases.items() if fits(run)} or cases
+    agrees = {
+        "batch": run.batch == given.batch,
+        "streams": (run.method.streams or 1) == given.streams,
+        "opt_profile": run.method.opt_profile == given.opt_profile,
+        "dims": given.dims.items() <= stored.get("dims", {}).items(),
+    }
+    for field in ("shapes", "prompt_tokens", "new_tokens"):
+        agrees[field] = stored.get(field) == overrides.get(field)
+    for flag in SWEPT:
+        field = flag.field
+        if flag.group == "load":
+            agrees[field] = stored_setting(run, field) == str(value_at(given, field))
+        elif DECLARED[field].needs == "builder":
+            agrees[field] = stored.get(field) == overrides.get(field)
+    return {field for field in agrees if not agrees[field]}
 
 
 def _settings_like(
     run: Run, model: Path, given: RunSettings, typed: Collection[str]
 ) -> RunSettings:
     """The run's workload, under whatever the user has set."""
-    stored = {path: value for path, value in _stored_values(run).items() if path not in typed}
+    stored = {field: value for field, value in _stored_values(run).items() if field not in typed}
     overrides = changed(given)
-    onnx = not model_source(model, given.provider).is_engine
-    values = {
-        path: value
-        for path, value in stored.items()
-        if path in DECLARED and DECLARED[path].replay
-        if onnx or DECLARED[path].needs not in NOT_FOR_ENGINES
-    }
-    safe = () if "provider" in overrides else BY_PROVIDER[values.get("provider")].safe_options
-    options = values.pop("provider_options", {})
-    values["provider_options"] = {key: value for key, value in options.items() if key in safe}
+    is_engine = model_source(model, given.provider).is_engine
+    values = _replayable(stored, is_engine, keeps_provider="provider" not in overrides)
     if "dims" in overrides:
         overrides["dims"] = stored.get("dims", {}) | overrides["dims"]
-    if not onnx:
+    if is_engine:
         values["dims"] = dimensions.at_bound(values.get("dims", {}))
     if run.generation and not run.stages:  # the defaults depend on the engine's ranges
-        own = run.generation
-        values |= {"prompt_tokens": own.prompt_tokens, "new_tokens": own.new_tokens}
+        values["prompt_tokens"] = run.generation.prompt_tokens
+        values["new_tokens"] = run.generation.new_tokens
     elif run.stages or run.dataset:
         pass  # their shapes are those of their files
     elif run.shapes and not {"shapes", "batch", "inputs", "dims"} & overrides.keys():
@@ -144,15 +133,34 @@ def _settings_like(
     return settings_for(model_source(model, settings.provider), settings)
 
 
+def _replayable(stored: dict[str, Any], is_engine: bool, keeps_provider: bool) -> dict[str, Any]:
+    """The stored values that apply to the live model, and are safe to take from anyone's result."""
+    values = {}
+    for field, value in stored.items():
+        declaration = DECLARED.get(field)
+        if not declaration or not declaration.replay:
+            continue
+        if not (is_engine and declaration.needs in NOT_FOR_ENGINES):
+            values[field] = value
+    safe = BY_PROVIDER[values.get("provider")].safe_options if keeps_provider else ()
+    options = values.pop("provider_options", {})
+    values["provider_options"] = {key: value for key, value in options.items() if key in safe}
+    return values
+
+
 def stored_settings(run: Run) -> RunSettings:
+    """The settings that a stored run had, as far as it tells them."""
     return from_paths(RunSettings, _stored_values(run))
 
 
 def _stored_values(run: Run) -> dict[str, Any]:
+    """The same by their dotted paths."""
     if run.settings:
         values = changed(codec.decode(RunSettings, run.settings, "settings"))
-        return values | ({"inputs": as_stored(values["inputs"])} if "inputs" in values else {})
-    method = run.method  # trtexec's
+        if "inputs" in values:
+            values["inputs"] = as_stored(values["inputs"])
+        return values
+    method = run.method  # a run of trtexec's has only this
     return {
         "cuda_graph": method.graph == "captured",
         "transfers": method.transfers is not False,

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from trtbench.compare.merging import merged
 from trtbench.errors import InputError
@@ -25,6 +25,9 @@ from trtbench.trtexec_logs import kinds
 if TYPE_CHECKING:
     from trtbench.trtexec_logs.parts import RunPart
 
+# What a file holds: a result of trtbench's, or parts of trtexec's runs that are yet to be joined.
+_Content: TypeAlias = "Result | list[RunPart]"
+
 SIZE_LIMIT = 512 << 20
 
 _DOCUMENT = re.compile(r"readme.*|.*\.(?:md|markdown|rst|adoc|html?)", re.IGNORECASE)
@@ -43,32 +46,46 @@ def load(*paths: PathLike | Sequence[PathLike]) -> Result:
     """
     if not paths:
         raise InputError("No results were named.", _WHAT_IS_READ)
-    files: dict[str, Result | list[RunPart]] = {}
-    for path in (path for each in paths for path in as_paths(each)):
-        if os.path.isdir(path):
-            found = {_key(file): _read_once(files, file) for file in _stored_files(path)}
-            if not any(found.values()):
-                raise InputError(f"{path} holds no results.", _WHAT_IS_READ)
-            files |= _as_history(found)
-        elif not _read_once(files, path):
-            raise InputError(
-                f"{path} is a trtexec log with no timings in it.",
-                "Use the log of a run without --skipInference, --buildOnly or --help.",
-            )
-    parts = [part for read in files.values() if isinstance(read, list) for part in read]
-    runs = {}
+    contents: dict[str, _Content] = {}  # by each file's real path
+    for argument in paths:
+        for path in as_paths(argument):
+            _read_into(contents, path)
+    parts = _parts_in(contents.values())
+    runs_by_part = {}
     if parts:
         from trtbench.trtexec_logs.runs import runs_of  # late, since it imports NumPy
 
-        runs = runs_of(parts)
-    return merged(
-        [
-            read
-            if isinstance(read, Result)
-            else Result(runs=[runs[part] for part in read if part in runs])
-            for read in files.values()
-        ]
-    )
+        runs_by_part = runs_of(parts)
+    results = []
+    for content in contents.values():
+        if isinstance(content, Result):
+            results.append(content)
+        else:
+            runs = [runs_by_part[part] for part in content if part in runs_by_part]
+            results.append(Result(runs=runs))
+    return merged(results)
+
+
+def _read_into(contents: dict[str, _Content], path: Path) -> None:
+    """Add a file, or all the results in a folder."""
+    if os.path.isdir(path):
+        in_folder = {_key(file): _read_once(contents, file) for file in _stored_files(path)}
+        if not any(in_folder.values()):
+            raise InputError(f"{path} holds no results.", _WHAT_IS_READ)
+        contents.update(_as_history(in_folder))
+    elif not _read_once(contents, path):
+        raise InputError(
+            f"{path} is a trtexec log with no timings in it.",
+            "Use the log of a run without --skipInference, --buildOnly or --help.",
+        )
+
+
+def _parts_in(contents: Iterable[_Content]) -> "list[RunPart]":
+    parts = []
+    for content in contents:
+        if isinstance(content, list):
+            parts += content
+    return parts
 
 
 def is_stored(path: Path) -> bool:
@@ -89,13 +106,15 @@ def is_stored(path: Path) -> bool:
 
 
 def as_sources(paths: Iterable[Path], settings: RunSettings) -> Iterator[Source]:
-    """With each folder of results as the files that would be loaded from it."""
+    """The paths as sources, with each folder of results as the files that `load` would read."""
     for path in paths:
         files = _stored_files(path) if os.path.isdir(path) and is_stored(path) else [path]
         yield from ((file, settings) for file in files)
 
 
 def _stored_files(folder: Path) -> Iterator[Path]:
+    """The results and logs under a folder, in natural order. Hidden entries are skipped."""
+
     def refuse(error: OSError) -> NoReturn:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
 
@@ -107,44 +126,48 @@ def _stored_files(folder: Path) -> Iterator[Path]:
                 yield path
 
 
-def _as_history(found: "dict[str, Result | list[RunPart]]") -> "dict[str, list[RunPart]]":
+def _as_history(contents: dict[str, _Content]) -> "dict[str, list[RunPart]]":
     """A folder's logs, without the runs in them that would pass for jobs of another file's case.
 
     A run that a document quotes becomes a case of its own. One that only lists the layers of a
     case that was timed is that case's build, and is left out as other builds are.
     """
-    logs = {key: read for key, read in found.items() if isinstance(read, list)}
-    parts = [part for read in logs.values() for part in read]
+    parts = _parts_in(contents.values())
     quoted = {part for part in parts if _DOCUMENT.fullmatch(part.path.name)}
-    jobs = [run for read in found.values() if isinstance(read, Result) for run in read.runs]
-    jobs += [part.run for part in parts if part not in quoted]
-    timed = {run.name for run in jobs if kinds.is_timed(run)}
+    jobs = [part.run for part in parts if part not in quoted]
+    for content in contents.values():
+        if isinstance(content, Result):
+            jobs += content.runs
+    timed_cases = {run.name for run in jobs if kinds.is_timed(run)}
 
-    def is_build(part: "RunPart") -> bool:
-        is_listing = part.kind == "log" and not kinds.is_timed(part.run)
-        return is_listing and part.run.name in timed
-
-    return {
-        key: [
-            _named_after_its_file(part) if jobs and part in quoted else part
-            for part in read
-            if not is_build(part)
-        ]
-        for key, read in logs.items()
-    }
+    logs: dict[str, list[RunPart]] = {}
+    for key, content in contents.items():
+        if isinstance(content, Result):
+            continue
+        logs[key] = []
+        for part in content:
+            is_listing = part.kind == "log" and not kinds.is_timed(part.run)
+            if is_listing and part.run.name in timed_cases:
+                continue
+            if jobs and part in quoted:
+                part = _named_after_its_file(part)
+            logs[key].append(part)
+    return logs
 
 
 def _named_after_its_file(part: "RunPart") -> "RunPart":
-    run, file = part.run, part.path
-    name = file.name if run.name == file.stem else f"{run.name} in {file.name}"
-    said = notice("quoted-run", f"{file.name} only quotes this run, so it is no job of a history.")
-    run = dataclasses.replace(run, name=name, warnings=[*run.warnings, said])
+    file = part.path
+    name = file.name if part.run.name == file.stem else f"{part.run.name} in {file.name}"
+    message = f"{file.name} only quotes this run, so it is no job of a history."
+    warnings = [*part.run.warnings, notice("quoted-run", message)]
+    run = dataclasses.replace(part.run, name=name, warnings=warnings)
     return dataclasses.replace(part, run=run)
 
 
 def _is_lost_result(path: Path) -> bool:
-    """`> result.json` leaves nothing if the command fails, and also catches a container's banner.
+    """Whether it is a JSON file that is empty, or that starts with other text.
 
+    `> result.json` leaves nothing if the command fails, and also catches a container's banner.
     Skipping such a file would shorten a history in silence.
     """
     if path.suffix != ".json":
@@ -157,25 +180,27 @@ def _key(path: Path) -> str:
     return os.path.realpath(path) if os.path.exists(path) else str(path)
 
 
-def _read_once(files: "dict[str, Result | list[RunPart]]", path: Path) -> "Result | list[RunPart]":
-    """A file that is named twice is still one piece of evidence."""
-    if (key := _key(path)) not in files:
-        files[key] = _read(path)
-    return files[key]
+def _read_once(contents: dict[str, _Content], path: Path) -> _Content:
+    """What a file holds. One that is named twice is still one piece of evidence."""
+    key = _key(path)
+    if key not in contents:
+        contents[key] = _read(path)
+    return contents[key]
 
 
-def _read(path: Path) -> "Result | list[RunPart]":
+def _read(path: Path) -> _Content:
     is_model = is_engine(path) or (os.path.isfile(path) and has_model_suffix(path))
     if is_model and not kinds.kind_of_file(path):
         raise InputError(f"{path} is a model, not a result.", "Time it with `trtbench run`.")
     text = disk.read_text(path, SIZE_LIMIT)
     kind = kinds.kind_of_text(text)
-    if kind is None and (line := kinds.line_of_late_json(text)):
-        raise InputError(
-            f"{path} has other text before its JSON, which starts at line {line}.",
-            "Remove that text. `-o PATH` writes a result without what else goes to the console.",
-        )
     if kind is None:
+        if line := kinds.line_of_late_json(text):
+            raise InputError(
+                f"{path} has other text before its JSON, which starts at line {line}.",
+                "Remove that text. "
+                "`-o PATH` writes a result without what else goes to the console.",
+            )
         problem = "is empty" if not text or text.isspace() else "is not a result"
         raise InputError(f"{path} {problem}.", _WHAT_IS_READ)
     try:

@@ -19,22 +19,27 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import Environment, Roofs, Summary
 from trtbench.spec.settings import RunSettings
 
+# ONNX's name for each precision's type.
 _FLOATS = {"fp32": "float", "tf32": "float", "fp16": "float16", "bf16": "bfloat16"}
 _QUANTISED = {"int8": "int8", "fp8": "float8e4m3fn"}
-_TINY, _REST_S = 64, 0.003
+_TINY = 64  # the elements of the smallest addition, of which the others are multiples
+_BYTES_PER_ADD = 12  # two floats are read, and one is written
+_REST_S = 0.003
 
 
 def addition(count: int) -> str:
-    """In ONNX's text form. It moves twelve bytes for each of `count`."""
+    """A graph in ONNX's text form that adds two vectors of this length."""
     return f"(float[{count}] a, float[{count}] b) => (float[{count}] y) {{ y = Add(a, b) }}"
 
 
 def product(precision: str, side: int) -> str:
-    size = f"[{side}, {side}]"
-    if own := _FLOATS.get(precision):
-        return f"({own}{size} a, {own}{size} b) => ({own}{size} y) {{ y = MatMul(a, b) }}"
-    own = _QUANTISED[precision]
-    return f"""({own}{size} a, {own}{size} b) => (float16{size} y) <float s = {{0.01}}> {{
+    """A graph in ONNX's text form that multiplies two square matrices."""
+    shape = f"[{side}, {side}]"
+    if precision in _FLOATS:
+        matrix = f"{_FLOATS[precision]}{shape}"
+        return f"({matrix} a, {matrix} b) => ({matrix} y) {{ y = MatMul(a, b) }}"
+    matrix = f"{_QUANTISED[precision]}{shape}"
+    return f"""({matrix} a, {matrix} b) => (float16{shape} y) <float s = {{0.01}}> {{
         c = DequantizeLinear(a, s) d = DequantizeLinear(b, s) e = MatMul(c, d) y = Cast<to=10>(e)
     }}"""
 
@@ -45,9 +50,21 @@ def save(graph: str, path: Path) -> Path:
     return path
 
 
+def _count_that_moves(size_bytes: int) -> int:
+    return size_bytes // _BYTES_PER_ADD // _TINY * _TINY
+
+
+def _gb_per_s(count: int, time_ms: float) -> float:
+    return _BYTES_PER_ADD * count / time_ms / 1e6
+
+
 class _Probes:
+    """The models of one layer that are timed to find a card's roofs."""
+
     def __init__(self, harness: Harness, card: Environment, like: RunSettings) -> None:
-        self._harness, self._card, self.disturbed = harness, card, False
+        self.disturbed = False  # another process was on the GPU during one of them
+        self._harness = harness
+        self._card = card
         self._settings = RunSettings(
             runtime="rtx" if card.runtime == "rtx" else "tensorrt",
             device=like.device,
@@ -59,6 +76,7 @@ class _Probes:
         )
 
     def _time(self, what: str, graph: str, tf32: bool = True, idle_s: float = 0) -> Summary:
+        """Build a graph, and return its GPU times."""
         build = dataclasses.replace(self._settings.build, tf32=tf32)
         settings = dataclasses.replace(self._settings, build=build, idle_s=idle_s)
         with scratch_folder() as folder:
@@ -66,22 +84,27 @@ class _Probes:
             label = f"Measuring this card's {what}, once"
             (process,) = self._harness.measure(Case(what, model, settings), label).processes
         self.disturbed |= any(reading.other_processes for reading in process.readings)
-        if not (times := process.metrics.get("gpu_ms")) or not times.min:
+        times = process.metrics.get("gpu_ms")
+        if not times or not times.min:
             raise MachineError("The stream cannot be held, so a kernel cannot be timed alone.")
         return times
 
     def memory(self) -> Roofs:
-        l2, memory = self._card.l2_bytes or 0, self._card.gpu_memory_bytes or 0
-        small, large = (x // 12 // _TINY * _TINY for x in (l2 // 2, min(16 * l2, memory // 16)))
+        """The roofs of its memory and of its L2 cache, and the least time of any kernel."""
+        l2_bytes = self._card.l2_bytes or 0
+        memory_bytes = self._card.gpu_memory_bytes or 0
+        cached_count = _count_that_moves(l2_bytes // 2)
+        uncached_count = _count_that_moves(min(16 * l2_bytes, memory_bytes // 16))
         floor_ms = self._time("least time", addition(_TINY)).median or 0
-        rate = 12 * large / (self._time("memory", addition(large)).min or 0) / 1e6
+        uncached_ms = self._time("memory", addition(uncached_count)).min or 0
+        cached_ms = self._time("cache", addition(cached_count)).median or 0
+        memory_rate = _gb_per_s(uncached_count, uncached_ms)
         # A kernel that fits in the cache is so short that its launch is much of its time.
-        cached_ms = self._time("cache", addition(small)).median or 0
-        cached = 12 * small / max(cached_ms - floor_ms, cached_ms / 4) / 1e6
+        cache_rate = _gb_per_s(cached_count, max(cached_ms - floor_ms, cached_ms / 4))
         return Roofs(
-            memory_gb_per_s=round(rate, 1),
-            l2_gb_per_s=round(max(cached, rate), 1),
-            l2_bytes=l2,
+            memory_gb_per_s=round(memory_rate, 1),
+            l2_gb_per_s=round(max(cache_rate, memory_rate), 1),
+            l2_bytes=l2_bytes,
             floor_ms=floor_ms,
         )
 
@@ -91,8 +114,8 @@ class _Probes:
         Back to back, one may meet a power cap that a layer does not. With rests, a card that saves
         power may lower its clock.
         """
-        room = math.isqrt((self._card.gpu_memory_bytes or 0) >> 10)
-        side = min(1 << (room.bit_length() - 1), 8192)
+        largest_side = math.isqrt((self._card.gpu_memory_bytes or 0) // 1024)
+        side = min(1 << (largest_side.bit_length() - 1), 8192)  # a power of two
         rates = []
         for what, size, idle_s in (("roof", side, 0), ("roof at rest", side // 2, _REST_S)):
             graph = product(precision, size)
@@ -110,24 +133,30 @@ def _cache_file(card: Environment) -> Path:
 def roofs_of(
     harness: Harness, card: Environment, precisions: Collection[str], like: RunSettings
 ) -> tuple[Roofs, list[str]]:
-    """Only what the cache lacks is measured, and kept unless the GPU was shared.
+    """A card's roofs, and why any of the precisions has none.
 
-    Beside the roofs, it says why any precision has none.
+    Only what the cache lacks is measured, and it is kept unless the GPU was shared.
     """
-    path, probes, known = _cache_file(card), _Probes(harness, card, like), None
+    path = _cache_file(card)
+    probes = _Probes(harness, card, like)
+    cached = None
     with contextlib.suppress(OSError, ValueError, InputError):
-        known = codec.coerce(Roofs, json.loads(path.read_bytes()), "the roofs")
-    roofs, wanted = known or probes.memory(), {*precisions} & {*_FLOATS, *_QUANTISED}
-    if "fp32" in wanted:  # TensorRT-RTX cannot be told to leave TF32 out
-        wanted = (wanted | {"tf32"}) - ({"fp32"} if card.runtime == "rtx" else set())
-    rates, problems = dict(roofs.tflops_per_s), []
+        cached = codec.coerce(Roofs, json.loads(path.read_bytes()), "the roofs")
+    roofs = cached or probes.memory()
+    wanted = set(precisions) & {*_FLOATS, *_QUANTISED}
+    if "fp32" in wanted:
+        wanted.add("tf32")
+        if card.runtime == "rtx":  # TensorRT-RTX cannot be told to leave TF32 out
+            wanted.remove("fp32")
+    rates = dict(roofs.tflops_per_s)
+    problems = []
     for precision in sorted(wanted - rates.keys()):
         try:
             rates[precision] = probes.tflops_per_s(precision)
         except TrtbenchError as error:
             problems.append(f"The roof for {precision} was not measured. {error.message}")
     roofs = dataclasses.replace(roofs, tflops_per_s=rates)
-    if roofs != known and not probes.disturbed:
+    if roofs != cached and not probes.disturbed:
         with contextlib.suppress(TrtbenchError):
             disk.write_text(path, json.dumps(codec.encode(roofs)))
     return roofs, problems

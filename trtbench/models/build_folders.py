@@ -11,6 +11,7 @@ _SUFFIXES = (".engine", ".plan", ".trt")
 
 
 def is_engine(path: Path) -> bool:
+    """Whether it is a file that starts like a plan, or is named like one."""
     if not os.path.isfile(path):
         return False
     with disk.open_input(path) as file:

@@ -20,87 +20,119 @@ T = TypeVar("T")
 _RANGES = ("build.min_shapes", "build.opt_shapes", "build.max_shapes")
 
 
+# The kinds of thing that a flag can name, in the words of an error.
+_INPUT = "an input"
+_TENSOR = "an input or output"
+_DIMENSION = "a dimension"
+
+
 def names_something(settings: RunSettings) -> bool:
+    """Whether a flag names a tensor or a dimension, which not every model need have."""
     return bool(_named(settings))
 
 
 def _named(settings: RunSettings) -> set[tuple[str, str]]:
-    """What its flags name, and what kind of thing each is."""
-    ranges = (shapes for each in settings.build.shape_lists for shapes in each)
-    inputs = {name for shapes in (settings.shapes, *ranges) for name in shapes}
-    inputs |= {split_input(text)[0] or "*" for text in settings.inputs} | settings.roles.keys()
-    return {
-        *(("an input", name) for name in inputs - {"*"}),
-        *(("a dimension", name) for name in settings.dims),
-        *(("an input or output", name) for name in (*settings.resident, *settings.feed)),
-    }
+    """The kind and the name of each thing that the flags name."""
+    inputs = {*settings.shapes, *settings.roles}
+    for profiles in settings.build.shape_lists:
+        for shapes in profiles:
+            inputs.update(shapes)
+    for text in settings.inputs:
+        name, _ = split_input(text)
+        inputs.add(name or "*")
+    named = {(_INPUT, name) for name in inputs - {"*"}}
+    named |= {(_DIMENSION, name) for name in settings.dims}
+    named |= {(_TENSOR, name) for name in (*settings.resident, *settings.feed)}
+    return named
 
 
 class Narrowing:
-    """Ask it for each model's share, and then `check` that nothing was left over."""
+    """One command's flags, shared out among its models or stages, which `noun` names.
+
+    Ask it for each one's share, and then `check` that nothing was left over.
+    """
 
     def __init__(self, settings: RunSettings, noun: str) -> None:
-        self._settings, self._noun = settings, noun
-        self._left, self._known = _named(settings), dict[str, list[str]]()
+        self._settings = settings
+        self._noun = noun
+        self._unclaimed = _named(settings)
+        self._names_by_kind: dict[str, list[str]] = {}  # all that the models have, for suggestions
 
     def values_for(
         self, tensors: Sequence[Tensor], prefix: str = "", takes_unnamed: bool = True
     ) -> dict[str, Any]:
-        """By the settings' paths. A name may start with the `prefix`, to mean this model alone."""
-        settings, values = self._settings, changed(self._settings)
-        inputs = [tensor.name for tensor in tensors if tensor.mode == "input"]
-        every = [tensor.name for tensor in tensors]
+        """The settings of the model that has these tensors, by their dotted paths.
 
-        def own(given: Mapping[str, T], kind: str, names: Sequence[str]) -> dict[str, T]:
-            self._known.setdefault(kind, []).extend(names)
-            found = {}
-            for key, value in sorted(given.items(), key=lambda item: item[0].startswith(prefix)):
-                name = key if matches(key, names) else key.removeprefix(prefix)
-                if matches(name, names) and (key != "*" or takes_unnamed or names is every):
-                    found[name] = value
-                    self._left.discard((kind, key))
-            return found
+        A name may start with the `prefix`, to mean this model alone. Without `takes_unnamed`, it
+        does not get what was given for every input.
+        """
+        settings = self._settings
+        input_names = [tensor.name for tensor in tensors if tensor.mode == "input"]
+        tensor_names = [tensor.name for tensor in tensors]
 
-        values["shapes"] = shapes = own(settings.shapes, "an input", inputs)
-        typed = names_in(x for shape in shapes.values() for x in shape if isinstance(x, str))
-        values["dims"] = own(settings.dims, "a dimension", [*dimension_names(tensors), *typed])
-        values["resident"] = list(
-            own(dict.fromkeys(settings.resident), "an input or output", every)
-        )
-        values["feed"] = own(settings.feed, "an input or output", every)
-        values["roles"] = own(settings.roles, "an input", inputs)
-        values["inputs"] = [
-            f"{name}={value}" if given else value
-            for given, value in map(split_input, settings.inputs)
-            for name in own({given or "*": None}, "an input", inputs)
-        ]
+        def claim(given: Mapping[str, T], kind: str, names: Sequence[str]) -> dict[str, T]:
+            """The entries whose keys match one of these names. A key with the prefix wins."""
+            self._names_by_kind.setdefault(kind, []).extend(names)
+            claimed = {}
+            for key in sorted(given, key=lambda key: key.startswith(prefix)):
+                if key == "*" and not takes_unnamed and kind != _TENSOR:
+                    continue
+                pattern = key if matches(key, names) else key.removeprefix(prefix)
+                if matches(pattern, names):
+                    claimed[pattern] = given[key]
+                    self._unclaimed.discard((kind, key))
+            return claimed
+
+        values = changed(settings)
+        values["shapes"] = claim(settings.shapes, _INPUT, input_names)
+        symbolic_sizes = []
+        for shape in values["shapes"].values():
+            symbolic_sizes += [size for size in shape if isinstance(size, str)]
+        dimensions = [*dimension_names(tensors), *names_in(symbolic_sizes)]
+        values["dims"] = claim(settings.dims, _DIMENSION, dimensions)
+        values["resident"] = list(claim(dict.fromkeys(settings.resident), _TENSOR, tensor_names))
+        values["feed"] = claim(settings.feed, _TENSOR, tensor_names)
+        values["roles"] = claim(settings.roles, _INPUT, input_names)
+        values["inputs"] = []
+        for name, value in map(split_input, settings.inputs):
+            for pattern in claim({name or "*": value}, _INPUT, input_names):
+                values["inputs"].append(f"{pattern}={value}" if name else value)
         for path in set(_RANGES) & values.keys():
-            ranges = [own(shapes, "an input", inputs) for shapes in values[path]]
-            values[path] = ranges if any(ranges) else []
+            profiles = [claim(shapes, _INPUT, input_names) for shapes in values[path]]
+            values[path] = profiles if any(profiles) else []
         return {path: value for path, value in values.items() if value not in ([], {})}
 
     def check(self) -> None:
-        for kind, name in sorted(self._left):
-            known = self._known.get(kind)
-            raise InputError(
-                f"No {self._noun} has {kind} named '{name}'.",
-                suggest(name, known) if known else None,
-            )
+        """Refuse a name that no model has claimed."""
+        if not self._unclaimed:
+            return
+        kind, name = min(self._unclaimed)
+        known = self._names_by_kind.get(kind)
+        remedy = suggest(name, known) if known else None
+        raise InputError(f"No {self._noun} has {kind} named '{name}'.", remedy)
 
 
 def with_names(inputs: Sequence[str]) -> list[str]:
     """Each whole .npz or JSON file, or folder of them, as one `NAME=PATH` for every array in it."""
-    found = []
+    texts = []
     for text in inputs:
         name, value = split_input(text)
-        folder = folder_of(text)
-        names: object = None
-        path = next(iter(files_in(folder).values())) if folder else Path(os.path.expanduser(value))
-        if name is None and path.suffix.lower() == ".npz":
-            from trtbench.files.arrays import find_arrays  # late, since it needs NumPy
+        if folder := folder_of(text):
+            first_file = next(iter(files_in(folder).values()))
+        else:
+            first_file = Path(os.path.expanduser(value))
+        arrays = _arrays_in(first_file) if name is None else None
+        if isinstance(arrays, dict):
+            texts += [f"{array_name}={value}" for array_name in arrays]
+        else:
+            texts.append(text)
+    return texts
 
-            names = find_arrays(path)
-        elif name is None and is_input_json(path):
-            names = json_samples(path)[0]
-        found += [f"{own}={value}" for own in names] if isinstance(names, dict) else [text]
-    return found
+
+def _arrays_in(path: Path) -> object:
+    """A dict by their names, if the file is of a kind that names its arrays."""
+    if path.suffix.lower() == ".npz":
+        from trtbench.files.arrays import find_arrays  # late, since it needs NumPy
+
+        return find_arrays(path)
+    return json_samples(path)[0] if is_input_json(path) else None

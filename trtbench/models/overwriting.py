@@ -21,31 +21,37 @@ def written_by(settings: RunSettings) -> list[Path]:
 
 
 def check_not_read(written: Iterable[Path], sources: Iterable[Source]) -> None:
-    """The sources are looked into only if there is a file to lose."""
+    """Refuse if one of the paths to be `written` is a file that the sources read."""
     existing = {_identity(path): path for path in written if os.path.isfile(path)}
     if not existing:
         return
     with tempfile.TemporaryDirectory() as folder:
+        # Wrappers are opened only if there is an engine to lose.
         scratch = Path(folder) if any(map(is_engine, existing.values())) else None
-        for read in _files_read(sources, scratch):
-            if os.path.isfile(read) and (path := existing.get(_identity(read))):
+        for file in _files_read(sources, scratch):
+            if not os.path.isfile(file):
+                continue
+            if path := existing.get(_identity(file)):
                 raise InputError(
                     f"Cannot write {path}: it is also an input.", "Choose another path."
                 )
 
 
 def _identity(path: Path) -> tuple[int, int]:
+    """What is the same for all the names and links of one file."""
     status = path.stat()
     return status.st_dev, status.st_ino
 
 
 def _files_read(sources: Iterable[Source], scratch: Path | None) -> Iterator[Path]:
-    distinct = {
-        (path, *files_named(settings, "read")): (path, settings) for path, settings in sources
-    }
+    distinct: dict[tuple[object, ...], Source] = {}  # the cases of a sweep read the same files
+    for path, settings in sources:
+        distinct[(path, *files_named(settings, "read"))] = (path, settings)
     for path, settings in distinct.values():
         with contextlib.suppress(InputError):  # which is reported where it is really read
             for model in builds_in(path):
                 for source in sources_of(model, settings, scratch):
-                    is_samples = os.path.isdir(source) and source != model
-                    yield from files_in(source).values() if is_samples else [source]
+                    if os.path.isdir(source) and source != model:  # a folder of samples
+                        yield from files_in(source).values()
+                    else:
+                        yield source

@@ -2,27 +2,30 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError, TrtbenchError
+from trtbench.spec.declaration import Flag
 from trtbench.spec.settings import RunSettings
 
-MOST_STAGES, MOST_REPEATS = 64, 100_000
-_OWN_KEYS = ("name", "model", "repeat")
+MOST_STAGES = 64
+MOST_REPEATS = 100_000
+_NOT_FLAGS = ("name", "model", "repeat")  # the other keys of a stage's table
+_STAGE_GROUPS = ("workload", "generation", "building", "builder", "advanced", "engine file")
 
 
 @dataclass(frozen=True)
 class StageEntry:
-    """`links` has pairs of an input and an earlier `stage.output`. Its own are in `feed`."""
+    """One [[stage]] table of a pipeline file."""
 
-    name: str
-    model: Path
-    settings: RunSettings
-    repeat: int
-    links: tuple[tuple[str, str], ...]
+    name: str  # by default its model's stem
+    model: Path  # as seen from the working folder
+    settings: RunSettings  # their `feed` has the outputs that go back into this same stage
+    repeat: int  # how many times it runs in one request
+    links: tuple[tuple[str, str], ...]  # pairs of an input and an earlier `stage.output`
 
 
 def is_pipeline(path: Path) -> bool:
@@ -43,80 +46,101 @@ def read_pipeline(path: Path) -> list[StageEntry]:
         stages: dict[str, StageEntry] = {}
         for number, table in enumerate(tables, 1):
             stage = _stage(table, defaults, number, path.parent, list(stages))
-            if stages.setdefault(stage.name, stage) is not stage:
+            if stage.name in stages:
                 raise InputError(f"two stages are named '{stage.name}'.", "Give each its own name.")
+            stages[stage.name] = stage
     return list(stages.values())
 
 
 def _stage(
     table: dict[str, Any], defaults: dict[str, Any], number: int, folder: Path, earlier: list[str]
 ) -> StageEntry:
-    from trtbench.files.flag_tables import as_key, beside, layout_of, plain_key, read_table
-    from trtbench.spec import flag_parsing, flags
+    """The stage that a table describes, after the `earlier` ones."""
+    from trtbench.files.flag_tables import beside, layout_of
 
-    model, repeat = table.get("model"), table.get("repeat", 1)
+    model = table.get("model")
     name = table.get("name", Path(model).stem if isinstance(model, str) else "")
     where = f"stage '{name}'" if name else f"stage {number}"
-    groups = ("workload", "generation", "building", "builder", "advanced", "engine file")
-    keys = {as_key(flag): flag for flag in (*flags.group(*groups), flags.BY_NAME["--plugin"])}
-    for key in (x for x in {**defaults, **table} if f"--{plain_key(x)}" in flags.BY_NAME):
-        if plain_key(key) not in (*keys, "name"):
-            raise InputError(
-                f"'{key}' in {where} is for the whole pipeline.",
-                "Give it on the command line, or in the suite's case.",
-            )
-    feed = table.get("feed")
-    own = {
-        key: value
-        for key, value in table.items()
-        if value is not feed or not isinstance(feed, dict)
-    }
-    given = read_table(defaults, keys, folder, "[defaults]", ())
-    given |= read_table(own, keys, folder, where, _OWN_KEYS)
+    given = _flags_given(table, defaults, folder, where)
     if not all(isinstance(text, str) and text for text in (model, name)):
         raise InputError(f"{where} needs a model and a name, as text.", layout_of("stage"))
+    feed = table.get("feed")
+    repeat = table.get("repeat", 1)
     try:
         links, fed_back = _links(feed if isinstance(feed, dict) else {}, name, earlier)
-        given |= {flags.BY_NAME["--feed"]: fed_back} if fed_back else {}
-        settings, *others = flag_parsing.run_settings(
-            {f: x for f, x in given.items() if x is not None}, as_key
-        )
-        if others or settings.opt_profile == "all":
-            raise InputError(
-                "a key has several values.", "Sweep on the command line, or in a suite."
-            )
-        if (
-            isinstance(repeat, bool)
-            or not isinstance(repeat, int)
-            or not 0 < repeat <= MOST_REPEATS
-        ):
-            raise InputError(f"repeat must be a whole number from 1 to {MOST_REPEATS:,}.")
-        if repeat > 1 and settings.generates:
-            raise InputError(
-                "repeat cannot be used with new-tokens, prompt-tokens or role, which generate.",
-                "Set the number of steps with new-tokens.",
-            )
-        if is_pipeline(path := Path(beside(folder, str(model)))):
+        settings = _settings(given, fed_back)
+        _check_repeat(repeat, settings)
+        path = Path(beside(folder, str(model)))
+        if is_pipeline(path):
             raise InputError("the model is a pipeline.", "List that one's stages here instead.")
     except InputError as error:
         raise InputError(f"in {where}, {error.message}", error.remedy) from None
     return StageEntry(name, path, settings, repeat, links)
 
 
+def _flags_given(
+    table: dict[str, Any], defaults: dict[str, Any], folder: Path, where: str
+) -> dict[Flag, Sequence[str] | None]:
+    """The texts of a stage's flags, over the defaults. None is a switch that is off."""
+    from trtbench.files.flag_tables import as_key, plain_key, read_table
+    from trtbench.spec import flags
+
+    stage_flags = (*flags.group(*_STAGE_GROUPS), flags.BY_NAME["--plugin"])
+    flags_by_key = {as_key(flag): flag for flag in stage_flags}
+    for key in {**defaults, **table}:
+        is_flag = f"--{plain_key(key)}" in flags.BY_NAME
+        if is_flag and plain_key(key) not in (*flags_by_key, "name"):
+            raise InputError(
+                f"'{key}' in {where} is for the whole pipeline.",
+                "Give it on the command line, or in the suite's case.",
+            )
+    # As a table, `feed` links stages. As text, it is the flag.
+    if isinstance(table.get("feed"), dict):
+        table = {key: value for key, value in table.items() if key != "feed"}
+    given = read_table(defaults, flags_by_key, folder, "[defaults]", ())
+    return given | read_table(table, flags_by_key, folder, where, _NOT_FLAGS)
+
+
+def _settings(given: dict[Flag, Sequence[str] | None], fed_back: list[str]) -> RunSettings:
+    from trtbench.files.flag_tables import as_key
+    from trtbench.spec import flag_parsing, flags
+
+    if fed_back:
+        given = given | {flags.BY_NAME["--feed"]: fed_back}
+    switched_on = {flag: texts for flag, texts in given.items() if texts is not None}
+    settings, *others = flag_parsing.run_settings(switched_on, as_key)
+    if others or settings.opt_profile == "all":
+        raise InputError("a key has several values.", "Sweep on the command line, or in a suite.")
+    return settings
+
+
+def _check_repeat(repeat: object, settings: RunSettings) -> None:
+    if isinstance(repeat, bool) or not isinstance(repeat, int) or not 0 < repeat <= MOST_REPEATS:
+        raise InputError(f"repeat must be a whole number from 1 to {MOST_REPEATS:,}.")
+    if repeat > 1 and settings.generates:
+        raise InputError(
+            "repeat cannot be used with new-tokens, prompt-tokens or role, which generate.",
+            "Set the number of steps with new-tokens.",
+        )
+
+
 def _links(
     feed: dict[str, Any], name: str, earlier: list[str]
 ) -> tuple[tuple[tuple[str, str], ...], list[str]]:
-    """Those from earlier stages, and its own as --feed takes them."""
+    """The links from earlier stages, and those from this stage itself as --feed takes them."""
     from trtbench.models.decoder.links import split_source
 
-    links, fed_back = [], []
-    for target, sources in _flat(feed):
-        for source in sources if isinstance(sources, list) else [sources]:
+    links = []
+    fed_back = []
+    for target, value in _flat(feed):
+        sources = value if isinstance(value, list) else [value]
+        for source in sources:
             if not isinstance(source, str):
                 raise InputError(f'feed takes text, as in {{ {target} = "STAGE.OUTPUT" }}.')
-            stage, output = (
-                split_source(source, [*earlier, name]) if "." in source else (name, source)
-            )
+            if "." not in source:
+                fed_back.append(f"{source}={target}")
+                continue
+            stage, output = split_source(source, [*earlier, name])
             if stage == name:
                 fed_back.append(f"{output}={target}")
             else:
@@ -125,16 +149,20 @@ def _links(
 
 
 def _flat(table: dict[str, Any]) -> list[tuple[str, Any]]:
-    """TOML takes a name with dots and no quotes for tables within tables."""
-    return [
-        (f"{key}.{inner}" if inner else key, item)
-        for key, value in table.items()
-        for inner, item in (_flat(value) if isinstance(value, dict) else [("", value)])
-    ]
+    """Its values by their dotted names, which TOML takes for nested tables unless quoted."""
+    pairs = []
+    for key, value in table.items():
+        if not isinstance(value, dict):
+            pairs.append((key, value))
+            continue
+        for inner_key, inner_value in _flat(value):
+            pairs.append((f"{key}.{inner_key}" if inner_key else key, inner_value))
+    return pairs
 
 
 @contextlib.contextmanager
 def naming_stage(name: str) -> Iterator[None]:
+    """Have an error within say which stage it is of."""
     try:
         yield
     except TrtbenchError as error:

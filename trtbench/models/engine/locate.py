@@ -32,7 +32,7 @@ from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.models.pipeline import is_pipeline
 from trtbench.units import format_bytes, plural
 
-_HEAD = 4096
+_HEAD = 4096  # the first bytes of a file, by which its kind is told
 _MOST_LISTED = 40
 
 
@@ -66,10 +66,13 @@ def is_onnx_model(path: Path) -> bool:
 
 
 def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
-    if os.path.isdir(path) and is_tensorrt_llm(path):
-        raise needs_its_runtime(path)
+    def unwrap(wrapper: str, candidates: Sequence[Candidate]) -> Plan:
+        return _unwrap(path, wrapper, _choose(path, candidates, pick), scratch)
+
     if os.path.isdir(path):
-        return _unwrap(path, "triton", _choose(path, triton.find(path), pick), scratch)
+        if is_tensorrt_llm(path):
+            raise needs_its_runtime(path)
+        return unwrap("triton", triton.find(path))
     if is_pipeline(path):
         raise InputError(
             f"{path} is a pipeline or a suite, not one model.", "Name one of the models in it."
@@ -81,21 +84,20 @@ def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
     if file.size <= LARGEST_CONFIG and lookalikes.as_text(head):
         text = read_config(path)
         if inferserver.matches(text):
-            return _unwrap(path, "deepstream", _choose(path, inferserver.find(path), pick), scratch)
+            return unwrap("deepstream", inferserver.find(path))
         if triton.matches(path, text):
-            chosen = _choose(path, triton.find_by_config(path), pick)
-            return _unwrap(path, "triton", chosen, scratch)
+            return unwrap("triton", triton.find_by_config(path))
         if deepstream.matches(text):
-            return _unwrap(path, "deepstream", _choose(path, deepstream.find(path), pick), scratch)
-    if not _is_engine(head) and (model := onnxruntime.read_model(file)):
+            return unwrap("deepstream", deepstream.find(path))
+    model = None if _is_engine(head) else onnxruntime.read_model(file)
+    if model:
         if not model.contexts:
             raise lookalikes.not_an_engine(
                 path,
                 "an ONNX model",
                 "Make an engine of it with `trtbench build`, or time it with `trtbench run`.",
             )
-        chosen = _choose(path, onnxruntime.find(path, model), pick)
-        return _unwrap(path, "onnxruntime", chosen, scratch)
+        return unwrap("onnxruntime", onnxruntime.find(path, model))
     plan = _from_engine_file(file)
     if pick is not None:
         raise InputError(
@@ -109,17 +111,18 @@ def _is_engine(head: bytes) -> bool:
 
 
 def _from_engine_file(file: Extent) -> Plan:
-    """A file that should be one plan, bare or behind Ultralytics' metadata."""
-    path, head = file.path, file.read(0, _HEAD)
+    """The plan in a file that should hold one, bare or behind Ultralytics' metadata."""
+    path = file.path
+    head = file.read(0, _HEAD)
     if re.fullmatch(r"\.rank\d+", path.suffix):
         raise InputError(
             f"{path} is only one rank of a multi-device engine.",
             "--ranks loads the same plan on every rank. Build such a plan, or one for one GPU.",
         )
     if ultralytics.matches(head):
-        plan, metadata = ultralytics.split(file)
-        found = _checked(path, plan, f"The plan in {path}")
-        return replace(found, wrapper="ultralytics", metadata=metadata)
+        extent, metadata = ultralytics.split(file)
+        plan = _checked(path, extent, f"The plan in {path}")
+        return replace(plan, wrapper="ultralytics", metadata=metadata)
     if not head.startswith(MAGICS):
         if error := lookalikes.explain(path, head):
             raise error
@@ -138,12 +141,14 @@ def _from_archive(file: Extent, pick: str | None, scratch: Path) -> Plan:
 
 
 def _unwrap(source: Path, wrapper: str, chosen: Candidate, scratch: Path) -> Plan:
-    content, what = chosen.content, f"The plan in {source}"
+    """The plan that a wrapper holds, or names by its path."""
+    content = chosen.content
+    subject = f"The plan in {source}"
     if isinstance(content, InputError):
         raise content
     if isinstance(content, Extent):
-        extent = torch_tensorrt.decode(content, scratch, what) if chosen.base64 else content
-        plan = _checked(source, extent, what)
+        extent = torch_tensorrt.decode(content, scratch, subject) if chosen.base64 else content
+        plan = _checked(source, extent, subject)
     elif os.path.exists(content):
         plan = _from_engine_file(Extent.of_file(content))
     else:
@@ -155,24 +160,25 @@ def _unwrap(source: Path, wrapper: str, chosen: Candidate, scratch: Path) -> Pla
     return replace(plan, source=str(source), wrapper=wrapper, metadata=metadata)
 
 
-def _checked(source: Path, extent: Extent, what: str) -> Plan:
+def _checked(source: Path, extent: Extent, subject: str) -> Plan:
     """The plan in `extent`, unless its own header shows that it is not whole and unchanged."""
     head = extent.read(0, _HEAD)
-    header, expected = parse_header(head), declared_size(head)
-    if expected is None and not re.search(rb"(?<!\r)\n", head):
+    header = parse_header(head)
+    declared = declared_size(head)
+    if declared is None and not re.search(rb"(?<!\r)\n", head):
         # A text-mode copy puts CR before every LF, which moves the header's own fields.
-        expected = declared_size(head.replace(b"\r\n", b"\n"))
-    if expected is not None and expected < extent.size:
+        declared = declared_size(head.replace(b"\r\n", b"\n"))
+    if declared is not None and declared < extent.size:
         raise InputError(
-            f"{what} is {plural(extent.size - expected, 'byte')} longer than its header says, "
+            f"{subject} is {plural(extent.size - declared, 'byte')} longer than its header says, "
             "as after a text-mode copy.",
             COPY_AGAIN,
         )
-    if expected is not None and expected > extent.size:
-        raise cut_short(what, expected - extent.size)
+    if declared is not None and declared > extent.size:
+        raise cut_short(subject, declared - extent.size)
     if extent.size < SHORTEST_HEADER and any(magic.startswith(head[:4]) for magic in MAGICS):
         raise InputError(
-            f"{what} is cut short: it ends after {plural(extent.size, 'byte')}.",
+            f"{subject} is cut short: it ends after {plural(extent.size, 'byte')}.",
             f"{DOWNLOAD_FAILED} {COPY_AGAIN}",
         )
     return Plan(
@@ -185,6 +191,7 @@ def _checked(source: Path, extent: Extent, what: str) -> Plan:
 
 
 def _choose(source: Path, plans: Sequence[Candidate], pick: str | None) -> Candidate:
+    """The only plan, or the one that `pick` names by its index from 1 or else by its name."""
     if pick is None:
         if len(plans) == 1:
             return plans[0]
@@ -192,19 +199,20 @@ def _choose(source: Path, plans: Sequence[Candidate], pick: str | None) -> Candi
             f"{source} holds {plural(len(plans), 'plan')}:\n{_listing(plans)}",
             "Choose one with --pick NAME_OR_INDEX.",
         )
-    if by_index := [plan for index, plan in enumerate(plans, 1) if str(index) == pick]:
-        return by_index[0]
+    for index, plan in enumerate(plans, 1):
+        if str(index) == pick:
+            return plan
     named = [plan for plan in plans if plan.name == pick]
     if len(named) == 1:
         return named[0]
-    by_number = (
-        f"Give --pick an index from 1 to {len(plans)}." if plans[1:] else "Leave out --pick."
-    )
+    if not named and not pick.isdecimal():
+        remedy = suggest(pick, (plan.name for plan in plans))
+    elif len(plans) > 1:
+        remedy = f"Give --pick an index from 1 to {len(plans)}."
+    else:
+        remedy = "Leave out --pick."
     problem = f"{len(named)} plans named" if named else "no plan"
-    raise InputError(
-        f"{source} holds {problem} '{pick}'. It holds:\n{_listing(plans)}",
-        by_number if named or pick.isdecimal() else suggest(pick, (plan.name for plan in plans)),
-    )
+    raise InputError(f"{source} holds {problem} '{pick}'. It holds:\n{_listing(plans)}", remedy)
 
 
 def _listing(plans: Sequence[Candidate]) -> str:
