@@ -15,10 +15,10 @@ from trtbench.spec.warnings import Notice
 class Built:
     """An engine that was written."""
 
-    path: Path
-    size_bytes: int
+    path: Path  # of the engine
+    size_bytes: int  # of its plan
     conversion: Conversion | None  # if its model was converted to FP16
-    warnings: list[Notice]
+    warnings: list[Notice]  # from the build and its check
     rewrites: list[AppliedRewrite]  # all that was done to the model, in order
     check: BuildCheck | None  # if FP16 was asked for
 
@@ -37,7 +37,8 @@ def build(
     settings = expected(settings or RunSettings(), RunSettings, "RunSettings")
     if settings.provider:
         raise InputError("A provider runs the ONNX model itself, so there is no engine to build.")
-    engine, saved = (None if path is None else as_path(path) for path in (output, save_onnx))
+    engine = None if output is None else as_path(output)
+    saved = None if save_onnx is None else as_path(save_onnx)
     with Harness() as harness:
         return build_path(harness, as_path(model), engine, saved, settings)
 
@@ -52,5 +53,11 @@ def build_path(
     engine = output or model.parent / f"{model.stem}.engine"
     built = harness.write_engine(model, settings, engine, is_for_a_run=False, save_onnx=save_onnx)
     assert built.plan
-    made = built.build
-    return Built(engine, built.plan.size, made.conversion, built.notices, made.rewrites, made.check)
+    return Built(
+        path=engine,
+        size_bytes=built.plan.size,
+        conversion=built.build.conversion,
+        warnings=built.notices,
+        rewrites=built.build.rewrites,
+        check=built.build.check,
+    )

@@ -58,7 +58,7 @@ def capacity(
     given: list[Any] = [
         each if isinstance(each, Iterable) else [each] for each in (max_batch, max_delay_s, streams)
     ]
-    choices = Choices(*given).under(settings)
+    choices = Choices(*given).resolved(settings)
     with Harness() as harness:
         return find_capacity(harness, as_path(model), settings, choices)
 

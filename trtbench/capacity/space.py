@@ -29,7 +29,7 @@ class Choices:
     max_delay_s: Sequence[float] = ()
     streams: Sequence[int] = ()
 
-    def under(self, settings: RunSettings) -> "Choices":
+    def resolved(self, settings: RunSettings) -> "Choices":
         """Checked, and with the settings' own values where there are none."""
         load = settings.load
         batches = [LoadSettings(max_batch=x).max_batch for x in self.max_batch] or [load.max_batch]

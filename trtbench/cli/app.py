@@ -2,17 +2,27 @@
 
 import os
 import re
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from trtbench.cli import help
+from trtbench.cli import (
+    build,
+    capacity,
+    compare,
+    doctor,
+    help,
+    init,
+    inspect,
+    run,
+    show,
+    suite,
+    trtexec,
+)
 from trtbench.cli.command import complain
 from trtbench.version import __version__
 
-_NAMES = "run compare capacity show inspect build init suite trtexec doctor"
-_COMMANDS = [import_module(f"trtbench.cli.{name}").COMMAND for name in _NAMES.split()]
+_COMMAND_MODULES = (run, compare, capacity, show, inspect, build, init, suite, trtexec, doctor)
 _TRTEXEC_FLAG = re.compile(r"--([a-z]+[A-Z]\w*|onnx|fp16|bf16|int8|best)(?==|$)")
 
 
@@ -41,6 +51,7 @@ def _root(
 
 
 def dispatch(arguments: list[str]) -> None:
+    """Run the command that the arguments name, and exit with its code."""
     app = typer.Typer(
         cls=help.GroupHelp,
         rich_markup_mode=None,
@@ -48,18 +59,24 @@ def dispatch(arguments: list[str]) -> None:
         context_settings={"help_option_names": help.NAMES},
     )
     app.callback()(_root)
-    foreign = [match[0] for word in arguments if (match := _TRTEXEC_FLAG.match(word))]
-    if foreign and arguments[0] != "trtexec":
-        complain(
-            f"error: {foreign[0]} is spelled as trtexec's flags are.\n"
-            "`trtbench trtexec` takes those, and prints the native command that does the same."
-        )
-        raise SystemExit(2)
+    if arguments[:1] != ["trtexec"]:
+        _refuse_trtexec_flags(arguments)
     in_use = arguments[:1]
     if os.environ.get("_TRTBENCH_COMPLETE"):  # bash sends its line in the first, others the second
         in_use = os.environ.get("COMP_WORDS", os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()
         os.environ["TERMINAL_WIDTH"] = "1000"  # fish takes each line of a flag's help for a flag
-    for command in _COMMANDS:
+    for module in _COMMAND_MODULES:
+        command = module.COMMAND
         # Typer takes a millisecond for each flag, so only the command in use is given its own.
         command.register(app, command.name in in_use, lists_all="--help-all" in arguments)
     app(arguments, prog_name="trtbench")
+
+
+def _refuse_trtexec_flags(arguments: list[str]) -> None:
+    for word in arguments:
+        if match := _TRTEXEC_FLAG.match(word):
+            complain(
+                f"error: {match[0]} is spelled as trtexec's flags are.\n"
+                "`trtbench trtexec` takes those, and prints the native command that does the same."
+            )
+            raise SystemExit(2)

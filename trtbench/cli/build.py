@@ -4,16 +4,20 @@ import textwrap
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trtbench.cli.command import Command, warn
 from trtbench.cli.output import print_text
 from trtbench.spec import flags
+from trtbench.spec.declaration import Flag
 from trtbench.spec.flags import Given
 from trtbench.text import visible
 from trtbench.units import format_bytes, plural
+
+if TYPE_CHECKING:
+    from trtbench.build_command import Built
 
 
 def build(
@@ -43,28 +47,34 @@ def build(
     TensorRT-RTX builds without a GPU. It exits 1, and writes nothing, if FP16 would be wrong.
     """
     from trtbench.build_command import build_path
-    from trtbench.cli.status import progress
+    from trtbench.cli.status import show_progress
     from trtbench.measure.harness import Harness
     from trtbench.spec.flag_parsing import one_run_settings
 
-    settings, start = one_run_settings(typed, "build"), time.monotonic()
-    with progress() as shown, Harness(shown) as harness:
+    settings = one_run_settings(typed, "build")
+    start = time.monotonic()
+    with show_progress() as progress, Harness(progress) as harness:
         built = build_path(harness, model, output, save_onnx, settings)
     warn(notice for notice in built.warnings if notice.code != "unchecked")
-    lines = [built.check.summary] if built.check else []
-    if conversion := built.conversion:
-        line = f"Converted {plural(conversion.nodes, 'node')} to FP16"
-        lines.append(f"{line}, and kept {plural(len(conversion.fp32_nodes), 'node')} in FP32.")
-        if conversion.fp32_nodes and conversion.fp16_weights is not None:
-            lines.append(f"{conversion.fp16_weights:.1%} of the weights are in FP16.")
-    text = "".join(f"{textwrap.fill(visible(line), 79)}\n" for line in lines)
-    size, seconds = format_bytes(built.size_bytes), time.monotonic() - start
-    text += visible(f"Wrote {built.path} ({size}) in {seconds:.1f} s.")
-    print_text(f"{text}\n", utf8=False)
+    print_text(_summary(built, time.monotonic() - start), utf8=False)
     return 0
 
 
-_ONE_SHAPE = {
+def _summary(built: "Built", seconds: float) -> str:
+    lines = [built.check.summary] if built.check else []
+    if conversion := built.conversion:
+        converted = plural(conversion.nodes, "node")
+        kept = plural(len(conversion.fp32_nodes), "node")
+        lines.append(f"Converted {converted} to FP16, and kept {kept} in FP32.")
+        if conversion.fp32_nodes and conversion.fp16_weights is not None:
+            lines.append(f"{conversion.fp16_weights:.1%} of the weights are in FP16.")
+    text = "".join(f"{textwrap.fill(visible(line), 79)}\n" for line in lines)
+    wrote = f"Wrote {built.path} ({format_bytes(built.size_bytes)}) in {seconds:.1f} s."
+    return f"{text}{visible(wrote)}\n"
+
+
+# The help and the metavar of the flags that mean something else here than in `run`, by field.
+_REWORDED = {
     "shapes": ("Build for just these shapes: x:1x3x224x224,mask:1x128.", "SHAPES"),
     "dims": ("A named dimension's size, or its range: batch=1..8..64.", "NAME=SIZE"),
     "batch": ("Build for just this batch size; a decoder, for up to it.", "N"),
@@ -72,11 +82,16 @@ _ONE_SHAPE = {
     "prompt_tokens": ("A decoder's longest prompt.", "N"),
     "new_tokens": ("The most tokens that it generates after that.", "N"),
 }
-_BUILDING = [
-    replace(flag, help=own[0], metavar=own[1]) if (own := _ONE_SHAPE.get(flag.field)) else flag
-    for flag in flags.FOR_BUILD
-    if flag.group != "builder"
-]
+
+
+def _reworded(flag: Flag) -> Flag:
+    if flag.field not in _REWORDED:
+        return flag
+    help, metavar = _REWORDED[flag.field]
+    return replace(flag, help=help, metavar=metavar)
+
+
+_BUILDING = [_reworded(flag) for flag in flags.FOR_BUILD if flag.group != "builder"]
 COMMAND = Command(
     build,
     {"Building": _BUILDING, "Advanced": flags.group("builder"), "Runtime": flags.group("runtime")},

@@ -47,32 +47,34 @@ def capacity(
     """
     from trtbench.capacity.command import find_capacity
     from trtbench.capacity.space import Choices
-    from trtbench.cli.measurement import deliver
+    from trtbench.cli.measurement import measure_and_write
     from trtbench.files.paths import files_named
     from trtbench.spec.flag_parsing import one_run_settings, run_settings
 
     def values(flag: Flag) -> list[Any]:
-        each = run_settings({flag: typed[flag]}) if flag in typed else []
-        return [value_at(settings, flag.field) for settings in each]
+        if flag not in typed:
+            return []
+        return [value_at(settings, flag.field) for settings in run_settings({flag: typed[flag]})]
 
     searched = [flags.BY_NAME[name] for name in _SEARCHED]
-    settings = one_run_settings({f: x for f, x in typed.items() if f not in searched}, "capacity")
-    choices = Choices(*map(values, searched)).under(settings)
+    fixed = {flag: texts for flag, texts in typed.items() if flag not in searched}
+    settings = one_run_settings(fixed, "capacity")
+    choices = Choices(*map(values, searched)).resolved(settings)
     named = map(Path, files_named(settings, "written", "log", "cache", "read"))
     out = Output(format, output, details, [model, *named])
     out.check_not_read([(model, settings)])
-    out.require_layers(False)
+    out.require_layers(has_layers=False)
 
     def measure(harness: "Harness") -> "Result":
         return find_capacity(harness, model, settings, choices)
 
-    return deliver(measure, out, None)
+    return measure_and_write(measure, out, journal=None)
 
 
-def _flags(*names: str) -> list[Flag]:
-    words = _SEARCHED | _REWORDED
-    own = map(flags.BY_NAME.__getitem__, names)
-    return [dataclasses.replace(flag, help=words.get(flag.name, flag.help)) for flag in own]
+def _reworded(*names: str) -> list[Flag]:
+    helps = _SEARCHED | _REWORDED
+    named = [flags.BY_NAME[name] for name in names]
+    return [dataclasses.replace(flag, help=helps.get(flag.name, flag.help)) for flag in named]
 
 
 COMMAND = Command(
@@ -80,8 +82,10 @@ COMMAND = Command(
     {
         "Output": flags.group("name"),
         "Limits": flags.group("limits"),
-        "The search": _flags(*_SEARCHED, "--rate", "--arrivals", "--duration"),
-        "Reading a trace": [x for x in flags.group("load") if x.name.startswith("--arrivals-")],
+        "The search": _reworded(*_SEARCHED, "--rate", "--arrivals", "--duration"),
+        "Reading a trace": [
+            flag for flag in flags.group("load") if flag.name.startswith("--arrivals-")
+        ],
         "Workload": [
             flag for flag in flags.group("workload") if flag.name not in ("--batch", "--streams")
         ],

@@ -16,8 +16,9 @@ from trtbench.spec.declaration import Flag
 from trtbench.spec.warnings import Notice
 from trtbench.text import visible_lines
 
-Panels = Mapping[str, Sequence[Flag]]
+Panels = Mapping[str, Sequence[Flag]]  # flags, by their heading in --help
 
+# Those of every command that loads a model.
 LOADING: Panels = {
     "Runtime": flags.group("runtime", "devices", "engine file", "runtime cache", "provider"),
     "Building an ONNX model": flags.group("building"),
@@ -28,14 +29,11 @@ LOADING: Panels = {
 
 @dataclass(frozen=True)
 class Command:
-    """`function` returns the exit code. It gets the panels' flags together, as `typed`.
+    """One command: a function, and the flags that it takes besides its own parameters."""
 
-    `--help` lists only the `common` flags, if it has any.
-    """
-
-    function: Callable[..., int]
-    panels: Panels = field(default_factory=dict)
-    common: str = ""
+    function: Callable[..., int]  # returns the exit code; its docstring is the help
+    panels: Panels = field(default_factory=dict)  # it gets these flags together, as `typed`
+    common: str = ""  # the names of the only flags that --help lists, if it has any
     takes_foreign_flags: bool = False  # and so answers --help itself
 
     @property
@@ -43,29 +41,28 @@ class Command:
         return self.function.__name__
 
     def register(self, app: typer.Typer, with_flags: bool, lists_all: bool) -> None:
-        own = dict(inspect.signature(self.function).parameters)
-        takes_flags = own.pop("typed", None) is not None
-        table = {
-            flag.name[2:].replace("-", "_"): (flag, panel)
-            for panel, members in self.panels.items()
-            for flag in members
-        }
+        """Add it to `app`, with or without its flags. `lists_all` is for --help-all."""
+        parameters = dict(inspect.signature(self.function).parameters)
+        takes_flags = parameters.pop("typed", None) is not None
+        flags_by_key = {}
+        for panel, members in self.panels.items():
+            for flag in members:
+                key = flag.name[2:].replace("-", "_")
+                flags_by_key[key] = flag
+                if with_flags:
+                    parameters[key] = _parameter(key, flag, panel)
 
-        def callback(**given: Any) -> None:
-            values = {flag: given.pop(key) for key, (flag, _) in table.items()}
+        def callback(**arguments: Any) -> None:
+            typed = _take_flags(arguments, flags_by_key)
             if takes_flags:
-                given["typed"] = {
-                    flag: [] if value is True else list(value)
-                    for flag, value in values.items()
-                    if value
-                }
-                warn(flag_parsing.overridden(given["typed"]))
-            raise SystemExit(guarded(lambda: self.function(**given)))
+                arguments["typed"] = typed
+                warn(flag_parsing.overridden(typed))
+            raise SystemExit(guarded(lambda: self.function(**arguments)))
 
-        parameters = [*own.values(), *(_parameter(key, *entry) for key, entry in table.items())]
-        parameters = parameters if with_flags else []
-        callback.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        callback.__annotations__ = {each.name: each.annotation for each in parameters}
+        # Typer reads the flags from the signature.
+        declared = list(parameters.values()) if with_flags else []
+        callback.__signature__ = inspect.Signature(declared)  # type: ignore[attr-defined]
+        callback.__annotations__ = {parameter.name: parameter.annotation for parameter in declared}
         app.command(
             self.name,
             cls=help.CommandHelp,
@@ -76,6 +73,18 @@ class Command:
             },
             add_help_option=not self.takes_foreign_flags,
         )(callback)
+
+
+def _take_flags(arguments: dict[str, Any], flags_by_key: Mapping[str, Flag]) -> flags.Given:
+    """Remove these flags from Typer's arguments, and return those that were given."""
+    typed: dict[Flag, list[str]] = {}
+    for key, flag in flags_by_key.items():
+        value = arguments.pop(key)
+        if value is True:  # a switch
+            typed[flag] = []
+        elif value:
+            typed[flag] = list(value)
+    return typed
 
 
 def _parameter(key: str, flag: Flag, panel: str) -> inspect.Parameter:
@@ -115,6 +124,7 @@ def warn(notices: Iterable[Notice]) -> None:
 
 
 def complain(message: str) -> None:
+    """Print on stderr. If that fails, so would all later lines, and they are discarded."""
     try:
         print(visible_lines(message), file=sys.stderr, flush=True)
     except OSError:

@@ -43,25 +43,26 @@ def compare(
     is built with and without it, and its outputs are checked. With a list of a builder's option, it
     is built once for each value, and the first is the base.
     """
-    from trtbench.cli.measurement import deliver
+    from trtbench.cli.measurement import measure_and_write
     from trtbench.compare.command import compare_paths, sources_of_sides
     from trtbench.files.paths import files_named
     from trtbench.measure.journal import Journal
     from trtbench.spec.flag_parsing import builder_sweep, compare_settings
 
-    sweep, verdict = builder_sweep(typed, "compare"), compare_settings(typed)
+    sweep = builder_sweep(typed, "compare")
+    verdict = compare_settings(typed)
     settings = sweep[0]
     sides = new or []
     named = map(Path, files_named(settings, "log", "cache", "read"))
     out = Output(format, output, details, [base, *sides, *named])
     out.check_not_read(sources_of_sides([base, *sides], settings))
     out.require_layers(settings.wants_layers)
-    out.require_load(False)
+    out.require_traffic(has_traffic=False)
 
     def measure(harness: "Harness") -> "Result":
         return compare_paths(harness, base, sides, sweep, verdict, [flag.field for flag in typed])
 
-    return deliver(measure, out, Journal(resume))
+    return measure_and_write(measure, out, Journal(resume))
 
 
 COMMAND = Command(

@@ -24,22 +24,22 @@ def doctor(
     It exits 3 if this machine cannot run an engine. The self-test takes about a minute, and exits
     1 if a result is wrong, or 3 if a feature fails.
     """
-    from trtbench.cli.status import progress
-    from trtbench.doctor import command as examination
+    from trtbench.cli.status import show_progress
+    from trtbench.doctor.command import examine
     from trtbench.files import result_json
     from trtbench.measure.harness import Harness
     from trtbench.report.formats import registry
-    from trtbench.report.sections import doctor as doctor_page
+    from trtbench.report.sections.doctor import finding_parts
     from trtbench.version import __version__
 
     format = registry.check_name(format, PLAIN_FORMATS)
-    with progress() as shown, Harness(shown) as harness:
-        findings, code = examination.examine(harness, self_test)
+    with show_progress() as progress, Harness(progress) as harness:
+        findings, exit_code = examine(harness, self_test)
     if format == "json":
         print_text(result_json.dumps({"trtbench_version": __version__, "findings": findings}))
     else:
-        print_parts(doctor_page.finding_parts(findings), format)
-    return code
+        print_parts(finding_parts(findings), format)
+    return exit_code
 
 
 COMMAND = Command(doctor)

@@ -12,29 +12,40 @@ from typer.core import TyperCommand, TyperGroup
 _INDENT = 28
 NAMES = ["-h", "--help", "--help-all"]
 
+Row = tuple[str, str]  # a name, and what it means
+
 
 class CommandHelp(TyperCommand):
+    """A command that lays out its own help page."""
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        """The context's `obj` names the flags to list, or is empty for all."""
+        """Write the page. The context's `obj` names the flags to list, or is empty for all."""
         parameters: list[Any] = self.params
-        panels: dict[str, list[tuple[str, str]]] = {}
-        rows: dict[str, tuple[str, str]] = {}
-        for each in parameters:
-            if each.param_type_name == "option":
-                names = ", ".join(sorted(each.opts, key=len))
-                row = rows[each.opts[0]] = f"{names} {each.metavar or ''}".strip(), each.help or ""
-                panels.setdefault(each.rich_help_panel or "Output", []).append(row)
+        usage = [ctx.command_path]
+        panels: dict[str, list[Row]] = {}
+        rows: dict[str, Row] = {}
+        for parameter in parameters:
+            if parameter.param_type_name == "argument":
+                usage.append(parameter.metavar)
+                continue
+            names = ", ".join(sorted(parameter.opts, key=len))
+            row = (f"{names} {parameter.metavar or ''}".strip(), parameter.help or "")
+            rows[parameter.opts[0]] = row
+            panels.setdefault(parameter.rich_help_panel or "Output", []).append(row)
+        usage.append("[FLAGS]")
         if ctx.obj:
-            rest = ("--help-all", f"List all {len(rows)} flags.")
-            panels = {"Common flags": [*map(rows.__getitem__, ctx.obj), rest]}
-        arguments = [each.metavar for each in parameters if each.param_type_name == "argument"]
-        usage = " ".join([ctx.command_path, *arguments, "[FLAGS]"])
-        formatter.write("\n".join(_page(usage, self.help or "", panels)))
+            common = [rows[name] for name in ctx.obj]
+            panels = {"Common flags": [*common, ("--help-all", f"List all {len(rows)} flags.")]}
+        formatter.write("\n".join(_page(" ".join(usage), self.help or "", panels)))
 
 
 class GroupHelp(TyperGroup):
+    """The whole program, whose help page lists the commands and the exit codes."""
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        commands = [(name, (c.help or "").partition("\n")[0]) for name, c in self.commands.items()]
+        commands = []
+        for name, command in self.commands.items():
+            commands.append((name, (command.help or "").partition("\n")[0]))
         codes = [
             ("0", "Fine."),
             ("1", "A regression, a broken limit or wrong outputs."),
@@ -48,9 +59,9 @@ class GroupHelp(TyperGroup):
 
 
 def _page(
-    usage: str, doc: str, panels: dict[str, list[tuple[str, str]]], indent: int = _INDENT
+    usage: str, doc: str, panels: dict[str, list[Row]], indent: int = _INDENT
 ) -> Iterator[str]:
-    """A docstring is a summary, then examples, then any further paragraphs."""
+    """The lines of a page. `doc` is a summary, then examples, then any further paragraphs."""
     width = min(max(shutil.get_terminal_size().columns, 60), 100) - 1
     summary, examples, *notes = doc.split("\n\n")
     yield from (summary, "", _title("Examples"))
@@ -67,9 +78,11 @@ def _title(text: str) -> str:
     return f"\033[1m{text}\033[0m" if coloured else text
 
 
-def _rows(rows: Sequence[tuple[str, str]], width: int, indent: int) -> Iterator[str]:
+def _rows(rows: Sequence[Row], width: int, indent: int) -> Iterator[str]:
     for name, meaning in rows:
         lines = textwrap.wrap(meaning, width - indent, break_on_hyphens=False)
-        fits = len(name) + 4 <= indent and lines
-        yield f"  {name}".ljust(indent) + lines.pop(0) if fits else f"  {name}"
+        if lines and len(name) + 4 <= indent:
+            yield f"  {name}".ljust(indent) + lines.pop(0)
+        else:
+            yield f"  {name}"
         yield from (" " * indent + line for line in lines)

@@ -38,16 +38,18 @@ def init(
     from trtbench.files import disk
     from trtbench.suite.first_suite import FirstSuite
 
-    suite, file = FirstSuite(folder, output, typed, base), shlex.quote(str(output))
+    suite = FirstSuite(folder, output, typed, base)
     disk.write_text(output, suite.text)
     wrote = f"Wrote {output} with {plural(len(suite.models), 'case')}."
-    lines = [
-        f"{wrote} Save a baseline now, and check against it after a change:",
-        f"  trtbench suite {file} --save-baseline baseline.json",
-        f"  trtbench suite {file} --baseline baseline.json",
-    ]
+    command = f"  trtbench suite {shlex.quote(str(output))}"
     if base:
-        lines = [f"{wrote} Check them after a change:", f"  trtbench suite {file}"]
+        lines = [f"{wrote} Check them after a change:", command]
+    else:
+        lines = [
+            f"{wrote} Save a baseline now, and check against it after a change:",
+            f"{command} --save-baseline baseline.json",
+            f"{command} --baseline baseline.json",
+        ]
     if suite.guessed:
         lines.append(
             f"The sizes of {listed(suite.guessed)} are examples. Put yours in their place."

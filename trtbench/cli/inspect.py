@@ -40,28 +40,28 @@ def inspect(
     The rest is added where the engine can be loaded.
     """
     from trtbench import codec
-    from trtbench.cli.status import progress
+    from trtbench.cli.status import show_progress
     from trtbench.files import result_json
     from trtbench.inspect.command import inspect_path
     from trtbench.measure.harness import Harness
     from trtbench.report import posting
     from trtbench.report.formats import registry
-    from trtbench.report.sections import inspection
+    from trtbench.report.sections.inspection import inspection_parts
     from trtbench.spec.flag_parsing import one_run_settings
 
     import_terminal()  # while the worker boots
     format = registry.check_name(format, PLAIN_FORMATS)
     graphs = GraphFiles(output, engine)
-    with progress() as shown, Harness(shown) as harness:
-        found = inspect_path(harness, engine, one_run_settings(typed, "inspect"))
+    with show_progress() as progress, Harness(progress) as harness:
+        inspection = inspect_path(harness, engine, one_run_settings(typed, "inspect"))
     if format == "json":  # here what is absent is null, so that every key is always there
-        print_text(
-            result_json.dumps({key: codec.encode(value) for key, value in vars(found).items()})
-        )
+        fields = {key: codec.encode(value) for key, value in vars(inspection).items()}
+        print_text(result_json.dumps(fields))
+    elif format == "markdown":
+        print_parts(inspection_parts(posting.inspection_for_posting(inspection), details), format)
     else:
-        said = posting.inspection_for_posting(found) if format == "markdown" else found
-        print_parts(inspection.inspection_parts(said, details), format)
-    graphs.write_graph(found)
+        print_parts(inspection_parts(inspection, details), format)
+    graphs.write_graph(inspection)
     return 0
 
 

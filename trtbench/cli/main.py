@@ -10,14 +10,14 @@ _NEED_A_WORKER = ("run", "suite", "inspect")
 
 
 def _leave_ascii() -> None:
-    """In an ASCII locale, paths and names from files would never equal those that were typed."""
+    """Restart in UTF-8 mode. In ASCII, names from files would never equal those typed."""
     if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
         variables = {"PYTHONIOENCODING": "ascii", **os.environ, "PYTHONUTF8": "1"}
         os.execve(sys.executable, sys.orig_argv, variables)
 
 
 def _end_on_signals() -> None:
-    """CI cancels a job with SIGTERM, and a dropped connection sends SIGHUP. Both are as Ctrl-C."""
+    """Treat as Ctrl-C both SIGTERM, by which CI cancels, and a dropped connection's SIGHUP."""
     terminals = [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]
 
     def hang_up(*_: object) -> None:
@@ -47,7 +47,8 @@ def main() -> None:
             from trtbench.measure.processes.interpreter import head_start
 
             # On the CPU the driver would be counted in the worker's memory.
-            for_gpu = arguments[0] == "run" and not any("--provider" in x for x in arguments)
+            has_provider = any("--provider" in word for word in arguments)
+            for_gpu = arguments[0] == "run" and not has_provider
             stack.enter_context(head_start(for_gpu))
         from trtbench.cli.app import dispatch
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from trtbench.cli.command import complain, warn
 from trtbench.cli.output import Output, import_terminal
-from trtbench.cli.status import progress
+from trtbench.cli.status import show_progress
 from trtbench.errors import InputError, MachineError
 from trtbench.measure.harness import Harness
 from trtbench.measure.journal import Journal
@@ -14,7 +14,7 @@ from trtbench.spec.result import Result
 from trtbench.units import plural
 
 
-def deliver(
+def measure_and_write(
     measure: Callable[[Harness], Result],
     out: Output,
     journal: Journal | None,
@@ -37,7 +37,10 @@ def deliver(
 
     try:
         try:
-            with progress() as shown, Harness(shown, journal, import_terminal) as harness:
+            with (
+                show_progress() as progress,
+                Harness(progress, journal, import_terminal) as harness,
+            ):
                 result = measure(harness)
         except Interrupted as interruption:
             if interruption.result.runs:

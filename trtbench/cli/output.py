@@ -54,27 +54,33 @@ PLAIN_FORMATS = ("table", "json", "markdown")
 
 
 class Output:
-    """Made before any measuring, so that a path that cannot be written costs nothing."""
+    """The format to print a result in, and the files to write it to.
+
+    It is made before any measuring, so that a path that cannot be written costs nothing.
+    """
 
     def __init__(
         self, format: str, files: Sequence[str] | None, details: bool, inputs: Iterable[Path]
     ) -> None:
         from trtbench.report.formats import registry
 
-        self._format, self._details = registry.check_name(format), details
+        self._format = registry.check_name(format)
+        self._details = details
         self._files = [registry.destination(text) for text in files or ()]
-        taken = {
+        self._formats = [self._format, *(file.format for file in self._files)]
+        why_taken = {
             os.path.realpath(path): "is also an input, or another flag's file" for path in inputs
         }
         for file in self._files:
-            if problem := taken.get(real := os.path.realpath(file.path)):
-                raise InputError(f"-o {file.path} {problem}.", "Give it a path of its own.")
-            taken[real] = "is given twice"
+            real = os.path.realpath(file.path)
+            if real in why_taken:
+                raise InputError(f"-o {file.path} {why_taken[real]}.", "Give it a path of its own.")
+            why_taken[real] = "is given twice"
             disk.check_writable(file.path)
             if file.format == "triton":
-                importlib.import_module("trtbench.report.formats.triton").check_replaceable(
-                    file.path
-                )
+                from trtbench.report.formats import triton
+
+                triton.check_replaceable(file.path)
 
     def check_not_read(self, sources: "Iterable[Source]") -> None:
         """Refuse a file that one of these models or folders has the command read."""
@@ -84,21 +90,23 @@ class Output:
             check_not_read(existing, sources)
 
     def require_layers(self, has_layers: bool) -> None:
+        """Refuse a format that needs layer times, unless the result will have them."""
         from trtbench.report.formats.registry import NEED_LAYERS
 
-        for name in (self._format, *(file.format for file in self._files)):
+        for name in self._formats:
             if name in NEED_LAYERS and not has_layers:
                 raise InputError(f"The {name} format holds layer times.", "Add --layers.")
 
-    def require_load(self, has_load: bool) -> None:
-        if "triton" in (self._format, *(file.format for file in self._files)) and not has_load:
+    def require_traffic(self, has_traffic: bool) -> None:
+        """Refuse the format that needs one model's traffic, unless the result will have it."""
+        if "triton" in self._formats and not has_traffic:
             raise InputError(
                 "The triton format holds the settings that serve one model.",
                 "Use it with `trtbench capacity`, or with `run` and --rate.",
             )
 
     def write(self, result: "Result") -> None:
-        """Every destination is tried, so that one that fails does not lose the measurement."""
+        """Write to every destination, so that one that fails does not lose the measurement."""
         from trtbench.report.formats import registry
         from trtbench.report.sections.result import result_parts
 
@@ -124,21 +132,23 @@ class GraphFiles(Output):
 
         super().__init__("table", files, False, [model])
         self.check_not_read([(model, RunSettings())])
-        if other := next((file for file in self._files if file.format != "dot"), None):
-            raise InputError(
-                f"inspect writes only a graph to a file, and {other.path} would be {other.format}.",
-                "End it in .dot or .gv. --format chooses what is printed.",
-            )
+        for file in self._files:
+            if file.format != "dot":
+                raise InputError(
+                    "inspect writes only a graph to a file, "
+                    f"and {file.path} would be {file.format}.",
+                    "End it in .dot or .gv. --format chooses what is printed.",
+                )
 
-    def write_graph(self, found: "Inspection") -> None:
+    def write_graph(self, inspection: "Inspection") -> None:
         for file in self._files:
             from trtbench.report.formats.dot import render_inspection
 
-            disk.write_text(file.path, render_inspection(found))
+            disk.write_text(file.path, render_inspection(inspection))
 
 
 def import_terminal() -> None:
-    """For a time when this process has nothing to do but wait."""
+    """Import what prints a table, at a time when this process can only wait."""
     for name in ("formats.terminal", "sections.result"):
         importlib.import_module(f"trtbench.report.{name}")
 
@@ -160,7 +170,7 @@ def print_parts(parts: "Iterable[Part]", format: str) -> None:
 
 
 def print_text(text: str, utf8: bool = True) -> None:
-    """Formats for programs are UTF-8 whatever the locale. A reader that has left is no error."""
+    """Print on stdout, for programs in `utf8` whatever the locale. A closed pipe is no error."""
     if sys.stdout is None:
         return
     try:

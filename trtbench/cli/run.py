@@ -1,5 +1,6 @@
 """`trtbench run`"""
 
+import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -39,23 +40,23 @@ def run(
     # How fast is the model with no GPU?
     trtbench run model.onnx --provider cpu
     """
-    from trtbench.cli.measurement import deliver
+    from trtbench.cli.measurement import measure_and_write
     from trtbench.files.paths import files_named
     from trtbench.measure.journal import Journal
     from trtbench.run.command import run_models
     from trtbench.spec.flag_parsing import run_settings
 
-    each = run_settings(typed)
-    written = [Path(path) for path in files_named(each[0], "written", "log", "cache", "read")]
-    out = Output(format, output, details, [*models, *written])
-    out.check_not_read((model, settings) for model in models for settings in each)
-    out.require_layers(each[0].wants_layers)
-    out.require_load(each[0].load.is_open and len(models) == 1)
+    sweep = run_settings(typed)
+    named = map(Path, files_named(sweep[0], "written", "log", "cache", "read"))
+    out = Output(format, output, details, [*models, *named])
+    out.check_not_read(itertools.product(models, sweep))
+    out.require_layers(sweep[0].wants_layers)
+    out.require_traffic(sweep[0].load.is_open and len(models) == 1)
 
     def measure(harness: "Harness") -> "Result":
-        return run_models(harness, models, each)
+        return run_models(harness, models, sweep)
 
-    return deliver(measure, out, Journal(resume))
+    return measure_and_write(measure, out, Journal(resume))
 
 
 COMMAND = Command(

@@ -15,11 +15,13 @@ from trtbench.text import visible, visible_lines
 
 
 class Plain(Pace):
-    """The first 20 stages, and the time left after a minute and then ever more seldom."""
+    """Progress for a log: the first 20 stages, and the time left, ever more seldom."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._lock, self._stages, self._due = threading.Lock(), 0, self.start + 60
+        self._lock = threading.Lock()
+        self._stages = 0
+        self._summary_due = self.start + 60
 
     def stage(self, text: str) -> None:
         super().stage(text)
@@ -31,10 +33,11 @@ class Plain(Pace):
         if text and is_stage:
             self.stage(f"{place}: {text} ({self.done} of {self.total} done)")
 
-    def advance(self, more: float, estimates: bool = True) -> None:
-        super().advance(more, estimates)
-        if (now := monotonic()) >= self._due:
-            self._due = now + min(max((now - self.start) / 4, 60), 600)
+    def advance(self, steps: float, estimates: bool = True) -> None:
+        super().advance(steps, estimates)
+        now = monotonic()
+        if now >= self._summary_due:
+            self._summary_due = now + min(max((now - self.start) / 4, 60), 600)
             self.log(self.summary())
 
     def log(self, line: str) -> None:
@@ -43,13 +46,17 @@ class Plain(Pace):
 
 
 class _Live(Pace):
-    """It starts with the first stage, by when a worker is loading and Rich's import is free."""
+    """Progress for a terminal: a bar, and a row for what each GPU is doing.
+
+    It starts with the first stage, by when a worker is loading and Rich's import is free.
+    """
 
     def __init__(self, stack: contextlib.ExitStack) -> None:
         super().__init__()
-        self._stack, self._stage = stack, ""
+        self._stack = stack
+        self._stage = ""
         self._display: Any = None
-        self._rows: dict[str, str | None] = {}
+        self._rows: dict[str, str | None] = {}  # by place, which is "" with only one
 
     def _started(self) -> Any:
         if self._display is None:
@@ -87,7 +94,7 @@ class _Live(Pace):
         self._rows[""] = f"{self._stage}: {text}"
 
     def at(self, place: str, text: str | None, is_stage: bool = True) -> None:
-        self._rows |= {"": None, place: text and f"{place}: {text}"}
+        self._rows |= {"": None, place: f"{place}: {text}" if text else None}
         self._started()
 
     def log(self, line: str) -> None:
@@ -95,7 +102,7 @@ class _Live(Pace):
 
 
 @contextlib.contextmanager
-def progress() -> Iterator[Progress]:
-    live = sys.stderr and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+def show_progress() -> Iterator[Progress]:
+    is_terminal = sys.stderr and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     with contextlib.ExitStack() as stack:
-        yield _Live(stack) if live and not os.environ.get("CI") else Plain()
+        yield _Live(stack) if is_terminal and not os.environ.get("CI") else Plain()

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,10 @@ from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
 from trtbench.errors import InputError
 from trtbench.spec import flags
 from trtbench.spec.flags import Given
+
+if TYPE_CHECKING:
+    from trtbench.measure.harness import Harness
+    from trtbench.spec.result import Result
 
 
 def _option(name: str, metavar: str, text: str) -> object:
@@ -67,22 +71,33 @@ def suite(
     Their other keys are the flags of run and compare, as in max-p99 = "5ms". Flags given here
     override the file. `trtbench init` writes a first one.
     """
-    from trtbench.cli.measurement import deliver
+    from trtbench.cli.measurement import measure_and_write
     from trtbench.files.paths import files_named
     from trtbench.measure.journal import Journal
     from trtbench.suite.command import Suite
 
-    journal, past = Journal(resume), baseline or []
-    own = Suite(file, typed, filter or [], _parse_shard(shard), past, save_baseline, prune)
-    written = [
-        Path(x) for e in own.chosen for x in files_named(e.settings[0], "written", "log", "cache")
-    ]
-    named = [save_baseline, *(x for entry in own.entries for x in (*entry.models, entry.base))]
-    out = Output(format, output, details, [file, *past, *written, *(x for x in named if x)])
-    out.check_not_read(own.sources())
-    out.require_layers(any(entry.settings[0].wants_layers for entry in own.entries))
-    out.require_load(False)
-    return deliver(lambda on: own.run(on, ray), out, journal, lambda result: warn(own.save(result)))
+    journal = Journal(resume)
+    past = baseline or []
+    suite = Suite(file, typed, filter or [], _parse_shard(shard), past, save_baseline, prune)
+    named = [file, *past]
+    if save_baseline:
+        named.append(save_baseline)
+    for entry in suite.entries:
+        named += entry.models_and_base
+    for entry in suite.chosen:
+        named += map(Path, files_named(entry.settings[0], "written", "log", "cache"))
+    out = Output(format, output, details, named)
+    out.check_not_read(suite.sources())
+    out.require_layers(any(entry.settings[0].wants_layers for entry in suite.entries))
+    out.require_traffic(has_traffic=False)
+
+    def measure(harness: "Harness") -> "Result":
+        return suite.run(harness, ray)
+
+    def save(result: "Result") -> None:
+        warn(suite.save(result))
+
+    return measure_and_write(measure, out, journal, save)
 
 
 def _parse_shard(text: str) -> tuple[int, int]:

@@ -29,7 +29,7 @@ def trtexec(
 
     script = Script(arguments or [], Printer(print_text, complain))
     if set(NAMES).isdisjoint(arguments or []):
-        return script.play()
+        return script.run()
     script.announce()
     taken = textwrap.fill(" ".join(f"--{name}" for name in sorted(ACCEPTED)), 79)
     print_text(f"{context.get_help()}\n\nFlags that are taken\n{taken}\n")

@@ -1,4 +1,4 @@
-"""`doctor`: what is installed and what is wrong. Each part has a worker, in case it crashes."""
+"""`doctor`: what is installed and what is wrong."""
 
 from dataclasses import replace
 
@@ -14,27 +14,34 @@ _TIMEOUT_S = 120
 
 def examine(harness: Harness, self_test: bool) -> tuple[list[Finding], int]:
     """The findings, and the exit code."""
-    found = _findings(harness)
-    if any(each.status == "problem" and each.part in _ESSENTIAL for each in found):
-        return found, MachineError.exit_code
+    findings = _examine_parts(harness)
+    if any(finding.status == "problem" and finding.part in _ESSENTIAL for finding in findings):
+        return findings, MachineError.exit_code
     if not self_test:
-        return found, 0
+        return findings, 0
     from trtbench.doctor.self_test import SelfTest
 
-    installed = {each.part for each in found if each.status == "ok"}
-    test = SelfTest(
-        harness, "rtx" if installed & {"tensorrt", "rtx"} == {"rtx"} else "tensorrt", installed
-    )
-    found += [replace(each, part=f"test: {each.part}") for each in test.findings()]
-    return found, test.exit_code
+    installed = {finding.part for finding in findings if finding.status == "ok"}
+    has_only_rtx = "rtx" in installed and "tensorrt" not in installed
+    test = SelfTest(harness, "rtx" if has_only_rtx else "tensorrt", installed)
+    findings += [replace(finding, part=f"test: {finding.part}") for finding in test.findings()]
+    return findings, test.exit_code
 
 
-def _findings(harness: Harness) -> list[Finding]:
+def _examine_parts(harness: Harness) -> list[Finding]:
     settings = RunSettings(timeout_s=_TIMEOUT_S)
-    libraries = [part for backend in BACKENDS for part in backend.parts]
-    found = harness.examine(["gpu"], settings)  # alone, or it would see the other workers
-    found += harness.examine([*libraries, "extras"], settings)
-    if not any(each.part in TENSORRT.parts and each.status == "ok" for each in found):
-        detail, remedy = "None is installed, so no engine can run.", "Install one of those above."
-        found.append(Finding(part="any TensorRT", status="problem", detail=detail, remedy=remedy))
-    return found
+    libraries: list[str] = []
+    for backend in BACKENDS:
+        libraries += backend.parts
+    findings = harness.examine(["gpu"], settings)  # alone, or it would see the other workers
+    findings += harness.examine([*libraries, "extras"], settings)
+    if not any(finding.part in TENSORRT.parts and finding.status == "ok" for finding in findings):
+        findings.append(
+            Finding(
+                part="any TensorRT",
+                status="problem",
+                detail="None is installed, so no engine can run.",
+                remedy="Install one of those above.",
+            )
+        )
+    return findings

@@ -7,7 +7,8 @@ from typing import Any
 from trtbench.errors import TrtbenchError
 from trtbench.files.scratch import scratch_folder
 from trtbench.measure.harness import Harness
-from trtbench.models.onnx import self_test_models as models
+from trtbench.models.onnx import self_test_models
+from trtbench.models.onnx.self_test_models import Example
 from trtbench.run.command import run_models
 from trtbench.spec.description import Finding
 from trtbench.spec.result import Run
@@ -31,23 +32,28 @@ def _require(holds: object, problem: str) -> None:
         raise _Wrong(problem)
 
 
-def _said(run: Run, *codes: str) -> str:
-    return " ".join(each.message for each in run.warnings if each.code in codes)
+def _warnings_text(run: Run, *codes: str) -> str:
+    return " ".join(warning.message for warning in run.warnings if warning.code in codes)
 
 
 class SelfTest:
-    """`installed` are the parts that `doctor` found in order. Each check gives what it saw."""
+    """A list of checks on tiny models, each of which returns what it saw or raises.
+
+    `installed` are the parts that `doctor` found in order.
+    """
 
     def __init__(self, harness: Harness, runtime: Flavour, installed: set[str]) -> None:
-        self._harness, self._runtime, self._installed = harness, runtime, installed
+        self._harness = harness
+        self._runtime = runtime
+        self._installed = installed
         # Not the harness's own folder, from which an engine is removed after one use.
         self._folder = harness.enter_context(scratch_folder())
         self._engines: dict[str, Path | TrtbenchError] = {}
-        self._plain: Run | None = None
+        self._plain: Run | None = None  # a run that several checks look at
         self.exit_code = 0
 
     def findings(self) -> Iterator[Finding]:
-        models.import_onnx()
+        self_test_models.import_onnx()
         checks: dict[str, Callable[[], str]] = {
             "outputs": self._outputs,
             "held stream": self._held_stream,
@@ -75,36 +81,42 @@ class SelfTest:
                 self.exit_code = 3
                 yield Finding(part=part, status="problem", detail=error.message)
 
-    def _engine(self, example: models.Example) -> Path:
-        harness, key = self._harness, example.name
-        if key not in self._engines:
-            model = example.save_model(self._folder / f"{key}.onnx")
-            self._engines[key] = engine = model.with_suffix(".engine")
-            settings = self._settings(build=example.build)
-            try:
-                harness.write_engine(model, settings, engine, is_for_a_run=True)
-            except TrtbenchError as error:
-                self._engines[key] = error
-        if isinstance(found := self._engines[key], TrtbenchError):
-            raise found
-        return found
+    def _engine(self, example: Example) -> Path:
+        """The example's engine. Its build is tried only once."""
+        if example.name not in self._engines:
+            self._engines[example.name] = self._build(example)
+        engine = self._engines[example.name]
+        if isinstance(engine, TrtbenchError):
+            raise engine
+        return engine
 
-    def _settings(self, **own: Any) -> RunSettings:
-        return RunSettings(runtime=self._runtime, timeout_s=_TIMEOUT_S, **own)
+    def _build(self, example: Example) -> Path | TrtbenchError:
+        model = example.save_model(self._folder / f"{example.name}.onnx")
+        engine = model.with_suffix(".engine")
+        settings = self._settings(build=example.build)
+        try:
+            self._harness.write_engine(model, settings, engine, is_for_a_run=True)
+        except TrtbenchError as error:
+            return error
+        return engine
 
-    def _run(self, name: str, example: models.Example, **own: Any) -> Run:
-        """One whose outputs are right."""
+    def _settings(self, **fields: Any) -> RunSettings:
+        return RunSettings(runtime=self._runtime, timeout_s=_TIMEOUT_S, **fields)
+
+    def _run(self, name: str, example: Example, **fields: Any) -> Run:
+        """Run the example with these settings, and require that its outputs are right."""
         engine = self._engine(example)
-        inputs, expected = self._folder / "inputs.npz", self._folder / "expected.npz"
+        inputs = self._folder / "inputs.npz"
+        expected = self._folder / "expected.npz"
         example.save_tensors(inputs, expected)
-        settings = self._settings(name=name, inputs=(str(inputs),), expect=str(expected), **own)
+        settings = self._settings(name=name, inputs=(str(inputs),), expect=str(expected), **fields)
         (run,) = run_models(self._harness, [engine], [settings]).runs
         (check,) = run.output_checks
         _require(check.passed, f"The output is wrong: {check.problem}.")
         return run
 
     def _plain_run(self) -> Run:
-        self._plain = self._plain or self._run("outputs", models.layers(_LARGE))
+        self._plain = self._plain or self._run("outputs", self_test_models.layers(_LARGE))
         return self._plain
 
     def _outputs(self) -> str:
@@ -112,8 +124,9 @@ class SelfTest:
 
     def _held_stream(self) -> str:
         run = self._plain_run()
-        if (held := run.median("gpu_ms")) is None:
-            raise _Wrong(_said(run, "stream-not-held", "instrument-failed"))
+        held = run.median("gpu_ms")
+        if held is None:
+            raise _Wrong(_warnings_text(run, "stream-not-held", "instrument-failed"))
         latency = run.median("latency_ms") or 0
         seen = f"GPU time {format_ms(held)}, latency {format_ms(latency)}"
         _require(0 < held < 1.05 * latency, f"The GPU time should lie within the latency: {seen}.")
@@ -121,62 +134,69 @@ class SelfTest:
 
     def _memory(self) -> str:
         run = self._plain_run()
-        memory, weights = run.memory_bytes, sum(each.nbytes for each in models.WEIGHTS.values())
-        _require("weights" in memory, _said(run, "instrument-failed"))
+        memory = run.memory_bytes
+        weights = sum(array.nbytes for array in self_test_models.WEIGHTS.values())
+        _require("weights" in memory, _warnings_text(run, "instrument-failed"))
         counted = memory["weights"]
         seen = f"weights {format_bytes(counted)} for {format_bytes(weights)} in the model"
         # An engine may hold a copy of its weights for each profile.
         _require(weights <= counted <= 2.5 * weights, f"The count is off: {seen}.")
-        _require(memory["io"] == 2 * _LARGE * models.WIDTH * 4, f"I/O is {memory['io']:,} bytes.")
+        io_bytes = 2 * _LARGE * self_test_models.WIDTH * 4  # an input and an output, in FP32
+        _require(memory["io"] == io_bytes, f"I/O is {memory['io']:,} bytes.")
         total = memory.get("total")
-        _require(not total or total > (run.engine_memory_bytes or 0), "The parts exceed the total.")
-        return seen + (f", total {format_bytes(total)}" if total else "")
+        if total:
+            _require(total > (run.engine_memory_bytes or 0), "The parts exceed the total.")
+            seen += f", total {format_bytes(total)}"
+        return seen
 
     def _sensors(self) -> str:
         run = self._plain_run()
-        readings, seen = run.processes[0].readings, []
+        readings = run.processes[0].readings
+        seen = []
         for key, unit, least, most in (
             ("sm_clock_mhz", "MHz", 50, 5000),
             ("power_w", "W", 0.5, 2000),
             ("temperature_c", "°C", -40, 125),
         ):
-            if readings and (value := getattr(readings[-1], key)) is not None:
+            value = getattr(readings[-1], key) if readings else None
+            if value is not None:
                 _require(least <= value <= most, f"A sensor reads {value} {unit}.")
                 seen.append(f"{value:.0f} {unit}")
         if not seen:
-            raise _Absent(_said(run, "instrument-failed") or "None can be read.")
+            raise _Absent(_warnings_text(run, "instrument-failed") or "None can be read.")
         return ", ".join(seen)
 
     def _graph(self) -> str:
-        run = self._run("graph", models.layers(4), require_graph=True)
+        run = self._run("graph", self_test_models.layers(4), require_graph=True)
         assert run.graph
         _require(run.graph.nodes and run.graph.launches, "The graph is empty, or never ran.")
         return f"{plural(run.graph.nodes, 'node')}, and the outputs are right"
 
     def _profiles(self) -> str:
-        runs = self._run("profiles", models.layers(3)), self._plain_run()
+        runs = self._run("profiles", self_test_models.layers(3)), self._plain_run()
         chosen = [run.method.opt_profile for run in runs]
         _require(chosen == [0, 1], f"Batches 3 and {_LARGE} took the profiles {chosen}.")
         return "each of two gives the right outputs"
 
     def _streams(self) -> str:
-        run = self._run("streams", models.static(), streams=2)
+        run = self._run("streams", self_test_models.static(), streams=2)
         _require(len(run.stream_latency_ms) == 2, "Only one stream was timed.")
         return "two ran at once, and the outputs are right"
 
     def _processes(self) -> str:
-        run = self._run("processes", models.layers(_LARGE), rounds=2)
+        run = self._run("processes", self_test_models.layers(_LARGE), rounds=2)
         metric = run.main_metric or ""
-        low, high = sorted(each.metrics[metric].median or 0 for each in run.processes)
+        low, high = sorted(process.metrics[metric].median or 0 for process in run.processes)
         seen = f"{format_ms(low)} and {format_ms(high)}"
         _require(high < 3 * low, f"Two processes of one engine took {seen}.")
         return seen
 
     def _layers(self, method: str) -> tuple[float, float]:
         """The layers' sum, and the time of the whole."""
-        run = self._run(f"layers by {method}", models.layers(_LARGE), layer_method=method)
+        run = self._run(f"layers by {method}", self_test_models.layers(_LARGE), layer_method=method)
         _require(len(run.layers) >= 1, "No layer was timed.")
-        return sum(layer.ms or 0 for layer in run.layers), run.median(run.main_metric or "") or 0
+        layers_ms = sum(layer.ms or 0 for layer in run.layers)
+        return layers_ms, run.median(run.main_metric or "") or 0
 
     def _cupti(self) -> str:
         if "cupti" not in self._installed:
@@ -193,12 +213,13 @@ class SelfTest:
         return seen
 
     def _shape_tensor(self) -> str:
-        self._run("shape tensor", models.shape_tensor())
+        self._run("shape tensor", self_test_models.shape_tensor())
         return "its value sets the output's shape"
 
     def _data_dependent(self) -> str:
+        example = self_test_models.data_dependent()
         try:
-            self._engine(example := models.data_dependent())
+            self._engine(example)
         except TrtbenchError:
             if self._runtime == "rtx":
                 raise _Absent("TensorRT-RTX does not build NonZero.") from None
@@ -207,7 +228,7 @@ class SelfTest:
 
     def _fp16(self) -> str:
         try:
-            run = self._run("FP16", models.layers(4, fp16=True))
+            run = self._run("FP16", self_test_models.layers(4, fp16=True))
         except TrtbenchError:
             if "onnxruntime" not in self._installed:
                 raise _Absent("Converting a model needs ONNX Runtime.") from None

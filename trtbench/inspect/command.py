@@ -10,6 +10,7 @@ from trtbench.layers.roofline import with_work
 from trtbench.measure.harness import Harness
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.models.engine.locate import locate
+from trtbench.models.engine.plan import Plan
 from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.models.overwriting import check_not_read, written_by
 from trtbench.models.sizing import dimension_names
@@ -17,7 +18,7 @@ from trtbench.models.source import model_source
 from trtbench.spec.description import Contents, Inspection
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.warnings import notice
+from trtbench.spec.warnings import Notice, notice
 
 
 def inspect(model: PathLike, settings: RunSettings | None = None) -> Inspection:
@@ -38,17 +39,7 @@ def inspect_path(harness: Harness, path: Path, settings: RunSettings) -> Inspect
             "Leave them out for an engine.",
         )
     plan = locate(path, settings.pick, harness.scratch)
-    contents, warnings = None, []
-    if is_tensorrt_llm(path):
-        warnings.append(notice("not-loaded", str(needs_its_runtime(path))))
-    try:
-        if not warnings:
-            contents, warnings = harness.models.contents(PreparedModel(path, plan), settings)
-    except TrtbenchError as error:
-        if plan.header is None:
-            raise
-        reason = "Tensors, profiles and layers need a GPU." if type(error) is NoGpuError else error
-        warnings.append(notice("not-loaded", f"Only the header was read. {reason}"))
+    contents, warnings = _contents(harness, path, plan, settings)
     return Inspection(
         path=str(path),
         runtime=plan.header.flavour if plan.header else None,
@@ -56,14 +47,29 @@ def inspect_path(harness: Harness, path: Path, settings: RunSettings) -> Inspect
         size_bytes=plan.size,
         wrapper=plan.wrapper,
         metadata=plan.metadata,
-        contents=contents and _with_work(contents),
+        contents=_with_work(contents) if contents else None,
         warnings=warnings,
         dimensions=dimension_names(contents.tensors) if contents else [],
     )
 
 
+def _contents(
+    harness: Harness, path: Path, plan: Plan, settings: RunSettings
+) -> tuple[Contents | None, list[Notice]]:
+    """What loading the plan tells, or None with a warning that says why it was not loaded."""
+    if is_tensorrt_llm(path):
+        return None, [notice("not-loaded", str(needs_its_runtime(path)))]
+    try:
+        return harness.models.contents(PreparedModel(path, plan), settings)
+    except TrtbenchError as error:
+        if plan.header is None:
+            raise
+        reason = "Tensors, profiles and layers need a GPU." if type(error) is NoGpuError else error
+        return None, [notice("not-loaded", f"Only the header was read. {reason}")]
+
+
 def _with_work(contents: Contents) -> Contents:
-    """An engine that takes several shapes has no one count."""
+    """With its FLOPs and parameters, unless it takes several shapes and so has no one count."""
     if any(-1 in tensor.shape for tensor in contents.tensors):
         return contents
     run = with_work(Run(name="", layers=contents.layers))

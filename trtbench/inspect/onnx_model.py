@@ -17,6 +17,7 @@ from trtbench.models.sizing import (
     check_agreement,
     check_names,
     complete,
+    dim_name,
     dimension_names,
     sizes_in,
     unsettled,
@@ -40,18 +41,22 @@ def inspect_onnx(path: Path, settings: RunSettings) -> Inspection:
     except MachineError as error:
         note = f"{error.message.removesuffix('.')}: {error.remedy}"
     else:
-        flops, parameters = None if shapes is None else work.flops, work.parameters
-        note = _why_unknown(work) if shapes is not None and flops is None else note
+        parameters = work.parameters
+        if shapes is not None:
+            flops = work.flops
+            if flops is None:
+                note = _why_unknown(work)
     build_command = run_command = None
     if reason := why_unbuildable(path):
-        run_command, warnings = _run_command(path, tensors), [notice("not-buildable", reason)]
+        run_command = _run_command(path, tensors)
+        warnings = [notice("not-buildable", reason)]
     else:
         build_command, warnings = _build_command(path, tensors)
     return Inspection(
         path=str(path),
         runtime="onnx",
         tensorrt_version=None,
-        size_bytes=sum(each.stat().st_size for each in (path, *weight_files(path))),
+        size_bytes=sum(file.stat().st_size for file in (path, *weight_files(path))),
         wrapper=None,
         metadata={},
         contents=Contents(tensors=tensors, flops=flops, parameters=parameters),
@@ -70,29 +75,56 @@ def _counted_at(
     """The shapes if the flags settle all but the batch, and what there is to say of them."""
     check_names(inputs, settings)
     check_batch(inputs, settings)
-    given, sizes = by_name(settings.sized_shapes(), [x.name for x in inputs]), settings.sizes()
-    own: dict[str, tuple[int | None, ...]] = dict(given)
-    axes = _batch_axes(inputs)
-    open_axes, told = unsettled(inputs, given, sizes), complete(inputs, given, sizes, None)
-    left = [name for name, axis in axes.items() if settings.batch or axis in open_axes[name]]
-    stated = [told[x][axis] for x, axis in axes.items() if x not in left and told[x][axis:]]
-    batch = settings.batch or next(iter(stated), 1)
-    for tensor in (tensor for tensor in inputs if tensor.name in left):
-        shape = own.get(tensor.name, (None,) * len(tensor.shape))
-        own[tensor.name] = with_size(shape, axes[tensor.name], batch)
-    open_axes, names = unsettled(inputs, own, sizes), dimension_names(inputs)
-    texts = {(x.name, x.dims[i] if x.dims else ""): x for x in inputs for i in open_axes[x.name]}
-    if texts:
-        wanted = names_in(expanded(text, names) for _, text in texts)
-        known = sizes_in(inputs, own, sizes)
-        flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in wanted if name not in known]
-        unnamed = {name: x.shape for (name, text), x in texts.items() if not text}
-        flags += [f"--shapes {format_shapes(unnamed).replace('-1', 'N')}"] * bool(unnamed)
-        return None, f"To count it, add {' '.join(flags)}"
-    shapes = complete(inputs, own, sizes, None)
+    given = by_name(settings.sized_shapes(), [tensor.name for tensor in inputs])
+    sizes = settings.sizes()
+    batched, is_batch_assumed = _with_batch(inputs, given, settings)
+    if any(unsettled(inputs, batched, sizes).values()):
+        return None, f"To count it, add {_missing_flags(inputs, batched, settings)}"
+    shapes = complete(inputs, batched, sizes, None)
     check_agreement(inputs, shapes, sizes)
-    assumed = left and not settings.batch and not stated
-    return shapes, "Counted at batch 1; --batch sets another." if assumed else None
+    return shapes, "Counted at batch 1; --batch sets another." if is_batch_assumed else None
+
+
+def _with_batch(
+    inputs: list[Tensor], given: PartialShapes, settings: RunSettings
+) -> tuple[PartialShapes, bool]:
+    """The given shapes with every batch axis set, and whether 1 had to be assumed for that."""
+    open_axes = unsettled(inputs, given, settings.sizes())
+    completed = complete(inputs, given, settings.sizes(), None)
+    axes_to_set = {}
+    stated = []  # the batches that other flags give to some inputs
+    for name, axis in _batch_axes(inputs).items():
+        if settings.batch or axis in open_axes[name]:
+            axes_to_set[name] = axis
+        elif axis < len(completed[name]):
+            stated.append(completed[name][axis])
+    batch = settings.batch or next(iter(stated), 1)
+    shapes = dict(given)
+    for tensor in inputs:
+        if tensor.name in axes_to_set:
+            shape = shapes.get(tensor.name, (None,) * len(tensor.shape))
+            shapes[tensor.name] = with_size(shape, axes_to_set[tensor.name], batch)
+    return shapes, bool(axes_to_set) and not settings.batch and not stated
+
+
+def _missing_flags(inputs: list[Tensor], shapes: PartialShapes, settings: RunSettings) -> str:
+    """The flags that would settle the axes that these shapes leave open."""
+    open_axes = unsettled(inputs, shapes, settings.sizes())
+    names = dimension_names(inputs)
+    expressions = []
+    unnamed = {}
+    for tensor in inputs:
+        for axis in open_axes[tensor.name]:
+            if text := dim_name(tensor, axis):
+                expressions.append(expanded(text, names))
+            else:
+                unnamed[tensor.name] = tensor.shape
+    known = sizes_in(inputs, shapes, settings.sizes())
+    missing = [name for name in names_in(expressions) if name not in known]
+    flags = [f"--dim {shlex.quote(f'{name}=N')}" for name in missing]
+    if unnamed:
+        flags.append(f"--shapes {format_shapes(unnamed).replace('-1', 'N')}")
+    return " ".join(flags)
 
 
 def _batch_axes(inputs: list[Tensor]) -> dict[str, int]:
@@ -109,16 +141,18 @@ def _why_unknown(work: ModelWork) -> str:
     node = next(node for node in work.nodes if node.flops is None)
     if node.operation in ("If", "Loop", "Scan"):
         cause = "what it runs depends on the data, or cannot be counted"
-    elif any(-1 in x.shape for x in node.inputs):
+    elif any(-1 in tensor.shape for tensor in node.inputs):
         cause = "its inputs' shapes depend on the data, or do not follow from those given"
     else:
         cause = "the operator is not known, or its inputs do not fit it"
-    return f"At the {node.operation} node{f' {listed([node.name])}' * bool(node.name)}, {cause}."
+    name = f" {listed([node.name])}" if node.name else ""
+    return f"At the {node.operation} node{name}, {cause}."
 
 
 def _run_command(path: Path, tensors: list[Tensor]) -> str:
+    """A command that runs the model without TensorRT, at example sizes."""
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]
-    provider = "cuda" if any(x.dtype in ("fp16", "bf16") for x in inputs) else "cpu"
+    provider = "cuda" if any(tensor.dtype in ("fp16", "bf16") for tensor in inputs) else "cpu"
     words = ["trtbench", "run", str(path), "--provider", provider]
     if looks_like_decoder(tensors):
         return shlex.join([*words, "--prompt-tokens", "128", "--new-tokens", "128"])
@@ -131,18 +165,23 @@ def _run_command(path: Path, tensors: list[Tensor]) -> str:
 
 
 def _build_command(path: Path, tensors: list[Tensor]) -> tuple[str, list[Notice]]:
+    """A command that builds the model at example sizes, with a warning if they may not fit."""
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]
     settled: PartialShapes = {}
     flags: list[object] = []
     if looks_like_decoder(tensors):
-        own, decoder = lengths_for(path, tensors), Decoder(tensors, RunSettings(new_tokens=1))
-        flags = ["--batch", own.batch, "--prompt-tokens", own.prompt, "--new-tokens", own.new]
-        settled = decoder.shapes(own, 0, own.context)
+        lengths = lengths_for(path, tensors)
+        flags += ["--batch", lengths.batch]
+        flags += ["--prompt-tokens", lengths.prompt, "--new-tokens", lengths.new]
+        decoder = Decoder(tensors, RunSettings(new_tokens=1))
+        settled = decoder.shapes(lengths, 0, lengths.context)
     examples = examples_for(path, inputs, settled, {})
     if shapes := examples.shapes_flag():
         flags += ["--shapes", shapes]
     for name, span in examples.spans.items():
-        flags += ["--dim", f"{name}={span[1] if span[0] == span[2] else format_size(span)}"]
+        least, opt, most = span
+        size = opt if least == most else format_size(span)
+        flags += ["--dim", f"{name}={size}"]
     command = shlex.join(["trtbench", "build", str(path), *map(str, flags)])
     if examples.misfit is None:
         return command, []

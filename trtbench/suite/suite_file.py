@@ -33,24 +33,23 @@ _TOO_MANY = f"it has over {_MOST_CASES:,} cases."
 
 @dataclass(frozen=True)
 class Entry:
-    """One [[case]], for one file of its pattern and one kind of GPU. A sweep has many `settings`.
-
-    `verdict_flags` names those that it was given, which need a baseline or a `base` to mean
-    anything. It has several `models` only if they run together, and none if only its base is left.
-    It `lacks_base` if the pattern of bases has no file for it. `suite_verdict` is without its own
-    keys, as for a case that has left the suite.
-    """
+    """One [[case]], for one file of its pattern and one kind of GPU."""
 
     name: str
-    models: list[Path]
-    settings: list[RunSettings]
-    verdict: CompareSettings
-    verdict_flags: tuple[str, ...] = ()
-    base: Path | None = None
-    lacks_base: bool = False
-    gpu_kind: str | None = None
-    by_pattern: bool = False
+    models: list[Path]  # several only if they run together, and none if only its base is left
+    settings: list[RunSettings]  # several for a sweep
+    verdict: CompareSettings  # how it is judged
+    verdict_flags: tuple[str, ...] = ()  # those given, which need a baseline or a `base`
+    base: Path | None = None  # a model to compare it with, live
+    lacks_base: bool = False  # the pattern of bases has no file for it
+    gpu_kind: str | None = None  # words that the name of its GPU must have
+    by_pattern: bool = False  # its model was found by a pattern
+    # The verdict without its own keys, as for a case that has left the suite.
     suite_verdict: CompareSettings = field(default_factory=CompareSettings)
+
+    @property
+    def models_and_base(self) -> list[Path]:
+        return [*self.models, self.base] if self.base else self.models
 
 
 Overrides = Mapping[Flag, Sequence[str] | None]

@@ -32,16 +32,19 @@ from trtbench.version import __version__
 
 _EXPORTS = ("exportTimes", "exportProfile", "exportLayerInfo", "exportOutput")
 _LAYER_INFO = {"dumpLayerInfo", "exportLayerInfo"}
+_UNTIMED = {"skipInference", "buildOnly", "timeDeserialize"}
 
 
 class Printer(Progress):
-    """Lines in trtexec's style, given to the functions that write stdout and stderr."""
+    """A writer of lines in trtexec's style, to the functions that write stdout and stderr."""
 
     def __init__(self, out: Callable[[str], None], err: Callable[[str], None]) -> None:
-        self.out, self._err = out, err
+        self.out = out
+        self._err = err
         self.as_typed: Callable[[str], str] = str  # for messages that speak of our own flags
 
     def say(self, level: str, lines: Iterable[str]) -> None:
+        """Print at a `level`: I and V go to stdout, and W and E to stderr."""
         stamp = time.strftime("[%m/%d/%Y-%H:%M:%S]")
         text = "".join(f"{stamp} [{level}] {visible(line)}\n" for line in lines)
         if level in "IV":
@@ -60,10 +63,13 @@ class Printer(Progress):
 
 
 class Script:
+    """One trtexec command line, carried out between trtexec's opening and closing banners."""
+
     def __init__(self, arguments: list[str], printer: Printer) -> None:
-        self._arguments, self._print = arguments, printer
+        self._arguments = arguments
+        self._print = printer
         self._environment: Environment | None = None
-        self._has_begun = False
+        self._has_begun = False  # whether a banner has been printed
 
     def _banner(self, status: str) -> None:
         self._has_begun = True
@@ -71,17 +77,18 @@ class Script:
         self._print.out(visible(write_log.banner(status, self._environment, command)) + "\n")
 
     def announce(self) -> None:
-        """The opening banner alone, from which scripts take TensorRT's version."""
+        """Print the opening banner alone, from which scripts take TensorRT's version."""
         with contextlib.suppress(TrtbenchError), Harness() as harness:
             self._environment = harness.identify("TensorRT", RunSettings())
         self._banner("RUNNING")
 
-    def play(self) -> int:
+    def run(self) -> int:
+        """Do what the arguments ask, and return the exit code."""
         try:
             asked = translate(self._arguments)
             self._print.as_typed = asked.as_typed
             with Harness(self._print) as harness:
-                self._play(harness, asked)
+                self._run(harness, asked)
         except TrtbenchError as error:
             if not self._has_begun:
                 self.announce()
@@ -91,50 +98,52 @@ class Script:
         self._banner("PASSED")
         return 0
 
-    def _play(self, harness: Harness, asked: Translation) -> None:
-        own = asked.own
-        for path in (own[name] for name in _EXPORTS if name in own):
-            disk.check_writable(Path(path), [asked.model])
-        if "loadEngine" in own and model_source(asked.model).kind == "onnx":
-            raise InputError(f"{asked.model} is an ONNX model.", "Give it with --onnx.")
-        settings = one_run_settings(asked.typed, "trtexec")
-        exports = [Path(own[name]) for name in _EXPORTS if name in own]
-        check_not_read([*exports, *written_by(settings)], [(asked.model, settings)])
-        target = harness.models.prepare(asked.model, settings) if "loadEngine" in own else None
-        if target and target.plan and "getPlanVersionOnly" in own:
-            self._say_version(target.plan)
+    def _run(self, harness: Harness, asked: Translation) -> None:
+        options = asked.own
+        settings = _checked_settings(asked)
+        model = None
+        if "loadEngine" in options:
+            model = harness.models.prepare(asked.model, settings)
+            if model.plan and "getPlanVersionOnly" in options:
+                self._say_version(model.plan)
+                return
+        settings = self._begin(harness, asked, model, settings)
+        if model is None:
+            model = self._build(harness, asked, settings)
+        timed = _UNTIMED.isdisjoint(options)
+        wants_layer_info = not _LAYER_INFO.isdisjoint(options)
+        needs_load = timed or wants_layer_info or "timeDeserialize" in options
+        if "onnx" in options and not needs_load:
+            self._print.warn(model.notices)
             return
-        settings = self._begin(harness, asked, target, settings)
-        if target is None:
-            engine = Path(own.get("saveEngine") or harness.scratch / "model.engine")
-            start = time.monotonic()
-            target = harness.write_engine(
-                asked.model, settings, engine, is_for_a_run=True, refuses=False
-            )
-            if (check := target.build.check) and check.on:
-                self._print.say("I", [asked.as_typed(check.summary)])
-            self._print.say("I", [f"Engine built in {time.monotonic() - start:g} sec."])
-        timed = not own.keys() & {"skipInference", "buildOnly", "timeDeserialize"}
-        if not timed and "onnx" in own and not own.keys() & {*_LAYER_INFO, "timeDeserialize"}:
-            self._print.warn(target.notices)
-            return
-        if "loadEngine" in own or "dumpOptimizationProfile" in own:
-            contents, _ = harness.models.contents(target, settings)
-            if "dumpOptimizationProfile" in own:
+        if "loadEngine" in options or "dumpOptimizationProfile" in options:
+            contents, _ = harness.models.contents(model, settings)
+            if "dumpOptimizationProfile" in options:
                 self._print.say("I", write_log.profile_range_lines(contents))
-            if "loadEngine" in own:
+            if "loadEngine" in options:
                 settings, notices = _with_default_shapes(contents, settings)
                 self._print.warn(notices)
-        if target.plan and "detailed" not in own:  # as trtexec sets its contexts
-            target.plan = dataclasses.replace(target.plan, names_only=True)
-        found = harness.trace(
-            target, settings, "exposeDMA" not in own, timed, bool(own.keys() & _LAYER_INFO)
-        )
-        self._print.warn(found.run.warnings)
-        self._print.say("I", write_log.setup_lines(found.run))
+        if model.plan and "detailed" not in options:  # as trtexec sets its contexts
+            model.plan = dataclasses.replace(model.plan, names_only=True)
+        overlap = "exposeDMA" not in options
+        trace = harness.trace(model, settings, overlap, timed, wants_layer_info)
+        self._print.warn(trace.run.warnings)
+        self._print.say("I", write_log.setup_lines(trace.run))
         if timed:
-            _report_times(self._print, asked, found)
-        _report_contents(self._print, asked, found, timed)
+            _report_times(self._print, asked, trace)
+        _report_contents(self._print, asked, trace, timed)
+
+    def _build(self, harness: Harness, asked: Translation, settings: RunSettings) -> PreparedModel:
+        engine = Path(asked.own.get("saveEngine") or harness.scratch / "model.engine")
+        start = time.monotonic()
+        model = harness.write_engine(
+            asked.model, settings, engine, is_for_a_run=True, refuses=False
+        )
+        check = model.build.check
+        if check and check.on:
+            self._print.say("I", [asked.as_typed(check.summary)])
+        self._print.say("I", [f"Engine built in {time.monotonic() - start:g} sec."])
+        return model
 
     def _say_version(self, plan: Plan) -> None:
         if not plan.header or not plan.header.version:
@@ -146,14 +155,14 @@ class Script:
         self,
         harness: Harness,
         asked: Translation,
-        target: PreparedModel | None,
+        model: PreparedModel | None,
         settings: RunSettings,
     ) -> RunSettings:
-        """Find which TensorRT is installed, since the defaults are its trtexec's."""
-        header = target.plan.header if target and target.plan else None
-        found = harness.identify(asked.model, settings, header)
-        self._environment = found
-        flipped = found.runtime == "rtx" or int((found.runtime_version or "0").split(".")[0]) >= 11
+        """Print the opening, and return the settings with the installed trtexec's defaults."""
+        header = model.plan.header if model and model.plan else None
+        self._environment = harness.identify(asked.model, settings, header)
+        major = (self._environment.runtime_version or "0").split(".")[0]
+        flipped = self._environment.runtime == "rtx" or int(major) >= 11
         asked.apply_defaults(flipped)
         defaults = "11: CUDA graph on, transfers off" if flipped else "10: no graph, transfers on"
         self._banner("RUNNING")
@@ -164,57 +173,68 @@ class Script:
         return one_run_settings(asked.typed, "trtexec")
 
 
-def _report_times(printer: Printer, asked: Translation, found: Trace) -> None:
-    own = asked.own
-    printer.say("I", write_log.summary_lines(found, asked.percentiles, int(own.get("avgRuns", 10))))
-    if "dumpProfile" in own:
-        printer.say("I", write_log.profile_lines(found.run))
-    if path := own.get("exportTimes"):
-        disk.write_text(Path(path), write_exports.times_json(found))
-    if path := own.get("exportProfile"):
-        disk.write_text(Path(path), write_exports.profile_json(found.run))
+def _checked_settings(asked: Translation) -> RunSettings:
+    """The settings as they were typed, once the files to read and to write are found in order."""
+    exports = [Path(asked.own[name]) for name in _EXPORTS if name in asked.own]
+    for path in exports:
+        disk.check_writable(path, [asked.model])
+    if "loadEngine" in asked.own and model_source(asked.model).kind == "onnx":
+        raise InputError(f"{asked.model} is an ONNX model.", "Give it with --onnx.")
+    settings = one_run_settings(asked.typed, "trtexec")
+    check_not_read([*exports, *written_by(settings)], [(asked.model, settings)])
+    return settings
 
 
-def _report_contents(printer: Printer, asked: Translation, found: Trace, timed: bool) -> None:
-    own = asked.own
-    if own.keys() & _LAYER_INFO and found.layer_json is None:
+def _report_times(printer: Printer, asked: Translation, trace: Trace) -> None:
+    options = asked.own
+    printer.say(
+        "I", write_log.summary_lines(trace, asked.percentiles, int(options.get("avgRuns", 10)))
+    )
+    if "dumpProfile" in options:
+        printer.say("I", write_log.profile_lines(trace.run))
+    if path := options.get("exportTimes"):
+        disk.write_text(Path(path), write_exports.times_json(trace))
+    if path := options.get("exportProfile"):
+        disk.write_text(Path(path), write_exports.profile_json(trace.run))
+
+
+def _report_contents(printer: Printer, asked: Translation, trace: Trace, timed: bool) -> None:
+    options = asked.own
+    if options.keys() & _LAYER_INFO and trace.layer_json is None:
         raise InputError("This runtime has no inspector, so there is no layer information.")
-    text = json.dumps(found.layer_json, indent=1) + "\n"
-    if "dumpLayerInfo" in own:
+    text = json.dumps(trace.layer_json, indent=1) + "\n"
+    if "dumpLayerInfo" in options:
         printer.say("I", ["Layer Information:", *text.splitlines()])
-    if path := own.get("exportLayerInfo"):
+    if path := options.get("exportLayerInfo"):
         disk.write_text(Path(path), text)
-    if "dumpOutput" in own:
-        printer.say("I", write_log.output_lines(found.outputs))
-    if path := own.get("exportOutput"):
-        disk.write_text(Path(path), write_exports.output_json(found.outputs))
-    if not timed and (unmade := own.keys() & {"exportTimes", "exportProfile", "dumpProfile"}):
-        printer.say(
-            "W", [f"--{name} changes nothing here: nothing was timed." for name in sorted(unmade)]
-        )
+    if "dumpOutput" in options:
+        printer.say("I", write_log.output_lines(trace.outputs))
+    if path := options.get("exportOutput"):
+        disk.write_text(Path(path), write_exports.output_json(trace.outputs))
+    if not timed:
+        idle = sorted(options.keys() & {"exportTimes", "exportProfile", "dumpProfile"})
+        printer.say("W", [f"--{name} changes nothing here: nothing was timed." for name in idle])
 
 
 def _with_default_shapes(
     contents: Contents, settings: RunSettings
 ) -> tuple[RunSettings, list[Notice]]:
-    """trtexec runs a dimension that is left out at 1, not at its opt, so the same is done here."""
+    """The settings with the least shapes for dynamic inputs that were left out, as in trtexec."""
     inputs = [tensor for tensor in contents.tensors if tensor.mode == "input"]
-    given, profile = (
-        by_name(settings.sized_shapes(), [t.name for t in inputs]),
-        settings.opt_profile,
-    )
-    left_out = {
-        tensor.name: tuple(max(size, 1) for size in tensor.profiles[profile].min)
-        for tensor in inputs
-        if tensor.name not in given and (tensor.is_shape_tensor or -1 in tensor.shape)
-        if isinstance(profile, int) and profile < len(tensor.profiles)
-    }
+    given = by_name(settings.sized_shapes(), [tensor.name for tensor in inputs])
+    profile = settings.opt_profile
+    left_out = {}
+    for tensor in inputs:
+        is_dynamic = tensor.is_shape_tensor or -1 in tensor.shape
+        if tensor.name in given or not is_dynamic:
+            continue
+        if isinstance(profile, int) and profile < len(tensor.profiles):
+            left_out[tensor.name] = tuple(max(size, 1) for size in tensor.profiles[profile].min)
     if not left_out:
         return settings, []
     message = (
         f"--shapes leaves out dynamic inputs, so they run as {format_shapes(left_out)}. "
         "The native command would take their opt shapes."
     )
-    return dataclasses.replace(settings, shapes=given | left_out), [
-        notice("shapes-guessed", message)
-    ]
+    settings = dataclasses.replace(settings, shapes=given | left_out)
+    return settings, [notice("shapes-guessed", message)]
