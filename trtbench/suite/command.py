@@ -7,18 +7,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trtbench import codec
+from trtbench.compare import comparison
 from trtbench.compare.stored import as_sources, load
-from trtbench.errors import InputError, expected
+from trtbench.errors import InputError, TrtbenchError, expected
 from trtbench.files import disk, result_json
 from trtbench.files.disk import PathLike, as_path, as_paths
+from trtbench.measure.case_checks import check_apart
 from trtbench.measure.harness import Harness
+from trtbench.measure.job import Job, Outcome
 from trtbench.measure.journal import Journal
+from trtbench.measure.pools import Pool
 from trtbench.models.overwriting import Source, check_not_read, written_by
-from trtbench.spec.result import Result
+from trtbench.run.jobs import as_partial, run_jobs
+from trtbench.spec.result import Failure, Result, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
 from trtbench.suite.baseline import BaselineFile, Drops
-from trtbench.suite.cases import Selection, run_suite
+from trtbench.suite.jobs import make_jobs, run_suite_job
+from trtbench.suite.judging import Measured
+from trtbench.suite.selection import Selection
 from trtbench.suite.suite_file import Overrides, as_overrides, read_suite
 
 
@@ -123,3 +130,40 @@ class Suite:
             )
             return [notice("baseline-kept", message)]
         return self._saved.save(result, result_json.render)
+
+
+def run_suite(
+    harness: Harness,
+    selection: Selection,
+    baseline: Result | None,
+    saving: bool = False,
+    cluster: Pool | None = None,
+) -> Result:
+    """A job that is `saving` the first baseline is not expected to have one."""
+    jobs, failures, chosen = list[Job](), list[Failure](), selection.chosen
+    spread = bool(cluster) or any(x.gpu_kind or x.settings[0].devices for x in chosen)
+    for entry in chosen:
+        if not entry.models:
+            failures.append(comparison.vanished(entry.name, entry.verdict))
+            continue
+        try:
+            jobs += make_jobs(harness, entry, spread, saving)
+        except TrtbenchError as error:
+            failures.append(Failure.of(entry.name, error))
+    check_apart([case for job in jobs for case in job.cases[: 1 if job.expands else None]])
+
+    def finish(outcomes: list[Outcome]) -> Result:
+        measured = Measured(selection, jobs, outcomes, failures)
+        result = measured.against(baseline) if baseline else measured.alone(saving)
+        if selection.patterns or any(failure.exit_code for failure in result.failures):
+            return dataclasses.replace(result, runs=as_partial(result.runs))
+        return result
+
+    return run_jobs(
+        harness, jobs, finish, run_suite_job, cluster, _past(baseline) if baseline else None
+    )
+
+
+def _past(baseline: Result) -> dict[str, Run]:
+    runs = {run.name: run for run in baseline.runs}
+    return {x.name: runs[name] for x in baseline.sweeps for name in x.runs if name in runs} | runs

@@ -1,15 +1,48 @@
-"""Running one job of a suite, on whichever GPU or node it has been given."""
+"""Making a suite's jobs, and running one on whichever GPU or node it has been given."""
 
 import dataclasses
 import time
+from pathlib import Path
 
 from trtbench.errors import TrtbenchError
 from trtbench.measure.case import Case
+from trtbench.measure.case_checks import check_models
 from trtbench.measure.case_making import cases_by_model
+from trtbench.measure.case_names import case_names, model_names
 from trtbench.measure.harness import Harness
 from trtbench.measure.job import Job, Outcome
-from trtbench.run.jobs import measure_job, ran_here
+from trtbench.models.build_folders import builds_in
+from trtbench.run.jobs import jobs_of, measure_job, ran_here
 from trtbench.spec import gate
+from trtbench.spec.settings import RunSettings
+from trtbench.suite.suite_file import Entry
+
+
+def make_jobs(harness: Harness, entry: Entry, spread: bool, saving: bool) -> list[Job]:
+    models = dict(zip(model_names(entry.models, entry.name), entry.models, strict=True))
+    gates, is_saved = entry.verdict.gate, saving and not entry.verdict.force
+
+    def case(name: str, model: Path, settings: RunSettings) -> Case:
+        return Case(name, model, settings, gates, is_saved=is_saved)
+
+    for settings in entry.settings:
+        sides = builds_in(entry.base) + builds_in(entry.models[0]) if entry.base else entry.models
+        check_models(sides, settings)
+    if entry.base:
+        each = zip(case_names(entry.name, entry.settings), entry.settings, strict=True)
+        cases = [case(name, entry.models[0], settings) for name, settings in each]
+        live = Job(group=entry.name, cases=[], base=entry.base, verdict=entry.verdict)
+        jobs = [dataclasses.replace(live, cases=[own]) for own in cases]
+    elif spread and any(x.load.together or x.opt_profile == "all" for x in entry.settings):
+        cases = [case(*model, x) for model in models.items() for x in entry.settings]
+        jobs = [Job(group=entry.name, cases=cases, expands=True)]
+    else:
+        groups = cases_by_model(harness, models, entry.settings).values()
+        cases = [
+            dataclasses.replace(x, gates=gates, is_saved=is_saved) for own in groups for x in own
+        ]
+        jobs = jobs_of(entry.name, cases, spread)
+    return [dataclasses.replace(job, gpu_kind=entry.gpu_kind) for job in jobs]
 
 
 def run_suite_job(harness: Harness, job: Job) -> Outcome:
