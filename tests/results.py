@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from trtbench import CompareSettings, RunSettings
-from trtbench.files.result_json import render
 from trtbench.spec.result import (
     Comparison,
     Difference,
@@ -267,7 +266,7 @@ def save_baseline(path, result, cases):
     """As a suite of these cases does."""
     entries = [Entry(name, [path], [RunSettings()], CompareSettings()) for name in cases]
     file = BaselineFile(path, path.with_name("s.toml"), entries, "removed")
-    return file.save(result, render)
+    return file.save(result)
 
 
 def empty():

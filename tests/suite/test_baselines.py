@@ -11,7 +11,6 @@ from tests.machines import one_line
 from tests.stats.test_verdict import judged
 from trtbench import CompareSettings, RunSettings, load
 from trtbench.compare.pairing import Pair
-from trtbench.files.result_json import render
 from trtbench.spec.result import Result
 from trtbench.suite.baseline import BaselineFile
 from trtbench.suite.suite_file import Entry
@@ -151,7 +150,7 @@ def test_no_save_loses_a_case_that_it_was_not_asked_to_drop(tmp_path_factory, sa
         file = BaselineFile(
             path, path.with_name(suite), entries, "removed" if is_whole else "nothing"
         )
-        file.save(Result(runs=[results.run(name) for name in cases & measured]), render)
+        file.save(Result(runs=[results.run(name) for name in cases & measured]))
         taken_out = {name for name in listed_by.keys() - cases if listed_by[name] == suite}
         listed_by = {x: by for x, by in listed_by.items() if not (is_whole and x in taken_out)}
         listed_by |= dict.fromkeys(cases & measured, None if by_pattern else suite)

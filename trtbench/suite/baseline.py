@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -13,9 +13,9 @@ from trtbench.compare.case_identity import owners, renamed_like
 from trtbench.compare.pairing import by_case
 from trtbench.compare.stored import load
 from trtbench.errors import InputError, MachineError
-from trtbench.files import disk
+from trtbench.files import disk, result_json
 from trtbench.spec.metrics import Figure
-from trtbench.spec.result import Result, Run, Saved
+from trtbench.spec.result import Comparison, Result, Run, Saved
 from trtbench.spec.warnings import Notice, notice
 from trtbench.suite.suite_file import Entry
 from trtbench.units import listed
@@ -28,10 +28,11 @@ Drops = Literal["nothing", "settings", "removed", "all"]
 
 
 class BaselineFile:
-    """Where the `suite` of these `entries` saves its runs."""
+    """The file in which the `suite` of these `entries` saves its runs."""
 
     def __init__(self, path: Path, suite: Path, entries: Sequence[Entry], drops: Drops) -> None:
-        self.path, self._entries = path, {entry.name: entry for entry in entries}
+        self.path = path
+        self._entries = {entry.name: entry for entry in entries}
         self._drops = drops
         self._suite = Path(os.path.relpath(suite.resolve(), path.resolve().parent)).as_posix()
 
@@ -56,48 +57,49 @@ class BaselineFile:
                 )
         return old
 
-    def save(self, result: Result, render: Callable[[Result], str]) -> list[Notice]:
-        """Shards may save to one file, so it is locked meanwhile.
+    def save(self, result: Result) -> list[Notice]:
+        """Merge the result into the file, under a lock, since shards may save to one file.
 
         The lock lies beside the file, since jobs may each have a temporary folder of their own. It
         is the system's, so it ends with the job that holds it, however that job ends.
         """
-        path, real = self.path, self.path.resolve()
+        path = self.path
+        real = path.resolve()
         lock = filelock.FileLock(real.with_name(f".{real.name}.lock"))
         try:
             lock.acquire(timeout=_LOCK_WAIT_S)
         except (OSError, NotImplementedError) as error:
             aside = path.with_name(f"{path.stem}.unsaved-{os.urandom(3).hex()}{path.suffix}")
-            disk.write_text(aside, render(self.merged(Result(runs=[]), result)[0]))
+            alone, _ = self._merged(Result(runs=[]), result)
+            disk.write_text(aside, result_json.render(alone))
             raise MachineError(
                 f"Cannot lock {path}, so it is unchanged: {error}",
                 f"This job's runs are in {aside}. Run it again, or merge them with `show`.",
             ) from None
         try:
-            merged, notices = self.merged(self.read(), result)
-            disk.write_text(path, render(merged))
+            merged, notices = self._merged(self.read(), result)
+            disk.write_text(path, result_json.render(merged))
         finally:
             lock.release()
         return notices
 
-    def merged(self, old: Result, result: Result) -> tuple[Result, list[Notice]]:
-        """An old run stays if its case was not run this time, or was not measured as well."""
+    def _merged(self, old: Result, result: Result) -> tuple[Result, list[Notice]]:
+        """The new baseline. An old run stays if its case was not run, or not measured as well."""
         old = renamed_like(old, result)
-        owner, before = owners(old, result), {run.name: run for run in old.runs}
-        spoilt = {
-            run.name
-            for run in result.runs
-            if run.name in before and _is_spoilt(run, before[run.name])
-            if not self._entries[owner.get(run.name, run.name)].verdict.force
-        }
+        owner = owners(old, result)
+        spoilt = self._spoilt(old, result, owner)
         failed = {failure.name for failure in result.failures if not failure.has_vanished}
         measured = {owner.get(run.name, run.name) for run in result.runs}
-        # An unfinished run has no content to be known by, so all its sweep's old runs stay.
-        measured -= {name[:i] for name in failed for i, letter in enumerate(name) if letter == " "}
+        for name in failed:
+            # An unfinished run has no content to be known by, so all its sweep's old runs stay.
+            measured -= {name[:i] for i, letter in enumerate(name) if letter == " "}
         fresh = {run.name: run for run in self._stamped(result) if run.name not in spoilt}
         unreplaced = failed | spoilt
-        kept, dropped = list[Run](), set[str]()
-        for run in (run for run in old.runs if run.name not in fresh):
+        kept = []
+        dropped = set()
+        for run in old.runs:
+            if run.name in fresh:
+                continue
             case = owner.get(run.name, run.name)
             if self._is_dropped(run, case):
                 dropped.add(case)
@@ -109,22 +111,38 @@ class BaselineFile:
         merged = _with_runs([*kept, *fresh.values()], old, result)
         return merged, list(self._notices(dropped, lacked, spoilt))
 
+    def _spoilt(self, old: Result, result: Result, owner: Mapping[str, str]) -> set[str]:
+        """The names of the new runs that were measured less well than the old, without --force."""
+        old_runs = {run.name: run for run in old.runs}
+        spoilt = set()
+        for run in result.runs:
+            if run.name in old_runs and _is_spoilt(run, old_runs[run.name]):
+                entry = self._entries[owner.get(run.name, run.name)]
+                if not entry.verdict.force:
+                    spoilt.add(run.name)
+        return spoilt
+
     def _is_dropped(self, run: Run, case: str) -> bool:
-        """A pattern's file may only be missing for now, and another suite's case is not ours."""
+        """Whether an old run goes because the suite lacks its case.
+
+        A pattern's file may only be missing for now, and another suite's case is not ours.
+        """
         if case in self._entries and self._entries[case].models:
             return False
-        was_listed = run.saved and run.saved.suite == self._suite and not run.saved.by_pattern
-        return self._drops == "all" or bool(self._drops == "removed" and was_listed)
+        if self._drops == "removed" and run.saved:
+            return run.saved.suite == self._suite and not run.saved.by_pattern
+        return self._drops == "all"
 
     def _stamped(self, result: Result) -> Iterator[Run]:
-        owner, rows, bases = owners(result), by_case(result.comparisons), by_case(result.base_runs)
+        """Its runs, each with the record of how it came to be in the baseline."""
+        owner = owners(result)
+        rows = by_case(result.comparisons)
+        base_runs = by_case(result.base_runs)
         for run in result.runs:
-            entry, accepted = self._entries[owner.get(run.name, run.name)], {}
-            for row in () if entry.base else rows.get(run.name, ()):
-                figure, saved = Figure(row.metric, row.statistic), bases[run.name][-1].saved
-                has_moved = (row.gated and row.verdict == "regressed") or row.verdict == "improved"
-                if (row.gated or row.fails_past) and not has_moved:
-                    accepted[figure.name] = (saved and saved.accepted.get(figure.name)) or row.base
+            entry = self._entries[owner.get(run.name, run.name)]
+            accepted = {}
+            if run.name in rows and not entry.base:
+                accepted = _accepted(rows[run.name], base_runs[run.name][-1])
             saved = Saved(suite=self._suite, by_pattern=entry.by_pattern, accepted=accepted)
             yield dataclasses.replace(run, saved=saved, rejected=None)
 
@@ -149,11 +167,24 @@ class BaselineFile:
 
 def cases_by_suite(baseline: Result) -> dict[str, set[str]]:
     """The names of its cases, by the path of the suite that saved them."""
-    owner, found = owners(baseline), dict[str, set[str]]()
+    owner = owners(baseline)
+    cases: dict[str, set[str]] = {}
     for run in baseline.runs:
         if run.saved:
-            found.setdefault(run.saved.suite, set()).add(owner.get(run.name, run.name))
-    return found
+            cases.setdefault(run.saved.suite, set()).add(owner.get(run.name, run.name))
+    return cases
+
+
+def _accepted(rows: Sequence[Comparison], base: Run) -> dict[str, float]:
+    """For each judged figure that did not move, its value from before all such small steps."""
+    earlier = base.saved.accepted if base.saved else {}
+    accepted = {}
+    for row in rows:
+        has_moved = (row.gated and row.verdict == "regressed") or row.verdict == "improved"
+        if (row.gated or row.fails_past) and not has_moved:
+            name = Figure(row.metric, row.statistic).name
+            accepted[name] = earlier.get(name) or row.base
+    return accepted
 
 
 def _is_spoilt(new: Run, old: Run) -> bool:
@@ -163,15 +194,16 @@ def _is_spoilt(new: Run, old: Run) -> bool:
 
 def _with_runs(runs: list[Run], old: Result, new: Result) -> Result:
     """A result of these runs, with their sweeps and placements."""
-    owner, members = owners(old, new), dict[str | None, list[str]]()
+    owner = owners(old, new)
+    members: dict[str | None, list[str]] = {}
     for run in runs:
         members.setdefault(owner.get(run.name), []).append(run.name)
-    sweeps = [
-        dataclasses.replace(sweep, runs=own)
-        for sweep in {sweep.name: sweep for sweep in (*old.sweeps, *new.sweeps)}.values()
-        if (own := members.get(sweep.name))
-    ]
-    placed = {each.name: each for each in (*old.placements, *new.placements)}
+    latest = {sweep.name: sweep for sweep in (*old.sweeps, *new.sweeps)}
+    sweeps = []
+    for name, sweep in latest.items():
+        if name in members:
+            sweeps.append(dataclasses.replace(sweep, runs=members[name]))
+    placed = {placement.name: placement for placement in (*old.placements, *new.placements)}
     placements = [placed.pop(run.name) for run in runs if run.name in placed]
     version = new.trtbench_version
     return Result(trtbench_version=version, runs=runs, sweeps=sweeps, placements=placements)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trtbench.errors import InputError
@@ -21,7 +21,8 @@ from trtbench.spec import flag_parsing, flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.description import Tensor
 from trtbench.spec.flags import Given
-from trtbench.spec.shapes import by_name
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import Shapes, by_name
 from trtbench.text import natural
 
 _HEAD = """\
@@ -36,7 +37,9 @@ _HINTS = {
     "--rounds": "rounds = 5  # processes to measure in, since one may be lucky",
 }
 # These name one model's tensors or dimensions.
-_OF_A_MODEL = [flags.BY_NAME[name] for name in ("--shapes", "--dim", "--input")]
+_SHAPES = flags.BY_NAME["--shapes"]
+_DIM = flags.BY_NAME["--dim"]
+_OF_A_MODEL = (_SHAPES, _DIM, flags.BY_NAME["--input"])
 
 
 class FirstSuite:
@@ -51,83 +54,121 @@ class FirstSuite:
             raise InputError(f"{file} exists already.", "Remove it, or name another file with -o.")
         flag_parsing.compare_settings(typed)
         has_provider = bool(flag_parsing.run_settings(typed)[0].provider)
-        found = sorted(_files(folder), key=lambda path: natural(str(path)))
-        engines = [] if has_provider else list(filter(is_engine, found))
-        self.models = engines or [path for path in found if path.suffix.lower() == ".onnx"]
+        files = sorted(_files(folder), key=lambda path: natural(str(path)))
+        engines = [] if has_provider else list(filter(is_engine, files))
+        self.models = engines or [path for path in files if path.suffix.lower() == ".onnx"]
         if not self.models:
-            raise InputError(
-                f"{folder} holds no {'' if has_provider else 'engine and no '}ONNX model."
-            )
-        self._home, self.guessed = os.path.realpath(file.parent), list[str]()
-        # What an engine's inputs are takes a GPU to tell.
-        self._shared = {x: texts for x, texts in typed.items() if engines or x not in _OF_A_MODEL}
-        self._own = {flag: texts for flag, texts in typed.items() if flag not in self._shared}
-        self._unused = {(flag, text) for flag, texts in self._own.items() for text in texts}
-        given = {flag.name for flag in typed} | ({"--rounds"} if base else set())
-        lines = [*self._keys(self._shared), *(x for flag, x in _HINTS.items() if flag not in given)]
-        inside = [model.relative_to(folder) for model in self.models]
-        uses = Counter(name for path in inside for name in {path, path.with_suffix("")})
-        for model, path in zip(self.models, inside, strict=True):
-            name = (path if uses[path.with_suffix("")] > 1 else path.with_suffix("")).as_posix()
-            lines += ["", "[[case]]", f"name = {_quoted(name)}"]
-            lines.append(f"model = {_quoted(self._place(model))}")
-            if base:
-                disk.open_input(base / path).close()
-                lines.append(f"base = {_quoted(self._place(base / path))}")
-            lines += [] if engines else self._sizes(name, model)
-        for flag, text in sorted(self._unused, key=str):
+            missing = "ONNX model" if has_provider else "engine and no ONNX model"
+            raise InputError(f"{folder} holds no {missing}.")
+        self.guessed: list[str] = []
+        self._home = os.path.realpath(file.parent)
+        self._shared: dict[Flag, Sequence[str]] = {}  # the flags for [defaults]
+        self._specific: dict[Flag, Sequence[str]] = {}  # those for the models that they fit
+        self._unused: set[tuple[Flag, str]] = set()  # of those, what has fitted no model yet
+        for flag, texts in typed.items():
+            if engines or flag not in _OF_A_MODEL:  # an engine's inputs take a GPU to tell
+                self._shared[flag] = texts
+            else:
+                self._specific[flag] = texts
+                self._unused |= {(flag, text) for text in texts}
+        lines = [*self._key_lines(self._shared), *_hints(typed, bool(base))]
+        lines += self._case_lines(folder, base, are_onnx=not engines)
+        if self._unused:
+            flag, text = min(self._unused, key=str)
             raise InputError(
                 f"No model has all that {flag.name} {text} names.",
                 "Give the flag once for each model.",
             )
         self.text = _HEAD + "".join(f"{line}\n" for line in lines)
 
-    def _place(self, path: Path | str) -> str:
-        place = disk.for_library(Path(os.path.relpath(path, self._home)).as_posix())
-        return f"./{place}" if place.startswith("~") else place  # or it would mean a home folder
+    def _case_lines(self, folder: Path, base: Path | None, are_onnx: bool) -> Iterator[str]:
+        paths = [model.relative_to(folder) for model in self.models]
+        for model, path, name in zip(self.models, paths, _case_names(paths), strict=True):
+            yield from ("", "[[case]]", f"name = {_quoted(name)}")
+            yield f"model = {_quoted(self._relative(model))}"
+            if base:
+                disk.open_input(base / path).close()
+                yield f"base = {_quoted(self._relative(base / path))}"
+            if are_onnx:
+                yield from self._size_lines(name, model)
 
-    def _keys(self, typed: Mapping[Flag, Sequence[str]]) -> Iterator[str]:
+    def _relative(self, path: Path | str) -> str:
+        """The path as it is written in the suite file."""
+        text = disk.for_library(Path(os.path.relpath(path, self._home)).as_posix())
+        return f"./{text}" if text.startswith("~") else text  # or it would mean a home folder
+
+    def _key_lines(self, typed: Given) -> Iterator[str]:
         for flag, texts in typed.items():
             kept = texts if flag.repeats else texts[-1:]
-            values = [_quoted(located(flag, text, Path(), self._place)) for text in kept] or [
-                "true"
-            ]
-            yield f"{as_key(flag)} = " + (f"[{', '.join(values)}]" if values[1:] else values[0])
+            values = [_quoted(located(flag, text, Path(), self._relative)) for text in kept]
+            if not values:  # a switch
+                yield f"{as_key(flag)} = true"
+            elif len(values) == 1:
+                yield f"{as_key(flag)} = {values[0]}"
+            else:
+                yield f"{as_key(flag)} = [{', '.join(values)}]"
 
-    def _sizes(self, name: str, model: Path) -> Iterator[str]:
+    def _take_fitting(self, tensors: Sequence[Tensor]) -> dict[Flag, list[str]]:
+        """The specific flags that fit a model with these tensors. They now count as used."""
+        typed: dict[Flag, list[str]] = {}
+        for flag, texts in self._specific.items():
+            for text in texts:
+                if _fits(flag, text, tensors):
+                    typed.setdefault(flag, []).append(text)
+                    self._unused.discard((flag, text))
+        return typed
+
+    def _size_lines(self, name: str, model: Path) -> Iterator[str]:
         """The flags that are for this model, and examples of the sizes that they leave open."""
         tensors = onnx_tensors(model)
-        own = {
-            flag: [x for x in texts if _fits(flag, x, tensors)] for flag, texts in self._own.items()
-        }
-        own = {flag: texts for flag, texts in own.items() if texts}
-        self._unused -= {(flag, text) for flag, texts in own.items() for text in texts}
-        settings = flag_parsing.run_settings({**self._shared, **own})[0]
+        typed = self._take_fitting(tensors)
+        settings = flag_parsing.run_settings({**self._shared, **typed})[0]
         tensors = with_onnx_batch_axes(model, tensors, settings)
         inputs = [tensor for tensor in tensors if tensor.mode == "input"]
-        sources = sources_for(inputs, each_sample(settings.inputs)[0], settings.sized_shapes())
-        given = {key: x.shape for key, x in sources.items() if isinstance(x, SavedArray)}
-        given = by_name({**given, **settings.sized_shapes()}, [tensor.name for tensor in inputs])
-        examples = examples_for(model, inputs, given, settings.sizes())
-        sizes = {key: span[1] for key, span in examples.spans.items()}
-        left_to_be_1 = [key for key in examples.batches if sizes[key] == 1]
+        examples = examples_for(model, inputs, _given_shapes(inputs, settings), settings.sizes())
+        sizes = {dim: opt for dim, (_, opt, _) in examples.spans.items()}
+        left_to_be_1 = [dim for dim in examples.batches if sizes[dim] == 1]
         examples = examples.with_fixed(dict.fromkeys(left_to_be_1, 1))
-        sizes = {key: size for key, size in sizes.items() if key not in left_to_be_1}
+        sizes = {dim: size for dim, size in sizes.items() if dim not in left_to_be_1}
         guesses = [*sizes, *examples.values]
         if guesses and not settings.generates:
             self.guessed.append(name)
             yield f"# Only examples: the sizes of {', '.join(map(_quoted, guesses))}."
-            shapes_flag, dim_flag, _ = _OF_A_MODEL
-            for key, size in sizes.items():
-                own.setdefault(dim_flag, []).append(f"{key}={size}")
+            for dim, size in sizes.items():
+                typed.setdefault(_DIM, []).append(f"{dim}={size}")
             if shapes := examples.shapes_flag():
-                own.setdefault(shapes_flag, []).append(shapes)
+                typed.setdefault(_SHAPES, []).append(shapes)
         if left_to_be_1 and not (settings.largest_batch or settings.load.is_open):
             yield "batch = 1"
-        yield from self._keys(own)
+        yield from self._key_lines(typed)
+
+
+def _hints(typed: Given, has_base: bool) -> list[str]:
+    given = {flag.name for flag in typed}
+    if has_base:  # a live comparison sets its own rounds
+        given.add("--rounds")
+    return [line for name, line in _HINTS.items() if name not in given]
+
+
+def _case_names(paths: Sequence[Path]) -> Iterator[str]:
+    """Each path without its suffix, or with it where two would be the same."""
+    uses: Counter[Path] = Counter()
+    for path in paths:
+        uses.update({path, path.with_suffix("")})
+    for path in paths:
+        short = path.with_suffix("")
+        yield (path if uses[short] > 1 else short).as_posix()
+
+
+def _given_shapes(inputs: Sequence[Tensor], settings: RunSettings) -> Shapes:
+    """The shapes that the flags give, or that the first sample's files have."""
+    sources = sources_for(inputs, each_sample(settings.inputs)[0], settings.sized_shapes())
+    saved = {name: file.shape for name, file in sources.items() if isinstance(file, SavedArray)}
+    return by_name({**saved, **settings.sized_shapes()}, [tensor.name for tensor in inputs])
 
 
 def _fits(flag: Flag, text: str, tensors: Sequence[Tensor]) -> bool:
+    """Whether a model with these tensors has all that the flag's text names."""
     texts = with_names([text]) if flag.field == "inputs" else [text]
     narrowing = Narrowing(flag_parsing.run_settings({flag: texts})[0], "model")
     narrowing.values_for(tensors)
@@ -139,7 +180,7 @@ def _fits(flag: Flag, text: str, tensors: Sequence[Tensor]) -> bool:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """At any depth, without those that are hidden."""
+    """Its files at any depth, without those that are hidden."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list the folder {error.filename}: {error.strerror}.")
@@ -150,5 +191,5 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _quoted(text: str) -> str:
-    """TOML has JSON's escapes, and also needs one for DEL."""
+    """As a TOML string, which has JSON's escapes, and also needs one for DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import time
-from pathlib import Path
 
 from trtbench.errors import TrtbenchError
 from trtbench.measure.case import Case
@@ -14,33 +13,37 @@ from trtbench.measure.job import Job, Outcome
 from trtbench.models.build_folders import builds_in
 from trtbench.run.jobs import jobs_of, measure_job, ran_here
 from trtbench.spec import gate
-from trtbench.spec.settings import RunSettings
 from trtbench.suite.suite_file import Entry
 
 
 def make_jobs(harness: Harness, entry: Entry, spread: bool, saving: bool) -> list[Job]:
+    """The jobs of an entry, in a suite that may be `spread` over GPUs or `saving` a baseline."""
     models = dict(zip(model_names(entry.models, entry.name), entry.models, strict=True))
-    gates, is_saved = entry.verdict.gate, saving and not entry.verdict.force
-
-    def case(name: str, model: Path, settings: RunSettings) -> Case:
-        return Case(name, model, settings, gates, is_saved=is_saved)
-
+    gates = entry.verdict.gate
+    is_saved = saving and not entry.verdict.force
     for settings in entry.settings:
-        sides = builds_in(entry.base) + builds_in(entry.models[0]) if entry.base else entry.models
-        check_models(sides, settings)
+        files = builds_in(entry.base) + builds_in(entry.models[0]) if entry.base else entry.models
+        check_models(files, settings)
+    takes_a_gpu_to_list = any(
+        settings.load.together or settings.opt_profile == "all" for settings in entry.settings
+    )
+    jobs = []
     if entry.base:
-        each = zip(case_names(entry.name, entry.settings), entry.settings, strict=True)
-        cases = [case(name, entry.models[0], settings) for name, settings in each]
-        live = Job(group=entry.name, cases=[], base=entry.base, verdict=entry.verdict)
-        jobs = [dataclasses.replace(live, cases=[own]) for own in cases]
-    elif spread and any(x.load.together or x.opt_profile == "all" for x in entry.settings):
-        cases = [case(*model, x) for model in models.items() for x in entry.settings]
-        jobs = [Job(group=entry.name, cases=cases, expands=True)]
+        names = case_names(entry.name, entry.settings)
+        for name, settings in zip(names, entry.settings, strict=True):
+            case = Case(name, entry.models[0], settings, gates, is_saved=is_saved)
+            jobs.append(Job(group=entry.name, cases=[case], base=entry.base, verdict=entry.verdict))
+    elif spread and takes_a_gpu_to_list:
+        cases = []
+        for name, model in models.items():
+            for settings in entry.settings:
+                cases.append(Case(name, model, settings, gates, is_saved=is_saved))
+        jobs.append(Job(group=entry.name, cases=cases, expands=True))
     else:
-        groups = cases_by_model(harness, models, entry.settings).values()
-        cases = [
-            dataclasses.replace(x, gates=gates, is_saved=is_saved) for own in groups for x in own
-        ]
+        cases = []
+        for model_cases in cases_by_model(harness, models, entry.settings).values():
+            for case in model_cases:
+                cases.append(dataclasses.replace(case, gates=gates, is_saved=is_saved))
         jobs = jobs_of(entry.name, cases, spread)
     return [dataclasses.replace(job, gpu_kind=entry.gpu_kind) for job in jobs]
 

@@ -4,9 +4,10 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from trtbench.compare import case_identity, comparison, pairing
+from trtbench.compare import case_identity, comparison
+from trtbench.compare.comparison import PairToJudge
 from trtbench.compare.conclusion import conclude
-from trtbench.compare.pairing import Pair
+from trtbench.compare.pairing import Pair, pair_by_name
 from trtbench.measure.job import Job, Outcome
 from trtbench.run.jobs import gathered
 from trtbench.spec.result import Failure, Placement, Result, Run, Sweep, Unjudged
@@ -14,11 +15,9 @@ from trtbench.spec.warnings import notice
 from trtbench.suite.baseline import cases_by_suite
 from trtbench.suite.selection import Selection
 
-_NO_BASE = "no file matches its base"
-
 
 class Measured:
-    """What the jobs gave, before it is judged. A live comparison needs no baseline."""
+    """What the jobs gave, before it is judged. `failures` are the entries that gave no job."""
 
     def __init__(
         self,
@@ -29,92 +28,123 @@ class Measured:
     ) -> None:
         self._selection = selection
         self._chosen = {entry.name: entry for entry in selection.chosen}
-        self._entries = {failure.name: self._chosen[failure.name] for failure in failures}
-        self._live: list[comparison.PairToJudge] = []
-        members: defaultdict[str, dict[str, bool]] = defaultdict(dict)  # whether each has a run
+        # By the name of a run or a failure.
+        self._entry_of = {failure.name: self._chosen[failure.name] for failure in failures}
+        self._live: list[PairToJudge] = []  # the cases with a base, which need no baseline
         for job, outcome in zip(jobs, outcomes, strict=True):
-            entry, names = self._chosen[job.group], {x.name: False for x in outcome.failures}
-            members[job.group] |= (names := names | {run.name: True for run in outcome.runs})
-            self._entries |= dict.fromkeys(names, entry)
+            entry = self._chosen[job.group]
+            self._entry_of |= {failure.name: entry for failure in outcome.failures}
+            self._entry_of |= {run.name: entry for run in outcome.runs}
             if job.base and outcome.runs:
-                pair = Pair(job.cases[0].name, outcome.base_runs, outcome.runs, True)
-                pair = dataclasses.replace(pair, sequential=outcome.sequential)
-                layers = job.settings.wants_layers
-                self._live.append(comparison.PairToJudge(pair, entry.verdict, layers))
-        whole = gathered(outcomes)
+                name = job.cases[0].name
+                pair = Pair(
+                    name, outcome.base_runs, outcome.runs, live=True, sequential=outcome.sequential
+                )
+                self._live.append(PairToJudge(pair, entry.verdict, job.settings.wants_layers))
+        result = gathered(outcomes)
         self._result = dataclasses.replace(
-            whole,
+            result,
             is_suite=True,
-            runs=[run for run in whole.runs if not self._entries[run.name].base],
-            failures=[*failures, *whole.failures],
-            sweeps=[
-                Sweep(name=group, runs=[name for name in own if own[name]], strict=True)
-                for group, own in members.items()
-                if len(own) > 1
-            ],
-            placements=[
-                Placement(name=name, case=name.replace(f" on {kind}", "", 1), gpu_kind=kind)
-                for name, entry in self._entries.items()
-                if (kind := entry.gpu_kind)
-            ],
+            runs=[run for run in result.runs if not self._entry_of[run.name].base],
+            failures=[*failures, *result.failures],
+            sweeps=_sweeps(jobs, outcomes),
+            placements=self._placements(),
         )
 
-    def _unjudged(self, runs: Iterable[Run], why: str) -> list[Unjudged]:
-        return [comparison.unjudged(x.name, why, self._entries[x.name].verdict) for x in runs]
+    def _placements(self) -> list[Placement]:
+        placements = []
+        for name, entry in self._entry_of.items():
+            if entry.gpu_kind:
+                case = name.replace(f" on {entry.gpu_kind}", "", 1)
+                placements.append(Placement(name=name, case=case, gpu_kind=entry.gpu_kind))
+        return placements
 
-    def alone(self, saving: bool) -> Result:
-        result, stored = self._result, (x for x in self._chosen.values() if not x.base)
-        idle = ", ".join(dict.fromkeys(flag for entry in stored for flag in entry.verdict_flags))
-        said = notice("no-baseline", f"Without --baseline, {idle} can change nothing.")
-        asked = (x for x in result.runs if self._entries[x.name].verdict_flags and not saving)
-        unjudged = self._unjudged(asked, "no --baseline was given")
-        lonely = (run for run in result.runs if self._entries[run.name].lacks_base)
-        unjudged = [*{x.name: x for x in unjudged + self._unjudged(lonely, _NO_BASE)}.values()]
-        warnings = [*result.warnings, *[said] * bool(idle and not saving)]
-        result = dataclasses.replace(result, unjudged=unjudged, warnings=warnings)
+    def without_baseline(self, saving: bool) -> Result:
+        """The result with only live verdicts. A baseline is not missed while `saving` the first."""
+        unjudged = {}
+        warnings = list(self._result.warnings)
+        if not saving:
+            for run in self._result.runs:
+                if self._entry_of[run.name].verdict_flags:
+                    unjudged[run.name] = self._unjudged(run, "no --baseline was given")
+            if idle := ", ".join(self._flags_for_a_baseline()):
+                message = f"Without --baseline, {idle} can change nothing."
+                warnings.append(notice("no-baseline", message))
+        for run in self._result.runs:
+            if self._entry_of[run.name].lacks_base:
+                unjudged[run.name] = self._unjudged(run, "no file matches its base")
+        result = dataclasses.replace(self._result, unjudged=[*unjudged.values()], warnings=warnings)
         if self._live:
             return self._compared(self._live, result)
         return dataclasses.replace(result, conclusion=conclude(result))
 
-    def _compared(self, cases: Sequence[comparison.PairToJudge], rest: Result) -> Result:
+    def _flags_for_a_baseline(self) -> list[str]:
+        names: list[str] = []
+        for entry in self._chosen.values():
+            if not entry.base:
+                names += entry.verdict_flags
+        return list(dict.fromkeys(names))
+
+    def against(self, baseline: Result) -> Result:
+        """The result with a verdict on every case that the baseline has, or that has a base."""
+        result = self._result
+        baseline = case_identity.renamed_like(baseline, result)
+        owners = case_identity.owners(baseline)
+        live = {name for name, entry in self._chosen.items() if entry.base}
+        past = [run for run in baseline.runs if owners.get(run.name, run.name) not in live]
+        pairing = pair_by_name(past, {"": result.runs}, strict=True)
+        rest = dataclasses.replace(
+            result,
+            runs=pairing.added,
+            failures=[*result.failures, *self._vanished(pairing.vanished, baseline)],
+            unjudged=[self._unjudged(run, "it has no baseline") for run in pairing.added],
+            warnings=[*result.warnings, *comparison.unmatched(pairing)],
+        )
+        stored = []
+        for pair in pairing.pairs:
+            has_layers = all(run.layers for run in (*pair.base[-1:], pair.new[-1]))
+            stored.append(PairToJudge(pair, self._entry_of[pair.name].verdict, has_layers))
+        return self._compared([*stored, *self._live], rest)
+
+    def _unjudged(self, run: Run, why: str) -> Unjudged:
+        return comparison.unjudged(run.name, why, self._entry_of[run.name].verdict)
+
+    def _compared(self, pairs: Sequence[PairToJudge], rest: Result) -> Result:
         groups = len(self._selection.entries)  # so that shards and filters change no verdict
-        return comparison.compare_cases(cases, rest, keep_going=True, groups=groups)
+        return comparison.compare_cases(pairs, rest, keep_going=True, groups=groups)
 
     def _vanished(self, names: Iterable[str], baseline: Result) -> Iterator[Failure]:
-        """A case that has left the suite is reported once, by the first shard."""
-        selection, owners = self._selection, case_identity.owners(baseline)
+        """A failure for each of these runs of the baseline that this command should have made.
+
+        A case that has left the suite is reported once, by the first shard.
+        """
+        selection = self._selection
+        owners = case_identity.owners(baseline)
         failed = {failure.name for failure in self._result.failures}
         in_suite = {entry.name for entry in selection.entries}
-        foreign = (own for own in cases_by_suite(baseline).values() if own.isdisjoint(in_suite))
-        elsewhere = in_suite.union(*foreign)
+        run_elsewhere = set(in_suite)  # by another shard, or by another suite
+        for cases in cases_by_suite(baseline).values():
+            if cases.isdisjoint(in_suite):
+                run_elsewhere |= cases
         for name in names:
-            if not failed.isdisjoint((name, owner := owners.get(name, name))):
+            owner = owners.get(name, name)
+            if name in failed or owner in failed:
                 continue
             if owner in self._chosen:
                 yield comparison.vanished(name, self._chosen[owner].verdict)
-            elif selection.shard[0] == 1 and owner not in elsewhere and selection.passes(owner):
+            elif selection.shard[0] == 1 and owner not in run_elsewhere and selection.passes(owner):
                 yield comparison.vanished(name, selection.entries[0].suite_verdict)
 
-    def against(self, baseline: Result) -> Result:
-        result, ours = self._result, self._chosen
-        baseline = case_identity.renamed_like(baseline, result)
-        owners = case_identity.owners(baseline)
-        live = {name for name, entry in ours.items() if entry.base}
-        past = [run for run in baseline.runs if owners.get(run.name, run.name) not in live]
-        found = pairing.pair_by_name(past, {"": result.runs}, strict=True)
-        rest = dataclasses.replace(
-            result,
-            runs=found.added,
-            failures=[*result.failures, *self._vanished(found.vanished, baseline)],
-            unjudged=self._unjudged(found.added, "it has no baseline"),
-            warnings=[*result.warnings, *comparison.unmatched(found)],
-        )
-        cases = [
-            comparison.PairToJudge(
-                pair,
-                self._entries[pair.name].verdict,
-                all(run.layers for run in (*pair.base[-1:], pair.new[-1])),
-            )
-            for pair in found.pairs
-        ]
-        return self._compared([*cases, *self._live], rest)
+
+def _sweeps(jobs: Sequence[Job], outcomes: Sequence[Outcome]) -> list[Sweep]:
+    """One for each entry that has several cases, counting those that failed."""
+    has_run: defaultdict[str, dict[str, bool]] = defaultdict(dict)  # by entry, and then by case
+    for job, outcome in zip(jobs, outcomes, strict=True):
+        has_run[job.group] |= {failure.name: False for failure in outcome.failures}
+        has_run[job.group] |= {run.name: True for run in outcome.runs}
+    sweeps = []
+    for group, cases in has_run.items():
+        if len(cases) > 1:
+            runs = [name for name in cases if cases[name]]
+            sweeps.append(Sweep(name=group, runs=runs, strict=True))
+    return sweeps

@@ -13,17 +13,16 @@ from trtbench.units import listed
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    """What one job runs of a suite's `entries`. Shards take turns, to spread out alike cases."""
+    """The part of a suite that one command runs."""
 
-    entries: Sequence[Entry]
-    patterns: Sequence[str]
-    shard: tuple[int, int]
+    entries: Sequence[Entry]  # all of the suite's
+    patterns: Sequence[str]  # of --filter
+    shard: tuple[int, int]  # I of N, from 1. Shards take turns, to spread out alike cases.
 
     def __post_init__(self) -> None:
-        if not 1 <= self.shard[0] <= self.shard[1]:
-            raise InputError(
-                f"There is no shard {self.shard[0]}/{self.shard[1]}.", "I/N counts from 1 to N."
-            )
+        index, count = self.shard
+        if not 1 <= index <= count:
+            raise InputError(f"There is no shard {index}/{count}.", "I/N counts from 1 to N.")
         names = [entry.name for entry in self.entries]
         for pattern in self.patterns:
             if not any(_matches(name, pattern) for name in names):
@@ -34,22 +33,26 @@ class Selection:
         return not self.patterns or any(_matches(name, pattern) for pattern in self.patterns)
 
     @functools.cached_property
+    def _filtered(self) -> list[Entry]:
+        return [entry for entry in self.entries if self.passes(entry.name)]
+
+    @functools.cached_property
     def chosen(self) -> list[Entry]:
-        filtered = [entry for entry in self.entries if self.passes(entry.name)]
-        return filtered[self.shard[0] - 1 :: self.shard[1]]
+        index, count = self.shard
+        return self._filtered[index - 1 :: count]
 
     def check_overlap(self, baseline: Result, path: str) -> None:
-        """A job that has nothing to compare must not end as if it had passed."""
+        """Refuse a baseline that leaves nothing to compare, which would end as a pass."""
         names = {run.name for run in baseline.runs} | {sweep.name for sweep in baseline.sweeps}
         if names.isdisjoint(entry.name for entry in self.entries):
             raise InputError(
                 f"{path} has no case in common with this suite.",
                 "Make a baseline for it with --save-baseline.",
             )
-        filtered = [entry for entry in self.entries if self.passes(entry.name)]
-        if not any(entry.name in names or entry.base for entry in filtered):
+        if not any(entry.name in names or entry.base for entry in self._filtered):
+            lacked = listed([entry.name for entry in self._filtered])
             raise InputError(
-                f"There is nothing to judge: {path} lacks {listed([x.name for x in filtered])}, "
+                f"There is nothing to judge: {path} lacks {lacked}, "
                 "and --filter leaves no other case.",
                 "If a case is new or was renamed, save its baseline with no --baseline.",
             )
