@@ -1,5 +1,6 @@
 """Reading and writing large files. The inputs are made up, and no GPU is needed."""
 
+import dataclasses
 import gc
 import statistics
 import time
@@ -7,7 +8,7 @@ import time
 import numpy as np
 
 from benchmarks.graph import Graph
-from trtbench import compare, load
+from trtbench import CompareSettings, compare, load
 from trtbench.compare.stored import SIZE_LIMIT
 from trtbench.files import result_json
 from trtbench.report.formats import registry
@@ -16,7 +17,8 @@ from trtbench.spec.result import Layer, LayerProfile, Process, Result, Roofs, Ru
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
 from trtbench.stats import summary
-from trtbench.suite import baseline
+from trtbench.suite.baseline import BaselineFile
+from trtbench.suite.suite_file import Entry
 
 _METRICS = ("gpu_ms", "pipelined_gpu_ms", "latency_ms", "enqueue_ms", "h2d_ms", "d2h_ms")
 _STEPS = ("Enq", "H2d", "Compute", "D2h")
@@ -101,6 +103,8 @@ def _steps(folder, count):
     for day in (1, 2):
         (past / f"{day}.json").write_text(result_json.render(_suite(count, day)))
     (path := folder / "new.json").write_text(result_json.render(new))
+    entry = Entry("", [path], [RunSettings()], CompareSettings())
+    entries = [dataclasses.replace(entry, name=sweep.name) for sweep in new.sweeps]
     yield None
     judged = compare(old, path, RunSettings(layers=True))
     yield "`compare`"
@@ -108,7 +112,7 @@ def _steps(folder, count):
     yield "`compare` with a history"
     load(past)
     yield "Merging"
-    baseline.save(old, new, [sweep.name for sweep in new.sweeps], result_json.render)
+    BaselineFile(old, folder / "suite.toml", entries, "removed").save(new)
     yield "Saving a baseline"
     for name in registry.NAMES:
         if name not in (*registry.NEED_LAYERS, "triton"):
