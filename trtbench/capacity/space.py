@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,70 +18,85 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, matches
 from trtbench.spec.traffic_settings import LoadSettings
 
-_LARGEST, _LARGEST_FROM_ONNX, _STREAMS = 256, 64, (1, 2, 3, 4)
+_LARGEST = 256  # batch that is tried unasked
+_LARGEST_FROM_ONNX = 64  # the same, for a model that is to be built
+_STREAMS = (1, 2, 3, 4)
+
+_Ranges = dict[int | None, tuple[int, int]]  # the least and the most batch, by profile
 
 
 @dataclass(frozen=True)
 class Choices:
-    """Several values are those to try. One batch limit or delay is the most to try."""
+    """The values that the user allows the search. Where there are none, it chooses its own."""
 
-    max_batch: Sequence[int] = ()
-    max_delay_s: Sequence[float] = ()
-    streams: Sequence[int] = ()
+    max_batch: Sequence[int] = ()  # the batch limits to try, or one that is the most to try
+    max_delay_s: Sequence[float] = ()  # the same, of delays
+    streams: Sequence[int] = ()  # the numbers of streams to try
 
     def resolved(self, settings: RunSettings) -> "Choices":
-        """Checked, and with the settings' own values where there are none."""
-        load = settings.load
-        batches = [LoadSettings(max_batch=x).max_batch for x in self.max_batch] or [load.max_batch]
-        delays = [LoadSettings(max_delay_s=x).max_delay_s for x in self.max_delay_s]
-        streams = [RunSettings(streams=x).streams for x in self.streams]
-        return Choices(
-            sorted(set(filter(None, batches))),
-            sorted(set(delays or filter(None, [load.max_delay_s]))),
-            sorted(set(streams) or {settings.streams} - {1}),
-        )
+        """These, checked and sorted, and with the settings' own values where there are none."""
+        batches = {LoadSettings(max_batch=batch).max_batch for batch in self.max_batch}
+        delays = {LoadSettings(max_delay_s=delay).max_delay_s for delay in self.max_delay_s}
+        streams = {RunSettings(streams=count).streams for count in self.streams}
+        if not batches:
+            batches.add(settings.load.max_batch)
+        if not delays and settings.load.max_delay_s:
+            delays.add(settings.load.max_delay_s)
+        if not streams and settings.streams != 1:
+            streams.add(settings.streams)
+        return Choices(sorted(filter(None, batches)), sorted(delays), sorted(streams))
 
 
 def spaces(
     harness: Harness, model: Path, settings: RunSettings, choices: Choices
 ) -> Iterator[tuple[RunSettings, Space]]:
-    """One for each worker that has to be loaded: a profile keeps to its own range of batches."""
+    """A space for each worker that has to be loaded, with the settings to load it with."""
     if kind := why_staged(model, settings):  # it pads to the batch that it loads with
         counts = choices.streams if kind == FOLDER and choices.streams else (1,)
-        for batch in _batches(1, max(choices.max_batch or [1]), choices.max_batch):
+        for batch in _batches(1, max(choices.max_batch, default=1), choices.max_batch):
             yield settings, _space([(batch, count) for count in counts], choices)
         return
     has_streams = "streams" in settings.backend.capabilities
-    streams = choices.streams or (_STREAMS if has_streams else (1,))
-    inputs = _inputs(harness, model, settings, max(choices.max_batch, default=None))
-    ranges = _ranges(inputs, settings, choices)
+    stream_counts = choices.streams or (_STREAMS if has_streams else (1,))
+    # A provider's graph has one size, to which it pads every batch.
+    has_one_size = settings.backend.owns_memory and settings.wants_graph
+    for profile, (least, most) in _usable_ranges(harness, model, settings, choices).items():
+        batches = _batches(least, most, choices.max_batch)
+        groups = [[batch] for batch in batches] if has_one_size else [batches]
+        for group in groups:
+            pairs = []
+            for streams in stream_counts:
+                pairs += [(batch, streams) for batch in group]
+            yield dataclasses.replace(settings, opt_profile=profile), _space(pairs, choices)
+
+
+def _usable_ranges(
+    harness: Harness, model: Path, settings: RunSettings, choices: Choices
+) -> _Ranges:
+    """Those of the profiles that take a batch that the user allows, or else of the smallest."""
+    allowed = max(choices.max_batch, default=None)
+    ranges = _ranges(_inputs(harness, model, settings, allowed), settings, choices)
     if not dynamic_batch_axes(_inputs(harness, model, settings, None)):
         # Only a limit over 1 tells a worker that the first axis is a batch.
-        ranges = {key: (min(max(low, 2), high), high) for key, (low, high) in ranges.items()}
+        for profile, (least, most) in ranges.items():
+            ranges[profile] = (min(max(least, 2), most), most)
+    if allowed is None:
+        return ranges
     largest = max(most for _, most in ranges.values())
-    if choices.max_batch[1:] and max(choices.max_batch) > largest:
-        raise InputError(
-            f"--max-batch lists {max(choices.max_batch)}, and the model takes {largest} at most."
-        )
-    usable = {key: own for key, own in ranges.items() if own[0] <= max(choices.max_batch or own)}
-    for profile, (least, most) in (
-        usable or dict([min(ranges.items(), key=lambda x: x[1])])
-    ).items():
-        batches = _batches(least, most, choices.max_batch)
-        # A provider's graph has one size, to which it pads every batch.
-        one_size = settings.backend.owns_memory and settings.wants_graph
-        for own in [[batch] for batch in batches] if one_size else [batches]:
-            pairs = [(batch, count) for count in streams for batch in own]
-            yield dataclasses.replace(settings, opt_profile=profile), _space(pairs, choices)
+    if len(choices.max_batch) > 1 and allowed > largest:
+        raise InputError(f"--max-batch lists {allowed}, and the model takes {largest} at most.")
+    usable = {profile: span for profile, span in ranges.items() if span[0] <= allowed}
+    smallest = min(ranges, key=ranges.__getitem__)
+    return usable or {smallest: ranges[smallest]}
 
 
 def _inputs(
     harness: Harness, model: Path, settings: RunSettings, max_batch: int | None
 ) -> list[Tensor]:
-    """With the batch axes that a worker will see under that limit."""
+    """The model's inputs, with the batch axes that a worker will see under that limit."""
     tensors = harness.models.tensors(model, settings)
-    load = dataclasses.replace(settings.load, max_batch=max_batch)
-    settings = dataclasses.replace(settings, load=load)
+    traffic = dataclasses.replace(settings.load, max_batch=max_batch)
+    settings = dataclasses.replace(settings, load=traffic)
     if model_source(model, settings.provider).kind == "onnx":
         tensors = with_onnx_batch_axes(model, tensors, settings)
     else:
@@ -92,21 +107,21 @@ def _inputs(
 def _space(pairs: Sequence[tuple[int, int]], choices: Choices) -> Space:
     delays = choices.max_delay_s
     longest_s = delays[0] if len(delays) == 1 else math.inf
-    return Space(pairs, delays if delays[1:] else None, longest_s, prunes=not choices.max_batch[1:])
+    listed = delays if len(delays) > 1 else None
+    return Space(pairs, listed, longest_s, prunes=len(choices.max_batch) < 2)
 
 
 def _batches(least: int, most: int, given: Sequence[int]) -> list[int]:
-    if given[1:]:
+    """The batch limits to try: those listed, or else the powers of 2 between two ends."""
+    if len(given) > 1:
         return [batch for batch in given if batch <= most] or list(given)
     top = min(most, given[0] if given else max(least, _LARGEST))
     powers = (1 << power for power in range(top.bit_length()))
     return sorted({batch for batch in (least, *powers) if least <= batch < top} | {top})
 
 
-def _ranges(
-    inputs: Sequence[Tensor], settings: RunSettings, choices: Choices
-) -> dict[int | None, tuple[int, int]]:
-    """The least and the most batch, by profile."""
+def _ranges(inputs: Sequence[Tensor], settings: RunSettings, choices: Choices) -> _Ranges:
+    """The batches that the model takes, in each profile that the settings allow."""
     axes = dynamic_batch_axes(inputs)
     batched = [tensor for tensor in inputs if tensor.name in axes]
     wanted = settings.opt_profile if isinstance(settings.opt_profile, int) else None
@@ -114,22 +129,30 @@ def _ranges(
         size = batch_of(inputs, {tensor.name: tensor.shape for tensor in inputs}) or 1
         return {wanted: (size, size)}
     if not batched[0].profiles:  # an ONNX model
+        least = min(_batches_in(settings.build.min_shapes, axes), default=1)
+        most = max(
+            _batches_in(settings.build.max_shapes, axes) or choices.max_batch,
+            default=_LARGEST_FROM_ONNX,
+        )
+        return {wanted: (max(least, 1), most)}
+    ranges: _Ranges = {}
+    seen = []  # TensorRT 8.6 has twin profiles, for its streams
+    for index, profile in enumerate(zip(*(tensor.profiles for tensor in batched), strict=True)):
+        if wanted in (None, index) and profile not in seen:
+            seen.append(profile)
+            with_axes = list(zip(profile, axes.values(), strict=True))
+            least = max(1, *(allowed.min[axis] for allowed, axis in with_axes))
+            most = min(allowed.max[axis] for allowed, axis in with_axes)
+            ranges[index] = (least, most)
+    return ranges or {wanted: (1, 1)}  # loading then says that there is no such profile
 
-        def given(profiles: Sequence[Shapes]) -> list[int]:
-            sizes: list[int] = []
-            for pattern, shape in (item for shapes in profiles for item in shapes.items()):
-                for name in matches(pattern, axes):
-                    sizes += shape[axes[name] :][:1]
-            return sizes
 
-        most = given(settings.build.max_shapes) or choices.max_batch or [_LARGEST_FROM_ONNX]
-        return {wanted: (max(min(given(settings.build.min_shapes), default=1), 1), max(most))}
-    found: dict[int | None, tuple[int, int]] = {}
-    seen = []
-    for index, own in enumerate(zip(*(tensor.profiles for tensor in batched), strict=True)):
-        if wanted in (None, index) and own not in seen:  # TensorRT 8.6 has twins, for its streams
-            seen.append(own)
-            pairs = list(zip(own, axes.values(), strict=True))
-            least = max(1, *(allowed.min[axis] for allowed, axis in pairs))
-            found[index] = least, min(allowed.max[axis] for allowed, axis in pairs)
-    return found or {wanted: (1, 1)}  # loading then says that there is no such profile
+def _batches_in(profiles: Sequence[Shapes], axes: Mapping[str, int]) -> list[int]:
+    """The sizes that a builder's shapes give to the batch axes."""
+    sizes = []
+    for shapes in profiles:
+        for pattern, shape in shapes.items():
+            for name in matches(pattern, axes):
+                if axes[name] < len(shape):
+                    sizes.append(shape[axes[name]])
+    return sizes

@@ -1,0 +1,98 @@
+"""Confirming a search's best claim in a fresh worker, on arrivals that the search did not see."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+from trtbench.capacity.finalists import CONFIRM_MOST_S, CONFIRM_S, Finalist, Finalists
+from trtbench.capacity.goal import Goal
+from trtbench.capacity.search import round_down
+from trtbench.measure.harness import Harness
+from trtbench.spec import metrics
+from trtbench.spec.result import Run
+from trtbench.units import format_rate
+
+_REQUESTS = 2000  # that a confirming run should have
+# Of the rate that the search found. The first leaves room for another process and other arrivals.
+_SHARES = (0.98, 0.95, 0.9, 0.8, 0.5)
+_HOLDERS_CONFIRMED = 2
+
+
+class Confirmed(NamedTuple):
+    """The last confirming run, which may have failed, and the finalists that go with it."""
+
+    run: Run
+    finalists: list[Finalist]  # the run's own, and then the runners-up
+    holds_wanted_rate: bool = False
+
+
+class Confirmer:
+    """What gives the finalists fresh runs, each with a seed of its own."""
+
+    def __init__(self, harness: Harness, goal: Goal, finalists: Finalists) -> None:
+        self._harness = harness
+        self._goal = goal
+        self._finalists = finalists
+        self._runs_made = 0
+
+    def confirm_holder(self) -> Confirmed | None:
+        """A run that holds the wanted rate, if one of the best few finalists does so."""
+        ranked = _ranked(self._finalists.holding)
+        for index, finalist in enumerate(ranked[:_HOLDERS_CONFIRMED]):
+            run = self._run(finalist, finalist.rate)
+            if _holds(run):
+                return Confirmed(run, ranked[index:], holds_wanted_rate=True)
+        return None
+
+    def confirm_highest(self) -> Confirmed:
+        """A run at the highest rate that is claimed. A claim is lowered each time that it fails."""
+        ranked = _ranked(self._finalists.highest)
+        if not ranked:
+            simplest = self._finalists.simplest[0]
+            return Confirmed(self._run(simplest, simplest.rate), [simplest])
+        lowerings = dict.fromkeys(ranked, 0)
+        for attempt in range(2 * len(_SHARES) - 1):
+            # What has let one down twice is likely to let the others down too.
+            least_lowerings = attempt // 2
+            claims = {}
+            for finalist, count in lowerings.items():
+                if count < len(_SHARES):
+                    rate = min(finalist.rate, self._goal.wanted_rate or math.inf)
+                    claims[finalist] = rate * _SHARES[max(count, least_lowerings)]
+            if not claims:
+                break
+            best = max(claims, key=claims.__getitem__) if attempt else ranked[0]
+            run = self._run(best, round_down(claims[best]))
+            if _holds(run):
+                break
+            lowerings[best] = max(lowerings[best], least_lowerings) + 1
+        return Confirmed(run, list(dict.fromkeys([best, *ranked])))
+
+    def _run(self, finalist: Finalist, rate: float) -> Run:
+        settings = finalist.settings(rate)
+        # A trace is replayed whole.
+        if settings.duration_s is None and not settings.iterations and not settings.load.trace:
+            seconds = min(max(CONFIRM_S, _REQUESTS / rate), CONFIRM_MOST_S)
+            settings = dataclasses.replace(settings, duration_s=round(seconds, 3))
+        self._runs_made += 1
+        self._finalists.traffic_count.confirming(settings.duration_s or CONFIRM_S)
+        settings = dataclasses.replace(settings, seed=(settings.seed + self._runs_made) % 2**63)
+        doing = f"Confirming {format_rate(rate)} for"
+        return self._goal.measure(self._harness, settings, finalist.loaded, doing)
+
+
+def _ranked(finalists: list[Finalist]) -> list[Finalist]:
+    """The best first. Those of one search are in that order already."""
+    if len({id(finalist.search) for finalist in finalists}) < 2:
+        return finalists
+
+    def rank(finalist: Finalist) -> tuple[float, float]:
+        return -finalist.rate, finalist.served.metrics["request_ms"].p99 or math.inf
+
+    return sorted(finalists, key=rank)
+
+
+def _holds(run: Run) -> bool:
+    """Whether it kept up with its traffic, within the limits on requests."""
+    broken = (metrics.metric(limit.metric) for limit in run.limits if not limit.passed)
+    return not run.overloaded and not any(metric.of_requests for metric in broken)

@@ -1,0 +1,73 @@
+"""The result of `capacity`: the confirmed run and the runners-up, each with its curve."""
+
+import dataclasses
+import math
+
+from trtbench import codec
+from trtbench.capacity import sentence
+from trtbench.capacity.confirmation import Confirmed
+from trtbench.capacity.finalists import Finalist
+from trtbench.capacity.goal import Goal
+from trtbench.capacity.search import FINALISTS
+from trtbench.spec.result import LoadPoint, Result, Run, Sweep
+from trtbench.stats import limits
+from trtbench.version import __version__
+
+
+def result_of(goal: Goal, confirmed: Confirmed) -> Result:
+    best = confirmed.run
+    winner, *runners_up = confirmed.finalists[:FINALISTS]
+    rate = best.load.offered_per_s if best.load and limits.all_kept(best) else None
+    capacity = None if confirmed.holds_wanted_rate else rate
+    gpus = None
+    if goal.wanted_rate and rate:
+        gpus = math.ceil(round(goal.wanted_rate / rate, 5))
+    runs = [_with_curve(best, winner, capacity, gpus)]
+    if rate:
+        for finalist in runners_up:
+            run = _probed_run(goal, finalist, best)
+            its_capacity = min(finalist.rate, capacity) if capacity else None
+            runs.append(_with_curve(run, finalist, its_capacity, None))
+    names = [run.name for run in runs]
+    return Result(
+        trtbench_version=__version__,
+        conclusion=sentence.conclude(runs[0], goal.wanted_rate),
+        sweeps=[Sweep(name=goal.name, runs=names, best=best.name if rate else None)],
+        runs=runs,
+    )
+
+
+def _probed_run(goal: Goal, finalist: Finalist, best: Run) -> Run:
+    """The run of a runner-up, which has only the figures of its probe."""
+    settings = finalist.settings(finalist.rate)
+    profile = finalist.loaded.opt_profile
+    if not isinstance(profile, int):
+        profile = best.method.opt_profile
+    run = Run(
+        name=goal.run_name(settings),
+        created=best.created,
+        engine=best.engine,
+        environment=best.environment,
+        settings=codec.encode(settings),
+        method=dataclasses.replace(best.method, streams=settings.streams, opt_profile=profile),
+        metrics=finalist.served.metrics,
+        load=finalist.served.load,
+    )
+    return dataclasses.replace(run, limits=limits.check(run, goal.request_bounds))
+
+
+def _with_curve(run: Run, finalist: Finalist, capacity: float | None, gpus: int | None) -> Run:
+    assert run.load
+    curve = [
+        LoadPoint(
+            offered_per_s=tried.rate,
+            requests=tried.served.load.requests,
+            median_ms=tried.served.metrics["request_ms"].median or 0.0,
+            p99_ms=tried.served.metrics["request_ms"].p99,
+            overloaded=tried.served.load.overloaded,
+            passed=tried.passed,
+        )
+        for tried in sorted(finalist.tries, key=lambda tried: tried.rate)
+    ]
+    load = dataclasses.replace(run.load, capacity_per_s=capacity, gpus_needed=gpus, curve=curve)
+    return dataclasses.replace(run, load=load)
