@@ -17,6 +17,10 @@ def test_completion(host, line, word):
     assert host.cli().stdout.split() == [word]
 
 
+def test_the_help_of_build_lists_its_common_flags(host):
+    assert "--workspace" in host.cli("build", "--help").stdout
+
+
 def test_a_long_job_logs_few_lines_with_the_time_left(monkeypatch, capsys):
     done = 0
     for module in (pace, status):

@@ -97,5 +97,5 @@ COMMAND = Command(
     {"Building": _BUILDING, "Advanced": flags.group("builder"), "Runtime": flags.group("runtime")},
     common="--output --precision --input --no-check --save-onnx "
     "--shapes --batch --dim --min-shapes --opt-shapes --max-shapes "
-    "--opt-level --harness --runtime --plugin",
+    "--opt-level --workspace --runtime --plugin",
 )
