@@ -2,7 +2,6 @@
 
 import statistics
 
-
 _REPEATS = 3
 _CASES = (
     ("ResNet-18", True, 0.002, 10),

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 
 from benchmarks.graph import Graph
 from tests.machines import CPU, codes, message
-from trtbench.models.onnx.control_inputs import steering_inputs
+from trtbench.models.onnx.control_inputs import control_inputs_of
 
 
 def saved(machine, g, last):
@@ -60,7 +60,7 @@ def test_shapes_do_not_steer_and_values_in_a_branch_do():
     g.op("Reshape", x, g.op("Shape", x))
     branch = helper.make_graph([helper.make_node("NonZero", [outer], ["found"])], "branch", [], [])
     g.op("If", flag, then_branch=branch, else_branch=branch)
-    assert steering_inputs(helper.make_graph(g.nodes, "g", g.inputs, [])) == {"flag", "outer"}
+    assert control_inputs_of(helper.make_graph(g.nodes, "g", g.inputs, [])) == {"flag", "outer"}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import pytest
 
 from trtbench.errors import InputError
 from trtbench.models.engine.locate import locate
-from trtbench.models.engine.plan import Plan
+from trtbench.spec.plan import Plan
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 

@@ -28,8 +28,9 @@ from tests.models.plans import (
     zipped,
 )
 from trtbench.errors import InputError
+from trtbench.models.engine.header import MAGICS, declared_size, parse_header
 from trtbench.models.engine.locate import is_onnx_model
-from trtbench.models.engine.plan import MAGICS, Header, Plan, declared_size, parse_header
+from trtbench.spec.plan import Header, Plan
 
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample plans are absent")
 

@@ -24,7 +24,7 @@ worker = WorkerContext(settings, print, lambda *_: None)
 package = "onnxruntime" if provider else "tensorrt"
 backend = importlib.import_module(f"trtbench.worker.backends.{package}.backend")
 model = backend.load(worker, str(path) if provider else locate(path, None, path.parent))
-model.plan_profiles()
+model.choose_profiles()
 stream = new_stream(worker)
 runner = model.runner(stream, Usage((0,), shapes=3, moves=True))
 runner.prepare()

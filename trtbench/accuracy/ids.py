@@ -9,7 +9,7 @@ from trtbench.errors import TrtbenchError
 from trtbench.files import disk
 from trtbench.files.samples import split_input
 from trtbench.measure.harness import Harness
-from trtbench.models.narrowing import with_names
+from trtbench.models.narrowing import with_array_names
 from trtbench.models.onnx.id_tables import table_rows
 from trtbench.models.source import model_source
 from trtbench.spec.description import Tensor
@@ -49,7 +49,7 @@ def ids_not_covered(harness: Harness, model: Path, settings: RunSettings) -> lis
 def generated(names: Sequence[str], settings: RunSettings) -> list[str]:
     """Those of the inputs that `--input` gives no values for."""
     given: set[str] = set()
-    for text in with_names(settings.inputs):
+    for text in with_array_names(settings.inputs):
         given.update(matches(split_input(text)[0] or "*", names))
     return [name for name in names if name not in given]
 

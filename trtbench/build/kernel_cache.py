@@ -4,7 +4,7 @@ import hashlib
 import os
 
 from trtbench.files import disk
-from trtbench.models.engine.plan import Plan
+from trtbench.spec.plan import Plan
 from trtbench.spec.settings import RunSettings
 
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from trtbench.errors import TrtbenchError
 from trtbench.files import disk
-from trtbench.models.engine.plan import Plan, parse_header
+from trtbench.models.engine.header import parse_header
+from trtbench.spec.plan import Plan
 
 _MOST_BYTES = 256 << 20
 _MOST_TWIN_BYTES = 2 << 30

@@ -7,7 +7,7 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.paths import files_named
-from trtbench.files.samples import each_sample, split_input
+from trtbench.files.samples import list_samples, split_input
 from trtbench.models.decoder.shapes import decoder_of, looks_like_decoder, usual_ranges
 from trtbench.models.engine.locate import locate
 from trtbench.models.onnx.tensors import onnx_tensors
@@ -33,7 +33,7 @@ def check(
             raise InputError(f"--save-onnx and another flag would both write {save_onnx}.")
         written += [save_onnx, Path(f"{save_onnx}.data")]
     read = [str(model), *files_named(settings, "read")]
-    for sample in each_sample(settings.inputs):
+    for sample in list_samples(settings.inputs):
         read += [split_input(text)[1] for text in sample.inputs]
     for path in written:
         disk.check_writable(path, read)

@@ -12,7 +12,7 @@ from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_paths
 from trtbench.files.results import read_result
-from trtbench.models.build_folders import is_engine
+from trtbench.models.build_folders import is_plan_file
 from trtbench.models.overwriting import Source
 from trtbench.models.pipeline import is_pipeline
 from trtbench.models.source import has_model_suffix
@@ -97,7 +97,7 @@ def is_stored(path: Path) -> bool:
         return False
     try:
         if os.path.isdir(path):
-            return not any(map(is_engine, path.iterdir())) and any(_stored_files(path))
+            return not any(map(is_plan_file, path.iterdir())) and any(_stored_files(path))
         if os.path.isfile(path):
             return kinds.kind_of_file(path) is not None
     except (InputError, OSError):
@@ -189,7 +189,7 @@ def _read_once(contents: dict[str, _Content], path: Path) -> _Content:
 
 
 def _read(path: Path) -> _Content:
-    is_model = is_engine(path) or (os.path.isfile(path) and has_model_suffix(path))
+    is_model = is_plan_file(path) or (os.path.isfile(path) and has_model_suffix(path))
     if is_model and not kinds.kind_of_file(path):
         raise InputError(f"{path} is a model, not a result.", "Time it with `trtbench run`.")
     text = disk.read_text(path, SIZE_LIMIT)

@@ -77,7 +77,7 @@ def prune(
             path.unlink(missing_ok=True)
 
 
-def for_library(path: Path | str) -> str:
+def utf8_path(path: Path | str) -> str:
     """The path for a C++ binding, which encodes it as UTF-8 whatever the locale."""
     try:
         return os.fsencode(path).decode("utf-8")

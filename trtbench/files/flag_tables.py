@@ -60,11 +60,11 @@ def tables_in(
     tables = document.get(kind, [])
     are_tables = isinstance(tables, list) and all(isinstance(table, dict) for table in tables)
     if not tables or not are_tables:
-        raise InputError(f"it has no [[{kind}]] tables.", layout_of(kind))
+        raise InputError(f"it has no [[{kind}]] tables.", layout_remedy(kind))
     return defaults, tables
 
 
-def layout_of(kind: str) -> str:
+def layout_remedy(kind: str) -> str:
     """The remedy that says how such a table is written."""
     return f'Give each {kind} a [[{kind}]] table with name = "..." and model = "...".'
 
@@ -109,7 +109,9 @@ def read_table(
         if is_switch:
             typed[flag] = [] if value else None
         else:
-            typed[flag] = [located(flag, text, folder) for text in _texts(flag, value)] or None
+            typed[flag] = [
+                resolve_paths(flag, text, folder) for text in _texts(flag, value)
+            ] or None
     return typed
 
 
@@ -129,7 +131,7 @@ def _texts(flag: Flag, value: Any) -> list[str]:
     return texts
 
 
-def located(flag: Flag, text: str, folder: Path, moved: Callable[[str], str] = str) -> str:
+def resolve_paths(flag: Flag, text: str, folder: Path, moved: Callable[[str], str] = str) -> str:
     """A flag's value, with any path in it taken from the `folder`, and then `moved`."""
     if flag.field == "inputs":
         name, value = split_input(text)

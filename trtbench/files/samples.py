@@ -97,7 +97,7 @@ def check_size(what: object, size: int) -> None:
         )
 
 
-def each_sample(inputs: Sequence[str]) -> list[Sample]:
+def list_samples(inputs: Sequence[str]) -> list[Sample]:
     """The samples that the `--input` values give. Plain values give one, with no name."""
     folders = {}
     for text in inputs:

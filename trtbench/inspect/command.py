@@ -10,12 +10,12 @@ from trtbench.layers.roofline import with_work
 from trtbench.measure.harness import Harness
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.models.engine.locate import locate
-from trtbench.models.engine.plan import Plan
 from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.models.overwriting import check_not_read, written_by
 from trtbench.models.sizing import dimension_names
 from trtbench.models.source import model_source
 from trtbench.spec.description import Contents, Inspection
+from trtbench.spec.plan import Plan
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice

@@ -99,13 +99,13 @@ def module_path(layer: Layer) -> list[str]:
     named = Layer(name=beside[1]) if beside and not layer.onnx_nodes else layer
     # Merged products, as of a query, a key and a value, lie in the module that holds them all.
     merged = [node for node in nodes(named) if main_kind(operation(node))]
-    located = merged or [main_node(named) or HELPER.sub("", steady_name(named.name))]
+    resolve_paths = merged or [main_node(named) or HELPER.sub("", steady_name(named.name))]
     shared = []
-    for parts in zip(*map(_scopes, located), strict=False):
+    for parts in zip(*map(_scopes, resolve_paths), strict=False):
         if len(set(parts)) > 1:
             break
         shared.append(parts[0])
-    return shared or _scopes(located[0])
+    return shared or _scopes(resolve_paths[0])
 
 
 def _scopes(node: str) -> list[str]:

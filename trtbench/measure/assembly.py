@@ -59,7 +59,7 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
     return dataclasses.replace(
         run,
         limits=limits.check(run, bounds.bounds(under_load=bool(run.load))),
-        warnings=list(dict.fromkeys([*notices, *figure_warnings.advise(run)])),
+        warnings=list(dict.fromkeys([*notices, *figure_warnings.warnings_of(run)])),
     )
 
 

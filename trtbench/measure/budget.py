@@ -28,10 +28,10 @@ _IN_A_ROUND = _LeastTimes(0.06, 0.2)
 _JUDGED_S = 0.07  # the least that a round gives to a pass that is judged
 _GLANCE_S = 0.02  # a round's time for all that is not judged
 # GPU times from one place in memory agree closely, so a round takes a few from each of several.
-_PLACEMENTS = 8
-_PLACED_SAMPLES = 6  # the fewest in a block from one place
-_PLACED_BLOCK_S = 0.001  # how long such a block is
-_PLACED_S = 0.1  # how long a pass may go on to visit every place
+_SITES = 8
+_SITE_SAMPLES = 6  # the fewest in a block from one place
+_SITE_BLOCK_S = 0.001  # how long such a block is
+_SITES_S = 0.1  # how long a pass may go on to visit every place
 
 _LARGEST_BLOCK = 20_000
 _SHORTEST_BLOCK_S = 0.01  # a shorter one would be mostly its lead-in
@@ -145,13 +145,13 @@ class Budget:
         block_s = max(least_s / 6, min(least_s, _SHORTEST_BLOCK_S))
         size = progress.block_size(block_s or _LONGEST_BLOCK_S)
         if is_short_round and schedule.settles:
-            size = min(size, max(progress.block_size(_PLACED_BLOCK_S), _PLACED_SAMPLES))
-            least_s = _PLACED_S if len(progress.figures) < _PLACEMENTS else 0
+            size = min(size, max(progress.block_size(_SITE_BLOCK_S), _SITE_SAMPLES))
+            least_s = _SITES_S if len(progress.figures) < _SITES else 0
         return size, least_s
 
-    def next_placement(self, schedule: Schedule, progress: PassProgress) -> int | None:
+    def next_site(self, schedule: Schedule, progress: PassProgress) -> int | None:
         """Where a judged pass runs its next block, or None if it stays where it was loaded."""
-        return len(progress.figures) % _PLACEMENTS if self._in_round and schedule.settles else None
+        return len(progress.figures) % _SITES if self._in_round and schedule.settles else None
 
     def next_warm_up_block(self, schedule: Schedule, progress: PassProgress, workers: int) -> int:
         """How many inferences to warm up with next, or 0 once it is warm."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.paths import files_named
-from trtbench.files.samples import each_sample
+from trtbench.files.samples import list_samples
 from trtbench.measure.backend_settings import check_backends
 from trtbench.measure.case import Case
 from trtbench.measure.stages import check_staged, why_staged
@@ -26,7 +26,7 @@ def check_models(models: Sequence[Path], settings: RunSettings) -> None:
     for model in models:
         if kind := why_staged(model, settings):
             check_staged(kind, settings)
-    each_sample(settings.inputs)
+    list_samples(settings.inputs)
     sources = [model_source(model, settings.provider) for model in models]
     stages: list[StageEntry] = []
     for source in sources:

@@ -25,7 +25,7 @@ def is_launch_bound(run: Run) -> bool:
     return bool(enqueue and gpu and enqueue > _LAUNCH_BOUND * gpu)
 
 
-def advise(run: Run) -> list[Notice]:
+def warnings_of(run: Run) -> list[Notice]:
     """The warnings that a run's figures call for."""
     notices = []
     for check in (_traffic, _bottlenecks, _state, _disturbances, _drift):

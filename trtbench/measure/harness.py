@@ -21,10 +21,10 @@ from trtbench.measure.resuming import JournalledRounds
 from trtbench.measure.rounds import RoundRunner
 from trtbench.measure.wave import OutputHook
 from trtbench.measure.workspace import Workspace
-from trtbench.models.engine.plan import Header
 from trtbench.spec import gate, protocol
 from trtbench.spec.description import Finding
 from trtbench.spec.instruments import Instrument
+from trtbench.spec.plan import Header
 from trtbench.spec.result import Environment, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Round, Trial
@@ -35,7 +35,7 @@ if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
     from trtbench.measure.serving import Serving
     from trtbench.measure.trace import Trace
 
-_FOR_FIGURES: tuple[Instrument, ...] = ("sensors", "counter", "gate")
+_FOR_FIGURES: tuple[Instrument, ...] = ("sensors", "counter", "hold")
 
 
 class Harness(contextlib.ExitStack):

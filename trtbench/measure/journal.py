@@ -60,7 +60,7 @@ class Journal:
         """A round's file. `content` gives the digests of all that a trial reads."""
         described = []
         for trial in sorted(trials, key=lambda trial: trial.side):
-            bare_trial = dataclasses.replace(trial, settings=essence(trial.settings))
+            bare_trial = dataclasses.replace(trial, settings=without_diagnostics(trial.settings))
             described.append([codec.encode(bare_trial), content(trial)])
         return self.entry_for(described)
 
@@ -156,7 +156,7 @@ class Journal:
                     path.unlink()
 
 
-def essence(settings: RunSettings) -> RunSettings:
+def without_diagnostics(settings: RunSettings) -> RunSettings:
     """Without what a user adds to a job that has failed, which changes nothing that is measured."""
     return dataclasses.replace(settings, timeout_s=None, log_level=None, log_file=None)
 

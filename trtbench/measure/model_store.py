@@ -12,12 +12,12 @@ from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.stages import stages_of, why_staged
 from trtbench.measure.workspace import Workspace
 from trtbench.models.engine.locate import locate
-from trtbench.models.engine.plan import Plan
 from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.models.onnx.tensors import onnx_tensors
 from trtbench.models.pipeline import StageEntry, naming_stage, read_pipeline
 from trtbench.models.source import ModelSource, model_source
 from trtbench.spec.description import Contents, Tensor
+from trtbench.spec.plan import Plan
 from trtbench.spec.protocol import Inspect, LinkedShapes, StageSource
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trtbench.files import disk
-from trtbench.models.engine.plan import Header, Plan
+from trtbench.spec.plan import Header, Plan
 from trtbench.spec.result import Engine
 from trtbench.spec.warnings import Notice
 

@@ -48,7 +48,7 @@ class Progress:
         """What one of several GPUs is doing. None is nothing more."""
 
 
-class Placed(Progress):
+class DeviceProgress(Progress):
     """The progress of one of several GPUs, which it passes to the `whole` under its `place`."""
 
     def __init__(self, whole: Progress, place: str) -> None:

@@ -66,7 +66,7 @@ class Samples:
         if reading:
             self.add_reading("request_ms", reading)
 
-    def add_placed(self, allocation: int, samples: Mapping[str, list[float]]) -> None:
+    def add_by_site(self, allocation: int, samples: Mapping[str, list[float]]) -> None:
         """Note where in memory these samples, which are added as any others are, were taken."""
         for metric, values in samples.items():
             self._by_allocation[metric, allocation].add(values)

@@ -55,11 +55,11 @@ class Sampler:
         count: int,
         progress: PassProgress,
         workers: int | None = None,
-        placement: int = 0,
+        site: int = 0,
     ) -> Block | None:
         """Time one block: a warm-up, unless `progress` is the pass's own. None ends the pass."""
         warming = progress is not self.progress_by_pass.get(name)
-        request = protocol.TakeBlock(name, count, warming, workers, placement)
+        request = protocol.TakeBlock(name, count, warming, workers, site)
         block = self.worker.ask(request, STALL_S + 2 * count * self.settings.idle_s)
         metrics = self.passes[name].metrics
         if isinstance(block, Unavailable):
@@ -98,12 +98,12 @@ class Sampler:
             return False
         reads = time.monotonic() - self._sensors_read_at > _READING_EVERY_S * max(workers, 1)
         reads |= not progress.count and self.trial.kind == "run"
-        placement = self.budget.next_placement(schedule, progress) if judged else None
-        block = self.block(name, count, progress, workers if reads else None, placement or 0)
+        site = self.budget.next_site(schedule, progress) if judged else None
+        block = self.block(name, count, progress, workers if reads else None, site or 0)
         if block is None:
             return False
-        if placement is not None:
-            self.samples.add_placed(placement, block.samples)
+        if site is not None:
+            self.samples.add_by_site(site, block.samples)
         self.samples.add(block.samples, block.stream_latency_ms, block.inferences, block.busy_ms)
         self.samples.add_slices(block.slices)
         if block.reading:

@@ -1,4 +1,4 @@
-"""Having a loaded worker serve traffic: its neighbours, its sizes of batch, and the requests."""
+"""Having a loaded worker serve traffic: its co-located models, its batches and the requests."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator

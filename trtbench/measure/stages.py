@@ -8,7 +8,7 @@ from typing import Any
 from trtbench.errors import InputError
 from trtbench.files.samples import has_samples, split_input
 from trtbench.models.decoder.shapes import looks_like_decoder
-from trtbench.models.narrowing import Narrowing, names_something, with_names
+from trtbench.models.narrowing import Narrowing, names_something, with_array_names
 from trtbench.models.pipeline import StageEntry, is_pipeline, read_pipeline
 from trtbench.spec.declaration import changed, from_paths
 from trtbench.spec.description import Tensor
@@ -56,7 +56,9 @@ def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> lis
     """
     entries = read_pipeline(pipeline)
     roles = _roles_by_generator(pipeline, entries, settings, tensors_of)
-    settings = dataclasses.replace(settings, inputs=tuple(with_names(settings.inputs)), roles={})
+    settings = dataclasses.replace(
+        settings, inputs=tuple(with_array_names(settings.inputs)), roles={}
+    )
     narrowing, has_names = Narrowing(settings, "stage"), names_something(settings)
     found = []
     for entry in entries:

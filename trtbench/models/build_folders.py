@@ -5,12 +5,12 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files import disk
-from trtbench.models.engine.plan import MAGICS
+from trtbench.models.engine.header import MAGICS
 
 _SUFFIXES = (".engine", ".plan", ".trt")
 
 
-def is_engine(path: Path) -> bool:
+def is_plan_file(path: Path) -> bool:
     """Whether it is a file that starts like a plan, or is named like one."""
     if not os.path.isfile(path):
         return False
@@ -28,4 +28,4 @@ def builds_in(path: Path) -> list[Path]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if not entries:
         raise InputError(f"{path} is an empty folder.", "Put results or engines in it.")
-    return list(filter(is_engine, entries)) or [path]
+    return list(filter(is_plan_file, entries)) or [path]

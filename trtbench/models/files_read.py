@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.paths import files_named
-from trtbench.models.build_folders import is_engine
+from trtbench.models.build_folders import is_plan_file
 from trtbench.models.engine.locate import locate
 from trtbench.models.pipeline import read_pipeline
 from trtbench.models.source import model_source
@@ -34,7 +34,7 @@ def _named_by(model: Path, settings: RunSettings, scratch: Path | None) -> Itera
         yield from _read_by_stages(model, scratch)
     elif source.kind != "engine":
         yield from source.files[1:]
-    elif scratch and not is_engine(model):  # a wrapper, whose plan may lie in another file
+    elif scratch and not is_plan_file(model):  # a wrapper, whose plan may lie in another file
         plan = Path(locate(model, settings.pick, scratch).path)
         if plan.is_relative_to(scratch):
             plan.unlink()

@@ -112,7 +112,7 @@ class Narrowing:
         raise InputError(f"No {self._noun} has {kind} named '{name}'.", remedy)
 
 
-def with_names(inputs: Sequence[str]) -> list[str]:
+def with_array_names(inputs: Sequence[str]) -> list[str]:
     """Each whole .npz or JSON file, or folder of them, as one `NAME=PATH` for every array in it."""
     texts = []
     for text in inputs:

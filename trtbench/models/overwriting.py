@@ -9,7 +9,7 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files.paths import files_named
 from trtbench.files.samples import files_in
-from trtbench.models.build_folders import builds_in, is_engine
+from trtbench.models.build_folders import builds_in, is_plan_file
 from trtbench.models.files_read import sources_of
 from trtbench.spec.settings import RunSettings
 
@@ -27,7 +27,7 @@ def check_not_read(written: Iterable[Path], sources: Iterable[Source]) -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         # Wrappers are opened only if there is an engine to lose.
-        scratch = Path(folder) if any(map(is_engine, existing.values())) else None
+        scratch = Path(folder) if any(map(is_plan_file, existing.values())) else None
         for file in _files_read(sources, scratch):
             if not os.path.isfile(file):
                 continue

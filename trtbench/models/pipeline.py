@@ -56,14 +56,14 @@ def _stage(
     table: dict[str, Any], defaults: dict[str, Any], number: int, folder: Path, earlier: list[str]
 ) -> StageEntry:
     """The stage that a table describes, after the `earlier` ones."""
-    from trtbench.files.flag_tables import beside, layout_of
+    from trtbench.files.flag_tables import beside, layout_remedy
 
     model = table.get("model")
     name = table.get("name", Path(model).stem if isinstance(model, str) else "")
     where = f"stage '{name}'" if name else f"stage {number}"
     given = _flags_given(table, defaults, folder, where)
     if not all(isinstance(text, str) and text for text in (model, name)):
-        raise InputError(f"{where} needs a model and a name, as text.", layout_of("stage"))
+        raise InputError(f"{where} needs a model and a name, as text.", layout_remedy("stage"))
     feed = table.get("feed")
     repeat = table.get("repeat", 1)
     try:

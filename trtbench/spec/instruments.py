@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Instrument = Literal["sensors", "counter", "gate", "probe", "trial", "gpm", "tracer", "profiler"]
+Instrument = Literal["sensors", "counter", "hold", "probe", "trial", "gpm", "tracer", "profiler"]
 
 ENERGY_NEEDS_S = 2.0  # the card's counter moves only every 20 to 100 ms
 
@@ -10,7 +10,7 @@ ENERGY_NEEDS_S = 2.0  # the card's counter moves only every 20 to 100 ms
 INSTRUMENTS: dict[Instrument, tuple[str, str]] = {
     "sensors": ("reading the GPU's sensors", "clocks, power and total memory are absent"),
     "counter": ("counting TensorRT's memory", "the weights and temporary memory are absent"),
-    "gate": ("holding the stream", "the GPU time is absent"),
+    "hold": ("holding the stream", "the GPU time is absent"),
     "probe": ("timing an empty kernel", "a verdict with no graph takes more rounds"),
     "trial": ("trying a CUDA graph", "what a graph would gain is not told"),
     "gpm": ("reading the GPU's use", "the use of its SMs, tensor cores and memory is absent"),

@@ -198,7 +198,7 @@ class TakeBlock(Request[Unavailable | Block]):
     count: int  # of inferences
     warming: bool  # its samples will not be kept
     workers: int | None = None  # ours that are on the GPU, if the sensors are to be read after it
-    placement: int = 0  # each after 0 is another place in the GPU's memory to run from
+    site: int = 0  # each after 0 is another place in the GPU's memory to run from
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.arrays import SavedArray
-from trtbench.files.flag_tables import as_key, located
+from trtbench.files.flag_tables import as_key, resolve_paths
 from trtbench.files.inputs import sources_for
-from trtbench.files.samples import each_sample
-from trtbench.models.build_folders import is_engine
-from trtbench.models.narrowing import Narrowing, with_names
+from trtbench.files.samples import list_samples
+from trtbench.models.build_folders import is_plan_file
+from trtbench.models.narrowing import Narrowing, with_array_names
 from trtbench.models.onnx.batches import with_onnx_batch_axes
 from trtbench.models.onnx.examples import examples_for
 from trtbench.models.onnx.tensors import onnx_tensors
@@ -55,7 +55,7 @@ class FirstSuite:
         flag_parsing.compare_settings(typed)
         has_provider = bool(flag_parsing.run_settings(typed)[0].provider)
         files = sorted(_files(folder), key=lambda path: natural(str(path)))
-        engines = [] if has_provider else list(filter(is_engine, files))
+        engines = [] if has_provider else list(filter(is_plan_file, files))
         self.models = engines or [path for path in files if path.suffix.lower() == ".onnx"]
         if not self.models:
             missing = "ONNX model" if has_provider else "engine and no ONNX model"
@@ -94,13 +94,13 @@ class FirstSuite:
 
     def _relative(self, path: Path | str) -> str:
         """The path as it is written in the suite file."""
-        text = disk.for_library(Path(os.path.relpath(path, self._home)).as_posix())
+        text = disk.utf8_path(Path(os.path.relpath(path, self._home)).as_posix())
         return f"./{text}" if text.startswith("~") else text  # or it would mean a home folder
 
     def _key_lines(self, typed: Given) -> Iterator[str]:
         for flag, texts in typed.items():
             kept = texts if flag.repeats else texts[-1:]
-            values = [_quoted(located(flag, text, Path(), self._relative)) for text in kept]
+            values = [_quoted(resolve_paths(flag, text, Path(), self._relative)) for text in kept]
             if not values:  # a switch
                 yield f"{as_key(flag)} = true"
             elif len(values) == 1:
@@ -162,14 +162,14 @@ def _case_names(paths: Sequence[Path]) -> Iterator[str]:
 
 def _given_shapes(inputs: Sequence[Tensor], settings: RunSettings) -> Shapes:
     """The shapes that the flags give, or that the first sample's files have."""
-    sources = sources_for(inputs, each_sample(settings.inputs)[0], settings.sized_shapes())
+    sources = sources_for(inputs, list_samples(settings.inputs)[0], settings.sized_shapes())
     saved = {name: file.shape for name, file in sources.items() if isinstance(file, SavedArray)}
     return by_name({**saved, **settings.sized_shapes()}, [tensor.name for tensor in inputs])
 
 
 def _fits(flag: Flag, text: str, tensors: Sequence[Tensor]) -> bool:
     """Whether a model with these tensors has all that the flag's text names."""
-    texts = with_names([text]) if flag.field == "inputs" else [text]
+    texts = with_array_names([text]) if flag.field == "inputs" else [text]
     narrowing = Narrowing(flag_parsing.run_settings({flag: texts})[0], "model")
     narrowing.values_for(tensors)
     try:

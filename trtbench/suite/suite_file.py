@@ -12,7 +12,7 @@ from trtbench.files.flag_tables import (
     as_key,
     beside,
     count_tables,
-    layout_of,
+    layout_remedy,
     read_table,
     reading,
     tables_in,
@@ -89,7 +89,7 @@ def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> li
         where = f"case '{name}'" if name else f"case {number}"
         case_flags = read_table(case, _KEYS, folder, where, ("name", *_OWN_KEYS))
         if not all(isinstance(text, str) and text for text in (*models, name)):
-            raise InputError(f"{where} needs a model and a name, as text.", layout_of("case"))
+            raise InputError(f"{where} needs a model and a name, as text.", layout_remedy("case"))
         typed = _merged(shared, case_flags, overrides, bool(base), some_check_outputs)
         if _is_on_cpu(typed):
             typed = {flag: texts for flag, texts in typed.items() if flag.field != "devices"}

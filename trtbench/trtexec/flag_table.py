@@ -117,11 +117,11 @@ BUILD_SWITCHES: dict[str, tuple[str, ...]] = {
 }
 
 # These are about files and reporting, and no setting stands for them.
-OWN_VALUED = (
+SCRIPT_VALUED = (
     "loadEngine", "onnx", "saveEngine", "percentile", "avgRuns",
     "exportTimes", "exportProfile", "exportLayerInfo", "exportOutput",
 )
-OWN_SWITCHES = (
+SCRIPT_SWITCHES = (
     "useCudaGraph", "noCudaGraph", "noDataTransfers", "includeDataTransfers", "exposeDMA",
     "dumpProfile", "dumpLayerInfo", "dumpOutput", "dumpOptimizationProfile", "getPlanVersionOnly",
     "skipInference", "buildOnly", "timeDeserialize", "versionCompatible", "vc", "help",

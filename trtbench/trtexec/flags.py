@@ -43,7 +43,7 @@ def _rtx_graph(asked: Translation, text: str) -> None:
     if choose(text) == "on":
         asked.add("--rtx-graph")
     else:
-        asked.own["noCudaGraph"] = ""
+        asked.script_flags["noCudaGraph"] = ""
 
 
 def _memory_pools(asked: Translation, text: str) -> None:
@@ -66,7 +66,7 @@ def _verbosity(asked: Translation, text: str) -> None:
     less = dict.fromkeys(("layer_names_only", "default", "none"), "less")
     choose = table.one_of({"detailed": "more", "verbose": "more", **less})
     if choose(text) == "more":
-        asked.own["detailed"] = ""
+        asked.script_flags["detailed"] = ""
 
 
 def _preview(asked: Translation, text: str) -> None:
@@ -90,7 +90,7 @@ _BUILD_SPECIAL: dict[str, Special] = {
 _VALUED = table.VALUED | table.BUILD_VALUED
 _SWITCHES = table.SWITCHES | table.BUILD_SWITCHES
 _REFUSED = table.REFUSED | table.BUILD_REFUSED
-_TAKE_A_VALUE = (*_VALUED, *table.OWN_VALUED, *_SPECIAL, *_BUILD_SPECIAL, *profiles.SHAPE_FLAGS)
+_TAKE_A_VALUE = (*_VALUED, *table.SCRIPT_VALUED, *_SPECIAL, *_BUILD_SPECIAL, *profiles.SHAPE_FLAGS)
 _FOR_A_BUILD = (
     *table.BUILD_VALUED,
     *table.BUILD_SWITCHES,
@@ -98,7 +98,7 @@ _FOR_A_BUILD = (
     *table.BUILD_REFUSED,
     "onnx",
 )
-ACCEPTED = (*_TAKE_A_VALUE, *_SWITCHES, *table.OWN_SWITCHES, *table.HARMLESS, "profile")
+ACCEPTED = (*_TAKE_A_VALUE, *_SWITCHES, *table.SCRIPT_SWITCHES, *table.HARMLESS, "profile")
 KNOWN = (*ACCEPTED, *_REFUSED)
 
 
@@ -152,8 +152,8 @@ def _translate_one(asked: Translation, name: str, value: str) -> None:
         asked.add(*_SWITCHES[name])
     elif special := (_SPECIAL | _BUILD_SPECIAL).get(name):
         special(asked, value)
-    elif name in (*table.OWN_VALUED, *table.OWN_SWITCHES):
-        asked.own[name] = value
+    elif name in (*table.SCRIPT_VALUED, *table.SCRIPT_SWITCHES):
+        asked.script_flags[name] = value
     elif name in table.HARMLESS:
         asked.harmless(table.HARMLESS[name], f"--{name}")
     elif value in table.HARMLESS_AS.get(name, ()):
@@ -167,7 +167,7 @@ def _translate_one(asked: Translation, name: str, value: str) -> None:
 
 def _settle(asked: Translation) -> None:
     """Check and add what depends on more than one flag."""
-    script_flags = asked.own
+    script_flags = asked.script_flags
     if "loadEngine" not in script_flags and "onnx" not in script_flags:
         raise InputError("Give one of --loadEngine=FILE and --onnx=FILE.")
     if "getPlanVersionOnly" in script_flags and "loadEngine" not in script_flags:
@@ -197,7 +197,7 @@ def _settle_shapes(asked: Translation, arguments: Sequence[str]) -> None:
     opt_argument = stated[index]["--opt-shapes"] if 0 <= index < len(stated) else None
     if opt_argument:
         _default_shapes_to(asked, opt_argument.partition("=")[2])
-    if "loadEngine" in asked.own:
+    if "loadEngine" in asked.script_flags:
         unused = [
             argument
             for argument in arguments
@@ -236,7 +236,7 @@ def _settle_types(asked: Translation) -> None:
 
 def _settle_build(asked: Translation) -> None:
     """Keep only the layers' names and no timings, as trtexec does unless it is told otherwise."""
-    asked.add("--embed-layer-details" if "detailed" in asked.own else "--no-layer-details")
+    asked.add("--embed-layer-details" if "detailed" in asked.script_flags else "--no-layer-details")
     if "disable-timing-cache" in asked.texts("--builder-flags"):
         asked.drop("--noBuilderCache turns that cache off", "--timing-cache")
     if not asked.has("--timing-cache"):

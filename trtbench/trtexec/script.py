@@ -14,11 +14,11 @@ from trtbench.measure.harness import Harness
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.progress import Progress
 from trtbench.measure.trace import Trace
-from trtbench.models.engine.plan import Plan
 from trtbench.models.overwriting import check_not_read, written_by
 from trtbench.models.source import model_source
 from trtbench.spec.description import Contents
 from trtbench.spec.flag_parsing import one_run_settings
+from trtbench.spec.plan import Plan
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import by_name
@@ -99,7 +99,7 @@ class Script:
         return 0
 
     def _run(self, harness: Harness, asked: Translation) -> None:
-        options = asked.own
+        options = asked.script_flags
         settings = _checked_settings(asked)
         model = None
         if "loadEngine" in options:
@@ -134,7 +134,7 @@ class Script:
         _report_contents(self._print, asked, trace, timed)
 
     def _build(self, harness: Harness, asked: Translation, settings: RunSettings) -> PreparedModel:
-        engine = Path(asked.own.get("saveEngine") or harness.scratch / "model.engine")
+        engine = Path(asked.script_flags.get("saveEngine") or harness.scratch / "model.engine")
         start = time.monotonic()
         model = harness.write_engine(
             asked.model, settings, engine, is_for_a_run=True, refuses=False
@@ -175,10 +175,10 @@ class Script:
 
 def _checked_settings(asked: Translation) -> RunSettings:
     """The settings as they were typed, once the files to read and to write are found in order."""
-    exports = [Path(asked.own[name]) for name in _EXPORTS if name in asked.own]
+    exports = [Path(asked.script_flags[name]) for name in _EXPORTS if name in asked.script_flags]
     for path in exports:
         disk.check_writable(path, [asked.model])
-    if "loadEngine" in asked.own and model_source(asked.model).kind == "onnx":
+    if "loadEngine" in asked.script_flags and model_source(asked.model).kind == "onnx":
         raise InputError(f"{asked.model} is an ONNX model.", "Give it with --onnx.")
     settings = one_run_settings(asked.typed, "trtexec")
     check_not_read([*exports, *written_by(settings)], [(asked.model, settings)])
@@ -186,7 +186,7 @@ def _checked_settings(asked: Translation) -> RunSettings:
 
 
 def _report_times(printer: Printer, asked: Translation, trace: Trace) -> None:
-    options = asked.own
+    options = asked.script_flags
     printer.say(
         "I", write_log.summary_lines(trace, asked.percentiles, int(options.get("avgRuns", 10)))
     )
@@ -199,7 +199,7 @@ def _report_times(printer: Printer, asked: Translation, trace: Trace) -> None:
 
 
 def _report_contents(printer: Printer, asked: Translation, trace: Trace, timed: bool) -> None:
-    options = asked.own
+    options = asked.script_flags
     if options.keys() & _LAYER_INFO and trace.layer_json is None:
         raise InputError("This runtime has no inspector, so there is no layer information.")
     text = json.dumps(trace.layer_json, indent=1) + "\n"

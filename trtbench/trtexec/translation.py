@@ -23,7 +23,7 @@ class Translation:
 
     typed: dict[Flag, list[str]] = field(default_factory=dict)  # our flags, with their values
     # trtexec's flags about files and reporting, which no setting stands for.
-    own: dict[str, str] = field(default_factory=dict)
+    script_flags: dict[str, str] = field(default_factory=dict)
     notices: list[Notice] = field(default_factory=list)  # of arguments that change nothing
     # The argument behind each of our flags, and behind each `--flag value`.
     origins: dict[str, str] = field(default_factory=REMEDIES.copy)
@@ -73,11 +73,11 @@ class Translation:
 
     @property
     def model(self) -> Path:
-        return Path(self.own.get("loadEngine") or self.own["onnx"])
+        return Path(self.script_flags.get("loadEngine") or self.script_flags["onnx"])
 
     @property
     def percentiles(self) -> list[float]:
-        texts = self.own.get("percentile", "90,95,99").split(",")
+        texts = self.script_flags.get("percentile", "90,95,99").split(",")
         percentiles = [parse_float(text) for text in texts]
         if not all(0 <= percentile <= 100 for percentile in percentiles):
             raise InputError("--percentile takes numbers from 0 to 100.")
@@ -85,23 +85,28 @@ class Translation:
 
     def apply_defaults(self, flipped: bool) -> None:
         """Add trtexec's defaults. Those for the graph and the transfers `flipped` in 11.0."""
-        graph = "useCudaGraph" in self.own or (flipped and not self.has("--dla-core"))
-        if graph and "noCudaGraph" not in self.own and not self.has("--rtx-graph"):
+        graph = "useCudaGraph" in self.script_flags or (flipped and not self.has("--dla-core"))
+        if graph and "noCudaGraph" not in self.script_flags and not self.has("--rtx-graph"):
             self.add("--cuda-graph")
-        if ("noDataTransfers" in self.own or flipped) and "includeDataTransfers" not in self.own:
+        if (
+            "noDataTransfers" in self.script_flags or flipped
+        ) and "includeDataTransfers" not in self.script_flags:
             self.add("--no-transfers")
         for name, text in _DEFAULTS.items():
             if not self.has(name):
                 self.add(name, text)
-        if self.own.keys() & {"dumpProfile", "exportProfile"}:
+        if self.script_flags.keys() & {"dumpProfile", "exportProfile"}:
             self.add("--layer-method", "profiler")
 
     def native_arguments(self) -> list[str]:
         """The `trtbench run` or `trtbench build` command that does the same."""
-        only_builds = "onnx" in self.own and self.own.keys() & {"skipInference", "buildOnly"}
+        only_builds = "onnx" in self.script_flags and self.script_flags.keys() & {
+            "skipInference",
+            "buildOnly",
+        }
         words = ["trtbench", "build" if only_builds else "run", str(self.model)]
-        if only_builds and "saveEngine" in self.own:
-            words += ["-o", self.own["saveEngine"]]
+        if only_builds and "saveEngine" in self.script_flags:
+            words += ["-o", self.script_flags["saveEngine"]]
         for flag, texts in self.typed.items():
             if only_builds and flag.name not in _FOR_BUILD:
                 continue

@@ -175,7 +175,7 @@ class Service:
     @answer.register
     def _load_colocated(self, request: protocol.LoadColocated) -> protocol.Loaded:
         worker = self._workload.worker.for_other_model(request.settings)
-        worker.instruments = Instruments(("counter", "gate"), lambda in_use: None)
+        worker.instruments = Instruments(("counter", "hold"), lambda in_use: None)
         self._colocated.append(_fixed_workload(worker, request.source))
         return self._colocated[-1].loaded()
 

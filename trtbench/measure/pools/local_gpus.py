@@ -10,7 +10,7 @@ from trtbench.measure import cores
 from trtbench.measure.harness import Harness
 from trtbench.measure.job import Job, Outcome
 from trtbench.measure.pools import DeviceSlot, RunJob, Task
-from trtbench.measure.progress import Placed
+from trtbench.measure.progress import DeviceProgress
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
 
@@ -73,7 +73,7 @@ class LocalGpus:
 
     def _work_on(self, slot: DeviceSlot, share: tuple[int, ...] | None) -> None:
         """Run jobs on one GPU, with this share of the cores, until none that suits it is left."""
-        progress = Placed(self._harness.progress, f"GPU {slot.index}")
+        progress = DeviceProgress(self._harness.progress, f"GPU {slot.index}")
         cards = [uuid for _, uuid in self._gpus]
         with cores.held_to(share):
             while not self._stop.is_set() and (taken := self._take(slot)):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from trtbench.errors import TrtbenchError
 from trtbench.measure.processes.worker import STALL_S, Worker
-from trtbench.models.engine.plan import Plan
 from trtbench.spec import protocol
+from trtbench.spec.plan import Plan
 from trtbench.spec.protocol import Block, Energy, Footprint, Loaded, Request, Unavailable
 from trtbench.spec.result import Rank, Run
 from trtbench.spec.warnings import Notice

@@ -19,7 +19,7 @@ class Wiring(NamedTuple):
 
     links: dict[str, str]  # for each state input, the output that feeds it
     roles: dict[str, Role]  # of the inputs
-    chooser: str | None = None  # the output that gives the next token
+    next_token_output: str | None = None  # the output that gives the next token
 
 
 def find_wiring(inputs: Tensors, outputs: Tensors, fed: Mapping[str, str], stated: Roles) -> Wiring:
@@ -31,7 +31,7 @@ def find_wiring(inputs: Tensors, outputs: Tensors, fed: Mapping[str, str], state
     embeddings = _stated_as("embeddings", stated) or _first_as("embeddings", named)
     if not tokens and not embeddings:
         return Wiring(links, {})
-    chooser = links.pop(tokens) if tokens in links else _scores(outputs, links, tokens)
+    next_token_output = links.pop(tokens) if tokens in links else _scores(outputs, links, tokens)
 
     assigned: dict[str, Role] = {name: roles.usual_state_role(name) for name in links}
     assigned |= {name: role for name, role in named.items() if role not in roles.PROMPTS}
@@ -47,7 +47,7 @@ def find_wiring(inputs: Tensors, outputs: Tensors, fed: Mapping[str, str], state
     assigned |= stated
     for name, role in assigned.items():
         roles.check_role(inputs[name], role)
-    return Wiring(links, assigned, chooser)
+    return Wiring(links, assigned, next_token_output)
 
 
 def usual_roles(inputs: Tensors) -> dict[str, Role]:

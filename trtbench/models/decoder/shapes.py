@@ -126,7 +126,7 @@ class Decoder(DecoderStructure):
             if (past := _known_size(tensor, axis, given, sizes)) is not None:
                 return past, 0
             least = max(least, min((profile.min[axis] for profile in tensor.profiles), default=0))
-        return least, (least if self.having("mask") else 0)
+        return least, (least if self.input_with_role("mask") else 0)
 
     def has_one_for_each_token(self, tensor: Tensor) -> bool:
         """Whether an input takes every token's position, and not only each sequence's first."""
@@ -210,7 +210,7 @@ class Decoder(DecoderStructure):
                 settled[name] = tuple(shape)
         return settled
 
-    def room_for(self, given: Shapes, sequences: Sequences) -> int:
+    def cache_length_for(self, given: Shapes, sequences: Sequences) -> int:
         """The length of a dynamic cache that is written in place: as given, or just enough."""
         sizes = sizes_in(list(self.inputs.values()), given, self._settings.sizes())
         room = self.room or sequences.context

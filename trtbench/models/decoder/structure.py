@@ -34,7 +34,7 @@ class DecoderStructure:
         if settings.generates:
             wiring = find_wiring(self.inputs, self.outputs, fed, self._stated)
         self.links = wiring.links  # for each state input, the output that feeds it
-        self.chooser = wiring.chooser  # the output that gives the next token
+        self.next_token_output = wiring.next_token_output  # the output that gives the next token
         self._all_roles = wiring.roles
         # The inputs that generation sets at every step.
         self.roles = {name: role for name, role in wiring.roles.items() if role in roles.ADVANCING}
@@ -55,7 +55,7 @@ class DecoderStructure:
     def role(self, name: str) -> Role | None:
         return self._all_roles.get(name)
 
-    def having(self, role: Role) -> Tensor | None:
+    def input_with_role(self, role: Role) -> Tensor | None:
         return next((self.inputs[name] for name in self.roles if self.roles[name] == role), None)
 
     @property
@@ -66,14 +66,14 @@ class DecoderStructure:
     @functools.cached_property
     def prompt(self) -> Tensor:
         """The input that takes the prompt. Only a model with `roles` has one."""
-        tensor = self.having("tokens") or self.having("embeddings")
+        tensor = self.input_with_role("tokens") or self.input_with_role("embeddings")
         assert tensor
         return tensor
 
     @property
     def prompt_axes(self) -> int:
         """2 for a batch and a length, and 1 for a length alone. An embedding's width follows."""
-        return len(self.prompt.shape) - (0 if self.having("tokens") else 1)
+        return len(self.prompt.shape) - (0 if self.input_with_role("tokens") else 1)
 
     @functools.cached_property
     def batch_name(self) -> str:
@@ -94,7 +94,7 @@ class DecoderStructure:
     def length_names(self) -> set[str]:
         """The dimensions that count the prompt's tokens, or the cache's."""
         texts = [dim_name(self.prompt, self.prompt_axes - 1)] if self.prompt_axes else []
-        if mask := self.having("mask"):
+        if mask := self.input_with_role("mask"):
             texts.append(dim_name(mask, -1))
         for name in self.links:
             if (axis := self.length_axis(name)) is not None:
@@ -201,6 +201,6 @@ class DecoderStructure:
     def room(self) -> int | None:
         """How many tokens a cache or a mask of fixed size holds."""
         sizes = list(self._fixed_caches.values())
-        if mask := self.having("mask"):
+        if mask := self.input_with_role("mask"):
             sizes.append(mask.shape[-1])
         return min((size for size in sizes if size > 0), default=None)

@@ -91,6 +91,6 @@ def _has_a_twin(tensor: Tensor, decoder: Decoder) -> bool:
     """Whether an output that nothing reads has its type and size, so may be its next value."""
     if tensor.shape.count(-1) > 1:
         return False
-    read = {*decoder.links.values(), decoder.chooser}
+    read = {*decoder.links.values(), decoder.next_token_output}
     unread = (output for output in decoder.outputs.values() if output.name not in read)
     return any((output.dtype, output.shape) == (tensor.dtype, tensor.shape) for output in unread)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError, suggest
-from trtbench.models.engine.plan import MAGICS, SHORTEST_HEADER, Plan, declared_size, parse_header
+from trtbench.models.engine.header import MAGICS, SHORTEST_HEADER, declared_size, parse_header
 from trtbench.models.engine.wrappers import (
     archive,
     deepstream,
@@ -30,6 +30,7 @@ from trtbench.models.engine.wrappers.extent import (
 )
 from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.models.pipeline import is_pipeline
+from trtbench.spec.plan import Plan
 from trtbench.units import format_bytes, plural
 
 _HEAD = 4096  # the first bytes of a file, by which its kind is told

@@ -22,7 +22,7 @@ _BLIND_TO_VALUES = ("Shape", "Size")
 Control = tuple[str, frozenset[str]]
 
 
-def steering_inputs(graph: Any) -> set[str]:
+def control_inputs_of(graph: Any) -> set[str]:
     """The names of a graph's control inputs."""
     names: set[str] = set()
     for _, inputs in _controls(graph):

@@ -51,7 +51,7 @@ def lengths_for(path: Path, tensors: Sequence[Tensor]) -> Sequences:
     """What to build a decoder for: the usual, or as much as its table of positions holds."""
     usual = usual_ranges(tensors)
     decoder = Decoder(tensors, RunSettings(new_tokens=1))
-    ids = decoder.having("tokens")
+    ids = decoder.input_with_role("tokens")
     inputs = list(decoder.inputs.values())
     if decoder.room or not ids or ids.shape[-1:] != (-1,):
         return usual

@@ -35,7 +35,7 @@ class PassContext:
         # Whether a request is copies in, one launch and copies out, which are queued on a GPU.
         self.is_one_gpu_launch = self.stream.is_gpu and model.is_one_launch
         self.overlapped: list[OverlappedStream] = []  # each stream, if so
-        self.may_hold = self.stream.is_gpu and worker.instruments.allows("gate")
+        self.may_hold = self.stream.is_gpu and worker.instruments.allows("hold")
         self.hold: StreamHold | None = None  # for the first stream, where that can be held
         self.sustained = 0  # the inferences that the throughput pass has made, timed or not
         self._worker = worker
@@ -59,7 +59,7 @@ class PassContext:
         from trtbench.worker.cuda.stream_hold import StreamHold
 
         patience_s = max(_LEAST_PATIENCE_S, 3 * self.request_s)
-        with self._worker.instruments.using("gate"), contextlib.suppress(CudaError):
+        with self._worker.instruments.using("hold"), contextlib.suppress(CudaError):
             self.hold = StreamHold(cast("Stream", self.stream), patience_s)
         if not self.barrier.all(self.hold is not None):
             self.hold = None

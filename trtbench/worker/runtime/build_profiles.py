@@ -32,7 +32,7 @@ Profile = dict[str, Range]
 _MIN, _OPT, _MAX = range(3)  # the bounds of a range, as the settings number them
 
 
-def plan_profiles(
+def choose_profiles(
     tensors: Sequence[Tensor], settings: RunSettings, warn: Warn, linked: Sequence[Shapes] = ()
 ) -> list[Profile]:
     """A range for every input in every profile, which holds every sample that is to be run.
@@ -66,7 +66,7 @@ def flags_give_every_size(tensors: Sequence[Tensor], settings: RunSettings) -> b
     guesses: list[str] = []
     try:
         flags = dataclasses.replace(settings, inputs=())
-        plan_profiles(tensors, flags, lambda code, message, flag=None: guesses.append(message))
+        choose_profiles(tensors, flags, lambda code, message, flag=None: guesses.append(message))
     except InputError:
         return False
     return not guesses
@@ -167,7 +167,7 @@ def _for_generation(
 def _decoder_calls(decoder: Decoder, given: Shapes, sizes: dict[str, int]) -> list[PartialShapes]:
     """The shapes of the prefill, the smallest one, and the smallest, last and middle steps."""
     asked = decoder.sequences(given)
-    room = decoder.room_for(given, asked)
+    room = decoder.cache_length_for(given, asked)
     shape_tensors = [tensor.name for tensor in decoder.without_role if tensor.is_shape_tensor]
     unsized = [name for name in shape_tensors if name not in given]
     if unsized:

@@ -13,7 +13,7 @@ from trtbench.files.disk import open_input
 from trtbench.files.dtypes import Array
 from trtbench.files.inputs import Raw, Source, Values, sources_for
 from trtbench.files.json_arrays import JsonArray
-from trtbench.files.samples import Sample, each_sample
+from trtbench.files.samples import Sample, list_samples
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes, by_name, with_size
@@ -110,7 +110,7 @@ class Feed:
 def feeds_of(inputs: Sequence[Tensor], settings: RunSettings) -> dict[str, Feed]:
     """One for each sample, by name. All must give the same inputs, or some would be part random."""
     feeds: dict[str, Feed] = {}
-    for sample in each_sample(settings.inputs):
+    for sample in list_samples(settings.inputs):
         with naming_sample(sample.name):
             feeds[sample.name] = feed = Feed(inputs, settings, sample)
             first = next(iter(feeds))

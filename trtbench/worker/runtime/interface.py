@@ -80,16 +80,16 @@ class LoadedModel(abc.ABC):
     def runner(self, stream: "WorkStream", usage: Usage) -> "Runner":
         """An execution context on this stream. It may be one that it has given before."""
 
-    def plan_profiles(self, linked: Sequence[Shapes] = ()) -> None:
+    def choose_profiles(self, linked: Sequence[Shapes] = ()) -> None:
         """Give its inputs the ranges that the settings and the samples need, if it has none.
 
         `linked` has the shapes that earlier stages of a pipeline give it, for each sample.
         """
         if self.is_built:
             return
-        from trtbench.worker.runtime.build_profiles import plan_profiles
+        from trtbench.worker.runtime.build_profiles import choose_profiles
 
-        planned = plan_profiles(self.tensors, self.settings, self.worker.warn, linked)
+        planned = choose_profiles(self.tensors, self.settings, self.worker.warn, linked)
         self.profiles = len(planned)
         for index, tensor in enumerate(self.tensors):
             if tensor.mode == "input":

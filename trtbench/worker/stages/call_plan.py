@@ -210,7 +210,7 @@ class CallPlan(Request):
         """On the CPU, one that nothing here reads stays the runner's own."""
         resources = self._resources
         for name, tensor in resources.outputs.items():
-            needed = name in resources.wanted or name == self._decoder.chooser
+            needed = name in resources.wanted or name == self._decoder.next_token_output
             if name in self._buffers or not (needed or self.stream.is_gpu):
                 continue
             if name in self.first:

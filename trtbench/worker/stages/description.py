@@ -138,8 +138,12 @@ def generation(stage: Stage) -> Generation | None:
     elif all(decoder.outputs[name].aliases for name in decoder.links.values()):
         cache = "in-place"
     chosen_by: Literal["model", "host"] | None = None
-    if decoder.chooser:
-        chosen_by = "model" if dtypes.is_integer(decoder.outputs[decoder.chooser].dtype) else "host"
+    if decoder.next_token_output:
+        chosen_by = (
+            "model"
+            if dtypes.is_integer(decoder.outputs[decoder.next_token_output].dtype)
+            else "host"
+        )
     prompts = set()
     for call_plan in stage.call_plans:
         if isinstance(call_plan, TokenCallPlan):

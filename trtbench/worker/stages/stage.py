@@ -102,7 +102,7 @@ def _plan(
     for source, model, links in zip(sources, models, all_links, strict=False):
         with naming_stage(source.name):
             ports = _ports(stages, links, model.tensors)
-            model.plan_profiles(list(map(_shapes, ports)))
+            model.choose_profiles(list(map(_shapes, ports)))
             resources = StageResources(source.name, model, stream, _wanted(source.name, all_links))
             stages[source.name] = _planned(source, resources, links, ports, samples)
         samples = stages[source.name].samples
@@ -167,7 +167,7 @@ def _check_inputs(resources: StageResources, feed: Feed, links: Links) -> None:
     note_generated([name for name in unfed if decoder.role(name) in (None, "data")], warn)
     if folded := [name for name in decoder.links if decoder.may_fold_heads(name)]:
         warn("inputs-generated", decoder.heads_remedy(folded[0]))  # shown if the model fails
-    if embeddings := decoder.having("embeddings"):
+    if embeddings := decoder.input_with_role("embeddings"):
         warn(
             "inputs-not-advanced",
             f"The model takes embeddings, and their table is not at hand, so every step gets the "

@@ -73,14 +73,14 @@ class TokenCallPlan(CallPlan):
 
     def _layout_of_rows(self) -> Layout:
         """That of what the host fetches at each step: each sequence's last scores, or its token."""
-        chooser = str(self._decoder.chooser)
-        scores = self.first[chooser]
+        next_token_output = str(self._decoder.next_token_output)
+        scores = self.first[next_token_output]
         batch = self.sequences.batch
         width = 1 if dtypes.is_integer(scores.dtype) else math.prod(scores.shape[-1:])
         for layouts in (self.first, self.last):
-            if math.prod(layouts[chooser].shape) % (batch * width):
+            if math.prod(layouts[next_token_output].shape) % (batch * width):
                 raise InputError(
-                    f"'{chooser}' is {format_shape(scores.shape)}, which is no row of scores for "
+                    f"'{next_token_output}' is {format_shape(scores.shape)}, which is no row of scores for "
                     f"each of {batch} sequences."
                 )
         return Layout(scores.dtype, (batch, width))
@@ -102,7 +102,7 @@ class TokenCallPlan(CallPlan):
     def _choose(self) -> tuple[Shapes, list[int]]:
         self.sequences = sequences = self._decoder.sequences(self.given)
         self.count = sequences.new
-        self._room = self._decoder.room_for(self.given, sequences)
+        self._room = self._decoder.cache_length_for(self.given, sequences)
         candidates = profiles.candidates(self._resources.model.profiles, self._wanted_profile)
         try:
             first = self._nearest(self._options(candidates, [0]))
@@ -184,7 +184,7 @@ class TokenCallPlan(CallPlan):
         if role in PROMPTS and step:
             return np.zeros(layout.shape, dtype)
         if role == "tokens" and name not in self._linked:
-            scores = decoder.outputs[str(decoder.chooser)]
+            scores = decoder.outputs[str(decoder.next_token_output)]
             words = 2 if dtypes.is_integer(scores.dtype) else max((2, *scores.shape[-1:]))
             return self.feed.array(layout, name, Values(0, words - 1))
         if role == "mask":
@@ -233,12 +233,12 @@ class TokenCallPlan(CallPlan):
     def settle(self) -> list[Call]:
         calls = super().settle()
         first_step = self.growth.layouts(1)
-        chooser = str(self._decoder.chooser)
+        next_token_output = str(self._decoder.next_token_output)
         self._scores = [_view(buffer, self._rows) for buffer in self._rows_buffers]
         self._chosen = _view(self._tokens_buffer, self._tokens)
         self._fetches = []  # the copies that follow the prefill, and those that follow a step
         for layouts, target in zip((self.first, first_step), self._rows_buffers, strict=True):
-            scores = Port(layouts[chooser], self._buffers[chooser])
+            scores = Port(layouts[next_token_output], self._buffers[next_token_output])
             self._fetches.append(self._last_rows(scores, Port(self._rows, target)))
         self._ids: Array | None = None
         self._counters: list[tuple[Array, int]] = []

@@ -68,14 +68,14 @@ class ClosedLoopWorkload:
         return ServedModel(self.model)
 
     def block(self, request: TakeBlock) -> Block | Unavailable:
-        if request.placement and self._unmoved_bytes is None:
+        if request.site and self._unmoved_bytes is None:
             # The driver keeps some of what the other sites' graphs take.
             total = self._gpu_memory_bytes()
             self._unmoved_bytes = total - self._context.own_bytes if total else 0
         self.worker.barrier.wait()
         gc.disable()  # a collection in the middle of a sample would be timed with it
         try:
-            with self.model.at_site(request.placement):
+            with self.model.at_site(request.site):
                 start = time.perf_counter()
                 with self._context.timing(request.name, request.warming):
                     block = self._passes[request.name].block(request.count)

@@ -44,7 +44,7 @@ class FixedModel(ReadyModel):
         self._model = model
         self._worker = model.worker
         self.settings = settings = model.settings
-        model.plan_profiles()
+        model.choose_profiles()
         self._feed = Feed(model.inputs, settings)
         self._given = self._feed.given_shapes()
         self._profile, shapes = profiles.choose(
@@ -92,7 +92,7 @@ class FixedModel(ReadyModel):
         from trtbench.worker.cuda.launch_cost import launch_us
 
         instruments = self._worker.instruments
-        if instruments.allows("probe") and instruments.allows("gate"):
+        if instruments.allows("probe") and instruments.allows("hold"):
             with instruments.using("probe"), contextlib.suppress(CudaError):
                 self.launch_us = launch_us(stream, self._worker.gpu.sm_count)
 

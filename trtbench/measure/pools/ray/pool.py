@@ -19,7 +19,7 @@ from trtbench.files import disk
 from trtbench.files.digests import file_digest
 from trtbench.measure.harness import Harness
 from trtbench.measure.job import Job, Outcome
-from trtbench.measure.journal import essence
+from trtbench.measure.journal import without_diagnostics
 from trtbench.measure.pools import DeviceSlot, RunJob, Task
 from trtbench.measure.pools.ray import job_files, members, node
 from trtbench.spec.warnings import Notice, notice
@@ -125,7 +125,9 @@ class Cluster:
         try:
             inputs = job_files.read_by(job, self._harness.scratch)
             digests = {path: file_digest(Path(path)) for path in inputs}
-            entry = self._journal.entry_for([codec.encode(job.changed(essence)), digests])
+            entry = self._journal.entry_for(
+                [codec.encode(job.changed(without_diagnostics)), digests]
+            )
             if outcome := self._reuse(entry, task):
                 self._progress.stage(f"{job.cases[0].name}: done before")
                 self._done(number, outcome)

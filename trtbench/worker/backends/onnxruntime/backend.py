@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trtbench.errors import TrtbenchError
-from trtbench.models.engine.plan import Header
 from trtbench.spec.description import Finding
+from trtbench.spec.plan import Header
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import Flavour
 from trtbench.worker import install_advice

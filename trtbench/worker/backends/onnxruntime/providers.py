@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import GpuMemoryError, InputError, MachineError, TrtbenchError
-from trtbench.files.disk import for_library
+from trtbench.files.disk import utf8_path
 from trtbench.spec.backends import PROVIDER_OPTIONS
 from trtbench.spec.declaration import changed
 from trtbench.spec.description import Range
@@ -148,7 +148,7 @@ class Provider:
         if self.name == "cpu":  # its threads spin after a run, and would slow the next worker
             texts["session.force_spinning_stop"] = "1"
         texts |= settings.provider_options
-        return {key: for_library(text) for key, text in texts.items()}
+        return {key: utf8_path(text) for key, text in texts.items()}
 
     def _spelt(self, value: object) -> str:
         """The classic TensorRT provider reads True and False, and the others read 1 and 0."""
@@ -189,7 +189,7 @@ class Provider:
         # It would keep a plan of its memory for each shape, of which every step has a new one.
         config.enable_mem_pattern = not self.settings.generates
         if profile_to:
-            config.enable_profiling, config.profile_file_prefix = True, for_library(profile_to)
+            config.enable_profiling, config.profile_file_prefix = True, utf8_path(profile_to)
         with self.checked(f"load {model}", InputError):
             providers = self._choose(config, options)
             source = self._source(model, config)
@@ -207,9 +207,9 @@ class Provider:
         if self.name.startswith("tensorrt"):
             copy, self._input_names = with_escaped_inputs(model)
             if copy:
-                config.add_session_config_entry(_WEIGHTS_FOLDER, for_library(model.parent))
+                config.add_session_config_entry(_WEIGHTS_FOLDER, utf8_path(model.parent))
                 return copy
-        return for_library(model)
+        return utf8_path(model)
 
     def _choose(self, config: Any, options: dict[str, str]) -> list[Any] | None:
         if self.name == "cpu":

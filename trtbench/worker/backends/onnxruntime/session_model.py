@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.models.onnx.batches import with_onnx_batch_axes
-from trtbench.models.onnx.control_inputs import steering_inputs
+from trtbench.models.onnx.control_inputs import control_inputs_of
 from trtbench.models.onnx.graph import read_model
 from trtbench.models.onnx.tensors import onnx_tensors
 from trtbench.spec.description import Range, Tensor
@@ -88,7 +88,7 @@ class SessionModel(LoadedModel):
     def control_inputs(self) -> Collection[str]:
         with self.provider.checked(f"read {self.path}", InputError):
             graph = read_model(self.path).graph
-        return steering_inputs(graph)
+        return control_inputs_of(graph)
 
 
 def _tensors_of(path: Path, settings: RunSettings) -> list[Tensor]:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, cast
 
 from trtbench.build import layer_details
 from trtbench.errors import InputError, MachineError, NeedsRanks
-from trtbench.models.engine.plan import Header, Plan
 from trtbench.spec.description import Contents, Finding
+from trtbench.spec.plan import Header, Plan
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import Flavour
 from trtbench.spec.shapes import Shapes

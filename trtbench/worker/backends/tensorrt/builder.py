@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError, suggest
-from trtbench.files.disk import for_library
+from trtbench.files.disk import utf8_path
 from trtbench.models.onnx.batches import with_onnx_batch_axes
 from trtbench.models.onnx.tensors import onnx_tensors
 from trtbench.spec.build_settings import BuildSettings
@@ -28,7 +28,7 @@ from trtbench.worker.backends.tensorrt.network_types import (
     set_formats,
     set_precisions,
 )
-from trtbench.worker.runtime.build_profiles import flags_give_every_size, plan_profiles
+from trtbench.worker.runtime.build_profiles import choose_profiles, flags_give_every_size
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 _QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format, as symmetric INT8."
@@ -185,7 +185,7 @@ class EngineBuilder:
             if settings.inputs and not options.allows("fp16"):
                 warn("no-effect", "--input did nothing: it sets no size, and only FP16 is checked.")
             settings = dataclasses.replace(settings, inputs=())
-        profiles = plan_profiles(tensors, settings, warn, self._linked)
+        profiles = choose_profiles(tensors, settings, warn, self._linked)
         inputs = []
         for tensor in tensors:
             if tensor.mode == "input":
@@ -198,7 +198,7 @@ def _parse(trt: TensorRT, parser: Any, source: Path, model: Path, options: Build
     """Parse `source`, which is the user's `model` or a rewritten copy of it."""
     if options.version_compatible or options.hardware_compatibility:
         parser.set_flag(trt.api.OnnxParserFlag.NATIVE_INSTANCENORM)  # the default only from 10.0
-    if parser.parse_from_file(for_library(source)):
+    if parser.parse_from_file(utf8_path(source)):
         return
     if parser.num_errors:
         trt.log.errors.clear()
@@ -275,7 +275,7 @@ def _mark_debug(trt: TensorRT, network: Any, names: Sequence[str]) -> None:
 
 def _serialize_plugins(trt: TensorRT, parser: Any, config: Any, options: BuildSettings) -> None:
     """Put the user's plugins in the engine, and the parser's if the lean runtime may run it."""
-    libraries = list(map(for_library, options.serialized_plugins))
+    libraries = list(map(utf8_path, options.serialized_plugins))
     with trt.checked("put the plugins in the engine", InputError):
         if options.version_compatible and "exclude-lean-runtime" not in options.builder_flags:
             for library in parser.get_used_vc_plugin_libraries():

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from trtbench.errors import InputError, MachineError, TrtbenchError
-from trtbench.models.engine.plan import Plan
 from trtbench.models.genai import needs_its_runtime
 from trtbench.spec.backends import TENSORRT_TITLES
+from trtbench.spec.plan import Plan
 from trtbench.worker.backends.tensorrt import multi_device
 from trtbench.worker.backends.tensorrt.flavour import TensorRT, how_to_install
 

@@ -14,12 +14,12 @@ from typing import Any
 from trtbench.build import layer_details
 from trtbench.errors import InputError, TrtbenchError
 from trtbench.files import disk
-from trtbench.files.disk import for_library, open_input
+from trtbench.files.disk import open_input, utf8_path
 from trtbench.models.batches import with_batch_axes
 from trtbench.models.engine.layer_info import read_layers
-from trtbench.models.engine.plan import Plan
 from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.description import Contents, Range, Tensor
+from trtbench.spec.plan import Plan
 from trtbench.spec.result import Layer
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape
@@ -46,7 +46,7 @@ def load_plugins(trt: TensorRT, libraries: tuple[str, ...]) -> None:
         # Some libraries register their plugins as they load. Others wait to be asked.
         if hasattr(handle, "getCreators") or hasattr(handle, "getPluginCreators"):
             registry = trt.require(trt.api, "get_plugin_registry", "--plugin")()
-            registry.load_library(for_library(path))
+            registry.load_library(utf8_path(path))
     trt.log.errors.clear()  # a plugin that is registered twice is logged, and harmless
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Collection, Sequence
 
 from trtbench.errors import InputError
-from trtbench.models.engine.plan import Plan
 from trtbench.models.genai import needs_its_runtime
 from trtbench.models.sizing import check_names
+from trtbench.spec.plan import Plan
 from trtbench.spec.result import Engine, Environment, Run
 from trtbench.units import format_bytes
 from trtbench.worker.backends.tensorrt import diagnosis

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from trtbench.errors import InputError, MachineError, TrtbenchError
-from trtbench.models.engine.plan import Header
 from trtbench.spec.backends import TENSORRT_TITLES
+from trtbench.spec.plan import Header
 from trtbench.spec.settings import Flavour
 from trtbench.worker import install_advice
 from trtbench.worker.backends.tensorrt.log import Log

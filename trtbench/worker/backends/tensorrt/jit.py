@@ -7,7 +7,7 @@ from typing import Any
 
 from trtbench.build.kernel_cache import fingerprint
 from trtbench.errors import InputError
-from trtbench.models.engine.plan import Plan
+from trtbench.spec.plan import Plan
 from trtbench.spec.settings import RunSettings
 from trtbench.worker.backends.tensorrt.cache import CacheFile
 from trtbench.worker.backends.tensorrt.engine import LoadedEngine

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trtbench.errors import GpuMemoryError, TrtbenchError, unexplained
-from trtbench.models.engine.plan import Plan
+from trtbench.spec.plan import Plan
 from trtbench.spec.settings import LogLevel
 from trtbench.spec.warnings import Warn
 from trtbench.worker.backends.tensorrt import multi_device

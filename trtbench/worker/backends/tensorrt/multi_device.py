@@ -8,7 +8,7 @@ from typing import Any
 
 from trtbench.errors import InputError, MachineError, NeedsRanks, TrtbenchError
 from trtbench.files.disk import open_input
-from trtbench.models.engine.plan import Plan
+from trtbench.spec.plan import Plan
 from trtbench.spec.settings import RunSettings
 from trtbench.units import plural
 from trtbench.worker.cuda.gpu import count_gpus

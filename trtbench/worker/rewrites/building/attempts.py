@@ -8,7 +8,8 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtbench.files import disk
-from trtbench.models.engine.plan import Plan, parse_header
+from trtbench.models.engine.header import parse_header
+from trtbench.spec.plan import Plan
 from trtbench.spec.result import AppliedRewrite, Conversion
 from trtbench.worker.backends.tensorrt.builder import EngineBuilder
 from trtbench.worker.rewrites import model_file

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from trtbench.errors import TrtbenchError
 from trtbench.files.dtypes import Array
-from trtbench.models.engine.plan import Plan
 from trtbench.spec.context_settings import ContextSettings
+from trtbench.spec.plan import Plan
 from trtbench.spec.settings import RunSettings
 from trtbench.worker.backends.tensorrt import backend
 from trtbench.worker.rewrites.checking.interpreter import Interpreter

@@ -2,8 +2,7 @@
 
 import struct
 
-from trtbench.spec.plan import Header as Header
-from trtbench.spec.plan import Plan as Plan
+from trtbench.spec.plan import Header
 
 MAGICS = (b"ftrt", b"ptrt", b"vtrt")  # 8.6 and later, 7.0 to 8.5, TensorRT-RTX
 SHORTEST_HEADER = 44
