@@ -27,7 +27,7 @@ _TRACE_TIMES = 3  # how much longer a trace is replayed than other traffic
 class Finalist:
     """A setting that a search puts forward."""
 
-    setting: Setting
+    setting: Setting  # its batch limit, delay and streams
     rate: float  # that it is claimed to hold
     search: Search  # the one that found it
     loaded: RunSettings  # those of the worker that searched

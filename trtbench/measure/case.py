@@ -13,8 +13,8 @@ class Case:
     """What is measured to make one run of a result. It is plain data, so it can travel."""
 
     name: str  # the run's
-    model: Path
-    settings: RunSettings
+    model: Path  # its file or folder
+    settings: RunSettings  # how it is built and run
     gates: tuple[str, ...] = ()  # what it will be judged by, which may need more samples than usual
     colocated: tuple[ColocatedModel, ...] = ()  # the models that run at once in its process
     meters_energy: bool = False  # it runs long enough for the card's energy counter

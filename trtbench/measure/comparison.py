@@ -23,7 +23,7 @@ from trtbench.spec.trial import LARGEST_WAVE, Record, Round, Trial
 class Contender:
     """One model of one side, with what has been measured of it so far."""
 
-    case: Case
+    case: Case  # its model and its settings
     source: ModelSource  # what its model is
     side: int  # 0 is the base
     build_number: int  # how many earlier contenders are built from the same model in the same way

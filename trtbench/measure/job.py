@@ -21,7 +21,7 @@ class Job:
     """Cases that stay on one GPU."""
 
     group: str  # the name of its sweep, whose jobs all stay on one model of GPU
-    cases: list[Case]
+    cases: list[Case]  # in the order in which they run
     gpu_kind: str | None = None  # words that the name of its GPU must have
     base: Path | None = None  # a model that its one case is compared with, live
     verdict: CompareSettings | None = None  # how that comparison is judged

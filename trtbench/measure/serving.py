@@ -34,19 +34,23 @@ class Serving:
         self._warm: list[set[int]] = [set() for _ in self._batches]
 
     def _traffics(self) -> list[Traffic]:
-        """Both sides of a comparison's round get the same arrivals."""
+        """That of each model. Both sides of a comparison's round get the same arrivals."""
         trial = self._sampler.trial
-        settings = [trial.settings, *(each.settings for each in trial.colocated)]
-        fewest, in_round = requests_for_tails(trial.needs_tail), trial.kind == "round"
-        return [
-            traffic_of(own, most, in_round, 1 if index else fewest, (trial.repeat, index))
-            for index, (own, (_, most)) in enumerate(zip(settings, self._batches, strict=True))
-        ]
+        traffics = []
+        for index, (_, settings) in enumerate(trial.models):
+            _, largest_batch = self._batches[index]
+            fewest = 1 if index else requests_for_tails(trial.needs_tail)
+            seed = (trial.repeat, index)
+            traffics.append(
+                traffic_of(settings, largest_batch, trial.kind == "round", fewest, seed)
+            )
+        return traffics
 
-    def warm(self, each: Iterable[Traffic] | None = None) -> None:
-        """Every size that this traffic, or else the trial's, can make."""
-        for model, traffic in enumerate(each or self._traffics()):
-            least, largest = self._batches[model][0], traffic.max_batch
+    def warm(self, traffics: Iterable[Traffic] | None = None) -> None:
+        """Warm every size of batch that this traffic, or else the trial's, can make."""
+        for model, traffic in enumerate(traffics or self._traffics()):
+            least, _ = self._batches[model]
+            largest = traffic.max_batch
             made = range(1 if traffic.rate_per_s else largest, largest + 1)
             sizes = sorted({max(size, least) for size in made} - self._warm[model])
             for size in sizes:
@@ -54,24 +58,26 @@ class Serving:
                 self._worker.ask(protocol.PrepareBatch(model, size, size == sizes[-1]))
             self._warm[model].update(sizes)
 
-    def _serve(self, each: list[Traffic], pools: bool) -> Served:
-        self.warm(each)
-        rate, seconds = each[0].rate_per_s, each[0].seconds
-        seconds = each[0].count / rate if rate else seconds
+    def _serve(self, traffics: list[Traffic], pools: bool) -> Served:
+        self.warm(traffics)
+        timed = traffics[0]
+        rate = timed.rate_per_s
+        seconds = timed.count / rate if rate else timed.seconds
         what = f"{format_number(rate, 3)} requests/s" if rate else "full batches"
         self._progress.update(f"serving {what} for {format_ms(seconds * 1e3)}")
-        known = rate or not self._sampler.settings.iterations
-        stall_s = STALL_S + 2 * seconds if known else None
-        return self._worker.ask(protocol.Serve(each, pools), stall_s)
+        has_known_length = rate or not self._sampler.settings.iterations
+        stall_s = STALL_S + 2 * seconds if has_known_length else None
+        return self._worker.ask(protocol.Serve(traffics, pools), stall_s)
 
     def probe(self, traffic: Traffic) -> Served:
         """One step of a search, which is no part of the trial's record."""
         return self._serve([traffic], pools=False)
 
     def measure(self, workers: int) -> None:
-        """`workers` of ours share the GPU."""
-        served = self._serve(each := self._traffics(), pools=True)
-        self._worker.add_warnings(list(_notices(each[0], self._sampler.settings)))
+        """Serve the trial's traffic, for its record. `workers` of ours share the GPU."""
+        traffics = self._traffics()
+        served = self._serve(traffics, pools=True)
+        self._worker.add_warnings(list(_notices(traffics[0], self._sampler.settings)))
         self._worker.add_warnings(unknown_batch_notices(self._sampler.run))
         reading = self._worker.ask(protocol.ReadSensors(workers))
         if reading and reading.other_processes:  # the counter is the whole card's

@@ -51,37 +51,43 @@ def check_staged(kind: str, settings: RunSettings) -> None:
 
 
 def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> list[StageEntry]:
-    """The command's flags win over the file. One that names something goes to those that have it,
-    one that does not to the first stage, and roles and numbers of tokens to those that generate.
+    """A pipeline's stages, each with its share of the command's flags, which win over the file.
+
+    A flag that names something goes to the stages that have it, and one that does not to the first.
+    Roles and numbers of tokens go to those that generate.
     """
     entries = read_pipeline(pipeline)
     roles = _roles_by_generator(pipeline, entries, settings, tensors_of)
-    settings = dataclasses.replace(
-        settings, inputs=tuple(with_array_names(settings.inputs)), roles={}
-    )
-    narrowing, has_names = Narrowing(settings, "stage"), names_something(settings)
-    found = []
+    inputs = tuple(with_array_names(settings.inputs))
+    settings = dataclasses.replace(settings, inputs=inputs, roles={})
+    narrowing = Narrowing(settings, "stage")
+    stages = []
     for entry in entries:
         is_first = entry is entries[0]
-        if has_names:
-            tensors = tensors_of(entry.model, _loading(entry, settings))
-            fed = {x for own, _ in entry.links for x in matches(own, [t.name for t in tensors])}
-            unfed = [x for x in tensors if x.mode == "output" or x.name not in fed]
-            values = narrowing.values_for(unfed, f"{entry.name}.", takes_unnamed=is_first)
+        withheld = [] if entry.name in roles else list(_TOKENS)
+        if names_something(settings):
+            tensors = _unfed(entry, tensors_of(entry.model, _loading(entry, settings)))
+            values = narrowing.values_for(tensors, f"{entry.name}.", takes_unnamed=is_first)
         else:
-            values = {
-                k: v
-                for k, v in changed(settings).items()
-                if is_first or k not in ("shapes", "inputs")
-            }
+            values = changed(settings)
+            withheld += [] if is_first else ["shapes", "inputs"]
+        for path in withheld:
+            values.pop(path, None)
         if entry.name in roles:
             values["roles"] = roles[entry.name]
-        else:
-            values = {k: v for k, v in values.items() if k not in _TOKENS}
-        own = from_paths(RunSettings, _merged(changed(entry.settings), values))
-        found.append(dataclasses.replace(entry, settings=own))
+        merged = from_paths(RunSettings, _merged(changed(entry.settings), values))
+        stages.append(dataclasses.replace(entry, settings=merged))
     narrowing.check()
-    return found
+    return stages
+
+
+def _unfed(entry: StageEntry, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """A stage's tensors, without the inputs that earlier stages give it."""
+    names = [tensor.name for tensor in tensors]
+    fed: set[str] = set()
+    for pattern, _ in entry.links:
+        fed.update(matches(pattern, names))
+    return [tensor for tensor in tensors if tensor.mode == "output" or tensor.name not in fed]
 
 
 def _roles_by_generator(
@@ -118,14 +124,14 @@ def _loading(entry: StageEntry, settings: RunSettings) -> RunSettings:
     return from_paths(RunSettings, changed(settings) | changed(entry.settings))
 
 
-def _merged(own: dict[str, Any], command: Mapping[str, Any]) -> dict[str, Any]:
-    found = {**own, **command}
-    for path in own.keys() & command.keys():
-        if isinstance(own[path], Mapping):
-            found[path] = {**own[path], **command[path]}
+def _merged(of_stage: dict[str, Any], of_command: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**of_stage, **of_command}
+    for path in of_stage.keys() & of_command.keys():
+        if isinstance(of_stage[path], Mapping):
+            merged[path] = {**of_stage[path], **of_command[path]}
         elif path in ("resident", "plugins"):
-            found[path] = [*own[path], *command[path]]
+            merged[path] = [*of_stage[path], *of_command[path]]
         elif path == "inputs":
-            both = (*own[path], *command[path])
-            found[path] = list({split_input(text)[0]: text for text in both}.values())
-    return found
+            both = (*of_stage[path], *of_command[path])
+            merged[path] = list({split_input(text)[0]: text for text in both}.values())
+    return merged

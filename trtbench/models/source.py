@@ -16,7 +16,7 @@ from trtbench.spec.backends import BACKENDS, BY_PROVIDER, Backend
 class ModelSource:
     """A model's file or folder, as the user named it."""
 
-    path: Path
+    path: Path  # which need not be absolute
     kind: str  # `engine`, `onnx`, `pipeline`, or one that a backend declares
     model_kind: str  # the same, but for a pipeline that of its first stage that is no engine
     backend: Backend  # what runs it

@@ -19,7 +19,7 @@ class Plan:
     source: str  # the path that the user gave
     path: str  # the file that holds the bytes
     offset: int = 0  # where they start in it
-    size: int
+    size: int  # in bytes
     header: Header | None = None  # None if it is not recognised; TensorRT then has the last word
     wrapper: str | None = None  # the tool whose packaging it was in
     metadata: dict[str, Any] = field(default_factory=dict)  # what that packaging says of it

@@ -34,7 +34,7 @@ class Message:
 class Schedule:
     """A pass as the parent knows it: when it runs, and for how long."""
 
-    name: str
+    name: str  # by which a block of it is asked for
     doing: str  # its words in the progress
     order: int  # passes run from the lowest up
     order_alone: int | None = None  # its order outside a comparison, if that differs
@@ -99,7 +99,7 @@ class Unavailable:
 class Energy:
     """A reading of the card's energy counter."""
 
-    joules: float | None = None
+    joules: float | None = None  # None if it cannot be read
     inferences: int = 0  # those that the throughput pass has made so far
 
 
@@ -117,7 +117,7 @@ class StageSource:
 
     name: str = ""  # a lone one has none
     source: Plan | str  # an engine's plan, or else the model's path
-    settings: RunSettings
+    settings: RunSettings  # with its share of the command's
     repeat: int = 1  # how often it runs in one request
     links: tuple[tuple[str, str], ...] = ()  # an input and its `stage.output`; may be patterns
 
@@ -150,7 +150,7 @@ class Fork(Request[int]):
 class Reap(Request[int | None]):
     """A request for the exit code of a worker that this one forked, or None while it lives."""
 
-    pid: int
+    pid: int  # that worker's process ID
     kill: bool  # it first
 
 
@@ -159,7 +159,7 @@ class Load(Request[Loaded]):
     """A request to load a model, and to make it ready to be timed."""
 
     source: Plan | str  # an engine's plan, or else the model's path
-    settings: RunSettings
+    settings: RunSettings  # how to run it
     without: tuple[Instrument, ...]  # the instruments to leave out
     probes_launches: bool = False  # it first measures what a launch costs in this process
     stages: tuple[StageSource, ...] = ()  # if there are any, they are what it runs
@@ -177,8 +177,8 @@ class ClaimGpu(Request[bool]):
 class CheckGpus(Request[None]):
     """A request to fail, with what the plan needs, unless every rank has its GPU."""
 
-    plan: Plan
-    settings: RunSettings
+    plan: Plan  # of a multi-device engine
+    settings: RunSettings  # which name its GPUs
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class LoadColocated(Request[Loaded]):
     """A request for one more model, which no pass times. It serves its traffic beside the first."""
 
     source: Plan | str  # an engine's plan, or else the model's path
-    settings: RunSettings
+    settings: RunSettings  # how to run it
 
 
 @dataclass(frozen=True)
@@ -214,7 +214,7 @@ class PrepareBatch(Request[None]):
     """A request to warm one size of batch."""
 
     model: int  # its index among the loads
-    size: int
+    size: int  # in samples
     last: bool  # no size follows
 
 
@@ -264,8 +264,8 @@ class CountMemory(Request[None]):
 class PrepareLayers(Request[None]):
     """A request for one step of timing the layers, which `Finish` then need not take."""
 
-    step: LayerStep
-    iterations: int
+    step: LayerStep  # they come in order
+    iterations: int  # how many inferences to trace
 
 
 @dataclass(frozen=True)
@@ -286,7 +286,7 @@ class Build(Request[Engine]):
     model: str  # the ONNX file
     target: str  # the engine's file
     scratch: str = ""  # an empty folder, for rewritten models and engines on trial
-    settings: RunSettings
+    settings: RunSettings  # its shapes, its samples and the builder's options
     linked: tuple[Shapes, ...] = ()  # what earlier stages of a pipeline give it, for each sample
     is_for_a_run: bool = True  # or else it is for the user to keep
     refuses: bool = True  # or else an engine that fails its check is written, with a warning
@@ -298,14 +298,14 @@ class Inspect(Request[Contents]):
     """A request for a model's tensors and, of an engine, its profiles and layers."""
 
     source: Plan | str  # an engine's plan, or else the model's path
-    settings: RunSettings
+    settings: RunSettings  # how to load it
 
 
 @dataclass(frozen=True)
 class Identify(Request[Environment]):
     """A request for the library that would load a model."""
 
-    settings: RunSettings
+    settings: RunSettings  # which may name a runtime or a provider
     header: Header | None = None  # that of its plan
     with_device: bool = False  # the answer has the machine too
 
@@ -319,7 +319,7 @@ class ListGpus(Request[list[Environment]]):
 class Examine(Request[list[Finding]]):
     """A request for what `doctor` is to say of one part."""
 
-    part: str
+    part: str  # `gpu`, `extras`, or one that a backend declares
 
 
 REQUESTS = {kind.__name__: kind for kind in Request.__subclasses__()}

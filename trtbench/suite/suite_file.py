@@ -36,7 +36,7 @@ _TOO_MANY = f"it has over {_MOST_CASES:,} cases."
 class Entry:
     """One [[case]], for one file of its pattern and one kind of GPU."""
 
-    name: str
+    name: str  # with its file's part of a pattern, and its kind of GPU
     models: list[Path]  # several only if they run together, and none if only its base is left
     settings: list[RunSettings]  # several for a sweep
     verdict: CompareSettings  # how it is judged

@@ -22,7 +22,7 @@ class DeviceSlot:
 class Task:
     """A job that waits for a device."""
 
-    job: Job
+    job: Job  # what is to run
     slots: frozenset[DeviceSlot]  # those that suit it
 
 

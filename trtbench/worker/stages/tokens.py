@@ -80,8 +80,8 @@ class TokenCallPlan(CallPlan):
         for layouts in (self.first, self.last):
             if math.prod(layouts[next_token_output].shape) % (batch * width):
                 raise InputError(
-                    f"'{next_token_output}' is {format_shape(scores.shape)}, which is no row of scores for "
-                    f"each of {batch} sequences."
+                    f"'{next_token_output}' is {format_shape(scores.shape)}, which is no row of "
+                    f"scores for each of {batch} sequences."
                 )
         return Layout(scores.dtype, (batch, width))
 
