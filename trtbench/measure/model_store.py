@@ -11,7 +11,7 @@ from trtbench.measure.builder import Builder
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.stages import stages_of, why_staged
 from trtbench.measure.workspace import Workspace
-from trtbench.models.engine.locate import locate
+from trtbench.models.engine.locate import bare_plan, locate
 from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.models.onnx.tensors import onnx_tensors
 from trtbench.models.pipeline import StageEntry, naming_stage, read_pipeline
@@ -63,14 +63,16 @@ class ModelStore:
         for key in [key for key in self._prepared if key not in needed]:
             dropped = self._prepared.pop(key)
             for model in (dropped, *dropped.stages):
-                if model.plan and Path(model.plan.path).is_relative_to(self._workspace.scratch):
+                if model.plan and self._workspace.is_scratch(Path(model.plan.path)):
                     os.remove(model.plan.path)
 
     def _model(self, source: ModelSource, recipe: Recipe) -> PreparedModel:
         if is_tensorrt_llm(source.path):
             raise needs_its_runtime(source.path)
         if source.is_engine:
-            plan = locate(source.path, recipe.settings.pick, self._workspace.scratch)
+            pick = recipe.settings.pick
+            plan = bare_plan(source.path) if pick is None else None
+            plan = plan or locate(source.path, pick, self._workspace.scratch)
             return PreparedModel(source.path, plan, _unwrapping_notices(plan))
         if source.needs_build:
             return self._builder.build(source, recipe)

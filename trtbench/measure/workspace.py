@@ -46,7 +46,11 @@ class Workspace(contextlib.ExitStack):
 
     @functools.cached_property
     def scratch(self) -> Path:
+        """It is made on first use, which a plain run of an engine is quicker without."""
         return self._after_workers.enter_context(scratch_folder())
+
+    def is_scratch(self, path: Path) -> bool:
+        return "scratch" in vars(self) and path.is_relative_to(self.scratch)
 
     def new_file(self, suffix: str) -> Path:
         self._file_count += 1

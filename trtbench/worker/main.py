@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import faulthandler
+import importlib
 import os
 import signal
 import sys
@@ -24,6 +25,9 @@ def main(for_gpu: bool = False) -> NoReturn:
     if for_gpu:
         _start_driver()
     from trtbench.worker.request_loop import answer_all
+
+    if for_gpu:  # the command is still reading its flags, so this time is free
+        importlib.import_module("numpy")
 
     def start_afresh() -> NoReturn:
         answers.close()

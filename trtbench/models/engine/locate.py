@@ -49,6 +49,15 @@ def locate(path: Path, pick: str | None, scratch: Path) -> Plan:
         raise _read_error(path, error) from None
 
 
+def bare_plan(path: Path) -> Plan | None:
+    """What `locate` gives for a file that is a plan and no more, which needs no scratch folder."""
+    try:
+        file = Extent.of_file(path) if os.path.isfile(path) else None
+        return _from_engine_file(file) if file and file.read(0, 4) in MAGICS else None
+    except OSError as error:
+        raise _read_error(path, error) from None
+
+
 def is_onnx_model(path: Path) -> bool:
     """Whether `path` is a sound ONNX model that has to be built, whatever it is named."""
     if os.path.isdir(path):

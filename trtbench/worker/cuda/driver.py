@@ -26,6 +26,7 @@ MEMORY_REMEDY = (
     "or stop other processes on this GPU."
 )
 _OUT_OF_MEMORY = 2
+_NOT_READY = driver.CUresult.CUDA_ERROR_NOT_READY
 _ILLEGAL_ADDRESS = 700
 
 
@@ -53,6 +54,8 @@ def check(result: tuple[Any, ...]) -> Any:
 
 
 # Handles live as long as their worker, whose exit frees them. Only those with memory can be closed.
+# The calls that every request makes go to `check` only if they fail, since a small model's
+# throughput is set by the Python between them.
 
 
 class Stream:
@@ -71,12 +74,12 @@ class Stream:
         return PinnedBuffer(size)
 
     def copy_in(self, target: Any, source: int, size: int) -> None:
-        if size:
-            check(driver.cuMemcpyHtoDAsync(target, source, size, self.handle))
+        if size and (result := driver.cuMemcpyHtoDAsync(target, source, size, self.handle))[0]:
+            check(result)
 
     def copy_out(self, target: int, source: Any, size: int) -> None:
-        if size:
-            check(driver.cuMemcpyDtoHAsync(target, source, size, self.handle))
+        if size and (result := driver.cuMemcpyDtoHAsync(target, source, size, self.handle))[0]:
+            check(result)
 
     def clear(self, address: Any, size: int) -> None:
         check(driver.cuMemsetD8Async(address, 0, size, self.handle))
@@ -85,14 +88,15 @@ class Stream:
         return Event()
 
     def wait(self, event: "Event") -> None:
-        check(driver.cuStreamWaitEvent(self.handle, event.handle, 0))
+        if (result := driver.cuStreamWaitEvent(self.handle, event.handle, 0))[0]:
+            check(result)
 
     def synchronize(self) -> None:
         check(driver.cuStreamSynchronize(self.handle))
 
     def is_idle(self) -> bool:
         result = driver.cuStreamQuery(self.handle)
-        if result[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+        if result[0] == _NOT_READY:
             return False
         check(result)
         return True
@@ -106,7 +110,8 @@ class Event:
         self.handle = check(driver.cuEventCreate(flags))
 
     def record(self, stream: Stream) -> None:
-        check(driver.cuEventRecord(self.handle, stream.handle))
+        if (result := driver.cuEventRecord(self.handle, stream.handle))[0]:
+            check(result)
 
     def synchronize(self) -> None:
         check(driver.cuEventSynchronize(self.handle))

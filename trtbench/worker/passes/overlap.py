@@ -1,7 +1,7 @@
 """Keeping the GPU fed, with copies on streams of their own."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
 from trtbench.worker.runtime.calls import Request
@@ -48,17 +48,23 @@ class OverlappedStream:
         """Record when all that is queued so far has finished."""
         event.record(self._out)
 
-    def queue_with_copies(self, request: Request) -> None:
-        stream = self.stream
-        if self._inputs_free:
-            self._in.wait(self._inputs_free)
-        request.upload(self._in)
-        self._copied.record(self._in)
-        stream.wait(self._copied)
-        request.launch()
-        self._computed.record(stream)
-        self._out.wait(self._computed)
-        request.download(self._out)
+    def queuer_with_copies(self, request: Request) -> Callable[[], None]:
+        """What queues the request. It has all that it needs at hand, since it sets the pace."""
+        stream, copy_in, copy_out = self.stream, self._in, self._out
+        inputs_free, copied, computed = self._inputs_free, self._copied, self._computed
+
+        def queue() -> None:
+            if inputs_free:
+                copy_in.wait(inputs_free)
+            request.upload(copy_in)
+            copied.record(copy_in)
+            stream.wait(copied)
+            request.launch()
+            computed.record(stream)
+            copy_out.wait(computed)
+            request.download(copy_out)
+
+        return queue
 
     def queue_stamped(self, request: Request, stamps: Stamps) -> None:
         stream = self.stream

@@ -1,7 +1,6 @@
 """Inferences back to back on every stream."""
 
 import dataclasses
-import functools
 import time
 from collections.abc import Sequence
 
@@ -88,9 +87,7 @@ class Throughput(Pass):
 
 def _step(stream: OverlappedStream, request: Request) -> Launch:
     """What queues one request."""
-    if stream.transfers:
-        return functools.partial(stream.queue_with_copies, request)
-    return request.launch
+    return stream.queuer_with_copies(request) if stream.transfers else request.launch
 
 
 PASSES = (Throughput,)

@@ -35,6 +35,9 @@ def _import_ahead() -> None:
     """Import what a run needs next, at a time when the worker would only be waiting."""
     importlib.import_module("trtbench.worker.backends.tensorrt.engine_model")
     importlib.import_module("trtbench.worker.workloads.fixed_model")
+    importlib.import_module("trtbench.worker.workloads.closed_loop")
+    importlib.import_module("trtbench.worker.passes").pass_classes()
+    importlib.import_module("trtbench.accuracy.outputs")
 
 
 def load(worker: WorkerContext, plan: Plan) -> "EngineModel":
