@@ -13,6 +13,8 @@ from tests.machines import ROOT, Machine
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import it themselves
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's background job ignores it
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which commands would inherit
+    signal.signal(signal.SIGHUP, lambda *_: None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
