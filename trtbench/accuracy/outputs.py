@@ -32,15 +32,21 @@ def warn_of_non_finite(
         warn("non-finite-outputs", f"NaN or infinity is in {listed(bad)}. {cause}")
 
 
+def paired_by_name(outputs: Arrays, reference: Arrays) -> Arrays:
+    """The reference. With no name in common, as many of each pair off in order."""
+    if len(outputs) == len(reference) and not outputs.keys() & reference.keys():
+        return dict(zip(outputs, reference.values(), strict=True))
+    return reference
+
+
 def check(
     outputs: Arrays, reference: Arrays, tolerance: Tolerance, by_sample: bool = False
 ) -> list[OutputCheck]:
-    """One check for each reference. With no name in common, as many of each pair off in order.
+    """One check for each reference.
 
     Arrays that are `by_sample` are named SAMPLE/OUTPUT, and each output then has one check.
     """
-    if len(outputs) == len(reference) and not outputs.keys() & reference.keys():
-        reference = dict(zip(outputs, reference.values(), strict=True))
+    reference = paired_by_name(outputs, reference)
     checks = []
     for name, expected in reference.items():
         if name in outputs:
@@ -108,7 +114,7 @@ def _check(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> O
     unmatched = int(np.count_nonzero(ours[~finite] != theirs[~finite]))
     ours, theirs = ours[finite], theirs[finite]
     error = np.abs(ours - theirs)
-    cosine = _cosine(ours, theirs)
+    cosine = cosine_similarity(ours, theirs)
     if actual.dtype.kind in "biu" and expected.dtype.kind in "biu":
         wrong = np.count_nonzero(actual != expected)  # an index is right or wrong
         fault = "differ"
@@ -170,7 +176,7 @@ def _local_peaks(size: Array) -> Array:
     return peaks
 
 
-def _cosine(first: Array, second: Array) -> float:
+def cosine_similarity(first: Array, second: Array) -> float:
     """The cosine similarity. Two tensors of zeros are alike, and one alone is like nothing."""
     scales = np.abs(first).max(initial=0), np.abs(second).max(initial=0)
     if not all(scales):

@@ -1,5 +1,7 @@
 """Many samples, in a folder or a JSON file. Each stands for some plain `--input` values."""
 
+import contextlib
+import dataclasses
 import os
 import re
 from collections.abc import Sequence
@@ -8,10 +10,13 @@ from typing import NamedTuple
 
 from trtbench.errors import InputError
 from trtbench.files.input_json import is_input_json, json_samples
+from trtbench.files.user_code import file_of
+from trtbench.spec.settings import RunSettings
 from trtbench.text import natural
 from trtbench.units import format_bytes
 
 MOST_SAMPLES = 10_000
+LOADER_NOTE = ".trtbench-loader"  # in a folder that a data loader filled, the file that names it
 _MOST_BYTES = 2 << 30
 
 
@@ -43,6 +48,29 @@ def folder_of(text: str) -> Path | None:
         return None
     path = os.path.expanduser(value)
     return Path(path) if os.path.isdir(path) else None
+
+
+def loader_of(text: str) -> str | None:
+    """The `FILE.py[:FUNCTION]` that an `--input` names, if it names a data loader."""
+    _, value = split_input(text)
+    path = file_of(value)
+    return value if path.suffix == ".py" and not os.path.isdir(path) else None
+
+
+def as_typed(settings: RunSettings) -> RunSettings:
+    """The settings with each data loader back in place of the scratch folder of its samples.
+
+    That folder's path differs with every command, so results and keys must not hold it.
+    """
+    inputs = []
+    for text in settings.inputs:
+        name, value = split_input(text)
+        with contextlib.suppress(OSError, ValueError):
+            text = join_input(name, os.fsdecode(Path(value, LOADER_NOTE).read_bytes()))
+        inputs.append(text)
+    if tuple(inputs) == settings.inputs:
+        return settings
+    return dataclasses.replace(settings, inputs=tuple(inputs))
 
 
 def _count_in_json(text: str) -> int:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from trtbench.build import built_from, written_engine
 from trtbench.errors import InputError, MachineError
 from trtbench.measure.builder import Builder
 from trtbench.measure.case import Case
+from trtbench.measure.data_loaders import DataLoaders
 from trtbench.measure.journal import Journal
 from trtbench.measure.loaded_model import LoadedModel
 from trtbench.measure.model_store import ModelStore
@@ -25,7 +26,7 @@ from trtbench.spec import gate, protocol
 from trtbench.spec.description import Finding
 from trtbench.spec.instruments import Instrument
 from trtbench.spec.plan import Header
-from trtbench.spec.result import Environment, Run
+from trtbench.spec.result import Accuracy, Environment, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Round, Trial
 
@@ -57,6 +58,7 @@ class Harness(contextlib.ExitStack):
         super().__init__()
         self._workspace = self.enter_context(workspace or Workspace(progress))
         self._builder = Builder(self._workspace)
+        self._loaders = DataLoaders(self._workspace)
         self.progress = self._workspace.progress
         self.logs = self._workspace.logs
         self.journal = journal
@@ -77,6 +79,34 @@ class Harness(contextlib.ExitStack):
     def scratch(self) -> Path:
         """A folder that is removed when the harness is left."""
         return self._workspace.scratch
+
+    def with_samples(self, settings: RunSettings) -> RunSettings:
+        """The settings, with a folder of its samples in place of each data loader, which runs once.
+
+        Pass only settings that the user has given, and never those of a stored result.
+        """
+        return self._loaders.resolved(settings)
+
+    def judge(
+        self,
+        settings: RunSettings,
+        new: "Mapping[str, Array]",
+        reference: "Mapping[str, Array]",
+        by_sample: bool,
+    ) -> list[Accuracy]:
+        """The settings' task metrics of these outputs, as a worker computes them."""
+        from trtbench.files.arrays import write_npz
+
+        with contextlib.ExitStack() as stack:
+            paths = []
+            for arrays in (new, reference):
+                path = self._workspace.new_file(".npz")
+                write_npz(path, arrays)
+                stack.callback(path.unlink)
+                paths.append(str(path))
+            worker = stack.enter_context(self._workspace.brief_worker("--accuracy", settings))
+            request = protocol.JudgeOutputs(settings, paths[0], paths[1], by_sample)
+            return worker.send(request, stall_s=None)()
 
     def write_engine(
         self,

@@ -26,6 +26,7 @@ class _DefaultNames(tuple[str, ...]):
 
 
 _ATOL = _Default(1e-2)
+_RTOL = _Default(1e-2)
 _GATE = _DefaultNames(["gpu"])
 
 
@@ -101,17 +102,25 @@ class Tolerance(Settings):
         _ATOL, Flag("--atol", "Absolute error allowed. Default: by each output's scale.", "X",
                     parse_float))
     rtol: float = _tolerance(
-        1e-2, Flag("--rtol", "Relative error allowed. Default: 0.01.", "X", parse_float))
+        _RTOL, Flag("--rtol", "Relative error allowed. Default: 0.01.", "X", parse_float))
     min_cosine: float | None = _tolerance(
         None, Flag("--min-cosine", "Least cosine similarity.", "X", parse_float), within=(-1, 1))
     scaled: bool | None = derived()  # `atol` was not given, so each output's scale takes its place
+    rtol_given: bool | None = derived(compare=False)  # even if at its default value
 
     def __post_init__(self) -> None:
         left_out = self.scaled
         if left_out is None:  # asked first, since the checks make the default a plain float
             left_out = self.atol is _ATOL
+        rtol_given = self.rtol is not _RTOL if self.rtol_given is None else self.rtol_given
         super().__post_init__()
         object.__setattr__(self, "scaled", left_out and self.atol == _ATOL)
+        object.__setattr__(self, "rtol_given", rtol_given or self.rtol != _RTOL)
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the user gave `atol` or `rtol`."""
+        return bool(self.rtol_given or not self.scaled)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -92,9 +92,9 @@ def setting(default: Any, flag: Flag, **meaning: Any) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def derived() -> Any:
+def derived(compare: bool = True) -> Any:
     """A field that follows from the others, and so has no flag."""
-    return dataclasses.field(default=None, metadata={"derived": True})
+    return dataclasses.field(default=None, compare=compare, metadata={"derived": True})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,7 +54,7 @@ def failed_cases(result: "Result") -> set[str]:
     names = {row.name for row in result.comparisons if row.failed}
     names |= {case.name for case in result.unjudged if case.failed}
     for run in result.runs:
-        if breaks_limits(result, run) or not all(check.passed for check in run.output_checks):
+        if breaks_limits(result, run) or not run.outputs_pass:
             names.add(run.name)
     return names
 
@@ -76,6 +76,6 @@ def outcome(result: "Result") -> str:
         return "regressed, which was allowed"
     if "inconclusive" in verdicts:
         return "inconclusive"
-    if not verdicts and not any(run.limits or run.output_checks for run in result.runs):
+    if not verdicts and not any(run.limits or run.has_output_verdict for run in result.runs):
         return "not judged" if result.is_suite or result.base_runs else ""
     return "passed in part" if result.unjudged or result.failures else "passed"

@@ -8,7 +8,7 @@ from trtbench.spec.description import Contents, Finding, Tensor
 from trtbench.spec.instruments import Instrument
 from trtbench.spec.plan import Header, Plan
 from trtbench.spec.problem import Problem
-from trtbench.spec.result import Engine, Environment, Fingerprint, Reading, Run
+from trtbench.spec.result import Accuracy, Engine, Environment, Fingerprint, Reading, Run
 from trtbench.spec.settings import Flavour, RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Served, Traffic
@@ -291,6 +291,24 @@ class Build(Request[Engine]):
     is_for_a_run: bool = True  # or else it is for the user to keep
     refuses: bool = True  # or else an engine that fails its check is written, with a warning
     save_onnx: str | None = None  # where to write the model that the builder got
+
+
+@dataclass(frozen=True)
+class RunLoader(Request[None]):
+    """A request to run the user's data loader, and to save each sample that it gives."""
+
+    loader: str  # FILE.py or FILE.py:FUNCTION
+    folder: str  # an empty one, for the samples
+
+
+@dataclass(frozen=True)
+class JudgeOutputs(Request[list[Accuracy]]):
+    """A request for the task metrics of saved outputs. A metric may be the user's Python."""
+
+    settings: RunSettings  # which name the metrics, the labels and the samples
+    new: str  # an .npz file
+    reference: str  # another
+    by_sample: bool  # their arrays are named SAMPLE/OUTPUT
 
 
 @dataclass(frozen=True)

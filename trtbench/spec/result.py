@@ -64,6 +64,38 @@ class AppliedRewrite:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Accuracy:
+    """A task metric of the outputs, held to its bound. Each item of a batch is a sample."""
+
+    metric: str  #: `cosine`, `top1`, `top5`, `boxes` or FILE.py:FUNCTION
+    output: str | None = None  #: absent for a function that takes them all
+    value: float | None = None  #: with labels, `new_score` over `reference_score`
+    interval: Interval | None = None  #: bounds the value at 95%, and needs several samples
+    bound: float  #: the least value that passes
+    passed: bool  #: whether the value keeps the bound. It never does with a `problem`
+    problem: str | None = None  #: why there is no value, such as NaN
+    samples: int = 0  # how many were judged
+    more_samples: int | None = None  #: about how many more would settle a close call
+    worst_samples: list[str] = field(default_factory=list)  #: the worst first
+    new_score: float | None = None  #: by the labels
+    reference_score: float | None = None  #: by the labels
+    outputs: list[str] = field(default_factory=list)  #: all that the metric read
+    reading: str | None = None  #: how it took them, where that had to be worked out
+    scores: dict[str, float] = field(default_factory=dict)  #: by sample, as `name` or `name[item]`
+    reference_scores: dict[str, float] | None = None  #: the same for the reference, by the labels
+
+    @property
+    def label(self) -> str:
+        """The metric and its output, as the flag names them."""
+        return f"{self.metric}@{self.output}" if self.output else self.metric
+
+    @property
+    def is_close_call(self) -> bool:
+        """Whether other samples like these could well give the other verdict."""
+        return self.interval is not None and self.interval[0] < self.bound <= self.interval[1]
+
+
+@dataclass(frozen=True, kw_only=True)
 class BuildCheck:
     """The check of an FP16 build against its original."""
 
@@ -72,6 +104,7 @@ class BuildCheck:
     given_samples: int = 0  #: how many were the user's
     generated_samples: int = 0  # how many were made up
     summary: str  #: the check, in words
+    accuracy: list[Accuracy] | None = None  #: the metrics that it was held to
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -406,6 +439,7 @@ class OutputCheck:
     #: the share of rows whose largest score is in the same place
     top1_agreement: float | None = None
     not_checked: bool | None = None  #: such an output fails too
+    only_tolerance: bool | None = None  #: it fails only by the elementwise tolerance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -479,6 +513,7 @@ class Run:
     rejected: bool | None = None  #: it failed its comparison
     partial: bool | None = None  #: its job left out a case
     saved: Saved | None = None  # if it is in a baseline
+    accuracy: list[Accuracy] = field(default_factory=list)  # by metric and output
 
     def median(self, metric: str) -> float | None:
         return self.metrics.get(metric, Summary()).median
@@ -530,6 +565,16 @@ class Run:
         if "weights" not in memory or self.method.tool != "trtbench":  # a log lacks the rest
             return None
         return sum(memory.get(part, 0) for part in (*COUNTED_MEMORY, "temporary"))
+
+    @property
+    def has_output_verdict(self) -> bool:
+        """Whether its outputs were held to a reference, by value or by a metric."""
+        return bool(self.output_checks or self.accuracy)
+
+    @property
+    def outputs_pass(self) -> bool:
+        checks_pass = all(check.passed for check in self.output_checks)
+        return checks_pass and all(result.passed for result in self.accuracy)
 
     def warns_of(self, code: Code) -> bool:
         return any(warning.code == code for warning in self.warnings)

@@ -8,6 +8,7 @@ from typing import Literal
 from trtbench import units
 from trtbench.errors import InputError, expected
 from trtbench.spec import backends, dimensions
+from trtbench.spec.accuracy_goal import Goal, check_goals, parse_goal
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.check_settings import Limits, Tolerance, check_setting
 from trtbench.spec.context_settings import ContextSettings
@@ -38,6 +39,11 @@ def _patterns(text: str) -> list[str]:
 
 def _pairs(text: str) -> list[tuple[str, str]]:
     return [(key, value.strip()) for key, value in map(units.parse_pair, text.split(","))]
+
+
+def _goal(text: str) -> str:
+    parse_goal(text)
+    return text
 
 
 # These leave out `comparability`, so that each new setting has to choose its own.
@@ -155,6 +161,15 @@ class RunSettings(Settings):
                    file="read"),
         group="outputs")
     tolerance: Tolerance = field(default_factory=Tolerance)  # how closely outputs must match
+    accuracy: tuple[str, ...] = check_setting(
+        (), Flag("--accuracy", "Judge outputs by a metric, not value by value: cosine, top1, top5, "
+                 "boxes or FILE.py:FUNCTION, as top1=0.99. May repeat.", "METRIC[@OUT]=BOUND",
+                 _goal, repeats=True),
+        group="accuracy", rebuild=True)
+    labels: str | None = check_setting(
+        None, Flag("--labels", "The samples' right answers, as .npy, .npz, text or CSV. A metric "
+                   "is then the new score over the reference's.", "FILE", file="read"),
+        group="accuracy", rebuild=True)
 
     runtime: Flavour | None = _loading(
         None, Flag("--runtime", "tensorrt, rtx, lean or dispatch. Default: what the engine needs, "
@@ -226,6 +241,7 @@ class RunSettings(Settings):
             raise InputError("--provider-option needs --provider.")
         self._check_devices()
         dimensions.check_dims(self.dims)
+        check_goals(self.goals, bool(self.labels))
 
     def _check_clashes(self) -> None:
         consumed = self.context.input_consumed
@@ -268,6 +284,16 @@ class RunSettings(Settings):
     def sized_shapes(self, bound: int = 1) -> Shapes:
         """`shapes`, with those sizes in place of the dimensions' names."""
         return dimensions.sized(self.shapes, self.sizes(bound))
+
+    @property
+    def goals(self) -> list[Goal]:
+        """What `accuracy` asks for."""
+        return list(dict.fromkeys(map(parse_goal, self.accuracy)))
+
+    @property
+    def checks_values(self) -> bool:
+        """Whether outputs are held to the elementwise tolerance, which `accuracy` replaces."""
+        return not self.accuracy or self.tolerance.is_given
 
     @property
     def backend(self) -> backends.Backend:

@@ -15,7 +15,7 @@ from trtbench.spec import protocol
 from trtbench.spec.backends import BY_PROVIDER, is_on_cpu
 from trtbench.spec.description import Contents, Finding
 from trtbench.spec.instruments import Instrument
-from trtbench.spec.result import Engine, Environment, Fingerprint, Reading, Run
+from trtbench.spec.result import Accuracy, Engine, Environment, Fingerprint, Reading, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Served
@@ -244,6 +244,20 @@ class Service:
         from trtbench.worker.build_request import build
 
         return build(self._worker(request.settings, ("sensors", "counter")), request)
+
+    @answer.register
+    def _run_loader(self, request: protocol.RunLoader) -> None:
+        from trtbench.worker.data_loader import save_samples
+
+        save_samples(request.loader, Path(request.folder))
+
+    @answer.register
+    def _judge_outputs(self, request: protocol.JudgeOutputs) -> list[Accuracy]:
+        from trtbench.accuracy.task import judge, split_by_sample
+        from trtbench.files.arrays import read_npz
+
+        new, reference = read_npz(Path(request.new)), read_npz(Path(request.reference))
+        return judge(request.settings, split_by_sample(new, reference, request.by_sample))
 
     @answer.register
     def _inspect(self, request: protocol.Inspect) -> Contents:

@@ -1,0 +1,73 @@
+"""Functions in the user's own Python files. Only a worker may load one."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import sys
+import traceback
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trtbench.errors import InputError, suggest
+
+
+def split_function(text: str) -> tuple[str, str | None]:
+    """`FILE.py:FUNCTION` as its two parts. Any other text is all path."""
+    path, _, function = text.rpartition(":")
+    if path.endswith(".py") and function.isidentifier():
+        return path, function
+    return text, None
+
+
+def file_of(text: str) -> Path:
+    return Path(os.path.expanduser(split_function(text)[0]))
+
+
+def load_function(text: str, default_name: str = "") -> Callable[..., Any]:
+    """Run the file, once in this process, and give its function."""
+    path = file_of(text)
+    name = split_function(text)[1] or default_name
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    with blaming(path, f"Importing {path}"):
+        module = _imported(path.absolute())
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        names = []
+        for other_name, value in vars(module).items():
+            if callable(value) and getattr(value, "__module__", None) == module.__name__:
+                names.append(other_name)
+        remedy = suggest(name, names) if names else None
+        raise InputError(f"{path} has no function '{name}'.", remedy)
+    return function
+
+
+@functools.cache
+def _imported(path: Path) -> ModuleType:
+    """It finds the modules beside it, as a script does, but it is not `__main__`."""
+    name = f"_user_{zlib.crc32(os.fsencode(path)):x}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    sys.argv = [str(path)]
+    # Cached bytecode would miss an edit that keeps the file's size within the same second.
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextlib.contextmanager
+def blaming(path: Path, doing: str) -> Iterator[None]:
+    """Turn whatever the code in `path` raises into an InputError with its line."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        place = ""
+        for frame in traceback.extract_tb(error.__traceback__):
+            if frame.filename == str(path.absolute()):
+                place = f" at line {frame.lineno} of {path.name}"
+        raise InputError(f"{doing} raised {type(error).__name__}{place}: {error}") from None
