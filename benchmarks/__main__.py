@@ -29,6 +29,7 @@ from benchmarks import (
     scale,
     serving,
     suggested,
+    task_accuracy,
     timing,
     trtexec,
     verdicts,
@@ -47,6 +48,7 @@ SECTIONS = {
     "fp16-real": fp16_real,
     "fp16-right": fp16_right,
     "fp16-cost": fp16_cost,
+    "accuracy": task_accuracy,
     "serving": serving,
     "generation": generation,
     "trtexec": trtexec,
@@ -60,7 +62,7 @@ SECTIONS = {
     "suggested": suggested,
     "many-gpus": many_gpus,
 }
-NEED_NO_GPU = ("files", "suggested", "many-gpus", "fp16-right", "fp16-cost")
+NEED_NO_GPU = ("accuracy", "files", "suggested", "many-gpus", "fp16-right", "fp16-cost")
 
 
 def main(names):

@@ -5,7 +5,11 @@ from pathlib import Path
 
 from trtbench.errors import InputError, expected
 from trtbench.files.disk import PathLike, as_path
+from trtbench.files.samples import loader_of
+from trtbench.files.user_code import file_of
+from trtbench.measure.case_checks import check_metric_files
 from trtbench.measure.harness import Harness
+from trtbench.models.overwriting import check_not_read
 from trtbench.spec.result import AppliedRewrite, BuildCheck, Conversion
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
@@ -51,6 +55,11 @@ def build_path(
     settings: RunSettings,
 ) -> Built:
     engine = output or model.parent / f"{model.stem}.engine"
+    _check_accuracy(settings)
+    loaders = [file_of(loader) for loader in filter(None, map(loader_of, settings.inputs))]
+    check_not_read(filter(None, (engine, save_onnx)), [(path, RunSettings()) for path in loaders])
+    settings = harness.with_samples(settings)
+    check_metric_files(settings)
     built = harness.write_engine(model, settings, engine, is_for_a_run=False, save_onnx=save_onnx)
     assert built.plan
     return Built(
@@ -61,3 +70,19 @@ def build_path(
         rewrites=built.build.rewrites,
         check=built.build.check,
     )
+
+
+def _check_accuracy(settings: RunSettings) -> None:
+    """Refuse metrics that the build would never apply."""
+    if not settings.accuracy:
+        return
+    if not settings.build.allows("fp16"):
+        raise InputError(
+            "--accuracy would judge nothing, since only an FP16 build is checked.",
+            "Give --precision fp16, or judge the engine afterwards: trtbench compare MODEL.onnx "
+            "MODEL.engine --provider cpu --accuracy ...",
+        )
+    if not settings.build.check:
+        raise InputError("--accuracy and --no-check cannot be used together.")
+    if not settings.inputs:
+        raise InputError("--accuracy needs real samples to judge.", "Give them with --input.")

@@ -64,7 +64,7 @@ class Boxes(Scorer):
 
 def _check_corners(image: Detections, subject: str) -> None:
     is_inverted = (image.corners[:, 2:] < image.corners[:, :2]).any(1)
-    if is_inverted.sum() > len(is_inverted) / 2:
+    if is_inverted.sum() > len(image.corners) / 2:
         raise InputError(
             f"{subject} are not x1, y1, x2, y2: most end before they start.",
             "For another form of box, write a function.",

@@ -37,7 +37,7 @@ class TopClasses(Scorer):
                 "Name another output after an @, or choose another metric.",
             )
         if self._axis is not None and example.ndim > 3:
-            self.reading = f"classes along axis {self._axis % example.ndim}"
+            self.reading = f"scores with the classes along axis {self._axis % example.ndim}"
 
     def against_reference(self, sample: str, new: Arrays, reference: Arrays) -> list[Score]:
         (name,) = self.outputs

@@ -3,19 +3,22 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from trtbench.accuracy import outputs
+from trtbench.accuracy.verdict import output_verdict
 from trtbench.errors import InputError, suggest
 from trtbench.files.arrays import SavedArray, find_arrays, read_npz, write_npy, write_npz
 from trtbench.files.dtypes import Array
-from trtbench.spec.result import OutputCheck, Run
+from trtbench.measure.harness import Harness
+from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.trial import OutputVerdict
 from trtbench.units import listed
 
 
 class OutputFiles:
     """The files that one case's outputs are saved to and held to. A bad one is refused at once."""
 
-    def __init__(self, settings: RunSettings) -> None:
+    def __init__(self, harness: Harness, settings: RunSettings) -> None:
+        self._harness = harness
         self._settings = settings
         self._expected = find_arrays(Path(settings.expect)) if settings.expect else None
         if settings.expect and self._expected is None:
@@ -23,16 +26,16 @@ class OutputFiles:
                 f"{Path(settings.expect)} is not a NumPy file.", "--expect takes .npz or .npy."
             )
 
-    def save_and_check(self, run: Run, arrays: dict[str, Array]) -> list[OutputCheck]:
+    def save_and_check(self, run: Run, arrays: dict[str, Array]) -> OutputVerdict:
         settings, expected = self._settings, self._expected
         if settings.save_outputs:
             _save(Path(settings.save_outputs), arrays)
         if expected is None:
-            return []
+            return OutputVerdict()
         if run.dataset and isinstance(expected, dict):
             _check_samples(expected, arrays, str(settings.expect))
         reference = _reference(expected, arrays, str(settings.expect))
-        return outputs.check(arrays, reference, settings.tolerance, bool(run.dataset))
+        return output_verdict(self._harness, settings, run, arrays, reference)
 
 
 def _sample_names(keys: Iterable[str]) -> set[str]:

@@ -40,17 +40,22 @@ def paired_by_name(outputs: Arrays, reference: Arrays) -> Arrays:
 
 
 def check(
-    outputs: Arrays, reference: Arrays, tolerance: Tolerance, by_sample: bool = False
+    outputs: Arrays,
+    reference: Arrays,
+    tolerance: Tolerance,
+    by_sample: bool = False,
+    by_value: bool = True,
 ) -> list[OutputCheck]:
     """One check for each reference.
 
     Arrays that are `by_sample` are named SAMPLE/OUTPUT, and each output then has one check.
+    Unless it is `by_value`, only the least cosine similarity applies of the tolerance.
     """
     reference = paired_by_name(outputs, reference)
     checks = []
     for name, expected in reference.items():
         if name in outputs:
-            checks.append(_check(name, outputs[name], expected, tolerance))
+            checks.append(_check(name, outputs[name], expected, tolerance, by_value))
         else:
             checks.append(OutputCheck(name=name, passed=False, problem="the output is missing"))
     if not by_sample:
@@ -66,9 +71,9 @@ def _over_samples(
 ) -> OutputCheck:
     """One check of an output, from those of its samples. It has the worst one's figures."""
 
-    def gravity(sample: OutputCheck) -> tuple[bool, float]:
+    def gravity(sample: OutputCheck) -> tuple[bool, bool, float]:
         error = math.inf if sample.max_abs_error is None else sample.max_abs_error
-        return not sample.passed, error
+        return not sample.passed, not sample.only_tolerance, error
 
     worst = max(samples, key=gravity)
     failed = sum(not sample.passed for sample in samples)
@@ -104,7 +109,9 @@ def _are_scores(name: str, array: Array) -> bool:
     return array.ndim <= 2 and not re.search(r"embed|hidden|feat|box|pool|state", name, re.I)
 
 
-def _check(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> OutputCheck:
+def _check(
+    name: str, actual: Array, expected: Array, tolerance: Tolerance, by_value: bool
+) -> OutputCheck:
     if actual.shape != expected.shape:
         shapes = f"expected {format_shape(expected.shape)}, found {format_shape(actual.shape)}"
         return OutputCheck(name=name, passed=False, problem=shapes)
@@ -115,7 +122,8 @@ def _check(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> O
     ours, theirs = ours[finite], theirs[finite]
     error = np.abs(ours - theirs)
     cosine = cosine_similarity(ours, theirs)
-    if actual.dtype.kind in "biu" and expected.dtype.kind in "biu":
+    are_integers = actual.dtype.kind in "biu" and expected.dtype.kind in "biu"
+    if are_integers:
         wrong = np.count_nonzero(actual != expected)  # an index is right or wrong
         fault = "differ"
     else:
@@ -125,12 +133,14 @@ def _check(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> O
         fault = "are outside --atol and --rtol"
         if tolerance.scaled:
             fault = "are outside the tolerance for this output's scale, which --atol overrides"
-    problem = None
+    is_unlike = tolerance.min_cosine is not None and cosine < tolerance.min_cosine
+    problem, only_tolerance = None, False
     if unmatched:
         problem = f"{unmatched:,} of {actual.size:,} values are NaN, or infinite on one side"
-    elif wrong:
+    elif wrong and by_value:
         problem = f"{wrong:,} of {actual.size:,} values {fault}"
-    elif tolerance.min_cosine is not None and cosine < tolerance.min_cosine:
+        only_tolerance = not (are_integers or is_unlike)
+    elif is_unlike:
         problem = f"the cosine similarity is below {tolerance.min_cosine:g}"
     largest = float(error.max(initial=0))
     has_figures = not unmatched and finite.any()
@@ -140,6 +150,7 @@ def _check(name: str, actual: Array, expected: Array, tolerance: Tolerance) -> O
         max_abs_error=rounded(largest) if has_figures and math.isfinite(largest) else None,
         cosine=cosine if has_figures else None,
         problem=problem,
+        only_tolerance=only_tolerance or None,
     )
 
 

@@ -1,9 +1,7 @@
 """`--accuracy`: judging outputs by what they are for, and not value by value."""
 
 import dataclasses
-import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from trtbench.accuracy.scorer import Arrays, Score, Scorer, Unscorable
 from trtbench.accuracy.user_metric import UserMetric
 from trtbench.errors import InputError, suggest
 from trtbench.files.dtypes import Array
-from trtbench.files.labels import read_labels
+from trtbench.files.labels import labels_of
 from trtbench.files.samples import Sample, list_samples
 from trtbench.spec.accuracy_goal import Goal
 from trtbench.spec.result import Accuracy
@@ -66,13 +64,13 @@ def split_by_sample(new: Arrays, reference: Arrays, by_sample: bool) -> list[Sam
     return [(name, *sides) for name, sides in samples.items()]
 
 
-def labels_of(settings: RunSettings) -> dict[str, Array]:
-    """The labels by sample. There are none without `--labels`."""
-    if not settings.labels:
-        return {}
-    only_boxes = all(goal.metric in ("boxes", "cosine") for goal in settings.goals)
-    path = Path(os.path.expanduser(settings.labels))
-    return read_labels(path, list_samples(settings.inputs), may_lack=only_boxes)
+def unjudged_outputs(results: Iterable[Accuracy], outputs: Iterable[str]) -> str | None:
+    """A sentence that names the outputs which no metric read, if there are any."""
+    read: set[str] = set()
+    for result in results:
+        read.update(result.outputs)
+    unread = [name for name in outputs if name not in read]
+    return f"No metric judged {listed(unread)}, apart from NaN and infinity." if unread else None
 
 
 def _tallies(

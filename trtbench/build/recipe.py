@@ -11,6 +11,7 @@ from pathlib import Path
 from trtbench import codec
 from trtbench.files.digests import file_digest
 from trtbench.files.paths import files_read
+from trtbench.files.samples import as_typed
 from trtbench.models.source import ModelSource
 from trtbench.spec.declaration import declarations, value_at
 from trtbench.spec.settings import RunSettings
@@ -30,7 +31,8 @@ class Recipe:
     @property
     def description(self) -> str:
         """A text that is equal for recipes that give the same engine, while no file changes."""
-        values = {path: value_at(self.settings, path) for path in _REBUILDING}
+        settings = as_typed(self.settings)
+        values = {path: value_at(settings, path) for path in _REBUILDING}
         # Under traffic, a profile starts at a batch of 1.
         parts = [values, self.settings.load.is_open, self.number, self.linked]
         return json.dumps(codec.encode(parts))

@@ -57,6 +57,9 @@ def find_capacity(harness: Harness, model: Path, settings: RunSettings, choices:
             "`capacity` searches the batches and the profiles itself.",
             "--max-batch bounds the batch, and --opt-profile N keeps to one profile.",
         )
+    if settings.accuracy:
+        raise InputError("`capacity` judges no outputs.", "Give --accuracy to `run` or `compare`.")
+    settings = harness.with_samples(settings)
     # Any rate will do to load with, since each probe brings its own.
     traffic = dataclasses.replace(settings.load, rate_per_s=wanted_rate or 1000.0, max_batch=None)
     settings = dataclasses.replace(settings, load=traffic)

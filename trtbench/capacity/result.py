@@ -9,6 +9,7 @@ from trtbench.capacity.confirmation import Confirmed
 from trtbench.capacity.finalists import Finalist
 from trtbench.capacity.goal import Goal
 from trtbench.capacity.search import FINALISTS
+from trtbench.files.samples import as_typed
 from trtbench.spec.result import LoadPoint, Result, Run, Sweep
 from trtbench.stats import limits
 from trtbench.version import __version__
@@ -48,7 +49,7 @@ def _probed_run(goal: Goal, finalist: Finalist, best: Run) -> Run:
         created=best.created,
         engine=best.engine,
         environment=best.environment,
-        settings=codec.encode(settings),
+        settings=codec.encode(as_typed(settings)),
         method=dataclasses.replace(best.method, streams=settings.streams, opt_profile=profile),
         metrics=finalist.served.metrics,
         load=finalist.served.load,

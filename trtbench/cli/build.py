@@ -78,7 +78,8 @@ _REWORDED = {
     "shapes": ("Build for just these shapes: x:1x3x224x224,mask:1x128.", "SHAPES"),
     "dims": ("A named dimension's size, or its range: batch=1..8..64.", "NAME=SIZE"),
     "batch": ("Build for just this batch size; a decoder, for up to it.", "N"),
-    "inputs": ("Real inputs to check FP16 on: all.npz, NAME=file.npy or a folder.", "NAME=VALUE"),
+    "inputs": ("Real inputs to check FP16 on: all.npz, a folder or loader.py.", "NAME=VALUE"),
+    "accuracy": ("Hold FP16 to a metric on those, as top1=0.99.", "METRIC[@OUT]=BOUND"),
     "prompt_tokens": ("A decoder's longest prompt.", "N"),
     "new_tokens": ("The most tokens that it generates after that.", "N"),
 }
@@ -92,10 +93,11 @@ def _reworded(flag: Flag) -> Flag:
 
 
 _BUILDING = [_reworded(flag) for flag in flags.FOR_BUILD if flag.group != "builder"]
+_BUILDING += map(_reworded, flags.group("accuracy"))
 COMMAND = Command(
     build,
     {"Building": _BUILDING, "Advanced": flags.group("builder"), "Runtime": flags.group("runtime")},
-    common="--output --precision --input --no-check --save-onnx "
+    common="--output --precision --input --accuracy --no-check --save-onnx "
     "--shapes --batch --dim --min-shapes --opt-shapes --max-shapes "
     "--opt-level --workspace --runtime --plugin",
 )

@@ -75,7 +75,7 @@ COMMAND = Command(
         "Traffic": flags.group("load"),
         "Measuring": flags.group("measuring"),
         "Limits, which exit 1 when broken": flags.group("limits"),
-        "The models' outputs": flags.group("check outputs", "tolerance"),
+        "The models' outputs": flags.group("check outputs", "tolerance", "accuracy"),
         **LOADING,
     },
     common="--threshold --gate --fail-on --layers --check-outputs --shapes --batch --cuda-graph "

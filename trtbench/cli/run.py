@@ -68,7 +68,7 @@ COMMAND = Command(
         "Traffic": flags.group("load", "together"),
         "Measuring": flags.group("measuring"),
         "Limits, which exit 1 when broken": flags.group("limits"),
-        "The model's outputs": flags.group("outputs", "tolerance"),
+        "The model's outputs": flags.group("outputs", "tolerance", "accuracy"),
         **LOADING,
     },
     common="--shapes --batch --input --cuda-graph --layers --rate --new-tokens --precision "

@@ -62,6 +62,13 @@ def compare_paths(
             "The sides of a comparison are either models or the values of a list, not both.",
             "Name one model, or give each flag one value.",
         )
+    if any(side.accuracy for side in sweep):
+        if any(map(stored.is_stored, (base, *new))):
+            raise InputError("--accuracy needs a model on each side: results hold no outputs.")
+        verdict = dataclasses.replace(verdict, check_outputs=True)
+    if not all(map(stored.is_stored, (base, *new))):
+        sweep = [harness.with_samples(side) for side in sweep]
+        settings = sweep[0]
     if new:
         sides = [(path, settings) for path in (base, *new)]
     else:

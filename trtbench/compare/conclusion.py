@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from trtbench.accuracy import wording
 from trtbench.compare.pairing import by_case
 from trtbench.compare.stage_changes import whole_of
 from trtbench.layers.findings import headline
@@ -25,12 +26,28 @@ def conclude(result: Result) -> str | None:
     """The verdict, then what went wrong, then what else a reader should not miss."""
     sentence = _verdict(result)
     faults = _faults(result)
-    if sentence and not faults and result.runs and all(run.output_checks for run in result.runs):
-        sentence += "; the outputs agree"
+    are_judged = result.runs and all(run.has_output_verdict for run in result.runs)
+    if sentence and not faults and are_judged:
+        sentence += f"; {_agreement(result.runs)}"
         if any(run.warns_of("ids-not-covered") for run in result.runs):
             sentence += ", but only ids of 0 and 1 were tried"
     clauses = [clause for clause in (sentence, *faults, *_remarks(result)) if clause]
     return "; ".join(clauses) + "." if clauses else None
+
+
+def _agreement(runs: Sequence[Run]) -> str:
+    """What is said of outputs that all passed."""
+    results = [result for run in runs for result in run.accuracy]
+    if not results:
+        return "the outputs agree"
+    clause = "the accuracy holds"
+    if len(results) == 1 and results[0].value is not None:
+        clause += f" ({results[0].metric} {wording.figures(results[0])[0]})"
+    if any(run.warns_of("accuracy-on-noise") for run in runs):
+        return f"{clause} on generated inputs"
+    if any(result.is_close_call and result.value != result.bound for result in results):
+        return f"{clause}, as a close call"
+    return clause
 
 
 def _verdict(result: Result) -> str | None:
@@ -59,14 +76,23 @@ def _faults(result: Result) -> list[str]:
         failed_to = "compared"
     unmeasured = sum(map(result.lacks_a_figure, result.runs))
     broken = sum(map(result.breaks_limits, result.runs)) - unmeasured
-    failed_checks = []
+    failed_checks, failed_metrics = [], []
     for run in result.runs:
         failed_checks += [check for check in run.output_checks if not check.passed]
+        failed_metrics += [metric for metric in run.accuracy if not metric.passed]
     unchecked = sum(bool(check.not_checked) for check in failed_checks)
+    inexact = sum(bool(check.only_tolerance) for check in failed_checks)
+    unscored = sum(bool(metric.problem) for metric in failed_metrics)
+    tolerance = "the elementwise tolerance"
+    if not any(run.accuracy for run in result.runs):
+        tolerance += " (--accuracy judges by the task instead)"
     counts = (
         (len(result.failures), ("case",), f"could not be {failed_to}"),
         (unjudged, ("case was", "cases were"), "not judged"),
-        (len(failed_checks) - unchecked, ("output is", "outputs are"), "wrong"),
+        (len(failed_checks) - unchecked - inexact, ("output is", "outputs are"), "wrong"),
+        (inexact, ("output misses", "outputs miss"), tolerance),
+        (len(failed_metrics) - unscored, ("accuracy is", "accuracies are"), "under the bound"),
+        (unscored, ("accuracy", "accuracies"), "could not be scored, which fails"),
         (unchecked, ("output",), "could not be checked"),
         (broken, ("run",), "broke a limit"),
         (unmeasured, ("run",), "had a limit that could not be measured"),

@@ -3,10 +3,9 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
 
-from trtbench.accuracy import outputs
 from trtbench.accuracy.ids import generated
+from trtbench.accuracy.verdict import output_verdict
 from trtbench.compare.model_changes import renamed
 from trtbench.errors import TrtbenchError
 from trtbench.files.arrays import read_npz
@@ -16,6 +15,7 @@ from trtbench.measure.comparison import Contender
 from trtbench.measure.harness import Harness
 from trtbench.spec.result import OutputCheck, Run
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.trial import OutputVerdict
 from trtbench.spec.warnings import notice
 from trtbench.units import listed
 
@@ -44,22 +44,22 @@ class OutputJudge:
         """The run of `new`, with the checks of its outputs."""
         arrays, settings = read_npz(new.outputs), new.case.settings
 
-        def against(reference: _Reference) -> list[OutputCheck]:
+        def against(reference: _Reference) -> OutputVerdict:
             reference_run, expected = reference
-            checks = outputs.check(arrays, expected, settings.tolerance, bool(run.dataset))
-            return _blaming_renames(checks, reference_run, run, settings)
+            verdict = output_verdict(self._harness, settings, run, arrays, expected)
+            return _blaming_renames(verdict, reference_run, run, settings)
 
         has_onnx_base = self._base.source.model_kind == "onnx"
         if has_onnx_base and new.source.is_engine:
-            return dataclasses.replace(run, output_checks=against(self._base_on_the_cpu))
-        checks = against(self._base_as_it_ran())
-        if has_onnx_base and not all(check.passed for check in checks):
+            return against(self._base_on_the_cpu).added_to(run)
+        verdict = against(self._base_as_it_ran())
+        if has_onnx_base and not verdict.passed and self._base.case.settings.provider != "cpu":
             with contextlib.suppress(TrtbenchError):  # the CPU may be unable to run the model
                 on_the_cpu = against(self._base_on_the_cpu)
-                if all(check.passed for check in on_the_cpu):
-                    warnings = [*run.warnings, _WRONG_BASE]
-                    return dataclasses.replace(run, output_checks=on_the_cpu, warnings=warnings)
-        return dataclasses.replace(run, output_checks=checks)
+                if on_the_cpu.passed:
+                    run = dataclasses.replace(run, warnings=[*run.warnings, _WRONG_BASE])
+                    return on_the_cpu.added_to(run)
+        return verdict.added_to(run)
 
     def _base_as_it_ran(self) -> _Reference:
         return self._base.records[0].run, read_npz(self._base.outputs)
@@ -75,20 +75,23 @@ class OutputJudge:
 
 
 def _blaming_renames(
-    checks: Sequence[OutputCheck], base: Run, new: Run, settings: RunSettings
-) -> list[OutputCheck]:
+    verdict: OutputVerdict, base: Run, new: Run, settings: RunSettings
+) -> OutputVerdict:
     """Generated values go by an input's name, so a renamed one got other values."""
     new_names = renamed(base.shapes, new.shapes)
     lost = generated(list(new_names), settings)
     if not lost:
-        return list(checks)
+        return verdict
     problem = (
         f"it could not be checked, since the input {listed(lost)} was renamed "
         f"{listed([new_names[name] for name in lost])} and got other values. Give both sides one "
         "--input file, with no name"
     )
     blamed = []
-    for check in checks:
+    for check in verdict.checks:
         excused = OutputCheck(name=check.name, passed=False, problem=problem, not_checked=True)
         blamed.append(check if check.passed else excused)
-    return blamed
+    results = []
+    for result in verdict.accuracy:
+        results.append(result if result.passed else dataclasses.replace(result, problem=problem))
+    return OutputVerdict(blamed, results, verdict.notices)

@@ -45,7 +45,7 @@ def changes_of(pair: Pair) -> Iterator[ModelChange]:
         is_known = before and after and base.method.tool == new.method.tool
         if is_known and before.keys() != after.keys():
             yield ModelChange(name=pair.name, kind="names", message=_renaming(noun, before, after))
-    if not new.output_checks and (names := _changed_outputs(base, new)):
+    if not new.has_output_verdict and (names := _changed_outputs(base, new)):
         message = f"the outputs changed ({listed(names)})"
         yield ModelChange(name=pair.name, kind="outputs", message=message)
 

@@ -9,6 +9,7 @@ from trtbench.compare.comparability import stored_setting
 from trtbench.compare.pairing import by_case
 from trtbench.errors import InputError
 from trtbench.files.inputs import as_stored
+from trtbench.files.samples import loader_of
 from trtbench.measure.backend_settings import NOT_FOR_ENGINES, settings_for
 from trtbench.measure.case import Case
 from trtbench.measure.case_checks import check_models
@@ -130,6 +131,12 @@ def _settings_like(
     if given.wants_layers and run.layer_profile and run.layer_profile.method == "profiler":
         values["layer_method"] = "profiler"
     settings = from_paths(RunSettings, values | overrides)
+    for loader in filter(None, map(loader_of, settings.inputs)):
+        raise InputError(
+            f"The stored run '{run.name}' took its samples from {loader}, and a result never makes "
+            "Python run.",
+            "If you trust that file, name it with --input.",
+        )
     return settings_for(model_source(model, settings.provider), settings)
 
 

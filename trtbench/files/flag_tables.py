@@ -12,6 +12,7 @@ from trtbench.errors import InputError, suggest
 from trtbench.files import disk
 from trtbench.files.inputs import parse_values
 from trtbench.files.samples import join_input, split_input
+from trtbench.spec.accuracy_goal import with_metric_file
 from trtbench.spec.declaration import Flag
 
 if sys.version_info >= (3, 11):
@@ -138,6 +139,8 @@ def resolve_paths(flag: Flag, text: str, folder: Path, moved: Callable[[str], st
         if not value or parse_values(value):
             return text
         return join_input(name, moved(beside(folder, value)))
+    if flag.field == "accuracy":
+        return with_metric_file(text, lambda path: moved(beside(folder, path)))
     if not text or not flag.file or text.strip().lower() in flag.words:
         return text
     path = beside(folder, text)

@@ -10,7 +10,7 @@ from trtbench.errors import InputError
 from trtbench.files.arrays import SavedArray, find_arrays
 from trtbench.files.input_json import is_input_json, json_samples
 from trtbench.files.json_arrays import JsonTensor
-from trtbench.files.samples import Sample, split_input
+from trtbench.files.samples import Sample, loader_of, split_input
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shapes, by_name
 
@@ -101,6 +101,11 @@ def read_sources(inputs: Iterable[str], position: int = 0) -> dict[str, Source |
 def _read_source(name: str | None, value: str, position: int) -> dict[str, Source | JsonTensor]:
     if values := parse_values(value):
         return {name or "*": values}
+    if loader_of(value):  # the Harness has replaced any that the user named
+        raise InputError(
+            f"The data loader {value} is not run from here.",
+            "Name it with --input, or in a suite. A pipeline's file cannot run Python.",
+        )
     path = Path(os.path.expanduser(value))
     arrays: Mapping[str, SavedArray | JsonTensor] | SavedArray | None
     arrays = _json_tensors(path, position) if is_input_json(path) else find_arrays(path)

@@ -12,7 +12,8 @@ from trtbench.files import disk
 from trtbench.files.arrays import SavedArray, find_arrays, read_npz
 from trtbench.files.dtypes import Array
 from trtbench.files.inputs import read_sources
-from trtbench.files.samples import Sample
+from trtbench.files.samples import Sample, list_samples
+from trtbench.spec.settings import RunSettings
 from trtbench.units import format_bytes, listed, plural
 
 _LONGEST_TEXT = 64 << 20
@@ -23,8 +24,16 @@ _BY_NAME = "Or give each line its sample's name first."
 _Row = tuple[int, list[str]]  # a line's number, and its cells
 
 
-def read_labels(path: Path, samples: Sequence[Sample], may_lack: bool = False) -> dict[str, Array]:
-    """Each sample's labels, by its name. If a table `may_lack` a sample, that has no labels."""
+def labels_of(settings: RunSettings) -> dict[str, Array]:
+    """The labels by the samples' names. There are none without `--labels`."""
+    if not settings.labels:
+        return {}
+    are_boxes = all(goal.metric in ("boxes", "cosine") for goal in settings.goals)
+    return _read_labels(Path(settings.labels), list_samples(settings.inputs), may_lack=are_boxes)
+
+
+def _read_labels(path: Path, samples: Sequence[Sample], may_lack: bool) -> dict[str, Array]:
+    """If a table `may_lack` a sample, that one has no labels, as an image with no boxes."""
     saved = find_arrays(path)
     labels: Array | dict[str, Array]
     if saved is None:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from trtbench.files.samples import files_in, folder_of, split_input
+from trtbench.files.user_code import file_of, split_function
 from trtbench.spec import flags
 from trtbench.spec.declaration import value_at
 from trtbench.spec.settings import RunSettings
@@ -21,7 +22,8 @@ def files_named(settings: RunSettings, *kinds: str) -> list[str]:
     if "read" in kinds:
         for text in settings.inputs:
             _, path = split_input(text)
-            paths.append(os.path.expanduser(path))
+            paths.append(os.path.expanduser(split_function(path)[0]))
+        paths += [str(file_of(goal.metric)) for goal in settings.goals if goal.is_code]
     return paths
 
 

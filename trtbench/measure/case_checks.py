@@ -9,6 +9,7 @@ from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.paths import files_named
 from trtbench.files.samples import list_samples
+from trtbench.files.user_code import file_of
 from trtbench.measure.backend_settings import check_backends
 from trtbench.measure.case import Case
 from trtbench.measure.stages import check_staged, why_staged
@@ -27,6 +28,7 @@ def check_models(models: Sequence[Path], settings: RunSettings) -> None:
         if kind := why_staged(model, settings):
             check_staged(kind, settings)
     list_samples(settings.inputs)
+    check_metric_files(settings)
     sources = [model_source(model, settings.provider) for model in models]
     stages: list[StageEntry] = []
     for source in sources:
@@ -51,6 +53,17 @@ def check_models(models: Sequence[Path], settings: RunSettings) -> None:
         traffic_of(settings, 1)
     _check_written_files([*models, *(stage.model for stage in stages)], settings)
     check_not_read(written_by(settings), [(model, settings) for model in models])
+
+
+def check_metric_files(settings: RunSettings) -> None:
+    """Fail on labels that do not fit the samples, or on a metric's file that is not there."""
+    for goal in settings.goals:
+        if goal.is_code:
+            disk.open_input(file_of(goal.metric)).close()
+    if settings.labels:
+        from trtbench.files.labels import labels_of  # late, since it needs NumPy
+
+        labels_of(settings)
 
 
 def _check_written_files(models: Sequence[Path], settings: RunSettings) -> None:

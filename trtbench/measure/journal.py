@@ -21,6 +21,7 @@ from trtbench import codec
 from trtbench.errors import TrtbenchError
 from trtbench.files import disk
 from trtbench.files.paths import files_named
+from trtbench.files.samples import as_typed
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Record, Trial
@@ -60,7 +61,7 @@ class Journal:
         """A round's file. `content` gives the digests of all that a trial reads."""
         described = []
         for trial in sorted(trials, key=lambda trial: trial.side):
-            bare_trial = dataclasses.replace(trial, settings=without_diagnostics(trial.settings))
+            bare_trial = dataclasses.replace(trial, settings=lasting_part(trial.settings))
             described.append([codec.encode(bare_trial), content(trial)])
         return self.entry_for(described)
 
@@ -156,9 +157,9 @@ class Journal:
                     path.unlink()
 
 
-def without_diagnostics(settings: RunSettings) -> RunSettings:
-    """Without what a user adds to a job that has failed, which changes nothing that is measured."""
-    return dataclasses.replace(settings, timeout_s=None, log_level=None, log_file=None)
+def lasting_part(settings: RunSettings) -> RunSettings:
+    """Without scratch paths, and without the diagnostics that a user adds to a job that failed."""
+    return dataclasses.replace(as_typed(settings), timeout_s=None, log_level=None, log_file=None)
 
 
 def _are_as_left(written: Iterable[str], entry: Path) -> bool:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from trtbench import codec
+from trtbench.files.samples import as_typed
 from trtbench.measure.budget import Budget, PassProgress
 from trtbench.measure.figure_warnings import is_launch_bound
 from trtbench.measure.loaded_model import LoadedModel
@@ -183,7 +184,7 @@ class Sampler:
                 dataclasses.replace(stage, engine=model.engine)
                 for stage, model in zip(run.stages, prepared.stages, strict=True)
             ],
-            settings=codec.encode(settings),
+            settings=codec.encode(as_typed(settings)),
             fingerprints=self.model.fingerprints,
             method=method,
             warnings=self.model.warnings,

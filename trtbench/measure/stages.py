@@ -60,6 +60,7 @@ def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> lis
     roles = _roles_by_generator(pipeline, entries, settings, tensors_of)
     inputs = tuple(with_array_names(settings.inputs))
     settings = dataclasses.replace(settings, inputs=inputs, roles={})
+    settings = dataclasses.replace(settings, accuracy=(), labels=None)  # they judge the whole
     narrowing = Narrowing(settings, "stage")
     stages = []
     for entry in entries:

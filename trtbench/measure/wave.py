@@ -14,16 +14,16 @@ from trtbench.measure.loaded_model import LoadedModel
 from trtbench.measure.model_store import ModelStore
 from trtbench.measure.workspace import Workspace
 from trtbench.spec.protocol import ClaimGpu, CountMemory, Footprint, MeasureFootprint
-from trtbench.spec.result import OutputCheck, Run
-from trtbench.spec.trial import LARGEST_WAVE, LayerStep, Record, Round
+from trtbench.spec.result import Run
+from trtbench.spec.trial import LARGEST_WAVE, LayerStep, OutputVerdict, Record, Round
 
 if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
     from trtbench.files.dtypes import Array
     from trtbench.measure.sampler import Sampler
     from trtbench.measure.serving import Serving
 
-# What is done with a run's outputs before it is timed. It gives the checks that it has made.
-OutputHook = Callable[[Run, "dict[str, Array]"], list[OutputCheck]]
+# What is done with a run's outputs before it is timed.
+OutputHook = Callable[[Run, "dict[str, Array]"], OutputVerdict]
 
 _WORKERS_A_CORE = 2  # only one works at a time once they are loaded
 _FREE_SHARE = 0.8  # the rest is for what a worker takes as it loads and traces, and for others
@@ -67,7 +67,7 @@ class Wave:
         self._on_outputs = on_outputs
         self._samplers: dict[LoadedModel, Sampler] = {}
         self._servings: list[Serving] = []
-        self._checks: dict[LoadedModel, list[OutputCheck]] = {}
+        self._verdicts: dict[LoadedModel, OutputVerdict] = {}
         self._output_files: dict[LoadedModel, str] = {}
 
     def load(
@@ -109,7 +109,8 @@ class Wave:
         if model.trial.keeps_outputs:
             self._output_files[model] = str(model.save_outputs())
         elif self._on_outputs:
-            self._checks[model] = self._on_outputs(model.answer.run, take_npz(model.save_outputs()))
+            outputs = take_npz(model.save_outputs())
+            self._verdicts[model] = self._on_outputs(model.answer.run, outputs)
         else:
             model.infer()
 
@@ -146,5 +147,5 @@ class Wave:
 
     def _record(self, model: LoadedModel) -> Record:
         record = self._samplers[model].record()
-        run = dataclasses.replace(record.run, output_checks=self._checks.get(model, []))
+        run = self._verdicts.get(model, OutputVerdict()).added_to(record.run)
         return dataclasses.replace(record, run=run, outputs=self._output_files.get(model))

@@ -13,7 +13,7 @@ def run_case(harness: Harness, case: Case, label: str) -> Run:
     if settings.expect or settings.save_outputs:
         from trtbench.accuracy.expected import OutputFiles
 
-        on_outputs = OutputFiles(settings).save_and_check
+        on_outputs = OutputFiles(harness, settings).save_and_check
     run = harness.measure(case, label, on_outputs)
     if settings.expect:
         from trtbench.accuracy.ids import ids_not_covered

@@ -36,8 +36,10 @@ def run(
 def run_models(harness: Harness, models: Sequence[Path], sweep: Sequence[RunSettings]) -> Result:
     names = model_names(models, sweep[0].name)
     for settings in sweep:
-        check_models(models, settings)
         check_tolerance(settings)
+    sweep = [harness.with_samples(settings) for settings in sweep]
+    for settings in sweep:
+        check_models(models, settings)
     by_model = cases_by_model(harness, dict(zip(names, models, strict=True)), sweep)
     traffic = sweep[0].load
     cases: list[Case] = []

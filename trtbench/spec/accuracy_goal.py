@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from trtbench.errors import InputError, suggest
@@ -52,6 +53,12 @@ def _parse_bound(text: str) -> float:
     if not math.isfinite(bound):
         raise InputError(f"The bound '{text}' is not a finite number.")
     return round(bound / 100, 12) if text.endswith("%") else bound
+
+
+def with_metric_file(text: str, change: Callable[[str], str]) -> str:
+    """An `--accuracy` value in which the path of the metric's file, if it has one, is changed."""
+    path, suffix, rest = text.strip().rpartition(".py:")
+    return f"{change(f'{path}.py')}:{rest}" if suffix else text
 
 
 def check_goals(goals: list[Goal], has_labels: bool) -> None:

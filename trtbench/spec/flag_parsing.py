@@ -72,6 +72,11 @@ def compare_settings(given: Given, spell: Spell = _as_flag) -> CompareSettings:
 def check_tolerance(settings: RunSettings) -> None:
     if settings.tolerance != Tolerance() and not settings.expect:
         raise InputError("--atol, --rtol and --min-cosine need --expect.")
+    if settings.accuracy and not settings.expect:
+        raise InputError(
+            "--accuracy needs a reference to judge the outputs by.",
+            "Give --expect, or set two models against each other with `compare` or a suite's base.",
+        )
 
 
 def overridden(given: Given) -> list[Notice]:

@@ -80,8 +80,9 @@ class RunSettings(Settings):
                    units.parse_ints, repeats=True, sweeps="batch"),
         rebuild=True, within=(1, COUNT), comparability="as-run")
     inputs: tuple[str, ...] = _work(
-        (), Flag("--input", "NAME=file.npy, NAME=raw.bin, NAME=1.5, NAME=0..100, all.npz, or a "
-                 "folder of samples. Default: seeded random values.", "NAME=VALUE", repeats=True),
+        (), Flag("--input", "NAME=file.npy, NAME=raw.bin, NAME=1.5, NAME=0..100, all.npz, a "
+                 "folder, or loader.py. Default: seeded random values.", "NAME=VALUE",
+                 repeats=True),
         comparability="shown", rebuild=True)
     seed: int = _work(
         0, Flag("--seed", "Seed of the random inputs. Default: 0.", "N", parse_int),

@@ -1,12 +1,13 @@
 """The unit of work and what comes of it. Both are plain data, so they can be hashed and stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from trtbench.spec.instruments import Instrument
-from trtbench.spec.result import Run
+from trtbench.spec.result import Accuracy, OutputCheck, Run
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.warnings import Notice
 
 LARGEST_WAVE = 20  # workers that share the GPU at once
 
@@ -73,6 +74,27 @@ class PooledSamples:
     squares: float  # the sum of their squares
     stride: int  # how many each of `samples` stands for
     samples: list[float]  # one of every `stride`
+
+
+@dataclass(frozen=True)
+class OutputVerdict:
+    """What came of holding a run's outputs to their reference."""
+
+    checks: Sequence[OutputCheck] = ()  # value by value
+    accuracy: Sequence[Accuracy] = ()  # by task metrics
+    notices: Sequence[Notice] = ()  # of what those leave open
+
+    @property
+    def passed(self) -> bool:
+        return self.added_to(Run(name="")).outputs_pass
+
+    def added_to(self, run: Run) -> Run:
+        return replace(
+            run,
+            output_checks=list(self.checks),
+            accuracy=list(self.accuracy),
+            warnings=[*run.warnings, *self.notices],
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

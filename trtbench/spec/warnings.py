@@ -16,7 +16,8 @@ Code = Literal[
     # The model and its inputs
     "non-finite-outputs", "shapes-guessed", "inputs-generated", "data-dependent-work", "unwrapped",
     "not-loaded", "tensorrt", "outputs-meaningless", "inputs-not-advanced", "unchecked",
-    "check-failed", "ids-not-covered", "batch-unknown", "not-buildable",
+    "check-failed", "ids-not-covered", "batch-unknown", "not-buildable", "accuracy-on-noise",
+    "outputs-not-judged",
     # Flags and files
     "no-effect", "cache-rebuilt", "cache-not-saved", "log-not-saved", "journal-not-saved",
     "resumed", "resumed-build", "baseline-kept",

@@ -11,7 +11,7 @@ from trtbench.files import disk
 from trtbench.files.arrays import SavedArray
 from trtbench.files.flag_tables import as_key, resolve_paths
 from trtbench.files.inputs import sources_for
-from trtbench.files.samples import list_samples
+from trtbench.files.samples import list_samples, loader_of
 from trtbench.models.build_folders import is_plan_file
 from trtbench.models.narrowing import Narrowing, with_array_names
 from trtbench.models.onnx.batches import with_onnx_batch_axes
@@ -39,7 +39,8 @@ _HINTS = {
 # These name one model's tensors or dimensions.
 _SHAPES = flags.BY_NAME["--shapes"]
 _DIM = flags.BY_NAME["--dim"]
-_OF_A_MODEL = (_SHAPES, _DIM, flags.BY_NAME["--input"])
+_INPUT = flags.BY_NAME["--input"]
+_OF_A_MODEL = (_SHAPES, _DIM, _INPUT)
 
 
 class FirstSuite:
@@ -65,8 +66,10 @@ class FirstSuite:
         self._shared: dict[Flag, Sequence[str]] = {}  # the flags for [defaults]
         self._specific: dict[Flag, Sequence[str]] = {}  # those for the models that they fit
         self._unused: set[tuple[Flag, str]] = set()  # of those, what has fitted no model yet
+        self._has_loader = any(map(loader_of, typed.get(_INPUT, ())))  # which is not run here
         for flag, texts in typed.items():
-            if engines or flag not in _OF_A_MODEL:  # an engine's inputs take a GPU to tell
+            is_loader = flag == _INPUT and self._has_loader
+            if engines or is_loader or flag not in _OF_A_MODEL:  # an engine's inputs take a GPU
                 self._shared[flag] = texts
             else:
                 self._specific[flag] = texts
@@ -122,6 +125,9 @@ class FirstSuite:
         """The flags that are for this model, and examples of the sizes that they leave open."""
         tensors = onnx_tensors(model)
         typed = self._take_fitting(tensors)
+        if self._has_loader:  # its samples have the sizes
+            yield from self._key_lines(typed)
+            return
         settings = flag_parsing.run_settings({**self._shared, **typed})[0]
         tensors = with_onnx_batch_axes(model, tensors, settings)
         inputs = [tensor for tensor in tensors if tensor.mode == "input"]

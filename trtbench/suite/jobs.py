@@ -18,6 +18,7 @@ from trtbench.suite.suite_file import Entry
 
 def make_jobs(harness: Harness, entry: Entry, spread: bool, saving: bool) -> list[Job]:
     """The jobs of an entry, in a suite that may be `spread` over GPUs or `saving` a baseline."""
+    entry = dataclasses.replace(entry, settings=list(map(harness.with_samples, entry.settings)))
     models = dict(zip(model_names(entry.models, entry.name), entry.models, strict=True))
     gates = entry.verdict.gate
     is_saved = saving and not entry.verdict.force

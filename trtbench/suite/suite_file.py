@@ -25,6 +25,7 @@ from trtbench.spec.declaration import Flag
 from trtbench.spec.settings import RunSettings
 
 _LIVE = ("resolution", "check outputs")  # the groups of flags that only a live comparison takes
+_OF_OUTPUTS = ("tolerance", "accuracy")  # those that need a reference
 _FLAGS = (*flags.RUN, *flags.group("verdict", *_LIVE))
 _KEYS = {as_key(flag): flag for flag in _FLAGS if flag.field != "name"}
 _OWN_KEYS = ("model", "base", "gpus")  # those that are no flag
@@ -116,11 +117,12 @@ def _merged(
     merged = {flag: texts for flag, texts in shared.items() if has_base or flag.group not in _LIVE}
     merged.update(case)
     merged.update(overrides)
-    checks_outputs = any(merged.get(_KEYS[key]) is not None for key in ("expect", "check-outputs"))
+    checking_keys = ["expect", "check-outputs", *(["accuracy"] if has_base else [])]
+    checks_outputs = any(merged.get(_KEYS[key]) is not None for key in checking_keys)
     skips_tolerance = some_check_outputs and not checks_outputs
     typed = {}
     for flag, texts in merged.items():
-        is_for_others = skips_tolerance and flag.group == "tolerance" and flag not in case
+        is_for_others = skips_tolerance and flag.group in _OF_OUTPUTS and flag not in case
         if texts is not None and not is_for_others:
             typed[flag] = texts
     return typed
@@ -160,6 +162,8 @@ def _entry(name: str, models: list[Path], typed: flags.Given, base: object) -> E
         raise InputError(f"{live[0]} needs a base to compare with.")
     if base and verdict.noise is not None:
         raise InputError("noise is for a baseline: a case with a base measures its own.")
+    if base and settings[0].accuracy:
+        verdict = replace(verdict, check_outputs=True)
     if not verdict.check_outputs:
         flag_parsing.check_tolerance(settings[0])
     verdict_flags = tuple(flag.name for flag in typed if flag.group == "verdict")

@@ -9,7 +9,12 @@ from trtbench.spec.result import Engine
 from trtbench.worker import install_advice
 from trtbench.worker.backends.tensorrt import backend
 from trtbench.worker.backends.tensorrt.builder import EngineBuilder
-from trtbench.worker.rewrites.building.finishing import NOT_ASKED, keep_details, unchecked
+from trtbench.worker.rewrites.building.finishing import (
+    NOT_ASKED,
+    keep_details,
+    refuse_unjudged,
+    unchecked,
+)
 from trtbench.worker.rewrites.catalog import rewrites_for
 from trtbench.worker.runtime.worker_context import WorkerContext
 
@@ -49,6 +54,7 @@ def _build_from_file(
     worker: WorkerContext, builder: EngineBuilder, request: Build, why_unchecked: str
 ) -> Engine:
     """Hand the user's own file to the builder. An FP16 engine is then unchecked."""
+    refuse_unjudged(worker, request.is_for_a_run, why_unchecked)
     target = Path(request.target)
     disk.write_bytes(target, builder.build(builder.model))
     if builder.needs_twin:

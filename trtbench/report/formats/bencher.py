@@ -1,6 +1,7 @@
 """Bencher Metric Format. A project reads one version of it, and refuses the other."""
 
 import hashlib
+import re
 
 from trtbench.files.result_json import dumps
 from trtbench.spec import metrics
@@ -54,6 +55,9 @@ def _measures(run: Run) -> Measures:
     measures["tokens-per-s"] = _metric(run.tokens_per_s)
     measures["memory-bytes"] = _metric(run.memory_bytes.get("total"))
     measures["file-size"] = _metric(run.engine.size_bytes)
+    for accuracy in run.accuracy:
+        slug = re.sub(r"[^a-z0-9]+", "-", f"accuracy {accuracy.label}".lower())
+        measures[slug[:64].strip("-")] = _metric(accuracy.value, accuracy.interval)
     return {slug: metric for slug, metric in measures.items() if metric}
 
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trtbench.accuracy import wording
 from trtbench.report.formats import markdown
 from trtbench.report.page import Line, Part, Table, words
 from trtbench.report.sections.overview import grouped_warnings, sweep_lines
@@ -113,6 +114,7 @@ def _contents(result: Result, details: bool) -> list[tuple[str, Sequence[Part]]]
         *contents,
         ("All results", rest),
         ("Limits", [_limits(result)]),
+        ("Accuracy", [_accuracy(result)]),
         ("Engines", [_engines(result)]),
         ("Warnings", warnings),
     ]
@@ -149,6 +151,13 @@ def _limits(result: Result) -> Table:
     for run in result.runs:
         rows += [[run.name, limit_text(limit, run)] for limit in run.limits]
     return Table(words("Case", "Limit"), rows)
+
+
+def _accuracy(result: Result) -> Table:
+    rows = []
+    for run in result.runs:
+        rows += [[run.name, wording.described(metric)] for metric in run.accuracy]
+    return Table(words("Case", "Accuracy"), rows)
 
 
 def _engines(result: Result) -> Table:

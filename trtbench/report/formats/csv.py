@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
+from trtbench.accuracy import wording
 from trtbench.compare.pairing import by_case
 from trtbench.spec import metrics
 from trtbench.spec.result import (
@@ -59,6 +60,10 @@ _COMPARISON_COLUMNS = (
     *("verdict", "gated", "failed", "threshold", "confidence", "evidence", "count"),
     *("advice", "message", "part", "part_name", "change_ms", "share", *_PLACE_COLUMNS),
 )
+_ACCURACY_COLUMNS = (  # only a result with task metrics has these
+    *("accuracy", "accuracy_low", "accuracy_high", "accuracy_bound", "accuracy_passed"),
+    *("accuracy_samples", "new_score", "reference_score"),
+)
 _LAYER_COLUMNS = (
     *("name", "created", "position", "layer", "ms", "method", "type", "precision", "reformat"),
     *("onnx_nodes", "kernels", "kind", "flops", "bytes", "bound", "roof_ms"),
@@ -72,19 +77,21 @@ _CHANGE_COLUMNS = (
 def render(result: Result) -> str:
     """A row for each run, or for each comparison if there are any, and one for each failure.
 
-    The rows of stages and shapes come last, and are told from those by their `part`.
+    The rows of stages, shapes and task metrics come last, and are told from those by their `part`.
     """
     failures = map(_failure_row, result.failures)
     unjudged = by_case(result.unjudged)
+    accuracy_rows = list(_accuracy_rows(result.runs))
+    last_columns = _ACCURACY_COLUMNS if accuracy_rows else ()
     if result.comparisons:
         stages = map(_stage_change_row, result.stage_changes)
         rows = [*_comparison_rows(result, unjudged), *failures, *stages]
-        return _table(_COMPARISON_COLUMNS, rows)
+        return _table([*_COMPARISON_COLUMNS, *last_columns], rows + accuracy_rows)
     rows = [_run_row(run) | _outcome(result, [run], unjudged) for run in result.runs]
     rows += failures
     for run in result.runs:
         rows += [_part_row(run, part) for part in _parts(run)]
-    return _table(_run_columns(result.runs), rows)
+    return _table([*_run_columns(result.runs), *last_columns], rows + accuracy_rows)
 
 
 def _run_columns(runs: Sequence[Run]) -> list[str]:
@@ -178,6 +185,24 @@ def _part_row(run: Run, part: Slice) -> _Row:
     }
 
 
+def _accuracy_rows(runs: Sequence[Run]) -> Iterator[_Row]:
+    for run in runs:
+        for metric in run.accuracy:
+            yield {
+                "name": run.name,
+                "part": "accuracy",
+                "part_name": metric.label,
+                "message": wording.described(metric),
+                "accuracy": metric.value,
+                **_ends("accuracy", metric.interval),
+                "accuracy_bound": metric.bound,
+                "accuracy_passed": metric.passed,
+                "accuracy_samples": metric.samples,
+                "new_score": metric.new_score,
+                "reference_score": metric.reference_score,
+            }
+
+
 def _stage_change_row(row: StageChange) -> _Row:
     ratio = round(row.new_ms / row.base_ms, 7) if row.base_ms and row.new_ms else None
     part = {"part": "stage", "part_name": row.stage, "gated": False, "failed": False}
@@ -220,6 +245,7 @@ def _outcome(
         for check in run.output_checks:
             if not check.passed:
                 wrong_outputs.append(f"output {check.name}: {check.problem or 'wrong'}")
+        wrong_outputs += [wording.verdict(metric) for metric in run.accuracy if not metric.passed]
     failed = any(row.failed for row in rows) or any(case.failed for case in unjudged)
     if any(map(result.lacks_a_figure, runs)):
         status = "error"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from trtbench.accuracy import wording
 from trtbench.files.result_json import dumps
 from trtbench.spec import metrics
 from trtbench.spec.result import Result, Run, Summary
@@ -53,6 +54,10 @@ def _entries(name: str, run: Run) -> Iterator[dict[str, object]]:
         yield entry("ms_per_inference", 1e3 / rate, "ms", spread, f"{format_number(rate)}/s")
     if total := run.memory_bytes.get("total"):
         yield entry("memory", total / (1 << 20), "MiB", None)
+    for accuracy in run.accuracy:
+        if accuracy.value and accuracy.value > 0:
+            figure = f"1/accuracy {visible(accuracy.label)}"
+            yield entry(figure, 1 / accuracy.value, "ratio", None, wording.verdict(accuracy))
 
 
 def _spread(summary: Summary) -> str | None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
+from trtbench.accuracy import wording
 from trtbench.spec import metrics
-from trtbench.spec.result import Comparison, Failure, Limit, OutputCheck, Result, Run
+from trtbench.spec.result import Accuracy, Comparison, Failure, Limit, OutputCheck, Result, Run
 from trtbench.text import unique_names, visible, visible_lines
 
 _Outcome = Literal["passed", "failure", "error", "skipped"]
@@ -78,7 +79,8 @@ def _tests(result: Result) -> Iterator[_Test]:
     for run in result.runs:
         yield from (_limit(result, run, limit) for limit in run.limits)
         yield from (_output(run, check) for check in run.output_checks)
-        if not (run.name in compared or run.limits or run.output_checks):
+        yield from (_accuracy(run, metric) for metric in run.accuracy)
+        if not (run.name in compared or run.limits or run.has_output_verdict):
             yield _plain_run(run)
     yield from map(_failure, result.failures)
 
@@ -132,8 +134,16 @@ def _output(run: Run, check: OutputCheck) -> _Test:
         check.problem or f"It {'matches' if check.passed else 'does not match'} its reference.",
         *(f"{label}: {value:.6g}" for label, value in figures.items() if value is not None),
     ]
+    if check.only_tolerance and not run.accuracy:
+        lines.append("It misses only the elementwise tolerance: --accuracy judges by the task.")
     name = f"{run.name}: output {check.name}"
     return _Test("output", name, "passed" if check.passed else "failure", lines)
+
+
+def _accuracy(run: Run, metric: Accuracy) -> _Test:
+    lines = [f"{wording.verdict(metric)}.", *wording.remarks(metric)]
+    name = f"{run.name}: accuracy {metric.label}"
+    return _Test("accuracy", name, "passed" if metric.passed else "failure", lines)
 
 
 def _plain_run(run: Run) -> _Test:

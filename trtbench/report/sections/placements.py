@@ -67,5 +67,8 @@ def _facts(result: Result, run: Run, gated: dict[str, list[Comparison]]) -> Iter
         yield Line(text, "bad" if row.failed else VERDICT_TONES[row.verdict])
     if result.breaks_limits(run):
         yield Line("limit not measured" if result.lacks_a_figure(run) else "broke a limit", "bad")
-    if not all(check.passed for check in run.output_checks):
-        yield Line("wrong output", "bad")
+    if failed := [check for check in run.output_checks if not check.passed]:
+        is_inexact = all(check.only_tolerance for check in failed)
+        yield Line("outside the tolerance" if is_inexact else "wrong output", "bad")
+    if not all(metric.passed for metric in run.accuracy):
+        yield Line("missed its accuracy", "bad")

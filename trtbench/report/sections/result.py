@@ -17,6 +17,7 @@ from trtbench.report.sections.overview import (
 )
 from trtbench.report.sections.placements import placement_parts
 from trtbench.report.sections.run import (
+    accuracy_lines,
     build_checks,
     check_lines,
     meanings,
@@ -83,7 +84,7 @@ def cases_without_verdict(result: Result) -> Iterator[Line]:
 
 
 def broken_checks(result: Result) -> Iterator[Line]:
-    """The limits and outputs that failed, or all of a lone run's."""
+    """The limits and outputs that failed, or all of a lone run's, and every task metric."""
     swept: set[str] = set()  # a sweep has its own line about limits
     for sweep in result.sweeps:
         if not sweep.strict:
@@ -92,7 +93,8 @@ def broken_checks(result: Result) -> Iterator[Line]:
     for run in result.runs:
         prefix = "" if alone else f"{run.name}: "
         lines = output_checks(run, prefix) if run.name in swept else check_lines(run, prefix)
-        yield from (line for line in lines if alone or line.tone == "bad")
+        metrics = set(accuracy_lines(run, prefix))
+        yield from (line for line in lines if alone or line.tone == "bad" or line in metrics)
 
 
 def comparison_parts(result: Result, details: bool) -> Iterator[Part]:

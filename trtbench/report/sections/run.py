@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from trtbench.accuracy import wording
 from trtbench.report.page import Histogram, Line, Part, Table, figures, words
 from trtbench.report.sections.cells import figure
 from trtbench.report.sections.stages import staged_parts, token_line
@@ -313,7 +314,16 @@ def output_checks(run: Run, prefix: str = "") -> Iterator[Line]:
             facts.append(f"top-1 agrees in {check.top1_agreement:.1%}")
         if check.problem:
             facts.append(check.problem)
-        yield _check_line(f"{subject}: {', '.join(facts)}", check.passed)
+        text = f"{subject}: {', '.join(facts)}"
+        if check.only_tolerance and not run.accuracy:
+            text += ". It misses only the elementwise tolerance: --accuracy judges by the task"
+        yield _check_line(text, check.passed)
+    yield from accuracy_lines(run, prefix)
+
+
+def accuracy_lines(run: Run, prefix: str = "") -> Iterator[Line]:
+    for result in run.accuracy:
+        yield _check_line(prefix + wording.described(result), result.passed)
 
 
 def _check_line(text: str, passed: bool) -> Line:

@@ -1,7 +1,7 @@
 """The files that a job reads and writes, and where they lie on a node."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from trtbench.files.paths import files_named
@@ -9,6 +9,7 @@ from trtbench.files.samples import join_input, split_input
 from trtbench.measure.job import Job
 from trtbench.models.files_read import sources_of
 from trtbench.spec import flags
+from trtbench.spec.accuracy_goal import with_metric_file
 from trtbench.spec.declaration import changed, from_paths
 from trtbench.spec.settings import RunSettings
 
@@ -32,6 +33,15 @@ def read_by(job: Job, scratch: Path) -> list[str]:
     for source in sources:
         files.update(map(str, files_at(source)))
     return sorted(files)
+
+
+def by_lasting_name(digests: Mapping[str, str], scratch: Path) -> list[tuple[str, str]]:
+    """Each file with its digest. A data loader's samples lie in another folder every time."""
+    named = []
+    for path, digest in digests.items():
+        is_scratch = Path(path).is_relative_to(scratch)
+        named.append((os.path.join(*Path(path).parts[-2:]) if is_scratch else path, digest))
+    return sorted(named)
 
 
 def files_at(path: Path) -> Iterator[Path]:
@@ -61,6 +71,7 @@ def moved_under(root: Path, job: Job) -> Job:
                 values[field] = [move_path(path) for path in values[field]]
         inputs = map(split_input, settings.inputs)
         values["inputs"] = [join_input(name, move_path(value)) for name, value in inputs]
+        values["accuracy"] = [with_metric_file(text, move_path) for text in settings.accuracy]
         return from_paths(RunSettings, values)
 
     return job.changed(move_settings, move_path)

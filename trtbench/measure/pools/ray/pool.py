@@ -19,7 +19,7 @@ from trtbench.files import disk
 from trtbench.files.digests import file_digest
 from trtbench.measure.harness import Harness
 from trtbench.measure.job import Job, Outcome
-from trtbench.measure.journal import without_diagnostics
+from trtbench.measure.journal import lasting_part
 from trtbench.measure.pools import DeviceSlot, RunJob, Task
 from trtbench.measure.pools.ray import job_files, members, node
 from trtbench.spec.warnings import Notice, notice
@@ -125,9 +125,8 @@ class Cluster:
         try:
             inputs = job_files.read_by(job, self._harness.scratch)
             digests = {path: file_digest(Path(path)) for path in inputs}
-            entry = self._journal.entry_for(
-                [codec.encode(job.changed(without_diagnostics)), digests]
-            )
+            contents = job_files.by_lasting_name(digests, self._harness.scratch)
+            entry = self._journal.entry_for([codec.encode(job.changed(lasting_part)), contents])
             if outcome := self._reuse(entry, task):
                 self._progress.stage(f"{job.cases[0].name}: done before")
                 self._done(number, outcome)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from trtbench.build import layer_details
-from trtbench.errors import TrtbenchError
+from trtbench.errors import InputError, TrtbenchError
 from trtbench.files import disk
 from trtbench.spec.result import BuildCheck
 from trtbench.worker.backends.tensorrt import backend
@@ -24,6 +24,12 @@ def keep_details(worker: WorkerContext, engine: Path, build_twin: Callable[[], m
         return
     with contextlib.suppress(TrtbenchError):  # there may be no GPU, or one of another kind
         backend.read_twin(worker, digest)
+
+
+def refuse_unjudged(worker: WorkerContext, is_for_a_run: bool, why: str) -> None:
+    """Refuse a build that `--accuracy` cannot judge. A run judges its own outputs afterwards."""
+    if worker.settings.accuracy and not is_for_a_run:
+        raise InputError(f"--accuracy could judge nothing. {why}.", "No engine was written.")
 
 
 def unchecked(worker: WorkerContext, why: str) -> BuildCheck:

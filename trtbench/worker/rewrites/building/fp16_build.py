@@ -9,16 +9,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import onnx_ir as ir
 
 from trtbench.errors import InputError, TrtbenchError, WrongOutputs
+from trtbench.spec.protocol import Build
 from trtbench.spec.result import BuildCheck
 from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
 from trtbench.worker.rewrites.building.converter import Converter
-from trtbench.worker.rewrites.building.finishing import NOT_ASKED, unchecked
+from trtbench.worker.rewrites.building.finishing import NOT_ASKED, refuse_unjudged, unchecked
 from trtbench.worker.rewrites.checking import summary
-from trtbench.worker.rewrites.checking.candidates import OnCpu, OnGpu
+from trtbench.worker.rewrites.checking.candidates import Candidate, OnCpu, OnGpu
 from trtbench.worker.rewrites.checking.generated import tables_of
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.reference import Fault, Reference
-from trtbench.worker.rewrites.checking.samples import Samples
+from trtbench.worker.rewrites.checking.samples import Sample, Samples
+from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.dataflow import NORMALISATIONS, PRODUCTS, producers
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 from trtbench.worker.runtime.worker_context import WorkerContext
@@ -36,8 +38,8 @@ _FORCED = (
 class Fp16Build:
     """The build of one model that may use FP16.
 
-    With no `converter`, the model is 16-bit already, or else TensorRT chooses the types. Unless it
-    `refuses`, a wrong engine gets only a warning.
+    With no `converter`, the model is 16-bit already, or else TensorRT chooses the types. Unless the
+    request `refuses`, a wrong engine gets only a warning.
     """
 
     def __init__(
@@ -46,13 +48,13 @@ class Fp16Build:
         attempts: Attempts,
         selection: Fp32Selection,
         converter: Converter | None,
-        refuses: bool,
+        request: Build,
     ) -> None:
         self._worker = worker
         self._attempts = attempts
         self._selection = selection
         self._converter = converter
-        self._refuses = refuses
+        self._request = request
         self._kernels = Kernels(selection.flow.model.opset_imports)
 
     def run(self) -> tuple[Attempt, BuildCheck]:
@@ -64,16 +66,16 @@ class Fp16Build:
         else:
             attempt = self._first_attempt  # only a build tells whether there are INT8 ranges
             if builder.has_int8_ranges:
-                return attempt, unchecked(worker, "TensorRT may have quantised it to INT8")
+                return attempt, self._unchecked("TensorRT may have quantised it to INT8")
         self._reference.ranges.apply_to(self._selection, may_rescale=self._converter is not None)
         if not worker.settings.build.check:
-            return self._first_attempt, unchecked(worker, NOT_ASKED)
+            return self._first_attempt, self._unchecked(NOT_ASKED)
         if not self._reference.usable:
-            return self._first_attempt, unchecked(worker, summary.why_unusable(self._reference))
+            return self._first_attempt, self._unchecked(summary.why_unusable(self._reference))
         try:
             return self._check_and_mend()
         except WrongOutputs as failure:
-            if self._refuses:
+            if self._request.refuses:
                 raise
             worker.warn("check-failed", failure.message)
             return self._first_attempt, BuildCheck(summary=failure.message)
@@ -83,6 +85,26 @@ class Fp16Build:
         flow = self._selection.flow
         samples = Samples(self._attempts.builder.inputs, self._worker.settings, tables_of(flow))
         return Reference(flow, samples, self._kernels, self._attempts.folder)
+
+    @functools.cached_property
+    def _task(self) -> TaskCheck | None:
+        """The metrics of `--accuracy`, if they can judge this build."""
+        settings, is_for_a_run = self._worker.settings, self._request.is_for_a_run
+        is_one_step = is_for_a_run and (settings.generates or settings.feed)  # of what they judge
+        if not settings.accuracy or is_one_step:
+            return None
+        task = TaskCheck(settings, self._reference)
+        if why := task.why_futile():
+            refuse_unjudged(self._worker, is_for_a_run, why)
+            return None
+        return task
+
+    def _unchecked(self, why: str) -> BuildCheck:
+        refuse_unjudged(self._worker, self._request.is_for_a_run, why)
+        return unchecked(self._worker, why)
+
+    def _fault(self, candidate: Candidate, samples: Sequence[Sample]) -> Fault | None:
+        return (self._task or self._reference).fault_in(candidate, samples)
 
     @functools.cached_property
     def _first_attempt(self) -> Attempt:
@@ -96,7 +118,7 @@ class Fp16Build:
         return self._attempts.with_fp32_layers(names)
 
     def _check_and_mend(self) -> tuple[Attempt, BuildCheck]:
-        reference = self._reference
+        reference, task = self._reference, self._task
         checked_on = []
         if self._converter:
             self._mend_on_cpu()
@@ -106,9 +128,9 @@ class Fp16Build:
             mended = self._mend_on_gpu(first)
         except CannotRun as error:
             if not checked_on:
-                return first, unchecked(self._worker, str(error))
-            return first, summary.passed(reference, checked_on, why_not_on_gpu=str(error))
-        return mended, summary.passed(reference, [*checked_on, "gpu"])
+                return first, self._unchecked(str(error))
+            return first, summary.passed(reference, checked_on, task, why_not_on_gpu=str(error))
+        return mended, summary.passed(reference, [*checked_on, "gpu"], task)
 
     def _on_cpu(self, also_kept: Collection[ir.Node] = ()) -> OnCpu:
         assert self._converter
@@ -118,8 +140,31 @@ class Fp16Build:
 
     def _mend_on_cpu(self) -> None:
         """Select more nodes until the converted model is right on every sample."""
-        while fault := self._reference.fault_in(self._on_cpu(), self._reference.usable):
-            self._selection.keep(self._cure_for(fault), "check")
+        while fault := self._fault(self._on_cpu(), self._reference.usable):
+            cure = self._cure_for_task(fault) if self._task else self._cure_for(fault)
+            self._selection.keep(cure, "check")
+
+    def _cure_for_task(self, fault: Fault) -> Collection[ir.Node]:
+        """A few nodes that bring a metric towards its bound, or up to it.
+
+        A metric takes every sample for each trial, so the usual check's fault is cured first.
+        """
+        reference, free = self._reference, self._selection.free
+        if usual_fault := reference.fault_in(self._on_cpu(), [fault.sample]):
+            with contextlib.suppress(WrongOutputs):  # the metric may forgive what is left of it
+                return self._cure_for(usual_fault)
+        all_kept = self._on_cpu(free)
+        if lasting_fault := self._fault(all_kept, reference.usable) if free else fault:
+            raise self._forced_refusal(all_kept, lasting_fault)
+
+        def passes(also_kept: set[ir.Node]) -> bool:
+            return not self._fault(self._on_cpu(also_kept), reference.usable)
+
+        return _fewest_to_keep(free, passes) or free
+
+    def _forced_refusal(self, all_kept: OnCpu, fault: Fault) -> WrongOutputs:
+        wrong_node = self._reference.first_wrong_node(all_kept, fault)
+        return summary.refusal("FP16", fault, wrong_node, f"{_FORCED} {_NOT_WRITTEN}")
 
     def _cure_for(self, fault: Fault) -> Collection[ir.Node]:
         """A few nodes that remove the fault once they are kept in FP32.
@@ -132,8 +177,7 @@ class Fp16Build:
         all_kept = self._on_cpu(free)
         lasting_fault = reference.fault_in(all_kept, samples) if free else fault
         if lasting_fault:
-            wrong_node = reference.first_wrong_node(all_kept, lasting_fault)
-            raise summary.refusal("FP16", lasting_fault, wrong_node, f"{_FORCED} {_NOT_WRITTEN}")
+            raise self._forced_refusal(all_kept, lasting_fault)
         with_margin = not reference.fault_in(all_kept, samples, with_margin=True)
 
         def passes(also_kept: set[ir.Node]) -> bool:
@@ -183,7 +227,7 @@ class Fp16Build:
         runnable = [sample for sample in self._reference.usable if sample.profile is not None]
         if not runnable:
             raise CannotRun("It takes the shapes of no sample that the CPU can run")
-        return self._reference.fault_in(engine, runnable)
+        return self._fault(engine, runnable)
 
     def _on_gpu(self, attempt: Attempt) -> contextlib.closing[OnGpu]:
         try:

@@ -83,7 +83,7 @@ def _build_fp16(
     from trtbench.worker.rewrites.building.fp16_build import Fp16Build
 
     try:
-        return Fp16Build(worker, attempts, selection, converter, request.refuses).run()
+        return Fp16Build(worker, attempts, selection, converter, request).run()
     except InputError:  # another runtime, or another TensorRT, may still take it
         if request.save_onnx and attempts.unbuildable:
             model_file.save(attempts.unbuildable, Path(request.save_onnx))

@@ -39,6 +39,7 @@ class Fault:
     sample: Sample  # on which it is wrong
     output: str  # its name
     problem: str  # what is wrong, as a clause
+    is_of_a_metric: bool = False  # which judged many samples, of which `sample` is the worst
 
 
 class Ranges:
@@ -129,15 +130,18 @@ class Reference:
             self._stored[sample] = self._folder / f"outputs-{len(self._stored)}.npz"
             write_npz(self._stored[sample], outputs)
 
+    def outputs(self, sample: Sample) -> Arrays:
+        """The original's, for a usable sample."""
+        if sample in self._stored:
+            return read_npz(self._stored[sample])
+        return self.interpreter.run(self.samples.arrays(sample))
+
     def fault_in(
         self, candidate: Candidate, samples: Iterable[Sample], with_margin: bool = False
     ) -> Fault | None:
         """The candidate's first fault on these samples, if it has any."""
         for sample in samples:
-            if sample in self._stored:
-                expected = read_npz(self._stored[sample])
-            else:
-                expected = self.interpreter.run(self.samples.arrays(sample))
+            expected = self.outputs(sample)
             try:
                 actual = candidate.run(sample)
             except CannotRun as error:

@@ -2,14 +2,19 @@
 
 import onnx_ir as ir
 
+from trtbench.accuracy import wording
+from trtbench.accuracy.task import unjudged_outputs
 from trtbench.errors import WrongOutputs
 from trtbench.spec.result import BuildCheck
 from trtbench.units import listed, plural
 from trtbench.worker.rewrites.checking.reference import Fault, Reference
+from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.model_file import written_name
 
 
-def passed(reference: Reference, on: list[str], why_not_on_gpu: str = "") -> BuildCheck:
+def passed(
+    reference: Reference, on: list[str], task: TaskCheck | None, why_not_on_gpu: str = ""
+) -> BuildCheck:
     """The record of a check that passed `on` the CPU, the GPU or both."""
     checked = reference.usable
     if "gpu" in on and "cpu" not in on:
@@ -18,9 +23,13 @@ def passed(reference: Reference, on: list[str], why_not_on_gpu: str = "") -> Bui
     subject = "The engine" if "gpu" in on else "On the CPU, the converted model"
     if given:
         text = f"{subject} agrees with the original on {plural(len(given), 'sample')}"
+        if task:
+            text = f"{subject} keeps its accuracy"
         if made_up := reference.samples.not_given:
             text += f", with generated values for {listed(made_up)}"
         sentences = [f"{text}."]
+        if task:
+            sentences += _metrics(reference, task)
     else:
         sentences = [f"{subject} agrees with the original on generated inputs only."]
         sentences.append("Real ones can differ: give some with --input.")
@@ -34,7 +43,21 @@ def passed(reference: Reference, on: list[str], why_not_on_gpu: str = "") -> Bui
     sentences += _gaps(reference, given)
     generated = sum(not sample.is_given for sample in checked)
     summary = " ".join(sentences)
-    return BuildCheck(on=on, given_samples=len(given), generated_samples=generated, summary=summary)
+    return BuildCheck(
+        on=on,
+        given_samples=len(given),
+        generated_samples=generated,
+        summary=summary,
+        accuracy=task.results if task else None,
+    )
+
+
+def _metrics(reference: Reference, task: TaskCheck) -> list[str]:
+    sentences = [f"Its {wording.described(result)}" for result in task.results]
+    outputs = [str(output.name) for output in reference.flow.model.graph.outputs]
+    if gap := unjudged_outputs(task.results, outputs):
+        sentences.append(gap)
+    return sentences
 
 
 def _gaps(reference: Reference, given: set[str]) -> list[str]:
@@ -70,5 +93,8 @@ def refusal(subject: str, fault: Fault, first: ir.Node | None, remedy: str) -> W
         where = "No single node is wrong once its output is looked at, which points to a fusion."
     else:
         where = f"The first node that goes wrong is '{written_name(first)}' ({first.op_type})."
+    if fault.is_of_a_metric:
+        where = "" if first is None else f" {where}"
+        return WrongOutputs(f"{subject} misses --accuracy: {fault.problem}.{where}", remedy)
     message = f"{subject} gets the output '{fault.output}' wrong on {fault.sample}"
     return WrongOutputs(f"{message}: {fault.problem}. {where}", remedy)
