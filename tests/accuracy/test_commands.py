@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pytest
 
+from benchmarks.graph import Graph
 from tests.machines import QUICK, codes, one_line
 from tests.small_models import affine, mlp
 from tests.test_docs import TEXT, blocks
@@ -23,7 +24,7 @@ def load_data():
     rng, buffer = np.random.default_rng(int(os.environ.get("SEED", 0))), np.zeros((4, 16))
     for _ in range(3):
         buffer[:] = rng.normal(size=buffer.shape)
-        yield {"x": buffer}
+        yield {"x": buffer, "label": 3}
 
 def slope(new, reference, inputs):
     return ((new["y"] - reference["y"]) / inputs["x"]).mean(1)
@@ -147,7 +148,7 @@ def test_only_the_user_makes_a_loader_run(cpu):
 
 
 def test_cached_engines_and_resumed_rounds_follow_the_samples(standin):
-    prepare(standin).write("broken.onnx", "")
+    prepare(standin)
     standin.world["unique_builds"] = True
     flags = (*QUICK, "--input", "my.py", "--resume")
 
@@ -173,6 +174,7 @@ def test_cached_engines_and_resumed_rounds_follow_the_samples(standin):
         ("def load_data(): return []", "gave no samples"),
         ("def load_data(): yield (1, 2)", "Sample 0 of bad.py is a tuple"),
         ("def load_data(): yield {'x': 'cat'}", "not numbers"),
+        ("def load_data(): yield {'x': [[1e300] * 16]}", "'x' from bad.py has 1e+300"),
         ("def load_data(): yield {'z': [[1]]}", "'z'"),
         ("def load_data():\n while True: yield {'x': 1}", "over 10,000 samples"),
     ],
@@ -235,6 +237,25 @@ def test_a_build_refuses_a_metric_that_could_judge_nothing(cpu, flags, said):
     assert not (cpu.folder / "old.engine").exists()
 
 
+# In place of transformers, which is too heavy for the tests. It knows only whole words.
+TOKENIZER = r"""
+import json, re
+
+class AutoTokenizer:
+    @classmethod
+    def from_pretrained(cls, name):
+        return cls()
+
+    def __call__(self, lines, max_length, **options):
+        with open("tokenizer.json", encoding="utf-8") as file:
+            vocabulary = json.load(file)["model"]["vocab"]
+        words = ["[CLS]", *re.findall(r"\w+|\S", lines[0].lower()), "[SEP]"]
+        ids = [vocabulary.get(word, 100) for word in words] + [0] * (max_length - len(words))
+        mask, types = [int(id > 0) for id in ids], [0] * max_length
+        return {"input_ids": [ids], "attention_mask": [mask], "token_type_ids": [types]}
+"""
+
+
 def example(machine, index):
     """Save one of the page's programs, and give its command."""
     page = TEXT["accuracy.md"]
@@ -244,13 +265,10 @@ def example(machine, index):
 
 
 def test_the_example_for_images(host):
-    from PIL import Image
-
-    from benchmarks.graph import Graph
-
+    image = pytest.importorskip("PIL.Image")
     (host.folder / "photos").mkdir()
     for colour in ("red", "green", "blue"):
-        Image.new("RGB", (40, 30), colour).save(host.folder / "photos" / f"{colour}.jpg")
+        image.new("RGB", (40, 30), colour).save(host.folder / "photos" / f"{colour}.jpg")
     g = Graph(np.float32)
     g.output(g.op("GlobalAveragePool", g.input("x", [1, 3, 224, 224])), "y", [1, 3, 1, 1])
     host.copy(g.save(host.folder / "resnet.onnx"), "resnet-int8.onnx")
@@ -268,6 +286,7 @@ def test_the_example_for_text_passes_a_real_int8_model_as_numpy_scores_it(host):
     files = {"minilm.onnx": "onnx/model.onnx", "minilm-int8.onnx": "onnx/model_quantized.onnx"}
     for name, remote in {**files, "tokenizer.json": "tokenizer.json"}.items():
         host.copy(hf_hub_download(MINILM, remote), name)
+    host.write("transformers.py", TOKENIZER)
     host.write("sentences.txt", "\n".join(SENTENCES))
     pooled, cosine = host.json(*example(host, 1), "--accuracy=cosine=0.9")["runs"][0]["accuracy"]
     loaded = host.python(

@@ -176,6 +176,20 @@ def test_a_box_has_one_partner_which_may_be_just_under_the_line():
     assert [judged("boxes=0", side, faint[0])[0].value for side in faint] == [1, 1, 0]
 
 
+def test_a_crowd_gets_the_best_pairing_as_scipy_finds_it():
+    from scipy.optimize import linear_sum_assignment
+
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        lefts, scores = rng.uniform(0, 30, (2, 12)), rng.choice([0.22, 0.9, 0.9], (2, 12))
+        zeros = np.zeros((2, 12))
+        new, reference = np.stack([lefts, zeros, lefts + 9, zeros + 1, scores, zeros], -1)
+        counts = np.int64(scores > 0.25)
+        worth = (abs(lefts[0][:, None] - lefts[1]) <= 3) * (counts[0][:, None] + counts[1])
+        best = worth[linear_sum_assignment(worth, maximize=True)].sum()
+        assert judged("boxes=0", new, reference)[0].value == pytest.approx(best / counts.sum())
+
+
 def labelled(folder, goal, labels, new, reference):
     """The result for a folder of samples named img1, img2 and img10."""
     names = ("img1", "img2", "img10")

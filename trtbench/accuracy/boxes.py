@@ -72,16 +72,31 @@ def _check_corners(image: Detections, subject: str) -> None:
 
 
 def _score(new: Detections, right: Detections) -> Score:
-    """Pairs form greedily: first those in which both count, and among them the closest first."""
-    overlap = overlaps(new, right)
-    new_counts = (new.scores >= _COUNTED_SCORE).astype(int)
-    right_counts = (right.scores >= _COUNTED_SCORE).astype(int)
-    rows, columns = np.nonzero(overlap >= _LEAST_OVERLAP)
-    worth = new_counts[rows] + right_counts[columns]
-    paired_rows, paired_columns, points = set(), set(), 0
-    for pair in np.lexsort((-overlap[rows, columns], -worth)):
-        if rows[pair] not in paired_rows and columns[pair] not in paired_columns:
-            paired_rows.add(rows[pair])
-            paired_columns.add(columns[pair])
-            points += int(worth[pair])
-    return Score(points, int(new_counts.sum() + right_counts.sum()))
+    """Each side is paired by itself, since one pairing can always do as well as both.
+
+    That is the theorem of Mendelsohn and Dulmage.
+    """
+    may_pair = overlaps(new, right) >= _LEAST_OVERLAP
+    of_new = may_pair[new.scores >= _COUNTED_SCORE]
+    of_right = may_pair.T[right.scores >= _COUNTED_SCORE]
+    return Score(_most_pairs(of_new) + _most_pairs(of_right), len(of_new) + len(of_right))
+
+
+def _most_pairs(may_pair: Array) -> int:
+    """How many rows can each have a column of their own. Pairing greedily loses some in a crowd."""
+    row_of = np.full(may_pair.shape[1], -1)
+    column_of: dict[int, int] = {}
+    for start in range(len(may_pair)):
+        reached_from = np.full(len(row_of), -1)  # for each column, the row that could take it
+        waiting, column = [start], -1
+        while waiting and column < 0:
+            row = waiting.pop()
+            reached = np.flatnonzero(may_pair[row] & (reached_from < 0))
+            reached_from[reached] = row
+            free = reached[row_of[reached] < 0]
+            column = free[0] if free.size else -1
+            waiting += row_of[reached].tolist()
+        while column >= 0:  # each row on the way to that free column moves on by one
+            row = row_of[column] = int(reached_from[column])
+            column, column_of[row] = column_of.get(row, -1), column
+    return len(column_of)

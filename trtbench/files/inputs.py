@@ -6,11 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from trtbench.errors import InputError
+from trtbench.files import dtypes
 from trtbench.files.arrays import SavedArray, find_arrays
+from trtbench.files.dtypes import Array
 from trtbench.files.input_json import is_input_json, json_samples
 from trtbench.files.json_arrays import JsonTensor
-from trtbench.files.samples import Sample, loader_of, split_input
+from trtbench.files.samples import LOADER_NOTE, Sample, loader_of, split_input
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shapes, by_name
 
@@ -33,6 +37,30 @@ class Raw:
     """A file of bytes, already in the tensor's type and layout."""
 
     path: Path  # with any ~ expanded
+
+
+@dataclass(frozen=True)
+class LoaderArray(SavedArray):
+    """An array from a data loader. As in Polygraphy, it is cast to its input's type."""
+
+    dtype: str = "fp32"  # that type
+
+    def __str__(self) -> str:
+        return f"'{self.member}' from {self.path.parent.name}"
+
+    def read(self) -> Array:
+        array = super().read()
+        if dtypes.is_extended(self.dtype):  # which is made from float32 or int8 later
+            return array if dtypes.is_integer(self.dtype) else array.astype(np.float32)
+        with np.errstate(all="ignore"):
+            cast = array.astype(dtypes.numpy_dtype(self.dtype), copy=False)
+        if dtypes.is_integer(self.dtype):
+            is_lost = cast != array
+        else:
+            is_lost = np.isfinite(cast) != np.isfinite(array)
+        if is_lost.any():
+            raise InputError(f"{self} has {array[is_lost].flat[0]}, which is no {self.dtype}.")
+        return cast
 
 
 Source = Values | SavedArray | Raw
@@ -66,13 +94,23 @@ def sources_for(inputs: Sequence[Tensor], sample: Sample, shapes: Shapes) -> dic
     tensors = {tensor.name: tensor for tensor in inputs}
     given_shapes = by_name(shapes, list(tensors))
     by_pattern = read_sources(sample.inputs, sample.position)
+    if tensors.keys() <= by_pattern.keys():  # or else an unknown name may be a mistyped one
+        for name, source in list(by_pattern.items()):
+            if name not in tensors and _is_from_loader(source):
+                del by_pattern[name]
     sources: dict[str, Source] = {}
     for name, source in by_name(by_pattern, list(tensors)).items():
         if isinstance(source, JsonTensor):
             sources[name] = source.array_for(tensors[name], given_shapes.get(name))
+        elif isinstance(source, SavedArray) and _is_from_loader(source):
+            sources[name] = LoaderArray(source.path, source.member, tensors[name].dtype)
         else:
             sources[name] = source
     return sources
+
+
+def _is_from_loader(source: object) -> bool:
+    return isinstance(source, SavedArray) and os.path.exists(source.path.with_name(LOADER_NOTE))
 
 
 def read_sources(inputs: Iterable[str], position: int = 0) -> dict[str, Source | JsonTensor]:

@@ -89,7 +89,7 @@ def _read_table(path: Path, sample_names: set[str]) -> Array | dict[str, Array]:
     """Lines of numbers, each of which may start with its sample's name."""
     rows = _read_rows(path)
     header: list[str] = []
-    if rows and not any(map(_is_number, rows[0][1])) and rows[1:] and _is_number(rows[1][1][-1]):
+    if rows[1:] and not _has_label(rows[0]) and _has_label(rows[1]):
         header = [cell.lower() for cell in rows.pop(0)[1]]
     if not rows:
         raise InputError(f"{path} has no labels.")
@@ -146,6 +146,10 @@ def _in_usual_columns(rows: list[_Row], header: list[str]) -> list[_Row]:
         return rows
     columns = [*names[-1:], *labels]
     return [(number, [cells[column] for column in columns]) for number, cells in rows]
+
+
+def _has_label(row: _Row) -> bool:
+    return any(map(_is_number, row[1]))
 
 
 def _is_number(text: str) -> bool:
