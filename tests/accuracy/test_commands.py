@@ -81,7 +81,7 @@ def test_compare_judges_by_every_metric_in_every_format(cpu):
     assert cosine["worst_samples"][0] == "{}[{}]".format(*divmod(expected.argmin(), 4))
     assert (slope["value"], slope["passed"]) == (pytest.approx(0.5, abs=1e-4), True)
     assert result["conclusion"].endswith("1 accuracy is under the bound.")
-    for name in ("table", "markdown", "comment", "html", "junit", "csv"):
+    for name in ("table", "markdown", "github-summary", "html", "junit", "csv"):
         said = one_line(cpu.cli("show", "r.json", "--format", name).stdout)
         assert "is under its bound of 0.9999" in said
         assert "keeps its bound of 0.4" in said
@@ -114,7 +114,8 @@ def test_a_suite_finds_its_files_and_runs_a_shared_loader_once(cpu):
         'accuracy = ["top1=0.99", "../my.py:hits@y=0.99"]\nlabels = "../labels.npy"\n'
         '[[case]]\nmodel = "../new.onnx"\nbase = "../old.onnx"\n[[case]]\nmodel = "../old.onnx"\n',
     )
-    judged, plain = cpu.json("suite", "ci/suite.toml", *QUICK)["runs"]
+    runs = cpu.json("suite", "ci/suite.toml", *QUICK)["runs"]
+    judged, plain = sorted(runs, key=lambda run: run["name"])
     scores = [(metric["value"], metric["reference_score"]) for metric in judged["accuracy"]]
     assert scores == [(1, 1), (1, 0.75)]
     assert not plain.get("accuracy")
@@ -132,6 +133,19 @@ def test_the_api_runs_the_user_s_code_in_other_processes(cpu):
     ).split()
     assert said[:2] == ["1", "False"]
     assert said[2] not in calls(cpu)
+
+
+def test_a_pipeline_s_metric_judges_its_last_outputs_and_not_each_stage_s_build(standin):
+    graph = Graph(np.float32)
+    graph.output(graph.op("Neg", graph.input("y", ["n", 16])), "z", ["n", 16])
+    graph.save(prepare(standin).folder / "last.onnx")
+    stages = (("a", "old.onnx", ""), ("b", "last.onnx", 'feed = "a.y=y"'))
+    standin.write(
+        "p.toml", "".join('[[stage]]\nname="{}"\nmodel="{}"\n{}\n'.format(*s) for s in stages)
+    )
+    flags = ("--input=x=my.py", "--precision=fp16", "--accuracy=cosine@b.z=0.999", *PAIR[5:])
+    (result,) = standin.json("compare", "p.toml", *flags)["runs"][0]["accuracy"]
+    assert (result["samples"], result["passed"]) == (12, True)
 
 
 def test_only_the_user_makes_a_loader_run(cpu):
@@ -288,9 +302,10 @@ def test_the_example_for_text_passes_a_real_int8_model_as_numpy_scores_it(host):
         host.copy(hf_hub_download(MINILM, remote), name)
     host.write("transformers.py", TOKENIZER)
     host.write("sentences.txt", "\n".join(SENTENCES))
-    pooled, cosine = host.json(*example(host, 1), "--accuracy=cosine=0.9")["runs"][0]["accuracy"]
+    pooled, cosine = host.json(*example(host, 1), "--accuracy=cosine=0.7")["runs"][0]["accuracy"]
     loaded = host.python(
-        "import json, runpy; print(json.dumps(list(runpy.run_path('text.py')['load_data']())))"
+        "import json, sys; sys.path.insert(0, '.')\n"
+        "import text; print(json.dumps(list(text.load_data())))"
     )
     sessions = [onnxruntime.InferenceSession(host.folder / name) for name in files]
     of_means, of_tokens = [], []

@@ -129,6 +129,11 @@ def as_detr(rows):
     return {"logits": np.log(shares) + 5, "pred_boxes": boxes / 100}
 
 
+def as_ssd(rows):
+    boxes, shares = queries(rows, background=True)
+    return {"scores": np.roll(shares, 1, -1), "boxes": boxes}
+
+
 def as_rf_detr(rows):
     boxes, shares = queries(rows, background=False)
     return {"dets": boxes / 100, "labels": np.log(shares / (1 - shares))}
@@ -147,7 +152,7 @@ def as_efficient_nms(rows):
 
 
 LAYOUTS = [
-    *(as_detr, as_rf_detr, as_raw_yolo, as_efficient_nms),
+    *(as_detr, as_ssd, as_rf_detr, as_raw_yolo, as_efficient_nms),
     lambda rows: {"y": rows},
     lambda rows: {"y": np.vstack([rows, np.zeros((5, 6))])[None]},
     lambda rows: {"boxes": rows[:, :4], "labels": np.int64(rows[:, 5]), "scores": rows[:, 4]},

@@ -284,7 +284,7 @@ def test_one_command_says_what_fp16_gains_and_whether_the_outputs_hold(machine, 
         strict = machine.json(
             "compare", machine.onnx("heavy"), *flags, "--atol=0", "--rtol=0", code=1
         )
-        assert strict["conclusion"].endswith("1 output is wrong.")
+        assert "1 output misses the elementwise tolerance" in strict["conclusion"]
 
 
 def test_one_side_alone_is_refused(host):

@@ -104,7 +104,7 @@ def test_a_fast_engine_that_is_wrong_does_not_pass(machine):
     )
     (check,) = result["runs"][0]["output_checks"]
     assert (check["passed"], check["max_abs_error"]) == (False, 4)
-    assert result["conclusion"].endswith("1 output is wrong.")
+    assert "1 output misses the elementwise tolerance" in result["conclusion"]
 
 
 def test_an_onnx_model_on_the_cpu_is_an_engine_s_reference(machine):

@@ -127,7 +127,7 @@ def test_a_suite_s_result_does_not_replace_a_case_s_outputs(standin, suite):
 def test_a_softmax_is_checked_against_its_own_scale(standin):
     sides = standin.engine("classifier"), standin.engine("other-classifier")
     command = ("compare", *sides, *OUTPUTS_ONLY)
-    assert "1 output is wrong" in standin.json(*command, code=1)["conclusion"]
+    assert "1 output misses" in standin.json(*command, code=1)["conclusion"]
     standin.cli(*command, "--atol", "0.01")
 
 

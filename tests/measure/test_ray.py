@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.accuracy.test_commands import calls, prepare
 from tests.cluster import Cluster
 from tests.machines import codes, message
 from tests.measure.test_devices import logged, until, write_suite
@@ -151,3 +152,19 @@ def test_the_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
         return is_new
 
     assert [use(letter) for letter in "abacab"] == [True, True, False, True, False, True]
+
+
+def test_a_loader_runs_on_the_driver_and_a_metric_on_its_node(standin, cluster, tmp_path):
+    cluster.add("h100", 1, "NVIDIA H100")
+    prepare(standin)
+    write_suite(
+        standin,
+        'model = "new.onnx"\nbase = "old.onnx"\nprovider = "cpu"\nrounds = 2\nfail-on = "never"\n'
+        f'input = "my.py"\naccuracy = "{tmp_path}/my.py:slope=0.4"',
+        engines="",
+    )
+    with start(standin, cluster) as process:
+        (run,) = finish(process, 0)[0]["runs"]
+    (result,) = run["accuracy"]
+    assert (result["metric"], result["samples"]) == (f"{tmp_path}/my.py:slope", 12)
+    assert (run["settings"]["inputs"], len(calls(standin))) == (["my.py"], 1)

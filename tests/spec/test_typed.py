@@ -202,7 +202,7 @@ def test_every_setting_has_a_flag():
             yield from (f"{name}.{path}" for path in paths(value)) if nested else [name]
 
     assert sorted(flag.field for flag in flags.RUN) == sorted(
-        set(paths(RunSettings())) - {"tolerance.scaled"}  # which follows from --atol
+        set(paths(RunSettings())) - {"tolerance.scaled", "tolerance.rtol_given"}  # derived ones
     )
     assert sorted(flag.field for flag in flags.COMPARE) == sorted(
         set(paths(CompareSettings())) - {"gates_waits"}  # and this from --gate

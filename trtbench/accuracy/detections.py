@@ -103,9 +103,12 @@ def _separate_layout(name: str, reference: Arrays) -> Layout | None:
     if len(per_class) != 1 or not boxes.size:
         return None
     are_centres = bool((boxes[..., 2:] < boxes[..., :2]).mean() > 0.1)
-    activation = _activation(others[per_class[0]])
+    activation, background = _scoring(others[per_class[0]])
     description = f"{'centres and sizes' if are_centres else 'corners'}, with {activation}"
-    return Layout((name, *per_class), description, partial(_read_queries, are_centres, activation))
+    if background is not None:
+        description += f" and class {background} for no object"
+    read = partial(_read_queries, are_centres, activation, background)
+    return Layout((name, *per_class), description, read)
 
 
 def _holds_classes(name: str, array: Array) -> bool:
@@ -123,14 +126,20 @@ def _are_shares(values: Array) -> bool:
     return bool((((values >= 0) & (values <= 1.001)) | (values == -1)).all())
 
 
-def _activation(logits: Array) -> str:
-    """DETR's last class means "no object", and wins most queries. Its successors have none."""
-    if _are_shares(logits):
-        return "probabilities"
-    rows = logits.reshape(-1, logits.shape[-1])
-    last = rows.shape[1] - 1
-    wins_most = last >= 10 and np.bincount(rows.argmax(1)).argmax() == last
-    return "a softmax" if last and (wins_most or np.median(rows[:, last]) > 0) else "a sigmoid"
+def _scoring(logits: Array) -> tuple[str, int | None]:
+    """What makes scores of them, and the class that means "no object", if one does.
+
+    That is DETR's last and SSD's first, and it wins most queries. DETR's successors have none.
+    """
+    rows = logits.reshape(-1, logits.shape[-1]).astype(np.float64)
+    count = rows.shape[1]
+    winner = int(np.bincount(rows.argmax(1)).argmax())
+    background = winner if count > 1 and winner in (0, count - 1) else None
+    if _are_shares(rows):
+        return "probabilities", background if np.allclose(rows.sum(1), 1, atol=0.01) else None
+    if background is not None and (background >= 10 or np.median(rows[:, background]) > 0):
+        return "a softmax", background
+    return "a sigmoid", None
 
 
 def _batched(array: Array, rank: int) -> Array:
@@ -164,21 +173,23 @@ def _read_scored_boxes(boxes: Array, classes: Array) -> list[Detections]:
 
 
 def _read_queries(
-    are_centres: bool, activation: str, boxes: Array, logits: Array
+    are_centres: bool, activation: str, background: int | None, boxes: Array, logits: Array
 ) -> list[Detections]:
     boxes, scores = _batched(boxes, 3), _batched(logits, 3)
     if activation == "a softmax":
         scores = np.exp(scores - scores.max(-1, keepdims=True))
-        scores = (scores / scores.sum(-1, keepdims=True))[..., :-1]
+        scores = scores / scores.sum(-1, keepdims=True)
     elif activation == "a sigmoid":
         scores = (1 + np.tanh(scores / 2)) / 2
+    if background is not None:
+        scores[..., background] = 0
     corners = _from_centres(boxes) if are_centres else boxes
     return _read_separate(corners, scores.max(-1), scores.argmax(-1))
 
 
 def _read_raw_yolo(output: Array) -> list[Detections]:
     rows = output.transpose(0, 2, 1)
-    images = _read_queries(True, "probabilities", rows[..., :4], rows[..., 4:])
+    images = _read_queries(True, "probabilities", None, rows[..., :4], rows[..., 4:])
     return [_without_duplicates(image) for image in images]
 
 

@@ -56,8 +56,8 @@ def _measures(run: Run) -> Measures:
     measures["memory-bytes"] = _metric(run.memory_bytes.get("total"))
     measures["file-size"] = _metric(run.engine.size_bytes)
     for accuracy in run.accuracy:
-        slug = re.sub(r"[^a-z0-9]+", "-", f"accuracy {accuracy.label}".lower())
-        measures[slug[:64].strip("-")] = _metric(accuracy.value, accuracy.interval)
+        slug = re.sub(r"[^a-z0-9]+", "-", accuracy.label.lower())[-55:].strip("-")
+        measures[f"accuracy-{slug}"] = _metric(accuracy.value, accuracy.interval)
     return {slug: metric for slug, metric in measures.items() if metric}
 
 
