@@ -139,7 +139,7 @@ def test_a_pipeline_s_metric_judges_its_last_outputs_and_not_each_stage_s_build(
     graph = Graph(np.float32)
     graph.output(graph.op("Neg", graph.input("y", ["n", 16])), "z", ["n", 16])
     graph.save(prepare(standin).folder / "last.onnx")
-    stages = (("a", "old.onnx", ""), ("b", "last.onnx", 'feed = "a.y=y"'))
+    stages = (("a", "old.onnx", ""), ("b", "last.onnx", 'feed = { y = "a.y" }'))
     standin.write(
         "p.toml", "".join('[[stage]]\nname="{}"\nmodel="{}"\n{}\n'.format(*s) for s in stages)
     )
