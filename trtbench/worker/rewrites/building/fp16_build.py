@@ -160,7 +160,7 @@ class Fp16Build:
         def passes(also_kept: set[ir.Node]) -> bool:
             return not self._fault(self._on_cpu(also_kept), reference.usable)
 
-        return _fewest_to_keep(free, passes) or free
+        return fewest_to_keep(free, passes) or free
 
     def _forced_refusal(self, all_kept: OnCpu, fault: Fault) -> WrongOutputs:
         wrong_node = self._reference.first_wrong_node(all_kept, fault)
@@ -183,7 +183,7 @@ class Fp16Build:
         def passes(also_kept: set[ir.Node]) -> bool:
             return not reference.fault_in(self._on_cpu(also_kept), samples, with_margin)
 
-        return _fewest_to_keep(free, passes) or free
+        return fewest_to_keep(free, passes) or free
 
     def _mend_on_gpu(self, first: Attempt) -> Attempt:
         """The `first` engine if it is right, or else one with more in FP32 that is."""
@@ -243,7 +243,7 @@ class Fp16Build:
         return contextlib.closing(OnGpu(self._worker, graph, plan, samples, build_probed))
 
 
-def _fewest_to_keep(
+def fewest_to_keep(
     nodes: Sequence[ir.Node], passes: Callable[[set[ir.Node]], bool]
 ) -> set[ir.Node]:
     """A few of the `nodes` with which the model `passes`, given that it does with them all.

@@ -40,7 +40,7 @@ def passed(
             f"The engine does not take the shapes of {len(outside):,} of them, which only the "
             "converted model ran."
         )
-    sentences += _gaps(reference, given)
+    sentences += gaps_of(reference, given)
     generated = sum(not sample.is_given for sample in checked)
     summary = " ".join(sentences)
     return BuildCheck(
@@ -60,7 +60,7 @@ def _metrics(reference: Reference, task: TaskCheck) -> list[str]:
     return sentences
 
 
-def _gaps(reference: Reference, given: set[str]) -> list[str]:
+def gaps_of(reference: Reference, given: set[str]) -> list[str]:
     """A sentence for each thing that the check left out."""
     gaps = []
     lost = [sample for sample in reference.unusable if sample.is_given and sample.name not in given]

@@ -58,9 +58,12 @@ def half_outputs(model: ir.Model, settings: BuildSettings) -> list[str]:
 
 
 class Fp32Selection:
-    """The nodes of one model that stay in FP32. The user and the rules start it, and checks add."""
+    """The nodes of one model that stay in FP32. The user and the rules start it, and checks add.
 
-    def __init__(self, flow: Dataflow, settings: BuildSettings) -> None:
+    Unless it goes `by_rules`, it is the plain conversion that other tools make.
+    """
+
+    def __init__(self, flow: Dataflow, settings: BuildSettings, by_rules: bool = True) -> None:
         self.flow = flow
         self.factors: dict[ir.Node, float] = {}  # by which products are scaled down, unless kept
         self._half_outputs = half_outputs(flow.model, settings)
@@ -77,7 +80,7 @@ class Fp32Selection:
             if not has_fp16_form(node, flow.model) and node not in self._half_plugins:
                 self._kept[node] = "no-fp16-form"
         self.keep([node for node, dtype in named.items() if dtype == "fp32"], "named")
-        for node, reason in nodes_to_keep(flow).items():
+        for node, reason in nodes_to_keep(flow).items() if by_rules else ():
             if reason == "exact" and written_name(node) not in full_names:
                 self.forced.discard(node)  # a pattern such as * is not meant for an index
             self.keep([node], reason)
