@@ -7,6 +7,7 @@ from typing import Any
 
 from trtbench.compare import history
 from trtbench.compare.conclusion import conclude
+from trtbench.errors import InputError
 from trtbench.spec.result import Result
 
 
@@ -28,6 +29,8 @@ def merged(results: Sequence[Result]) -> Result:
     version = versions.pop() if len(versions) == 1 else None
     # Shards make one suite, while jobs that repeat its cases make a history.
     is_suite = all(result.is_suite for result in results) and len(set(cases)) == len(cases)
+    if any(result.diagnosis for result in results):
+        raise InputError("A result of `debug` cannot be merged with others.", "Show it alone.")
     whole = Result(trtbench_version=version, is_suite=is_suite, **lists)
     judged = is_suite or whole.base_runs or whole.unjudged
     return dataclasses.replace(whole, conclusion=conclude(whole) if judged else None)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from trtbench.build import cache
 from trtbench.build.recipe import Recipe
-from trtbench.errors import MachineError
+from trtbench.errors import MachineError, TrtbenchError, WrongOutputs
+from trtbench.files.samples import as_typed
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.workspace import Workspace
 from trtbench.models.engine.locate import locate
 from trtbench.models.source import ModelSource
+from trtbench.spec.debug_command import debug_command, is_failed_build
 from trtbench.spec.protocol import Build, Identify, ListGpus
 from trtbench.spec.result import Engine
 from trtbench.spec.settings import RunSettings
@@ -65,6 +67,11 @@ class Builder:
                 answer = worker.send(request, stall_s=None)  # it can take hours
                 workspace.progress.stage(f"Building {model.name}")
                 engine = answer()
+        except TrtbenchError as error:
+            if isinstance(error, WrongOutputs) or is_failed_build(error):
+                command = debug_command(request.model, as_typed(request.settings))
+                error.remedy = f"{error.remedy or ''}\nTo find the cause: {command}".lstrip()
+            raise
         finally:
             shutil.rmtree(scratch)
         log_notices = workspace.logs.notices(request.settings.log_file)

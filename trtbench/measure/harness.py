@@ -13,6 +13,7 @@ from trtbench.errors import InputError, MachineError
 from trtbench.measure.builder import Builder
 from trtbench.measure.case import Case
 from trtbench.measure.data_loaders import DataLoaders
+from trtbench.measure.investigator import Investigator
 from trtbench.measure.journal import Journal
 from trtbench.measure.loaded_model import LoadedModel
 from trtbench.measure.model_store import ModelStore
@@ -25,6 +26,7 @@ from trtbench.measure.workspace import Workspace
 from trtbench.spec import gate, protocol
 from trtbench.spec.description import Finding
 from trtbench.spec.instruments import Instrument
+from trtbench.spec.investigation import DebugTask
 from trtbench.spec.plan import Header
 from trtbench.spec.result import Accuracy, Environment, Run
 from trtbench.spec.settings import RunSettings
@@ -133,6 +135,10 @@ class Harness(contextlib.ExitStack):
         with contextlib.suppress(InputError, OSError):  # the digest reads the engine back
             built_from.remember(built.engine.sha256 or "", model)
         return dataclasses.replace(built, notices=[*notices, *built.notices])
+
+    def investigate(self, task: DebugTask) -> contextlib.closing[Investigator]:
+        """The workers of one search of `debug`, which end with the block."""
+        return contextlib.closing(Investigator(self._workspace, task))
 
     def describe(self, case: Case) -> Run:
         """What loading the case tells, such as its shapes. Nothing is timed."""

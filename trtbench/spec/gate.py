@@ -64,6 +64,8 @@ def exit_code(result: "Result") -> int:
     codes.append(1 if failed_cases(result) else 0)
     if any(lacks_a_figure(result, run) for run in result.runs):
         codes.append(MachineError.exit_code)
+    if result.diagnosis:
+        codes.append(INTERRUPTED if result.diagnosis.interrupted else 1 - result.diagnosis.passes)
     return max(codes)
 
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from trtbench.spec.description import Contents, Finding, Tensor
 from trtbench.spec.instruments import Instrument
+from trtbench.spec.investigation import DebugTask, EngineTrial, Step, TrialFailure, TrialStage
 from trtbench.spec.plan import Header, Plan
 from trtbench.spec.problem import Problem
 from trtbench.spec.result import Accuracy, Engine, Environment, Fingerprint, Reading, Run
@@ -309,6 +310,29 @@ class JudgeOutputs(Request[list[Accuracy]]):
     new: str  # an .npz file
     reference: str  # another
     by_sample: bool  # their arrays are named SAMPLE/OUTPUT
+
+
+@dataclass(frozen=True)
+class StartSearch(Request[Step]):
+    """A request to begin the search of `debug`. The answer is its first step."""
+
+    task: DebugTask  # what the user asked
+    scratch: str  # an empty folder
+
+
+@dataclass(frozen=True)
+class AdvanceSearch(Request[Step]):
+    """A request for that search's next step."""
+
+    failure: TrialFailure | None = None  # of the trial that the last step asked for
+
+
+@dataclass(frozen=True)
+class TryEngine(Request[None]):
+    """A request for one stage of such a trial."""
+
+    trial: EngineTrial  # the same for each
+    stage: TrialStage  # they come in order
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from trtbench.errors import TrtbenchError, WrongOutputs
 from trtbench.spec import gate
 from trtbench.spec import metrics as registry
 from trtbench.spec.backends import is_on_cpu
+from trtbench.spec.diagnosis import Diagnosis
 from trtbench.spec.warnings import Code, Notice
 
 SCHEMA = "trtbench.result/1"
@@ -746,6 +747,7 @@ class Result:
     runs: list[Run]  #: in a comparison, the new side
     base_runs: list[Run] = field(default_factory=list)  #: the old side
     model_changes: list[ModelChange] = field(default_factory=list)  # between the sides
+    diagnosis: Diagnosis | None = None  # from `debug`, whose result has no runs
 
     @cached_property
     def best_names(self) -> frozenset[str]:

@@ -15,6 +15,7 @@ from trtbench.spec import protocol
 from trtbench.spec.backends import BY_PROVIDER, is_on_cpu
 from trtbench.spec.description import Contents, Finding
 from trtbench.spec.instruments import Instrument
+from trtbench.spec.investigation import Step
 from trtbench.spec.result import Accuracy, Engine, Environment, Fingerprint, Reading, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
@@ -25,6 +26,7 @@ from trtbench.worker.runtime.instruments import Announce, Instruments
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
+    from trtbench.worker.rewrites.diagnosis.engine_trial import TrialRunner
     from trtbench.worker.runtime.interface import LoadedModel
     from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
 
@@ -95,6 +97,7 @@ class Service:
         self._start_afresh = start_afresh
         self._warned: set[Code] = set()
         self._colocated: list[ClosedLoopWorkload] = []
+        self._trial: TrialRunner | None = None
 
     def _warn(self, code: Code, message: str, flag: str | None = None) -> None:
         self._warned.add(code)
@@ -258,6 +261,26 @@ class Service:
 
         new, reference = read_npz(Path(request.new)), read_npz(Path(request.reference))
         return judge(request.settings, split_by_sample(new, reference, request.by_sample))
+
+    @answer.register
+    def _start_search(self, request: protocol.StartSearch) -> Step:
+        from trtbench.worker.rewrites.diagnosis.session import Session
+
+        self._search = Session(request.task, Path(request.scratch), self._warn)
+        return self._search.next_step()
+
+    @answer.register
+    def _advance_search(self, request: protocol.AdvanceSearch) -> Step:
+        return self._search.advance(request.failure)
+
+    @answer.register
+    def _try_engine(self, request: protocol.TryEngine) -> None:
+        from trtbench.worker.rewrites.diagnosis.engine_trial import TrialRunner
+
+        if self._trial is None:
+            worker = self._worker(request.trial.settings, ("sensors", "counter"))
+            self._trial = TrialRunner(worker, request.trial)
+        self._trial.run(request.stage)
 
     @answer.register
     def _inspect(self, request: protocol.Inspect) -> Contents:

@@ -83,6 +83,9 @@ def _tests(result: Result) -> Iterator[_Test]:
         if not (run.name in compared or run.limits or run.has_output_verdict):
             yield _plain_run(run)
     yield from map(_failure, result.failures)
+    if diagnosis := result.diagnosis:
+        outcome = "failure" if result.exit_code else "passed"
+        yield _Test("output", diagnosis.model, outcome, [result.conclusion or "", *diagnosis.nodes])
 
 
 def _figure(metric: str, statistic: str | None) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from trtbench.compare.history import by_date
 from trtbench.compare.pairing import by_case
 from trtbench.report.html.chart import Chart, Charts
+from trtbench.report.html.error_chart import error_chart
 from trtbench.report.html.layers import (
     MOST_ROWS,
     Sortable,
@@ -25,6 +26,7 @@ from trtbench.report.html.run_charts import (
 )
 from trtbench.report.html.traffic_chart import traffic_chart
 from trtbench.report.page import Line, Part, Table
+from trtbench.report.sections.diagnosis import debug_lines, diagnosis_parts
 from trtbench.report.sections.overview import grouped_warnings, overview_parts, sweep_lines
 from trtbench.report.sections.placements import placement_parts
 from trtbench.report.sections.result import (
@@ -64,6 +66,10 @@ Block = Part | Sortable | Tiles | Charts | Details
 
 def blocks(result: Result) -> Iterator[Block]:
     """All that follows the title and the finding. What went wrong comes before the figures."""
+    if result.diagnosis:
+        yield from diagnosis_parts(result, result.diagnosis, details=True)
+        yield Charts([error_chart(result.diagnosis)])
+        return
     runs = result.runs
     alone = len(runs) == 1 and not result.base_runs and not runs[0].is_of_capacity
     if alone:
@@ -74,6 +80,7 @@ def blocks(result: Result) -> Iterator[Block]:
     yield from cases_without_verdict(result)
     facts = [*broken_checks(result), *model_change_lines(result), *context_lines(result)]
     yield from facts
+    yield from debug_lines(result)
     warnings = grouped_warnings(result)
     yield from warnings[:8]
     if rest := warnings[8:]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from trtbench.compare.pairing import by_case
 from trtbench.report.page import GAP, VERDICT_TONES, Line, Part, Table, figures, names, words
+from trtbench.report.sections.diagnosis import debug_lines, diagnosis_parts
 from trtbench.report.sections.headline import brief_parts
 from trtbench.report.sections.layer_changes import change_parts
 from trtbench.report.sections.layers import layer_parts
@@ -35,6 +36,9 @@ _EVIDENCE = {"rounds": "paired rounds", "builds": "builds", "jobs": "stored jobs
 
 def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part]:
     """A result's report: every run and layer with `details`, and a lone run perhaps `brief`."""
+    if result.diagnosis:
+        answer = Line(result.conclusion or "", "bad" if result.exit_code else "strong")
+        return [answer, *diagnosis_parts(result, result.diagnosis, details)]
     runs = result.runs
     alone = len(runs) == 1 and not (result.base_runs or result.failures or runs[0].is_of_capacity)
     brief = brief and alone and not details
@@ -59,6 +63,7 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
     if not brief:
         parts += grouped_warnings(result)
     parts += cases_without_verdict(result)
+    parts += debug_lines(result)
     if result.conclusion:
         parts += [GAP, Line(result.conclusion, "bad" if result.exit_code else "strong")]
     return parts

@@ -27,6 +27,8 @@ def title(result: Result) -> str:
 
 
 def _subject(result: Result) -> str:
+    if result.diagnosis:
+        return f"Diagnosis of {result.diagnosis.model}"
     runs = result.runs
     cases = by_case(runs)
     names = [*cases, *(failure.name for failure in result.failures)]
