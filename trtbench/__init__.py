@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from trtbench.capacity.command import capacity
     from trtbench.compare.command import compare
     from trtbench.compare.stored import load
+    from trtbench.debug.command import debug
     from trtbench.inspect.command import inspect
     from trtbench.run.command import run
     from trtbench.spec.build_settings import BuildSettings
     from trtbench.spec.check_settings import CompareSettings, Limits, Tolerance
     from trtbench.spec.context_settings import ContextSettings
     from trtbench.spec.description import Inspection
+    from trtbench.spec.diagnosis import Diagnosis
     from trtbench.spec.result import Comparison, Result, Run, Summary
     from trtbench.spec.settings import RunSettings
     from trtbench.spec.traffic_settings import LoadSettings
@@ -30,6 +32,7 @@ __all__ = [
     "CompareSettings",
     "Comparison",
     "ContextSettings",
+    "Diagnosis",
     "InputError",
     "Inspection",
     "Limits",
@@ -46,6 +49,7 @@ __all__ = [
     "build",
     "capacity",
     "compare",
+    "debug",
     "inspect",
     "load",
     "run",
@@ -57,12 +61,14 @@ _HOMES = {
     "capacity.command": ("capacity",),
     "compare.command": ("compare",),
     "compare.stored": ("load",),
+    "debug.command": ("debug",),
     "inspect.command": ("inspect",),
     "run.command": ("run",),
     "spec.build_settings": ("BuildSettings",),
     "spec.check_settings": ("CompareSettings", "Limits", "Tolerance"),
     "spec.context_settings": ("ContextSettings",),
     "spec.description": ("Inspection",),
+    "spec.diagnosis": ("Diagnosis",),
     "spec.result": ("Comparison", "Result", "Run", "Summary"),
     "spec.settings": ("RunSettings",),
     "spec.traffic_settings": ("LoadSettings",),

@@ -10,6 +10,7 @@ from trtbench.cli import (
     build,
     capacity,
     compare,
+    debug,
     doctor,
     help,
     init,
@@ -22,7 +23,19 @@ from trtbench.cli import (
 from trtbench.cli.command import complain
 from trtbench.version import __version__
 
-_COMMAND_MODULES = (run, compare, capacity, show, inspect, build, init, suite, trtexec, doctor)
+_COMMAND_MODULES = (
+    run,
+    compare,
+    capacity,
+    debug,
+    show,
+    inspect,
+    build,
+    init,
+    suite,
+    trtexec,
+    doctor,
+)
 _TRTEXEC_FLAG = re.compile(r"--([a-z]+[A-Z]\w*|onnx|fp16|bf16|int8|best)(?==|$)")
 
 

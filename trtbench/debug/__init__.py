@@ -1,0 +1,1 @@
+"""The `debug` command, as far as it runs in the user's process."""
