@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import (
     default_run,
+    faults,
     files,
     flops,
     fp16,
@@ -49,6 +50,7 @@ SECTIONS = {
     "fp16-right": fp16_right,
     "fp16-cost": fp16_cost,
     "accuracy": task_accuracy,
+    "faults": faults,
     "serving": serving,
     "generation": generation,
     "trtexec": trtexec,
@@ -62,7 +64,7 @@ SECTIONS = {
     "suggested": suggested,
     "many-gpus": many_gpus,
 }
-NEED_NO_GPU = ("accuracy", "files", "suggested", "many-gpus", "fp16-right", "fp16-cost")
+NEED_NO_GPU = ("accuracy", "files", "suggested", "many-gpus", "fp16-right", "fp16-cost", "faults")
 
 
 def main(names):

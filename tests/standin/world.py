@@ -56,6 +56,10 @@ SETTINGS = SimpleNamespace(
         "parser_plugins": [],  # the libraries that the parser says a model needs
         "miscomputes": None,  # a kind of node, with which a model's outputs are one too large
         "miscompiles": None,  # [kind, types]: such a node is built to give one too many, in those
+        "rounds": False,  # whether FP16 tensors are really rounded, by onnx's slow reference code
+        "misfuses": None,  # [kind, kind]: the second gives one too many, if fused onto the first
+        "races": None,  # the name of a node that gives one too many in every fifth launch
+        "unbuildable": None,  # [kind, how]: such a node gives an "error", "crash" or "hang"
         "unique_builds": False,  # whether no two builds give the same bytes
         "dla_cores": 0,
         "loads_meet": 0,  # a load goes on only once this many have begun, in any processes

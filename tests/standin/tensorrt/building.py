@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import struct
 from types import SimpleNamespace
 
@@ -242,6 +243,13 @@ class Builder:
         model = network._model
         graph = model.graph
         _log_build(network, config)
+        kind, how = SETTINGS.unbuildable or (None, None)
+        if any(node.op_type == kind for node in graph.node):
+            if how == "crash":
+                signal.raise_signal(signal.SIGSEGV)
+            if how == "hang":
+                signal.pause()
+            return self._logger.log(1, "Error Code 1: Myelin (CHECK(false) failed)")
         config._cache._entries |= {node.name.encode() for node in graph.node}
         sizes = {weight.name: len(weight.raw_data) for weight in graph.initializer}
         nodes = []
@@ -278,19 +286,33 @@ def _miscompile(network, config):
     graph = network._model.graph
     for index, layer in reversed(list(enumerate(network._layers))):
         node = graph.node[index]
-        if node.op_type != kind:
+        is_racing = node.name == SETTINGS.races
+        is_faulty = is_racing or _is_misfused(node, graph)
+        if node.op_type != kind and not is_faulty:
             continue
         stored = computed = layer.get_output(0).dtype
         if "FP16" in {flag.name for flag in config._flags}:
             computed = vars(layer).get("precision", DataType.HALF)
-        if computed.name in types:
+        if is_faulty or computed.name in types:
             name = node.output[0]
             node.output[0] = f"{name}:right"
             one = helper.make_tensor("one", {"HALF": 10, "FLOAT": 1}.get(stored.name, 7), [], [1])
             graph.node.insert(
                 index + 1, helper.make_node("Add", [*node.output, f"{name}:1"], [name])
             )
+            if is_racing:  # a weight that is also an input, so that a launch can set it
+                graph.input.append(helper.make_tensor_value_info("race", one.data_type, []))
+                graph.initializer.append(helper.make_tensor("race", one.data_type, [], [0]))
+                graph.node[index + 1].input[1] = "race"
             graph.node.insert(index, helper.make_node("Constant", [], [f"{name}:1"], value=one))
+
+
+def _is_misfused(node, graph):
+    """No fusion spans a tensor that is an output."""
+    first, second = SETTINGS.misfuses or (None, None)
+    if node.op_type != second or node.input[0] in [output.name for output in graph.output]:
+        return False
+    return any(other.op_type == first and node.input[0] in other.output for other in graph.node)
 
 
 def _log_build(network, config):

@@ -211,6 +211,7 @@ class IExecutionContext(Collectives):
     active_optimization_profile = -1
     device_memory = None
     _rearranged = _reshaped = False
+    _launches = 0
 
     def __init__(self, engine):
         import onnxruntime
@@ -306,9 +307,18 @@ class IExecutionContext(Collectives):
             return np.frombuffer(data, dtype).reshape(shapes[name])
 
         feed = {tensor["name"]: read(tensor) for tensor in self._plan["inputs"]}
+        for racing in self._session.get_overridable_initializers() if SETTINGS.races else ():
+            self._launches += len(addresses) > 1
+            dtype = np.float16 if "16" in racing.type else np.float32
+            feed[racing.name] = np.array(self._launches % 5 == 0, dtype)
         if self._fed is None or not all(map(_identical, feed.values(), self._fed)):
             names = [output.name for output in self._session.get_outputs()]
-            self._results = dict(zip(names, self._session.run(names, feed), strict=True))
+            session = self._session
+            if SETTINGS.rounds:
+                from onnx.reference import ReferenceEvaluator
+
+                session = ReferenceEvaluator(self._engine._model)
+            self._results = dict(zip(names, session.run(names, feed), strict=True))
             if any(kind == SETTINGS.miscomputes for _, kind, _ in self._plan["nodes"]):
                 self._results = {name: array + 1 for name, array in self._results.items()}
             self._fed = [array.copy() for array in feed.values()]

@@ -1,0 +1,141 @@
+"""`debug`: each cause is named at its node, and a repair is right by an independent run."""
+
+import shlex
+import signal
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.faults_models import NODE, PLANTED, network
+from tests.machines import CPU, QUICK, one_line
+from tests.worker.rewrites.graphs import compute, parse, random
+
+FP16 = ("--precision", "fp16")
+TIMED = ("--rounds", "2", *QUICK)
+
+
+def diagnose(machine, model, *flags, code=0):
+    path = model.save(machine.folder / "m.onnx")
+    return machine.json("debug", path, *flags, code=code)["diagnosis"]
+
+
+def sine(g, x):
+    return g.op("Sin", g.op("Cos", x, name="/cos"), name=NODE)
+
+
+@pytest.mark.parametrize("name", ["a large product", "a small scale", "an epsilon", "an offset"])
+def test_a_simulation_names_the_cause_and_mends_it(host, name):
+    cause, plant = PLANTED[name]
+    model = network(plant, 2)
+    found = diagnose(host, model, *FP16, *CPU, "--save-onnx", "new.onnx", "-o", "r.html")
+    assert (found["cause"], found["nodes"][0], found["builds"]) == (cause, NODE, 0)
+    assert found["unseen_samples"] and len(found["fp32_nodes"]) <= 5
+    x = random(16, 64, scale=0.5)
+    mended = compute(onnx.load(host.folder / "new.onnx"), x=x)
+    assert np.abs(mended - compute(model.model(), x=x)).max() < 0.1
+    assert "The error along the network" in host.read("r.html")
+
+
+def test_an_export_that_overflows_is_mended_and_timed(machine):
+    machine.world["rounds"] = True
+    model = network(PLANTED["a large product"][1], 1, np.float16)
+    found = diagnose(machine, model, "-o", "new.engine", *TIMED)
+    assert (found["cause"], found["nodes"], found["builds"]) == ("overflow", [NODE], 2)
+    assert found["time_interval"][0] <= found["time_ratio"] <= found["time_interval"][1]
+    assert np.abs(machine.outputs(machine.folder / "new.engine")[0]["y"]).max() > 0.5
+
+
+def test_a_healthy_engine_gives_none(machine):
+    found = diagnose(machine, network(blocks=1))
+    assert (found["cause"], found["nodes"], found["builds"]) == ("none", [], 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "is_mended"),
+    [
+        ({"miscompiles": ["Sin", ["HALF"]]}, "compiler", True),
+        ({"misfuses": ["Cos", "Sin"]}, "compiler", True),
+        ({"races": NODE}, "unstable", False),
+    ],
+)
+def test_a_fault_of_the_engine_is_found_and_cut_out(standin, fault, cause, is_mended):
+    standin.world |= fault
+    model = network(sine, 12, np.float16)
+    found = diagnose(standin, model, "--reproducer", "r.onnx", *TIMED, code=1 - is_mended)
+    assert (found["cause"], found["repaired"]) == (cause, is_mended)
+    assert NODE in found["nodes"][:2]
+    nodes = [node.name for node in onnx.load(standin.folder / "r.onnx").graph.node]
+    assert nodes == (["/cos", NODE] if "misfuses" in fault else [NODE])
+    again = standin.json(*shlex.split(found["notes"][-1])[1:], *TIMED, code=1 - is_mended)
+    assert again["diagnosis"]["cause"] == cause
+
+
+@pytest.mark.parametrize("how", ["error", "crash", "hang"])
+def test_a_failed_build_is_reduced(standin, how):
+    standin.world["unbuildable"] = ["Sin", how]
+    flags = ("--timeout", "4s") if how == "hang" else ()
+    found = diagnose(standin, network(sine, 1), *flags, code=1)
+    assert (found["cause"], found["nodes"]) == ("build", [NODE])
+
+
+def test_tensorrt_rtx_fails_on_a_node_in_a_branch(host):
+    pytest.importorskip("tensorrt_rtx")
+    text = """(float[2, 8] x, bool c) => (float[2, 8] y) { a = Relu(x) y = If(c) <
+        then_branch = t () => (float[2, 8] p) { b = Tanh(a) ["odd"] p = Unheard(b) },
+        else_branch = e () => (float[2, 8] q) { q = Neg(a) }> }"""
+    onnx.save(parse(text), host.folder / "m.onnx")
+    command = host.error("build", "m.onnx", "--runtime", "rtx").partition("cause: trtbench ")[2]
+    found = host.json(*shlex.split(command), "--reproducer", "r.onnx", code=1)["diagnosis"]
+    assert (found["cause"], found["nodes"]) == ("build", ["odd"])
+    assert "Unheard" in host.error("build", "r.onnx", "--runtime", "rtx")
+    assert np.load(host.folder / "r.inputs.npz")["b"].shape == (2, 8)
+
+
+def test_an_interrupted_search_keeps_its_answer(standin):
+    standin.world["unbuildable"] = ["Sin", "error"]
+    path = network(sine, 40).save(standin.folder / "m.onnx")
+    with standin.start("debug", path, "-o", "r.json") as process:
+        next(line for line in process.stderr if line.startswith("Build 2"))
+        process.send_signal(signal.SIGINT)
+        assert "best answer so far" in one_line(process.communicate(timeout=60)[0])
+    assert process.returncode == 130 and not standin.leftovers()
+    assert standin.read_json("r.json")["diagnosis"]["cause"] == "build"
+
+
+def test_accuracy_and_against_decide_what_is_wrong(host):
+    model = network(PLANTED["an offset"][1], 2)
+    host.write("data.py", "import numpy as np\ndef load_data():\n  for i in range(4):\n"
+               "    yield {'x': np.random.default_rng(i).random((16, 64), 'f')}")  # fmt: skip
+    flags = (*FP16, *CPU, "--input", "data.py", "--accuracy")
+    assert diagnose(host, model, *flags, "cosine=0.5")["cause"] == "none"
+    assert diagnose(host, model, *flags, "cosine=0.999")["cause"] == "rounding"
+    network(sine, 2).save(host.folder / "other.onnx")
+    said = host.error("debug", "m.onnx", *FP16, *CPU, "--against", "other.onnx", code=1)
+    assert "two different models" in said
+
+
+def test_a_failed_check_names_the_command(standin):
+    network(blocks=1).save(standin.folder / "m.onnx")
+    np.savez(standin.folder / "y.npz", y=np.zeros((16, 64), np.float32))
+    said = standin.cli("run", "m.onnx", *QUICK, *FP16, "--expect", "y.npz", code=1).stdout
+    assert "trtbench debug m.onnx --precision fp16\n" in said
+
+
+def test_refusals_and_the_api(host):
+    network(PLANTED["a large scale"][1], 1).save(host.folder / "m.onnx")
+    assert "also an input" in host.error("debug", "m.onnx", "--save-onnx", "m.onnx")
+    assert "builds no engine" in host.error("debug", "m.onnx", *CPU, "-o", "m.engine")
+    program = """import trtbench as t
+settings = t.RunSettings(provider="cpu", build=t.BuildSettings(precision=["fp16"]))
+result = t.debug("m.onnx", settings)
+print(result.diagnosis.cause, result.exit_code)"""
+    assert host.python(program) == "overflow 0\n"
+
+
+def test_a_fusion_in_fp32_is_broken_by_one_output(standin):
+    standin.world["misfuses"] = ["Cos", "Sin"]
+    found = diagnose(standin, network(sine, 60), "-o", "new.engine", *TIMED)
+    assert (found["nodes"], found["extra_outputs"]) == (["/cos", NODE], ["/cos:0"])
+    assert found["builds"] <= 12 and found["time_ratio"]
+    assert set(standin.outputs(standin.folder / "new.engine")[0]) == {"y", "/cos:0"}
