@@ -98,7 +98,7 @@ def test_a_hang(standin):
     assert "stopped after 1 s" in standin.error("run", engine, "--timeout", "1s", code=3)
 
 
-def endless(machine, command):
+def endless(machine, command, *more):
     """The command, once it has loaded an engine and is timing it."""
     engine, flags = machine.engine("mlp"), ("--duration", "9h", "--log-level", "info")
     machine.write("s.toml", f"[[case]]\nmodel = '{engine}'")
@@ -108,7 +108,7 @@ def endless(machine, command):
         "suite": ("s.toml", *flags),
         "trtexec": (f"--loadEngine={engine}", "--duration=99999"),
     }
-    process = machine.start(command, *arguments[command])
+    process = machine.start(command, *arguments[command], *more)
     stream, sign = (
         (process.stdout, "native") if command == "trtexec" else (process.stderr, "Loaded")
     )
@@ -134,8 +134,9 @@ def test_a_killed_worker(machine):
 
 
 def test_workers_die_with_a_killed_parent(machine):
-    with endless(machine, "compare") as process:
+    with endless(machine, "compare", "--check-outputs") as process:
         assert machine.workers()
+        wait_until(lambda: list(machine.scratch.glob("trtbench-*/*.npz")))
         process.kill()
     wait_until(lambda: not machine.workers())
     assert machine.leftovers()

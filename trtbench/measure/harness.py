@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtbench.build import built_from, written_engine
 from trtbench.errors import InputError, MachineError
 from trtbench.measure.builder import Builder
 from trtbench.measure.case import Case
@@ -121,6 +120,8 @@ class Harness(contextlib.ExitStack):
         save_onnx: Path | None = None,
     ) -> PreparedModel:
         """Build afresh into the user's file. `protocol.Build` says what the keywords mean."""
+        from trtbench.build import built_from, written_engine
+
         written_engine.check(model, settings, target, save_onnx, self.scratch)
         settings, notices = written_engine.with_default_ranges(model, settings)
         request = protocol.Build(

@@ -7,7 +7,6 @@ from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.files.samples import has_samples, split_input
-from trtbench.models.decoder.shapes import looks_like_decoder
 from trtbench.models.narrowing import Narrowing, names_something, with_array_names
 from trtbench.models.pipeline import StageEntry, is_pipeline, read_pipeline
 from trtbench.spec.declaration import changed, from_paths
@@ -95,6 +94,8 @@ def _roles_by_generator(
     pipeline: Path, entries: Sequence[StageEntry], settings: RunSettings, tensors_of: Tensors
 ) -> dict[str, Mapping[str, Role]]:
     """For each stage that generates, its share of the command's roles."""
+    from trtbench.models.decoder.shapes import looks_like_decoder
+
     asked = RunSettings(roles=settings.roles)
 
     def share(entry: StageEntry, narrowing: Narrowing) -> Mapping[str, Role]:

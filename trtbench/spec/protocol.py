@@ -1,4 +1,7 @@
-"""What a worker is asked and what it answers. Each is one line of JSON, so nothing is unpickled."""
+"""What a worker is asked and what it answers. Each is one line of JSON, so nothing is unpickled.
+
+The classes have no methods that they do not use, since making those delays every command's start.
+"""
 
 import typing
 from dataclasses import dataclass, field
@@ -19,7 +22,7 @@ from trtbench.spec.warnings import Notice
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Message:
     """A line from a worker. One with any of the first four fields may come at any time."""
 
@@ -31,7 +34,7 @@ class Message:
     value: Any = None  # or else its answer
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Schedule:
     """A pass as the parent knows it: when it runs, and for how long."""
 
@@ -62,7 +65,7 @@ class Schedule:
         return self.metrics
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Loaded:
     """What a worker says of a model that it has loaded."""
 
@@ -75,7 +78,7 @@ class Loaded:
     launch_us: float | None = None  # what an empty kernel costs in this process
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Block:
     """One stretch of one pass."""
 
@@ -89,14 +92,14 @@ class Block:
     reading: Reading | None = None  # of the sensors, right after it
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Unavailable:
     """A pass that turns out to be impossible here. Its figures are then absent."""
 
     notice: Notice  # which says why
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Energy:
     """A reading of the card's energy counter."""
 
@@ -104,7 +107,7 @@ class Energy:
     inferences: int = 0  # those that the throughput pass has made so far
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Footprint:
     """A worker's share of the GPU's memory, or of the host's."""
 
@@ -112,7 +115,7 @@ class Footprint:
     free: int  # those that are still free
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class StageSource:
     """One model of a pipeline, or a lone one that is run call by call."""
 
@@ -140,14 +143,14 @@ class Preload(Request[bool]):
     header: Header | None = None  # that of their plan
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Fork(Request[int]):
     """A request for a new worker. The answer is its process ID."""
 
     channel: int  # the socket on which its stdin, stdout and stderr wait
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Reap(Request[int | None]):
     """A request for the exit code of a worker that this one forked, or None while it lives."""
 
@@ -155,7 +158,7 @@ class Reap(Request[int | None]):
     kill: bool  # it first
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Load(Request[Loaded]):
     """A request to load a model, and to make it ready to be timed."""
 
@@ -169,12 +172,12 @@ class Load(Request[Loaded]):
     barrier: str | None = None  # the file that the ranks share
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ClaimGpu(Request[bool]):
     """A request for the GPU alone, after a load that only compiled. False if others have come."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CheckGpus(Request[None]):
     """A request to fail, with what the plan needs, unless every rank has its GPU."""
 
@@ -182,7 +185,7 @@ class CheckGpus(Request[None]):
     settings: RunSettings  # which name its GPUs
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class LinkedShapes(Request[list[Shapes]]):
     """A request for the shapes that a stage gets from the earlier ones, for each sample."""
 
@@ -191,7 +194,7 @@ class LinkedShapes(Request[list[Shapes]]):
     inputs: tuple[Tensor, ...]  # its inputs
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class TakeBlock(Request[Unavailable | Block]):
     """A request to time one block of a pass."""
 
@@ -202,7 +205,7 @@ class TakeBlock(Request[Unavailable | Block]):
     site: int = 0  # each after 0 is another place in the GPU's memory to run from
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class LoadColocated(Request[Loaded]):
     """A request for one more model, which no pass times. It serves its traffic beside the first."""
 
@@ -210,7 +213,7 @@ class LoadColocated(Request[Loaded]):
     settings: RunSettings  # how to run it
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PrepareBatch(Request[None]):
     """A request to warm one size of batch."""
 
@@ -219,7 +222,7 @@ class PrepareBatch(Request[None]):
     last: bool  # no size follows
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Serve(Request[Served]):
     """A request to serve traffic. The answer is for the first model."""
 
@@ -227,41 +230,41 @@ class Serve(Request[Served]):
     pools: bool = True  # the answer has the samples too
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ReadSensors(Request[Reading | None]):
     """A request for the GPU's clocks, power and other processes."""
 
     workers: int  # ours that are on the GPU
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class MeasureFootprint(Request[dict[str, Footprint]]):
     """A request for the worker's footprints on the `gpu` and the `host`, where each is known."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ReadEnergy(Request[Energy]):
     """A request for the card's energy counter."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Infer(Request[dict[str, Fingerprint]]):
     """A request to run once, and to look the outputs over."""
 
     path: str | None = None  # an .npz file to save them in
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DescribeLayers(Request[Any]):
     """A request for the runtime's own document of the layers."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class CountMemory(Request[None]):
     """A request to take now the memory that `Finish` gives, before a tracer adds its own."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PrepareLayers(Request[None]):
     """A request for one step of timing the layers, which `Finish` then need not take."""
 
@@ -269,7 +272,7 @@ class PrepareLayers(Request[None]):
     iterations: int  # how many inferences to trace
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Finish(Request[Run]):
     """A request for the run, with its memory and any layers. No inference can follow it."""
 
@@ -280,7 +283,7 @@ class Finish(Request[Run]):
     tries_names: bool = False  # it finds what the engine's detailed layer information costs
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Build(Request[Engine]):
     """A request to write an engine. The answer has how its model was rewritten and checked."""
 
@@ -294,7 +297,7 @@ class Build(Request[Engine]):
     save_onnx: str | None = None  # where to write the model that the builder got
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RunLoader(Request[None]):
     """A request to run the user's data loader, and to save each sample that it gives."""
 
@@ -302,7 +305,7 @@ class RunLoader(Request[None]):
     folder: str  # an empty one, for the samples
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class JudgeOutputs(Request[list[Accuracy]]):
     """A request for the task metrics of saved outputs. A metric may be the user's Python."""
 
@@ -312,7 +315,7 @@ class JudgeOutputs(Request[list[Accuracy]]):
     by_sample: bool  # their arrays are named SAMPLE/OUTPUT
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class StartSearch(Request[Step]):
     """A request to begin the search of `debug`. The answer is its first step."""
 
@@ -320,14 +323,14 @@ class StartSearch(Request[Step]):
     scratch: str  # an empty folder
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class AdvanceSearch(Request[Step]):
     """A request for that search's next step."""
 
     failure: TrialFailure | None = None  # of the trial that the last step asked for
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class TryEngine(Request[None]):
     """A request for one stage of such a trial."""
 
@@ -335,7 +338,7 @@ class TryEngine(Request[None]):
     stage: TrialStage  # they come in order
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Inspect(Request[Contents]):
     """A request for a model's tensors and, of an engine, its profiles and layers."""
 
@@ -343,7 +346,7 @@ class Inspect(Request[Contents]):
     settings: RunSettings  # how to load it
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Identify(Request[Environment]):
     """A request for the library that would load a model."""
 
@@ -352,12 +355,12 @@ class Identify(Request[Environment]):
     with_device: bool = False  # the answer has the machine too
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ListGpus(Request[list[Environment]]):
     """A request for the name and UUID of each GPU that CUDA shows, by its index."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Examine(Request[list[Finding]]):
     """A request for what `doctor` is to say of one part."""
 

@@ -27,7 +27,7 @@ def main(for_gpu: bool = False) -> NoReturn:
     from trtbench.worker.request_loop import answer_all
 
     if for_gpu:  # the command is still reading its flags, so this time is free
-        importlib.import_module("numpy")
+        importlib.import_module("trtbench.worker.workloads.fixed_model")
 
     def start_afresh() -> NoReturn:
         answers.close()
