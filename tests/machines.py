@@ -50,10 +50,20 @@ class Machine:
             **self.variables,
         }
 
+    def put_first_on_path(self, folder):
+        self.variables["PYTHONPATH"] = f"{folder}{os.pathsep}{self.environment['PYTHONPATH']}"
+
     def start(self, *arguments, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         command = [sys.executable, "-m", "trtbench", *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, **pipes | options)
+
+    def cold_cli(self, *arguments, code=0):
+        """Stdout and stderr from a new interpreter, since a warm one has imported everything."""
+        with self.start(*arguments) as process:
+            stdout, stderr = process.communicate(timeout=240)
+        assert process.returncode == code, stderr
+        return stdout, one_line(stderr)
 
     def cli(self, *arguments, code=0):
         """Every command must exit as expected, with no traceback and nothing left behind."""

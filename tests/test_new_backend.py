@@ -1,13 +1,12 @@
 """A backend for a new kind of file is one folder and one declaration."""
 
 import json
-import os
 import shutil
 
 import numpy as np
 import pytest
 
-from tests.machines import QUICK, ROOT, one_line
+from tests.machines import QUICK, ROOT
 
 BACKEND = '''
 """A `.toy` file holds a number, by which the model multiplies before it adds 1."""
@@ -54,18 +53,16 @@ def package(tmp_path_factory):
 
 @pytest.fixture
 def user(standin, package):
-    standin.variables["PYTHONPATH"] = f"{package}{os.pathsep}{standin.environment['PYTHONPATH']}"
+    standin.put_first_on_path(package)
     standin.write("double.toy", "2")
     standin.write("triple.TOY", "3")
     return standin
 
 
 def command(user, *arguments, code=0):
-    """Its result or its error, from a new interpreter, since a warm one has the real package."""
-    with user.start(*arguments, "--format", "json") as process:
-        stdout, stderr = process.communicate(timeout=240)
-    assert process.returncode == code, stderr
-    return json.loads(stdout) if stdout else one_line(stderr)
+    """Its result or its error."""
+    stdout, stderr = user.cold_cli(*arguments, "--format", "json", code=code)
+    return json.loads(stdout) if stdout else stderr
 
 
 def test_it_runs_with_no_flag_to_choose_it(user):

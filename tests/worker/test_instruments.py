@@ -17,7 +17,7 @@ def activity_flush_all(flags):
 def with_cupti(machine, flush):
     machine.write("cupti/__init__.py", "")
     machine.write("cupti/cupti.py", _CUPTI.format(flush))
-    machine.variables["PYTHONPATH"] = f"{machine.folder}:{machine.environment['PYTHONPATH']}"
+    machine.put_first_on_path(machine.folder)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """ONNX Runtime's TensorRT providers: the RTX one on a GPU, and the classic one on the stand-in."""
 
 import importlib.util
-import os
 
 import numpy as np
 import onnx
@@ -18,8 +17,7 @@ X = np.arange(48, dtype=np.float32).reshape(3, 16)
 @pytest.fixture
 def provider(machine):
     if machine.kind == "standin":
-        paths = (str(STANDIN / "provider"), machine.environment["PYTHONPATH"])
-        machine.variables["PYTHONPATH"] = os.pathsep.join(paths)
+        machine.put_first_on_path(STANDIN / "provider")
         machine.variables["LC_ALL"] = "C.UTF-8"  # for a new interpreter, which heeds that path
         return ("--provider", "tensorrt")
     if not importlib.util.find_spec(RTX_PACKAGE):

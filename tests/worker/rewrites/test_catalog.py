@@ -1,7 +1,6 @@
 """A rewrite is one file and one list entry, and a build that asks for none needs no ONNX."""
 
 import json
-import os
 import shutil
 
 import numpy as np
@@ -26,18 +25,6 @@ TOY_ENTRY = '    NamedRewrite("my-toy", lambda settings: settings.opt_level == 1
 ASK_FOR_TOY = ("--opt-level", "1")
 
 
-def command(machine, *arguments, code=0):
-    """Its stdout and stderr, from a new interpreter, since a warm one has imported everything."""
-    with machine.start(*arguments) as process:
-        stdout, stderr = process.communicate(timeout=240)
-    assert process.returncode == code, stderr
-    return stdout, one_line(stderr)
-
-
-def put_first_on_path(machine, folder):
-    machine.variables["PYTHONPATH"] = f"{folder}{os.pathsep}{machine.environment['PYTHONPATH']}"
-
-
 def add_toy(machine, position):
     """Make the machine use a copy of the package that has the toy at this place in its list."""
     copy = shutil.copytree(ROOT / "trtbench", machine.folder / "copy" / "trtbench")
@@ -47,13 +34,13 @@ def add_toy(machine, position):
     start = lines.index("REWRITES = (\n")
     lines.insert(start + 1 if position == "first" else lines.index(")\n", start), TOY_ENTRY)
     (catalog / "__init__.py").write_text("".join(lines))
-    put_first_on_path(machine, copy.parent)
+    machine.put_first_on_path(copy.parent)
 
 
 def run_affine(machine, *flags):
     """The rewrites of a run of y = 2x + 1, and the values that it gives where x is 3."""
     flags += ("--input", "x=3", "--save-outputs", "out.npz", "--format", "json")
-    stdout, _ = command(machine, "run", machine.onnx("affine"), *QUICK, *flags)
+    stdout, _ = machine.cold_cli("run", machine.onnx("affine"), *QUICK, *flags)
     (run,) = json.loads(stdout)["runs"]
     rewrites = [(entry["name"], entry["nodes"]) for entry in run["engine"].get("rewrites", [])]
     with np.load(machine.folder / "out.npz") as outputs:
@@ -78,7 +65,7 @@ def test_one_after_fp16_is_checked_with_the_conversion(standin):
     add_toy(standin, "last")
     flags = (*ASK_FOR_TOY, *FP16)
     assert run_affine(standin, *flags, "--no-check") == ([("fp16", 2), ("my-toy", 1)], [5])
-    _, stderr = command(standin, "run", standin.onnx("affine"), *flags, code=1)
+    _, stderr = standin.cold_cli("run", standin.onnx("affine"), *flags, code=1)
     assert "gets the output 'y' wrong" in stderr
 
 
@@ -88,30 +75,30 @@ def hide(machine, *libraries):
     for name in libraries:
         source = f"open({str(trace)!r}, 'w').close()\nraise ImportError('{name} is hidden')"
         machine.write(f"hidden/{name}.py", source)
-    put_first_on_path(machine, machine.folder / "hidden")
+    machine.put_first_on_path(machine.folder / "hidden")
     return trace
 
 
 def test_a_build_needs_onnx_s_libraries_only_for_a_rewrite(host):
     trace = hide(host, "onnx", "onnx_ir", "onnxruntime")
-    command(host, "build", saved(small_models.mlp(batch=1), host.folder), "--input-formats", "chw")
+    host.cold_cli("build", saved(small_models.mlp(batch=1), host.folder), "--input-formats", "chw")
     assert (host.folder / "m.engine").exists() and not trace.exists()
     build = ("build", host.onnx("mlp"), "-o", "m.engine")
-    command(host, *build)  # its batch axis is in doubt, which onnx would settle if it were there
-    _, stderr = command(host, *build, "--sparsity", "force", code=3)
+    host.cold_cli(*build)  # its batch axis is in doubt, which onnx would settle if it were there
+    _, stderr = host.cold_cli(*build, "--sparsity", "force", code=3)
     assert "has to change the ONNX model first, and cannot: onnx_ir is hidden." in stderr
 
 
 def test_only_fp16_needs_onnx_runtime(host):
     build = ("build", host.onnx("mlp"), "-o", "m.engine")
     trace = hide(host, "onnxruntime")
-    command(host, *build, "--sparsity", "force", "--input-formats", "fp16")
+    host.cold_cli(*build, "--sparsity", "force", "--input-formats", "fp16")
     assert not trace.exists()
-    assert "cannot: onnxruntime is hidden." in command(host, *build, *FP16, code=3)[1]
+    assert "cannot: onnxruntime is hidden." in host.cold_cli(*build, *FP16, code=3)[1]
 
 
 def test_a_weakly_typed_fp16_build_goes_on_unchecked_without_them(standin):
     build = ("build", standin.onnx("mlp"), "-o", "m.engine", *FP16)
     hide(standin, "onnx_ir")
-    printed = one_line(" ".join(command(standin, *build)))
+    printed = one_line(" ".join(standin.cold_cli(*build)))
     assert "The FP16 engine is unchecked. onnx_ir is hidden." in printed
