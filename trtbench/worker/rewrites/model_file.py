@@ -15,6 +15,7 @@ from onnx_ir.passes import common as passes
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.dtypes import Array
+from trtbench.models.onnx.graph import read_model
 
 _LARGEST_SINGLE_FILE = 2000 << 20  # of weights. Protobuf's limit for the whole file is 2 GiB
 _WRITTEN_NAME = "trtbench.written_name"
@@ -26,7 +27,7 @@ def load(path: Path) -> ir.Model:
     Names are unique across all branches and loops. Weights in other files are mapped, not read.
     """
     try:
-        model = ir.serde.deserialize_model(onnx.load(path, "protobuf", load_external_data=False))
+        model = ir.serde.deserialize_model(read_model(path))
         passes.InlinePass()(model)
         passes.TopologicalSortPass()(model)
     except (DecodeError, RuntimeError, ValueError) as error:
