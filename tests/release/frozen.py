@@ -1,6 +1,7 @@
 """The releases' folders, and a machine that has the models which their files name."""
 
 import json
+import lzma
 import shutil
 from pathlib import Path
 
@@ -9,13 +10,25 @@ import numpy as np
 from tests.measure.test_ranks import spanning
 
 HERE = Path(__file__).parent
-SURFACES = {
-    path.parent.name: json.loads(path.read_text()) for path in sorted(HERE.glob("*/surface.json"))
-}
+
+
+def stored(release, name):
+    """What one of a release's JSON files holds."""
+    return json.loads(lzma.decompress((HERE / release / f"{name}.xz").read_bytes()))
+
+
+SURFACES = {folder.name: stored(folder.name, "surface.json") for folder in sorted(HERE.glob("0.*"))}
+
+
+def unpack(release, folder):
+    """Put a release's files in the folder, byte for byte as it wrote them."""
+    shutil.copytree(HERE / release, folder, dirs_exist_ok=True)
+    for path in folder.glob("*.json.xz"):
+        path.with_suffix("").write_bytes(lzma.decompress(path.read_bytes()))
 
 
 def user_of(release, standin):
-    shutil.copytree(HERE / release, standin.folder, dirs_exist_ok=True)
+    unpack(release, standin.folder)
     for name in ("affine", "encoder", "listener"):
         shutil.copy(standin.onnx(name), standin.folder)
     for name in ("affine", "tripled", "mlp", "deep", "counter", "decoder"):

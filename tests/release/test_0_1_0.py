@@ -1,12 +1,8 @@
 """What only release 0.1.0's files can show."""
 
-import json
-
 import pytest
 
-from tests.release.frozen import HERE, holds, user_of
-
-FOLDER = HERE / "0.1.0"
+from tests.release.frozen import holds, stored, user_of
 
 
 @pytest.fixture
@@ -22,7 +18,7 @@ def test_the_suite_file_runs_against_its_baseline_and_updates_it(user):
         ("swept batch=8", "same"),
     ]
     kept = {run["name"]: run for run in user.json("show", "baseline.json")["runs"]}
-    assert holds(kept["mlp"], json.loads((FOLDER / "baseline.json").read_text())["runs"][-1])
+    assert holds(kept["mlp"], stored("0.1.0", "baseline.json")["runs"][-1])
 
 
 def test_a_stored_run_is_still_a_base_for_an_engine(user):

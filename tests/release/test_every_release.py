@@ -7,7 +7,7 @@ import re
 import pytest
 
 import trtbench
-from tests.release.frozen import HERE, SURFACES, holds, user_of
+from tests.release.frozen import HERE, SURFACES, holds, stored, unpack, user_of
 
 
 def entries(part):
@@ -29,17 +29,17 @@ def keys(value, path=""):
 
 @pytest.mark.parametrize(("release", "name"), RESULTS)
 def test_a_stored_result_opens_whole_in_every_format(host, release, name):
-    path = HERE / release / name
+    unpack(release, host.folder)
     formats = ("table", "markdown", "csv", "junit", "github-benchmark", "bencher", "html")
-    shown = host.json("show", path, *(f"--output={each}:as-{each}" for each in formats))
-    assert holds(shown, json.loads(path.read_text()))
+    shown = host.json("show", name, *(f"--output={each}:as-{each}" for each in formats))
+    assert holds(shown, stored(release, name))
     assert all((host.folder / f"as-{each}").stat().st_size for each in formats)
 
 
 @pytest.mark.parametrize(("release", "name"), entries("written"))
 def test_a_command_still_gives_its_keys_and_its_exit_code(standin, release, name):
     arguments, code = SURFACES[release]["written"][name]
-    old = json.loads((HERE / release / name).read_text())
+    old = stored(release, name)
     # Which warnings, advice and remedies there are depends on the figures and on the machine.
     wanted = {key for key in keys(old) if not re.search("warnings|advice|remedy", key[0])}
     assert wanted - keys(user_of(release, standin).json(*arguments, code=code)) == set()
