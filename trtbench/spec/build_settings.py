@@ -8,6 +8,7 @@ from typing import Literal
 
 from trtbench.errors import InputError
 from trtbench.spec.declaration import Flag, Settings, setting
+from trtbench.spec.rewrites import EXACT_REWRITES
 from trtbench.spec.shapes import Shapes, parse_shapes
 from trtbench.spec.tensor_types import io_format, parse_layer_types, types_of
 from trtbench.units import (
@@ -78,9 +79,13 @@ class BuildSettings(Settings):
     layer_precisions: Mapping[str, str] = _build(
         {}, Flag("--layer-precisions", "Nodes that keep a type, as '/head/*:fp32'.",
                  "NAME:TYPE,...", parse_layer_types, repeats=True))
+    rewrites: tuple[str, ...] = _build(
+        (), Flag("--rewrite", "Write some nodes with other operators that compute the same: "
+                 f"{', '.join(EXACT_REWRITES)}.", "NAME,...", parse_words, repeats=True),
+        choices=lambda: tuple(EXACT_REWRITES))
     check: bool = _build(
-        True, Flag("--no-check", "Do not hold an FP16 build to the original model, and let INT8 "
-                   "ranges be invented."),
+        True, Flag("--no-check", "Do not hold an FP16 or rewritten build to the original model, "
+                   "and let INT8 ranges be invented."),
         replay=False, comparability="ignored")
     strongly_typed: bool = _build(
         False, Flag("--strongly-typed", "Take each type from the model, as TensorRT 11 and "

@@ -1,9 +1,11 @@
 """The rewrites, one file each, and the order in which a build applies them.
 
 To add one, write a file here with a function `rewrite` that is a `Rewrite`, and list it in
-`REWRITES`. A file is imported only when it is applied, since it needs ONNX's libraries.
+`REWRITES`, or in spec/rewrites.py if `--rewrite` is to name it. A file is imported only when it is
+applied, since it needs ONNX's libraries.
 """
 
+import functools
 import importlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import AppliedRewrite
+from trtbench.spec.rewrites import EXACT_REWRITES
 from trtbench.spec.tensor_types import io_format
 from trtbench.worker.rewrites import Rewrite, RewriteOptions
 
@@ -31,6 +34,10 @@ class NamedRewrite:
         module = importlib.import_module(f"{__name__}.{self.name.replace('-', '_')}")
         rewrite: Rewrite = module.rewrite
         return rewrite
+
+
+def _names(name: str, settings: BuildSettings) -> bool:
+    return name in settings.rewrites
 
 
 def _forces_sparsity(settings: BuildSettings) -> bool:
@@ -54,6 +61,7 @@ def _sets_node_types(settings: BuildSettings) -> bool:
 # any after it, are applied to a fresh copy for each try, and must not change what it computes.
 REWRITES = (
     NamedRewrite("sparsity", _forces_sparsity),
+    *(NamedRewrite(name, functools.partial(_names, name)) for name in EXACT_REWRITES),
     NamedRewrite("attention", _allows_fp16, only_if_strongly_typed=True),
     NamedRewrite("io-types", _sets_io_types, only_if_strongly_typed=True),
     NamedRewrite("fp16", _sets_node_types, only_if_strongly_typed=True),

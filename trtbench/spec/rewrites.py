@@ -1,0 +1,84 @@
+"""The rewrites that keep a model's mathematics, which `--rewrite` names, and what each applies to.
+
+To add one, list it here, and write its file in worker/rewrites/catalog/.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trtbench.spec.shapes import Shape
+
+_LARGE_STRIDE = 32  # of a ConvTranspose
+_MOST_OVERLAPS = 16  # each takes nodes of its own
+
+
+@dataclass(frozen=True)
+class WeightedNode:
+    """An ONNX node whose second input is stored floating-point weights."""
+
+    operation: str  # as in ONNX
+    weights: Shape  # their shape
+    attributes: Mapping[str, Any]  # with lists as tuples, and text as str
+
+    @property
+    def kernel(self) -> Shape:
+        return self.weights[2:]
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(self.attributes.get("strides", [1] * len(self.kernel)))
+
+    @property
+    def pads(self) -> Shape:
+        """Those before each axis of the kernel, and then those after."""
+        return tuple(self.attributes.get("pads", [0] * 2 * len(self.kernel)))
+
+    def is_plain(self, operation: str) -> bool:
+        """Whether it is such a convolution, with no groups, dilation or padding to work out."""
+        return (
+            self.operation == operation
+            and self.attributes.get("group", 1) == 1
+            and set(self.attributes.get("dilations", ())) <= {1}
+            and self.attributes.get("auto_pad", "NOTSET") in ("NOTSET", "VALID")
+            and "output_shape" not in self.attributes
+            and len(self.pads) == 2 * len(self.strides) == 2 * len(self.kernel) > 0
+            and min(*self.strides, *self.weights) > 0
+            and min(self.pads) >= 0
+        )
+
+
+@dataclass(frozen=True)
+class ExactRewrite:
+    """A way to write some nodes with other operators, which compute the same."""
+
+    description: str  # what it does, in a line
+    target: str  # the nodes that it applies to, as a noun
+    applies_to: Callable[[WeightedNode], bool]  # tells those nodes
+
+
+def _is_patch_conv(node: WeightedNode) -> bool:
+    return node.is_plain("Conv") and node.strides == node.kernel and math.prod(node.kernel) > 1
+
+
+def _is_large_conv_transpose(node: WeightedNode) -> bool:
+    if not node.is_plain("ConvTranspose") or len(node.kernel) != 1:
+        return False
+    (kernel,), (stride,) = node.kernel, node.strides
+    return stride >= _LARGE_STRIDE and kernel <= _MOST_OVERLAPS * stride
+
+
+# By name, in the order in which a build applies them.
+EXACT_REWRITES = {
+    "patch-conv": ExactRewrite(
+        "A patch convolution as a reshape and a matrix product",
+        "Conv whose stride equals its kernel",
+        _is_patch_conv,
+    ),
+    "conv-transpose": ExactRewrite(
+        "A large 1-D ConvTranspose as a matrix product and an overlap-add",
+        f"1-D ConvTranspose with a stride of {_LARGE_STRIDE} or more",
+        _is_large_conv_transpose,
+    ),
+}
