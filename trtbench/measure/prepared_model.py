@@ -16,18 +16,24 @@ class PreparedModel:
     """A model that a worker can load: built, unwrapped, or left as it is for its provider."""
 
     path: Path  # as the user named it
-    plan: Plan | None = None  # None if a provider reads `path` itself, or for a pipeline
+    plan: Plan | None = None  # None if a provider runs it, or for a pipeline
     notices: list[Notice] = field(default_factory=list)  # what preparing it gave cause to say
     source_digest: str | None = None  # of the files that it was built from
     build: Engine = field(default_factory=Engine)  # how a build rewrote and checked its model
     stages: "list[PreparedModel]" = field(default_factory=list)  # a pipeline's models
+    built_model: Path | None = None  # the ONNX file that a build for the CPU wrote
+
+    @property
+    def file(self) -> Path:
+        """The file that a worker loads. If it was built, it is the engine or the model alone."""
+        return Path(self.plan.path) if self.plan else self.built_model or self.path
 
     @property
     def source(self) -> Plan | str:
         """What a worker is told to load. For a pipeline, that is its first model."""
         if self.stages:
             return self.stages[0].source
-        return self.plan or str(self.path)
+        return self.plan or str(self.file)
 
     @property
     def header(self) -> Header | None:
@@ -46,8 +52,8 @@ class PreparedModel:
             )
         plan = self.plan
         if not plan:
-            size = self.path.stat().st_size
-            return Engine(path=str(self.path), size_bytes=size, sha256=disk.digest(self.path))
+            size, digest = self.file.stat().st_size, disk.digest(self.file)
+            return replace(self.build, path=str(self.path), size_bytes=size, sha256=digest)
         return replace(
             self.build,
             path=str(self.path),

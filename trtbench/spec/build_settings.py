@@ -28,6 +28,7 @@ BuilderFlag = Literal[
     "disable-timing-cache",
 ]  # fmt: skip
 
+QUANTISED_TYPES: tuple[Precision, ...] = ("int8", "fp8", "int4")
 _TACTICS = ("cublas", "cublas_lt", "cudnn", "edge_mask_convolutions", "jit_convolutions")
 
 _build = partial(
@@ -73,9 +74,11 @@ class BuildSettings(Settings):
     max_shapes: tuple[Shapes, ...] = _build(
         (), Flag("--max-shapes", "Largest shapes.", "SHAPES", parse_shapes, repeats=True))
     precision: tuple[Precision, ...] = _build(
-        (), Flag("--precision", "Allow fp16, bf16, fp8, int8, int4 or the best there is. Where "
-                 "types come from the model, fp16 converts it. A list with fp32 sweeps.",
+        (), Flag("--precision", "Allow fp16, bf16, fp8, int8, int4 or the best there is. The "
+                 "model is converted or quantised to it. A list with fp32 sweeps.",
                  "TYPE,...", repeats=True, sweeps="precision", show="+".join))
+    weights_only: bool = _build(
+        False, Flag("--weights-only", "Quantise the weights alone, which needs no samples."))
     layer_precisions: Mapping[str, str] = _build(
         {}, Flag("--layer-precisions", "Nodes that keep a type, as '/head/*:fp32'.",
                  "NAME:TYPE,...", parse_layer_types, repeats=True))
@@ -84,8 +87,8 @@ class BuildSettings(Settings):
                  f"{', '.join(EXACT_REWRITES)}.", "NAME,...", parse_words, repeats=True),
         choices=lambda: tuple(EXACT_REWRITES))
     check: bool = _build(
-        True, Flag("--no-check", "Do not hold an FP16 or rewritten build to the original model, "
-                   "and let INT8 ranges be invented."),
+        True, Flag("--no-check", "Do not hold a build to the original model, and let classic "
+                   "TensorRT invent INT8 ranges."),
         replay=False, comparability="ignored")
     strongly_typed: bool = _build(
         False, Flag("--strongly-typed", "Take each type from the model, as TensorRT 11 and "
@@ -194,15 +197,36 @@ class BuildSettings(Settings):
             raise InputError("--layer-precisions takes one type for each name.")
         if self.calibration_cache and not self.allows("int8"):
             raise InputError("--calibration-cache needs --precision int8.")
+        if self.weights_only and not self.quantised_types:
+            raise InputError("--weights-only needs --precision int8, fp8 or int4.")
+        if self.weights_only and self.calibration_cache:
+            raise InputError("--weights-only has no use for --calibration-cache.")
 
     @property
     def lower_precisions(self) -> list[Precision]:
         return [precision for precision in self.precision if precision != "fp32"]
 
+    @property
+    def quantised_types(self) -> list[Precision]:
+        """Those that were asked for by name."""
+        return [precision for precision in QUANTISED_TYPES if precision in self.precision]
+
+    @property
+    def half_type(self) -> Literal["fp16", "bf16"] | None:
+        """The 16-bit type that was asked for. Given both, a model is converted to FP16."""
+        if self.allows("fp16"):
+            return "fp16"
+        return "bf16" if "bf16" in self.precision else None
+
+    @property
+    def changes_arithmetic(self) -> bool:
+        """Whether it asks for something that the build's check holds to the original."""
+        return bool(self.lower_precisions or self.rewrites)
+
     def at_full_precision(self) -> "BuildSettings":
         """The same build without its lower precisions, to see what those gain."""
         return replace(self, precision=(), layer_precisions={}, layer_output_types={},
-                       precision_constraints=None, calibration_cache=None)
+                       precision_constraints=None, calibration_cache=None, weights_only=False)
 
     def allows(self, precision: Precision) -> bool:
         is_among_best = "best" in self.precision and precision in ("fp16", "bf16", "int8")

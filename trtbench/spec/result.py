@@ -57,6 +57,19 @@ class Conversion:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Quantisation:
+    """The Q/DQ nodes that a build put round an ONNX model's products."""
+
+    to: str  #: `int8`, `fp8` or `int4`
+    weights_only: bool = False  # or else their activations are quantised too
+    nodes: list[str] = field(default_factory=list)  #: the products that were quantised
+    wide_nodes: dict[str, str] = field(default_factory=dict)  #: the others, each with the reason
+    blocks: list[list[str]] = field(default_factory=list)  #: products that go together, or not
+    errors: dict[str, float] = field(default_factory=dict)  #: estimated shares of their results
+    share: float = 0.0  #: of the products' arithmetic that was quantised
+
+
+@dataclass(frozen=True, kw_only=True)
 class AppliedRewrite:
     """A change that was made to an ONNX model before it was built."""
 
@@ -98,7 +111,7 @@ class Accuracy:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildCheck:
-    """The check of an FP16 build against its original."""
+    """The check of a build against its original."""
 
     #: `cpu`, as a converted model, and `gpu`, as an engine. If neither, it is unchecked
     on: list[str] = field(default_factory=list)
@@ -120,6 +133,7 @@ class Engine:
     profiles: int | None = None  # how many optimization profiles it has
     aux_streams: int | None = None  # how many auxiliary streams it uses
     conversion: Conversion | None = None  # if it was converted for this run
+    quantisation: Quantisation | None = None  # if it was quantised for this run
     rewrites: list[AppliedRewrite] = field(default_factory=list)  # made before the build
     check: BuildCheck | None = None  # of a converted model's outputs
 

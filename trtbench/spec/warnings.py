@@ -17,7 +17,7 @@ Code = Literal[
     "non-finite-outputs", "shapes-guessed", "inputs-generated", "data-dependent-work", "unwrapped",
     "not-loaded", "tensorrt", "outputs-meaningless", "inputs-not-advanced", "unchecked",
     "check-failed", "ids-not-covered", "batch-unknown", "not-buildable", "accuracy-on-noise",
-    "outputs-not-judged",
+    "outputs-not-judged", "little-quantised",
     # Flags and files
     "no-effect", "cache-rebuilt", "cache-not-saved", "log-not-saved", "journal-not-saved",
     "resumed", "resumed-build", "baseline-kept",
