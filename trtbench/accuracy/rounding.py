@@ -47,6 +47,8 @@ def fault(actual: Array, expected: Array, share: float, with_margin: bool = Fals
     if with_margin:
         return _beyond_noise(np.abs(actual - expected), expected, share / 2)
     problem = _beyond_noise(np.abs(actual - expected), expected, share)
+    if share < _PER_PRODUCT:  # which is stricter than FP16 can be, or than the default tolerance is
+        return problem
     if problem and outputs.check({"": actual}, {"": expected}, Tolerance())[0].passed:
         return None
     return problem

@@ -10,8 +10,9 @@ from typing import Any
 
 from trtbench.spec.shapes import Shape
 
-_LARGE_STRIDE = 32  # of a ConvTranspose
-_MOST_OVERLAPS = 16  # each takes nodes of its own
+ALIGNMENT = 8  # tensor cores want widths that are a multiple of this, in FP16
+_LARGE_KERNEL = 8  # of a ConvTranspose
+_MOST_STEPS = 32  # of an overlap-add, where each takes nodes of its own
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,16 @@ class WeightedNode:
     def pads(self) -> Shape:
         """Those before each axis of the kernel, and then those after."""
         return tuple(self.attributes.get("pads", [0] * 2 * len(self.kernel)))
+
+    @property
+    def steps(self) -> Shape:
+        """How many strides it takes to cover each axis of the kernel."""
+        return tuple(-(-side // by) for side, by in zip(self.kernel, self.strides, strict=True))
+
+    @property
+    def spare(self) -> Shape:
+        """How far those strides reach past the kernel."""
+        return tuple(-side % by for side, by in zip(self.kernel, self.strides, strict=True))
 
     def is_plain(self, operation: str) -> bool:
         """Whether it is such a convolution, with no groups, dilation or padding to work out."""
@@ -65,8 +76,7 @@ def _is_patch_conv(node: WeightedNode) -> bool:
 def _is_large_conv_transpose(node: WeightedNode) -> bool:
     if not node.is_plain("ConvTranspose") or len(node.kernel) != 1:
         return False
-    (kernel,), (stride,) = node.kernel, node.strides
-    return stride >= _LARGE_STRIDE and kernel <= _MOST_OVERLAPS * stride
+    return node.kernel[0] >= _LARGE_KERNEL and node.strides[0] > 1 and node.steps[0] <= _MOST_STEPS
 
 
 # By name, in the order in which a build applies them.
@@ -78,7 +88,7 @@ EXACT_REWRITES = {
     ),
     "conv-transpose": ExactRewrite(
         "A large 1-D ConvTranspose as a matrix product and an overlap-add",
-        f"1-D ConvTranspose with a stride of {_LARGE_STRIDE} or more",
+        f"1-D ConvTranspose with a stride, and a kernel of {_LARGE_KERNEL} or more",
         _is_large_conv_transpose,
     ),
 }

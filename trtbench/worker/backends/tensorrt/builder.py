@@ -182,7 +182,7 @@ class EngineBuilder:
         warn = self._trt.log.warn
         tensors = _describe_tensors(network, self.model, settings)
         if not self._is_for_a_run and flags_give_every_size(tensors, settings):
-            if settings.inputs and not options.allows("fp16"):
+            if settings.inputs and not options.allows("fp16") and not options.rewrites:
                 warn("no-effect", "--input did nothing: it sets no size, and only FP16 is checked.")
             settings = dataclasses.replace(settings, inputs=())
         profiles = choose_profiles(tensors, settings, warn, self._linked)

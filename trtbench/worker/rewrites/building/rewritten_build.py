@@ -15,7 +15,8 @@ from trtbench.worker.rewrites import RewriteOptions, model_file
 from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
 from trtbench.worker.rewrites.building.converter import Converter
 from trtbench.worker.rewrites.building.finishing import NOT_ASKED, keep_details, unchecked
-from trtbench.worker.rewrites.catalog import NamedRewrite, apply_rewrites
+from trtbench.worker.rewrites.catalog import NamedRewrite
+from trtbench.worker.rewrites.checking.rewriting import Rewriting
 from trtbench.worker.rewrites.dataflow import Dataflow
 from trtbench.worker.rewrites.fp16.conversion import is_half_already
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection, named_types
@@ -34,7 +35,8 @@ def build_rewritten(
     # A conversion may take several tries, so it and all that follows it are left for copies.
     names = [entry.name for entry in rewrites]
     first_on_copies = names.index("fp16") if converts else len(rewrites)
-    applied = apply_rewrites(rewrites[:first_on_copies], model, options)
+    rewriting = Rewriting(worker, request)
+    applied = rewriting.apply(rewrites[:first_on_copies], model, options)
     is_unchanged = not applied and not request.save_onnx
     attempts = Attempts(builder, model, Path(request.scratch), is_unchanged)
 
@@ -50,6 +52,7 @@ def build_rewritten(
         attempt = attempts.as_it_is()
         if settings.allows("fp16"):
             check = unchecked(worker, NOT_ASKED)
+    check = rewriting.check(builder.inputs, check)
 
     if request.save_onnx:
         model_file.save(attempt.model, Path(request.save_onnx))

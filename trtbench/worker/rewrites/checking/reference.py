@@ -82,9 +82,15 @@ class Ranges:
 
 
 class Reference:
-    """The original, which runs every sample as this is made. It keeps no output in memory."""
+    """The original, which runs every sample as this is made. It keeps no output in memory.
 
-    def __init__(self, flow: Dataflow, samples: Samples, kernels: Kernels, folder: Path) -> None:
+    An output may be off by `leeway` times what FP16's rounding explains.
+    """
+
+    def __init__(
+        self, flow: Dataflow, samples: Samples, kernels: Kernels, folder: Path, leeway: float = 1
+    ) -> None:
+        self._leeway = leeway
         self.flow = flow
         self.samples = samples
         self._folder = folder
@@ -206,5 +212,6 @@ class Reference:
         for output in self.flow.model.graph.outputs:
             makers = {node.op_type for node in producers(self.flow.origins_of(output))}
             is_probability = not makers.isdisjoint(("Softmax", "Sigmoid"))
-            allowances[str(output.name)] = rounding.allowance(self._product_count, is_probability)
+            share = rounding.allowance(self._product_count, is_probability)
+            allowances[str(output.name)] = self._leeway * share
         return allowances

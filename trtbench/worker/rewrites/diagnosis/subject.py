@@ -57,7 +57,8 @@ class Subject:
             warn("no-effect", "--precision fp16 converted nothing: the model is 16-bit already.")
         if not self.converts:  # which refuses a type that is not the model's
             named_types(model, settings, {"fp16" if is_half_already(model) else "fp32"})
-        rewrites = [entry for entry in REWRITES if entry.name in ("sparsity", "io-types")]
+        names = ("sparsity", *settings.rewrites, "io-types")
+        rewrites = [entry for entry in REWRITES if entry.name in names]
         rewrites = [entry for entry in rewrites if entry.is_asked_for(settings)]
         applied = apply_rewrites(rewrites, model, RewriteOptions(settings, warn, converts=False))
         self.is_the_file = not applied and not self.converts
