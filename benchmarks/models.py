@@ -91,20 +91,20 @@ def bert(dtype=np.float16, planted=0):
     return _encoder(g, g.op("Gather", table, ids, scope="/embed"), 128, planted)
 
 
-def vit(dtype=np.float16, layers=6):
+def vit(dtype=np.float16, layers=6, batch=1, width=_WIDTH):
     """BERT's encoder on 196 patches of an image."""
     g = Graph(dtype)
-    x, weights = g.input("x", [1, 3, 224, 224]), g.random((_WIDTH, 3, 16, 16), 1 / 16)
-    x = g.reshape(
-        g.op("Conv", x, weights, scope="/embed", strides=[16, 16]), [1, _WIDTH, 196], "/embed"
-    )
-    return _encoder(g, g.op("Transpose", x, scope="/embed", perm=[0, 2, 1]), 196, layers=layers)
+    x, weights = g.input("x", [batch, 3, 224, 224]), g.random((width, 3, 16, 16), 1 / 16)
+    x = g.op("Conv", x, weights, scope="/embed", strides=[16, 16])
+    x = g.reshape(x, [batch, width, 196], "/embed")
+    x = g.op("Transpose", x, scope="/embed", perm=[0, 2, 1])
+    return _encoder(g, x, 196, layers=layers, batch=batch, width=width)
 
 
-def convnext():
-    """ConvNeXt-T's stages and blocks, at batch 1."""
-    g = Graph()
-    x, before = g.input("x", [1, 3, 224, 224]), 3
+def convnext(dtype=np.float16, batch=1):
+    """ConvNeXt-T's stages and blocks."""
+    g = Graph(dtype)
+    x, before = g.input("x", [batch, 3, 224, 224]), 3
     for stage, (blocks, width) in enumerate(((3, 96), (3, 192), (9, 384), (3, 768))):
         size = 2 if stage else 4
         weights = g.random((width, before, size, size), (before * size * size) ** -0.5)
@@ -116,11 +116,11 @@ def convnext():
             y = g.gelu(g.linear(y, width, 4 * width, f"{at}/up"), at)
             y = g.op("Mul", g.linear(y, 4 * width, width, f"{at}/down"), g.constant(0.1), scope=at)
             x = g.op("Add", x, g.op("Transpose", y, scope=at, perm=[0, 3, 1, 2]), scope=at)
-    return _head(g, x, before, 1)
+    return _head(g, x, before, batch)
 
 
-def _encoder(g, x, tokens, planted=0, layers=6):
-    width, heads = _WIDTH, 6
+def _encoder(g, x, tokens, planted=0, layers=6, batch=1, width=_WIDTH):
+    heads = width // 64
 
     def norm(x, scope):
         return g.norm(x, width, scope)
@@ -145,5 +145,5 @@ def _encoder(g, x, tokens, planted=0, layers=6):
             y = g.op("Sin", y, scope=f"{at}/up")
         y = g.linear(g.gelu(y, at), 4 * width, width, f"{at}/down")
         x = norm(g.op("Add", x, y, scope=at), at)
-    g.output(x, "y", [1, tokens, width])
+    g.output(x, "y", [batch, tokens, width])
     return g
