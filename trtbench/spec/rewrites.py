@@ -79,6 +79,11 @@ def _is_large_conv_transpose(node: WeightedNode) -> bool:
     return node.kernel[0] >= _LARGE_KERNEL and node.strides[0] > 1 and node.steps[0] <= _MOST_STEPS
 
 
+def _upsamples(node: WeightedNode) -> bool:
+    is_strided = node.is_plain("ConvTranspose") and max(node.strides) > 1
+    return is_strided and max(node.steps) <= 4
+
+
 # By name, in the order in which a build applies them.
 EXACT_REWRITES = {
     "patch-conv": ExactRewrite(
@@ -90,5 +95,10 @@ EXACT_REWRITES = {
         "A large 1-D ConvTranspose as a matrix product and an overlap-add",
         f"1-D ConvTranspose with a stride, and a kernel of {_LARGE_KERNEL} or more",
         _is_large_conv_transpose,
+    ),
+    "subpixel-conv": ExactRewrite(
+        "A ConvTranspose that upsamples as a convolution and a pixel shuffle",
+        "ConvTranspose with a stride, and a kernel of up to four strides",
+        _upsamples,
     ),
 }

@@ -76,6 +76,13 @@ def test_conv_transpose(tmp_path_factory, data, kernel, stride):
     assert_holds("conv-transpose", "ConvTranspose", data.draw, tmp_path_factory, *case)
 
 
+@few
+@given(st.data(), st.lists(st.integers(2, 4), min_size=1, max_size=3))
+def test_subpixel_conv(tmp_path_factory, data, strides):
+    case = ([data.draw(st.integers(1, 8)) for _ in strides], strides, 3)
+    assert_holds("subpixel-conv", "ConvTranspose", data.draw, tmp_path_factory, *case)
+
+
 @pytest.mark.parametrize("taken", [True, False])
 def test_weights_in_constants_and_other_files_in_branches(tmp_path, taken):
     model = parse(
@@ -104,6 +111,7 @@ def test_what_cannot_be_done_exactly_is_left_alone_with_a_warning(standin, odd):
 EXAMPLES = {
     "patch-conv": one_node("Conv", ["n", 3, "h", 30], (8, 3, 7, 7), 8, strides=[7, 7]),
     "conv-transpose": one_node("ConvTranspose", ["n", 3, "h"], (3, 2, 20), 2, strides=[8]),
+    "subpixel-conv": one_node("ConvTranspose", ["n", 3, "h", 9], (3, 2, 4, 3), 2, strides=[2, 2]),
 }
 
 
