@@ -73,6 +73,11 @@ def _is_patch_conv(node: WeightedNode) -> bool:
     return node.is_plain("Conv") and node.strides == node.kernel and math.prod(node.kernel) > 1
 
 
+def _reads_few_channels(node: WeightedNode) -> bool:
+    is_strided = node.is_plain("Conv") and max(node.strides) > 1
+    return is_strided and node.weights[1] <= 4 and max(node.steps) > 1
+
+
 def _is_large_conv_transpose(node: WeightedNode) -> bool:
     if not node.is_plain("ConvTranspose") or len(node.kernel) != 1:
         return False
@@ -90,6 +95,11 @@ EXACT_REWRITES = {
         "A patch convolution as a reshape and a matrix product",
         "Conv whose stride equals its kernel",
         _is_patch_conv,
+    ),
+    "space-to-depth": ExactRewrite(
+        "A strided convolution on an image or a waveform, with its blocks folded into channels",
+        "Conv on up to 4 channels with a stride, and a longer kernel",
+        _reads_few_channels,
     ),
     "conv-transpose": ExactRewrite(
         "A large 1-D ConvTranspose as a matrix product and an overlap-add",

@@ -70,6 +70,13 @@ def test_patch_conv(tmp_path_factory, data, kernel, channels):
 
 
 @few
+@given(st.data(), st.lists(st.integers(2, 4), min_size=1, max_size=2), st.integers(1, 4))
+def test_space_to_depth(tmp_path_factory, data, strides, channels):
+    case = ([stride + data.draw(st.integers(1, 5)) for stride in strides], strides, channels)
+    assert_holds("space-to-depth", "Conv", data.draw, tmp_path_factory, *case)
+
+
+@few
 @given(st.data(), st.integers(8, 40), st.integers(2, 20))
 def test_conv_transpose(tmp_path_factory, data, kernel, stride):
     case = ([kernel], [stride], 3)
@@ -110,6 +117,7 @@ def test_what_cannot_be_done_exactly_is_left_alone_with_a_warning(standin, odd):
 
 EXAMPLES = {
     "patch-conv": one_node("Conv", ["n", 3, "h", 30], (8, 3, 7, 7), 8, strides=[7, 7]),
+    "space-to-depth": one_node("Conv", ["n", 3, "h", 30], (8, 3, 7, 7), 8, strides=[2, 2]),
     "conv-transpose": one_node("ConvTranspose", ["n", 3, "h"], (3, 2, 20), 2, strides=[8]),
     "subpixel-conv": one_node("ConvTranspose", ["n", 3, "h", 9], (3, 2, 4, 3), 2, strides=[2, 2]),
 }
