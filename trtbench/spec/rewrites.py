@@ -69,6 +69,11 @@ class ExactRewrite:
     applies_to: Callable[[WeightedNode], bool]  # tells those nodes
 
 
+def _is_misaligned(node: WeightedNode) -> bool:
+    is_product = node.operation == "MatMul" and len(node.weights) == 2
+    return is_product and node.weights[1] > 256 and node.weights[1] % ALIGNMENT != 0
+
+
 def _is_patch_conv(node: WeightedNode) -> bool:
     return node.is_plain("Conv") and node.strides == node.kernel and math.prod(node.kernel) > 1
 
@@ -91,6 +96,11 @@ def _upsamples(node: WeightedNode) -> bool:
 
 # By name, in the order in which a build applies them.
 EXACT_REWRITES = {
+    "pad-width": ExactRewrite(
+        f"A wide matrix product, as for a vocabulary, padded to a multiple of {ALIGNMENT}",
+        f"MatMul whose width is over 256, and no multiple of {ALIGNMENT}",
+        _is_misaligned,
+    ),
     "patch-conv": ExactRewrite(
         "A patch convolution as a reshape and a matrix product",
         "Conv whose stride equals its kernel",

@@ -64,6 +64,14 @@ def assert_holds(name, operation, draw, folder, kernel, strides, channels):
 
 
 @few
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=3), st.integers(257, 263))
+def test_pad_width(tmp_path_factory, shape, width):
+    path = saved(one_node("MatMul", shape, (shape[-1], width)), tmp_path_factory.mktemp("model"))
+    product, _ = assert_same("pad-width", path, x=random(*shape))
+    assert product.inputs[1].shape[1] == 264
+
+
+@few
 @given(st.data(), st.lists(st.integers(2, 4), min_size=1, max_size=3), st.integers(1, 9))
 def test_patch_conv(tmp_path_factory, data, kernel, channels):
     assert_holds("patch-conv", "Conv", data.draw, tmp_path_factory, kernel, kernel, channels)
@@ -116,6 +124,7 @@ def test_what_cannot_be_done_exactly_is_left_alone_with_a_warning(standin, odd):
 
 
 EXAMPLES = {
+    "pad-width": one_node("MatMul", ["n", "h", 8], (8, 257)),
     "patch-conv": one_node("Conv", ["n", 3, "h", 30], (8, 3, 7, 7), 8, strides=[7, 7]),
     "space-to-depth": one_node("Conv", ["n", 3, "h", 30], (8, 3, 7, 7), 8, strides=[2, 2]),
     "conv-transpose": one_node("ConvTranspose", ["n", 3, "h"], (3, 2, 20), 2, strides=[8]),
