@@ -61,7 +61,7 @@ def test_the_answer_holds_in_a_fresh_run_and_little_more_does(coarse):
 
 def test_a_rate_gets_its_lowest_latency_or_its_number_of_gpus(coarse):
     flags = (coarse.engine("batched"), "--max-p99", "10ms", "--streams", "1", *SHORT)
-    result = coarse.json("capacity", *flags, "--rate", "1234/s")
+    result = coarse.json("capacity", *flags, "--rate", "1234/s", "--cuda-graph")
     load = result["runs"][0]["load"]
     assert (load["offered_per_s"], load["gpus_needed"], load["max_delay_ms"]) == (1234, 1, 0)
     assert "capacity_per_s" not in load

@@ -5,7 +5,8 @@ import pytest
 
 from tests.machines import codes
 from trtbench.spec.traffic import Traffic
-from trtbench.worker.batcher import Queue, Server
+from trtbench.worker.batcher import Queue
+from trtbench.worker.servers import Server
 
 SPARSE = "timestamp\n0\n0.2\n0.5\n0.9\n120\n"
 ODD = "hits_a,when,n\n9,0,30\n9,1000,50\n"
@@ -88,7 +89,7 @@ def test_mooncakes_json_lines_are_in_milliseconds(host):
 
 def test_a_co_located_model_s_trace_starts_again_at_its_own_rate():
     traffic = Traffic(rate_per_s=2.0, count=2, max_batch=1)
-    queue = Queue([Server(lambda samples: None, lambda: True)], [0.0, 0.5], traffic, endless=True)
+    queue = Queue([Server(lambda samples: None)], [0.0, 0.5], traffic, endless=True)
     ready = []
     for _ in range(4):
         ready.append(queue.ready_at)

@@ -78,13 +78,42 @@ def test_a_batch_goes_when_it_is_full_or_its_oldest_has_waited(standin):
     assert run["load"]["offered_per_s"] == pytest.approx(30)
 
 
-@pytest.mark.parametrize(("streams", "batches"), [(1, [1, 4, 1]), (2, [1, 1, 4])])
-def test_a_free_stream_takes_all_that_wait(standin, streams, batches):
-    trace = stamps(standin, [0, 0.05, 0.1, 0.11, 0.12, 0.13])
-    run = served(standin, "batched", *trace, "--max-batch", "4", "--streams", streams)
-    times = run["processes"][0]["samples"]
-    starts = np.add([0, 0.05, 0.1, 0.11, 0.12, 0.13], times["queue_ms"]).round(3)
-    assert [len(list(own)) for _, own in itertools.groupby(starts)] == batches
+def ends(run, due):
+    return np.add(due, run["processes"][0]["samples"]["request_ms"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "batches"),
+    [
+        (("--require-graph",), [1, 4, 1]),
+        (("--require-graph", "--streams", "2"), [1, 1, 4]),
+        ((), [1, 2, 3]),  # with no graph, the first of its four nodes consumes the inputs
+    ],
+)
+def test_a_stream_that_has_consumed_its_inputs_takes_all_that_wait(standin, flags, batches):
+    due = [0, 0.05, 0.06, 0.2, 0.21, 0.22]
+    run = served(standin, "batched", *stamps(standin, due), "--max-batch", "4", *flags)
+    groups = itertools.groupby(ends(run, due).round(3))
+    assert [len(list(group)) for _, group in groups] == batches
+
+
+def test_streams_take_batches_in_turn_even_if_another_is_free_first(standin):
+    standin.world["node_us"] = 1000
+    due = [*[0] * 32, 0.1, 4.5]  # the second batch ends at about 4.2 ms, and the first at 6
+    flags = ("--max-batch", "32", "--streams", "2", "--require-graph")
+    run = served(standin, "batched", *stamps(standin, due), *flags)
+    *_, first, second, third = ends(run, due)
+    assert second < 4.5 < first
+    assert third == pytest.approx(first + second - 0.1, abs=0.1)
+    assert run["load"]["late_p99_ms"] < 0.1
+
+
+def test_an_end_is_dated_rightly_while_the_next_launch_holds_the_thread(standin):
+    standin.world |= {"launch_us": 250, "node_us": 10}
+    due = [0, 10, 10.1]
+    run = served(standin, "batched", *stamps(standin, due))
+    alone, followed, _ = run["processes"][0]["samples"]["request_ms"]
+    assert followed == pytest.approx(alone, abs=0.03)
 
 
 @pytest.mark.parametrize("graph", [(), ("--require-graph",)])

@@ -25,7 +25,7 @@ SETTINGS = SimpleNamespace(
         "reshape_us": 0,  # the host's time for the first launch after a change of shape
         "details_us": 0,  # the host's time to launch with detailed layer information
         "shape_bytes": 0,  # the host memory that it keeps after each such change
-        "poll_us": 5,  # the host's time to ask whether a stream is idle
+        "poll_us": 5,  # the host's time to ask whether a stream or an event is done
         "stall": None,  # [n, seconds]: the GPU stops for so long in its nth inference
         "host_stall": None,  # the same for the host, in its nth wait for a request
         "drift": 0,  # by how much the GPU slows in each second

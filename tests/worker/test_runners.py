@@ -78,14 +78,13 @@ worker = WorkerContext(settings, print, lambda *_: None)
 model = FixedModel(backend.load(worker, locate(path, None, path.parent)))
 for size in (1, 2, 3):
     model.prepare_batch(size)
-send, (call,) = model.sender(0), model.calls
+batch_of, (call,) = model.batches(0), model.calls
 buffer = call.outputs["y"].buffer
 y, seen = np.frombuffer(buffer.host.bytes, np.float32).reshape(3, 16), []
 for size in (1, 3, 2, 1):
     y[:] = 0
     call.stream.clear(buffer.address, buffer.size)
-    send([0] * size)
-    call.stream.synchronize()
+    batch_of([0] * size).run()
     seen.append(y.mean(axis=1).tolist())
 print(json.dumps(seen), flush=True)
 os._exit(0)

@@ -22,13 +22,13 @@ def _column() -> "array[float]":
 
 @dataclass
 class Timeline:
-    """A row for each batch, in the order that they started, in seconds from the traffic's start."""
+    """A row for each batch, as they were sent, in seconds from the start of the traffic."""
 
     size: "array[float]" = field(default_factory=_column)  # its requests
     ready: "array[float]" = field(default_factory=_column)  # when the batcher's rule let it go
     free: "array[float]" = field(default_factory=_column)  # when its execution context came free
-    start: "array[float]" = field(default_factory=_column)  # when it was launched
-    end: "array[float]" = field(default_factory=_column)  # when it was seen to have ended
+    start: "array[float]" = field(default_factory=_column)  # when its own service began
+    end: "array[float]" = field(default_factory=_column)  # when it had ended
     blind: "array[float]" = field(default_factory=_column)  # how much earlier it may have ended
     gave_up: bool = False  # since the queue kept growing
     first_token_ms: Sequence[float] = ()  # from each one's start, if it generates
@@ -150,6 +150,7 @@ def _share_of_tail(request_ms: Floats, late_s: Floats) -> float:
 
 
 def _covered(start: Floats, end: Floats) -> float:
-    """The length of the union of intervals that are in order of their starts."""
-    reached = np.maximum.accumulate(end)
+    """The length of the union of these intervals."""
+    order = np.argsort(start, kind="stable")
+    start, reached = start[order], np.maximum.accumulate(end[order])
     return float(reached[-1] - start[0] - (start[1:] - reached[:-1]).clip(min=0).sum())

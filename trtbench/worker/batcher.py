@@ -1,38 +1,27 @@
 """The open loop: requests come due, wait in a queue, and go in batches to a free stream.
 
 The rule is that of Triton's dynamic batcher with no preferred sizes. A batch is ready when it is
-full or its oldest request has waited for the delay, and takes all that are due once a stream is
-free. That is when its outputs are on the host, where in Triton it is when its inputs are consumed.
+full or its oldest request has waited for the delay. The streams take batches in turn, and a batch
+takes all that are due once its stream has consumed the inputs of the one before.
 """
 
 import itertools
 import math
 import time
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from trtbench.spec.traffic import Traffic
 from trtbench.stats.request_times import Timeline
 from trtbench.worker import host
+from trtbench.worker.servers import Server
 
 # It gives up after this many windows in a row, in each of which it was behind and lost ground.
 _LOSING_WINDOWS = 3
 _WINDOW_S = 0.1
 _LOSING = 0.97  # of the offered rate
 _LONGEST_WAIT_S = 0.1  # after which it asks again whether it is over
-
-
-@dataclass(slots=True)
-class Server:
-    """One stream, which runs one batch at a time."""
-
-    send: Callable[[Sequence[int]], None]  # starts a batch, given each request's sample
-    is_done: Callable[[], bool]  # whether that batch has ended
-    free_at: float = 0.0  # when its last batch was seen to have ended
-    asked_at: float = 0.0  # when its batch was last seen to be running
-    batch: int = 0  # that batch's index in the timeline
+_AWAY_S = 20e-6  # an end that was not looked for in this long is dated by the GPU's clock
 
 
 class Queue:
@@ -51,8 +40,10 @@ class Queue:
         samples: int = 1,
     ) -> None:
         self.timeline = Timeline()
-        self.running: list[Server] = []
-        self._free = deque(servers)
+        self.running: list[Server] = []  # those with a batch in service
+        self._in_turn = itertools.cycle(servers)
+        self._next = next(self._in_turn)
+        self._free_at = 0.0  # when the last batch had a server to go to
         self._due = due
         self._traffic = traffic
         self._endless = endless
@@ -90,25 +81,22 @@ class Queue:
     def step(self, origin: float) -> None:
         """See which batches have ended, and start one if it is ready. This is the timed path."""
         clock = time.perf_counter
-        timeline = self.timeline
         for server in self.running:
             asked_at = clock() - origin
-            if not server.is_done():
-                server.asked_at = asked_at
-                continue
-            server.free_at = now = clock() - origin
-            if not self._endless:
-                timeline.end[server.batch] = now
-                timeline.blind[server.batch] = now - server.asked_at
-            self.running.remove(server)
-            self._free.append(server)
-            break
-        if not self._free:
-            return
+            if server.has_ended():
+                self._end(server, clock() - origin)
+                break
+            server.asked_at = asked_at
         now = clock() - origin
         if now < self.ready_at:
             return
-        server = self._free.popleft()
+        server = self._next
+        if not server.batches:
+            self._free_at = max(self._free_at, server.ended_at)
+        elif server.has_consumed():
+            self._free_at = now = clock() - origin
+        else:
+            return
         size = self._most
         due = self._due
         if size > 1 and due is not None:
@@ -116,24 +104,45 @@ class Queue:
             last = head + size if head + size < len(due) else len(due)  # quicker than min()
             size = bisect_right(due, now - self._lap_s, head + 1, last) - head
         server.send(next(self._samples) * size)
-        server.asked_at = clock() - origin
-        self.running.append(server)
+        if not server.batches:
+            server.asked_at = clock() - origin
+            self.running.append(server)
+        server.batches.append(len(self.timeline.size))
+        self._next = next(self._in_turn)
         self._head += size
         if not self._endless:
-            self._note(server, size, now)
+            self._note(size, now)
         self._plan_next(now)
 
-    def _note(self, server: Server, size: int, start: float) -> None:
+    def _end(self, server: Server, now: float) -> None:
+        """Note that the server's oldest batch has ended."""
+        end, blind = now, now - server.asked_at
+        # A launch may keep this thread away for longer than a batch takes.
+        if blind > _AWAY_S and (seconds := server.seconds_between_ends()) is not None:
+            end, blind = min(max(server.ended_at + seconds, server.asked_at), now), 0.0
+        server.ended_at = server.asked_at = end
+        batch = server.batches.popleft()
+        if not server.batches:
+            self.running.remove(server)
+        if self._endless:
+            return
+        timeline = self.timeline
+        timeline.end[batch] = end
+        timeline.blind[batch] = blind
+        for following in server.batches:  # which has been waiting behind it until now
+            timeline.start[following] = max(timeline.start[following], end)
+            timeline.free[following] = end
+
+    def _note(self, size: int, start: float) -> None:
         """Add a batch to the timeline, and see whether the queue is falling behind."""
         timeline = self.timeline
-        server.batch = len(timeline.size)
         timeline.size.append(size)
         timeline.ready.append(self.ready_at)
-        timeline.free.append(server.free_at)
+        timeline.free.append(self._free_at)
         timeline.start.append(start)
         timeline.end.append(0.0)
         timeline.blind.append(0.0)
-        if size < self._most or self.ready_at > server.free_at:
+        if size < self._most or self.ready_at > self._free_at:
             self._window = start, self._head
             self._losing = 0
         elif start - self._window[0] > _WINDOW_S and self._traffic.rate_per_s:

@@ -53,6 +53,14 @@ def check(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) > 1 else None
 
 
+def _is_ready(result: tuple[Any, ...]) -> bool:
+    """The answer of a query."""
+    if result[0] == _NOT_READY:
+        return False
+    check(result)
+    return True
+
+
 # Handles live as long as their worker, whose exit frees them. Only those with memory can be closed.
 # The calls that every request makes go to `check` only if they fail, since a small model's
 # throughput is set by the Python between them.
@@ -95,11 +103,7 @@ class Stream:
         check(driver.cuStreamSynchronize(self.handle))
 
     def is_idle(self) -> bool:
-        result = driver.cuStreamQuery(self.handle)
-        if result[0] == _NOT_READY:
-            return False
-        check(result)
-        return True
+        return _is_ready(driver.cuStreamQuery(self.handle))
 
 
 class Event:
@@ -115,6 +119,9 @@ class Event:
 
     def synchronize(self) -> None:
         check(driver.cuEventSynchronize(self.handle))
+
+    def is_reached(self) -> bool:
+        return _is_ready(driver.cuEventQuery(self.handle))
 
     def ms_since(self, start: "Event") -> float:
         return float(check(driver.cuEventElapsedTime(start.handle, self.handle)))

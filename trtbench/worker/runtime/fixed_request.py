@@ -11,21 +11,26 @@ from trtbench.worker.runtime.layout import Layouts
 
 
 class FixedRequest(Call, Request):
-    """A request that is one call. Its `launch` is the runner's own, so it must be the one bound.
+    """A request that is one call. The `uncopied` tensors are left out of its copies.
 
-    The `uncopied` tensors are left out of its copies.
+    Unless it `shares_runner`, its `launch` is the runner's own, so it must be the one bound.
     """
 
     def __init__(
-        self, runner: Runner, ports: Mapping[str, Port], uncopied: Collection[str]
+        self,
+        runner: Runner,
+        ports: Mapping[str, Port],
+        uncopied: Collection[str],
+        shares_runner: bool,
     ) -> None:
         Request.__init__(self, runner.stream)
         layouts = {name: port.layout for name, port in ports.items()}
         addresses = {name: port.buffer.address for name, port in ports.items()}
-        self.enqueue = runner.launch  # type: ignore[method-assign]
+        if not shares_runner:
+            self.enqueue = runner.launch  # type: ignore[method-assign]
         Call.__init__(self, runner, layouts, addresses)
         if not self.stream.is_gpu:  # there is nothing to copy, and nothing to wait for
-            self.run = self.queue = runner.launch  # type: ignore[method-assign]
+            self.run = self.queue = self.enqueue  # type: ignore[method-assign]
         input_names = [tensor.name for tensor in runner.model.inputs]
         self._output_names = [tensor.name for tensor in runner.model.outputs]
         self.inputs = {name: ports[name] for name in input_names if name in ports}
@@ -41,6 +46,15 @@ class FixedRequest(Call, Request):
         for name in self._own_names:
             if name not in uncopied:
                 self._own_downloads.append(functools.partial(runner.download, name))
+
+    def warm(self, under_graph: bool) -> None:
+        """Run it, so that its shapes are compiled, and give it a graph if it is to have one."""
+        self.run()
+        if under_graph and not self.graph:
+            from trtbench.worker.runtime.graphs import capture
+
+            self.use_graph(capture(self.runner, self.runner.launch))
+        self.run()
 
     def upload_all(self, uncopied: Collection[str] = ()) -> None:
         """Queue the copies of the inputs, even of those that a request leaves out."""
@@ -83,7 +97,9 @@ class IoBuffers:
         self.runner = runner
         self._buffers: dict[str, Buffer] = {}
 
-    def bind(self, layouts: Layouts, uncopied: Collection[str] = ()) -> FixedRequest:
+    def bind(
+        self, layouts: Layouts, uncopied: Collection[str] = (), shares_runner: bool = False
+    ) -> FixedRequest:
         """Give the runner a buffer for each of the layouts that it has just told.
 
         A buffer that is large enough stays where it is, with its values.
@@ -106,7 +122,7 @@ class IoBuffers:
             buffer.host  # noqa: B018 (pinned now, and not in the first inference)
             runner.set_address(tensor.name, address)
             ports[tensor.name] = Port(layouts[tensor.name], buffer)
-        runner.bound = request = FixedRequest(runner, ports, uncopied)
+        runner.bound = request = FixedRequest(runner, ports, uncopied, shares_runner)
         return request
 
     @property

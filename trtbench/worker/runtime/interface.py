@@ -181,6 +181,13 @@ class Runner(abc.ABC):
     def prepare(self) -> None:  # noqa: B027
         """End its set-up. If its usage is fixed, it has been told its shapes and addresses."""
 
+    def report_consumed(self, event: "Event | None") -> bool:
+        """Have launches record this event once they have read their inputs, if it can do that.
+
+        None ends it.
+        """
+        return False
+
     def own_outputs(self) -> dict[str, Array]:
         """Those of the last launch, which has ended."""
         return {}

@@ -14,11 +14,11 @@ from trtbench.spec.trial import LayerStep
 from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.feed import Feed, note_generated, warn_of_random_work
 from trtbench.worker.runtime.fixed_request import FixedRequest, IoBuffers
-from trtbench.worker.runtime.interface import GraphState, Launch, LayerTimes, LoadedModel, Usage
+from trtbench.worker.runtime.interface import GraphState, LayerTimes, LoadedModel, Runner, Usage
 from trtbench.worker.runtime.layout import Layout, Layouts
 from trtbench.worker.workloads.ready_model import (
     ReadyModel,
-    Send,
+    RequestFor,
     bytes_of_each_stream,
     new_stream,
 )
@@ -56,7 +56,7 @@ class FixedModel(ReadyModel):
         self._uncopied = self._resident if settings.transfers else set(names)
         self._buffers: list[IoBuffers] = []  # these three have an item for each stream
         self.calls: list[FixedRequest] = []
-        self._sends: list[dict[int, Launch]] = []  # by the size of the batch
+        self._batches: list[dict[int, FixedRequest]] = []  # by the size of the batch
         self._sites: ActivationSites | None = None
         if model.runs_to_find_layouts:  # which may fail on made-up values
             self._note_generated()
@@ -127,7 +127,7 @@ class FixedModel(ReadyModel):
             call.upload_all()
         self._buffers.append(buffers)
         self.calls.append(call)
-        self._sends.append({})
+        self._batches.append({})
 
     def _start(self) -> None:
         """Run the first inferences, and capture the graphs."""
@@ -184,48 +184,25 @@ class FixedModel(ReadyModel):
 
         whole.stream.synchronize()
         layouts = whole.runner.layouts(self.batching.at(size), values)
-        return self._buffers[stream].bind(layouts, self._uncopied)
+        return self._buffers[stream].bind(layouts, self._uncopied, shares_runner=True)
 
     def prepare_batch(self, size: int) -> None:
-        for stream, sends in enumerate(self._sends):
-            sends[size] = self._warmed_send(stream, size)
+        for stream, by_size in enumerate(self._batches):
+            whole = self.calls[stream]
+            by_size[size] = batch = self._bind_batch(stream, size) if self._batch_varies else whole
+            if batch.stream.is_gpu:  # on the CPU it has just run, to tell its layouts
+                batch.warm(under_graph=bool(whole.graph))
             if size == self.batching.least:  # to which smaller ones are padded
-                sends |= dict.fromkeys(range(1, size), sends[size])
+                by_size |= dict.fromkeys(range(1, size), batch)
         self.restore_batch()
 
-    def _warmed_send(self, index: int, size: int) -> Launch:
-        """What queues a batch. A stream that has a graph gets one more, with the copies in it."""
-        whole = self.calls[index]
-        batch = self._bind_batch(index, size) if self._batch_varies else whole
-        runner = batch.runner
-        stream = batch.stream
-        copies = stream.is_gpu and self.settings.transfers
+    def batches(self, stream: int) -> RequestFor:
+        by_size = self._batches[stream]
+        return lambda samples: by_size[len(samples)]
 
-        def send() -> None:
-            if runner.bound is not batch:
-                batch.bind()
-            if copies:
-                batch.upload(stream)
-            runner.launch()
-            if copies:
-                batch.download(stream)
-
-        if not stream.is_gpu:  # it has just run, to tell its layouts
-            return send
-        send()
-        stream.synchronize()
-        warmed: Launch = send
-        if whole.graph:
-            from trtbench.worker.runtime.graphs import capture
-
-            warmed = capture(runner, send).launch
-        warmed()
-        stream.synchronize()
-        return warmed
-
-    def sender(self, stream: int) -> Send:
-        sends = self._sends[stream]
-        return lambda samples: sends[len(samples)]()
+    def plain_runners(self, stream: int) -> Sequence[Runner]:
+        whole = self.calls[stream]
+        return [] if whole.graph else [whole.runner]
 
     def restore_batch(self) -> None:
         if not self._batch_varies:

@@ -11,7 +11,7 @@ from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import LayerStep
 from trtbench.worker.runtime.calls import Request
-from trtbench.worker.runtime.interface import LayerTimes
+from trtbench.worker.runtime.interface import LayerTimes, Runner
 from trtbench.worker.runtime.profiles import Batching
 from trtbench.worker.runtime.worker_context import WorkerContext
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from trtbench.worker.cuda.stream_hold import StreamHold
     from trtbench.worker.runtime.stream import WorkStream
 
-Send = Callable[[Sequence[int]], None]  # starts a batch of the samples with these indices
+RequestFor = Callable[[Sequence[int]], Request]  # gives the batch of the samples with these indices
 
 
 def new_stream(worker: WorkerContext) -> "WorkStream":
@@ -106,18 +106,15 @@ class ReadyModel(abc.ABC):
         """Warm a batch of this size on every stream."""
 
     @abc.abstractmethod
-    def sender(self, stream: int) -> Send:
-        """What starts a batch of any size that is prepared.
+    def batches(self, stream: int) -> RequestFor:
+        """What makes a batch of any size that is prepared, for one stream."""
 
-        It waits for the batch too, unless that is one launch on a GPU.
-        """
+    @abc.abstractmethod
+    def plain_runners(self, stream: int) -> Sequence[Runner]:
+        """One stream's runners, if they are launched with no graph."""
 
     def restore_batch(self) -> None:  # noqa: B027
         """Go back to the shapes that it was loaded with, after batches have been sent."""
-
-    def take_first_tokens_ms(self) -> Sequence[float]:
-        """The time to the first token of each batch that was sent since the last call."""
-        return ()
 
     def keep_compiled(self) -> None:  # noqa: B027
         """Save the kernels that new sizes of batch have needed, for the next process."""

@@ -1,10 +1,12 @@
 """A model under traffic, alone or beside co-located models."""
 
 import dataclasses
+import functools
 import gc
 import threading
 import time
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, cast
 
 from trtbench.files.traces.trace import Trace, read_trace
 from trtbench.spec.instruments import ENERGY_NEEDS_S
@@ -12,8 +14,13 @@ from trtbench.spec.traffic import Served, Traffic
 from trtbench.spec.traffic_settings import PATTERNS
 from trtbench.stats import arrivals, request_times
 from trtbench.stats.summary import rounded
-from trtbench.worker.batcher import Queue, Server, serve
+from trtbench.worker.batcher import Queue, serve
+from trtbench.worker.servers import GpuServer, Server
 from trtbench.worker.workloads.ready_model import ReadyModel
+
+if TYPE_CHECKING:
+    from trtbench.worker.cuda.driver import Stream
+    from trtbench.worker.stages.chain import Chain
 
 _SPIN_S = 0.005  # a sleep can overrun by a millisecond, and leaves the host slow for a while
 _WARM_UP_S = 0.05
@@ -29,6 +36,8 @@ class ServedModel:
         self._streams = [requests[0].stream for requests in model.requests]
         # Whether it returns from a send before the batch has ended.
         self.queues_batches = model.is_one_launch and self._streams[0].is_gpu
+        self.first_tokens_ms: list[float] = []  # of each batch of the last queue, if it generates
+        self._servers: list[Server] = []  # those of that queue
         self._compiling_s = 0.0
 
     def prepare(self, size: int, last: bool) -> None:
@@ -42,19 +51,36 @@ class ServedModel:
             self.model.keep_compiled()
             self._compiling_s = 0.0
 
+    def _server(self, index: int) -> Server:
+        request_for = self.model.batches(index)
+        if self.queues_batches:
+            stream, runners = self._streams[index], self.model.plain_runners(index)
+            return GpuServer(stream, self._copy_streams[index], request_for, runners)
+
+        def run(samples: Sequence[int]) -> None:
+            request = request_for(samples)
+            request.run()
+            if self.model.generates:
+                self.first_tokens_ms.append(cast("Chain", request).first_token_ms)
+
+        return Server(run)
+
+    @functools.cached_property
+    def _copy_streams(self) -> "list[Stream]":
+        from trtbench.worker.cuda.driver import Stream
+
+        return [Stream() for _ in self._streams]
+
     def queue(self, traffic: Traffic, due: "request_times.Floats | None", endless: bool) -> Queue:
-        servers = []
-        for index, stream in enumerate(self._streams[: traffic.streams]):
-            is_done = stream.is_idle if self.queues_batches else lambda: True
-            servers.append(Server(self.model.sender(index), is_done))
+        self._servers = list(map(self._server, range(traffic.streams)))
+        self.first_tokens_ms = []
         due_times = None if due is None else due.data
-        return Queue(servers, due_times, traffic, endless, len(self.model.requests[0]))
+        return Queue(self._servers, due_times, traffic, endless, len(self.model.requests[0]))
 
     def settle(self) -> None:
         """Wait for the batches that are still running."""
-        if self.queues_batches:
-            for stream in self._streams:
-                stream.synchronize()
+        for server in self._servers:
+            server.close()
 
 
 def _trace(traffic: Traffic) -> Trace | None:
@@ -99,7 +125,7 @@ def _serve(
         _serve_in_threads(queues, 0.0 if first.model.settings.load.together else _SPIN_S)
     for model in models:
         model.settle()
-    queues[0].timeline.first_token_ms = first.model.take_first_tokens_ms()
+    queues[0].timeline.first_token_ms = first.first_tokens_ms
     return queues[0].timeline
 
 

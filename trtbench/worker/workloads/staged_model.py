@@ -14,7 +14,7 @@ from trtbench.spec.result import Engine, LayerProfile, Method, Run
 from trtbench.units import format_bytes
 from trtbench.worker.runtime.calls import Call, Launcher, Request
 from trtbench.worker.runtime.feed import naming_sample
-from trtbench.worker.runtime.interface import GraphState, LayerTimes
+from trtbench.worker.runtime.interface import GraphState, LayerTimes, Runner
 from trtbench.worker.runtime.profiles import Batching
 from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.worker.stages import description
@@ -24,7 +24,7 @@ from trtbench.worker.stages.shape_memory import ShapeMemory
 from trtbench.worker.stages.stage import Stage
 from trtbench.worker.workloads.ready_model import (
     ReadyModel,
-    Send,
+    RequestFor,
     bytes_of_each_stream,
     new_stream,
     summed,
@@ -74,7 +74,6 @@ class StagedModel(ReadyModel):
         else:
             self.requests = [self._chains()]
         self._in_turn = itertools.cycle(self.requests[0])
-        self._first_tokens_ms: list[float] = []
         self._start()
 
     def _detail_metrics(self) -> dict[str, int]:
@@ -150,24 +149,13 @@ class StagedModel(ReadyModel):
     def changes_shape(self, sample: int) -> bool:
         return self._shapes[sample] != self._shapes[sample - 1]
 
-    def sender(self, stream: int) -> Send:
+    def batches(self, stream: int) -> RequestFor:
         """A batch is the one sample that all its requests name, however many they are."""
         requests = self.requests[stream]
-        if self.is_one_launch:
-            return lambda samples: requests[samples[0]].queue()
+        return lambda samples: requests[samples[0]]
 
-        def send(samples: Sequence[int]) -> None:
-            request = requests[samples[0]]
-            request.run()
-            if self.generates and isinstance(request, Chain):
-                self._first_tokens_ms.append(request.first_token_ms)
-
-        return send
-
-    def take_first_tokens_ms(self) -> Sequence[float]:
-        times = self._first_tokens_ms
-        self._first_tokens_ms = []
-        return times
+    def plain_runners(self, stream: int) -> Sequence[Runner]:
+        return [] if self._calls[0][0].graph else self._by_stream[0][stream].resources.runners
 
     @contextlib.contextmanager
     def trying_graphs(self) -> Iterator[bool]:

@@ -246,6 +246,12 @@ def cuStreamQuery(handle):
     return (_OK if done else CUresult.CUDA_ERROR_NOT_READY,)
 
 
+def cuEventQuery(handle):
+    _pump()
+    now, at = world.tick(SETTINGS.poll_us), _events[handle].at
+    return (_OK if at is not None and at <= now else CUresult.CUDA_ERROR_NOT_READY,)
+
+
 @functools.cache
 def _take_real_time():
     world.log("working", gpu=world.Card.number, cores=sorted(os.sched_getaffinity(0)))

@@ -18,7 +18,7 @@ from trtbench.spec.trial import LayerStep
 from trtbench.units import format_shapes
 from trtbench.worker.backends.tensorrt.allocators import DataDependentOutput
 from trtbench.worker.backends.tensorrt.context_options import apply_options
-from trtbench.worker.cuda.driver import DeviceBuffer, Stream
+from trtbench.worker.cuda.driver import DeviceBuffer, Event, Stream
 from trtbench.worker.runtime.buffer import Buffer, Port
 from trtbench.worker.runtime.interface import InputValues, Launch, LayerTimes, Runner
 from trtbench.worker.runtime.layout import Layout, Layouts
@@ -95,6 +95,14 @@ class EngineRunner(Runner):
             self.api.set_aux_streams(self.aux_streams)
         if not self.api.execute_async_v3(self.stream.address) or self._errors:
             raise self._trt.log.failure("The inference failed.", MachineError)
+
+    def report_consumed(self, event: Event | None) -> bool:
+        if self.model.settings.context.rtx_graph:  # an event within a graph cannot be watched
+            return False
+        event = event or self.input_consumed
+        with self._trt.checked("set the input-consumed event", InputError):
+            self.api.set_input_consumed_event(int(event.handle) if event else 0)
+        return True
 
     def join_ranks(self, ranks: int) -> None:
         """Give it NCCL's communicator. Every rank must call this, since it waits for the others."""
