@@ -70,7 +70,7 @@ def measure(bench):
     sides = in_turn(bench, by_name["graph"], 5)
     target("GPU time of ResNet-18, under a graph", sides, gpu_us, " µs", 0.997, 1.003)
     target("Its throughput", sides, throughput, "/s", least=0.99)
-    sides = in_turn(bench, by_name["default"], 6)
+    sides = in_turn(bench, by_name["default"], 15)
     target("Its throughput with no graph", sides, throughput, "/s", least=0.99)
     target("The time of its default run", sides, lambda run: run["seconds"], " s", most=1)
     sides = in_turn(bench, by_name["kernel"], 4)

@@ -1,5 +1,6 @@
 """What every command that measures goes through: progress, workers, the journal and the output."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 
@@ -36,17 +37,17 @@ def measure_and_write(
             save(result)
 
     try:
-        try:
-            with (
-                show_progress() as progress,
-                Harness(progress, journal, import_terminal) as harness,
-            ):
-                result = measure(harness)
-        except Interrupted as interruption:
-            if interruption.result.runs:
-                write(interruption.result)
-            raise
-        write(result)
+        with contextlib.ExitStack() as workers:  # which exit while the result is written
+            try:
+                with show_progress() as progress:
+                    harness = workers.enter_context(Harness(progress, journal, import_terminal))
+                    result = measure(harness)
+            except Interrupted as interruption:
+                workers.close()
+                if interruption.result.runs:
+                    write(interruption.result)
+                raise
+            write(result)
     except (KeyboardInterrupt, MachineError):
         if journal and journal.kept:
             complain(

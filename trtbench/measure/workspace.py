@@ -26,6 +26,7 @@ class Workspace(contextlib.ExitStack):
         self.progress = progress or Progress()
         self.logs = self.enter_context(contextlib.closing(LogFiles()))
         self._workers: list[Worker] = []
+        self._leaving: list[Worker] = []  # those that were released, and may not have gone yet
         self._servers: dict[Preload, ForkServer] = {}
         self._waits_said: set[str] = set()
         self._visible_gpu: str | None = None
@@ -74,6 +75,7 @@ class Workspace(contextlib.ExitStack):
         self, subject: object, settings: RunSettings, server: ForkServer | None = None
     ) -> Worker:
         """Start a worker, by a fork if there is a `server`. Its errors speak of the `subject`."""
+        self._wait_for_leaving()
         forks = server and server.usable()
         with uninterrupted():
             started = server.fork() if server and forks else None
@@ -99,16 +101,24 @@ class Workspace(contextlib.ExitStack):
             self.progress.log(why)
 
     def release_workers(self) -> None:
-        """End the workers that are in use, all at once."""
+        """Have the workers that are in use exit, all at once. They are gone before another starts.
+
+        That takes a tenth of a short run, in which this process can go on with the results.
+        """
         self._waits_said.clear()
         for worker in self._workers:
             worker.dismiss()
-        while self._workers:
-            self._workers[-1].close()
-            self._workers.pop()
+        self._leaving += self._workers
+        self._workers = []
+
+    def _wait_for_leaving(self) -> None:
+        while self._leaving:
+            self._leaving[-1].close()
+            self._leaving.pop()
 
     def _end_workers(self) -> None:
         with contextlib.ExitStack() as servers:
             for server in self._servers.values():
                 servers.callback(server.close)
             self.release_workers()
+            self._wait_for_leaving()
