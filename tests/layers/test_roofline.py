@@ -242,6 +242,20 @@ def test_a_planted_fault_is_the_only_finding(code, remedy):
     assert 0.02 < advice.saves_ms <= 0.05
 
 
+@pytest.mark.parametrize(
+    ("node", "kind", "data", "weights", "output", "rewrite"),
+    [
+        ("Conv", "correlation", [3, 230, 230], [384, 3, 14, 14], [384, 16, 16], "patch-conv"),
+        ("Conv", "correlation", [96, 56, 56], [96, 1, 2, 2], [96, 28, 28], None),
+        ("ConvTranspose", "deconv", [66, 99, 1], [66, 1, 64, 1], [1, 1632, 1], "conv-transpose"),
+    ],
+)
+def test_advice_names_the_rewrite_that_applies(node, kind, data, weights, output, rewrite):
+    slow = entry(f"/fault/{node}", kind, [[1, *data]], [weights], [1, *output], 0.05)
+    (advice,) = explained(*blocks(), slow).advice
+    assert f"--rewrite {rewrite}" in advice.remedy if rewrite else "--rewrite" not in advice.remedy
+
+
 def test_findings_are_ranked_and_a_healthy_engine_has_none():
     assert not explained(*blocks()).advice
     assert not explained(

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from trtbench.layers import names, work
 from trtbench.layers.groups import Folding, Group
-from trtbench.layers.kinds import ARITHMETIC, CONVOLUTION, COPY
+from trtbench.layers.kinds import ARITHMETIC, COPY
+from trtbench.layers.rewrites import convolution_of, flag_for
 from trtbench.layers.roofline import computes_in, rates_of
 from trtbench.layers.shapes import at_run_shapes
 from trtbench.spec.result import Advice, Layer, LayerTensor, Run
@@ -289,20 +290,21 @@ def _cause(layer: Layer) -> tuple[str, str]:
 
 def _rewriting(layer: Layer) -> str:
     """The remedy for a layer that is far from its roof."""
-    product = work.product_of(layer)
-    if layer.kind == CONVOLUTION and product and product.weights:
-        kernel = product.weights.shape[2:]
-        sides = zip(layer.inputs[0].shape[2:], layer.outputs[0].shape[2:], kernel, strict=False)
-        if math.prod(kernel) > 1 and all(whole == count * side for whole, count, side in sides):
+    node = convolution_of(layer)
+    flag = flag_for(node)
+    if node and node.operation == "Conv":
+        if math.prod(node.kernel) > 1 and node.strides == node.kernel:
             return (
-                f"Its {format_shape(kernel)} patches do not overlap, so export it as a reshape and "
-                "a matrix product."
+                f"Its {format_shape(node.kernel)} patches do not overlap, so it can be a reshape "
+                f"and a matrix product.{flag}"
             )
-        if 1 < product.weights.shape[1] <= _FEW_CHANNELS:
+        if node.weights[1] <= _FEW_CHANNELS:
             return (
-                "It reads too few channels to fill the tensor cores. Try folding each 2x2 block of "
-                "pixels into channels first (space-to-depth), with weights to match."
+                "It reads too few channels to fill the tensor cores. Try folding blocks of its "
+                f"input into channels first (space-to-depth), with weights to match.{flag}"
             )
+    if flag:
+        return f"Its kernel suits it badly, and other operators compute the same.{flag}"
     return (
         "Its kernel suits it badly. Try a higher --opt-level or a newer TensorRT, or write "
         "it with other operators."
