@@ -269,6 +269,11 @@ def test_findings_are_ranked_and_a_healthy_engine_has_none():
     assert codes == ["far-from-roof", "reformats", "misaligned"]
 
 
+def test_a_misaligned_output_is_told_of_pad_width():
+    (advice,) = explained(*blocks(), FAULTS["misaligned"]).advice
+    assert advice.remedy.endswith("Build it with --rewrite pad-width.")
+
+
 def test_copies_and_a_shape_far_from_opt():
     metrics = {"gpu_ms": Summary(median=0.216), "h2d_ms": Summary(median=0.5)}
     shapes = {"shapes": {"x": [1, 8]}, "opt_shapes": {"x": [32, 8]}}

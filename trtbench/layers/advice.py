@@ -10,11 +10,12 @@ from dataclasses import replace
 
 from trtbench.layers import names, work
 from trtbench.layers.groups import Folding, Group
-from trtbench.layers.kinds import ARITHMETIC, COPY
+from trtbench.layers.kinds import ARITHMETIC, CONVOLUTION, COPY
 from trtbench.layers.rewrites import convolution_of, flag_for
 from trtbench.layers.roofline import computes_in, rates_of
 from trtbench.layers.shapes import at_run_shapes
 from trtbench.spec.result import Advice, Layer, LayerTensor, Run
+from trtbench.spec.rewrites import WeightedNode
 from trtbench.spec.shapes import folded
 from trtbench.units import format_ms, format_shape, format_shapes
 
@@ -162,6 +163,8 @@ class _Adviser:
             if any(row.layers[0].kind == COPY for row in rows):
                 what += ", so TensorRT copies it to or from a padded tensor"
             remedy = f"Pad that width to {width + -width % step:,} in the model."
+            if any(_writes_rows_of(row.layers[0], width) for row in rows):
+                remedy += flag_for(WeightedNode("MatMul", (step, width), {}))
             yield from self._finding("misaligned", rows, saves_ms, what, remedy)
 
     def _padded(self, layer: Layer, step: int) -> tuple[int, ...]:
@@ -255,6 +258,10 @@ def _is_needlessly_fp32(layer: Layer) -> bool:
     writes = {tensor.dtype for tensor in layer.outputs}
     stays = layer.kind == "elementwise" and writes == {"fp32"}
     return computes_in(layer) == "fp32" and (layer.kind in ARITHMETIC or stays)
+
+
+def _writes_rows_of(layer: Layer, width: int) -> bool:
+    return layer.kind != CONVOLUTION and layer.outputs[0].shape[-1:] == [width]
 
 
 def _is_transpose(layer: Layer) -> bool:
