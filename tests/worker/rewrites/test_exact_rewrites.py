@@ -56,7 +56,7 @@ def assert_holds(name, operation, draw, folder, kernel, strides, channels):
         attributes["output_padding"] = [draw(st.integers(0, stride - 1)) for stride in strides]
     shape = ["n", channels, *(draw(st.sampled_from([size, size, None])) for size in sizes)]
     bias, dtype = draw(st.sampled_from([0, maps])), draw(st.sampled_from(["float32", "float16"]))
-    opset = draw(st.sampled_from([17, 7, 9, 11, 13, 21]))
+    opset = draw(st.sampled_from([17, 7, 9, 10, 11, 21]))
     model = one_node(operation, shape, weights, bias, dtype, opset, **attributes)
     x = random(2, channels, *sizes).astype(dtype)
     nodes = assert_same(name, saved(model, folder.mktemp("model")), x=x)
@@ -112,6 +112,13 @@ def test_weights_in_constants_and_other_files_in_branches(tmp_path, taken):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     nodes = assert_same("patch-conv", tmp_path / "m.onnx", x=random(1, 1, 5), c=np.array(taken))
     assert [node.op_type for node in nodes].count("MatMul") == 2
+
+
+def test_an_old_model_still_resizes_as_it_did(tmp_path):
+    text = """(float[1, 1, 4, 4] x) => (float[1, 1, 4, 4] y) {
+        a = Conv<strides = [2, 2]>(x, W) y = Upsample<mode = "linear">(a, S) }"""
+    model = parse(text, opset=9, W=random(1, 1, 2, 2), S=[1.0, 1, 2, 2])
+    assert_same("patch-conv", saved(model, tmp_path), x=random(1, 1, 4, 4))
 
 
 @pytest.mark.parametrize("odd", [{"group": 2}, {"dilations": [2]}, {"auto_pad": "SAME_UPPER"}])

@@ -15,7 +15,8 @@ from trtbench.worker.rewrites import ChangedNodes, model_file
 
 Operand = ir.Value | Array | Sequence[int]
 
-_OLDEST_OPSET = 11  # the first in which both Pad and Slice take their sizes as inputs
+# The first in which Slice takes computed bounds. A conversion to 11 would change what Resize does.
+_OLDEST_OPSET = 10
 _TO_THE_END = 2**63 - 1  # as the end of a slice
 
 
@@ -48,7 +49,11 @@ class Replacement:
     def pad(self, value: ir.Value, before: Sequence[int], after: Sequence[int]) -> ir.Value:
         """Add this many zeros on each axis."""
         pads = [*before, *after]
-        return self.op("Pad", value, pads) if any(pads) else value
+        if not any(pads):
+            return value
+        if self.model.opset_imports[""] == _OLDEST_OPSET:
+            return self.op("Pad", value, pads=pads)
+        return self.op("Pad", value, pads)
 
     def cut(self, value: ir.Value, axis: int, start: int, end: int | None = None) -> ir.Value:
         """Slice one axis, as Python does."""
