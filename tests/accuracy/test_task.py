@@ -72,6 +72,11 @@ def test_nan_fails_in_an_output_that_no_metric_reads(bad):
     assert "'state'" in result.problem
 
 
+def test_nan_in_the_reference_fails_too():
+    (result,) = judged("cosine=0.5", np.ones((1, 3)), np.array([[1, 1, np.nan]]))
+    assert (result.passed, result.value) == (False, None)
+
+
 def test_faults_that_a_careless_metric_would_pass():
     assert judged("top5=0.5", np.zeros((4, 10)), one_hot([9, 8, 7, 0]))[0].value == 0.25
     masked = np.array([[1.0, 0, -1e9, -np.inf]])
@@ -223,6 +228,10 @@ CHOICES = one_hot([[3], [0], [0]]), one_hot([[3], [4], [0]])
         b"val/img2.JPEG 4\nval/img1.JPEG 3\nval/img10.JPEG 5\n",
         b'label,filename\n5,"img10"\n4,img2\n3,img1\n',
         b",label\n0,3\n1,4\n2,5\n",
+        b",label\nimg10,5\nimg1,3\nimg2,4\n",
+        b"sep=|\nimg10|5\nimg1|3\nimg2|4\n",
+        b"Checked; twice\nYear,2026\n\n,label,file\n,5,img10\n,3,img1\n,4,img2\n",
+        b'Labels, of run 3\n\n"3"\n"4"\n"5"\n',
     ],
 )
 def test_labels_as_users_save_them(tmp_path, labels):
@@ -239,6 +248,8 @@ def test_labels_as_users_save_them(tmp_path, labels):
         (b"cat\ndog\nfox\n", "Line 1 .* not a number"),
         (b"img1,3\nimg2,4\n", "no label for 'img10'"),
         (b"", "has no labels"),
+        (b"label\nn/a\n4\n5\n", "Line 2 .* not a number"),
+        (b"img1,0,0,9,9,cat\nimg2,0,0,9,9,1\nimg10,0,0,9,9,1\n", "Line 1 .* not a number"),
         (one_hot([3, 4, 5]), "has 10 labels"),
     ],
 )
@@ -257,10 +268,13 @@ def test_labels_for_uneven_batches_for_tokens_and_for_boxes(tmp_path):
     result = labelled(tmp_path, "top1=1", np.array([[1, -100], [1, 2], [0, -100]]), tokens, tokens)
     assert result.new_score == 0.75
 
-    boxes = b"img1,0,0,10,10,1\nimg1,20,20,40,30,2\n"
-    sides = ([ROWS[None, :count], ROWS[None, :0], ROWS[None, :0]] for count in (1, 2))
-    result = labelled(tmp_path, "boxes=0.9", boxes, *sides)
-    assert (result.new_score, result.reference_score) == pytest.approx((2 / 3, 1))
+    sides = [[ROWS[None, :count], ROWS[None, :0], ROWS[None, :0]] for count in (1, 2)]
+    for boxes in (
+        b"img1,0,0,10,10,1\nimg1,20,20,40,30,2\n",
+        b"class,xmin,xmax,ymin,ymax,image\n1,0,10,0,10,img1\n2,20,40,20,30,img1\n",
+    ):
+        result = labelled(tmp_path, "boxes=0.9", boxes, *sides)
+        assert (result.new_score, result.reference_score) == pytest.approx((2 / 3, 1))
 
 
 def test_labels_that_the_reference_never_hits_pass_nothing(tmp_path):

@@ -14,11 +14,13 @@ from trtbench.files.dtypes import Array
 from trtbench.files.inputs import read_sources
 from trtbench.files.samples import Sample, list_samples
 from trtbench.spec.settings import RunSettings
-from trtbench.units import format_bytes, listed, plural
+from trtbench.units import listed, plural
 
 _LONGEST_TEXT = 64 << 20
+_MOST_TITLES = 10  # rows of text above the labels
 _NAME_COLUMN = re.compile(r"(file|image|img|sample)?[ _]?(name|id|path)?")
 _LABEL_COLUMN = re.compile(r"(label|class|target|category)s?([ _]?(id|idx|index))?")
+_CORNERS = (("x1", "xmin"), ("y1", "ymin"), ("x2", "xmax"), ("y2", "ymax"))
 _BY_NAME = "Or give each line its sample's name first."
 
 _Row = tuple[int, list[str]]  # a line's number, and its cells
@@ -87,13 +89,10 @@ def _batch_size(sample: Sample) -> int:
 
 def _read_table(path: Path, sample_names: set[str]) -> Array | dict[str, Array]:
     """Lines of numbers, each of which may start with its sample's name."""
-    rows = _read_rows(path)
-    header: list[str] = []
-    if rows[1:] and not _has_label(rows[0]) and _has_label(rows[1]):
-        header = [cell.lower() for cell in rows.pop(0)[1]]
+    header, rows = _split_header(_read_rows(path))
     if not rows:
         raise InputError(f"{path} has no labels.")
-    rows = _in_usual_columns(rows, header)
+    rows = _in_usual_columns(rows, header, sample_names)
     first_cells = [cells[0] for _, cells in rows]
     width = len(rows[0][1])
     is_named = width > 1 and (
@@ -107,27 +106,26 @@ def _read_table(path: Path, sample_names: set[str]) -> Array | dict[str, Array]:
         return labels.ravel() if len(rows) == 1 and len(sample_names) > 1 else labels
     rows_by_name: dict[str, list[_Row]] = {}
     for number, (name, *cells) in rows:
-        if name not in sample_names:  # such as images/cat.jpg, for cat.npz
-            name = PurePosixPath(name.replace("\\", "/")).stem
-        rows_by_name.setdefault(name, []).append((number, cells))
+        rows_by_name.setdefault(_sample_named(name, sample_names), []).append((number, cells))
     return {name: _numbers(path, named_rows) for name, named_rows in rows_by_name.items()}
 
 
+def _sample_named(cell: str, sample_names: set[str]) -> str:
+    """`images/cat.jpg` names the sample `cat`."""
+    return cell if cell in sample_names else PurePosixPath(cell.replace("\\", "/")).stem
+
+
 def _read_rows(path: Path) -> list[_Row]:
-    with disk.open_input(path) as file:
-        data = file.read(_LONGEST_TEXT + 1)
-    if len(data) > _LONGEST_TEXT:
-        raise InputError(f"{path} is over {format_bytes(_LONGEST_TEXT)}.", "Save it as .npy.")
-    is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeError:
-        text = data.decode("cp1252", errors="replace")
-    separator = next((mark for mark in "\t;," if mark in text), None)
+    text = disk.read_text(path, _LONGEST_TEXT)
+    last_line = re.sub(r"(?m)^#.*", "", text).rstrip("\n ").rpartition("\n")[2]
+    # A title may hold any separator.
+    separator = next((mark for mark in "\t;," if mark in last_line), " ")
+    if declared := re.match(r'"?sep=(.)', text, re.IGNORECASE):  # as Excel reads it
+        separator = declared[1]
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
         try:
-            cells = next(csv.reader([line], delimiter=separator)) if separator else line.split()
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         except csv.Error as error:
             raise InputError(f"Cannot read line {number:,} of {path}: {error}.") from None
         cells = [cell.strip() for cell in cells]
@@ -138,18 +136,57 @@ def _read_rows(path: Path) -> list[_Row]:
     return rows
 
 
-def _in_usual_columns(rows: list[_Row], header: list[str]) -> list[_Row]:
-    """Under a header of up to three columns, the sample's name and then its label, and no more."""
-    labels = [index for index, word in enumerate(header) if _LABEL_COLUMN.fullmatch(word)]
-    names = [index for index, word in enumerate(header) if word and _NAME_COLUMN.fullmatch(word)]
-    if len(labels) != 1 or len(header) > 3 or any(len(row[1]) != len(header) for row in rows):
+def _split_header(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
+    """The last row above the labels, and the labels' rows, without any empty first columns."""
+    start = header_width = 0
+    for index, (_, cells) in enumerate(rows[:-1][:_MOST_TITLES]):
+        if not _count_numbers(cells) and any(map(_is_label_column, cells)):
+            start, header_width = index + 1, len(cells)
+        elif index == start and len(cells) != header_width and _is_title(cells, rows[-1][1]):
+            start += 1
+    margin = 0
+    while rows and not any(cells[margin] for _, cells in rows[start:]):
+        margin += 1
+    header = rows[start - 1][1][margin:] if start else []
+    labelled = [(number, cells[margin:]) for number, cells in rows[start:]]
+    return [cell.lower() for cell in header], labelled
+
+
+def _is_title(cells: list[str], last_cells: list[str]) -> bool:
+    """Whether a row is too wordy for one of labels, going by the file's last row."""
+    numbers, last_numbers = _count_numbers(cells), _count_numbers(last_cells)
+    if numbers != 1:
+        return not numbers and last_numbers > 0
+    words = len(cells) - cells.count("") - numbers
+    return words > len(last_cells) - last_cells.count("") - last_numbers
+
+
+def _in_usual_columns(rows: list[_Row], header: list[str], sample_names: set[str]) -> list[_Row]:
+    """By the header, the sample's name, then any box's corners, then the label, and no more."""
+    labels = [index for index, word in enumerate(header) if _is_label_column(word)]
+    corners = []
+    for titles in _CORNERS:
+        corners += [index for index, word in enumerate(header) if word in titles]
+    is_known = len(labels) == 1 and (len(header) <= 3 or len(corners) == 4)
+    if not is_known or any(len(cells) != len(header) for _, cells in rows):
         return rows
+    labels = [*corners, *labels] if len(corners) == 4 else labels
+    names = [index for index, word in enumerate(header) if word and _NAME_COLUMN.fullmatch(word)]
+    for index in set(range(len(header))).difference(labels):
+        named = {_sample_named(cells[index], sample_names) for _, cells in rows}
+        has_words = not all(_is_number(cells[index]) for _, cells in rows)
+        if (has_words and sample_names & named - {""}) or (not names and sample_names <= named):
+            names.append(index)
     columns = [*names[-1:], *labels]
     return [(number, [cells[column] for column in columns]) for number, cells in rows]
 
 
-def _has_label(row: _Row) -> bool:
-    return any(map(_is_number, row[1]))
+def _is_label_column(title: str) -> bool:
+    return bool(_LABEL_COLUMN.fullmatch(title.lower()))
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(map(_is_number, cells))
 
 
 def _is_number(text: str) -> bool:
