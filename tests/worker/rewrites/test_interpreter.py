@@ -54,3 +54,9 @@ def test_each_fp16_tensor_is_rounded_and_no_sum_is(tmp_path):
         a = Add(x, big) y = Sub(a, big) s = ReduceSum(x) }"""
     actual = run(parse(text, big=np.float16(4096)), tmp_path, x=np.ones(4097, np.float16))
     assert (actual["y"].max(), actual["s"].item()) == (0, 4096)
+
+
+def test_weights_are_not_copied(tmp_path):
+    model = parse("(float[3] x) => (float[3] y) { y = Mul(x, w) }", w=[1.0, 2, 3])
+    weights = model_file.load(saved(model, tmp_path)).graph.initializers["w"].const_value.numpy()
+    assert Kernels({"": 17}).from_array(weights).data_ptr() == weights.ctypes.data

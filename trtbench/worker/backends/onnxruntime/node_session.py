@@ -31,7 +31,7 @@ class NodeSession:
 
 def wrap_array(array: Array) -> OrtValue:
     """An array of one of NumPy's own types as a tensor, which shares its memory if it can."""
-    contiguous = array if array.flags.c_contiguous else array.copy()
+    contiguous = array if array.flags.c_contiguous and array.flags.aligned else array.copy()
     return onnxruntime.OrtValue.ortvalue_from_numpy(contiguous)
 
 

@@ -37,7 +37,8 @@ class Kernels:
         self._sessions: dict[bytes, NodeSession] = {}
 
     def from_array(self, array: Array) -> OrtValue:
-        if array.dtype.kind in "biuf" and array.dtype.isbuiltin == 1:
+        is_of_ml_dtypes = array.dtype.isbuiltin == 2  # and 0 for any type with a byte order
+        if array.dtype.kind in "biuf" and not is_of_ml_dtypes:
             return wrap_array(array)
         constant = ir.node("Constant", [], {"value": ir.tensor(array, name="value")})
         constant.outputs[0].name = "value"
