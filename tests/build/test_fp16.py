@@ -6,6 +6,7 @@ import pytest
 
 from tests.machines import QUICK, codes, message, one_line
 from tests.worker.rewrites.graphs import HARD_CASES, compute, parse, random, saved, weight_types
+from tests.worker.rewrites.test_interpreter import run as interpret
 
 FP16 = ("--precision", "fp16")
 ELEVEN, TEN = "11.1.0.106", "10.16.1.11"
@@ -99,6 +100,35 @@ def test_generated_ids_reach_the_markers_and_the_largest_row_of_their_table(elev
         flat = Identity(ids) e = Gather(table, flat) a = MatMul(e, W) y = Softsign(a) }"""
     _, half = build(eleven, parse(text, table=table, W=np.full((16, 16), 800.0)))
     assert compute(half, ids=np.array([[loud]])) == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("picks", "ids"),
+    [
+        ("i = Identity(ids) j = Identity(ids)", [700, 700]),
+        ("i, j = Split(ids)", [5, 700]),
+    ],
+)
+def test_so_they_do_in_each_table_that_one_input_picks_from(eleven, picks, ids):
+    short, long = random(10 if "Split" in picks else 900, 16, scale=0.01), np.zeros((5000, 16))
+    long[700] = 9
+    text = f"""(int64[2] ids) => (float[n, 16] y) {{ {picks} d = Gather(short, i)
+        e = Gather(long, j) s = Add(d, e) a = MatMul(s, W) y = Softsign(a) }}"""
+    model = parse(text, short=short, long=long, W=np.full((16, 16), 800.0))
+    assert compute(build(eleven, model)[1], ids=np.array(ids)) == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(("count", "goes_on"), [("n", "Identity(c)"), ("", "Less(i, n)")])
+def test_a_loop_whose_count_is_generated_has_the_ranges_of_many_turns(eleven, count, goes_on):
+    text = f"""(float[1, 4] x, int64 n) => (float[1, 4] y) {{ h = Loop({count}, yes, x) <
+        body = b (int64 i, bool c, float[1, 4] s) => (bool d, float[1, 4] t) {{
+            d = {goes_on} t = MatMul(s, W) }}> y = Softsign(h) }}"""
+    model = parse(text, W=np.eye(4) * 2, yes=True)
+    said, half = build(eleven, model)
+    assert "with 'n' at most 1" in said
+    actual = interpret(half, eleven.folder, x=np.ones((1, 4)), n=np.array(20))
+    assert actual["y"] == pytest.approx(1, abs=1e-3)
+    assert "kept 0 nodes" in build(eleven, model, "--input", "n=2..3")[0]
 
 
 def test_real_ids_need_not_include_the_marker_that_overflows(eleven):

@@ -203,3 +203,26 @@ def test_a_plugin_gets_fp32_and_what_it_gives_may_be_an_integer(half):
         parse(text, two=2.0), checked=False, layer_precisions={"Frobnicate_0": "fp16"}
     )
     assert (model.graph.node[0].op_type, record.fp32_nodes[0]) == ("Cast", "Transpose_1")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "number", "expected"),
+    [
+        ("c = Concat<axis = 1>(f, x) d = Sub(c, mean) y = MatMul(d, sum)", 5001, 1.5),
+        ("h = MatMul(x, one) c = Concat<axis = 1>(f, h) y = MatMul(c, small)", 100_000, 100.5),
+        ("d = Add(f, x) y = Sub(d, k)", 10_001, 1.5),
+    ],
+)
+def test_an_integer_among_float_features_is_not_rounded(half, nodes, number, expected):
+    text = f"""(int64[1, 1] n, float[1, 1] x) => (float[1, 1] y) {{
+        m = Abs(n) f = Cast<to = 1>(m) {nodes} }}"""
+    weights = {"mean": [5000.0, 0], "sum": [[1.0], [1]], "small": [[1e-3], [1]], "one": [[1.0]]}
+    model, _ = half(parse(text, **weights, k=1e4))
+    actual = compute(model, n=np.int64([[number]]), x=np.float32([[0.5]]))
+    assert actual.item() == pytest.approx(expected, rel=2e-3)
+
+
+def test_a_mask_of_integers_takes_no_layer_into_fp32(half):
+    text = """(int64[1, 16] mask, float[1, 16] x) => (float[1, 16] y) { f = Cast<to = 1>(mask)
+        m = Mul(x, f) a = MatMul(m, W1) r = Mul(a, f) y = MatMul(r, W2) }"""
+    assert half(parse(text, **LAYERS))[1].fp32_nodes == ["Cast_0", "Mul_1"]

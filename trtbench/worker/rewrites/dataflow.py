@@ -66,6 +66,10 @@ def is_float(value: ir.Value) -> bool:
     return value.dtype in (FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
 
 
+def is_wide_integer(value: ir.Value) -> bool:
+    return value.dtype is not None and value.dtype.is_integer() and value.dtype.bitwidth > 8
+
+
 def operands(node: ir.Node) -> list[ir.Value]:
     """The floats whose values the node computes with."""
     if subgraphs(node):
@@ -184,6 +188,19 @@ class Dataflow:
             return moved
 
         return _closure([target], preceding)
+
+    @functools.cached_property
+    def given_integers(self) -> set[ir.Value]:
+        """The inputs of integers over 8 bits, and the integers computed from their values."""
+
+        def following(value: ir.Value) -> list[ir.Value]:
+            computed = list(self._becomes.get(value, ()))
+            for node in value.consumers():
+                if node.op_type not in ("OneHot", "Shape", "Size"):
+                    computed += filter(is_wide_integer, node.outputs)
+            return computed
+
+        return _closure(filter(is_wide_integer, self.model.graph.inputs), following)
 
     @functools.cached_property
     def variable(self) -> set[ir.Value]:

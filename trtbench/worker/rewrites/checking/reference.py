@@ -14,6 +14,7 @@ from trtbench.accuracy import rounding
 from trtbench.files.arrays import read_npz, write_npz
 from trtbench.files.dtypes import Array
 from trtbench.worker.rewrites.checking.candidates import Arrays, Candidate
+from trtbench.worker.rewrites.checking.generated import loop_counts, other_lookups
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.replay import Replay
@@ -29,6 +30,7 @@ _MOST_STORED = 2 << 30  # bytes of outputs on disk. Those of further samples are
 # sentences, and wav2vec 2.0's is 15 times higher on speech than on noise.
 _GIVEN_MARGIN = 8
 _GENERATED_MARGIN = 16
+_MANY_TURNS = 64  # for the ranges of a loop whose count is generated
 _VANISHING = 4 * SMALLEST_NORMAL  # below this peak, most of a tensor's values have lost digits
 
 
@@ -112,10 +114,31 @@ class Reference:
                 self._run_original(sample)
             except CannotRun as error:
                 self.unusable[sample] = str(error)
-        watch = functools.partial(self.ranges.add, margin=_GIVEN_MARGIN)
-        for sample in samples.for_ranges:
+        first = (self.usable or samples.all)[0]
+        numbers = samples.made_up_numbers(first)
+        self.made_up_counts = [name for name in loop_counts(flow) if name in numbers]
+        self._widen_ranges(first)
+
+    def _widen_ranges(self, first: Sample) -> None:
+        """Note the ranges of what the samples leave out: other rows of tables, and long loops."""
+        samples = self.samples
+        lookups = other_lookups(self.flow)
+
+        def watch(variant: int, value: ir.Value, array: Array) -> Array | None:
+            rows = lookups[value].other_rows(array, variant) if value in lookups else None
+            self.ranges.add(value, array if rows is None else rows, _GIVEN_MARGIN)
+            return rows
+
+        def run(inputs: Arrays, variant: int) -> None:
             with contextlib.suppress(CannotRun):
-                self.interpreter.run(samples.arrays(sample), watch)
+                self.interpreter.run(inputs, functools.partial(watch, variant))
+
+        for sample in samples.with_other_ids(first) if lookups else samples.for_ranges:
+            run(samples.arrays(sample), sample.variant)
+        if self.made_up_counts:
+            inputs = samples.arrays(first)
+            counts = {name: np.full_like(inputs[name], _MANY_TURNS) for name in self.made_up_counts}
+            run(inputs | counts, first.variant)
 
     def _run_original(self, sample: Sample) -> None:
         """Note its ranges and store its outputs, after which the sample is usable."""

@@ -69,7 +69,7 @@ class Samples:
                 with naming_sample(name):
                     self.all += self._given(name, feed)
         # A few real sentences may lack the one token that sets off a model's largest values.
-        self.for_ranges = self._with_other_ids(self.all[0]) if self.all and tables else []
+        self.for_ranges = self.with_other_ids(self.all[0]) if self.all and tables else []
         covered = {sample.profile for sample in self.all}
         for profile in range(self._profile_count):
             if profile not in covered:
@@ -78,6 +78,11 @@ class Samples:
     def arrays(self, sample: Sample) -> dict[str, Array]:
         with naming_sample(sample.name):
             return {tensor.name: self._array(sample, tensor) for tensor in self._inputs}
+
+    def made_up_numbers(self, sample: Sample) -> set[str]:
+        """The inputs of one value that is no id, for which not even a range was given."""
+        names = set(sample.feed.generated) - self._tables.keys()
+        return {name for name in names if math.prod(sample.shapes[name]) == 1}
 
     def _is_real(self, feed: Feed, name: str) -> bool:
         """Whether the user gave this input's very values, and not only a range of them."""
@@ -100,7 +105,7 @@ class Samples:
         shapes, profile = self._fit_to_profile(given)
         return [Sample(name, True, shapes, profile, variant, feed) for variant in range(variants)]
 
-    def _with_other_ids(self, sample: Sample) -> list[Sample]:
+    def with_other_ids(self, sample: Sample) -> list[Sample]:
         return [
             dataclasses.replace(sample, variant=variant, has_other_ids=True)
             for variant in range(_MOST_GENERATED)

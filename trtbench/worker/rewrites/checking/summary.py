@@ -70,6 +70,8 @@ def gaps_of(reference: Reference, given: set[str]) -> list[str]:
     missed = [node for node in reference.flow.nodes if _is_missed(node, reference)]
     if missed:
         gaps.append(f"No sample reached {plural(len(missed), 'node')} in branches or loops.")
+    if counts := reference.made_up_counts:
+        gaps.append(f"Loops were checked with {listed(counts)} at most 1.")
     if reference.had_ties:
         gaps.append("Near ties and random draws were allowed to differ.")
     if unjudged := sorted(reference.unjudged):

@@ -169,6 +169,25 @@ def _arithmetic_on_integers(flow: Dataflow) -> set[ir.Node]:
     return _from_source(flow, counts) | producers(handed_on)
 
 
+def _integers_among_floats(flow: Dataflow) -> set[ir.Node]:
+    """The nodes that join an input's integers, such as prices, to floats and scale them."""
+
+    def carries(node: ir.Node) -> bool:
+        is_sum = node.op_type in (*_SUMS, "Abs", "Clip", "Max", "Min", "Neg")
+        return _moves(node) or (is_sum and flow.after_product.isdisjoint(operands(node)))
+
+    casts = flow.of_kind("Cast", "CastLike")
+    numbers = results(node for node in casts if node.inputs[0] in flow.given_integers)
+    features = flow.downstream(numbers, carries)
+    kept = set()
+    for value in features:
+        for node in flow.readers(value):
+            masks_a_layer = not flow.after_product.isdisjoint(set(operands(node)) - features)
+            if carries(node) or not masks_a_layer:
+                kept.add(node)
+    return kept
+
+
 def _running_sums(flow: Dataflow) -> set[ir.Node]:
     """The nodes of a loop's state that no layer renews, whose rounding errors would add up."""
 
@@ -310,6 +329,7 @@ def _steps_after(flow: Dataflow, reader: ir.Node, wide: ir.Value, steps: float) 
 _RULES = (
     ("exact", _indices_coordinates_and_angles),
     ("exact", _arithmetic_on_integers),
+    ("exact", _integers_among_floats),
     ("exact", _running_sums),
     ("exact", _after_plugins),
     ("logarithm", _logarithms),
