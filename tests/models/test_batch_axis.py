@@ -8,9 +8,10 @@ import pytest
 from benchmarks.graph import Graph
 from tests.machines import CPU, QUICK, codes
 from trtbench import RunSettings
-from trtbench.models.batches import batch_in
+from trtbench.models.batches import batch_in, with_batch_axes
 from trtbench.models.onnx.batches import with_onnx_batch_axes
 from trtbench.models.onnx.tensors import onnx_tensors
+from trtbench.spec.description import Range, Tensor
 
 LOAD = ("--rate", "200/s")
 
@@ -88,6 +89,7 @@ def pooled(points):
         (rectifier(3, 8, 8), "unknown"),
         (rectifier("n", 8, 8), 0),
         (rectifier("time", "batch", 8), 1),
+        (rectifier(35, "bsz"), 1),
         (rectifier("tokens", 8), "unknown"),
         (image("batch * views", 3, 8, 8), "unknown"),
         (rectifier(None), "unknown"),
@@ -115,6 +117,24 @@ def test_the_graph_and_the_names_tell_the_axis(tmp_path, graph, axis):
 def test_what_shapes_alone_tell(inputs, output, batch):
     shapes = {str(index): shape for index, shape in enumerate(inputs)}
     assert batch_in(shapes, {"y": output}) == batch
+
+
+@pytest.mark.parametrize(
+    ("shape", "name", "other", "other_opt", "axis"),
+    [
+        ((-1, -1), "src_len", (-1,), (4,), "unknown"),
+        ((-1, -1), "src_len", (-1,), (35,), 0),
+        ((-1, -1), "hidden", (2, -1, 64), None, "unknown"),
+    ],
+)
+def test_another_tool_s_engine_may_show_steps_first(shape, name, other, other_opt, axis):
+    def tensor(name, shape, opt):
+        profiles = [Range(min=opt, opt=opt, max=opt)] if opt else []
+        mode = "input" if opt else "output"
+        return Tensor(name=name, mode=mode, dtype="int32", shape=shape, profiles=profiles)
+
+    tensors = [tensor("ids", shape, (35, 4)), tensor(name, other, other_opt)]
+    assert with_batch_axes(tensors, RunSettings())[0].batch_axis == axis
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from trtbench.spec.description import BatchAxis, Tensor
 from trtbench.spec.dimensions import names_in
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Shapes
+from trtbench.spec.shapes import Shape, Shapes
 from trtbench.spec.warnings import Notice, notice
 from trtbench.units import format_shape
 
@@ -78,6 +78,8 @@ def _by_graph_or_name(tensor: Tensor, outputs: Sequence[Tensor]) -> BatchAxis:
         return tensor.batch_axis
     if (axis := named_batch(tensor)) is not None:
         return axis
+    if len(tensor.shape) > 1 and _name(tensor, 1).lower() in ("bs", "bsz"):
+        return 1
     # A convolution takes a clip's frames as its batch too, so a first axis needs more.
     is_likely = tensor.batch_axis == 0 or _name(tensor, 0).lower() in _SHORT_FOR_BATCH
     return 0 if is_likely and _first_axis_is_kept(tensor, outputs) else "unknown"
@@ -118,7 +120,8 @@ def _by_shapes(
     """
     rest = [tensor for tensor in inputs if tensor.name not in known]
     sizes = {tensor.shape[0] for tensor in inputs if known.get(tensor.name) == 0}
-    if not known and _agree_on_first_axis(rest):
+    is_steps_first = any(_lies_steps_first(tensor, [*rest, *outputs]) for tensor in rest)
+    if not known and not is_steps_first and _agree_on_first_axis(rest):
         for tensor in rest:
             rank = len(tensor.shape)
             is_customary = rank == 2 or rank > 3 or (rank == 3 and tensor.shape[0] == 1)
@@ -132,6 +135,25 @@ def _by_shapes(
         if tensor.shape[0] in sizes and not is_named_otherwise:
             axes[tensor.name] = 0
     return axes
+
+
+def _lies_steps_first(matrix: Tensor, others: Sequence[Tensor]) -> bool:
+    """Whether lengths, or a state of [layers, batch, size], show it to be [steps, batch]."""
+    if len(matrix.shape) != 2:
+        return False
+    for other in others:
+        shape: Shape = matrix.shape
+        other_shape = other.shape
+        if matrix.profiles and other.profiles:
+            shape, other_shape = matrix.profiles[0].opt, other.profiles[0].opt
+        steps, batch = shape
+        if steps == 1 or other_shape[:1] == (steps,):
+            continue
+        are_lengths = other_shape == (batch,) and "len" in other.name.lower()
+        is_state = len(other_shape) == 3 and other.shape[0] > 0 and other_shape[1] == batch
+        if are_lengths or is_state:
+            return True
+    return False
 
 
 def _agree_on_first_axis(inputs: Sequence[Tensor]) -> bool:
