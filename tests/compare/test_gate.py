@@ -81,7 +81,9 @@ def test_a_large_change_that_does_not_fail_is_said(compare):
 
 def test_under_traffic_the_wait_is_gated(compare):
     assert compare([served(3)], served(36)).exit_code == 1
-    assert compare([served(3)], served(3.01)).exit_code == 0
+    steady = compare([served(3)], served(3.01))
+    assert steady.exit_code == 0
+    assert "request_ms" in [row.metric for row in steady.comparisons if row.gated]
     tail = served(3)
     tail.metrics["request_ms"] = replace(tail.metrics["request_ms"], p99=50)
     assert compare([served(3)], tail).exit_code == 1
@@ -108,6 +110,15 @@ def test_one_file_on_a_shared_cpu_is_seldom_slower_than_itself(compare):
     assert compare([job(1)], job(2.2)).model_changes[0].kind == "same-file"
     assert compare([job(1)], job(3)).exit_code == 1
     assert compare([job(1.5)], job(3, "b")).exit_code == 1
+
+
+def test_a_busy_host_excuses_what_the_fastest_sample_does_not_show(compare):
+    def job(median, fastest):
+        metrics = {"latency_ms": replace(results.summary(median), min=fastest)}
+        return results.run(metrics=metrics, method=Method(provider="cpu"))
+
+    assert compare([job(1, 0.9)], job(2.2, 1)).exit_code == 0
+    assert compare([job(1, 0.9)], job(2.2, 2)).exit_code == 1
 
 
 def test_copies_that_slow_only_the_caller_fail_live_and_under_traffic(standin):
@@ -241,6 +252,7 @@ def test_ids_that_were_only_0_and_1_are_owned_up_to(host):
 def test_a_guessed_length_is_held_to_nothing(host):
     model = host.copy(host.onnx("text"), "text.onnx")
     host.write("s.toml", "[[case]]\nmodel = 'text.onnx'\nprovider = 'cpu'\niterations = 3")
+    host.write("live.toml", host.read("s.toml") + "\nbase = 'text.onnx'\nrounds = 2")
     host.cli("run", model, *CPU, *QUICK, "-o", "a.json")
     host.cli("run", model, *CPU, *QUICK, "-o", "b.json")
     for command in (
@@ -249,6 +261,7 @@ def test_a_guessed_length_is_held_to_nothing(host):
         ("compare", model, model, *CPU, *FEW, "--max-latency", "1s"),
         ("compare", "a.json", "b.json"),
         ("compare", "a.json", model),
+        ("suite", "live.toml"),
         ("suite", "s.toml", "--baseline", "a.json"),
         ("suite", "s.toml", "--save-baseline", "saved.json"),
     ):

@@ -37,6 +37,18 @@ def test_a_simulation_names_the_cause_and_mends_it(host, name):
     assert "The error along the network" in host.read("r.html")
 
 
+def test_a_repair_also_mends_what_only_an_unseen_sample_shows(host):
+    text = """(float[16] x, float[16] z) => (float[16] y) { a = Mul(x, k) b = Softsign(a)
+        c = Mul(z, k) d = Softsign(c) y = Add(b, d) }"""
+    onnx.save(parse(text, k=500.0), host.folder / "m.onnx")
+    quiet, loud = np.ones(16, np.float32), np.full(16, 900, np.float32)
+    np.savez(host.folder / "0.npz", x=loud, z=quiet)
+    np.savez(host.folder / "1.npz", x=quiet, z=loud)
+    host.cli("debug", "m.onnx", *FP16, *CPU, "--input", ".", "--save-onnx", "new.onnx")
+    mended = compute(onnx.load(host.folder / "new.onnx"), x=loud, z=loud)
+    assert mended == pytest.approx(2, abs=0.01)
+
+
 def test_an_export_that_overflows_is_mended_and_timed(machine):
     machine.world["rounds"] = True
     model = network(PLANTED["a large product"][1], 1, np.float16)

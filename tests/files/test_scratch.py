@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.machines import ROOT
+from tests.machines import CPU, ROOT
 from trtbench.files.scratch import remove_abandoned, scratch_folder
 
 HOLDER = """
@@ -40,8 +40,9 @@ def abandoned(holder):
     return folder
 
 
-def test_a_killed_command_s_folder_goes(abandoned):
-    remove_abandoned()
+def test_a_killed_command_s_folder_goes_with_the_next_command(abandoned, host):
+    host.variables["TMPDIR"] = str(abandoned.parent)
+    host.run(host.onnx("affine"), *CPU)
     assert not abandoned.exists()
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import results
+from tests.compare.test_gate import served
 from tests.machines import one_line
 from tests.stats.test_verdict import judged
 from trtbench import CompareSettings, RunSettings, load
@@ -99,6 +100,12 @@ def test_a_disturbed_run_replaces_no_good_one_and_excuses_no_slowdown(standin, s
     assert "was throttled, and the new side was not" in one_line(said)
     standin.copy(standin.folder / "b.json", "past/good.json")
     standin.cli(*suite(a="deep"), "--baseline", "past", code=1)
+
+
+def test_nor_does_an_overloaded_run_replace_one(tmp_path):
+    for run in (served(3), served(900, overloaded=True)):
+        results.save_baseline(tmp_path / "b.json", Result(runs=[run]), [run.name])
+    assert load(tmp_path / "b.json").runs[0].median("request_ms") == 3
 
 
 def test_two_suites_may_share_a_file(standin, suite):
