@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.graph import Graph
-from tests.machines import ROOT, one_line
+from tests.machines import QUICK, ROOT, one_line
 from tests.worker.rewrites.graphs import parse, random, saved
 from trtbench.models.onnx.rewritable import matching_rewrites
 from trtbench.worker.rewrites import model_file
@@ -145,6 +145,12 @@ def test_tensorrt_builds_it_and_it_is_checked(host, name):
     stdout = host.cli("build", saved(EXAMPLES[name], host.folder), *flags).stdout
     assert f"Rewrote 1 node by {name}. On the CPU, that agrees" in one_line(stdout)
     assert len(onnx.load(host.folder / "got.onnx").graph.node) > 1
+
+
+def test_a_run_reports_the_check(standin):
+    model = saved(one_node("Conv", [1, 1, 4], (1, 1, 2), strides=[2]), standin.folder)
+    stdout = standin.cli("run", model, "--rewrite", "patch-conv", *QUICK).stdout
+    assert "Check Rewrote 1 node by patch-conv." in one_line(stdout)
 
 
 def test_a_rewrite_that_is_slightly_wrong_is_refused(standin):

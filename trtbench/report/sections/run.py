@@ -9,6 +9,7 @@ from trtbench.report.sections.stages import staged_parts, token_line
 from trtbench.report.sections.traffic import traffic_parts
 from trtbench.spec import backends, metrics
 from trtbench.spec.result import Conversion, Limit, Run, Summary
+from trtbench.spec.rewrites import EXACT_REWRITES
 from trtbench.spec.shapes import folded
 from trtbench.stats.histogram import histogram
 from trtbench.units import (
@@ -103,11 +104,12 @@ def _converted(conversion: Conversion) -> str:
 
 
 def build_checks(run: Run) -> Iterator[Line]:
-    """What its FP16 engines were held to."""
+    """What its FP16 or rewritten engines were held to."""
     engines = {"": run.engine} | {f"{stage.name}: ": stage.engine for stage in run.stages}
     for prefix, engine in engines.items():
         if engine.check:
-            yield Line(prefix + engine.check.summary, label="FP16")
+            is_rewritten = any(change.name in EXACT_REWRITES for change in engine.rewrites or ())
+            yield Line(prefix + engine.check.summary, label="Check" if is_rewritten else "FP16")
 
 
 def _profiles(run: Run) -> str:
