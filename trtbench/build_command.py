@@ -7,24 +7,27 @@ from trtbench.errors import InputError, expected
 from trtbench.files.disk import PathLike, as_path
 from trtbench.files.samples import loader_of
 from trtbench.files.user_code import file_of
+from trtbench.measure.backend_settings import check_backends
 from trtbench.measure.case_checks import check_metric_files
 from trtbench.measure.harness import Harness
 from trtbench.models.overwriting import check_not_read
-from trtbench.spec.result import AppliedRewrite, BuildCheck, Conversion
+from trtbench.models.source import model_source
+from trtbench.spec.result import AppliedRewrite, BuildCheck, Conversion, Quantisation
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
 
 
 @dataclass(frozen=True)
 class Built:
-    """An engine that was written."""
+    """An engine that was written, or an ONNX model for the CPU."""
 
     path: Path  # of the engine
     size_bytes: int  # of its plan
-    conversion: Conversion | None  # if its model was converted to FP16
+    conversion: Conversion | None  # if its model was converted to FP16 or BF16
     warnings: list[Notice]  # from the build and its check
     rewrites: list[AppliedRewrite]  # all that was done to the model, in order
-    check: BuildCheck | None  # if FP16 was asked for
+    check: BuildCheck | None  # if a lower precision or a rewrite was asked for
+    quantisation: Quantisation | None = None  # if its model was quantised
 
 
 def build(
@@ -36,11 +39,10 @@ def build(
 ) -> Built:
     """Write an engine for these settings, by default beside the model.
 
-    It raises WrongOutputs, and writes nothing, if an FP16 engine cannot be made right.
+    With the provider `cpu` it writes the rewritten ONNX model instead. It raises WrongOutputs, and
+    writes nothing, if what it builds cannot be made right.
     """
     settings = expected(settings or RunSettings(), RunSettings, "RunSettings")
-    if settings.provider:
-        raise InputError("A provider runs the ONNX model itself, so there is no engine to build.")
     engine = None if output is None else as_path(output)
     saved = None if save_onnx is None else as_path(save_onnx)
     with Harness() as harness:
@@ -54,21 +56,29 @@ def build_path(
     save_onnx: Path | None,
     settings: RunSettings,
 ) -> Built:
-    engine = output or model.parent / f"{model.stem}.engine"
+    if settings.provider == "cpu":
+        check_backends([model_source(model, "cpu")], settings)
+    elif settings.provider:
+        raise InputError(
+            "A GPU's provider runs the ONNX model itself, so there is no engine to build.",
+            "Only --provider cpu has a build, which writes an ONNX model.",
+        )
+    suffix = ".cpu.onnx" if settings.provider else ".engine"
+    engine = output or model.parent / f"{model.stem}{suffix}"
     _check_accuracy(settings)
     loaders = [file_of(loader) for loader in filter(None, map(loader_of, settings.inputs))]
     check_not_read(filter(None, (engine, save_onnx)), [(path, RunSettings()) for path in loaders])
     settings = harness.with_samples(settings)
     check_metric_files(settings)
     built = harness.write_engine(model, settings, engine, is_for_a_run=False, save_onnx=save_onnx)
-    assert built.plan
     return Built(
         path=engine,
-        size_bytes=built.plan.size,
+        size_bytes=built.plan.size if built.plan else engine.stat().st_size,
         conversion=built.build.conversion,
         warnings=built.notices,
         rewrites=built.build.rewrites,
         check=built.build.check,
+        quantisation=built.build.quantisation,
     )
 
 
@@ -76,9 +86,9 @@ def _check_accuracy(settings: RunSettings) -> None:
     """Refuse metrics that the build would never apply."""
     if not settings.accuracy:
         return
-    if not settings.build.allows("fp16"):
+    if not settings.build.changes_arithmetic:
         raise InputError(
-            "--accuracy would judge nothing, since only an FP16 build is checked.",
+            "--accuracy would judge nothing, since only a lower precision or a rewrite is checked.",
             "Give --precision fp16, or judge the engine afterwards: trtbench compare MODEL.onnx "
             "MODEL.engine --provider cpu --accuracy ...",
         )

@@ -26,7 +26,7 @@ def test_a_real_plan_is_built_and_inspected_without_a_gpu(host):
         ("unknown", (), "cannot read the ONNX model"),
         ("affine", ("--opt-shapes", "x:4x16", "--max-shapes", "x:2x16"), "out of order"),
         ("affine", ("--shapes", "x:4x17"), "-1x16 in the model"),
-        ("affine", ("--precision", "int8"), "Model Optimizer"),
+        ("affine", ("--precision", "int8"), "--input"),
         ("expand", (), "holds a shape"),
     ],
 )

@@ -28,6 +28,8 @@ def check(
     if os.path.exists(target) and model.samefile(target):
         raise InputError(f"The engine would replace the model {model}.", "Give it another path.")
     written = [target, *map(Path, files_named(settings, "log", "cache"))]
+    if settings.provider:
+        written.append(Path(f"{target}.data"))
     if save_onnx:
         if os.path.realpath(save_onnx) in map(os.path.realpath, written):
             raise InputError(f"--save-onnx and another flag would both write {save_onnx}.")
@@ -44,7 +46,7 @@ def check(
 def with_default_ranges(model: Path, settings: RunSettings) -> tuple[RunSettings, list[Notice]]:
     """A decoder that is given no sizes gets profiles for the usual generations, and a warning."""
     has_lengths = settings.prompt_tokens or settings.new_tokens
-    if settings.shapes or has_lengths or any(settings.build.shape_lists):
+    if settings.provider or settings.shapes or has_lengths or any(settings.build.shape_lists):
         return settings, []
     tensors = onnx_tensors(model)
     if not looks_like_decoder(tensors, settings):

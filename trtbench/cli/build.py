@@ -2,6 +2,7 @@
 
 import textwrap
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +19,9 @@ from trtbench.units import format_bytes, plural
 
 if TYPE_CHECKING:
     from trtbench.build_command import Built
+    from trtbench.spec.result import Quantisation
+
+_IN_THE_SUMMARY = ("unchecked", "little-quantised")
 
 
 def build(
@@ -44,7 +48,8 @@ def build(
         --opt-shapes x:8x3x224x224 --max-shapes x:32x3x224x224
 
     A bound that is left out equals the opt shape, which defaults to --shapes and then to the max.
-    TensorRT-RTX builds without a GPU. It exits 1, and writes nothing, if FP16 would be wrong.
+    TensorRT-RTX builds without a GPU. It exits 1, and writes nothing, if the engine would be
+    wrong. With --provider cpu it writes an ONNX model, and needs no TensorRT.
     """
     from trtbench.build_command import build_path
     from trtbench.cli.status import show_progress
@@ -55,7 +60,7 @@ def build(
     start = time.monotonic()
     with show_progress() as progress, Harness(progress) as harness:
         built = build_path(harness, model, output, save_onnx, settings)
-    warn(notice for notice in built.warnings if notice.code != "unchecked")
+    warn(notice for notice in built.warnings if notice.code not in _IN_THE_SUMMARY)
     print_text(_summary(built, time.monotonic() - start), utf8=False)
     return 0
 
@@ -65,12 +70,26 @@ def _summary(built: "Built", seconds: float) -> str:
     if conversion := built.conversion:
         converted = plural(conversion.nodes, "node")
         kept = plural(len(conversion.fp32_nodes), "node")
-        lines.append(f"Converted {converted} to FP16, and kept {kept} in FP32.")
-        if conversion.fp32_nodes and conversion.fp16_weights is not None:
-            lines.append(f"{conversion.fp16_weights:.1%} of the weights are in FP16.")
+        half = conversion.to.upper()
+        lines.append(f"Converted {converted} to {half}, and kept {kept} in FP32.")
+        has_share = conversion.fp16_weights is not None and not built.quantisation
+        if conversion.fp32_nodes and has_share:
+            lines.append(f"{conversion.fp16_weights:.1%} of the weights are in {half}.")
+    if built.quantisation:
+        lines.append(_quantised(built.quantisation))
     text = "".join(f"{textwrap.fill(visible(line), 79)}\n" for line in lines)
     wrote = f"Wrote {built.path} ({format_bytes(built.size_bytes)}) in {seconds:.1f} s."
     return f"{text}{visible(wrote)}\n"
+
+
+def _quantised(record: "Quantisation") -> str:
+    products = plural(len(record.nodes) + len(record.wide_nodes), "product")
+    what = "the weights of " if record.weights_only else ""
+    text = f"Quantised {what}{len(record.nodes):,} of {products} to {record.to.upper()}, "
+    text += f"with {record.share:.1%} of the weights."
+    reasons = Counter(record.wide_nodes.values()).most_common()
+    wide = ", ".join(f"{count:,} ({reason})" for reason, count in reasons)
+    return f"{text} Left wide: {wide}." if wide else text
 
 
 # The help and the metavar of the flags that mean something else here than in `run`, by field.
@@ -78,8 +97,9 @@ _REWORDED = {
     "shapes": ("Build for just these shapes: x:1x3x224x224,mask:1x128.", "SHAPES"),
     "dims": ("A named dimension's size, or its range: batch=1..8..64.", "NAME=SIZE"),
     "batch": ("Build for just this batch size; a decoder, for up to it.", "N"),
-    "inputs": ("Real inputs to check FP16 on: all.npz, a folder or loader.py.", "NAME=VALUE"),
-    "accuracy": ("Hold FP16 to a metric on those, as top1=0.99.", "METRIC[@OUT]=BOUND"),
+    "inputs": ("Real samples: all.npz, a folder or loader.py.", "NAME=VALUE"),
+    "accuracy": ("Hold the build to a metric on those, as top1=0.99.", "METRIC[@OUT]=BOUND"),
+    "provider": ("Write an ONNX model for the CPU. Default: MODEL.cpu.onnx.", "cpu"),
     "prompt_tokens": ("A decoder's longest prompt.", "N"),
     "new_tokens": ("The most tokens that it generates after that.", "N"),
 }
@@ -94,10 +114,11 @@ def _reworded(flag: Flag) -> Flag:
 
 _BUILDING = [_reworded(flag) for flag in flags.FOR_BUILD if flag.group != "builder"]
 _BUILDING += map(_reworded, flags.group("accuracy"))
+_BUILDING.append(_reworded(flags.BY_NAME["--provider"]))
 COMMAND = Command(
     build,
     {"Building": _BUILDING, "Advanced": flags.group("builder"), "Runtime": flags.group("runtime")},
     common="--output --precision --input --accuracy --no-check --save-onnx "
     "--shapes --batch --dim --min-shapes --opt-shapes --max-shapes "
-    "--opt-level --workspace --runtime --plugin",
+    "--opt-level --workspace --runtime --provider --plugin",
 )

@@ -6,6 +6,7 @@ from typing import get_args
 
 from trtbench.errors import InputError
 from trtbench.models.source import ModelSource
+from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.declaration import Capability, changed, from_paths
 from trtbench.spec.flags import DECLARED, flags_for
 from trtbench.spec.settings import RunSettings
@@ -56,6 +57,19 @@ def check_backends(sources: Sequence[ModelSource], settings: RunSettings) -> Non
                 f"--provider {source.backend.provider} cannot honour {flags_for(refused)}.",
                 "Leave that out. --provider-option KEY=VALUE passes any option that it does have.",
             )
+        if source.backend.provider == "cpu":
+            _check_cpu_types(settings.build)
+
+
+def _check_cpu_types(settings: BuildSettings) -> None:
+    for name in settings.lower_precisions:
+        if name not in ("int8", "int4"):
+            raise InputError(
+                f"--provider cpu cannot honour --precision {name}: it has no such kernels.",
+                "It takes int8 and int4.",
+            )
+    if settings.layer_precisions and not settings.quantised_types:
+        raise InputError("--provider cpu takes --layer-precisions only with int8 or int4.")
 
 
 def _lacking(source: ModelSource) -> set[str]:

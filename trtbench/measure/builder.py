@@ -28,11 +28,11 @@ class Builder:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._identities: dict[tuple[str | None, int], list[str | None]] = {}
+        self._identities: dict[tuple[str | None, str | None, int], list[str | None]] = {}
 
     def build(self, source: ModelSource, recipe: Recipe) -> PreparedModel:
-        """An engine to run, in a scratch file. It comes from the cache if it can."""
-        target = self._workspace.new_file(".engine")
+        """An engine or the CPU's model, in a scratch file. It comes from the cache if it can."""
+        target = self._workspace.new_file(".onnx" if recipe.settings.provider else ".engine")
         request = Build(
             model=str(source.path),
             target=str(target),
@@ -50,7 +50,8 @@ class Builder:
         else:
             built = self.run(request)
             is_untroubled = all(notice.code not in _PASSING_TROUBLE for notice in built.notices)
-            if is_untroubled and recipe.key(source, identity) == key:
+            is_one_file = not Path(f"{target}.data").exists()
+            if is_untroubled and is_one_file and recipe.key(source, identity) == key:
                 report = cache.BuildReport(built.engine.sha256 or "", built.build, built.notices)
                 cache.store(key, target, report)
         built.source_digest = source_digest
@@ -68,7 +69,9 @@ class Builder:
                 workspace.progress.stage(f"Building {model.name}")
                 engine = answer()
         except TrtbenchError as error:
-            if isinstance(error, WrongOutputs) or is_failed_build(error):
+            settings = request.settings  # of which `debug` takes no provider, and only FP16
+            can_debug = not settings.provider and set(settings.build.lower_precisions) <= {"fp16"}
+            if is_failed_build(error) or (can_debug and isinstance(error, WrongOutputs)):
                 command = debug_command(request.model, as_typed(request.settings))
                 error.remedy = f"{error.remedy or ''}\nTo find the cause: {command}".lstrip()
             raise
@@ -78,6 +81,9 @@ class Builder:
         return self._prepared(request, engine, [*dict.fromkeys(worker.notices), *log_notices])
 
     def _prepared(self, request: Build, engine: Engine, notices: list[Notice]) -> PreparedModel:
+        if request.settings.provider:
+            model, written = Path(request.model), Path(request.target)
+            return PreparedModel(model, None, notices, build=engine, built_model=written)
         plan = locate(Path(request.target), None, self._workspace.scratch)
         # An engine that is built only to be timed stands for the one that `build` would write.
         names_only = not request.settings.build.embed_layer_details
@@ -85,13 +91,14 @@ class Builder:
         return PreparedModel(Path(request.model), plan, notices, build=engine)
 
     def _identity(self, source: ModelSource, settings: RunSettings) -> list[str | None]:
-        """The TensorRT that would build, and the model of GPU that it would build on."""
-        choice = (settings.runtime, settings.device)
+        """The library that would build, and the model of GPU that it would build on."""
+        choice = (settings.provider, settings.runtime, settings.device)
         if choice not in self._identities:
             with self._workspace.brief_worker(source.path, settings) as worker:
                 library = worker.ask(Identify(settings))
                 gpu = None
                 with contextlib.suppress(MachineError, IndexError):  # TensorRT-RTX needs none
-                    gpu = worker.ask(ListGpus())[settings.device].gpu
+                    if not settings.provider:
+                        gpu = worker.ask(ListGpus())[settings.device].gpu
             self._identities[choice] = [library.runtime, library.runtime_version, gpu]
         return self._identities[choice]

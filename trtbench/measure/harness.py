@@ -117,6 +117,7 @@ class Harness(contextlib.ExitStack):
         *,
         is_for_a_run: bool,
         refuses: bool = True,
+        may_quantise: bool = True,
         save_onnx: Path | None = None,
     ) -> PreparedModel:
         """Build afresh into the user's file. `protocol.Build` says what the keywords mean."""
@@ -130,11 +131,13 @@ class Harness(contextlib.ExitStack):
             settings=settings,
             is_for_a_run=is_for_a_run,
             refuses=refuses,
+            may_quantise=may_quantise,
             save_onnx=str(save_onnx) if save_onnx else None,
         )
         built = self._builder.run(request)
         with contextlib.suppress(InputError, OSError):  # the digest reads the engine back
-            built_from.remember(built.engine.sha256 or "", model)
+            if built.plan:
+                built_from.remember(built.engine.sha256 or "", model)
         return dataclasses.replace(built, notices=[*notices, *built.notices])
 
     def investigate(self, task: DebugTask) -> contextlib.closing[Investigator]:

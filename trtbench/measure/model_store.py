@@ -63,8 +63,8 @@ class ModelStore:
         for key in [key for key in self._prepared if key not in needed]:
             dropped = self._prepared.pop(key)
             for model in (dropped, *dropped.stages):
-                if model.plan and self._workspace.is_scratch(Path(model.plan.path)):
-                    os.remove(model.plan.path)
+                if (model.plan or model.built_model) and self._workspace.is_scratch(model.file):
+                    os.remove(model.file)
 
     def _model(self, source: ModelSource, recipe: Recipe) -> PreparedModel:
         if is_tensorrt_llm(source.path):
@@ -74,7 +74,7 @@ class ModelStore:
             plan = bare_plan(source.path) if pick is None else None
             plan = plan or locate(source.path, pick, self._workspace.scratch)
             return PreparedModel(source.path, plan, _unwrapping_notices(plan))
-        if source.needs_build:
+        if source.is_built_with(recipe.settings.build):
             return self._builder.build(source, recipe)
         return PreparedModel(source.path)
 
@@ -86,7 +86,7 @@ class ModelStore:
             with naming_stage(entry.name):
                 source = model_source(entry.model, entry.settings.provider)
                 linked: Sequence[Shapes] = ()
-                if entry.links and source.needs_build:
+                if entry.links and source.is_built_with(entry.settings.build):
                     linked = self._linked_shapes(_stage_sources(entries, models), entry)
                 model = self._model(source, Recipe(entry.settings, recipe.number, tuple(linked)))
             models.append(model)

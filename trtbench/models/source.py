@@ -10,6 +10,7 @@ from trtbench.models.engine.locate import is_onnx_model
 from trtbench.models.onnx.weights import weight_files
 from trtbench.models.pipeline import is_pipeline, naming_stage, read_pipeline
 from trtbench.spec.backends import BACKENDS, BY_PROVIDER, Backend
+from trtbench.spec.build_settings import BuildSettings
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class ModelSource:
     @property
     def needs_build(self) -> bool:
         return self.model_kind in self.backend.builds
+
+    def is_built_with(self, settings: BuildSettings) -> bool:
+        """Whether it `needs_build`, or these settings have it rewritten for the CPU."""
+        is_for_cpu = self.backend.provider == "cpu" and self.model_kind == "onnx"
+        return self.needs_build or (is_for_cpu and settings.changes_arithmetic)
 
     @property
     def files(self) -> list[Path]:

@@ -16,7 +16,7 @@ class Backend:
     builds: tuple[str, ...] = ()  # the kinds that it takes once they are built into an engine
     suffixes: Mapping[str, str] = field(default_factory=dict)  # the kind that each one stands for
     capabilities: frozenset[Capability] = frozenset()  # which settings it honours
-    translates: frozenset[str] = frozenset()  # further settings, which become options of its own
+    translates: frozenset[str] = frozenset()  # further settings, which it honours in its own way
     owns_memory: bool = True  # it manages its memory and graphs, so we cannot count or capture them
     titles: Mapping[str, str] = field(default_factory=dict)  # by value of `environment.runtime`
     safe_options: tuple[str, ...] = ()  # the provider options that a stored result may replay
@@ -63,6 +63,7 @@ PROVIDER_OPTIONS: dict[str, dict[str, str]] = {
     },
 }
 _RANGES = ("build.min_shapes", "build.opt_shapes", "build.max_shapes")
+_BUILT_FOR_THE_CPU = ("precision", "weights_only", "layer_precisions", "rewrites", "check")
 _ONNX_RUNTIME_TITLES = {"onnxruntime": "ONNX Runtime"}
 
 
@@ -85,6 +86,7 @@ BACKENDS = (
         provider="cpu",
         package="onnxruntime",
         accepts=("onnx",),
+        translates=frozenset(f"build.{name}" for name in _BUILT_FOR_THE_CPU),
         titles=_ONNX_RUNTIME_TITLES,
         safe_options=("intra_op_num_threads", "inter_op_num_threads"),
         parts=("onnxruntime",),

@@ -288,12 +288,13 @@ class Build(Request[Engine]):
     """A request to write an engine. The answer has how its model was rewritten and checked."""
 
     model: str  # the ONNX file
-    target: str  # the engine's file
+    target: str  # the engine's file, or for the CPU the model's
     scratch: str = ""  # an empty folder, for rewritten models and engines on trial
     settings: RunSettings  # its shapes, its samples and the builder's options
     linked: tuple[Shapes, ...] = ()  # what earlier stages of a pipeline give it, for each sample
     is_for_a_run: bool = True  # or else it is for the user to keep
     refuses: bool = True  # or else an engine that fails its check is written, with a warning
+    may_quantise: bool = True  # or else INT8, FP8 and INT4 mean what they do to trtexec
     save_onnx: str | None = None  # where to write the model that the builder got
 
 

@@ -66,7 +66,7 @@ class Quantisation:
     wide_nodes: dict[str, str] = field(default_factory=dict)  #: the others, each with the reason
     blocks: list[list[str]] = field(default_factory=list)  #: products that go together, or not
     errors: dict[str, float] = field(default_factory=dict)  #: estimated shares of their results
-    share: float = 0.0  #: of the products' arithmetic that was quantised
+    share: float = 0.0  #: of the products' weights that were quantised
 
 
 @dataclass(frozen=True, kw_only=True)

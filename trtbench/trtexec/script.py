@@ -137,7 +137,7 @@ class Script:
         engine = Path(asked.script_flags.get("saveEngine") or harness.scratch / "model.engine")
         start = time.monotonic()
         model = harness.write_engine(
-            asked.model, settings, engine, is_for_a_run=True, refuses=False
+            asked.model, settings, engine, is_for_a_run=True, refuses=False, may_quantise=False
         )
         check = model.build.check
         if check and check.on:

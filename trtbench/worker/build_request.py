@@ -9,7 +9,9 @@ from trtbench.spec.result import Engine
 from trtbench.worker import install_advice
 from trtbench.worker.backends.tensorrt import backend
 from trtbench.worker.backends.tensorrt.builder import EngineBuilder
+from trtbench.worker.build_types import quantises, with_half_type, without_quantising
 from trtbench.worker.rewrites.building.finishing import (
+    KEEPS_ITS_TYPES,
     NOT_ASKED,
     keep_details,
     refuse_unjudged,
@@ -20,16 +22,23 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 
 
 def build(worker: WorkerContext, request: Build) -> Engine:
-    """Write the engine, and tell how its model was rewritten and checked."""
-    settings = worker.settings.build
+    """Write the engine, or the CPU's model, and tell how its model was rewritten and checked."""
+    if worker.settings.provider:
+        return _build_for_cpu(worker, request)
     model = Path(request.model)
     builder = backend.engine_builder(worker, model, request.linked, request.is_for_a_run)
-    rewrites = rewrites_for(settings, builder.weakly_typed)
-    must_load_model = bool(rewrites or request.save_onnx)
+    settings = without_quantising(worker.settings.build)
+    may_quantise = request.may_quantise and builder.can_be_strongly_typed
+    if may_quantise and quantises(worker, model, builder.weakly_typed):
+        builder.take_types_from_model(settings)
+        settings = with_half_type(worker.settings.build)
+    must_load_model = bool(rewrites_for(settings, builder.weakly_typed) or request.save_onnx)
     # A conversion runs the original for its ranges, even where it is not checked.
-    runs_on_cpu = settings.allows("fp16") and (settings.check or not builder.weakly_typed)
+    converts = settings.half_type and not builder.weakly_typed
+    runs_on_cpu = converts or (settings.check and settings.allows("fp16"))
     if not must_load_model and not runs_on_cpu:
-        return _build_from_file(worker, builder, request, why_unchecked=NOT_ASKED)
+        why = KEEPS_ITS_TYPES if settings.check else NOT_ASKED
+        return _build_from_file(worker, builder, request, why_unchecked=why)
 
     try:
         from trtbench.worker.rewrites.building.rewritten_build import build_rewritten
@@ -39,15 +48,30 @@ def build(worker: WorkerContext, request: Build) -> Engine:
     except ImportError as error:
         missing = str(error)
     else:
-        return build_rewritten(worker, builder, request, rewrites)
+        return build_rewritten(worker, builder, request, settings)
 
     advice = install_advice.onnxruntime("cpu")
     if must_load_model:
-        raise MachineError(
-            f"This build has to change the ONNX model first, and cannot: {missing}.",
-            f"{advice} (the [onnxruntime] extra).",
-        )
+        raise _cannot_change(missing)
     return _build_from_file(worker, builder, request, why_unchecked=f"{missing}. {advice}")
+
+
+def _build_for_cpu(worker: WorkerContext, request: Build) -> Engine:
+    settings = worker.settings.build
+    if not quantises(worker, Path(request.model), weakly_typed=False):
+        settings = without_quantising(settings)
+    try:
+        from trtbench.worker.rewrites.building.cpu_build import build_for_cpu
+    except ImportError as error:
+        raise _cannot_change(str(error)) from None
+    return build_for_cpu(worker, request, settings)
+
+
+def _cannot_change(missing: str) -> MachineError:
+    return MachineError(
+        f"This build has to change the ONNX model first, and cannot: {missing}.",
+        f"{install_advice.onnxruntime('cpu')} (the [onnxruntime] extra).",
+    )
 
 
 def _build_from_file(

@@ -58,6 +58,55 @@ def random(*shape, scale=1.0, seed=0):
     return (np.random.default_rng(seed).normal(size=shape) * scale).astype(np.float32)
 
 
+def _weights(seed, **shapes):
+    """Random ones, which keep the size of what they multiply."""
+    weights = {}
+    for index, (name, shape) in enumerate(shapes.items()):
+        summed = np.prod(shape[1:]) if shape[2:] else shape[0]
+        weights[name] = random(*shape, scale=summed**-0.5, seed=seed + index)
+    return weights
+
+
+def convolutional(seed=0, opset=17):
+    """A stem, a residual block and a head."""
+    return parse(
+        """(float[2, 3, 8, 8] x) => (float[2, 32] y) {
+            ["stem"] s = Conv<pads = [1, 1, 1, 1]>(x, S) r = Relu(s)
+            ["widen"] w = Conv(r, W, b) k = Relu(w)
+            ["inner"] i = Conv<pads = [1, 1, 1, 1]>(k, I, b) ["sum"] a = Add(i, k) o = Relu(a)
+            p = ReduceMean<axes = [2, 3], keepdims = 0>(o) ["head"] y = Gemm<transB = 1>(p, H, c)
+        }""",
+        opset,
+        **_weights(
+            seed, S=(16, 3, 3, 3), W=(64, 16, 1, 1), I=(64, 64, 3, 3), H=(32, 64), b=(64,), c=(32,)
+        ),
+    )
+
+
+def transformer(seed=0, opset=17):
+    """Attention with two heads, and an MLP."""
+    square = dict.fromkeys("QKVO", (64, 64))
+    return parse(
+        """(float[2, 16, 64] x) => (float[2, 16, 64] y) {
+            ["query"] q = MatMul(x, Q) ["key"] k = MatMul(x, K) ["value"] v = MatMul(x, V)
+            q2 = Reshape(q, heads) k2 = Reshape(k, heads) v2 = Reshape(v, heads)
+            q3 = Transpose<perm = [0, 2, 1, 3]>(q2) k3 = Transpose<perm = [0, 2, 3, 1]>(k2)
+            v3 = Transpose<perm = [0, 2, 1, 3]>(v2)
+            ["scores"] s = MatMul(q3, k3) s2 = Mul(s, gain) p = Softmax<axis = 3>(s2)
+            ["context"] c = MatMul(p, v3) c2 = Transpose<perm = [0, 2, 1, 3]>(c)
+            c3 = Reshape(c2, whole) ["out"] o = MatMul(c3, O) r = Add(o, x)
+            ["up"] u = MatMul(r, U) u2 = Add(b, u) e = Erf(u2) e2 = Add(e, one) g = Mul(u2, e2)
+            ["down"] d = MatMul(g, D) y = Add(d, r)
+        }""",
+        opset,
+        heads=[2, 16, 2, 32],
+        whole=[2, 16, 64],
+        gain=32**-0.5,
+        one=1.0,
+        **_weights(seed, **square, U=(64, 128), D=(128, 64), b=(128,)),
+    )
+
+
 def _norm(tag):
     return f"""m{tag} = ReduceMean<axes = [-1]>(a) d{tag} = Sub(a, m{tag})
         ["square"] p{tag} = Pow(d{tag}, two) v{tag} = ReduceMean<axes = [-1]>(p{tag})

@@ -72,6 +72,8 @@ def setting_parts(run: Run) -> dict[str, str]:
         parts["runtime"] = f"{backends.title(environment.runtime)} {version}".strip()
     if run.engine.conversion:
         parts["conversion"] = _converted(run.engine.conversion)
+    if quantised := run.engine.quantisation:
+        parts["conversion"] = f"{quantised.share:.0%} of the weights in {quantised.to.upper()}"
     if method.provider and method.provider != "cpu":
         parts["provider"] = f"{method.provider} provider"
     if method.graph:
@@ -104,12 +106,15 @@ def _converted(conversion: Conversion) -> str:
 
 
 def build_checks(run: Run) -> Iterator[Line]:
-    """What its FP16 or rewritten engines were held to."""
+    """What its builds were held to."""
     engines = {"": run.engine} | {f"{stage.name}: ": stage.engine for stage in run.stages}
     for prefix, engine in engines.items():
         if engine.check:
             is_rewritten = any(change.name in EXACT_REWRITES for change in engine.rewrites or ())
-            yield Line(prefix + engine.check.summary, label="Check" if is_rewritten else "FP16")
+            change = engine.quantisation or engine.conversion
+            label = change.to.upper() if change else "FP16"
+            is_general = is_rewritten or (run.method.provider and not change)
+            yield Line(prefix + engine.check.summary, label="Check" if is_general else label)
 
 
 def _profiles(run: Run) -> str:

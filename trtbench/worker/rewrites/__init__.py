@@ -2,6 +2,7 @@
 
     catalog/    the rewrites, one file each, and their ordered list
     fp16/       the parts of the rewrite to FP16
+    quantising/ the parts of the rewrite to INT8, FP8 or INT4
     checking/   holding a converted model, or its engine, to the original
     building/   what drives the build: it applies the list, builds and checks
 
@@ -37,7 +38,7 @@ class RewriteOptions:
 
     settings: BuildSettings  # what the user asked for
     warn: Warn  # adds a warning to the result
-    converts: bool  # whether this build converts the model to FP16
+    converts: bool  # whether this build converts the model to FP16 or BF16
     fp16: Fp16Options | None = None  # how, for the copy of the model that is being converted
 
 

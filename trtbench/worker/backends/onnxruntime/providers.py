@@ -140,7 +140,8 @@ class Provider:
                 options[f"{prefix}_profile_{bound}_shapes"] = _profile_text(profiles, bound)
             if len(profiles) > 1 and self.name == "tensorrt-rtx":
                 options["nv_multi_profile_enable"] = 1
-        for precision in settings.build.lower_precisions:
+        # For the CPU, the build has put the types into the model.
+        for precision in settings.build.lower_precisions if self.name != "cpu" else ():
             if precision not in ("fp16", "bf16", "int8"):
                 raise InputError(f"--provider tensorrt cannot honour --precision {precision}.")
             options[f"trt_{precision}_enable"] = True

@@ -32,7 +32,7 @@ class SessionModel(LoadedModel):
         self.provider = Provider(worker.settings, worker.warn)
         if worker.uses_gpu:
             worker.gpu.use()
-        super().__init__(worker, _tensors_of(path, worker.settings))
+        super().__init__(worker, tensors_of(path, worker.settings))
         self.has_limits = self.provider.name.startswith("tensorrt")
         # A GPU's provider captures its graph on the second run, and replays it on the third.
         self.start_runs = 3 if worker.uses_gpu else 0
@@ -91,7 +91,7 @@ class SessionModel(LoadedModel):
         return control_inputs_of(graph)
 
 
-def _tensors_of(path: Path, settings: RunSettings) -> list[Tensor]:
+def tensors_of(path: Path, settings: RunSettings) -> list[Tensor]:
     """ONNX marks no shape tensors. They are the integer vectors to which --shapes gives values."""
     tensors = onnx_tensors(path)
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]

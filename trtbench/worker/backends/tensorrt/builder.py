@@ -98,6 +98,16 @@ class EngineBuilder:
         self.inputs: list[Tensor] = []  # with their profiles, once a model has been read
         self._config()  # so that a wrong option is refused before any time is spent
 
+    @property
+    def can_be_strongly_typed(self) -> bool:
+        flags = self._trt.api.NetworkDefinitionCreationFlag
+        return not self.weakly_typed or hasattr(flags, "STRONGLY_TYPED")
+
+    def take_types_from_model(self, options: BuildSettings) -> None:
+        """Build strongly typed from now on, and expect of a model only these `options`' types."""
+        self.weakly_typed = False
+        self._options = options
+
     def read(self, source: Path) -> None:
         """Parse a model to find the `inputs`, and build nothing."""
         self._network(source, self._options)
@@ -174,16 +184,16 @@ class EngineBuilder:
             if not self.weakly_typed:
                 check_precisions(trt, network, options)
         if not self.inputs:
-            self.inputs = self._inputs_with_profiles(network, options)
+            self.inputs = self._inputs_with_profiles(network)
         return network, parser
 
-    def _inputs_with_profiles(self, network: Any, options: BuildSettings) -> list[Tensor]:
+    def _inputs_with_profiles(self, network: Any) -> list[Tensor]:
         settings = self._worker.settings
         warn = self._trt.log.warn
         tensors = _describe_tensors(network, self.model, settings)
         if not self._is_for_a_run and flags_give_every_size(tensors, settings):
-            if settings.inputs and not options.allows("fp16") and not options.rewrites:
-                warn("no-effect", "--input did nothing: it sets no size, and only FP16 is checked.")
+            if settings.inputs and not settings.build.changes_arithmetic:
+                warn("no-effect", "--input did nothing: it sets no size, and nothing is checked.")
             settings = dataclasses.replace(settings, inputs=())
         profiles = choose_profiles(tensors, settings, warn, self._linked)
         inputs = []

@@ -12,7 +12,8 @@ from trtbench.spec.tensor_types import io_formats, types_of
 from trtbench.worker.backends.tensorrt.flavour import TensorRT, dtype_name
 
 QUANTISE = (
-    "Quantise the model with NVIDIA's Model Optimizer (nvidia-modelopt), which adds Q/DQ nodes."
+    "`trtbench build` adds Q/DQ nodes to a float model when --input gives it real samples, and so "
+    "does NVIDIA's Model Optimizer."
 )
 _INVENTED_RANGE = 4.0
 
@@ -79,13 +80,14 @@ def check_precisions(trt: TensorRT, network: Any, options: BuildSettings) -> Non
             "of that type.",
             QUANTISE,
         )
-    if absent and not options.allows("fp16"):
+    lacks_bf16 = bool(absent) and (options.allows("fp16") or "fp16" in present)
+    if lacks_bf16 and not options.allows("fp16"):
         raise InputError(
-            f"--precision bf16 cannot be honoured: {why}, and only FP16 can be converted to.",
-            "Export the model in BF16.",
+            f"--precision bf16 cannot be honoured: {why}, and this one computes in fp16.",
+            "Export the model in FP32 or BF16.",
         )
-    if absent or ("best" in options.precision and "int8" not in present):
-        flag = "--precision bf16" if absent else "--precision best"
+    if lacks_bf16 or ("best" in options.precision and "int8" not in present):
+        flag = "--precision bf16" if lacks_bf16 else "--precision best"
         trt.log.warn("no-effect", f"{flag} gives no more than FP16 here: {why}.")
 
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from trtbench.files import disk
 from trtbench.models.engine.header import parse_header
 from trtbench.spec.plan import Plan
-from trtbench.spec.result import AppliedRewrite, Conversion
+from trtbench.spec.result import AppliedRewrite, Conversion, Quantisation
 from trtbench.worker.backends.tensorrt.builder import EngineBuilder
 from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.building.converter import ConvertedModel
@@ -25,6 +25,7 @@ class Attempt:
     conversion: Conversion | None = None  # if that model is a converted copy
     rewrites: Sequence[AppliedRewrite] = ()  # those that were applied to that copy alone
     fp32_layers: Collection[str] = ()  # for a builder that chooses the other types itself
+    quantisation: Quantisation | None = None  # if that model is a quantised copy
 
 
 class Attempts:
@@ -44,10 +45,14 @@ class Attempts:
         source = self.builder.model if self._is_unchanged else self.save_model(self._model)
         return Attempt(self.builder.build(source), self._model)
 
-    def from_converted(self, converted: ConvertedModel) -> Attempt:
-        self.unbuildable = converted.model
-        engine = self.builder.build(self.save_model(converted.model))
+    def from_changed(self, model: ir.Model) -> Attempt:
+        self.unbuildable = model
+        engine = self.builder.build(self.save_model(model))
         self.unbuildable = None
+        return Attempt(engine, model)
+
+    def from_converted(self, converted: ConvertedModel) -> Attempt:
+        engine = self.from_changed(converted.model).engine
         return Attempt(engine, converted.model, converted.conversion, converted.rewrites)
 
     def with_fp32_layers(self, names: Collection[str]) -> Attempt:

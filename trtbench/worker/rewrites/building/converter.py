@@ -1,4 +1,4 @@
-"""Making the FP16 copies of a model that a build tries, each with its record."""
+"""Making the 16-bit copies of a model that a build tries, each with its record."""
 
 import dataclasses
 import re
@@ -13,7 +13,7 @@ from trtbench.version import __version__
 from trtbench.worker.rewrites import RewriteOptions
 from trtbench.worker.rewrites.catalog import NamedRewrite, apply_rewrites
 from trtbench.worker.rewrites.dataflow import FLOAT
-from trtbench.worker.rewrites.fp16.conversion import HALF, count_weights
+from trtbench.worker.rewrites.fp16.conversion import count_weights, half_of
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 
 _QUANTISED = [dtype for dtype in ir.DataType if re.match(r"(U?INT|FLOAT)[48]", dtype.name)]
@@ -21,7 +21,7 @@ _QUANTISED = [dtype for dtype in ir.DataType if re.match(r"(U?INT|FLOAT)[48]", d
 
 @dataclass(frozen=True)
 class ConvertedModel:
-    """A copy of a model that has been converted to FP16."""
+    """A copy of a model that has been converted to FP16 or BF16."""
 
     model: ir.Model  # the copy
     conversion: Conversion  # what was converted, and what was kept
@@ -45,22 +45,22 @@ class Converter:
         model = self._selection.flow.model.clone()
         converted_nodes = self._to_fp16.rewrite(model, options)
         conversion = Conversion(
-            to="fp16",
+            to=self._selection.to,
             tool=f"trtbench {__version__}",
             nodes=len(converted_nodes),
             fp32_nodes=list(fp16.kept),
             fp32_reasons=dict(Counter(fp16.kept.values())),
             rescaled_nodes=list(fp16.factors),
-            fp16_weights=_share_of_fp16_weights(model),
+            fp16_weights=_share_of_fp16_weights(model, half_of(options.settings)),
         )
-        applied = [AppliedRewrite(name=self._to_fp16.name, nodes=conversion.nodes)]  # even if 0
+        applied = [AppliedRewrite(name=conversion.to, nodes=conversion.nodes)]  # even if 0
         applied += apply_rewrites(self._later_rewrites, model, options)
         return ConvertedModel(model, conversion, applied)
 
 
-def _share_of_fp16_weights(model: ir.Model) -> float | None:
+def _share_of_fp16_weights(model: ir.Model, half: ir.DataType) -> float | None:
     """Their share of the float weights. None if there are none, or if most are quantised."""
-    halves = count_weights(model, HALF)
+    halves = count_weights(model, half)
     floats = halves + count_weights(model, FLOAT)
     if not floats or count_weights(model, *_QUANTISED) > floats:
         return None

@@ -12,6 +12,7 @@ from trtbench.worker.backends.tensorrt import backend
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 NOT_ASKED = "--no-check was given"
+KEEPS_ITS_TYPES = "The build neither converts, quantises nor rewrites this model"
 
 
 def keep_details(worker: WorkerContext, engine: Path, build_twin: Callable[[], memoryview]) -> None:
@@ -32,9 +33,9 @@ def refuse_unjudged(worker: WorkerContext, is_for_a_run: bool, why: str) -> None
         raise InputError(f"--accuracy could judge nothing. {why}.", "No engine was written.")
 
 
-def unchecked(worker: WorkerContext, why: str) -> BuildCheck:
-    """The record of an unchecked FP16 engine. It also warns, unless the user asked for no check."""
-    summary = f"The FP16 engine is unchecked. {why}."
+def unchecked(worker: WorkerContext, why: str, title: str = "The FP16 engine") -> BuildCheck:
+    """The record of an unchecked engine. It also warns, unless the user asked for no check."""
+    summary = f"{title} is unchecked. {why}."
     if worker.settings.build.check:
         worker.warn("unchecked", summary)
     return BuildCheck(summary=summary)

@@ -8,103 +8,84 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import onnx_ir as ir
 
-from trtbench.errors import InputError, TrtbenchError, WrongOutputs
-from trtbench.spec.protocol import Build
+from trtbench.errors import InputError, WrongOutputs
 from trtbench.spec.result import BuildCheck
 from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
-from trtbench.worker.rewrites.building.converter import Converter
-from trtbench.worker.rewrites.building.finishing import NOT_ASKED, refuse_unjudged, unchecked
+from trtbench.worker.rewrites.building.checker import NOT_WRITTEN, Checker
+from trtbench.worker.rewrites.building.converter import ConvertedModel, Converter
 from trtbench.worker.rewrites.checking import summary
-from trtbench.worker.rewrites.checking.candidates import Candidate, OnCpu, OnGpu
-from trtbench.worker.rewrites.checking.generated import tables_of
-from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
-from trtbench.worker.rewrites.checking.reference import Fault, Reference
-from trtbench.worker.rewrites.checking.samples import Sample, Samples
-from trtbench.worker.rewrites.checking.task_check import TaskCheck
+from trtbench.worker.rewrites.checking.candidates import OnCpu
+from trtbench.worker.rewrites.checking.kernels import CannotRun
+from trtbench.worker.rewrites.checking.reference import Fault
 from trtbench.worker.rewrites.dataflow import NORMALISATIONS, PRODUCTS, producers
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
-from trtbench.worker.runtime.worker_context import WorkerContext
 
 # An engine may add these up in FP16, which the CPU's check does not imitate.
 _SUMS = {"AveragePool", "GlobalAveragePool", "LogSoftmax", "ReduceMean", "Softmax", *NORMALISATIONS}
 _MOST_TRIES = 40  # in one search for nodes to keep
-_NOT_WRITTEN = "No engine was written. --no-check writes it unchecked."
 _FORCED = (
-    "All else was kept in FP32, so leave out the fp16 in --layer-precisions, --layer-output-types "
+    "All else was kept in FP32, so leave out the {} in --layer-precisions, --layer-output-types "
     "or --output-formats."
 )
 
 
 class Fp16Build:
-    """The build of one model that may use FP16.
+    """The build of one model that may use FP16 or BF16.
 
-    With no `converter`, the model is 16-bit already, or else TensorRT chooses the types. Unless the
+    With no `converter`, the model keeps its types, or else TensorRT chooses the types. Unless the
     request `refuses`, a wrong engine gets only a warning.
     """
 
     def __init__(
         self,
-        worker: WorkerContext,
+        checker: Checker,
         attempts: Attempts,
         selection: Fp32Selection,
         converter: Converter | None,
-        request: Build,
     ) -> None:
-        self._worker = worker
+        self._checker = checker
         self._attempts = attempts
         self._selection = selection
         self._converter = converter
-        self._request = request
-        self._kernels = Kernels(selection.flow.model.opset_imports)
 
     def run(self) -> tuple[Attempt, BuildCheck]:
         """The engine that is to be written, and how it was checked."""
-        worker = self._worker
-        builder = self._attempts.builder
-        if self._converter:  # the samples' shapes follow from the profiles
-            builder.read(self._attempts.save_model(self._converter.convert().model))
+        checker = self._checker
+        if self._converter:
+            self.read_inputs()
         else:
             attempt = self._first_attempt  # only a build tells whether there are INT8 ranges
-            if builder.has_int8_ranges:
-                return attempt, self._unchecked("TensorRT may have quantised it to INT8")
-        self._reference.ranges.apply_to(self._selection, may_rescale=self._converter is not None)
-        if not worker.settings.build.check:
-            return self._first_attempt, self._unchecked(NOT_ASKED)
-        if not self._reference.usable:
-            return self._first_attempt, self._unchecked(summary.why_unusable(self._reference))
+            if self._attempts.builder.has_int8_ranges:
+                return attempt, checker.unchecked("TensorRT may have quantised it to INT8")
+        self._keep_out_of_range()
+        if why := checker.why_unchecked():
+            return self._first_attempt, checker.unchecked(why)
         try:
             return self._check_and_mend()
         except WrongOutputs as failure:
-            if self._request.refuses:
+            if checker.request.refuses:
                 raise
-            worker.warn("check-failed", failure.message)
+            checker.worker.warn("check-failed", failure.message)
             return self._first_attempt, BuildCheck(summary=failure.message)
 
-    @functools.cached_property
-    def _reference(self) -> Reference:
-        flow = self._selection.flow
-        samples = Samples(self._attempts.builder.inputs, self._worker.settings, tables_of(flow))
-        return Reference(flow, samples, self._kernels, self._attempts.folder)
+    def read_inputs(self) -> None:
+        """Have the builder find the profiles, from which the samples' shapes follow."""
+        model = self._converter.convert().model if self._converter else self._selection.flow.model
+        self._attempts.builder.read(self._attempts.save_model(model))
 
-    @functools.cached_property
-    def _task(self) -> TaskCheck | None:
-        """The metrics of `--accuracy`, if they can judge this build."""
-        settings, is_for_a_run = self._worker.settings, self._request.is_for_a_run
-        is_one_step = is_for_a_run and (settings.generates or settings.feed)  # of what they judge
-        if not settings.accuracy or is_one_step:
+    def model_alone(self) -> ConvertedModel | None:
+        """The conversion that is right on the CPU, if there is one to make. Nothing is built."""
+        if not self._converter:
             return None
-        task = TaskCheck(settings, self._reference)
-        if why := task.why_futile():
-            refuse_unjudged(self._worker, is_for_a_run, why)
-            return None
-        return task
+        self._keep_out_of_range()
+        if not self._checker.why_unchecked():
+            self._mend_on_cpu()
+        return self._converter.convert()
 
-    def _unchecked(self, why: str) -> BuildCheck:
-        refuse_unjudged(self._worker, self._request.is_for_a_run, why)
-        return unchecked(self._worker, why)
-
-    def _fault(self, candidate: Candidate, samples: Sequence[Sample]) -> Fault | None:
-        return (self._task or self._reference).fault_in(candidate, samples)
+    def _keep_out_of_range(self) -> None:
+        if self._selection.to == "fp16":  # BF16 has the range of FP32
+            may_rescale = self._converter is not None
+            self._checker.reference.ranges.apply_to(self._selection, may_rescale)
 
     @functools.cached_property
     def _first_attempt(self) -> Attempt:
@@ -118,7 +99,7 @@ class Fp16Build:
         return self._attempts.with_fp32_layers(names)
 
     def _check_and_mend(self) -> tuple[Attempt, BuildCheck]:
-        reference, task = self._reference, self._task
+        reference, task = self._checker.reference, self._checker.task
         checked_on = []
         if self._converter:
             self._mend_on_cpu()
@@ -128,20 +109,18 @@ class Fp16Build:
             mended = self._mend_on_gpu(first)
         except CannotRun as error:
             if not checked_on:
-                return first, self._unchecked(str(error))
+                return first, self._checker.unchecked(str(error))
             return first, summary.passed(reference, checked_on, task, why_not_on_gpu=str(error))
         return mended, summary.passed(reference, [*checked_on, "gpu"], task)
 
     def _on_cpu(self, also_kept: Collection[ir.Node] = ()) -> OnCpu:
         assert self._converter
-        model = self._converter.convert(also_kept).model
-        reference = self._reference
-        return OnCpu(model, self._kernels, reference.samples, reference.interpreter.longest_loop)
+        return self._checker.on_cpu(self._converter.convert(also_kept).model)
 
     def _mend_on_cpu(self) -> None:
         """Select more nodes until the converted model is right on every sample."""
-        while fault := self._fault(self._on_cpu(), self._reference.usable):
-            cure = self._cure_for_task(fault) if self._task else self._cure_for(fault)
+        while fault := self._checker.fault(self._on_cpu(), self._checker.reference.usable):
+            cure = self._cure_for_task(fault) if self._checker.task else self._cure_for(fault)
             self._selection.keep(cure, "check")
 
     def _cure_for_task(self, fault: Fault) -> Collection[ir.Node]:
@@ -149,29 +128,30 @@ class Fp16Build:
 
         A metric takes every sample for each trial, so the usual check's fault is cured first.
         """
-        reference, free = self._reference, self._selection.free
+        reference, free = self._checker.reference, self._selection.free
         if usual_fault := reference.fault_in(self._on_cpu(), [fault.sample]):
             with contextlib.suppress(WrongOutputs):  # the metric may forgive what is left of it
                 return self._cure_for(usual_fault)
         all_kept = self._on_cpu(free)
-        if lasting_fault := self._fault(all_kept, reference.usable) if free else fault:
+        if lasting_fault := self._checker.fault(all_kept, reference.usable) if free else fault:
             raise self._forced_refusal(all_kept, lasting_fault)
 
         def passes(also_kept: set[ir.Node]) -> bool:
-            return not self._fault(self._on_cpu(also_kept), reference.usable)
+            return not self._checker.fault(self._on_cpu(also_kept), reference.usable)
 
         return fewest_to_keep(free, passes) or free
 
     def _forced_refusal(self, all_kept: OnCpu, fault: Fault) -> WrongOutputs:
-        wrong_node = self._reference.first_wrong_node(all_kept, fault)
-        return summary.refusal("FP16", fault, wrong_node, f"{_FORCED} {_NOT_WRITTEN}")
+        wrong_node = self._checker.reference.first_wrong_node(all_kept, fault)
+        to = self._selection.to
+        return summary.refusal(to.upper(), fault, wrong_node, f"{_FORCED.format(to)} {NOT_WRITTEN}")
 
     def _cure_for(self, fault: Fault) -> Collection[ir.Node]:
         """A few nodes that remove the fault once they are kept in FP32.
 
         It aims at half of the allowance, so that samples which it has not seen pass too.
         """
-        reference = self._reference
+        reference = self._checker.reference
         samples = [fault.sample]
         free = self._selection.free
         all_kept = self._on_cpu(free)
@@ -187,21 +167,21 @@ class Fp16Build:
 
     def _mend_on_gpu(self, first: Attempt) -> Attempt:
         """The `first` engine if it is right, or else one with more in FP32 that is."""
-        with self._on_gpu(first) as engine:
-            fault = self._fault_in(engine)
+        with self._checker.on_gpu(self._attempts, first) as engine:
+            fault = self._checker.fault_in_engine(engine)
             if not fault:
                 return first
-            wrong_node = self._reference.first_wrong_node(engine, fault)
+            wrong_node = self._checker.reference.first_wrong_node(engine, fault)
         for nodes in self._more_to_keep(wrong_node):
             self._selection.keep(nodes, "check")
             # This one may not build, or not fit in the GPU's memory.
             with contextlib.suppress(InputError, CannotRun):
                 attempt = self._build_selection()
-                with self._on_gpu(attempt) as engine:
-                    if not self._fault_in(engine):
+                with self._checker.on_gpu(self._attempts, attempt) as engine:
+                    if not self._checker.fault_in_engine(engine):
                         return attempt
-        remedy = f"More FP32 does not mend it, so the fault may be TensorRT's. {_NOT_WRITTEN}"
-        raise summary.refusal("The FP16 engine", fault, wrong_node, remedy)
+        remedy = f"More FP32 does not mend it, so the fault may be TensorRT's. {NOT_WRITTEN}"
+        raise summary.refusal(self._checker.title, fault, wrong_node, remedy)
 
     def _more_to_keep(self, wrong_node: ir.Node | None) -> Iterator[list[ir.Node]]:
         """Ever larger groups of nodes to keep in FP32. Each takes a build, so there are few."""
@@ -222,25 +202,6 @@ class Fp16Build:
             nodes = [node for node in selection.free if node in group]
             if nodes:
                 yield nodes
-
-    def _fault_in(self, engine: OnGpu) -> Fault | None:
-        runnable = [sample for sample in self._reference.usable if sample.profile is not None]
-        if not runnable:
-            raise CannotRun("It takes the shapes of no sample that the CPU can run")
-        return self._fault(engine, runnable)
-
-    def _on_gpu(self, attempt: Attempt) -> contextlib.closing[OnGpu]:
-        try:
-            from trtbench.worker.cuda.gpu import count_gpus
-
-            count_gpus()
-        except TrtbenchError:
-            raise CannotRun("There is no GPU") from None
-        plan = self._attempts.save_engine(attempt.engine)
-        graph = self._selection.flow.model.graph
-        build_probed = functools.partial(self._attempts.probed, attempt)
-        samples = self._reference.samples
-        return contextlib.closing(OnGpu(self._worker, graph, plan, samples, build_probed))
 
 
 def fewest_to_keep(

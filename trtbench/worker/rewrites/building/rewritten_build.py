@@ -1,6 +1,5 @@
 """A build whose model is loaded, to be rewritten or to be the reference for its engine."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -14,8 +13,14 @@ from trtbench.worker.backends.tensorrt.builder import EngineBuilder
 from trtbench.worker.rewrites import RewriteOptions, model_file
 from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
 from trtbench.worker.rewrites.building.converter import Converter
-from trtbench.worker.rewrites.building.finishing import NOT_ASKED, keep_details, unchecked
-from trtbench.worker.rewrites.catalog import NamedRewrite
+from trtbench.worker.rewrites.building.finishing import (
+    KEEPS_ITS_TYPES,
+    NOT_ASKED,
+    keep_details,
+    refuse_unjudged,
+    unchecked,
+)
+from trtbench.worker.rewrites.catalog import NamedRewrite, rewrites_for
 from trtbench.worker.rewrites.checking.rewriting import Rewriting
 from trtbench.worker.rewrites.dataflow import Dataflow
 from trtbench.worker.rewrites.fp16.conversion import is_half_already
@@ -24,12 +29,14 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 
 
 def build_rewritten(
-    worker: WorkerContext, builder: EngineBuilder, request: Build, rewrites: Sequence[NamedRewrite]
+    worker: WorkerContext, builder: EngineBuilder, request: Build, settings: BuildSettings
 ) -> Engine:
-    """Apply the `rewrites`, build and check the engine, and write it."""
-    settings = worker.settings.build
+    """Rewrite the model for these `settings`, build and check the engine, and write it."""
+    rewrites = rewrites_for(settings, builder.weakly_typed)
     model = model_file.load(builder.model)
     converts = not builder.weakly_typed and _converts(model, settings)
+    if settings.quantised_types and not converts:  # so nothing is to say that FP16 did nothing
+        rewrites = [entry for entry in rewrites if entry.name != "fp16"]
     options = RewriteOptions(settings, worker.warn, converts)
 
     # A conversion may take several tries, so it and all that follows it are left for copies.
@@ -41,14 +48,12 @@ def build_rewritten(
     attempts = Attempts(builder, model, Path(request.scratch), is_unchanged)
 
     check: BuildCheck | None = None
-    if converts:
-        selection = Fp32Selection(Dataflow(model), settings)
-        converter = Converter(selection, rewrites[first_on_copies:], options)
-        attempt, check = _build_fp16(worker, request, attempts, selection, converter)
-    elif settings.allows("fp16") and settings.check:
-        selection = Fp32Selection(Dataflow(model), BuildSettings())
-        attempt, check = _build_fp16(worker, request, attempts, selection, converter=None)
+    may_differ = settings.allows("fp16") or bool(settings.rewrites and worker.settings.accuracy)
+    if converts or settings.quantised_types or (may_differ and settings.check):
+        converting = rewrites[first_on_copies:]
+        attempt, check = _build_checked(worker, request, attempts, model, converting, options)
     else:
+        refuse_unjudged(worker, request.is_for_a_run, KEEPS_ITS_TYPES)
         attempt = attempts.as_it_is()
         if settings.allows("fp16"):
             check = unchecked(worker, NOT_ASKED)
@@ -60,33 +65,51 @@ def build_rewritten(
     if builder.needs_twin:
         keep_details(worker, Path(request.target), lambda: attempts.twin(attempt))
     applied += attempt.rewrites
-    return Engine(conversion=attempt.conversion, rewrites=applied, check=check)
+    return Engine(
+        conversion=attempt.conversion,
+        quantisation=attempt.quantisation,
+        rewrites=applied,
+        check=check,
+    )
 
 
 def _converts(model: ir.Model, settings: BuildSettings) -> bool:
-    """Whether a strongly typed build converts the model to FP16.
+    """Whether a strongly typed build converts the model to FP16 or BF16.
 
     If it does not, a node that the user gives another type than the model's is refused.
     """
     is_half = is_half_already(model)
-    if settings.allows("fp16") and not is_half:
+    if settings.half_type and not is_half:
         return True
-    named_types(model, settings, possible={"fp16" if is_half else "fp32"})
+    present = (settings.half_type or "fp16") if is_half else "fp32"
+    named_types(model, settings, possible={present, *settings.quantised_types})
     return False
 
 
-def _build_fp16(
+def _build_checked(
     worker: WorkerContext,
     request: Build,
     attempts: Attempts,
-    selection: Fp32Selection,
-    converter: Converter | None,
+    model: ir.Model,
+    converting: list[NamedRewrite],
+    options: RewriteOptions,
 ) -> tuple[Attempt, BuildCheck]:
-    # This is imported late, since it needs ONNX Runtime.
+    # These are imported late, since they need ONNX Runtime.
+    from trtbench.worker.rewrites.building.checker import Checker
     from trtbench.worker.rewrites.building.fp16_build import Fp16Build
 
+    settings, flow = options.settings, Dataflow(model)
+    narrowest = next(iter(settings.quantised_types), settings.half_type)
+    title = f"The {narrowest.upper()} engine" if narrowest else "The engine"
+    checker = Checker(worker, request, flow, lambda: attempts.builder.inputs, title)
     try:
-        return Fp16Build(worker, attempts, selection, converter, request).run()
+        if settings.quantised_types:
+            from trtbench.worker.rewrites.building.quantised_build import QuantisedBuild
+
+            return QuantisedBuild(checker, attempts, converting, options).run()
+        selection = Fp32Selection(flow, settings if converting else BuildSettings())
+        converter = Converter(selection, converting, options) if converting else None
+        return Fp16Build(checker, attempts, selection, converter).run()
     except InputError:  # another runtime, or another TensorRT, may still take it
         if request.save_onnx and attempts.unbuildable:
             model_file.save(attempts.unbuildable, Path(request.save_onnx))

@@ -44,8 +44,12 @@ def _forces_sparsity(settings: BuildSettings) -> bool:
     return settings.sparsity == "force"
 
 
-def _allows_fp16(settings: BuildSettings) -> bool:
-    return settings.allows("fp16")
+def _allows_half(settings: BuildSettings) -> bool:
+    return settings.half_type is not None
+
+
+def _needs_new_types(settings: BuildSettings) -> bool:
+    return settings.half_type == "bf16" or bool(settings.quantised_types)
 
 
 def _sets_io_types(settings: BuildSettings) -> bool:
@@ -54,15 +58,17 @@ def _sets_io_types(settings: BuildSettings) -> bool:
 
 
 def _sets_node_types(settings: BuildSettings) -> bool:
-    return settings.allows("fp16") or bool(settings.layer_precisions or settings.layer_output_types)
+    return bool(settings.half_type or settings.layer_precisions or settings.layer_output_types)
 
 
-# An FP16 engine is checked against the model as the rewrites before "fp16" leave it. That one, and
-# any after it, are applied to a fresh copy for each try, and must not change what it computes.
+# An engine is checked against the model as the rewrites before "fp16" leave it. That one, which
+# also converts to BF16, and any after it are applied to a fresh copy for each try, and must not
+# change what it computes. Quantising comes last of all.
 REWRITES = (
     NamedRewrite("sparsity", _forces_sparsity),
     *(NamedRewrite(name, functools.partial(_names, name)) for name in EXACT_REWRITES),
-    NamedRewrite("attention", _allows_fp16, only_if_strongly_typed=True),
+    NamedRewrite("opset", _needs_new_types, only_if_strongly_typed=True),
+    NamedRewrite("attention", _allows_half, only_if_strongly_typed=True),
     NamedRewrite("io-types", _sets_io_types, only_if_strongly_typed=True),
     NamedRewrite("fp16", _sets_node_types, only_if_strongly_typed=True),
 )

@@ -1,9 +1,9 @@
-"""`--precision fp16`: converting a model, but for the nodes that the build keeps in FP32."""
+"""`--precision fp16` or `bf16`: converting a model, but for the nodes that stay in FP32."""
 
 import onnx_ir as ir
 
 from trtbench.worker.rewrites import ChangedNodes, RewriteOptions
-from trtbench.worker.rewrites.fp16.conversion import convert
+from trtbench.worker.rewrites.fp16.conversion import convert, half_of
 from trtbench.worker.rewrites.fp16.rescale import rescale
 
 
@@ -15,4 +15,5 @@ def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
             options.warn("no-effect", message)
         return []
     scaling_back = rescale(model, fp16.factors)
-    return convert(model, {*fp16.kept, *scaling_back}, fp16.half_outputs, fp16.plugins)
+    kept = {*fp16.kept, *scaling_back}
+    return convert(model, kept, fp16.half_outputs, fp16.plugins, half_of(options.settings))

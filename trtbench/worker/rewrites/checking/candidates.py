@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 import onnx_ir as ir
@@ -12,7 +13,10 @@ from trtbench.files.dtypes import Array
 from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.plan import Plan
 from trtbench.spec.settings import RunSettings
+from trtbench.worker.backends.onnxruntime.providers import Provider
+from trtbench.worker.backends.onnxruntime.session import Session
 from trtbench.worker.backends.tensorrt import backend
+from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.samples import Sample, Samples
@@ -63,6 +67,34 @@ class OnCpu:
                 show(str(value.name), array)
 
         return self._interpreter.run(self._samples.arrays(sample), watch)
+
+
+class InSession:
+    """A model as ONNX Runtime's CPU provider runs it, once it is saved at `path`.
+
+    Fused kernels hide its inner tensors, so those come from the same model run `by_nodes`.
+    """
+
+    runs_as_original = True
+
+    def __init__(
+        self, worker: WorkerContext, model: ir.Model, path: Path, samples: Samples, by_nodes: OnCpu
+    ) -> None:
+        model_file.save(model, path)
+        provider = Provider(worker.settings, worker.warn)
+        self._session = Session(provider, path, worker, provider.options(0, [{}]), 1, None)
+        self._samples = samples
+        self._by_nodes = by_nodes
+
+    def run(self, sample: Sample) -> Arrays:
+        with _as_cannot_run():
+            return self._session.run_once(self._samples.arrays(sample))
+
+    def can_show(self, value: ir.Value) -> bool:
+        return True
+
+    def trace(self, sample: Sample, names: Collection[str], show: ShowTensor) -> Arrays:
+        return self._by_nodes.trace(sample, names, show)
 
 
 class OnGpu:

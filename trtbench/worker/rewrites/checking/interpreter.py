@@ -54,9 +54,10 @@ class Interpreter:
             self._store(node.outputs, self._run_node(node))
             for value in self._last_uses[graph].get(node, ()):
                 del self._values[value]
-        return [self._read(value) for value in graph.outputs]
+        return [self.read(value) for value in graph.outputs]
 
-    def _read(self, value: ir.Value | None) -> OrtValue | None:
+    def read(self, value: ir.Value | None) -> OrtValue | None:
+        """Weights, or a tensor that is still needed, as are the inputs of a watched node."""
         if value is None:
             return None
         if value.const_value is None or not value.is_initializer():
@@ -78,7 +79,7 @@ class Interpreter:
         return self._from_array(array.astype(dtype, copy=False))
 
     def _run_node(self, node: ir.Node) -> list[OrtValue | None]:
-        inputs = list(map(self._read, node.inputs))
+        inputs = list(map(self.read, node.inputs))
         if node.op_type == "If":
             taken = "then_branch" if self._scalar(inputs[0]) else "else_branch"
             return self._run_graph(node.attributes[taken].as_graph(), [])

@@ -66,6 +66,8 @@ class Kernels:
     def _model_of(self, node: ir.Node, inputs: Sequence[OrtValue | None]) -> Any:
         """A model of this node alone. Its names are fixed, so that like nodes give like models."""
         widens = node.op_type not in MOVES and node.op_type != "Shape"
+        # ONNX Runtime cannot even move BF16 in some operators.
+        widens |= any(value and value.dtype == ir.DataType.BFLOAT16 for value in node.inputs)
         proto = helper.make_node(node.op_type, [], [], domain=node.domain)
         proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
         nodes, model_inputs, model_outputs = [], [], []

@@ -15,7 +15,7 @@ from trtbench.files.arrays import read_npz, write_npz
 from trtbench.files.dtypes import Array
 from trtbench.worker.rewrites.checking.candidates import Arrays, Candidate
 from trtbench.worker.rewrites.checking.generated import loop_counts, other_lookups
-from trtbench.worker.rewrites.checking.interpreter import Interpreter
+from trtbench.worker.rewrites.checking.interpreter import Interpreter, Watcher
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.replay import Replay
 from trtbench.worker.rewrites.checking.samples import Sample, Samples
@@ -86,13 +86,21 @@ class Ranges:
 class Reference:
     """The original, which runs every sample as this is made. It keeps no output in memory.
 
-    An output may be off by `leeway` times what FP16's rounding explains.
+    An output may be off by `leeway` times what FP16's rounding explains. `observe` is shown each
+    tensor of each given sample.
     """
 
     def __init__(
-        self, flow: Dataflow, samples: Samples, kernels: Kernels, folder: Path, leeway: float = 1
+        self,
+        flow: Dataflow,
+        samples: Samples,
+        kernels: Kernels,
+        folder: Path,
+        leeway: float = 1,
+        observe: Watcher | None = None,
     ) -> None:
         self._leeway = leeway
+        self._observe = observe
         self.flow = flow
         self.samples = samples
         self._folder = folder
@@ -148,6 +156,8 @@ class Reference:
         def watch(value: ir.Value, array: Array) -> None:
             reached.add(value.producer())
             self.ranges.add(value, array, margin)
+            if self._observe and sample.is_given:
+                self._observe(value, array)
 
         outputs = self.interpreter.run(self.samples.arrays(sample), watch)
         if all(array.size and np.isnan(array).all() for array in outputs.values()):

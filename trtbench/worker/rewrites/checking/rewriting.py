@@ -18,6 +18,8 @@ from trtbench.worker.rewrites.dataflow import Dataflow
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 _FP32_LEEWAY = 0.02  # of the allowance for FP16, whose rounding is 8,192 times as coarse
+_OPSET = "opset"  # a rewrite that a type needs, and that is told of only if it is wrong
+_SAMPLES_FOR_OPSET = 2
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
@@ -36,15 +38,15 @@ class Rewriting:
         """Change the model in place, as `apply_rewrites` does."""
         applied = []
         for entry in rewrites:
-            if entry.name not in EXACT_REWRITES:
+            if entry.name not in (*EXACT_REWRITES, _OPSET):
                 applied += apply_rewrites([entry], model, options)
                 continue
             self._stages = self._stages or [model.clone()]
             if changes := apply_rewrites([entry], model, options):
                 applied += changes
-                self._changes += changes
+                self._changes += [change for change in changes if change.name != _OPSET]
                 self._stages.append(model.clone())
-            else:
+            elif entry.name != _OPSET:
                 message = f"--rewrite {entry.name} changed nothing: it found no "
                 message += f"{EXACT_REWRITES[entry.name].target}. It leaves alone groups, "
                 self._worker.warn("no-effect", f"{message}dilation and weights that are computed.")
@@ -53,6 +55,8 @@ class Rewriting:
     def check(self, inputs: Sequence[Tensor], later: BuildCheck | None) -> BuildCheck | None:
         """Refuse a wrong rewrite, or add its check to the record of the build's `later` steps."""
         if not self._changes:
+            if self._stages[1:] and later and later.on:  # only the opset was raised
+                self._compare(inputs, lists_gaps=False)
             return later
         changes = [f"{plural(change.nodes, 'node')} by {change.name}" for change in self._changes]
         try:
@@ -91,6 +95,8 @@ class Rewriting:
         flow = Dataflow(original)
         samples = Samples(inputs, self._worker.settings, tables_of(flow))
         samples.for_ranges = []
+        if not self._changes:
+            del samples.all[_SAMPLES_FOR_OPSET:]
         folder = Path(self._request.scratch, "original")
         folder.mkdir(exist_ok=True)
         rounds = any(value.dtype in _HALVES for value in model_file.values_in(original))
@@ -103,10 +109,12 @@ class Rewriting:
         candidate = OnCpu(rewritten, Kernels(rewritten.opset_imports), samples, turns)
         if fault := reference.fault_in(candidate, reference.usable):
             names = ",".join(change.name for change in self._changes)
+            cause = f"With --rewrite {names}" if names else "At the opset that its types need"
+            remedy = "Build without that rewrite" if names else "Export it at a later opset"
             raise WrongOutputs(
-                f"With --rewrite {names}, the model gets the output '{fault.output}' wrong on "
+                f"{cause}, the model gets the output '{fault.output}' wrong on "
                 f"{fault.sample}: {fault.problem}.",
-                "Nothing was written. Build without that rewrite.",
+                f"Nothing was written. {remedy}.",
             )
         given = {sample.name for sample in reference.usable if sample.is_given}
         checked_on = plural(len(given), "sample") if given else "generated inputs"

@@ -13,7 +13,11 @@ from trtbench.worker.rewrites.model_file import written_name
 
 
 def passed(
-    reference: Reference, on: list[str], task: TaskCheck | None, why_not_on_gpu: str = ""
+    reference: Reference,
+    on: list[str],
+    task: TaskCheck | None,
+    why_not_on_gpu: str = "",
+    has_engine: bool = True,
 ) -> BuildCheck:
     """The record of a check that passed `on` the CPU, the GPU or both."""
     checked = reference.usable
@@ -21,6 +25,8 @@ def passed(
         checked = [sample for sample in checked if sample.profile is not None]
     given = {sample.name for sample in checked if sample.is_given}
     subject = "The engine" if "gpu" in on else "On the CPU, the converted model"
+    if not has_engine:
+        subject = "The model"
     if given:
         text = f"{subject} agrees with the original on {plural(len(given), 'sample')}"
         if task:
@@ -33,9 +39,10 @@ def passed(
     else:
         sentences = [f"{subject} agrees with the original on generated inputs only."]
         sentences.append("Real ones can differ: give some with --input.")
+    outside = {sample.name for sample in checked if sample.profile is None}
     if why_not_on_gpu:
         sentences.append(f"The engine itself was not run. {why_not_on_gpu}.")
-    elif outside := {sample.name for sample in checked if sample.profile is None}:
+    elif outside and has_engine:
         sentences.append(
             f"The engine does not take the shapes of {len(outside):,} of them, which only the "
             "converted model ran."
@@ -89,7 +96,9 @@ def why_unusable(reference: Reference) -> str:
     return f"On {sample}, {reason}"
 
 
-def refusal(subject: str, fault: Fault, first: ir.Node | None, remedy: str) -> WrongOutputs:
+def refusal(
+    subject: str, fault: Fault, first: ir.Node | None, remedy: str, was_searched: bool = True
+) -> WrongOutputs:
     """The error for a fault that could not be mended, and that starts at the node `first`."""
     if first is None:
         where = "No single node is wrong once its output is looked at, which points to a fusion."
@@ -99,4 +108,5 @@ def refusal(subject: str, fault: Fault, first: ir.Node | None, remedy: str) -> W
         where = "" if first is None else f" {where}"
         return WrongOutputs(f"{subject} misses --accuracy: {fault.problem}.{where}", remedy)
     message = f"{subject} gets the output '{fault.output}' wrong on {fault.sample}"
-    return WrongOutputs(f"{message}: {fault.problem}. {where}", remedy)
+    where = f" {where}" if was_searched else ""
+    return WrongOutputs(f"{message}: {fault.problem}.{where}", remedy)

@@ -18,7 +18,7 @@ from trtbench.worker.rewrites.dataflow import (
     scanned_inputs,
     within,
 )
-from trtbench.worker.rewrites.fp16.conversion import computes_in_fp32, has_fp16_form
+from trtbench.worker.rewrites.fp16.conversion import computes_in_fp32, half_of, has_fp16_form
 from trtbench.worker.rewrites.fp16.rules import nodes_to_keep
 from trtbench.worker.rewrites.model_file import is_plugin, written_name
 
@@ -29,14 +29,14 @@ def named_types(model: ir.Model, settings: BuildSettings, possible: set[str]) ->
     names = list(dict.fromkeys(map(written_name, nodes)))
     types = by_name(settings.layer_output_types, names, "node")
     for name, dtype in by_name(settings.layer_precisions, names, "node").items():
-        needs_fp32_output = dtype == "fp16" and "fp32" in types.get(name, "")
+        needs_fp32_output = dtype in ("fp16", "bf16") and "fp32" in types.get(name, "")
         types[name] = "fp32" if needs_fp32_output else dtype
     for name, dtype in types.items():
         if dtype not in possible:
             flag = "--layer-precisions" if settings.layer_precisions else "--layer-output-types"
             raise InputError(
                 f"{flag} cannot make '{name}' {dtype}: this build takes its types from the model.",
-                "It can choose between fp32 and fp16 as --precision fp16 converts an FP32 model.",
+                "It can choose between fp32 and the types that --precision converts a model to.",
             )
     named: dict[ir.Node, str] = {}
     for node in nodes:  # a branch or a loop comes before its nodes, whose own names then win
@@ -46,13 +46,14 @@ def named_types(model: ir.Model, settings: BuildSettings, possible: set[str]) ->
 
 
 def half_outputs(model: ir.Model, settings: BuildSettings) -> list[str]:
-    """The outputs that the model computes in FP32, and that the user wants in FP16."""
+    """The outputs that the model computes in FP32, and that the user wants in 16 bits."""
     outputs = {str(output.name): output for output in model.graph.outputs}
     formats = io_formats(settings.output_formats, list(outputs), "--output-formats")
     names = []
     for name, wanted in formats.items():
         output = outputs[name]
-        if wanted.dtype == "fp16" and output.dtype == FLOAT and not output.is_graph_input():
+        is_half = wanted.dtype == (settings.half_type or "fp16")
+        if is_half and output.dtype == FLOAT and not output.is_graph_input():
             names.append(name)
     return names
 
@@ -70,14 +71,16 @@ class Fp32Selection:
         self._float_nodes = [node for node in flow.nodes if computes_in_fp32(node)]
         self._kept: dict[ir.Node, str] = {}  # each with its reason
 
-        named = named_types(flow.model, settings, possible={"fp32", "fp16"})
-        self.forced = {node for node, dtype in named.items() if dtype == "fp16"}  # to be FP16
+        self.to = settings.half_type or "fp16"
+        half = half_of(settings)
+        named = named_types(flow.model, settings, possible={"fp32", self.to})
+        self.forced = {node for node, dtype in named.items() if dtype == self.to}  # to be 16-bit
         full_names = {*settings.layer_precisions, *settings.layer_output_types}  # not patterns
         self._half_plugins = {
             node for node in self.forced if is_plugin(node) and written_name(node) in full_names
         }
         for node in self._float_nodes:
-            if not has_fp16_form(node, flow.model) and node not in self._half_plugins:
+            if not has_fp16_form(node, flow.model, half) and node not in self._half_plugins:
                 self._kept[node] = "no-fp16-form"
         self.keep([node for node, dtype in named.items() if dtype == "fp32"], "named")
         for node, reason in nodes_to_keep(flow).items() if by_rules else ():
