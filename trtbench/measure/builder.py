@@ -71,7 +71,7 @@ class Builder:
         except TrtbenchError as error:
             settings = request.settings  # of which `debug` takes no provider, and only FP16
             can_debug = not settings.provider and set(settings.build.lower_precisions) <= {"fp16"}
-            if is_failed_build(error) or (can_debug and isinstance(error, WrongOutputs)):
+            if can_debug and (isinstance(error, WrongOutputs) or is_failed_build(error)):
                 command = debug_command(request.model, as_typed(request.settings))
                 error.remedy = f"{error.remedy or ''}\nTo find the cause: {command}".lstrip()
             raise

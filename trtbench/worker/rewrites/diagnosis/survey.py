@@ -58,7 +58,7 @@ class Survey(Interpreter):
 
     def _look_at(self, node: ir.Node, exact: list[Array]) -> None:
         signs = self.signs.setdefault(node, Signs())
-        for array in self._arrays(list(map(self._read, operands(node)))):
+        for array in self._arrays(list(map(self.read, operands(node)))):
             if _is_mask(array):
                 signs.mask_peak = max(signs.mask_peak, finite_peak(array))
             else:
@@ -85,7 +85,7 @@ class Survey(Interpreter):
         if node.op_type not in MOVES or node.op_type == "Cast":
             inputs = []
             for value in node.inputs:
-                tensor = self._read(value)
+                tensor = self.read(value)
                 if value and value.dtype == FLOAT and tensor is not None and tensor.is_tensor():
                     tensor = self._kernels.from_array(rounded(self._kernels.to_array(tensor)))
                 inputs.append(tensor)

@@ -125,7 +125,7 @@ def _before(flow: Dataflow, nodes: Block, between: Collection[str]) -> Block:
 
 
 def _after(flow: Dataflow, nodes: Block, between: Collection[str]) -> Block:
-    readers = []
+    readers: Block = []
     for value in flow.downstream([node.outputs[0] for node in nodes], _is_among(between)):
         readers += filter(_is_among(PRODUCTS), value.consumers())
     return list(dict.fromkeys(readers))
