@@ -58,7 +58,7 @@ def with_an_outlier():
 @pytest.mark.parametrize("name", MODELS)
 def test_tensorrt_rtx_builds_each_type(host, name, flags):
     given = prepare(host, MODELS[name]())
-    quick = ("--no-layer-details", "--compute-capabilities=89", "--save-onnx", "q.onnx")
+    quick = ("--no-layer-details", "--save-onnx", "q.onnx")
     said = host.cli("build", *given, "--precision", *flags.split(), *LOOSE, *quick).stdout
     assert "On the CPU, the converted model keeps its accuracy." in one_line(said)
     onnx.checker.check_model(model := onnx.load(host.folder / "q.onnx"), full_check=True)
@@ -66,14 +66,17 @@ def test_tensorrt_rtx_builds_each_type(host, name, flags):
     assert TYPES[flags] in types and "FLOAT" not in types
     has_activations = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
     assert has_activations == (flags in ("int8", "fp8"))
+    assert ("has no INT8 convolution" in one_line(said)) == (
+        (name, flags) == ("convolutional", "int8")
+    )
 
 
 @pytest.mark.parametrize("flags", TYPES)
 @pytest.mark.parametrize("name", MODELS)
 def test_an_engine_of_each_type_is_right_on_an_unseen_input(machine, name, flags):
-    machine.world |= {"tensorrt": "11.1.0.106", "rounds": flags == "bf16"}
-    if machine.kind == "standin" and name == "convolutional":
-        pytest.skip("the stand-in computes every model alike")
+    machine.world["tensorrt"] = "11.1.0.106"
+    if machine.kind == "standin" and "int8" not in flags:
+        pytest.skip("the stand-in has no such type")
     path, *given = prepare(machine, MODELS[name]())
     said = machine.cli("build", path, *given, "--precision", *flags.split(), *LOOSE).stdout
     assert "The engine keeps its accuracy." in one_line(said) and "(engine)" not in said
@@ -147,8 +150,8 @@ def test_classic_tensorrt_quantises_on_samples_unless_it_is_told_not_to_check(st
 def test_compare_sets_the_cpu_s_model_against_its_original(host):
     flags = (*CPU, *INT8, *LOOSE, *QUICK, "--rounds=2", "--fail-on=never", "--format=json")
     result = json.loads(host.cli("compare", *prepare(host, transformer()), *flags).stdout)
-    base, new = result["runs"]
-    assert "quantisation" not in base["engine"] and 0.99 < new["accuracy"][0]["value"] < 1
+    (new,) = result["runs"]
+    assert new["engine"]["quantisation"]["share"] == 1 and 0.99 < new["accuracy"][0]["value"] < 1
 
 
 @pytest.mark.parametrize(
@@ -159,7 +162,7 @@ def test_compare_sets_the_cpu_s_model_against_its_original(host):
         ("int8,fp8 --weights-only", "quantised to one type"),
         ("fp16 --weights-only", "--weights-only needs --precision"),
         ("fp8 --weights-only --provider cpu", "cannot honour --precision fp8"),
-        ("int4", "every product stays wide (no-kernel)"),
+        ("int4", "every product stays wide. The main reason is 'no-kernel'"),
     ],
 )
 def test_what_cannot_be_quantised_is_refused(host, flags, words):

@@ -103,6 +103,11 @@ class EngineBuilder:
         flags = self._trt.api.NetworkDefinitionCreationFlag
         return not self.weakly_typed or hasattr(flags, "STRONGLY_TYPED")
 
+    @property
+    def has_int8_conv(self) -> bool:
+        """TensorRT-RTX 1.6 fails to compile one, wherever its Q/DQ nodes are."""
+        return not self._trt.compiles_at_load
+
     def take_types_from_model(self, options: BuildSettings) -> None:
         """Build strongly typed from now on, and expect of a model only these `options`' types."""
         self.weakly_typed = False

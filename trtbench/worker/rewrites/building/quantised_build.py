@@ -31,7 +31,10 @@ class QuantisedBuild:
     ) -> None:
         self._checker = checker
         self._attempts = attempts
-        self._quantiser = Quantiser(checker, options.settings, for_cpu=False)
+        has_int8_conv = attempts.builder.has_int8_conv
+        self._quantiser = Quantiser(
+            checker, options.settings, for_cpu=False, has_int8_conv=has_int8_conv
+        )
         self._converter: Converter | None = None
         settings = self._for_conversion(options.settings) if converting else BuildSettings()
         self._selection = Fp32Selection(checker.flow, settings)

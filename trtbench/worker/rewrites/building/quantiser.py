@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 import onnx_ir as ir
@@ -26,15 +27,22 @@ from trtbench.worker.rewrites.quantising.scheme import Scheme
 
 _SAMPLES_FOR_ERRORS = 4
 _LITTLE = 0.5  # of the weights
+_MEANINGS = {
+    "named": "--layer-precisions keeps most wide.",
+    "small": "A product of under 16 channels would gain nothing.",
+    "no-int8-conv": "TensorRT-RTX has no INT8 convolution. It takes fp8, or --weights-only.",
+}
 
 
 class Quantiser:
     """The quantising of one model. It must be made before its `checker` runs the original."""
 
-    def __init__(self, checker: Checker, settings: BuildSettings, for_cpu: bool) -> None:
+    def __init__(
+        self, checker: Checker, settings: BuildSettings, for_cpu: bool, has_int8_conv: bool = True
+    ) -> None:
         (to,) = settings.quantised_types
         self._checker = checker
-        self._scheme = Scheme(to, settings.weights_only or to == "int4", for_cpu)
+        self._scheme = Scheme(to, settings.weights_only or to == "int4", for_cpu, has_int8_conv)
         self._flow = flow = checker.flow
         self._calibration = Calibration()
         self._placement = Placement(flow, self._scheme, self._calibration)
@@ -102,11 +110,17 @@ class Quantiser:
         message = f"--precision {self._scheme.to} finds nothing to quantise"
         if not self._products:
             return InputError(f"{message}: the model has no convolution or matrix product.")
-        reasons = ", ".join(sorted(set(self._wide.values())))
-        return InputError(
-            f"{message}: every product stays wide ({reasons}).",
-            "docs/quantising.md says what each reason means.",
-        )
+        return InputError(f"{message}: every product stays wide.", self._why_so_little())
+
+    def _why_so_little(self) -> str:
+        """The reason for which most weights stay wide, as sentences."""
+        weights: Counter[str] = Counter()
+        for node, reason in self._wide.items():
+            weights[reason] += products.count_weights([node]) * (reason != "block") + 1
+        ((reason, _),) = weights.most_common(1)
+        if reason == "check" or (reason == "named" and "check" in weights):
+            return self._for_more()
+        return _MEANINGS.get(reason, f"The main reason is '{reason}': see docs/quantising.md.")
 
     def _rounded(self, product: ir.Node, position: int, exact: Array) -> Array:
         if position == 1 and products.stored(product, 1) is not None:
@@ -181,10 +195,9 @@ class Quantiser:
             errors={written_name(node): round(error, 6) for node, error in self._errors.items()},
             share=round(share, 4),
         )
-        reasons = sorted(set(self._wide.values()))
-        if share >= _LITTLE or reasons == ["named"]:
+        if share >= _LITTLE or not self._wide:
             return record, check
-        why = self._for_more() if "check" in reasons else f"The reasons: {', '.join(reasons)}."
+        why = self._why_so_little()
         message = f"Only {share:.1%} of the weights are in {self._scheme.to.upper()}. {why}"
         self._checker.worker.warn("little-quantised", message)
         return record, dataclasses.replace(check, summary=f"{message} {check.summary}")

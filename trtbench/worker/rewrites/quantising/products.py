@@ -73,6 +73,9 @@ def why_wide(product: ir.Node, scheme: Scheme, in_attention: bool) -> str | None
     if scheme.to == "int4":
         has_blocks = len(shape) == 2 and block_size(shape[1 - channel_axis(product)])
         return None if has_blocks else "no-kernel"
+    has_int8_activations = scheme.to == "int8" and not scheme.weights_only
+    if product.op_type == "Conv" and has_int8_activations and not scheme.has_int8_conv:
+        return "no-int8-conv"
     if scheme.for_cpu and not scheme.weights_only:
         gives_floats = product.op_type == "Conv" and activated(product).is_graph_output()
         return "no-kernel" if gives_floats or data.dtype != FLOAT else None

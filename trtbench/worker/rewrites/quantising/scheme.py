@@ -41,6 +41,7 @@ class Scheme:
     to: str  # int8, fp8 or int4
     weights_only: bool  # or else activations too
     for_cpu: bool  # ONNX Runtime's kernels take UINT8 activations, and TensorRT no zero point but 0
+    has_int8_conv: bool = True  # whether its runtime has a convolution of INT8 activations
 
     def activation(self, low: float, high: float, dtype: np.dtype) -> tuple[Array, Array]:
         """The scale and the zero point of a tensor of this range and type."""
