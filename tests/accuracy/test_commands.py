@@ -241,7 +241,7 @@ def test_a_miscompiled_engine_is_held_to_the_metric(standin):
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        (("--input=my.py",), "only an FP16 build"),
+        (("--input=my.py",), "only a lower precision"),
         (("--precision=fp16",), "needs real samples"),
         (("--precision=fp16", "--input=x=0..1"), "needs real samples"),
         (("--precision=fp16", "--input=my.py", "--no-check"), "--no-check"),

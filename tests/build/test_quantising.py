@@ -175,3 +175,10 @@ def test_no_input_is_left_to_be_generated(host):
     path, *_ = prepare(host, parse(text, W=random(32, 32)))
     said = host.error("build", path, "--input", "x=samples/0.npy", *CPU, *INT8)
     assert "--input gives no real ones for 'z'" in said
+
+
+def test_an_engine_that_less_quantising_does_not_mend_is_not_written(standin):
+    standin.world |= {"tensorrt": "11.1.0.106", "miscomputes": "QuantizeLinear"}
+    said = standin.error("build", *prepare(standin, transformer()), *INT8, *LOOSE, code=1)
+    assert "The INT8 engine misses --accuracy" in said and "may be TensorRT's" in said
+    assert not (standin.folder / "m.engine").exists()

@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
@@ -13,6 +12,7 @@ from trtbench.files.dtypes import Array
 from trtbench.spec.description import Tensor
 from trtbench.spec.protocol import Build
 from trtbench.spec.result import BuildCheck
+from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
 from trtbench.worker.rewrites.building.finishing import NOT_ASKED, refuse_unjudged, unchecked
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import Candidate, OnCpu, OnGpu
@@ -23,9 +23,6 @@ from trtbench.worker.rewrites.checking.samples import Sample, Samples
 from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.dataflow import Dataflow
 from trtbench.worker.runtime.worker_context import WorkerContext
-
-if TYPE_CHECKING:
-    from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
 
 NOT_WRITTEN = "No engine was written. --no-check writes it unchecked."
 
@@ -51,11 +48,11 @@ class Checker:
         self.kernels = Kernels(flow.model.opset_imports)
         # It is shown each tensor, on each given sample.
         self.observe: Callable[[ir.Value, Array], None] | None = None
-        self._inputs = inputs
+        self.inputs = inputs
 
     @functools.cached_property
     def samples(self) -> Samples:
-        return Samples(self._inputs(), self.worker.settings, tables_of(self.flow))
+        return Samples(self.inputs(), self.worker.settings, tables_of(self.flow))
 
     @functools.cached_property
     def reference(self) -> Reference:
@@ -93,7 +90,7 @@ class Checker:
         longest_loop = self.reference.interpreter.longest_loop
         return OnCpu(model, self.kernels, self.samples, longest_loop)
 
-    def on_gpu(self, attempts: "Attempts", attempt: "Attempt") -> contextlib.closing[OnGpu]:
+    def on_gpu(self, attempts: Attempts, attempt: Attempt) -> contextlib.closing[OnGpu]:
         try:
             from trtbench.worker.cuda.gpu import count_gpus
 

@@ -43,11 +43,9 @@ def build_for_cpu(worker: WorkerContext, request: Build, settings: BuildSettings
     if quantiser:
         quantiser.require_real_samples()
         quantiser.survey(in_fp32=nodes_to_keep(checker.flow))
-    check = (
-        rewriting.check(inputs, None) if not quantiser and not worker.settings.accuracy else None
-    )
-    if check is None:
-        check = rewriting.check(inputs, _check(checker, quantiser, in_session))
+    is_only_rewritten = not quantiser and not worker.settings.accuracy
+    check = rewriting.check(inputs, None) if is_only_rewritten else None
+    check = check or rewriting.check(inputs, _check(checker, quantiser, in_session))
     assert check
     record = None
     if quantiser:

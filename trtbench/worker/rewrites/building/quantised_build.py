@@ -35,6 +35,7 @@ class QuantisedBuild:
         self._quantiser = Quantiser(
             checker, options.settings, for_cpu=False, has_int8_conv=has_int8_conv
         )
+        self._base = checker.flow.model  # what is quantised, which may become its conversion
         self._converter: Converter | None = None
         settings = self._for_conversion(options.settings) if converting else BuildSettings()
         self._selection = Fp32Selection(checker.flow, settings)
@@ -54,7 +55,7 @@ class QuantisedBuild:
         wide.read_inputs()
         quantiser.require_real_samples()
         converted = wide.model_alone()
-        self._base = converted.model if converted else checker.flow.model
+        self._base = converted.model if converted else self._base
         quantiser.survey(self._selection.in_fp32() if converted else ())
         if why := checker.why_unchecked():
             check = checker.unchecked(why)

@@ -28,7 +28,6 @@ from trtbench.worker.rewrites.quantising.scheme import Scheme
 _SAMPLES_FOR_ERRORS = 4
 _LITTLE = 0.5  # of the weights
 _MEANINGS = {
-    "named": "--layer-precisions keeps most wide.",
     "small": "A product of under 16 channels would gain nothing.",
     "no-int8-conv": "TensorRT-RTX has no INT8 convolution. It takes fp8, or --weights-only.",
 }
@@ -61,12 +60,13 @@ class Quantiser:
         self._chosen: list[Block] = []  # from the least error up
 
     def require_real_samples(self) -> None:
-        samples = self._checker.samples
-        if self._scheme.weights_only or not samples.not_given:
+        shapes = {tensor.name for tensor in self._checker.inputs() if tensor.is_shape_tensor}
+        lacking = [name for name in self._checker.samples.not_given if name not in shapes]
+        if self._scheme.weights_only or not lacking:
             return
         raise InputError(
             f"--precision {self._scheme.to} is never calibrated on generated values, and --input "
-            f"gives no real ones for {listed(samples.not_given)}.",
+            f"gives no real ones for {listed(lacking)}.",
             "Add them to the samples, or give a constant as in --input NAME=0. --weights-only "
             "needs none.",
         )
@@ -118,7 +118,7 @@ class Quantiser:
         for node, reason in self._wide.items():
             weights[reason] += products.count_weights([node]) * (reason != "block") + 1
         ((reason, _),) = weights.most_common(1)
-        if reason == "check" or (reason == "named" and "check" in weights):
+        if "check" in weights and reason not in _MEANINGS:
             return self._for_more()
         return _MEANINGS.get(reason, f"The main reason is '{reason}': see docs/quantising.md.")
 
