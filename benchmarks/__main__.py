@@ -34,6 +34,8 @@ from benchmarks import (
     task_accuracy,
     timing,
     trtexec,
+    tune,
+    tune_honesty,
     verdicts,
 )
 from benchmarks.harness import MODELS, ROOT, Bench
@@ -53,6 +55,9 @@ SECTIONS = {
     "accuracy": task_accuracy,
     "faults": faults,
     "rewrites": rewrites,
+    "tune": tune,
+    "tune-alike": tune_honesty.ALIKE,
+    "tune-planted": tune_honesty.PLANTED,
     "serving": serving,
     "generation": generation,
     "trtexec": trtexec,

@@ -1,8 +1,8 @@
-"""The public names, seven of which are also folders of the package."""
+"""The public names, eight of which are also folders of the package."""
 
 import trtbench
 
-COMMANDS = ("build", "capacity", "compare", "debug", "inspect", "run", "suite")
+COMMANDS = ("build", "capacity", "compare", "debug", "inspect", "run", "suite", "tune")
 
 
 def test_a_public_function_is_not_hidden_by_its_folder(host):

@@ -20,7 +20,7 @@ from trtbench.trtexec import flags as trtexec_flags
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
-COMMANDS = "run compare capacity debug show inspect build init suite trtexec doctor"
+COMMANDS = "run compare capacity debug tune show inspect build init suite trtexec doctor"
 
 
 def blocks(text, language):
@@ -131,7 +131,8 @@ def test_the_json_example_is_a_result(host):
 def test_every_flag_in_the_docs_exists():
     ours = {flag.name for flag in (*flags.RUN, *flags.COMPARE)}
     own = "help help-all install-completion show-completion format details baseline save-baseline "
-    own += "filter shard resume self-test ray save-onnx base prune against reproducer"
+    own += "filter shard resume self-test ray save-onnx base prune against reproducer "
+    own += "time-limit max-builds min-gain try hold-out"
     ours |= {f"--{name}" for name in (*own.split(), *trtexec_flags.KNOWN)}
     others = "gpus capture-range capture-range-end array adapter file system-site-packages task "
     others += "head address disable-usage-stats min-nodes threshold-metric "

@@ -24,11 +24,15 @@ if TYPE_CHECKING:
     from trtbench.spec.result import Comparison, Result, Run, Summary
     from trtbench.spec.settings import RunSettings
     from trtbench.spec.traffic_settings import LoadSettings
+    from trtbench.spec.tune_settings import TuneSettings
+    from trtbench.spec.tuning import Candidate, Tuning
     from trtbench.suite.command import suite
+    from trtbench.tune.command import tune
 
 __all__ = [
     "BuildSettings",
     "Built",
+    "Candidate",
     "CompareSettings",
     "Comparison",
     "ContextSettings",
@@ -44,6 +48,8 @@ __all__ = [
     "Summary",
     "Tolerance",
     "TrtbenchError",
+    "TuneSettings",
+    "Tuning",
     "WrongOutputs",
     "__version__",
     "build",
@@ -54,6 +60,7 @@ __all__ = [
     "load",
     "run",
     "suite",
+    "tune",
 ]
 
 _HOMES = {
@@ -72,7 +79,10 @@ _HOMES = {
     "spec.result": ("Comparison", "Result", "Run", "Summary"),
     "spec.settings": ("RunSettings",),
     "spec.traffic_settings": ("LoadSettings",),
+    "spec.tune_settings": ("TuneSettings",),
+    "spec.tuning": ("Candidate", "Tuning"),
     "suite.command": ("suite",),
+    "tune.command": ("tune",),
 }
 
 

@@ -36,6 +36,7 @@ def build(
     *,
     output: PathLike | None = None,
     save_onnx: PathLike | None = None,
+    hold_out: bool = False,
 ) -> Built:
     """Write an engine for these settings, by default beside the model.
 
@@ -46,7 +47,7 @@ def build(
     engine = None if output is None else as_path(output)
     saved = None if save_onnx is None else as_path(save_onnx)
     with Harness() as harness:
-        return build_path(harness, as_path(model), engine, saved, settings)
+        return build_path(harness, as_path(model), engine, saved, settings, hold_out)
 
 
 def build_path(
@@ -55,6 +56,7 @@ def build_path(
     output: Path | None,
     save_onnx: Path | None,
     settings: RunSettings,
+    hold_out: bool = False,
 ) -> Built:
     if settings.provider == "cpu":
         check_backends([model_source(model, "cpu")], settings)
@@ -70,6 +72,11 @@ def build_path(
     check_not_read(filter(None, (engine, save_onnx)), [(path, RunSettings()) for path in loaders])
     settings = harness.with_samples(settings)
     check_metric_files(settings)
+    if hold_out:
+        from trtbench.files import held_out  # late, since it needs NumPy
+
+        check_not_read(filter(None, (engine, save_onnx)), [(model, settings)])
+        settings = held_out.with_only(settings, held_out.split(settings)[0], harness.scratch / "in")
     built = harness.write_engine(model, settings, engine, is_for_a_run=False, save_onnx=save_onnx)
     return Built(
         path=engine,

@@ -21,6 +21,8 @@ SETTINGS = SimpleNamespace(
         "memory": 1 << 30,
         "tensorrt": "10.16.1.11",
         "node_us": 100,  # the GPU's time for each node
+        "kind_us": {},  # what takes the place of that, by the kind of node
+        "speeds": {},  # by a builder's option, the factor on the time of an engine that sets it
         "launch_us": 3,  # the host's time to launch each
         "reshape_us": 0,  # the host's time for the first launch after a change of shape
         "details_us": 0,  # the host's time to launch with detailed layer information

@@ -19,6 +19,7 @@ from trtbench.cli import (
     show,
     suite,
     trtexec,
+    tune,
 )
 from trtbench.cli.command import complain
 from trtbench.version import __version__
@@ -28,6 +29,7 @@ _COMMAND_MODULES = (
     compare,
     capacity,
     debug,
+    tune,
     show,
     inspect,
     build,

@@ -37,6 +37,9 @@ def build(
         Path | None,
         typer.Option("--save-onnx", metavar="FILE", help="Write the model that the builder got."),
     ] = None,
+    hold_out: Annotated[
+        bool, typer.Option("--hold-out", help="Leave out the samples that `tune` holds out.")
+    ] = False,
 ) -> int:
     """Build an engine from an ONNX model.
 
@@ -59,7 +62,7 @@ def build(
     settings = one_run_settings(typed, "build")
     start = time.monotonic()
     with show_progress() as progress, Harness(progress) as harness:
-        built = build_path(harness, model, output, save_onnx, settings)
+        built = build_path(harness, model, output, save_onnx, settings, hold_out)
     warn(notice for notice in built.warnings if notice.code not in _IN_THE_SUMMARY)
     print_text(_summary(built, time.monotonic() - start), utf8=False)
     return 0

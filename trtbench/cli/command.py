@@ -47,7 +47,7 @@ class Command:
         flags_by_key = {}
         for panel, members in self.panels.items():
             for flag in members:
-                key = flag.name[2:].replace("-", "_")
+                key = flag.name[2:].replace("-", "_") + "_"  # a flag may be a keyword of Python
                 flags_by_key[key] = flag
                 if with_flags:
                     parameters[key] = _parameter(key, flag, panel)

@@ -44,7 +44,7 @@ def measure_and_write(
                     result = measure(harness)
             except Interrupted as interruption:
                 workers.close()
-                if interruption.result.runs:
+                if interruption.result.runs or interruption.result.tuning:
                     write(interruption.result)
                 raise
             write(result)

@@ -105,6 +105,11 @@ class Output:
                 "Use it with `trtbench capacity`, or with `run` and --rate.",
             )
 
+    def refuse(self, *names: str) -> None:
+        """Refuse formats that this command has nothing to put in."""
+        for name in set(names).intersection(self._formats):
+            raise InputError(f"This command's result has no {name} form.")
+
     def write(self, result: "Result") -> None:
         """Write to every destination, so that one that fails does not lose the measurement."""
         from trtbench.report.formats import registry

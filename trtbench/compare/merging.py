@@ -31,6 +31,7 @@ def merged(results: Sequence[Result]) -> Result:
     is_suite = all(result.is_suite for result in results) and len(set(cases)) == len(cases)
     if any(result.diagnosis for result in results):
         raise InputError("A result of `debug` cannot be merged with others.", "Show it alone.")
+    del lists["candidates"]  # of several searches, only the winners are kept
     whole = Result(trtbench_version=version, is_suite=is_suite, **lists)
     judged = is_suite or whole.base_runs or whole.unjudged
     return dataclasses.replace(whole, conclusion=conclude(whole) if judged else None)

@@ -70,9 +70,9 @@ class Harness(contextlib.ExitStack):
         self._rounds = RoundRunner(self._workspace, self.models, journalled, meanwhile)
 
     def branch(
-        self, progress: Progress, gpu: str, cards: Collection[str], stop: threading.Event
+        self, progress: Progress, gpu: str | None, cards: Collection[str], stop: threading.Event
     ) -> "Harness":
-        """One for another thread, whose workers see only this `gpu` and end at `stop`."""
+        """One for another thread, whose workers see only this `gpu`, if any, and end at `stop`."""
         workspace = self._workspace.branch(progress, gpu, stop)
         return Harness(journal=self.journal, workspace=workspace, cards=cards)
 
@@ -119,6 +119,7 @@ class Harness(contextlib.ExitStack):
         refuses: bool = True,
         may_quantise: bool = True,
         save_onnx: Path | None = None,
+        only_compiles: bool = False,
     ) -> PreparedModel:
         """Build afresh into the user's file. `protocol.Build` says what the keywords mean."""
         from trtbench.build import built_from, written_engine
@@ -133,6 +134,7 @@ class Harness(contextlib.ExitStack):
             refuses=refuses,
             may_quantise=may_quantise,
             save_onnx=str(save_onnx) if save_onnx else None,
+            only_compiles=only_compiles,
         )
         built = self._builder.run(request)
         with contextlib.suppress(InputError, OSError):  # the digest reads the engine back
@@ -149,11 +151,14 @@ class Harness(contextlib.ExitStack):
         with self._loaded(case, f"Loading {case.model}", _FOR_FIGURES) as model:
             return model.answer.run
 
-    def infer(self, case: Case) -> "tuple[Run, dict[str, Array]]":
-        """The same, and its outputs for the samples that its settings name."""
+    def infer(self, case: Case, only_compiles: bool = False) -> "tuple[Run, dict[str, Array]]":
+        """The same, and its outputs for the samples that its settings name.
+
+        If it `only_compiles`, it shares the GPU with other commands that are timing nothing either.
+        """
         from trtbench.files.arrays import take_npz
 
-        with self._loaded(case, f"Loading {case.model}", _FOR_FIGURES) as model:
+        with self._loaded(case, f"Loading {case.model}", _FOR_FIGURES, only_compiles) as model:
             return model.answer.run, take_npz(model.save_outputs())
 
     def measure(self, case: Case, label: str, on_outputs: OutputHook | None = None) -> Run:
@@ -204,13 +209,17 @@ class Harness(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _loaded(
-        self, case: Case, label: str, without: tuple[Instrument, ...] = ()
+        self,
+        case: Case,
+        label: str,
+        without: tuple[Instrument, ...] = (),
+        only_compiles: bool = False,
     ) -> Iterator[LoadedModel]:
         prepared = self.models.prepare(case.model, case.settings)
         self.progress.stage(label)
         trial = Trial(model=str(case.model), settings=case.settings, without=without)
         try:
-            model = LoadedModel(self._workspace, self.models, prepared, trial)
+            model = LoadedModel(self._workspace, self.models, prepared, trial, only_compiles)
             model.wait()
             yield model
         finally:

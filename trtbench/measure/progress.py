@@ -35,6 +35,9 @@ class Progress:
     def log(self, line: str) -> None:
         """A line that stays: one of TensorRT's log, or the reason for a wait."""
 
+    def waiting(self) -> None:
+        """Another command has the GPU. This comes several times a second, for as long as it has."""
+
     def count(self, done: int, total: int) -> None:
         """How many of the cases have ended."""
 

@@ -96,6 +96,7 @@ class Workspace(contextlib.ExitStack):
             yield worker
 
     def _say_once(self, why: str) -> None:
+        self.progress.waiting()
         if why not in self._waits_said:
             self._waits_said.add(why)
             self.progress.log(why)

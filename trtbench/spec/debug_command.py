@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from trtbench import codec
@@ -30,8 +30,15 @@ def debug_command(model: str, settings: RunSettings | Mapping[str, Any]) -> str:
         values = changed(codec.decode(RunSettings, settings))
     except InputError:  # a later release may have stored them
         values = {}
-    words = ["trtbench", "debug", model]
-    for flag in dict.fromkeys(_TAKEN):
+    if {"fp16", "best"}.intersection(values.pop("build.precision", ())):
+        values["build.precision"] = ("fp16",)  # any other type is the model's own
+    return shlex.join(["trtbench", "debug", model, *flag_words(values, _TAKEN)])
+
+
+def flag_words(values: Mapping[str, Any], taken: Iterable[Flag]) -> list[str]:
+    """The words of a command line that give these values, as far as it has the flags."""
+    words = []
+    for flag in dict.fromkeys(taken):
         if flag.field not in values or flag.name == "--no-check":
             continue
         if flag.metavar is None:
@@ -39,22 +46,21 @@ def debug_command(model: str, settings: RunSettings | Mapping[str, Any]) -> str:
             continue
         for text in _texts(flag, values[flag.field]):
             words += [f"{flag.name}={text}"] if text.startswith("-") else [flag.name, text]
-    return shlex.join(words)
+    return words
 
 
 def _texts(flag: Flag, value: Any) -> Iterator[str]:
     """What follows each use of the flag, to give it this value."""
-    if flag.name == "--precision":  # any other type is the model's own
-        if {"fp16", "best"}.intersection(value):
-            yield "fp16"
+    if flag.name == "--precision":
+        yield ",".join(value)
     elif flag.name == "--shapes":
         yield format_shapes(value)
     elif flag.name.endswith("-shapes"):
         yield from map(format_shapes, value)
+    elif "NAME:" in (flag.metavar or ""):
+        yield ",".join(f"{name}:{item}" for name, item in value.items())
     elif isinstance(value, Mapping):
-        separator = ":" if "NAME:" in (flag.metavar or "") else "="
-        for name, item in value.items():
-            yield f"{name}{separator}{flag.show(item)}"
+        yield from (f"{name}={flag.show(item)}" for name, item in value.items())
     elif isinstance(value, tuple):
         yield from value
     else:

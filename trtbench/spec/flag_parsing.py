@@ -15,6 +15,7 @@ from trtbench.spec.declaration import Flag, from_paths
 from trtbench.spec.flags import DECLARED, Given
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Choices, combinations, count_combinations
+from trtbench.spec.tune_settings import TuneSettings
 from trtbench.spec.warnings import Notice, notice
 
 MOST_CASES = 128
@@ -67,6 +68,10 @@ def builder_sweep(given: Given, command: str) -> list[RunSettings]:
 
 def compare_settings(given: Given, spell: Spell = _as_flag) -> CompareSettings:
     return from_paths(CompareSettings, _values(given, flags.COMPARE, spell))
+
+
+def tune_settings(given: Given) -> TuneSettings:
+    return from_paths(TuneSettings, _values(given, flags.TUNE, _as_flag))
 
 
 def check_tolerance(settings: RunSettings) -> None:

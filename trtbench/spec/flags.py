@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.declaration import Flag, declarations
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.tune_settings import TuneSettings
 
 Given = Mapping[Flag, Sequence[str]]  # the texts that each flag was given; none for a switch
 
-DECLARED = declarations(RunSettings) | declarations(CompareSettings)
+DECLARED = declarations(RunSettings) | declarations(CompareSettings) | declarations(TuneSettings)
 RUN = tuple(declaration.flag for declaration in declarations(RunSettings).values())
 COMPARE = tuple(declaration.flag for declaration in declarations(CompareSettings).values())
+TUNE = tuple(declaration.flag for declaration in declarations(TuneSettings).values())
 BY_NAME = {flag.name: flag for flag in (*RUN, *COMPARE)}
 SWEPT = tuple(flag for flag in RUN if flag.sweeps)
 
@@ -34,3 +36,20 @@ FOR_BUILD = (
     *(BY_NAME[name] for name in ("--shapes", "--dim", "--batch", "--input", "--dla-core")),
     *group("generation", "building", "builder"),
 )
+
+
+def named(names: str) -> tuple[Flag, ...]:
+    return tuple(BY_NAME[name] for name in names.split())
+
+
+# What `tune` takes of a run's flags, by their headings in its help.
+FOR_TUNE = {
+    "The bound": (*named("--input"), *group("accuracy", "tolerance"), *named("--seed")),
+    "Timing": named("--provider --provider-option --cuda-graph --rounds --warmup --duration "
+                    "--iterations"),
+    "Every build": tuple(
+        flag for flag in FOR_BUILD
+        if flag not in (*group("generation"), *named("--input --no-check --weights-only"))
+    ),
+    "Runtime": group("runtime", "runtime cache"),
+}  # fmt: skip

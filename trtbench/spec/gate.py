@@ -66,6 +66,8 @@ def exit_code(result: "Result") -> int:
         codes.append(MachineError.exit_code)
     if result.diagnosis:
         codes.append(INTERRUPTED if result.diagnosis.interrupted else 1 - result.diagnosis.passes)
+    if result.tuning and result.tuning.interrupted:
+        codes.append(INTERRUPTED)
     return max(codes)
 
 

@@ -296,6 +296,7 @@ class Build(Request[Engine]):
     refuses: bool = True  # or else an engine that fails its check is written, with a warning
     may_quantise: bool = True  # or else INT8, FP8 and INT4 mean what they do to trtexec
     save_onnx: str | None = None  # where to write the model that the builder got
+    only_compiles: bool = False  # it times nothing, so other such commands may have the GPU too
 
 
 @dataclass(eq=False, repr=False)

@@ -14,6 +14,7 @@ from trtbench.spec import gate
 from trtbench.spec import metrics as registry
 from trtbench.spec.backends import is_on_cpu
 from trtbench.spec.diagnosis import Diagnosis
+from trtbench.spec.tuning import Candidate, Tuning
 from trtbench.spec.warnings import Code, Notice
 
 SCHEMA = "trtbench.result/1"
@@ -762,6 +763,8 @@ class Result:
     base_runs: list[Run] = field(default_factory=list)  #: the old side
     model_changes: list[ModelChange] = field(default_factory=list)  # between the sides
     diagnosis: Diagnosis | None = None  # from `debug`, whose result has no runs
+    tuning: Tuning | None = None  #: from `tune`, whose winner is the only run
+    candidates: list[Candidate] = field(default_factory=list)  #: all that `tune` tried or skipped
 
     @cached_property
     def best_names(self) -> frozenset[str]:

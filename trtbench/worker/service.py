@@ -246,7 +246,9 @@ class Service:
     def _build(self, request: protocol.Build) -> Engine:
         from trtbench.worker.build_request import build
 
-        return build(self._worker(request.settings, ("sensors", "counter")), request)
+        worker = self._worker(request.settings, ("sensors", "counter"))
+        worker.only_compiles = request.only_compiles
+        return build(worker, request)
 
     @answer.register
     def _run_loader(self, request: protocol.RunLoader) -> None:

@@ -1,6 +1,7 @@
 """The builder. A plan is a real header, then JSON that describes the model, then the model."""
 
 import json
+import math
 import os
 import signal
 import struct
@@ -258,6 +259,7 @@ class Builder:
             nodes.append([node.name, node.op_type, sum(sizes.get(name, 0) for name in node.input)])
             if node.op_type == "TensorScatter":
                 aliases[node.output[0]] = node.input[0]
+        speeds = [factor for option, factor in SETTINGS.speeds.items() if option in vars(config)]
         description = {
             "name": network.name,
             "inputs": [tensor._described() for tensor in network._inputs],
@@ -269,6 +271,7 @@ class Builder:
             "detailed": config.profiling_verbosity is not None,
             "aux_streams": config.max_aux_streams,
             "marked": network._marked,
+            **({"speed": math.prod(speeds)} if speeds else {}),
             **({"build": os.urandom(8).hex()} if SETTINGS.unique_builds else {}),
         }
         _miscompile(network, config)

@@ -335,7 +335,11 @@ class IExecutionContext(Collectives):
     def _costs_us(self):
         elements = math.prod(self._shapes[self._plan["inputs"][0]["name"]])
         scale = self._speed * random.gauss(1, 0.001) * (1 + elements / 1000)
-        return [(SETTINGS.node_us + size / 1000) * scale for _, _, size in self._plan["nodes"]]
+        scale *= self._plan.get("speed", 1)
+        return [
+            (SETTINGS.kind_us.get(kind, SETTINGS.node_us) + size / 1000) * scale
+            for _, kind, size in self._plan["nodes"]
+        ]
 
     def execute_async_v3(self, stream):
         assert self.device_memory and self.active_optimization_profile >= 0

@@ -98,6 +98,9 @@ def _written(section: _Section, kept: int, limit_name: str) -> str:
 
 def _contents(result: Result, details: bool) -> list[tuple[str, Sequence[Part]]]:
     """Each section's summary and parts. A suite or a comparison shows only its problems open."""
+    if result.tuning:
+        _, *after_the_answer = result_parts(result, details)
+        return [("", after_the_answer), ("", list(context_lines(result)))]
     opening = _opening_lines(result)
     warnings = grouped_warnings(result)
     already_given = {*itertools.chain(*opening), *warnings}

@@ -19,6 +19,7 @@ from trtbench.spec.result import (
     StageChange,
     Unjudged,
 )
+from trtbench.spec.tuning import Candidate
 from trtbench.text import visible
 from trtbench.units import format_shapes
 
@@ -82,7 +83,7 @@ def render(result: Result) -> str:
     failures = map(_failure_row, result.failures)
     unjudged = by_case(result.unjudged)
     accuracy_rows = list(_accuracy_rows(result.runs))
-    last_columns = _ACCURACY_COLUMNS if accuracy_rows else ()
+    last_columns: Sequence[str] = _ACCURACY_COLUMNS if accuracy_rows else ()
     if result.comparisons:
         stages = map(_stage_change_row, result.stage_changes)
         rows = [*_comparison_rows(result, unjudged), *failures, *stages]
@@ -91,6 +92,9 @@ def render(result: Result) -> str:
     rows += failures
     for run in result.runs:
         rows += [_part_row(run, part) for part in _parts(run)]
+    if result.candidates:
+        rows += map(_candidate_row, result.candidates)
+        last_columns = (*_ACCURACY_COLUMNS, "ratio", "ratio_low", "ratio_high", "command")
     return _table([*_run_columns(result.runs), *last_columns], rows + accuracy_rows)
 
 
@@ -201,6 +205,11 @@ def _accuracy_rows(runs: Sequence[Run]) -> Iterator[_Row]:
                 "new_score": metric.new_score,
                 "reference_score": metric.reference_score,
             }
+
+
+def _candidate_row(candidate: Candidate) -> _Row:
+    row = {"part": "candidate", "status": candidate.outcome, "message": candidate.reason}
+    return vars(candidate) | row | _ends("ratio", candidate.interval)
 
 
 def _stage_change_row(row: StageChange) -> _Row:

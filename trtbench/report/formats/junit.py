@@ -86,6 +86,12 @@ def _tests(result: Result) -> Iterator[_Test]:
     if diagnosis := result.diagnosis:
         outcome = "failure" if result.exit_code else "passed"
         yield _Test("output", diagnosis.model, outcome, [result.conclusion or "", *diagnosis.nodes])
+    if tuning := result.tuning:
+        lines = [result.conclusion or "", *tuning.caveats]
+        lines += [f"{row.name}: {row.outcome}, {row.reason}" for row in result.candidates]
+        outcome = "error" if tuning.interrupted else "passed"
+        if not result.failures:
+            yield _Test("run", f"{tuning.model}: tuning", outcome, lines)
 
 
 def _figure(metric: str, statistic: str | None) -> str:

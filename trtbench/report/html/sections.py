@@ -25,6 +25,7 @@ from trtbench.report.html.run_charts import (
     timeline_chart,
 )
 from trtbench.report.html.traffic_chart import traffic_chart
+from trtbench.report.html.tuning_chart import tuning_chart
 from trtbench.report.page import Line, Part, Table
 from trtbench.report.sections.diagnosis import debug_lines, diagnosis_parts
 from trtbench.report.sections.overview import grouped_warnings, overview_parts, sweep_lines
@@ -37,6 +38,7 @@ from trtbench.report.sections.result import (
 )
 from trtbench.report.sections.run import run_parts
 from trtbench.report.sections.title import context_lines
+from trtbench.report.sections.tuning import tuning_parts
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Result, Run
 from trtbench.units import plural
@@ -69,6 +71,13 @@ def blocks(result: Result) -> Iterator[Block]:
     if result.diagnosis:
         yield from diagnosis_parts(result, result.diagnosis, details=True)
         yield Charts([error_chart(result.diagnosis)])
+        return
+    if result.tuning:
+        yield from tuning_parts(result, result.tuning, details=False)
+        yield Charts([tuning_chart(result.tuning, result.candidates)])
+        yield from context_lines(result)
+        for run in result.runs:
+            yield Details("The winner's run", list(_run(run, name_length(len(run.layers)))))
         return
     runs = result.runs
     alone = len(runs) == 1 and not result.base_runs and not runs[0].is_of_capacity

@@ -27,6 +27,7 @@ from trtbench.report.sections.run import (
 )
 from trtbench.report.sections.stages import stage_change_parts
 from trtbench.report.sections.title import origin_lines
+from trtbench.report.sections.tuning import tuning_parts
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Result, Run
 from trtbench.units import format_change, format_number
@@ -39,6 +40,9 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
     if result.diagnosis:
         answer = Line(result.conclusion or "", "bad" if result.exit_code else "strong")
         return [answer, *diagnosis_parts(result, result.diagnosis, details)]
+    if result.tuning:
+        answer = Line(result.conclusion or "", "bad" if result.exit_code else "strong")
+        return [answer, *tuning_parts(result, result.tuning, details)]
     runs = result.runs
     alone = len(runs) == 1 and not (result.base_runs or result.failures or runs[0].is_of_capacity)
     brief = brief and alone and not details

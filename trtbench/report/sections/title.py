@@ -29,6 +29,8 @@ def title(result: Result) -> str:
 def _subject(result: Result) -> str:
     if result.diagnosis:
         return f"Diagnosis of {result.diagnosis.model}"
+    if result.tuning:
+        return f"Tuning of {result.tuning.model}"
     runs = result.runs
     cases = by_case(runs)
     names = [*cases, *(failure.name for failure in result.failures)]
