@@ -53,6 +53,21 @@ def text():
     return g
 
 
+def pooled(masks=True, stride=1):
+    """Each token less its sentence's mean, which padding changes unless the model `masks` it."""
+    g = Graph(np.float32)
+    ids, mask = (g.input(name, ["batch", "tokens"], np.int64) for name in ("ids", "mask"))
+    x = g.op("Gather", g.constant(np.arange(100) + 1), ids)
+    weights = g.op("Cast", mask if masks else g.op("Max", mask, g.constant(1, np.int64)), to=1)
+    tokens = g.constant([1], np.int64)
+    total = g.op("ReduceSum", g.op("Mul", x, weights), tokens)
+    mean = g.op("Div", total, g.op("ReduceSum", weights, tokens))
+    ends = (g.constant([value], np.int64) for value in (0, 1 << 30, 1, stride))
+    g.output(g.op("Slice", g.op("Sub", x, mean), *ends), "y", ["batch", "frames"])
+    g.output(g.op("Identity", mean), "mean", ["batch", 1])
+    return g
+
+
 def expand():
     """`size` is a shape tensor."""
     g = Graph(np.float32)
@@ -114,6 +129,10 @@ MODELS = {
     "narrow": (lambda: convolutions((3, 3, 3, 3)), ()),
     "widened": (lambda: convolutions((3, 3, 7, 3)), ()),
     "text": (text, _ranges("ids:1x1", "ids:2x8", "ids:8x32")),
+    "pooled": (pooled, _ranges("ids:1x1", "ids:2x8", "ids:8x32")),
+    "pooled-by-4": (pooled, _ranges("ids:4x16", "ids:4x16", "ids:4x32")),
+    "unmasked": (lambda: pooled(masks=False), _ranges("ids:1x1", "ids:2x8", "ids:8x32")),
+    "strided": (lambda: pooled(stride=2), ()),
     "expand": (expand, _ranges("size:1x1", "size:2x3", "size:8x8")),
     "nonzero": (nonzero, ()),
     "logarithm": (logarithm, ()),

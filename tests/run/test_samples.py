@@ -64,7 +64,7 @@ def test_a_copy_in_waits_for_the_inference_that_reads_the_sample_before(standin)
     assert 1e3 / run["throughput_per_s"] - gpu_ms == pytest.approx(copy_ms, rel=0.2)
 
 
-def test_traffic_takes_them_in_turn_on_any_stream_that_is_free(standin):
+def test_traffic_takes_them_in_turn_on_every_stream(standin):
     samples = folder(standin, [4, 32, 9])
     engine = standin.engine("text")
     standin.world |= {"log": True, "log_inputs": True}

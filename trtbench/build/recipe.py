@@ -33,8 +33,8 @@ class Recipe:
         """A text that is equal for recipes that give the same engine, while no file changes."""
         settings = as_typed(self.settings)
         values = {path: value_at(settings, path) for path in _REBUILDING}
-        # Under traffic, a profile starts at a batch of 1.
-        parts = [values, self.settings.load.is_open, self.number, self.linked]
+        # Under traffic a profile starts at a batch of 1, and a trace may give its lengths.
+        parts = [values, settings.load.is_open, settings.load.trace, self.number, self.linked]
         return json.dumps(codec.encode(parts))
 
     @property

@@ -102,6 +102,9 @@ def read_table(
         if isinstance(value, bool) != is_switch:
             wanted = "true or false, with no quotes" if is_switch else flag.metavar
             raise InputError(f"'{key}' in {where} takes {wanted}.")
+        if flag.field == "buckets" and isinstance(value, list) and value:
+            cases = value if isinstance(value[0], list | str) else [value]  # numbers are one set
+            value = [",".join(_texts(flag, sizes)) for sizes in cases]
         if isinstance(value, list) and len(value) > 1 and not flag.repeats:
             if not flag.sweeps:
                 remedy = "Give each a case of its own."

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from trtbench.measure import figure_warnings
-from trtbench.measure.record import tokens_per_s, with_figures
+from trtbench.measure.record import samples_per_s, tokens_per_s, with_figures
 from trtbench.spec import metrics
 from trtbench.spec.check_settings import Limits
 from trtbench.spec.result import Layer, Load, Process, Rank, Run, Summary
+from trtbench.spec.slices import slice_key
 from trtbench.spec.trial import PooledSamples, Record
 from trtbench.stats import limits
 from trtbench.stats.summary import STORED_SAMPLES, Series, over_processes, rounded, thinned
@@ -41,7 +42,7 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
         metrics={metric: _summary(records, metric) for metric in shared_metrics},
         throughput_per_s=rate,
         throughput_interval=rate_interval,
-        samples_per_s=rounded(rate * first.batch) if rate and first.batch else None,
+        samples_per_s=samples_per_s(first, rate),
         tokens_per_s=tokens_per_s(first, rate),
         energy_per_inference_j=_energy(runs),
         stream_latency_ms=list(map(_pooled, streams)) or first.stream_latency_ms,
@@ -97,6 +98,15 @@ def _with_pooled_slices(run: Run, records: Sequence[Record]) -> Run:
             summaries[metric] = _voted([process[metric] for process in processes], pooled)
         return summaries
 
+    if run.load and run.load.by_bucket:
+        buckets = []
+        for bucket in run.load.by_bucket:
+            key = slice_key("bucket", bucket.name)
+            if all(key in record.slice_pools for record in records):  # a rare one may have had none
+                pooled = figures(key)
+                count = pooled["request_ms"].count
+                buckets.append(dataclasses.replace(bucket, metrics=pooled, samples=count))
+        run = dataclasses.replace(run, load=dataclasses.replace(run.load, by_bucket=buckets))
     return with_figures(run, figures, by_process)
 
 
@@ -149,7 +159,7 @@ def _mean_load(loads: Sequence[Load]) -> Load:
         loads[0],
         requests=sum(load.requests for load in loads),
         overloaded=2 * sum(load.overloaded for load in loads) >= len(loads),
-        **{name: mean(name) for name in (*names, "late_p99_ms", "late_share")},
+        **{name: mean(name) for name in (*names, "late_p99_ms", "late_share", "padding_share")},
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.paths import files_named
-from trtbench.files.samples import list_samples
+from trtbench.files.samples import has_samples, list_samples
 from trtbench.files.user_code import file_of
 from trtbench.measure.backend_settings import check_backends
 from trtbench.measure.case import Case
@@ -49,6 +49,8 @@ def check_models(models: Sequence[Path], settings: RunSettings) -> None:
         settings.sized_shapes()
     check_backends(sources, settings)
     settings.load.check_has_rate()
+    if settings.load.names_lengths and has_samples(settings.inputs):
+        raise InputError("--arrivals-length and the samples of --input both give the lengths.")
     if settings.load.serves and not isinstance(settings.load.rate_per_s, Mapping):
         traffic_of(settings, 1)
     _check_written_files([*models, *(stage.model for stage in stages)], settings)

@@ -59,6 +59,9 @@ class Samples:
         """
         self.served = served
         self.series.update({key: Series.of_pool(pool) for key, pool in served.pools.items()})
+        for bucket, pools in served.bucket_pools.items():
+            by_metric = {key: Series.of_pool(pool) for key, pool in pools.items()}
+            self.slices[slice_key("bucket", bucket)].update(by_metric)
         load = served.load
         if not alone and not load.offered_per_s:
             self.inferences += load.requests // load.max_batch
@@ -114,7 +117,7 @@ def record_of(run: Run, samples: Samples, processes: int) -> Record:
     process = Process(
         metrics={metric: samples.summary(metric) for metric in samples.series},
         throughput_per_s=rate and rounded(rate),
-        samples_per_s=rounded(rate * run.batch) if rate and run.batch else None,
+        samples_per_s=samples_per_s(run, rate),
         tokens_per_s=tokens_per_s(run, rate),
         total_memory_bytes=run.total_memory_bytes,
         engine_memory_bytes=run.engine_memory_bytes,
@@ -149,9 +152,13 @@ def _pools(by_metric: Mapping[str, Series]) -> dict[str, PooledSamples]:
     return {metric: series.pool() for metric, series in by_metric.items()}
 
 
+def samples_per_s(run: Run, rate: float | None) -> float | None:
+    return rounded(rate * run.mean_batch) if rate and run.mean_batch else None
+
+
 def tokens_per_s(run: Run, rate: float | None) -> float | None:
-    if rate and run.batch and run.generation:
-        return rounded(rate * run.batch * run.generation.new_tokens)
+    if rate and run.mean_batch and run.generation:
+        return rounded(rate * run.mean_batch * run.generation.new_tokens)
     return None
 
 

@@ -1,6 +1,7 @@
 """Having a loaded worker serve traffic: its co-located models, its batches and the requests."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -31,7 +32,8 @@ class Serving:
             prepared = store.prepare(Path(other.model), other.settings)
             request = protocol.LoadColocated(prepared.source, other.settings)
             self._batches.append(self._worker.ask(request).batches)
-        self._warm: list[set[int]] = [set() for _ in self._batches]
+        # The sizes that are warm, by the model and its buckets.
+        self._warm: defaultdict[tuple[int, tuple[int, ...]], set[int]] = defaultdict(set)
 
     def _traffics(self) -> list[Traffic]:
         """That of each model. Both sides of a comparison's round get the same arrivals."""
@@ -51,12 +53,15 @@ class Serving:
         for model, traffic in enumerate(traffics or self._traffics()):
             least, _ = self._batches[model]
             largest = traffic.max_batch
-            made = range(1 if traffic.rate_per_s else largest, largest + 1)
-            sizes = sorted({max(size, least) for size in made} - self._warm[model])
+            made = range(1 if traffic.rate_per_s or traffic.buckets else largest, largest + 1)
+            warm = self._warm[model, traffic.buckets]
+            sizes = sorted({max(size, least) for size in made} - warm)
             for size in sizes:
                 self._progress.update(f"warming batch {size} of {largest}")
-                self._worker.ask(protocol.PrepareBatch(model, size, size == sizes[-1]))
-            self._warm[model].update(sizes)
+                self._worker.ask(
+                    protocol.PrepareBatch(model, size, size == sizes[-1], traffic.buckets)
+                )
+            warm.update(sizes)
 
     def _serve(self, traffics: list[Traffic], pools: bool) -> Served:
         self.warm(traffics)

@@ -94,6 +94,7 @@ def traffic_of(
             seconds=(duration_s or 0.0) if has_length else default_length.least_s,
             max_batch=max_batch,
             streams=settings.streams,
+            buckets=settings.buckets,
         )
 
     if not has_length:
@@ -129,6 +130,7 @@ def traffic_of(
         max_batch=max_batch,
         max_delay_s=load.max_delay_s,
         streams=settings.streams,
+        buckets=settings.buckets,
     )
 
 

@@ -33,7 +33,7 @@ def names_something(settings: RunSettings) -> bool:
 
 def _named(settings: RunSettings) -> set[tuple[str, str]]:
     """The kind and the name of each thing that the flags name."""
-    inputs = {*settings.shapes, *settings.roles}
+    inputs = {*settings.shapes, *settings.roles, *settings.pad}
     for profiles in settings.build.shape_lists:
         for shapes in profiles:
             inputs.update(shapes)
@@ -92,6 +92,7 @@ class Narrowing:
         values["dims"] = claim(settings.dims, _DIMENSION, dimensions)
         values["resident"] = list(claim(dict.fromkeys(settings.resident), _TENSOR, tensor_names))
         values["feed"] = claim(settings.feed, _TENSOR, tensor_names)
+        values["pad"] = claim(settings.pad, _INPUT, input_names)
         values["roles"] = claim(settings.roles, _INPUT, input_names)
         values["inputs"] = []
         for name, value in map(split_input, settings.inputs):

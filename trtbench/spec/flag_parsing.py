@@ -60,8 +60,14 @@ def one_run_settings(given: Given, command: str) -> RunSettings:
 
 
 def builder_sweep(given: Given, command: str) -> list[RunSettings]:
-    """The settings of each case of a sweep in which only the builder's options may vary."""
-    other_flags = {flag: given[flag] for flag in given if DECLARED[flag.field].needs != "builder"}
+    """The settings of each case of a sweep that does the same work for its caller.
+
+    Only the builder's options and the buckets may vary.
+    """
+    other_flags = {}
+    for flag, texts in given.items():
+        if DECLARED[flag.field].needs != "builder" and flag.field != "buckets":
+            other_flags[flag] = texts
     one_run_settings(other_flags, command)  # to refuse a sweep of those
     return run_settings(given)
 
@@ -75,7 +81,8 @@ def tune_settings(given: Given) -> TuneSettings:
 
 
 def check_tolerance(settings: RunSettings) -> None:
-    if settings.tolerance != Tolerance() and not settings.expect:
+    checks_batches = settings.largest_batch or settings.buckets or settings.pad
+    if settings.tolerance != Tolerance() and not (settings.expect or checks_batches):
         raise InputError("--atol, --rtol and --min-cosine need --expect.")
     if settings.accuracy and not settings.expect:
         raise InputError(

@@ -220,6 +220,7 @@ class PrepareBatch(Request[None]):
     model: int  # its index among the loads
     size: int  # in samples
     last: bool  # no size follows
+    buckets: tuple[int, ...] = ()  # the lengths to warm it at, if requests are padded to such
 
 
 @dataclass(eq=False, repr=False)

@@ -183,6 +183,15 @@ class Method:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Slice:
+    """The figures of a part of a run: a stretch of the context, a shape, a stage or a bucket."""
+
+    name: str  # which part
+    metrics: dict[str, Summary] = field(default_factory=dict)  # by key
+    samples: int | None = None  #: how many of a folder's have the shape
+
+
+@dataclass(frozen=True, kw_only=True)
 class LoadPoint:
     """The latency of requests at one rate, as a search for capacity measured it on its way."""
 
@@ -219,15 +228,10 @@ class Load:
     gpus_needed: int | None = None  #: for a rate given to `capacity`. Each is offered its share
     curve: list[LoadPoint] | None = None  #: what `capacity` measured
     unbatched_inputs: list[str] | None = None  #: their first dimension does not grow with the batch
-
-
-@dataclass(frozen=True, kw_only=True)
-class Slice:
-    """The figures of a part of a run: a stretch of the context, a shape, or a stage."""
-
-    name: str  # which part
-    metrics: dict[str, Summary] = field(default_factory=dict)  # by key
-    samples: int | None = None  #: how many of a folder's have the shape
+    buckets: list[int] | None = None  #: the lengths to which requests were padded
+    #: the requests of each bucket that had any, whose number is its `samples`
+    by_bucket: list[Slice] | None = None
+    padding_share: float | None = None  #: of the batches' work, counted by their lengths
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -257,6 +261,10 @@ class Dataset:
     by_shape: list[Slice] = field(default_factory=list)  # the figures at each
     #: how much longer a request took than its repeat, after another shape
     shape_change_ms: float | None = None
+    #: how many its samples made, if they were put together. `by_shape` then counts those
+    batches: int | None = None
+    mean_batch: float | None = None  # their mean number of samples
+    padding_share: float | None = None  #: of their work, counted by their lengths
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -545,8 +553,13 @@ class Run:
         return "inter_token_ms" if "inter_token_ms" in self.metrics else self.main_metric
 
     @property
+    def mean_batch(self) -> float | None:
+        """The samples in one inference. The last batch of a folder need not be full."""
+        return (self.dataset and self.dataset.mean_batch) or self.batch
+
+    @property
     def mixes_shapes(self) -> bool:
-        return bool(self.dataset and self.dataset.shapes > 1)
+        return bool(self.dataset and (self.dataset.shapes > 1 or self.dataset.by_shape[1:]))
 
     @property
     def latency_metric(self) -> str | None:

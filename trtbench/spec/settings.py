@@ -21,6 +21,7 @@ from trtbench.units import COUNT, parse_int, parse_seconds, parse_word
 Flavour = Literal["tensorrt", "rtx", "lean", "dispatch"]
 LogLevel = Literal["error", "warning", "info", "verbose"]
 
+MOST_BUCKETS = 32
 MOST_TOKENS = 1 << 20
 _YEAR_S = 365 * 86400
 
@@ -39,6 +40,21 @@ def _patterns(text: str) -> list[str]:
 
 def _pairs(text: str) -> list[tuple[str, str]]:
     return [(key, value.strip()) for key, value in map(units.parse_pair, text.split(","))]
+
+
+def _buckets(text: str) -> list[tuple[int, ...]]:
+    """One case of a sweep."""
+    return [() if parse_word(text) == "none" else tuple(units.parse_ints(text))]
+
+
+def _fillers(text: str) -> list[tuple[str, float]]:
+    fillers = []
+    for name, value in _pairs(text):
+        try:
+            fillers.append((name, float(value)))
+        except ValueError:
+            raise InputError(f"'{value}' is not a number.", "Write input_ids=1.") from None
+    return fillers
 
 
 def _goal(text: str) -> str:
@@ -79,6 +95,15 @@ class RunSettings(Settings):
         None, Flag("--batch", "The size of the dynamic batch axis. A list sweeps.", "N,...",
                    units.parse_ints, repeats=True, sweeps="batch"),
         rebuild=True, within=(1, COUNT), comparability="as-run")
+    buckets: tuple[int, ...] = _work(
+        (), Flag("--buckets", "Pad each sample up to the next of these lengths, each of which has "
+                 "its own queue. Repeat it to sweep.", "N,...", _buckets, repeats=True,
+                 sweeps="buckets", show=lambda sizes: ",".join(map(str, sizes)) or "none"),
+        rebuild=True, comparability="shown")
+    pad: Mapping[str, float] = _work(
+        {}, Flag("--pad", "What an input is padded with. Default: 0. May repeat.", "NAME=VALUE",
+                 _fillers, repeats=True),
+        comparability="shown")
     inputs: tuple[str, ...] = _work(
         (), Flag("--input", "NAME=file.npy, NAME=raw.bin, NAME=1.5, NAME=0..100, all.npz, a "
                  "folder, or loader.py. Default: seeded random values.", "NAME=VALUE",
@@ -237,6 +262,9 @@ class RunSettings(Settings):
                 "A list in dims could be a sweep or a range.",
                 "To sweep, give run() a list of settings. A range is a tuple: (min, opt, max).")
         super().__post_init__()
+        object.__setattr__(self, "buckets", tuple(sorted(set(self.buckets))))
+        if not all(1 <= size <= COUNT for size in self.buckets) or self.buckets[MOST_BUCKETS:]:
+            raise InputError(f"--buckets takes up to {MOST_BUCKETS} lengths, each at least 1.")
         self._check_clashes()
         if self.provider_options and not self.provider:
             raise InputError("--provider-option needs --provider.")
@@ -248,12 +276,16 @@ class RunSettings(Settings):
         consumed = self.context.input_consumed
         uncached = not self.use_runtime_cache
         serving = "--together" if self.load.together else "--rate"
+        generates_on_demand = self.load.is_open and self.generates
         for clash, flags in (
             (self.wants_graph and self.context.rtx_graph, "--cuda-graph and --rtx-graph"),
             (self.wants_graph and consumed, "--cuda-graph and --input-consumed"),
             (consumed and not self.transfers, "--input-consumed and --no-transfers"),
             (self.runtime_cache and uncached, "--runtime-cache and --no-runtime-cache"),
             (self.batch and self.load.max_batch, "--batch and --max-batch"),
+            (self.buckets and self.load.together, "--buckets and --together"),
+            (self.buckets and generates_on_demand, "--buckets and generation under --rate"),
+            (self.load.names_lengths and self.generates, "--arrivals-length and generation"),
             (self.device and self.devices, "--device and --devices"),
             (self.load.serves and self.flush_l2, f"--flush-l2 and {serving}"),
             (self.load.serves and self.idle_s, f"--idle and {serving}"),

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-# A slice is the samples at one length of a decoder's context, of one shape, or of one stage.
-Kind = Literal["context", "shape", "stage"]
+# A slice is the samples at one length of a decoder's context, or of one shape, stage or bucket.
+Kind = Literal["context", "shape", "stage", "bucket"]
 
 SHAPE_CHANGE = "change"  # the key of the differences that make `shape_change_ms`
 

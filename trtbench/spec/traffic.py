@@ -22,6 +22,7 @@ class Traffic:
     max_batch: int  # the most requests in a batch
     max_delay_s: float = 0.0  # the longest wait for a batch to fill
     streams: int = 1  # how many execution contexts serve, counted from the first
+    buckets: tuple[int, ...] = ()  # the lengths to pad to, each of which has that many contexts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,3 +32,4 @@ class Served:
     load: Load  # its rates and batches
     metrics: dict[str, Summary]  # of every request
     pools: dict[str, PooledSamples] = field(default_factory=dict)  # a fair sample of them
+    bucket_pools: dict[str, dict[str, PooledSamples]] = field(default_factory=dict)  # by bucket

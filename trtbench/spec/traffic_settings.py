@@ -64,6 +64,7 @@ class TraceForm:
     count: str | None = None  # the column that counts requests
     count_kind: str | None = None  # what that one holds, of COUNT_KINDS
     spread_s: float | None = None  # how far from its stamp a request is placed, at most
+    length: str | None = None  # the column that holds each request's length
 
 
 # fmt: off
@@ -101,6 +102,10 @@ class LoadSettings(Settings):
                    "stamp. 0s keeps bursts. Default: the step of coarse stamps.", "TIME",
                    units.parse_seconds),
         within=(0, 86400))
+    arrivals_length: str | None = _trace_form(
+        None, Flag("--arrivals-length", "The column with each request's number of tokens, or none. "
+                   "Default: one that is so headed, if nothing else gives the length.", "COLUMN"),
+        rebuild=True)
     max_batch: int | None = _traffic(
         None, Flag("--max-batch", "The most requests in a batch. Default: the engine's smallest "
                    "batch. A list sweeps.", "N,...", units.parse_ints, repeats=True,
@@ -130,8 +135,12 @@ class LoadSettings(Settings):
     def trace_form(self) -> TraceForm:
         return TraceForm(
             self.arrivals_column, self.arrivals_unit, self.arrivals_count,
-            self.arrivals_count_kind, self.arrivals_spread_s,
+            self.arrivals_count_kind, self.arrivals_spread_s, self.arrivals_length,
         )
+
+    @property
+    def names_lengths(self) -> bool:
+        return self.arrivals_length not in (None, "none")
 
     @property
     def is_open(self) -> bool:

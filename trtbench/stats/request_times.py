@@ -34,10 +34,17 @@ class Timeline:
     first_token_ms: Sequence[float] = ()  # from each one's start, if it generates
 
 
-def served(timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: str) -> Served:
+def served(
+    timeline: Timeline,
+    due: Floats | None,
+    traffic: Traffic,
+    arrivals: str,
+    overloaded: bool | None = None,
+) -> Served:
     """The figures of the requests that these batches served.
 
     With no `due`, a full batch was always waiting, and counts from when its context was free.
+    Whether it was `overloaded` is told from the batches, unless that is known.
     """
     sizes = np.asarray(timeline.size).astype(np.int64)
     ready, free = np.asarray(timeline.ready), np.asarray(timeline.free)
@@ -57,8 +64,7 @@ def served(timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: s
     if cycles.size >= _FEWEST_FOR_A_CEILING and 2 * cycles.size > sizes.size:
         ceiling = traffic.streams * traffic.max_batch / float(np.median(cycles))
     offered = traffic.rate_per_s
-    overloaded = False
-    if offered:
+    if offered and overloaded is None:
         is_past_ceiling = offered > (ceiling or np.inf)
         overloaded = timeline.gave_up or is_past_ceiling or _falls_behind(behind, end, traffic)
 
@@ -70,7 +76,7 @@ def served(timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: s
         late_share = float(loop_late.sum()) / (elapsed * traffic.streams)
     else:
         # Every request takes some time, and only what the last took more than the first is lost.
-        lost = (end.max() - due[count - 1]) - (end[0] - due[0])
+        lost = (end.max() - arrived.max()) - (end[0] - due[0])
         elapsed = count / offered + max(float(lost), 0.0)
         late = _inherited(loop_late, free - ready, sizes == traffic.max_batch)
         late_share = _share_of_tail(request_ms, per_request(late))
@@ -89,7 +95,7 @@ def served(timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: s
         offered_per_s=rounded(offered) if offered else None,
         achieved_per_s=rounded(count / elapsed),
         requests=count,
-        overloaded=overloaded,
+        overloaded=bool(overloaded),
         max_batch=traffic.max_batch,
         max_delay_ms=rounded(traffic.max_delay_s * 1e3),
         mean_batch=rounded(float(sizes.mean())),

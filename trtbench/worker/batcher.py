@@ -23,12 +23,14 @@ _LOSING = 0.97  # of the offered rate
 _LONGEST_WAIT_S = 0.1  # after which it asks again whether it is over
 _AWAY_S = 20e-6  # an end that was not looked for in this long is dated by the GPU's clock
 
+SamplesOf = Callable[[int, int], Sequence[int]]  # those of a batch, by its first request and size
+
 
 class Queue:
     """One model's traffic. With no `due` times, a full batch is always waiting.
 
     One that is `endless` is only there to compete: it starts its arrivals again and keeps nothing.
-    The requests of a batch all name the same one of the model's `samples`, which take turns.
+    Its `rivals` are the queues whose batches run in the same thread, and so hold it up.
     """
 
     def __init__(
@@ -37,7 +39,7 @@ class Queue:
         due: Sequence[float] | None,
         traffic: Traffic,
         endless: bool = False,
-        samples: int = 1,
+        samples_of: SamplesOf = lambda head, size: [0] * size,
     ) -> None:
         self.timeline = Timeline()
         self.running: list[Server] = []  # those with a batch in service
@@ -49,7 +51,9 @@ class Queue:
         self._endless = endless
         self._most = traffic.max_batch
         self._delay_s = traffic.max_delay_s
-        self._samples = itertools.cycle([[sample] for sample in range(samples)])
+        self._samples_of = samples_of
+        self.rivals: Sequence[Queue] = ()
+        self.ended_at = 0.0  # when its last batch did
         self._head = 0  # the first request that has not been sent
         self._lap_s = 0.0  # when its arrivals last started again
         self._window = (0.0, 0)  # the time and the head at the start of the present window
@@ -93,6 +97,8 @@ class Queue:
         server = self._next
         if not server.batches:
             self._free_at = max(self._free_at, server.ended_at)
+            for rival in self.rivals:
+                self._free_at = max(self._free_at, rival.ended_at)
         elif server.has_consumed():
             self._free_at = now = clock() - origin
         else:
@@ -103,7 +109,7 @@ class Queue:
             head = self._head
             last = head + size if head + size < len(due) else len(due)  # quicker than min()
             size = bisect_right(due, now - self._lap_s, head + 1, last) - head
-        server.send(next(self._samples) * size)
+        server.send(self._samples_of(self._head, size))
         if not server.batches:
             server.asked_at = clock() - origin
             self.running.append(server)
@@ -113,6 +119,8 @@ class Queue:
         if not self._endless:
             self._note(size, now)
         self._plan_next(now)
+        if server.blocks:
+            self._end(server, clock() - origin)
 
     def _end(self, server: Server, now: float) -> None:
         """Note that the server's oldest batch has ended."""
@@ -120,7 +128,7 @@ class Queue:
         # A launch may keep this thread away for longer than a batch takes.
         if blind > _AWAY_S and (seconds := server.seconds_between_ends()) is not None:
             end, blind = min(max(server.ended_at + seconds, server.asked_at), now), 0.0
-        server.ended_at = server.asked_at = end
+        self.ended_at = server.ended_at = server.asked_at = end
         batch = server.batches.popleft()
         if not server.batches:
             self.running.remove(server)
@@ -153,6 +161,10 @@ class Queue:
                 self._losing = self._losing + 1 if done < _LOSING * offered else 0
                 self._window = start, self._head
                 timeline.gave_up = self._losing >= _LOSING_WINDOWS
+
+    def stop(self) -> None:
+        """Send no more batches."""
+        self.ready_at = math.inf
 
     @property
     def is_over(self) -> bool:

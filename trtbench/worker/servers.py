@@ -14,6 +14,8 @@ if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
 class Server:
     """A context that ends each batch before `send` returns, as on the CPU or in a generation."""
 
+    blocks = True
+
     def __init__(self, send: Callable[[Sequence[int]], None]) -> None:
         self.send = send  # starts a batch, given each request's sample
         self.batches: deque[int] = deque()  # those in service, as rows of the timeline
@@ -42,6 +44,8 @@ class GpuServer(Server):
     A batch may be copied in while the one before it ends. The `plain_runners` are those that are
     launched with no graph, which may tell early that they have read their inputs.
     """
+
+    blocks = False
 
     def __init__(
         self,

@@ -28,6 +28,7 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 if TYPE_CHECKING:
     from trtbench.worker.rewrites.diagnosis.engine_trial import TrialRunner
     from trtbench.worker.runtime.interface import LoadedModel
+    from trtbench.worker.stages.stage import LoadModel
     from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
 
 # What a load imports as it goes, whichever runtime it uses.
@@ -62,19 +63,27 @@ def _fixed_workload(
     from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
     from trtbench.worker.workloads.fixed_model import FixedModel
 
+    if worker.settings.load.trace or worker.settings.buckets or worker.settings.pad:
+        from trtbench.worker.batching.library import library_of
+
+        if library_of(model.inputs, worker.settings):  # only the model tells if lengths apply
+            stage = protocol.StageSource(source=source, settings=worker.settings)
+            return _staged_workload(worker, [stage], lambda worker, source: model)
     return ClosedLoopWorkload(FixedModel(model, probes_launches), worker)
 
 
 def _staged_workload(
-    worker: WorkerContext, sources: Sequence[protocol.StageSource]
+    worker: WorkerContext, sources: Sequence[protocol.StageSource], load: "LoadModel" = _load_model
 ) -> "ClosedLoopWorkload":
     from trtbench.worker.stages.stage import plan_stages
+    from trtbench.worker.workloads.batched_model import BatchedModel
     from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
     from trtbench.worker.workloads.staged_model import StagedModel
 
-    return ClosedLoopWorkload(
-        StagedModel(plan_stages(sources, worker, _load_model), worker), worker
-    )
+    stages = plan_stages(sources, worker, load)
+    if library := stages[0].library:
+        return ClosedLoopWorkload(BatchedModel(stages[0], library, worker), worker)
+    return ClosedLoopWorkload(StagedModel(stages, worker), worker)
 
 
 class Service:
@@ -185,7 +194,7 @@ class Service:
     @answer.register
     def _prepare_batch(self, request: protocol.PrepareBatch) -> None:
         workload = (self._workload, *self._colocated)[request.model]
-        workload.served.prepare(request.size, request.last)
+        workload.served.prepare(request.size, request.buckets, request.last)
 
     @answer.register
     def _serve(self, request: protocol.Serve) -> Served:
@@ -194,7 +203,7 @@ class Service:
         first = self._workload
         models = [workload.served for workload in (first, *self._colocated)]
         served = measure(models, request.traffics, lambda: first.energy().joules)
-        return served if request.pools else dataclasses.replace(served, pools={})
+        return served if request.pools else dataclasses.replace(served, pools={}, bucket_pools={})
 
     @answer.register
     def _sensors(self, request: protocol.ReadSensors) -> Reading | None:

@@ -18,7 +18,7 @@ from trtbench.files.traces.table import Floats, read_table
 from trtbench.spec.traffic_settings import PATTERNS, RATES, TraceForm
 from trtbench.spec.warnings import Notice, notice
 
-_SIZE_LIMIT = 256 << 20
+SIZE_LIMIT = 256 << 20
 _FORM = "Give one time stamp a line, in seconds or as 2026-01-31T12:00:00.250, oldest first."
 
 
@@ -72,7 +72,7 @@ def _trace(path: str, changed: float | None, form: TraceForm, seed: int) -> Trac
 def _read(
     path: str, changed: float | None, form: TraceForm
 ) -> tuple[Floats | Intervals, Notice | None]:
-    text = disk.read_text(Path(path), _SIZE_LIMIT)
+    text = disk.read_text(Path(path), SIZE_LIMIT)
     try:
         with np.errstate(over="raise", invalid="raise"):
             return _arrivals(text, form)

@@ -56,6 +56,7 @@ _LATER_COLUMNS = (
     *("shared_with", "tokens_per_s", "prompt_tokens", "new_tokens", "cache_bytes"),
     *("part", "part_name", "repeat", "samples"),
 )
+_OPTIONAL_COLUMNS = ("buckets", "padding_share")  # only a result that has any has the column
 _COMPARISON_COLUMNS = (
     *("name", "status", "metric", "statistic", "base", "new", "ratio", "ratio_low", "ratio_high"),
     *("verdict", "gated", "failed", "threshold", "confidence", "evidence", "count"),
@@ -114,6 +115,7 @@ def _run_columns(runs: Sequence[Run]) -> list[str]:
         *_metric_columns(_LATER_METRICS),
         *_PLACE_COLUMNS,
         *_metric_columns(newest),
+        *(name for name in _OPTIONAL_COLUMNS if any(_fields(run.load).get(name) for run in runs)),
     ]
 
 
@@ -168,15 +170,22 @@ def _fields(record: object | None) -> _Row:
 
 
 def _parts(run: Run) -> list[Slice]:
-    """The stages of a pipeline, and the shapes of a folder of samples."""
+    """The stages of a pipeline, the shapes of a folder of samples, and the buckets of traffic."""
     shapes = run.dataset.by_shape if run.dataset else []
-    return [*run.stages, *shapes]
+    return [*run.stages, *shapes, *_buckets(run)]
+
+
+def _buckets(run: Run) -> list[Slice]:
+    return (run.load and run.load.by_bucket) or []
 
 
 def _part_row(run: Run, part: Slice) -> _Row:
     row = _statistics(part) | {"name": run.name, "created": run.created, "part_name": part.name}
     if not isinstance(part, Stage):
-        return row | {"part": "shape", "samples": part.samples}
+        return row | {
+            "part": "bucket" if part in _buckets(run) else "shape",
+            "samples": part.samples,
+        }
     return row | {
         "part": "stage",
         "engine": part.engine.path,
@@ -310,7 +319,7 @@ def _cell(value: object) -> object:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, list):
-        value = " | ".join(value)
+        value = " | ".join(map(str, value))
     if not isinstance(value, str):
         return value
     # Spreadsheets run a formula even in a quoted cell. A leading tab or CR is spelled out already.

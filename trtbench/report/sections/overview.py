@@ -63,7 +63,7 @@ def _closed_loop_table(
             number_cell(run.throughput_per_s),
             number_cell(run.samples_per_s),
             bytes_cell(run.total_memory_bytes),
-            number_cell(joules * 1e3 / (run.batch or 1), 3),
+            number_cell(joules * 1e3 / (run.mean_batch or 1), 3),
             limit_state(result, run),
         ])  # fmt: skip
     columns = words("Run") + figures("Date")

@@ -213,7 +213,7 @@ def fact_lines(run: Run) -> Iterator[Line]:
     if joules := run.energy_per_inference_j:
         text = f"{format_number(joules * 1e3, 3)} mJ an inference"
         if run.batch and run.batch > 1:
-            per_sample = format_number(joules * 1e3 / run.batch, 3)
+            per_sample = format_number(joules * 1e3 / (run.mean_batch or 1), 3)
             text += f" of {run.batch:,} samples, {per_sample} mJ a sample"
         yield Line(text, label="Energy")
     if ranges := _ranges(run):

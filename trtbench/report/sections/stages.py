@@ -93,6 +93,9 @@ def stage_table(run: Run) -> Table:
 
 def _dataset(dataset: Dataset) -> Iterator[Part]:
     text = f"{dataset.samples:,} in turn, of {plural(dataset.shapes, 'shape')}"
+    if dataset.batches:
+        text = f"{dataset.samples:,} in {plural(dataset.batches, 'batch', 'batches')}"
+        text += f", of whose work {dataset.padding_share or 0:.0%} is padding"
     ms = dataset.shape_change_ms
     if ms is not None:
         cost = format_ms(ms) if ms > 0 else "nothing that shows"
@@ -103,7 +106,8 @@ def _dataset(dataset: Dataset) -> Iterator[Part]:
         times = [_time(shape, metric) for metric in ("gpu_ms", "latency_ms", "first_token_ms")]
         rows.append([shape.name, f"{shape.samples:,}", *times])
     if len(rows) > 1:
-        columns = names("Shape") + figures("samples", "GPU time", "latency", "first token")
+        counted = "batches" if dataset.batches else "samples"
+        columns = names("Shape") + figures(counted, "GPU time", "latency", "first token")
         yield Table(columns, rows).without_empty_columns()
 
 

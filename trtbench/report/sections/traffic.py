@@ -6,7 +6,7 @@ from trtbench.capacity.sentence import batcher_text
 from trtbench.report.page import Line, Part, Table, figures, words
 from trtbench.report.sections.cells import bytes_cell, figure, limit_state, number_cell
 from trtbench.spec import metrics
-from trtbench.spec.result import Load, Result, Run
+from trtbench.spec.result import Load, Result, Run, Slice
 from trtbench.units import format_bytes, format_number, plural
 
 _STATISTICS = ("median", "mean", "p90", "p95", "p99", "p999", "max")
@@ -24,6 +24,8 @@ def traffic_parts(run: Run, traffic: Load) -> Iterator[Part]:
         offered += batcher_text(traffic)
         if traffic.padded_to:
             offered += f", padded to {traffic.padded_to:,}"
+        if traffic.buckets:
+            offered += f", in buckets of {', '.join(map(str, traffic.buckets))}"
     else:
         offered = f"full batches of {traffic.max_batch:,}, back to back"
     yield Line(offered, label="Traffic")
@@ -38,11 +40,16 @@ def traffic_parts(run: Run, traffic: Load) -> Iterator[Part]:
     yield Table(columns, rows).without_empty_columns()
     yield Line(f"{_MEANING}, which is its queue and its service.", "faint")
 
+    if traffic.by_bucket and len(traffic.by_bucket) > 1:
+        yield _bucket_table(traffic.by_bucket, traffic.requests)
+
     facts = [f"{number_cell(traffic.achieved_per_s, 3)} requests/s"]
     if traffic.overloaded:
         facts.append("overloaded")
     if traffic.max_batch > 1:
         facts.append(f"{format_number(traffic.mean_batch, 2)} a batch")
+    if traffic.padding_share:
+        facts.append(f"{traffic.padding_share:.0%} padding")
     facts.append(f"{'CPU' if run.on_cpu else 'GPU'} busy {traffic.busy:.0%}")
     if traffic.energy_per_request_j:
         facts.append(f"{_energy(traffic)} mJ a request")
@@ -50,6 +57,16 @@ def traffic_parts(run: Run, traffic: Load) -> Iterator[Part]:
     count = plural(traffic.requests, "request")
     late_us = format_number(traffic.late_p99_ms * 1e3, 2)
     yield Line(f"{count}. Our loop was up to {late_us} us late at p99.", "faint")
+
+
+def _bucket_table(buckets: Sequence[Slice], requests: int) -> Table:
+    rows: list[list[str | Line]] = []
+    for bucket in buckets:
+        request = bucket.metrics["request_ms"]
+        times = (request.median, request.p90, request.p99, bucket.metrics["service_ms"].median)
+        rows.append([bucket.name, f"{(bucket.samples or 0) / requests:.1%}", *map(figure, times)])
+    columns = words("Bucket, ms") + figures("requests", "median", "p90", "p99", "service")
+    return Table(columns, rows).without_empty_columns()
 
 
 def traffic_table(result: Result, runs: Sequence[Run], labels: Sequence[str]) -> Iterator[Part]:

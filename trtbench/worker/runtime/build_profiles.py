@@ -24,6 +24,7 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes, by_name, fits, folded, misfit
 from trtbench.spec.warnings import Warn
 from trtbench.units import COUNT, format_shape, format_shapes, listed
+from trtbench.worker.batching.library import library_of
 from trtbench.worker.runtime.feed import feeds_of
 from trtbench.worker.runtime.profiles import shapes_at
 
@@ -41,7 +42,7 @@ def choose_profiles(
     """
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]
     check_names(inputs, settings)
-    samples = _sample_shapes(inputs, settings, linked)
+    settings, samples = _to_run(inputs, settings, linked)
     shape_lists = settings.build.shape_lists
     names = [tensor.name for tensor in inputs]
     stated = [by_name(shapes, names) for shapes in itertools.chain(*shape_lists)]
@@ -70,6 +71,22 @@ def flags_give_every_size(tensors: Sequence[Tensor], settings: RunSettings) -> b
     except InputError:
         return False
     return not guesses
+
+
+def _to_run(
+    inputs: Sequence[Tensor], settings: RunSettings, linked: Sequence[Shapes]
+) -> tuple[RunSettings, list[Shapes]]:
+    """The settings to size it by, and the shapes that it must take. Samples may be in batches."""
+    library = None if any(linked) else library_of(inputs, settings)
+    if not library:
+        return settings, _sample_shapes(inputs, settings, linked)
+    lows, opts, highs = library.profile_shapes()
+    if any(settings.build.shape_lists):
+        return library.settings, list(highs)
+    if settings.generates:
+        return library.settings, [*lows, *opts, *highs]
+    build = dataclasses.replace(settings.build, min_shapes=lows, opt_shapes=opts, max_shapes=highs)
+    return dataclasses.replace(library.settings, build=build), list(highs)
 
 
 def _sample_shapes(

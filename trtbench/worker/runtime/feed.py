@@ -2,7 +2,7 @@
 
 import contextlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -38,13 +38,21 @@ def usual_values(dtype: str) -> Values:
 
 
 class Feed:
-    """The values of one sample's inputs. A `sample` takes the place of the settings' inputs."""
+    """The values of one sample's inputs. A `sample` takes the place of the settings' inputs.
+
+    `shapes` are for inputs whose values are generated.
+    """
 
     def __init__(
-        self, inputs: Sequence[Tensor], settings: RunSettings, sample: Sample | None = None
+        self,
+        inputs: Sequence[Tensor],
+        settings: RunSettings,
+        sample: Sample | None = None,
+        shapes: Shapes | None = None,
     ) -> None:
         self._inputs = {tensor.name: tensor for tensor in inputs}
-        sample = sample or Sample("", tuple(settings.inputs))
+        self._shapes = shapes or {}
+        self.sample = sample = sample or Sample("", tuple(settings.inputs))
         self._sources = sources_for(inputs, sample, settings.sized_shapes())
         self._settings = settings
 
@@ -58,9 +66,17 @@ class Feed:
     def source(self, name: str) -> Source | None:
         return self._sources.get(name)
 
+    def identity(self, name: str) -> Hashable:
+        """With an input's name and layout, all that decides its values."""
+        return self.source(name)
+
+    def padding(self, name: str) -> tuple[int, ...]:
+        """How far each row of an input is padded, if any is."""
+        return ()
+
     def given_shapes(self) -> dict[str, Shape]:
         """What `--shapes` and the input files fix. For a shape tensor, that is its values."""
-        shapes = by_name(self._settings.sized_shapes(), list(self._inputs))
+        shapes = by_name(self._settings.sized_shapes(), list(self._inputs)) | dict(self._shapes)
         for name, source in self._sources.items():
             tensor = self._inputs[name]
             if tensor.is_shape_tensor:
@@ -182,7 +198,7 @@ def _from_array(source: SavedArray, layout: Layout, name: str) -> Array:
         convertible_kinds = "iu" if dtypes.is_integer(layout.dtype) else "f"
         if array.dtype.kind in convertible_kinds:
             if array.size:
-                _check_bounds(Values(array.min(), array.max()), layout, name)
+                check_bounds(Values(array.min(), array.max()), layout, name)
             return array.astype(wanted)
     saved_as = dtypes.portable(np.empty(0, wanted), layout.dtype).dtype
     raise InputError(
@@ -191,7 +207,7 @@ def _from_array(source: SavedArray, layout: Layout, name: str) -> Array:
     )
 
 
-def _check_bounds(values: Values, layout: Layout, name: str) -> None:
+def check_bounds(values: Values, layout: Layout, name: str) -> None:
     least, most = dtypes.bounds(layout.dtype)
     for value in (values.low, values.high):
         if not least <= value <= most:
@@ -203,7 +219,7 @@ def _check_bounds(values: Values, layout: Layout, name: str) -> None:
 
 
 def random_values(values: Values, layout: Layout, name: str, rng: np.random.Generator) -> Array:
-    _check_bounds(values, layout, name)
+    check_bounds(values, layout, name)
     if dtypes.is_integer(layout.dtype):
         array = rng.integers(int(values.low), int(values.high), layout.shape, endpoint=True)
         return np.asarray(array).astype(dtypes.numpy_dtype(layout.dtype))

@@ -50,6 +50,7 @@ class Usage(NamedTuple):
     shapes: int | None = 1  # how many sets of shapes it will get, or None for ever new ones
     moves: bool = False  # whether its tensors' addresses change from call to call
     is_fixed: bool = False  # whether it is all that runs on its stream, on one sample
+    is_warmed: bool = False  # whether it is worth its while to compile every one of those shapes
 
 
 class LoadedModel(abc.ABC):

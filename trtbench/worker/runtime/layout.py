@@ -29,7 +29,7 @@ class Layout:
     vector_axis: int | None = None  # the axis that is cut into vectors
     vector_size: int = 1  # the scalars in each vector
 
-    @property
+    @functools.cached_property
     def is_dense(self) -> bool:
         """Whether it is packed in row-major order."""
         packed = tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
@@ -73,7 +73,7 @@ class Layout:
             shape[self.vector_axis] = self._vectors[self.vector_axis] * self.vector_size
         return tuple(shape)
 
-    @property
+    @functools.cached_property
     def _word(self) -> str:
         """Values are moved as unsigned integers, since NumPy cannot view every extended type."""
         return f"u{dtypes.numpy_dtype(self.dtype).itemsize}"

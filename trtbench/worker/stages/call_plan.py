@@ -84,7 +84,11 @@ class CallPlan(Request):
         """The first call's shapes, and its profile and that of the steps."""
         model = self._resources.model
         profile, shapes = profiles.choose(
-            self._resources.inputs, model.profiles, self.given, model.settings, self._wanted_profile
+            self._resources.inputs,
+            model.profiles,
+            self.given,
+            self._resources.settings,
+            self._wanted_profile,
         )
         return shapes, [profile, profile]
 
@@ -185,7 +189,7 @@ class CallPlan(Request):
 
     def _values_key(self, name: str) -> object:
         """With its name and layout, all that decides an input's first values."""
-        return self.feed.source(name), self.shapes[name]
+        return self.feed.identity(name), self.shapes[name]
 
     def _filled(self, name: str, on_host: bool) -> Buffer:
         layout = self.first[name]
@@ -356,6 +360,18 @@ class CallPlan(Request):
             self.stream.synchronize()
             arrays[name] = port.read()
         return {name: arrays[name] for name in resources.outputs}
+
+    def first_outputs(self) -> dict[str, Array]:
+        """Run as much of it as shows whether its inputs were read rightly, and give the outputs."""
+        self.begin()
+        self.launch_all(until=min(self.count, 2))
+        self.end()
+        self.stream.synchronize()
+        return self.results()
+
+    def comparable(self, ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> list[str]:
+        """Those of one request's first outputs that must be the same in any batch."""
+        return list(ours)
 
     @property
     def state_bytes(self) -> int:

@@ -184,14 +184,18 @@ def shape_groups(samples: Sequence[Shapes]) -> list[str]:
     return [names[label] for label in labels]
 
 
-def dataset(samples: Sequence[Shapes], groups: Sequence[str]) -> Dataset:
+def dataset(samples: Sequence[Shapes], by_shape: list[Slice]) -> Dataset:
     unnamed = [sorted(shapes.values()) for shapes in samples]  # a tensor may have been renamed
-    counts = Counter(groups)
-    sizes = dict(zip(groups, map(elements, samples), strict=True))
-    ordered = sorted(counts, key=sizes.__getitem__)
     return Dataset(
         samples=len(samples),
         shapes=len({repr(shapes) for shapes in samples}),
         digest=hashlib.sha256(repr(unnamed).encode()).hexdigest()[:8],
-        by_shape=[Slice(name=group, samples=counts[group]) for group in ordered],
+        by_shape=by_shape,
     )
+
+
+def by_shape(samples: Sequence[Shapes], groups: Sequence[str]) -> list[Slice]:
+    counts = Counter(groups)
+    sizes = dict(zip(groups, map(elements, samples), strict=True))
+    ordered = sorted(counts, key=sizes.__getitem__)
+    return [Slice(name=group, samples=counts[group]) for group in ordered]

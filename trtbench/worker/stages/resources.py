@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from trtbench.files.dtypes import Array
 from trtbench.models.decoder.shapes import Decoder
 from trtbench.spec.description import Range
+from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, all_matching
 from trtbench.worker.runtime.buffer import Buffer, Port
 from trtbench.worker.runtime.calls import Call
@@ -16,17 +17,22 @@ from trtbench.worker.runtime.stream import WorkStream
 class StageResources:
     """One stage's model on one stream. Later stages read its `wanted` outputs.
 
-    Only a stage of a pipeline has a `name`.
+    Only a stage of a pipeline has a `name`. It is planned with `settings`, or else its model's.
     """
 
     def __init__(
-        self, name: str, model: LoadedModel, stream: WorkStream, wanted: Collection[str]
+        self,
+        name: str,
+        model: LoadedModel,
+        stream: WorkStream,
+        wanted: Collection[str],
+        settings: RunSettings | None = None,
     ) -> None:
         self.name = name
         self.model = model
         self.stream = stream
         self.wanted = wanted
-        self.settings = settings = model.settings
+        self.settings = settings = settings or model.settings
         self.decoder = Decoder(model.tensors, settings)
         self.inputs = model.inputs
         self.outputs = self.decoder.outputs
@@ -46,7 +52,7 @@ class StageResources:
 
     def on(self, stream: WorkStream) -> "StageResources":
         """Those of another stream, which shares only the model and the samples' host memory."""
-        other = StageResources(self.name, self.model, stream, self.wanted)
+        other = StageResources(self.name, self.model, stream, self.wanted, self.settings)
         other.shapes = self.shapes
         other._host_values = self._host_values
         return other
@@ -102,6 +108,7 @@ class StageResources:
         key = (runner, *shapes.items())
         if key not in self._layouts:
             self._layouts[key] = runner.layouts(shapes, values)
+            runner.bound = None  # it has been told other shapes
         return self._layouts[key]
 
     def call(self, runner: Runner, layouts: Layouts, buffers: Mapping[str, Buffer]) -> Call:

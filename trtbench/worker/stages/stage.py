@@ -16,6 +16,8 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.protocol import LinkedShapes, StageSource
 from trtbench.spec.shapes import Shapes, fits
 from trtbench.units import format_shape
+from trtbench.worker.batching.batch_feed import BatchFeed
+from trtbench.worker.batching.library import SampleLibrary, library_of
 from trtbench.worker.runtime.buffer import Port
 from trtbench.worker.runtime.feed import Feed, feeds_of, naming_sample, note_generated
 from trtbench.worker.runtime.interface import LoadedModel
@@ -40,6 +42,7 @@ class Stage:
     links: Links  # its inputs that earlier stages feed
     call_plans: list[CallPlan]  # one for each sample, or one for them all
     samples: list[str]  # their names, or one empty name if there is no folder
+    library: SampleLibrary | None = None  # if each call plan is a batch of its rows
 
     def call_plan(self, sample: int) -> CallPlan:
         return self.call_plans[sample % len(self.call_plans)]
@@ -208,6 +211,8 @@ def _planned(
             raise InputError(f"'{name}' is fed by an earlier stage, and is given an input too.")
     if has_folder:
         _check_folder_size(feeds, resources.inputs)
+    if library := library_of(resources.inputs, source.settings, feeds):
+        return _in_batches(source, resources, library)
     _check_inputs(resources, first, links)
     # Either may be one for all the samples.
     count = max(len(feeds), len(ports))
@@ -221,3 +226,23 @@ def _planned(
         with naming_sample(sample if count > 1 else ""):
             call_plans.append(kind(resources, feed, linked, source.repeat))
     return Stage(source, resources, links, call_plans, samples)
+
+
+def _in_batches(source: StageSource, resources: StageResources, library: SampleLibrary) -> Stage:
+    """A lone model, with a call plan for each batch that its samples make."""
+    if source.name or resources.carried:
+        raise InputError(
+            f"The samples of {'a pipeline' if source.name else 'a model with --feed'} cannot be "
+            "put together in batches, or padded.",
+            "Leave out --max-batch, --buckets and --pad, and save each sample as a whole batch.",
+        )
+    resources = StageResources("", resources.model, resources.stream, (), library.settings)
+    _check_inputs(resources, next(iter(library.feeds.values())), {})
+    feeds = [BatchFeed(library, rows, extent) for rows, extent in library.closed_loop()]
+    resources.shapes = len({feed.extent for feed in feeds})
+    if source.settings.load.is_open and library.lengths_vary and not library.buckets:
+        resources.shapes = library.shapes_under_traffic  # so that both run the same kernels
+    kind = TokenCallPlan if resources.decoder.roles else CallPlan
+    call_plans = [kind(resources, feed, {}, source.repeat) for feed in feeds]
+    samples = [library.rows[feed.rows[0]].sample for feed in feeds]
+    return Stage(source, resources, {}, call_plans, samples, library)

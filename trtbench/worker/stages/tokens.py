@@ -10,8 +10,8 @@ from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
 from trtbench.files.inputs import Values
 from trtbench.models.sizing import complete
-from trtbench.spec.roles import COUNTERS, PROMPTS
-from trtbench.spec.shapes import Shapes
+from trtbench.spec.roles import COUNTERS, PROMPTS, Role
+from trtbench.spec.shapes import Shape, Shapes
 from trtbench.units import format_shape
 from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.buffer import Buffer, Copy, Port
@@ -53,12 +53,15 @@ class TokenCallPlan(CallPlan):
     def __init__(
         self, resources: StageResources, feed: Feed, linked: Mapping[str, Port], repeat: int
     ) -> None:
+        # Prompts of unlike lengths start with padding, which is masked out and takes no positions.
+        self._row_padding = feed.padding(resources.decoder.prompt.name)
         super().__init__(resources, feed, linked, repeat)
         self._step_buffers = {}  # those of the inputs that every step sets
         for name, tensor in self._decoder.inputs.items():
             if name in self._decoder.roles and self.count > 1:
                 size = self.last[name].size_bytes
-                self._step_buffers[name] = resources.buffer(("step", name), size, tensor.on_host)
+                key = "step", name, bool(self._row_padding)  # only a padded mask is written anew
+                self._step_buffers[name] = resources.buffer(key, size, tensor.on_host)
         self._rows = self._layout_of_rows()
         # The prefill's have a buffer of their own, where they stay for a check of the outputs.
         self._rows_buffers = [
@@ -88,7 +91,7 @@ class TokenCallPlan(CallPlan):
     def _check_given(self) -> None:
         """Masks and positions are made here, so any that are given must be the same."""
         for name, role in self._decoder.roles.items():
-            if role in PROMPTS or self.feed.source(name) is None:
+            if role in PROMPTS or self.feed.source(name) is None or self._row_padding:
                 continue
             layout = self.first[name]
             if not np.array_equal(self.feed.array(layout, name), self._values(0, name, layout)):
@@ -197,11 +200,18 @@ class TokenCallPlan(CallPlan):
         if role == "has-past":
             return np.full(layout.shape, sequences.before(step) > 0, dtype)
         if role in COUNTERS:
-            values = np.full(layout.shape, sequences.counter(role, step))
+            values = np.full(layout.shape, self._counter(role, step, layout.shape))
             if role == "positions" and decoder.has_one_for_each_token(decoder.inputs[name]):
                 values += np.arange(layout.shape[-1])
-            return values.astype(dtype)
+            return values.clip(min=0).astype(dtype)
         return super()._values(step, name, layout)
+
+    def _counter(self, role: Role, step: int, shape: Shape) -> "int | Array":
+        """What an input that counts tokens starts from, in each of its rows if they differ."""
+        count = self.sequences.counter(role, step)
+        if role != "positions" or shape[:1] != (len(self._row_padding),):
+            return count
+        return np.reshape(np.subtract(count, self._row_padding), (-1, *[1] * len(shape[1:])))
 
     def _mask(self, mask: Array, past: int, length: int) -> Array:
         """Fill it in, for `length` new tokens after `past` earlier ones."""
@@ -212,12 +222,17 @@ class TokenCallPlan(CallPlan):
                 mask[..., row, self.sequences.padding : past + row + 1] = not added
         else:
             mask[..., self.sequences.padding : past + length] = not added
+        start = self.sequences.past
+        for row, padding in enumerate(self._row_padding):
+            # The padding's own tokens may still see it, or they would see nothing and give NaN.
+            readers = mask[row, ..., padding:, :] if mask.ndim > 2 and length > 1 else mask[row]
+            readers[..., start : start + padding] = -1e4 if added else 0
         return mask
 
     def _values_key(self, name: str) -> object:
         if self._decoder.roles.get(name) in (None, *PROMPTS):
             return super()._values_key(name)
-        return self.sequences
+        return self.sequences, self._row_padding
 
     def _buffers_at(self, step: int) -> dict[str, Buffer]:
         return super()._buffers_at(step) | self._step_buffers
@@ -241,7 +256,7 @@ class TokenCallPlan(CallPlan):
             scores = Port(layouts[next_token_output], self._buffers[next_token_output])
             self._fetches.append(self._last_rows(scores, Port(self._rows, target)))
         self._ids: Array | None = None
-        self._counters: list[tuple[Array, int]] = []
+        self._counters: list[tuple[Array, int | Array]] = []
         self._step_copies: list[Copy] = []
         self._moving_masks: list[tuple[Buffer, int, Layout, bool]] = []
         for name, buffer in self._step_buffers.items():
@@ -254,7 +269,7 @@ class TokenCallPlan(CallPlan):
         view = _view(buffer, layout)
         role = decoder.roles[name]
         widens = role == "mask" and decoder.is_growing and decoder.inputs[name].shape[-1] < 0
-        if role == "mask" and (self.sequences.padding or not widens):
+        if role == "mask" and (self.sequences.padding or self._row_padding or not widens):
             self._moving_masks.append((buffer, buffer.address, layout, widens))
             return
         if role in ("mask", "has-past"):  # every value is the same, whatever the shape
@@ -267,7 +282,7 @@ class TokenCallPlan(CallPlan):
             prompt = Port(self.first[name], self._buffers[name])
             self._fetches[0] += self._last_rows(prompt, Port(layout, buffer))
         else:
-            self._counters.append((view, self.sequences.counter(role, 1) - 1))
+            self._counters.append((view, self._counter(role, 1, layout.shape) - 1))
         if buffer.is_on_gpu:
             self._step_copies.append((buffer.address, buffer.host.address, view.nbytes))
 
@@ -299,7 +314,7 @@ class TokenCallPlan(CallPlan):
         if self._ids is not None:
             self._ids[:] = self._chosen[:, step - 1]
         for view, before_first in self._counters:
-            view.fill(before_first + step)
+            view[...] = before_first + step
         for copy in self._step_copies:
             copy_in(*copy)
         for buffer, address, layout, widens in self._moving_masks:
@@ -326,6 +341,20 @@ class TokenCallPlan(CallPlan):
         if TOKENS in self._resources.wanted:
             buffer = self._tokens_buffer
             self.stream.copy_in(buffer.address, buffer.host.address, self._tokens.size_bytes)
+
+    def first_outputs(self) -> dict[str, Array]:
+        arrays = super().first_outputs()
+        arrays[TOKENS] = arrays[TOKENS][:, :2]
+        if "first_logits" in arrays and self.count > 1:
+            arrays["second_logits"] = dtypes.portable(self._scores[1].copy(), self._rows.dtype)
+        return arrays
+
+    def comparable(self, ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> list[str]:
+        """A near tie may choose another token, after which the scores rightly differ."""
+        if "first_logits" not in ours:
+            return [TOKENS]
+        goes_on_alike = "second_logits" in ours and ours[TOKENS][0, 0] == theirs[TOKENS][0, 0]
+        return ["first_logits", "second_logits"] if goes_on_alike else ["first_logits"]
 
     def results(self) -> dict[str, Array]:
         arrays = {TOKENS: self._chosen.copy()}

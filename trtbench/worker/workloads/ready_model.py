@@ -16,6 +16,7 @@ from trtbench.worker.runtime.profiles import Batching
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
+    from trtbench.worker.batching.collation import Collation
     from trtbench.worker.cuda.stream_hold import StreamHold
     from trtbench.worker.runtime.stream import WorkStream
 
@@ -73,6 +74,7 @@ class ReadyModel(abc.ABC):
     is_fixed = False  # whether its one sample stays in its buffers
     is_one_launch = True  # whether a request is only copies in, one launch and copies out
     generates = False
+    collation: "Collation | None" = None  # if requests under traffic name samples of their own
     mixes_shapes = False  # whether its samples differ in shape
     launch_us: float | None = None  # what a launch costs in this process, if that was asked
     stage_names: Sequence[str] = ()  # if it is a pipeline

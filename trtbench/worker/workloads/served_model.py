@@ -1,26 +1,22 @@
 """A model under traffic, alone or beside co-located models."""
 
 import dataclasses
-import functools
 import gc
+import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, cast
 
 from trtbench.files.traces.trace import Trace, read_trace
 from trtbench.spec.instruments import ENERGY_NEEDS_S
 from trtbench.spec.traffic import Served, Traffic
 from trtbench.spec.traffic_settings import PATTERNS
-from trtbench.stats import arrivals, request_times
+from trtbench.stats import arrivals
+from trtbench.stats.request_times import Floats
 from trtbench.stats.summary import rounded
-from trtbench.worker.batcher import Queue, serve
-from trtbench.worker.servers import GpuServer, Server
+from trtbench.worker.batcher import serve
 from trtbench.worker.workloads.ready_model import ReadyModel
-
-if TYPE_CHECKING:
-    from trtbench.worker.cuda.driver import Stream
-    from trtbench.worker.stages.chain import Chain
+from trtbench.worker.workloads.stretch import CollatedStretch, CopyStreams, Stretch
 
 _SPIN_S = 0.005  # a sleep can overrun by a millisecond, and leaves the host slow for a while
 _WARM_UP_S = 0.05
@@ -33,17 +29,18 @@ class ServedModel:
 
     def __init__(self, model: ReadyModel) -> None:
         self.model = model
-        self._streams = [requests[0].stream for requests in model.requests]
         # Whether it returns from a send before the batch has ended.
-        self.queues_batches = model.is_one_launch and self._streams[0].is_gpu
-        self.first_tokens_ms: list[float] = []  # of each batch of the last queue, if it generates
-        self._servers: list[Server] = []  # those of that queue
+        self.queues_batches = model.is_one_launch and model.requests[0][0].stream.is_gpu
+        self._copy_streams: CopyStreams = {}
         self._compiling_s = 0.0
 
-    def prepare(self, size: int, last: bool) -> None:
-        """Warm one size of batch on every stream."""
+    def prepare(self, size: int, buckets: Sequence[int], last: bool) -> None:
+        """Warm one size of batch on every stream, and in every bucket."""
         start = time.perf_counter()
-        self.model.prepare_batch(size)
+        if self.model.collation:
+            self.model.collation.prepare(size, buckets)
+        else:
+            self.model.prepare_batch(size)
         seconds = time.perf_counter() - start
         if seconds > _COMPILES_S:
             self._compiling_s += seconds
@@ -51,36 +48,9 @@ class ServedModel:
             self.model.keep_compiled()
             self._compiling_s = 0.0
 
-    def _server(self, index: int) -> Server:
-        request_for = self.model.batches(index)
-        if self.queues_batches:
-            stream, runners = self._streams[index], self.model.plain_runners(index)
-            return GpuServer(stream, self._copy_streams[index], request_for, runners)
-
-        def run(samples: Sequence[int]) -> None:
-            request = request_for(samples)
-            request.run()
-            if self.model.generates:
-                self.first_tokens_ms.append(cast("Chain", request).first_token_ms)
-
-        return Server(run)
-
-    @functools.cached_property
-    def _copy_streams(self) -> "list[Stream]":
-        from trtbench.worker.cuda.driver import Stream
-
-        return [Stream() for _ in self._streams]
-
-    def queue(self, traffic: Traffic, due: "request_times.Floats | None", endless: bool) -> Queue:
-        self._servers = list(map(self._server, range(traffic.streams)))
-        self.first_tokens_ms = []
-        due_times = None if due is None else due.data
-        return Queue(self._servers, due_times, traffic, endless, len(self.model.requests[0]))
-
-    def settle(self) -> None:
-        """Wait for the batches that are still running."""
-        for server in self._servers:
-            server.close()
+    def stretch(self, traffic: Traffic, due: Floats | None, endless: bool) -> Stretch:
+        kind = CollatedStretch if self.model.collation else Stretch
+        return kind(self.model, self._copy_streams, traffic, due, endless)
 
 
 def _trace(traffic: Traffic) -> Trace | None:
@@ -89,7 +59,7 @@ def _trace(traffic: Traffic) -> Trace | None:
     return read_trace(traffic.arrivals, traffic.form, traffic.seed[0])
 
 
-def _due(traffic: Traffic) -> "request_times.Floats | None":
+def _due(traffic: Traffic) -> Floats | None:
     if not traffic.rate_per_s:
         return None
     trace = _trace(traffic)
@@ -108,25 +78,23 @@ def _label(traffic: Traffic) -> str:
 
 
 def _serve(
-    models: Sequence[ServedModel],
-    traffics: Sequence[Traffic],
-    dues: "Sequence[request_times.Floats | None]",
-) -> request_times.Timeline:
-    """Serve each model's traffic until the first one's is over, and give that one's timeline."""
+    models: Sequence[ServedModel], traffics: Sequence[Traffic], dues: Sequence[Floats | None]
+) -> Stretch:
+    """Serve each model's traffic until the first one's is over, and give that one's stretch."""
     first = models[0]
-    queues = [
-        model.queue(traffic, due, endless=model is not first)
+    stretches = [
+        model.stretch(traffic, due, endless=model is not first)
         for model, traffic, due in zip(models, traffics, dues, strict=True)
     ]
     if first.queues_batches:
-        serve(queues, lambda: queues[0].is_over, _SPIN_S)
+        queues = list(itertools.chain(*(stretch.queues for stretch in stretches)))
+        serve(queues, stretches[0].is_over, _SPIN_S)
     else:
         # A thread that spins would keep the others from Python, so none does, even alone.
-        _serve_in_threads(queues, 0.0 if first.model.settings.load.together else _SPIN_S)
-    for model in models:
-        model.settle()
-    queues[0].timeline.first_token_ms = first.first_tokens_ms
-    return queues[0].timeline
+        _serve_in_threads(stretches, 0.0 if first.model.settings.load.together else _SPIN_S)
+    for stretch in stretches:
+        stretch.close()
+    return stretches[0]
 
 
 def measure(
@@ -142,14 +110,14 @@ def measure(
         _serve(models, [_warm_up(traffic), *traffics[1:]], [None, *dues[1:]])
         joules_before = energy_j()
         start = time.perf_counter()
-        timeline = _serve(models, traffics, dues)
+        stretch = _serve(models, traffics, dues)
         seconds = time.perf_counter() - start
         joules_after = energy_j()
     finally:
         gc.enable()
     for model in models:
         model.model.restore_batch()
-    served = request_times.served(timeline, dues[0], traffic, _label(traffic))
+    served = stretch.served(_label(traffic))
     if not served.load.overloaded:
         # Traffic ends with its last answer, which may come a little before its time is up.
         seconds = max(seconds, traffic.seconds or 0)
@@ -157,11 +125,9 @@ def measure(
     is_metered = seconds >= ENERGY_NEEDS_S and len(models) == 1
     if is_metered and joules_before is not None and joules_after:
         request_j = rounded((joules_after - joules_before) / served.load.requests)
-    least = models[0].model.batching.least
     load = dataclasses.replace(
         served.load,
         unbatched_inputs=_unbatched_inputs(models[0].model) or None,
-        padded_to=least if least > 1 and traffic.rate_per_s else None,
         energy_per_request_j=request_j or None,
     )
     return dataclasses.replace(served, load=load)
@@ -176,22 +142,23 @@ def _warm_up(traffic: Traffic) -> Traffic:
     return dataclasses.replace(traffic, rate_per_s=None, count=1, seconds=_WARM_UP_S)
 
 
-def _serve_in_threads(queues: Sequence[Queue], spin_s: float) -> None:
+def _serve_in_threads(stretches: Sequence[Stretch], spin_s: float) -> None:
     """Such a batch holds its thread until it ends, so each model has one of its own."""
+    first, *others = stretches
     over = threading.Event()
     errors: list[Exception] = []
 
-    def compete(queue: Queue) -> None:
+    def compete(stretch: Stretch) -> None:
         try:
-            serve([queue], over.is_set, spin_s)
+            serve(stretch.queues, over.is_set, spin_s)
         except Exception as error:
             errors.append(error)
 
-    threads = [threading.Thread(target=compete, args=(queue,), daemon=True) for queue in queues[1:]]
+    threads = [threading.Thread(target=compete, args=(other,), daemon=True) for other in others]
     for thread in threads:
         thread.start()
     try:
-        serve(queues[:1], lambda: queues[0].is_over, spin_s)
+        serve(first.queues, first.is_over, spin_s)
     finally:
         over.set()
     for thread in threads:

@@ -121,10 +121,12 @@ class StagedModel(ReadyModel):
         from trtbench.worker.runtime.graphs import use_graphs
 
         subject = f"The stage '{stage.source.name}'" if stage.source.name else "This run"
-        obstacle = None
+        return use_graphs(calls, True, subject, self._graph_obstacle(stage))
+
+    def _graph_obstacle(self, stage: Stage) -> str | None:
         if any(call_plan.reshapes for call_plan in stage.call_plans):
-            obstacle = "The context grows, so every step has new shapes."
-        return use_graphs(calls, runs_first=True, subject=subject, obstacle=obstacle)
+            return "The context grows, so every step has new shapes."
+        return None
 
     def _turn(self, requests: Sequence[Request], watches_memory: bool = False) -> list[float]:
         """Run every sample once, and give the milliseconds of each."""
@@ -150,7 +152,7 @@ class StagedModel(ReadyModel):
         return self._shapes[sample] != self._shapes[sample - 1]
 
     def batches(self, stream: int) -> RequestFor:
-        """A batch is the one sample that all its requests name, however many they are."""
+        """A batch is one whole sample, however few requests it serves."""
         requests = self.requests[stream]
         return lambda samples: requests[samples[0]]
 
@@ -221,7 +223,8 @@ class StagedModel(ReadyModel):
         last_outputs = stages[-1].output_shapes
         dataset = None
         if self.shape_groups:
-            dataset = description.dataset(self._shapes, self.shape_groups)
+            by_shape = description.by_shape(self._shapes, self.shape_groups)
+            dataset = description.dataset(self._shapes, by_shape)
         return dataclasses.replace(
             first,
             engine=Engine() if self.stage_names else first.engine,

@@ -59,7 +59,9 @@ class EngineModel(LoadedModel):
     def runner(self, stream: object, usage: Usage) -> EngineRunner:
         """Each stream has one for each profile and each way of specialising kernels."""
         assert isinstance(stream, Stream)
-        specialization = self.specialization(usage.shapes, _MOST_SPECIALIZED)
+        specialization = self.specialization(
+            1 if usage.is_warmed else usage.shapes, _MOST_SPECIALIZED
+        )
         key = stream, usage.profiles[0], specialization
         if key not in self._runners:
             runner = EngineRunner(self, stream, specialization, usage.is_fixed)

@@ -1,0 +1,70 @@
+"""The figures of traffic whose requests wait in a queue for each bucket."""
+
+import dataclasses
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trtbench.spec.result import Slice
+from trtbench.spec.traffic import Served, Traffic
+from trtbench.stats import request_times
+from trtbench.stats.request_times import Floats, Timeline
+from trtbench.stats.summary import rounded
+
+_COLUMNS = ("size", "ready", "free", "start", "end", "blind")
+
+
+class Part(NamedTuple):
+    """One bucket's share of the traffic."""
+
+    bucket: int | None  # its length
+    timeline: Timeline  # its batches
+    requests: NDArray[np.intp]  # the numbers of its requests, among all
+    traffic: Traffic  # with its own count and rate
+
+
+def served(parts: Sequence[Part], due: Floats, traffic: Traffic, arrivals: str) -> Served:
+    """The figures of all requests, and of each bucket's. One overloaded bucket overloads all."""
+    parts = [part for part in parts if part.timeline.size]  # an overload may leave one unserved
+    by_bucket = {}
+    for part in parts:
+        own = request_times.served(part.timeline, due[part.requests], part.traffic, arrivals)
+        by_bucket[str(part.bucket)] = own
+    timeline, requests = _merged(parts)
+    overloaded = any(own.load.overloaded for own in by_bucket.values())
+    counted = dataclasses.replace(traffic, count=requests.size)
+    whole = request_times.served(timeline, due[requests], counted, arrivals, overloaded)
+    ceiling = whole.load.achieved_per_s if not traffic.rate_per_s else None
+    slices = []
+    for name, own in by_bucket.items():
+        slices.append(Slice(name=name, metrics=own.metrics, samples=own.load.requests))
+    load = dataclasses.replace(
+        whole.load,
+        ceiling_per_s=ceiling and rounded(ceiling),
+        buckets=list(traffic.buckets),
+        by_bucket=slices,
+    )
+    bucket_pools = {name: own.pools for name, own in by_bucket.items()}
+    return dataclasses.replace(whole, load=load, bucket_pools=bucket_pools)
+
+
+def _merged(parts: Sequence[Part]) -> tuple[Timeline, NDArray[np.intp]]:
+    """All the batches in the order that they started, and the numbers of their requests."""
+    columns = {}
+    for name in _COLUMNS:
+        columns[name] = np.concatenate([getattr(part.timeline, name) for part in parts])
+    sizes, requests = [], []
+    for part in parts:  # whose last batch may have been filled with requests that do not count
+        ends = np.cumsum(part.timeline.size).astype(np.intp).clip(max=part.traffic.count)
+        sizes.append(np.diff(ends, prepend=0))
+        requests.append(part.requests[: ends[-1]])
+    columns["size"] = np.concatenate(sizes)
+    order = np.argsort(columns["start"], kind="stable")
+    timeline = Timeline()
+    for name, values in columns.items():
+        setattr(timeline, name, array("d", values[order].astype(np.float64).tobytes()))
+    rank_of_request = np.repeat(np.argsort(order), columns["size"])
+    return timeline, np.concatenate(requests)[np.argsort(rank_of_request, kind="stable")]
