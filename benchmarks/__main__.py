@@ -26,6 +26,7 @@ from benchmarks import (
     noise,
     nsight,
     planted,
+    quantising,
     rewrites,
     roofline,
     scale,
@@ -53,6 +54,7 @@ SECTIONS = {
     "fp16-right": fp16_right,
     "fp16-cost": fp16_cost,
     "accuracy": task_accuracy,
+    "quantising": quantising,
     "faults": faults,
     "rewrites": rewrites,
     "tune": tune,
@@ -71,7 +73,16 @@ SECTIONS = {
     "suggested": suggested,
     "many-gpus": many_gpus,
 }
-NEED_NO_GPU = ("accuracy", "files", "suggested", "many-gpus", "fp16-right", "fp16-cost", "faults")
+NEED_NO_GPU = (
+    "quantising",
+    "accuracy",
+    "files",
+    "suggested",
+    "many-gpus",
+    "fp16-right",
+    "fp16-cost",
+    "faults",
+)
 
 
 def main(names):
