@@ -204,6 +204,20 @@ class LoadPoint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Route:
+    """A queue in which samples wait to be put together, and what serves it."""
+
+    bucket: int | None = None  #: absent if it takes every request
+    opt_profile: int  # the optimization profile's index
+    shapes: dict[str, list[int]]  #: of a full batch at its longest, by the inputs' names
+    #: by input, the axes along which a request is padded
+    padded_axes: dict[str, list[int]] = field(default_factory=dict)
+    fillers: dict[str, float] = field(default_factory=dict)  #: what with, where that is not 0
+    #: the inputs and outputs whose first dimension is not the batch
+    unbatched: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Load:
     """The traffic that a run served."""
 
@@ -232,6 +246,7 @@ class Load:
     #: the requests of each bucket that had any, whose number is its `samples`
     by_bucket: list[Slice] | None = None
     padding_share: float | None = None  #: of the batches' work, counted by their lengths
+    routes: list[Route] | None = None  #: one for each bucket that the model takes, or one for all
 
 
 @dataclass(frozen=True, kw_only=True)

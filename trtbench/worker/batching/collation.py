@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from trtbench.errors import InputError
 from trtbench.models.lengths import Lengths
+from trtbench.spec.result import Route
+from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Traffic
 from trtbench.worker.batching.collator import Collator, PaddedRows
 from trtbench.worker.batching.library import Extent, SampleLibrary
 from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.interface import Usage
 from trtbench.worker.runtime.stream import WorkStream
+from trtbench.worker.stages.description import as_lists
 from trtbench.worker.stages.resources import StageResources
 
 MOST_PREPARED = 256  # shapes of batch on a stream, where no buckets bound them
@@ -34,7 +37,9 @@ class Collation:
         streams: Sequence[WorkStream],
         new_stream: Callable[[], WorkStream],
         under_graph: bool,
+        unbatched_outputs: Sequence[str],
     ) -> None:
+        self._unbatched_outputs = unbatched_outputs
         self.library = library
         self.under_graph = under_graph
         self._resources = resources
@@ -98,6 +103,45 @@ class Collation:
             self._streams.append(self._new_stream())
         return self._streams[number]
 
+    def _full_batch(self, bucket: int | None) -> tuple[Extent, int, Shapes]:
+        """A bucket's largest extent, its profile, and the inputs' shapes."""
+        library = self.library
+        model = self._resources.model
+        lengths = (bucket,) if bucket else library.longest(range(len(library.rows)))
+        extent = library.fitted(Extent(library.full_size, lengths))
+        wanted = model.settings.opt_profile
+        profile, shapes = profiles.choose(
+            model.inputs,
+            model.profiles,
+            library.shapes_at(extent),
+            library.settings,
+            wanted if isinstance(wanted, int) else None,
+        )
+        return extent, profile, shapes
+
+    def routes(self, buckets: Sequence[int]) -> list[Route]:
+        """What a server needs to know of each queue."""
+        library = self.library
+        unbatched = [name for name in library.inputs if library.batch_axis(name) != 0]
+        padded_axes = {name: list(axes) for name, axes in library.length_axes.items() if axes}
+        routes = []
+        for bucket in buckets or [None]:
+            try:
+                _, profile, shapes = self._full_batch(bucket)
+            except InputError:  # the model need not take a bucket that has no requests
+                continue
+            routes.append(
+                Route(
+                    bucket=bucket,
+                    opt_profile=profile,
+                    shapes=as_lists(shapes),
+                    padded_axes=padded_axes if bucket or library.lengths_vary else {},
+                    fillers=library.fillers,
+                    unbatched=[*unbatched, *self._unbatched_outputs],
+                )
+            )
+        return routes
+
     def _made(self, bucket: int | None, rows: list[int], first_stream: int) -> list[Collator]:
         library = self.library
         model = self._resources.model
@@ -110,16 +154,7 @@ class Collation:
                 "shapes.",
                 "Keep them few with --buckets.",
             )
-        lengths = (bucket,) if bucket else library.longest(rows)
-        extent = library.fitted(Extent(library.full_size, lengths))
-        wanted = model.settings.opt_profile
-        profile, shapes = profiles.choose(
-            model.inputs,
-            model.profiles,
-            library.shapes_at(extent),
-            library.settings,
-            wanted if isinstance(wanted, int) else None,
-        )
+        extent, profile, shapes = self._full_batch(bucket)
         padded = PaddedRows(library, rows, extent.lengths, shapes, is_ragged)
         fitting = profiles.fitting(model.inputs, model.profiles, shapes)
         usage = Usage((profile, *fitting), shape_count, is_warmed=not is_ragged)

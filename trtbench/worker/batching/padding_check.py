@@ -58,6 +58,11 @@ class OwnOutputs:
         for place in self._to_check(stage.call_plans):
             self._check(place)
 
+    @property
+    def unbatched(self) -> list[str]:
+        """The outputs whose first dimension was seen not to be the batch."""
+        return [name for name, axis in self._batch_axes.items() if axis != 0]
+
     def _to_check(self, plans: Sequence[CallPlan]) -> list[_Place]:
         def real_share(place: _Place) -> float:
             real = math.prod(self._library.rows[place.row].lengths)

@@ -39,7 +39,14 @@ class BatchedModel(StagedModel):
             streams = [requests[0].stream for requests in self.requests]
             under_graph = bool(self._calls[0][0].graph)
             more_streams = functools.partial(new_stream, worker)
-            self.collation = Collation(library, stage.resources, streams, more_streams, under_graph)
+            self.collation = Collation(
+                library,
+                stage.resources,
+                streams,
+                more_streams,
+                under_graph,
+                self._own_outputs.unbatched,
+            )
 
     def _graph_obstacle(self, stage: Stage) -> str | None:
         library = self._library

@@ -125,8 +125,10 @@ def measure(
     is_metered = seconds >= ENERGY_NEEDS_S and len(models) == 1
     if is_metered and joules_before is not None and joules_after:
         request_j = rounded((joules_after - joules_before) / served.load.requests)
+    collation = models[0].model.collation
     load = dataclasses.replace(
         served.load,
+        routes=collation.routes(traffic.buckets) if collation else None,
         unbatched_inputs=_unbatched_inputs(models[0].model) or None,
         energy_per_request_j=request_j or None,
     )
