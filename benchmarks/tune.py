@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
@@ -10,16 +11,21 @@ from benchmarks.rewrite_models import MODELS
 
 _REAL = ("resnet-18", "resnet-50", "minilm", "dinov2", "whisper-tiny", "flan-t5-small")
 _BOUND = 0.99  # of the cosine similarity
+# Its samples have a batch of 1, since a build's check would take minutes of the CPU at 32.
+_VIT = "ViT-B, batch 32"
 
 
 def _with_samples(bench, name):
     """A model with random weights, as `bench.pretrained` gives a real one."""
-    folder, graph = bench.folder / re.sub("[^a-z0-9]", "", name.lower()), MODELS[name]()
+    folder = bench.folder / re.sub("[^a-z0-9]", "", name.lower())
+    graph = MODELS[name](batch=0) if name == _VIT else MODELS[name]()  # a Reshape copies a 0
+    for value in (*graph.inputs, *graph.outputs) if name == _VIT else ():
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
     rng = np.random.default_rng(0)
-    for index, part in enumerate(("seen", "seen", "unseen")):
+    for index, part in enumerate(("seen",) * 4 + ("unseen",) * 2):
         arrays = {}
         for value in graph.inputs:
-            shape = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
+            shape = [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim]
             arrays[value.name] = rng.standard_normal(shape, np.float32)
         (folder / part).mkdir(parents=True, exist_ok=True)
         np.savez(folder / part / f"{index}.npz", **arrays)
@@ -46,23 +52,25 @@ def _search(bench, name, folder):
     """The search's result, its winner's time over plain FP16's, and its cosine on new samples."""
     folder = folder or _with_samples(bench, name)
     model, seen, stem = folder / "model.onnx", ("--input", folder / "seen"), folder.name
+    timed = ("--input", min((folder / "unseen").iterdir()))
+    if name == _VIT:
+        seen, timed = (*seen, "--dim", "batch=1..32..32"), ("--batch", "32")
     best, plain, saved = (bench.folder / f"{stem}.{end}" for end in ("plan", "engine", "npz"))
     reports = [f"--output={bench.results}/tune-{stem}.{end}" for end in ("json", "html")]
     bench.cli("tune", model, *seen, f"--accuracy=cosine={_BOUND}", "-o", best, *reports)
     result = json.loads((bench.results / f"tune-{stem}.json").read_text())
-    bench.say(f"{name}: {result['conclusion']}")
+    print(f"{name}: {result['conclusion']}", file=sys.stderr, flush=True)
     shared = ("--share-gpu", "--no-layer-details", "--no-check")  # it is only to be timed
     bench.cli("build", model, *seen, "--precision", "fp16", "-o", plain, *shared)
     outputs = ("--input", folder / "unseen", "--save-outputs", saved)
     bench.run(best, *outputs, "--iterations", "1", "--warmup", "0s")
-    sample = min((folder / "unseen").iterdir())
-    row = bench.compare(plain, best, "--input", sample, "--rounds", "4")[0]["comparisons"][0]
+    row = bench.compare(plain, best, *timed, "--rounds", "4")[0]["comparisons"][0]
     return result, row, _cosine(model, folder / "unseen", saved)
 
 
 def measure(bench):
     folders = bench.pretrained(_REAL)
-    first = ("ViT-B, batch 32", "Vocos", "decoder's step", "HiFi-GAN", "speech encoder")
+    first = (_VIT, "Vocos", "decoder's step", "HiFi-GAN", "speech encoder")
     folders |= dict.fromkeys(list(dict.fromkeys([*first, *MODELS]))[: 10 - len(folders)])
     columns = ("Model", "Winner", "Claimed", "Checked apart", "Cosine apart", "Builds", "s")
     bench.table(f"`tune` against plain FP16, for cosine={_BOUND}", *columns)

@@ -80,6 +80,7 @@ def test_a_rewrite_that_is_fast_and_wrong_is_rejected(machine, blind):
     assert "generated inputs only" in result["conclusion"]
     planted = rows(result)["patch-conv"]
     assert (planted["outcome"], "ratio" in planted) == ("inaccurate", bool(blind))
+    assert "held-out" not in planted["reason"]
     assert digest(machine.folder / "m.tuned.engine") == result["runs"][0]["engine"]["sha256"]
 
 
@@ -104,6 +105,14 @@ def test_at_a_limit_the_start_wins(standin, limit):
     assert [row["outcome"] for row in result["candidates"]] == ["chosen", "skipped"]
     assert result["conclusion"].startswith("Nothing was shown to beat")
     assert "too few samples" in result["tuning"]["caveats"][0]
+
+
+def test_the_start_is_the_model_as_it_is_where_fp16_does_not_build(standin):
+    prepare(standin)
+    standin.world |= {"tensorrt": "11.1.0.106", "unbuildable": ["Cast", "error"]}
+    result = standin.json(*REWRITES, "--max-builds", "2")
+    assert [row["outcome"] for row in result["candidates"]] == ["failed", "chosen", "skipped"]
+    assert result["tuning"]["start"] == "the model as it is"
 
 
 def test_an_interrupted_search_keeps_its_best(standin):

@@ -15,7 +15,7 @@ class Candidate:
     reason: str  # why, in words
     ratio: float | None = None  #: its time over the start's
     interval: tuple[float, float] | None = None  #: bounds that at 99%, if it went to a confirmation
-    accuracy: float | None = None  #: `tuning.metric`, on the tuning samples
+    accuracy: float | None = None  #: `tuning.metric` in tuning, or held out if it failed there
     command: str | None = None  #: the one that builds it
 
 

@@ -132,11 +132,11 @@ class Answer:
             return f"The search was interrupted, and its best so far is {subject}"
         if self._cut_short():
             return f"Nothing was shown to beat {subject} within the search's limits"
-        is_beaten = any(
-            (entry.ratio or 1) < 0.98 and entry.loss and entry.loss[0] == "inaccurate"
-            for entry in self.search.entries
-        )
-        return f"Nothing {'that keeps the bound ' if is_beaten else ''}beats {subject} here"
+        entries = self.search.entries
+        wrong = [entry for entry in entries if entry.loss and entry.loss[0] == "inaccurate"]
+        which = " that keeps the bound" if any((row.ratio or 1) < 0.98 for row in wrong) else ""
+        verb = "surely beats" if any(entry.confirmation for entry in entries) else "beats"
+        return f"Nothing{which} {verb} {subject} here"
 
     def _accuracy(self, best: Entry) -> str:
         verdict, workload = best.held_out or best.verdict, self.workload
@@ -198,16 +198,17 @@ class Answer:
             outcome, reason = "skipped", "the search was interrupted"
         elif not entry.loss and best and best.changes:
             is_behind = (entry.ratio or 1) > (best.ratio or 1) * 1.01
-            reason = "the winner is faster" if is_behind else "it gains too little on the winner"
+            reason = "the winner is faster" if is_behind else "it was level with the winner"
         elif not entry.loss and (entry.ratio or 1) < 1.01:
             reason = "it gains too little to be told from the start"
+        verdict = entry.held_out if entry.held_out and not entry.held_out.passed else entry.verdict
         return Candidate(
             name=entry.name,
             outcome=outcome,
             reason=reason,
             ratio=entry.ratio,
             interval=entry.confirmation.interval if entry.confirmation else None,
-            accuracy=score_of(entry.verdict) if entry.verdict else None,
+            accuracy=score_of(verdict) if verdict else None,
             command=self._command(entry),
         )
 

@@ -62,9 +62,8 @@ def tune_path(
         machine = branch.identify(model, settings, with_device=True)
         harness.progress.stage(f"Running {model.name} on the CPU, as the reference")
         workload = prepare_workload(branch, model, settings, harness.scratch / "samples")
-    workshop = Workshop(
-        clock, model, settings, workload, targets, machine, harness.scratch / "built"
-    )
+    scratch, limit_s = harness.scratch / "built", limits.time_limit_s
+    workshop = Workshop(clock, model, settings, workload, targets, machine, scratch, limit_s)
     proposals = Proposals(model, limits, machine, workload.is_real)
     search = Search(limits, clock, harness.progress, workshop, Timer(clock, workload), proposals)
     on_cpu = bool(settings.provider)

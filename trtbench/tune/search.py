@@ -23,7 +23,6 @@ NO_BUILDS = "the builds were used up"
 _START_S = 15 * 60  # the start is finished whatever the time limit, unless it hangs
 # Of the time that the start leaves, the shares by which builds, their timing and all else must end.
 _BUILDS_END, _SCREENS_END, _ALL_END = 0.65, 0.75, 0.97
-_SHARE_OF_ONE = 1 / 3  # of the time limit, for one candidate
 _MOST_FINALISTS = 3  # more would make the held-out samples a second set to tune on
 _COST_OF_A_CHANGE = 1.005  # among near equals, the simplest wins
 
@@ -118,7 +117,7 @@ class Search:
             return
         self._progress.steps(self._builds - len(entries), self._builds + 3)
         self._progress.stage(f"Trying {_listed(entries)}")
-        each_s = _SHARE_OF_ONE * self._limits.time_limit_s
+        each_s = max(self._limits.time_limit_s / 3, 2 * self._began)
         self._workshop.try_all(entries, self._deadline(_BUILDS_END), each_s)
         runnable = [entry for entry in entries if entry.verdict and not self._is_repeat(entry)]
         if runnable:

@@ -43,6 +43,7 @@ class Workshop:
         targets: Targets,
         machine: Environment,
         scratch: Path,
+        time_limit_s: float,
     ) -> None:
         self.judge = Judge(model)
         self.built: list[Entry] = []  # those that the cache did not have
@@ -53,6 +54,7 @@ class Workshop:
         self._targets = targets
         self._machine = machine
         self._scratch = scratch
+        self._allowed = f"{time_limit_s}-{settings.timeout_s}"  # other limits retry a failure
         self._numbers = itertools.count()  # of the builds' folders
         self._model_bytes = sum(file.stat().st_size for file in self._source.files)
         # Classic TensorRT times kernels as it builds, so it needs the GPU to itself.
@@ -90,8 +92,7 @@ class Workshop:
         files = self._targets.files_in(self._scratch / str(next(self._numbers)))
         files[0].parent.mkdir(parents=True)
         key = self._key(entry, files)
-        # With more time, a build that failed is tried again.
-        failure_key = key and f"{key}-failed-{most_s:g}-{self._settings.timeout_s}"
+        failure_key = key and f"{key}-failed-{self._allowed}"
         end_of_share = self._clock.now + most_s
         try:
             with self._clock.until(min(deadline, end_of_share)) as harness:
