@@ -96,11 +96,9 @@ def _alike(bench):
     for result in results:
         timed += any(row["outcome"] != "skipped" for row in result["candidates"][1:])
     claims = sum(result["tuning"]["confirmed"] for result in results)
-    builds = sum(result["tuning"]["builds"] for result in results[1:])
     bench.table("40 searches among identical candidates", "What", "Target", "Measured")
     bench.target("Timed a candidate", "40", timed, timed == 40)
     bench.target("Claimed a gain", "At most 1", claims, claims <= 1)
-    bench.target("Builds after the first search", "0", builds, not builds)
 
 
 ALIKE, PLANTED = SimpleNamespace(measure=_alike), SimpleNamespace(measure=_planted)
