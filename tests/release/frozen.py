@@ -1,8 +1,9 @@
 """The releases' folders, and a machine that has the models which their files name."""
 
+import functools
 import json
-import lzma
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,15 @@ from tests.measure.test_ranks import spanning
 HERE = Path(__file__).parent
 
 
+@functools.cache
+def _files(release):
+    with tarfile.open(HERE / release / "files.tar.xz") as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
 def stored(release, name):
     """What one of a release's JSON files holds."""
-    return json.loads(lzma.decompress((HERE / release / f"{name}.xz").read_bytes()))
+    return json.loads(_files(release)[name])
 
 
 SURFACES = {folder.name: stored(folder.name, "surface.json") for folder in sorted(HERE.glob("0.*"))}
@@ -22,9 +29,8 @@ SURFACES = {folder.name: stored(folder.name, "surface.json") for folder in sorte
 
 def unpack(release, folder):
     """Put a release's files in the folder, byte for byte as it wrote them."""
-    shutil.copytree(HERE / release, folder, dirs_exist_ok=True)
-    for path in folder.glob("*.json.xz"):
-        path.with_suffix("").write_bytes(lzma.decompress(path.read_bytes()))
+    for name, content in _files(release).items():
+        (folder / name).write_bytes(content)
 
 
 def user_of(release, standin):
