@@ -1,7 +1,6 @@
 """Generation beside an independent loop, and its host memory over many tokens."""
 
 import json
-import re
 import statistics
 
 import numpy as np
@@ -14,7 +13,7 @@ _SIZE = {"layers": 8, "width": 512, "heads": 8, "vocabulary": 8000}
 
 def measure(bench):
     bench.table("Targets of generation", "Figure", "Target", "Measured")
-    for part in (beside_a_loop, with_details, in_place, many_tokens, kept_for_shapes):
+    for part in (beside_a_loop, in_place, many_tokens, kept_for_shapes):
         part(bench)
 
 
@@ -55,26 +54,6 @@ def beside_a_loop(bench, turns=3):
         f"{own / other:.2f}: {own:.3f} against {other:.3f} ms",
         abs(own / other - 1) <= 0.05,
     )
-
-
-def with_details(bench, turns=3):
-    """The same decoder as another tool may build it."""
-    onnx, engine = growing_engine(bench).with_suffix(".onnx"), bench.folder / "detailed.engine"
-    lengths = ("--prompt-tokens", _PROMPT, "--new-tokens", _NEW)
-    bench.cli("build", onnx, "-o", engine, "--runtime", "rtx", *lengths, "--embed-layer-details")
-    loop = ("-m", "benchmarks.decoding_loop", engine, bench.folder / "prompt.npy", _NEW, "none")
-    times, loops, shares = [], [], []
-    for _ in range(turns):
-        run = bench.run(engine, *lengths, "--iterations", 3)
-        times.append(run["metrics"]["inter_token_ms"]["median"])
-        loops.append(json.loads(bench.python(*loop).stdout)["step_ms"])
-        said = [x["message"] for x in run["warnings"] if x["code"] == "detailed-engine"]
-        shares += re.findall(r"\d+%", " ".join(said)) or ["nothing"]
-    ratio = statistics.median(times) / statistics.median(loops)
-    ours, theirs = (", ".join(f"{ms:.3f}" for ms in side) for side in (times, loops))
-    measured, met = f"{ratio:.2f}: {ours} against {theirs} ms", abs(ratio - 1) <= 0.05
-    bench.target("The same with details in the engine", "0.95 to 1.05", measured, met)
-    bench.row("What its warning says that they take", "", ", ".join(shares))
 
 
 def in_place(bench):

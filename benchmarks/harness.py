@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import models
 
 ROOT = Path(__file__).parent.parent
-RELEASES = {"0.1.0": "84639bd", "0.2.0": "9168858"}
+RELEASES = {"0.2.0": "9168858"}
 _IMAGES = [f"x:{batch}x3x224x224" for batch in (1, 32, 32)]
 MODELS = {
     "one kernel": (models.one_kernel, ()),

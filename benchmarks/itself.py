@@ -10,7 +10,6 @@ _REPEATS = 5
 
 def measure(bench):
     columns = ("Interval holds 1", "A layer is blamed", "Half-width", "Seconds")
-    columns += ("SD of one placement", "SD of a process")
     bench.table(f"Against itself, {_REPEATS} times each, with `--layers`", "Model", *columns)
     held = blamed = 0
     for name in _MODELS:
@@ -20,25 +19,17 @@ def measure(bench):
             rows = [result["comparisons"][0] for result, _ in tries]
             held += (holds := sum(row["interval"][0] <= 1 <= row["interval"][1] for row in rows))
             blamed += (blames := sum(_blames(result) for result, _ in tries))
-            runs = [result[side][0] for result, _ in tries for side in ("runs", "base_runs")]
-            processes = [process for run in runs for process in run["processes"]]
             bench.row(
                 f"{name}, {'graph' if flags else 'no graph'}",
                 holds,
                 blames,
                 f"{statistics.median(map(half_width, rows)):.2%}",
                 f"{statistics.median(seconds for _, seconds in tries):.1f}",
-                _spread([statistics.median(p["samples"]["gpu_ms"][:6]) for p in processes]),
-                _spread([p["metrics"]["gpu_ms"]["median"] for p in processes]),
             )
     total = 2 * len(_MODELS) * _REPEATS
     bench.table(f"Targets against itself, of {total}", "Figure", "Target", "Measured")
     bench.target("The interval holds 1", f"at least {total * 9 // 10}", held, held >= 0.9 * total)
     bench.target("A layer is blamed", f"at most {total // 10}", blamed, blamed <= 0.1 * total)
-
-
-def _spread(values):
-    return f"{statistics.stdev(values) / statistics.fmean(values):.2%}"
 
 
 def _blames(result):

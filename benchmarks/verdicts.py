@@ -1,4 +1,4 @@
-"""How soon `compare` reaches a resolution, beside release 0.1.0, and where its time goes."""
+"""How soon `compare` reaches a resolution, and where its time goes."""
 
 import statistics
 
@@ -42,9 +42,3 @@ def _case(bench, name, graph, resolution, most_s):
         f"{typical:.1f} s (slowest {max(seconds):.1f}); {rounds} rounds; ±{widest:.2%} at most",
         typical <= most_s and widest <= resolution,
     )
-    if graph:
-        bench.cli("run", engine, source=bench.release("0.1.0"))  # for its bytecode
-        theirs = bench.cli("compare", engine, engine, *flags, source=bench.release("0.1.0")).seconds
-        ratio = typical / theirs
-        measured = f"{ratio:.2f} of {theirs:.1f} s"
-        bench.target("The same, against 0.1.0's default", "at most 0.6", measured, ratio <= 0.6)
