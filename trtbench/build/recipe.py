@@ -12,7 +12,6 @@ from trtbench import codec
 from trtbench.files.digests import file_digest
 from trtbench.files.paths import files_read
 from trtbench.files.samples import as_typed
-from trtbench.models.source import ModelSource
 from trtbench.spec.declaration import declarations, value_at
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
@@ -46,10 +45,10 @@ class Recipe:
             return False  # the system's loader finds the library, so we cannot tell if it changed
         return settings.use_engine_cache
 
-    def key(self, source: ModelSource, builder: Sequence[str | None]) -> str:
+    def key(self, source_digest: str, builder: Sequence[str | None]) -> str:
         """A digest of all that goes into the engine. `builder` names its TensorRT and GPU."""
         parts = [
-            source.digest,
+            source_digest,
             self.description,
             [file_digest(path) for path in files_read(self.settings)],
             list(builder),

@@ -170,7 +170,9 @@ def differences(pair: Pair, force: bool, layers: bool) -> list[Difference]:
     for before, after in [(run, new[-1]) for run in base] + [(base[-1], run) for run in new]:
         for what, ours in aspects[id(before)].items():
             theirs = aspects[id(after)][what]
-            if _differ(what, ours, theirs) and (layers or what != "layer_method"):
+            if ours == theirs or (what == "layer_method" and not layers):
+                continue
+            if _differ(what, ours, theirs):
                 show = format_bytes if what == "gpu_memory" else _text
                 row = Difference(name=name, what=what, base=show(ours), new=show(theirs))
                 is_refused[row] = _is_unlike(what, before, after, pair.live)

@@ -43,7 +43,7 @@ class Builder:
         if not recipe.may_be_cached:
             return dataclasses.replace(self.run(request), source_digest=source_digest)
         identity = self._identity(source, recipe.settings)
-        key = recipe.key(source, identity)
+        key = recipe.key(source_digest, identity)
         if report := cache.fetch(key, target):
             self._workspace.progress.stage(f"Using the cached engine of {source.path.name}")
             built = self._prepared(request, report.engine, report.notices)
@@ -51,7 +51,7 @@ class Builder:
             built = self.run(request)
             is_untroubled = all(notice.code not in _PASSING_TROUBLE for notice in built.notices)
             is_one_file = not Path(f"{target}.data").exists()
-            if is_untroubled and is_one_file and recipe.key(source, identity) == key:
+            if is_untroubled and is_one_file and recipe.key(source.digest, identity) == key:
                 report = cache.BuildReport(built.engine.sha256 or "", built.build, built.notices)
                 cache.store(key, target, report)
         built.source_digest = source_digest

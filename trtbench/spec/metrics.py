@@ -1,5 +1,6 @@
 """Every figure that can be shown, gated or limited. One entry here reaches every format."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
@@ -164,6 +165,7 @@ def figure_names() -> tuple[str, ...]:
     return tuple(names)
 
 
+@functools.cache
 def figure_named(name: str) -> Figure:
     """The figure of a name: `gpu_ms` is its median, and `gpu_ms.p99` that statistic."""
     if name not in figure_names():

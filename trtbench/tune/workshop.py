@@ -152,7 +152,7 @@ class Workshop:
         is_large = self._model_bytes > _MAY_NAME_ITS_WEIGHTS
         names = [file.name if is_large else "a file" for file in files]
         builder = [machine.runtime, machine.runtime_version, machine.gpu, machine.driver]
-        return recipe.key(self._source, [*builder, *names])
+        return recipe.key(self._source.digest, [*builder, *names])
 
 
 def _would_fail_again(error: TrtbenchError) -> bool:
