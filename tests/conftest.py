@@ -55,6 +55,9 @@ def _gpu_turn(request, shared):
 def pytest_collection_modifyitems(items):
     """Those that need the card to themselves go last, so that they hold up nothing else."""
     items.sort(key=lambda item: bool(item.get_closest_marker("alone")))
+    for item in items:
+        if item.get_closest_marker("gpu"):  # its wait for the card is no hang
+            item.add_marker(pytest.mark.timeout(func_only=True))
 
 
 @pytest.fixture(params=["standin", pytest.param("gpu", marks=pytest.mark.gpu)])

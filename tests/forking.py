@@ -26,11 +26,12 @@ _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_S = 240
 _LIBRARIES = ("numpy.random", "ml_dtypes", "onnx", "onnxruntime", "filelock", "platformdirs")
 _LIBRARIES += ("rich.console", "dateutil.parser", "jinja2", "tensorrt_rtx")
+_LIBRARIES += ("numpy.ma", "rich.ansi", "encodings.cp437")  # which the others import late
 
 
 @functools.cache
 def _server():
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     server = subprocess.Popen([sys.executable, "-m", __name__], cwd=ROOT, env=environment, **pipes)
@@ -133,7 +134,23 @@ def _warm_up():
             importlib.import_module(name)
     for name in [name for name in sys.modules if name.partition(".")[0] == "cuda"]:
         del sys.modules[name]
+    _fill_caches()
     gc.freeze()
+
+
+def _fill_caches():
+    """Do what each command or worker would do once, with the same result every time."""
+    import onnx
+    import onnxruntime
+
+    from tests.small_models import affine
+    from trtbench.build import recipe
+
+    recipe._own_code()
+    model = onnx.shape_inference.infer_shapes(affine().model())  # which registers the operators
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # a fork would lose any other thread
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def _serve():

@@ -190,7 +190,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=150)
+@settings(max_examples=150)
 @given(st.sampled_from([*MINIMAL, "created", "method", "processes"]), VALUES)
 def test_any_value_anywhere_loads_or_is_an_input_error(tmp_path_factory, key, value):
     files = {"first.json": document(), "second.json": document(**{key: value})}

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from benchmarks.graph import Graph
 from tests.machines import QUICK, codes, one_line
 from tests.small_models import affine, mlp
 from tests.test_docs import TEXT, blocks
+from trtbench import InputError
+from trtbench.worker import data_loader
 
 CPU = ("--provider", "cpu")
 PAIR = ("compare", "old.onnx", "new.onnx", *CPU, *QUICK, "--rounds", "2", "--fail-on", "never")
@@ -190,12 +193,20 @@ def test_cached_engines_and_resumed_rounds_follow_the_samples(standin):
         ("def load_data(): yield {'x': 'cat'}", "not numbers"),
         ("def load_data(): yield {'x': [[1e300] * 16]}", "'x' from bad.py has 1e+300"),
         ("def load_data(): yield {'z': [[1]]}", "'z'"),
-        ("def load_data():\n while True: yield {'x': 1}", "over 10,000 samples"),
     ],
 )
 def test_a_bad_loader_is_named(cpu, source, said):
     cpu.write("bad.py", source)
     assert said in cpu.error("run", "old.onnx", *CPU, "--input", "bad.py")
+
+
+def test_an_endless_loader_is_stopped(tmp_path, monkeypatch):
+    monkeypatch.setattr(data_loader, "write_npz", lambda path, arrays: None)
+    for name in ("path", "argv"):  # which a loader's import changes
+        monkeypatch.setattr(sys, name, [*getattr(sys, name)])
+    (loader := tmp_path / "endless.py").write_text("def load_data():\n while True: yield {'x': 1}")
+    with pytest.raises(InputError, match="over 10,000 samples"):
+        data_loader.save_samples(str(loader), tmp_path)
 
 
 @pytest.mark.parametrize(

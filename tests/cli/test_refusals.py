@@ -1,32 +1,8 @@
-"""Commands that would lose a file, ignore a flag or pass by mistake, and so are refused."""
+"""Commands that would ignore a flag or pass by mistake, and so are refused."""
 
-import numpy as np
-import onnx
 import pytest
 
 from tests.machines import QUICK
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        ("run", "m.engine", "--log-file", "m.engine"),
-        ("run", "m.engine", "--save-outputs", "./m.engine"),
-        ("run", "m.engine", "--input", "x=x.npy", "--save-outputs", "x.npy"),
-        ("run", "m.engine", "--expect", "x.npy", "--save-outputs", "x.npy"),
-        ("build", "m.onnx", "-o", "new.engine", "--log-file", "m.onnx"),
-        ("build", "m.onnx", "-o", "weights.bin"),
-    ],
-)
-def test_no_output_replaces_an_input(standin, flags):
-    folder = standin.folder
-    standin.copy(standin.engine("mlp"), "m.engine")
-    model = onnx.load(standin.onnx("mlp"))
-    onnx.save(model, folder / "m.onnx", save_as_external_data=True, location="weights.bin")
-    np.save(folder / "x.npy", np.ones((4, 16), np.float32))
-    before = {path: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-    assert "Choose another path" in standin.error(*flags)
-    assert {path: path.read_bytes() for path in before} == before
 
 
 @pytest.mark.parametrize(

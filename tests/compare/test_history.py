@@ -102,28 +102,25 @@ def intervals(kind, jobs, noise):
     return [(found.comparisons[0].interval, found.warnings) for found in each]
 
 
-def rates(kind, jobs, noise):
-    """Of false alarms, and of missed slowdowns of 10%."""
-    alarms = [low > 1.02 for (low, _), _ in intervals(kind, jobs, noise)]
-    misses = [
-        verdict(one[:-1], 1.1 * one[-1]) != "regressed" for one in histories(kind, jobs, noise)
-    ]
-    return np.mean(alarms), np.mean(misses)
+def false_alarms(kind, jobs, noise):
+    return np.mean([low > 1.02 for (low, _), _ in intervals(kind, jobs, noise)])
 
 
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
 @pytest.mark.parametrize("jobs", [4, 8, 20])
 def test_false_alarms_and_misses(kind, jobs):
-    alarms, misses = rates(kind, jobs, 0.005)
-    assert alarms <= 0.01
-    assert misses <= (0.1 if jobs == 4 else 0.01)
+    assert false_alarms(kind, jobs, 0.005) <= 0.01
+    misses = [
+        verdict(one[:-1], 1.1 * one[-1]) != "regressed" for one in histories(kind, jobs, 0.005)
+    ]
+    assert np.mean(misses) <= (0.1 if jobs == 4 else 0.01)
 
 
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
 @pytest.mark.parametrize("jobs", [4, 8, 20])
 def test_false_alarms_stay_rare_on_a_noisy_machine(kind, jobs):
     """A job that is 4% slower than every past one fails, and among a few that is not so rare."""
-    assert rates(kind, jobs, 0.05 if jobs == 20 else 0.03)[0] <= 0.05
+    assert false_alarms(kind, jobs, 0.05 if jobs == 20 else 0.03) <= 0.05
 
 
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])

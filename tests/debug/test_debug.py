@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from benchmarks.faults_models import NODE, PLANTED, network
+from benchmarks.graph import Graph
 from tests.machines import CPU, QUICK, one_line
 from tests.worker.rewrites.graphs import compute, parse, random
 
@@ -86,8 +87,11 @@ def test_a_fault_of_the_engine_is_found_and_cut_out(standin, fault, cause, is_me
 @pytest.mark.parametrize("how", ["error", "crash", "hang"])
 def test_a_failed_build_is_reduced(standin, how):
     standin.world["unbuildable"] = ["Sin", how]
-    flags = ("--timeout", "4s") if how == "hang" else ()
-    found = diagnose(standin, network(sine, 1), *flags, code=1)
+    model, flags = network(sine, 1), ()
+    if how == "hang":  # each build that has the node waits for the time-out, so few should
+        model, flags = Graph(np.float32), ("--timeout", "4s")
+        model.output(sine(model, model.input("x", [16])), "y", [16])
+    found = diagnose(standin, model, *flags, code=1)
     assert (found["cause"], found["nodes"]) == ("build", [NODE])
 
 

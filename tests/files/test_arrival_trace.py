@@ -257,7 +257,7 @@ FORMS = [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=500)
+@settings(max_examples=500)
 @given(st.sampled_from(HEADERS), st.lists(ROWS, max_size=4), st.sampled_from(FORMS))
 def test_any_file_gives_an_ordered_trace_or_an_input_error(tmp_path_factory, header, rows, form):
     try:

@@ -32,8 +32,11 @@ def user(standin):
     text += "[[case]]\nsave-outputs = 'other.npz'\nname = 'b'"
     standin.write("saves.toml", text)
     standin.write("expects.toml", text.replace("input =", "expect ="))
-    standin.cli("run", "m.engine", *TRAFFIC.split(), "-o", "past/1.json")
     return standin
+
+
+def with_a_history(user):
+    user.cli("run", "m.engine", *TRAFFIC.split(), "-o", "past/1.json")
 
 
 @pytest.mark.parametrize(
@@ -43,6 +46,10 @@ def user(standin):
         ("run m.engine --input samples --save-outputs samples/a.npz", "samples/a.npz"),
         ("run m.engine --input samples --save-outputs link.npz", "samples/a.npz"),
         ("run m.engine --input samples -o json:samples/a.npz", "samples/a.npz"),
+        ("run m.engine --save-outputs ./m.engine", "m.engine"),
+        ("run m.engine --input x=other.npz --save-outputs other.npz", "other.npz"),
+        ("run m.engine --expect other.npz --save-outputs other.npz", "other.npz"),
+        ("run m.engine --log-file m.engine", "m.engine"),
         ("run p.toml --save-outputs stage.npz", "stage.npz"),
         ("run p.toml -o json:m.engine", "m.engine"),
         ("run w.onnx --log-file w.bin", "w.bin"),
@@ -61,11 +68,15 @@ def user(standin):
         ("inspect m.engine --log-file m.engine", "m.engine"),
         ("show past -o past/1.json", "past/1.json"),
         ("inspect w.onnx -o dot:w.bin", "w.bin"),
+        ("build w.onnx -o w.bin", "w.bin"),
+        ("build w.onnx --log-file w.onnx", "w.onnx"),
         ("build w.onnx --timing-cache w.bin", "w.bin"),
         ("trtexec --onnx=w.onnx --exportTimes=w.bin", "w.bin"),
     ],
 )
 def test_it_is_refused_and_the_file_is_kept(user, line, file):
+    if "past" in line:
+        with_a_history(user)
     before = (user.folder / file).read_bytes()
     done = user.cli(*line.split(), code=2)
     assert any(words in done.stdout + done.stderr for words in ("also an input", "model's weights"))
@@ -73,6 +84,7 @@ def test_it_is_refused_and_the_file_is_kept(user, line, file):
 
 
 def test_a_report_beside_the_inputs_may_be_written_again(user):
+    with_a_history(user)
     for _ in range(2):
         user.cli("show", "past", "-o", "past/trend.html")
         user.cli("run", "m.engine", *QUICK, "--input", "samples", "-o", "samples/result.json")

@@ -101,14 +101,24 @@ def test_ctrl_c_a_dead_driver_and_the_last_node_lost(standin, cluster):
     assert "Every node that could run it was lost" in result["failures"][0]["message"]
 
 
-def test_a_node_is_surveyed_by_the_gpus_that_it_was_given(standin, cluster):
+def test_a_node_has_the_gpus_that_it_was_given_and_runs_a_metric_but_no_loader(standin, cluster):
     # The second makes Ray blank the first for a task with no GPU, as 2.52 does by default.
     variables = {"CUDA_VISIBLE_DEVICES": "2,3", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}
     cluster.add("half", 4, ["NVIDIA T4"] * 2 + ["NVIDIA L4"] * 2, variables=variables)
-    write_suite(standin, 'model = "a.engine"\ngpus = "L4"', engines="a")
+    metric = f"{prepare(standin).folder}/my.py:slope"
+    write_suite(
+        standin,
+        'model = "a.engine"\ngpus = "L4"',
+        'model = "new.onnx"\nbase = "old.onnx"\nprovider = "cpu"\nrounds = 2\nfail-on = "never"\n'
+        f'input = "my.py"\naccuracy = "{metric}=0.4"',
+        engines="a",
+    )
     with start(standin, cluster) as process:
-        (run,) = finish(process, 0)[0]["runs"]
-    assert run["environment"]["gpu"] == "NVIDIA L4"
+        runs = {run["name"]: run for run in finish(process, 0)[0]["runs"]}
+    assert runs["a on L4"]["environment"]["gpu"] == "NVIDIA L4"
+    (result,) = runs["new"]["accuracy"]
+    assert (result["metric"], result["samples"]) == (metric, 12)
+    assert (runs["new"]["settings"]["inputs"], len(calls(standin))) == (["my.py"], 1)
 
 
 def test_a_private_ray_runs_a_pipeline_and_refuses_absolute_paths_in_files(standin):
@@ -152,19 +162,3 @@ def test_the_cache_drops_the_least_recently_used(tmp_path, monkeypatch):
         return is_new
 
     assert [use(letter) for letter in "abacab"] == [True, True, False, True, False, True]
-
-
-def test_a_loader_runs_on_the_driver_and_a_metric_on_its_node(standin, cluster, tmp_path):
-    cluster.add("h100", 1, "NVIDIA H100")
-    prepare(standin)
-    write_suite(
-        standin,
-        'model = "new.onnx"\nbase = "old.onnx"\nprovider = "cpu"\nrounds = 2\nfail-on = "never"\n'
-        f'input = "my.py"\naccuracy = "{tmp_path}/my.py:slope=0.4"',
-        engines="",
-    )
-    with start(standin, cluster) as process:
-        (run,) = finish(process, 0)[0]["runs"]
-    (result,) = run["accuracy"]
-    assert (result["metric"], result["samples"]) == (f"{tmp_path}/my.py:slope", 12)
-    assert (run["settings"]["inputs"], len(calls(standin))) == (["my.py"], 1)

@@ -14,6 +14,7 @@ from trtbench.models.onnx.tensors import onnx_tensors
 from trtbench.spec.description import Range, Tensor
 
 LOAD = ("--rate", "200/s")
+SLOW = {"poll_us": 1000, "node_us": 5000}  # so that a search is few requests
 
 
 def lstm(steps, batch, transposed=False, state=False, features=16):
@@ -184,6 +185,7 @@ def test_an_engine_remembers_its_batch_axis(machine):
 
 
 def test_capacity_batches_along_it_and_keeps_the_steps(standin):
+    standin.world |= SLOW
     engine = built(standin, lstm("t", "n"), "--dim", "t=1..50,n=1..4")
     best = standin.json("capacity", engine, "--streams", "1")["runs"][0]
     assert 1 < best["load"]["max_batch"] <= 4
@@ -191,6 +193,7 @@ def test_capacity_batches_along_it_and_keeps_the_steps(standin):
 
 
 def test_an_axis_in_doubt_counts_only_on_the_user_s_word(standin):
+    standin.world |= SLOW
     ranges = ("--min-shapes", "x:1x1x16", "--max-shapes", "x:50x1x16")
     engine = built(standin, rectifier(None, 1, 16), *ranges)
     assert "samples_per_s" not in standin.run(engine)

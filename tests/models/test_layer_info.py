@@ -1,7 +1,7 @@
 """Layers, as the engine inspector's JSON describes them."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from trtbench.errors import InputError
@@ -106,7 +106,6 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
 @given(st.lists(VALUES, max_size=2) | VALUES)
 def test_any_document_gives_layers_or_an_input_error(entries):
     try:

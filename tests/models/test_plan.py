@@ -199,7 +199,7 @@ def test_locating_imports_nothing_heavy():
     assert not {"numpy", "onnx", "google.protobuf", "torch"} & set(modules)
 
 
-@settings(derandomize=True, deadline=None, max_examples=200, database=None)
+@settings(max_examples=200)
 @given(st.sampled_from(MAGICS), st.binary(max_size=120))
 def test_any_bytes_after_a_magic_give_a_header(magic, rest):
     header = parse_header(magic + rest)

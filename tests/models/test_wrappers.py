@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.models.plans import (
@@ -260,7 +260,6 @@ EDITS = st.tuples(st.integers(0, 2000), st.binary(min_size=1, max_size=4))
 
 
 @pytest.mark.parametrize("kind", WHOLE)
-@settings(derandomize=True, deadline=None, max_examples=100, database=None)
 @given(edits=st.lists(EDITS, max_size=4), keep=st.none() | st.integers(0, 1000))
 def test_damage_gives_a_plan_or_a_clear_error(kind, edits, keep):
     data = bytearray(WHOLE[kind]())

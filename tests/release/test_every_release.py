@@ -16,6 +16,12 @@ def entries(part):
 
 RESULTS = [entry for entry in entries("written") if not re.match("inspect|doctor", entry[1])]
 RESULTS += [(release, "baseline.json") for release in SURFACES]
+# A program checks that it has imported no TensorRT, which the warm interpreter has.
+FORGET_RTX = """
+import sys
+for name in [name for name in sys.modules if name.startswith("tensorrt_rtx")]:
+    del sys.modules[name]
+"""
 
 
 def keys(value, path=""):
@@ -71,7 +77,7 @@ def test_csv_columns_keep_their_places(standin, release, line):
 @pytest.mark.parametrize("release", SURFACES)
 def test_the_program_runs(standin, release):
     program = (HERE / release / "program.py").read_text()
-    assert user_of(release, standin).python(program) == "done\n"
+    assert user_of(release, standin).cli("-c", FORGET_RTX + program).stdout == "done\n"
 
 
 @pytest.mark.parametrize("release", SURFACES)

@@ -58,7 +58,7 @@ def test_thinning_keeps_a_lone_outlier():
     assert len(trace.columns) == 200 and max(high for *_, high in trace.columns) < 1.01
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(st.lists(st.floats(0, 1e8), min_size=1))
 def test_any_samples_are_drawn_inside_their_axes(samples):
     bins = plotting.shared_bins([samples], 0)

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import results, schema
@@ -69,7 +69,6 @@ def test_numbers_that_json_lacks_are_refused(value):
         dumps(value)
 
 
-@settings(derandomize=True, deadline=None)
 @given(VALUES)
 def test_any_value_comes_back(value):
     assert json.loads(dumps(value)) == value

@@ -119,7 +119,7 @@ ROWS = st.builds(
 SWEEPS = st.builds(Sweep, name=NAMES, runs=st.lists(NAMES), best=st.none() | NAMES)
 
 
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(max_examples=300)
 @given(
     st.builds(
         Result,

@@ -2,7 +2,7 @@ import itertools
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import results
@@ -72,7 +72,6 @@ def test_no_layer_times():
         render(Result(runs=[results.run(layers=[Layer(name="described only")])]))
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 20), st.integers(0, 1)), min_size=1))
 def test_no_track_overlaps_and_no_time_changes(kernels):
     tracks = traced(

@@ -77,7 +77,8 @@ def test_traffic_takes_them_in_turn_on_every_stream(standin):
 
 def test_capacity_tries_the_streams_that_are_given(standin):
     folder(standin, [4, 32])
-    flags = ("--input", "samples", "--streams", "1,2", "--max-p99", "5ms")
+    standin.world |= {"poll_us": 500, "node_us": 2000}  # so that a search is few requests
+    flags = ("--input", "samples", "--streams", "1,2", "--max-p99", "100ms")
     result = standin.json("capacity", standin.engine("text"), *flags)
     assert result["runs"][0]["method"]["streams"] == 2
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.trtexec_samples import SAMPLES, layer_info, log, profile, run_of, summary, table, times
@@ -116,7 +116,6 @@ PIECES = [b"", b"\n", b'"', b"\\", b"}", b"[", b",", b"-", b"0", b"nan", b"e999"
 @pytest.mark.parametrize(
     "make", [times, profile, layer_info, lambda: log(body=summary() + table())]
 )
-@settings(derandomize=True, deadline=None, max_examples=100)
 @given(data=st.data())
 def test_damage_gives_a_sound_result_or_an_input_error(tmp_path_factory, make, data):
     content = make().encode()

@@ -73,8 +73,9 @@ def test_a_pasted_block_reads_the_same_at_any_width(tmp_path, prefix, wrap):
 
 def test_a_log_that_was_wrapped_at_spaces(tmp_path):
     text = log(FLAGS, summary(2.125) + table(), set_up=[*SET_UP, MEMORY])
+    whole = run_of(tmp_path, text)
     for width in range(40, 200):
-        assert run_of(tmp_path, at_spaces(text, width)) == run_of(tmp_path, text), width
+        assert run_of(tmp_path, at_spaces(text, width)) == whole, width
 
 
 def test_bare_names_that_were_wrapped_are_doubted(tmp_path):
@@ -92,8 +93,9 @@ def test_one_line_that_was_broken_by_hand(tmp_path):
 
 def test_only_the_banners_are_wrapped(tmp_path):
     text = log(f"--timingCacheFile={'x' * 150} {FLAGS}")
+    whole = run_of(tmp_path, text)
     for width in range(200, 330):
-        assert run_of(tmp_path, folded(text, width)) == run_of(tmp_path, text), width
+        assert run_of(tmp_path, folded(text, width)) == whole, width
 
 
 def test_what_follows_a_long_banner_is_not_a_part_of_it(tmp_path):
