@@ -22,6 +22,7 @@ from benchmarks import (
     itself,
     last_release,
     layers,
+    lengths,
     many_gpus,
     noise,
     nsight,
@@ -60,6 +61,8 @@ SECTIONS = {
     "tune-alike": tune_honesty.ALIKE,
     "tune-planted": tune_honesty.PLANTED,
     "serving": serving,
+    "lengths": lengths,
+    "lengths-cpu": lengths.ON_THE_CPU,
     "generation": generation,
     "layers": layers,
     "roofline": roofline,
@@ -72,6 +75,7 @@ SECTIONS = {
     "many-gpus": many_gpus,
 }
 NEED_NO_GPU = (
+    "lengths-cpu",
     "quantising",
     "accuracy",
     "files",

@@ -91,6 +91,20 @@ def bert(dtype=np.float16, planted=0):
     return _encoder(g, g.op("Gather", table, ids, scope="/embed"), 128, planted)
 
 
+def masked_encoder():
+    """BERT's encoder at any batch and length. It gives the mean of the real tokens."""
+    g = Graph(np.float16)
+    ids, mask = (g.input(name, ["batch", "tokens"], np.int64) for name in ("ids", "mask"))
+    kept = g.op("Cast", mask, to=10)
+    hidden = g.op("Mul", g.op("Sub", kept, g.constant(1)), g.constant(1e4))
+    x = g.op("Gather", g.random((30522, _WIDTH), 1), ids)
+    x = _layers(g, g.norm(x, _WIDTH, "/embed"), mask=g.reshape(hidden, [0, 1, 1, -1], "/mask"))
+    shares = g.op("Div", kept, g.op("ReduceSum", kept, g.constant([1], np.int64)))
+    mean = g.op("MatMul", g.reshape(shares, [0, 1, -1], "/pool"), x)
+    g.output(mean, "y", ["batch", 1, _WIDTH])
+    return g
+
+
 def vit(dtype=np.float16, layers=6, batch=1, width=_WIDTH):
     """BERT's encoder on 196 patches of an image."""
     g = Graph(dtype)
@@ -120,6 +134,12 @@ def convnext(dtype=np.float16, batch=1):
 
 
 def _encoder(g, x, tokens, planted=0, layers=6, batch=1, width=_WIDTH):
+    x = g.norm(g.op("Add", x, g.random((tokens, width), 1), scope="/embed"), width, "/embed")
+    g.output(_layers(g, x, planted, layers, width), "y", [batch, tokens, width])
+    return g
+
+
+def _layers(g, x, planted=0, layers=6, width=_WIDTH, mask=None):
     heads = width // 64
 
     def norm(x, scope):
@@ -129,12 +149,13 @@ def _encoder(g, x, tokens, planted=0, layers=6, batch=1, width=_WIDTH):
         x = g.reshape(g.linear(x, width, width, scope), [0, 0, heads, width // heads], scope)
         return g.op("Transpose", x, scope=scope, perm=order)
 
-    x = norm(g.op("Add", x, g.random((tokens, width), 1), scope="/embed"), "/embed")
     for layer in range(layers):
         at = f"/layer{layer}/attention"
         query, key = split(x, f"{at}/query", [0, 2, 1, 3]), split(x, f"{at}/key", [0, 2, 3, 1])
         y = g.op("MatMul", query, key, scope=at)
         y = g.op("Mul", y, g.constant((width // heads) ** -0.5), scope=at)
+        if mask:
+            y = g.op("Add", y, mask, scope=at)
         y = g.op("Softmax", y, scope=at, axis=-1)
         y = g.op("MatMul", y, split(x, f"{at}/value", [0, 2, 1, 3]), scope=at)
         y = g.reshape(g.op("Transpose", y, scope=at, perm=[0, 2, 1, 3]), [0, 0, width], at)
@@ -145,5 +166,4 @@ def _encoder(g, x, tokens, planted=0, layers=6, batch=1, width=_WIDTH):
             y = g.op("Sin", y, scope=f"{at}/up")
         y = g.linear(g.gelu(y, at), 4 * width, width, f"{at}/down")
         x = norm(g.op("Add", x, y, scope=at), at)
-    g.output(x, "y", [batch, tokens, width])
-    return g
+    return x

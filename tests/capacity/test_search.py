@@ -1,5 +1,6 @@
 """The search against a full grid, on a made-up GPU whose streams slow each other."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -59,3 +60,24 @@ def test_a_full_grid_finds_nothing_a_tenth_better(costs, limit_ms):
     grid = itertools.starmap(Setting, itertools.product((1, 2, 3, 4), delays, (4, 8, 12, 24, 64)))
     assert [other for other in grid if keeps(probe, other, 1.1 * 0.98 * rate, limit_ms)] == []
     assert sum(map(len, search.tries.values())) < 60
+
+
+def test_of_settings_with_one_capacity_the_quickest_wins():
+    probe = device(0, 1, 0)
+
+    def slow_when_simple(setting, *arguments):
+        served = probe(setting._replace(max_batch=1), *arguments)
+        waits = served.metrics["request_ms"]
+        slower = dataclasses.replace(waits, p99=(waits.p99 or 0) + 400 / setting.max_batch)
+        return dataclasses.replace(served, metrics=served.metrics | {"request_ms": slower})
+
+    search = Search(slow_when_simple, Space([(1, 1), (4, 1)], prunes=False), [], 100)
+    assert search.highest_rates()[0][0].max_batch == 4
+
+
+def test_a_search_keeps_to_its_time():
+    space = Space([(batch, 1) for batch in BATCHES], seconds=30)
+    search = Search(device(5, 10, 0), space, [(Figure("request_ms", "p99"), 300)], 100)
+    assert search.highest_rates()[0][1] > 50
+    tries = itertools.chain(*search.tries.values())
+    assert sum(tried.served.load.requests / tried.rate for tried in tries) < 36

@@ -9,6 +9,7 @@ from trtbench.capacity.confirmation import Confirmed, Confirmer
 from trtbench.capacity.finalists import Finalists
 from trtbench.capacity.goal import Goal
 from trtbench.capacity.result import result_of
+from trtbench.capacity.samples import SamplePlanner
 from trtbench.capacity.space import Choices, spaces
 from trtbench.errors import InputError, expected
 from trtbench.files.checkout import checkout
@@ -29,15 +30,18 @@ def capacity(
     max_batch: int | Sequence[int] = (),
     max_delay_s: float | Sequence[float] = (),
     streams: int | Sequence[int] = (),
+    choose_buckets: bool = True,
 ) -> Result:
     """The highest rate that keeps the settings' limits, as `runs[0].load.capacity_per_s`.
 
     With a rate in the settings, it finds the lowest latency at that rate, and `load.gpus_needed`.
     The keywords are the command's flags: several values are those to try, and one batch or delay
     is the most to try. To keep to one stream, give `streams=1` here: it is the settings' default.
+    Requests that differ in length get buckets, unless `choose_buckets` is false.
     """
     settings = expected(settings or RunSettings(), RunSettings, "RunSettings")
-    choices = Choices(*map(_as_several, (max_batch, max_delay_s, streams))).resolved(settings)
+    batches, delays, counts = map(_as_several, (max_batch, max_delay_s, streams))
+    choices = Choices(batches, delays, counts, choose_buckets).resolved(settings)
     with Harness() as harness:
         return find_capacity(harness, as_path(model), settings, choices)
 
@@ -67,9 +71,12 @@ def find_capacity(harness: Harness, model: Path, settings: RunSettings, choices:
     settings = settings_for(model_source(model, settings.provider), settings)
     _check_delays(choices.max_delay_s, settings)
     goal = Goal(model, settings, wanted_rate)
-    finalists = Finalists(harness, goal, list(spaces(harness, model, settings, choices)))
     here = checkout()  # not that of a branch that is switched to meanwhile
-    result = result_of(goal, _search_and_confirm(harness, goal, finalists))
+    planner = SamplePlanner(harness, goal, choices)
+    to_search = planner.spaces(settings) or list(spaces(harness, model, settings, choices))
+    confirmed = _search_and_confirm(harness, goal, Finalists(harness, goal, to_search))
+    run = planner.explained(confirmed.run, confirmed.finalists[0].loaded)
+    result = result_of(goal, confirmed._replace(run=run))
     return dataclasses.replace(result, runs=here.stamped(result.runs))
 
 

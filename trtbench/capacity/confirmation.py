@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from trtbench.capacity.finalists import CONFIRM_MOST_S, CONFIRM_S, Finalist, Finalists
 from trtbench.capacity.goal import Goal
-from trtbench.capacity.search import round_down
+from trtbench.capacity.search import CLOSE, FINALISTS, latency_of, round_down
 from trtbench.measure.harness import Harness
 from trtbench.spec import metrics
 from trtbench.spec.result import Run
@@ -16,6 +16,9 @@ _REQUESTS = 2000  # that a confirming run should have
 # Of the rate that the search found. The first leaves room for another process and other arrivals.
 _SHARES = (0.98, 0.95, 0.9, 0.8, 0.5)
 _HOLDERS_CONFIRMED = 2
+_HURRIED_RUNS = 4
+_HURRIED_S = 8.0  # the most that each of those takes, if that gives requests enough
+_CLEARLY = 0.8  # of the winner's latency, below which a rival is worth a run
 
 
 class Confirmed(NamedTuple):
@@ -51,9 +54,11 @@ class Confirmer:
             simplest = self._finalists.simplest[0]
             return Confirmed(self._run(simplest, simplest.rate), [simplest])
         lowerings = dict.fromkeys(ranked, 0)
-        for attempt in range(2 * len(_SHARES) - 1):
+        is_hurried = self._goal.is_hurried
+        attempts = _HURRIED_RUNS - self._runs_made // 2 if is_hurried else 2 * len(_SHARES) - 1
+        for attempt in range(attempts):
             # What has let one down twice is likely to let the others down too.
-            least_lowerings = attempt // 2
+            least_lowerings = attempt + 1 if is_hurried and attempt else attempt // 2
             claims = {}
             for finalist, count in lowerings.items():
                 if count < len(_SHARES):
@@ -64,15 +69,35 @@ class Confirmer:
             best = max(claims, key=claims.__getitem__) if attempt else ranked[0]
             run = self._run(best, round_down(claims[best]))
             if _holds(run):
-                break
+                others = [finalist for finalist in ranked if finalist is not best]
+                return self._quickest(run, best, others[: FINALISTS - 1])
             lowerings[best] = max(lowerings[best], least_lowerings) + 1
-        return Confirmed(run, list(dict.fromkeys([best, *ranked])))
+        return Confirmed(run, [best])
+
+    def _quickest(self, run: Run, best: Finalist, others: list[Finalist]) -> Confirmed:
+        """Of those that hold the confirmed rate, the one with the lowest latency.
+
+        One that claims that rate with a lower latency is run too. If that is wrong, it is left out.
+        """
+        assert run.load and run.load.offered_per_s
+        rate = run.load.offered_per_s
+        runners_up = []
+        for rival in others:
+            is_quicker = latency_of(rival.served.metrics) < _CLEARLY * latency_of(run.metrics)
+            if rival.rate < rate or not is_quicker:
+                runners_up.append(rival)
+            elif not self._goal.is_hurried or self._runs_made < _HURRIED_RUNS:
+                fresh = self._run(rival, rate)
+                if _holds(fresh) and latency_of(fresh.metrics) < latency_of(run.metrics):
+                    run, best = fresh, rival
+        return Confirmed(run, [best, *runners_up])
 
     def _run(self, finalist: Finalist, rate: float) -> Run:
         settings = finalist.settings(rate)
         # A trace is replayed whole.
         if settings.duration_s is None and not settings.iterations and not settings.load.trace:
-            seconds = min(max(CONFIRM_S, _REQUESTS / rate), CONFIRM_MOST_S)
+            most_s = _HURRIED_S if self._goal.is_hurried else CONFIRM_MOST_S
+            seconds = min(max(CONFIRM_S, _REQUESTS / rate), most_s)
             settings = dataclasses.replace(settings, duration_s=round(seconds, 3))
         self._runs_made += 1
         self._finalists.traffic_count.confirming(settings.duration_s or CONFIRM_S)
@@ -85,9 +110,11 @@ def _ranked(finalists: list[Finalist]) -> list[Finalist]:
     """The best first. Those of one search are in that order already."""
     if len({id(finalist.search) for finalist in finalists}) < 2:
         return finalists
+    top = max(finalist.rate for finalist in finalists)
 
     def rank(finalist: Finalist) -> tuple[float, float]:
-        return -finalist.rate, finalist.served.metrics["request_ms"].p99 or math.inf
+        rate = top if finalist.rate * CLOSE >= top else finalist.rate
+        return -rate, latency_of(finalist.served.metrics)
 
     return sorted(finalists, key=rank)
 

@@ -45,6 +45,33 @@ class Finalist:
         return with_setting(self.loaded, self.setting, rate)
 
 
+def start_search(
+    goal: Goal, serving: Serving, loaded: RunSettings, space: Space, counter: TrafficCount
+) -> Search:
+    """A search whose probes go to this worker."""
+    fewest = goal.fewest_requests
+
+    def probe(setting: Setting, rate: float | None, count: int, seconds: float) -> Served:
+        settings = with_setting(loaded, setting, rate)
+        if rate and settings.load.trace:
+            seconds *= _TRACE_TIMES
+        count = min(max(count, round((rate or 0) * seconds)), _MOST_IN_A_PROBE)
+        settings = dataclasses.replace(settings, iterations=count, duration_s=None)
+        traffic = traffic_of(settings, setting.max_batch, fewest=fewest)
+        if not rate:  # full batches, back to back
+            traffic = dataclasses.replace(traffic, rate_per_s=None, seconds=seconds, count=count)
+            return serving.probe(traffic)
+        if trace := trace_of(settings):
+            utilisation = rate / search.ceilings[setting.max_batch, setting.streams]
+            first = busiest_start(trace.seconds, utilisation, traffic.count)
+            traffic = dataclasses.replace(traffic, first=first, speed=rate / trace.rate_per_s)
+        counter.probing(traffic.count / rate)
+        return serving.probe(traffic)
+
+    search = Search(probe, space, goal.request_bounds, fewest)
+    return search
+
+
 class Finalists:
     """The best settings of all the searches so far. Each space has the settings to load it with."""
 
@@ -61,12 +88,15 @@ class Finalists:
     def search(self, rate: float | None) -> None:
         """Look for settings that hold this rate. With none, or failing that, find the highest."""
         self.holding = []
-        probes = len(self._spaces) * (15 if rate else 30)  # as most searches take
-        self.traffic_count = TrafficCount(self._harness.progress, probes, CONFIRM_S)
+        probes = len(self._spaces) * (15 if rate else 22)  # as most searches take
+        share = 0.5 if self.simplest else 1  # of its time, which is less for a second search
+        most_s = share * sum(space.seconds for _, space in self._spaces)
+        self.traffic_count = TrafficCount(self._harness.progress, probes, CONFIRM_S, most_s)
         refusals = []
         for settings, space in self._spaces:
             try:
-                self._search_space(settings, space, rate)
+                timed = dataclasses.replace(space, seconds=share * space.seconds)
+                self._search_space(settings, timed, rate)
             except InputError as error:  # the given shapes may fit another profile
                 refusals.append(error)
         if not self.simplest:
@@ -84,7 +114,8 @@ class Finalists:
                 admitted = dataclasses.replace(space, pairs=self._admitted(loaded, pairs))
                 case = Case(goal.model.stem, goal.model, loaded)
                 with self._harness.serving(case, f"Searching {goal.name}") as serving:
-                    self._gather(self._start_search(serving, loaded, admitted), loaded, rate)
+                    search = start_search(goal, serving, loaded, admitted, self.traffic_count)
+                    self._gather(search, loaded, rate)
                     return
             except (GpuMemoryError, InputError) as error:
                 smaller = [(batch, streams) for batch, streams in pairs if streams < most_streams]
@@ -114,32 +145,6 @@ class Finalists:
             excess[batch, streams] = max(map(limits.excess, limits.check(run, bounds)))
         kept = [pair for pair in pairs if not excess[pair]]
         return kept or [min(excess, key=excess.__getitem__)]
-
-    def _start_search(self, serving: Serving, loaded: RunSettings, space: Space) -> Search:
-        """A search whose probes go to this worker."""
-        fewest = self._goal.fewest_requests
-
-        def probe(setting: Setting, rate: float | None, count: int, seconds: float) -> Served:
-            settings = with_setting(loaded, setting, rate)
-            if rate and settings.load.trace:
-                seconds *= _TRACE_TIMES
-            count = min(max(count, round((rate or 0) * seconds)), _MOST_IN_A_PROBE)
-            settings = dataclasses.replace(settings, iterations=count, duration_s=None)
-            traffic = traffic_of(settings, setting.max_batch, fewest=fewest)
-            if not rate:  # full batches, back to back
-                traffic = dataclasses.replace(
-                    traffic, rate_per_s=None, seconds=seconds, count=count
-                )
-                return serving.probe(traffic)
-            if trace := trace_of(settings):
-                utilisation = rate / search.ceilings[setting.max_batch, setting.streams]
-                first = busiest_start(trace.seconds, utilisation, traffic.count)
-                traffic = dataclasses.replace(traffic, first=first, speed=rate / trace.rate_per_s)
-            self.traffic_count.probing(traffic.count / rate)
-            return serving.probe(traffic)
-
-        search = Search(probe, space, self._goal.request_bounds, fewest)
-        return search
 
     def _gather(self, search: Search, loaded: RunSettings, rate: float | None) -> None:
         """Run the search, and add its best settings and its simplest."""

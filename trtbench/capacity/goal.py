@@ -1,6 +1,7 @@
 """What `capacity` is asked, and the runs by which a setting is held to that."""
 
 import dataclasses
+import math
 from pathlib import Path
 
 from trtbench.capacity.search import Setting
@@ -27,10 +28,12 @@ class Goal:
         self.request_bounds = [
             (figure, bound) for figure, bound in bounds if figure.metric.of_requests
         ]
+        self.limit_s = min((bound for _, bound in self.request_bounds), default=math.inf) / 1e3
         self.other_bounds = [pair for pair in bounds if pair not in self.request_bounds]
         judged = [figure for figure, _ in self.request_bounds]
         tails = metrics.needing_tails(judged or [metrics.Figure("request_ms", "p99")])
         self.fewest_requests = requests_for_tails(tails)  # by which a probe can be judged
+        self.is_hurried = False  # whether its requests are so slow that runs must be few and short
 
     def run_name(self, settings: RunSettings) -> str:
         profile = f" profile={settings.opt_profile}" if settings.opt_profile else ""

@@ -10,6 +10,7 @@ from trtbench.capacity.finalists import Finalist
 from trtbench.capacity.goal import Goal
 from trtbench.capacity.search import FINALISTS
 from trtbench.files.samples import as_typed
+from trtbench.spec.price import priced
 from trtbench.spec.result import LoadPoint, Result, Run, Sweep
 from trtbench.stats import limits
 from trtbench.version import __version__
@@ -23,12 +24,20 @@ def result_of(goal: Goal, confirmed: Confirmed) -> Result:
     gpus = None
     if goal.wanted_rate and rate:
         gpus = math.ceil(round(goal.wanted_rate / rate, 5))
+    price = winner.loaded.load.price
     runs = [_with_curve(best, winner, capacity, gpus)]
+    if gpus:
+        runs[0] = priced(runs[0], price, gpus, goal.wanted_rate)
     if rate:
         for finalist in runners_up:
             run = _probed_run(goal, finalist, best)
             its_capacity = min(finalist.rate, capacity) if capacity else None
-            runs.append(_with_curve(run, finalist, its_capacity, None))
+            run = _with_curve(run, finalist, its_capacity, None)
+            if goal.wanted_rate:
+                its_gpus = math.ceil(round(goal.wanted_rate / min(finalist.rate, rate), 5))
+                runs.append(priced(run, price, its_gpus, goal.wanted_rate))
+            else:
+                runs.append(priced(run, price, rate=its_capacity))
     names = [run.name for run in runs]
     return Result(
         trtbench_version=__version__,
@@ -53,6 +62,7 @@ def _probed_run(goal: Goal, finalist: Finalist, best: Run) -> Run:
         method=dataclasses.replace(best.method, streams=settings.streams, opt_profile=profile),
         metrics=finalist.served.metrics,
         load=finalist.served.load,
+        generation=best.generation,
     )
     return dataclasses.replace(run, limits=limits.check(run, goal.request_bounds))
 

@@ -2,16 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from trtbench.spec.metrics import Figure
+from trtbench.spec.result import Summary
 from trtbench.spec.traffic import Served
 
 FINALISTS = 3
 _GAIN = 1.03  # a setting that is larger must be this much better
-_CLOSE = 1.02  # a rate is known well enough once one this much higher has failed
+CLOSE = 1.02  # a rate is known well enough once one this much higher has failed
+ROUGHLY = 1.1  # the same, once a search has no time left
+_STEEPNESS = 20  # about how many percent of latency one of rate adds, near saturation
 _HIGHEST = 0.97  # of the ceiling; above it, only a very long run would show the queue
 _FIRST_TRIES = (0.9, 0.7, 0.4, 0.15, 0.04)  # shares of the ceiling
 _CURVE = (0.25, 0.5, 0.75)  # shares of the highest rate
@@ -19,6 +22,8 @@ _DELAYS = (0.15, 0.4)  # of the time that the limit leaves over a full batch's s
 _SHORT_S = 0.3  # of traffic in a usual probe
 _LONG_S = 1.5  # in one of the winner's
 _SLOWEST_S = 30.0  # the most that a probe at a low rate may take
+_CURVE_S = 0.1  # in one that is only for the picture
+_RUNNERS_UP = (1, 0.85, 0.6)  # shares of the best rate, which place a setting that is no better
 _WANTED = 500  # requests in a probe, if they take no more than twice the long one's time
 
 
@@ -51,6 +56,13 @@ class Space:
     delays: Sequence[float] | None = None  # those that were given, or None to choose some
     longest_delay_s: float = math.inf  # that may be chosen
     prunes: bool = True  # whether a pair is left out if a smaller one is as fast
+    mix: int = 0  # how many requests make a fair mix, if they differ in cost
+    seconds: float = math.inf  # of traffic, after which it makes only the probes that it must
+
+
+def latency_of(metrics: Mapping[str, Summary]) -> float:
+    """What tells settings of equal capacity apart."""
+    return metrics["request_ms"].p99 or metrics["request_ms"].median or math.inf
 
 
 def round_down(rate: float) -> float:
@@ -77,6 +89,8 @@ class Search:
         self.tries: defaultdict[Setting, list[Try]] = defaultdict(list)
         self.ceilings: dict[tuple[int, int], float] = {}
         self._service_s: dict[tuple[int, int], float] = {}
+        self._left_s = space.seconds
+        self._slowest_s = min(_SLOWEST_S, space.seconds / 3)
         self._survey()
 
     def _survey(self) -> None:
@@ -88,8 +102,11 @@ class Search:
             known = len(self.ceilings)
             without_gain = 0
             for batch in batches[streams]:
-                served = self._probe(Setting(streams, 0.0, batch), None, 4 * batch * streams, 0.06)
-                rate = served.load.ceiling_per_s or served.load.achieved_per_s
+                count = batch * max(4 * streams, self._space.mix // batch)
+                served = self._probe(Setting(streams, 0.0, batch), None, count, 0.06)
+                load = served.load
+                rate = (not self._space.mix and load.ceiling_per_s) or load.achieved_per_s
+                self._left_s -= load.requests / load.achieved_per_s
                 service_s = (served.metrics["service_ms"].median or 0) / 1e3
                 if rate > _GAIN * self._best_within(batch, streams) or not self._space.prunes:
                     self.ceilings[batch, streams] = rate
@@ -131,11 +148,12 @@ class Search:
 
     def _try_exactly(self, setting: Setting, rate: float, seconds: float = 2 * _SHORT_S) -> Try:
         """Probe a rate. A failure far from saturation may be one stall, and is tried once more."""
-        if self._bounds:
+        if self._bounds and seconds > _CURVE_S:
             seconds = max(seconds, min(30 * self._budget_s, _LONG_S))
         count = max(round(min(_WANTED, rate * 2 * _LONG_S)), self._fewest, 20)
         for _ in range(2):
             served = self._probe(setting, rate, count, seconds)
+            self._left_s -= served.load.requests / served.load.achieved_per_s
             passed = not served.load.overloaded and all(
                 figure.metric.keeps(bound, self._value(figure, served))
                 for figure, bound in self._bounds
@@ -155,18 +173,18 @@ class Search:
 
     def _highest(self, setting: Setting, passing: float = 0.0, failing: float = 0.0) -> float:
         """The highest rate that passes, or 0. It is known to pass and to fail at these."""
-        failing = failing or _HIGHEST * self._ceiling(setting) * _CLOSE
+        failing = failing or _HIGHEST * self._ceiling(setting) * CLOSE
         if not passing:
             for share in _FIRST_TRIES:
                 rate = share * self._ceiling(setting)
-                if self.tries[setting] and self._fewest / rate > _SLOWEST_S:
+                if self.tries[setting] and self._fewest / rate > self._slowest_s:
                     break
                 tried = self._try(setting, rate)
                 if tried.passed:
                     passing = tried.rate
                     break
                 failing = rate
-        while passing and failing > passing * _CLOSE * 1.01:
+        while passing and failing > passing * (CLOSE * 1.01 if self._left_s > 0 else ROUGHLY):
             tried = self._try(setting, math.sqrt(passing * failing))
             if tried.passed:
                 passing = tried.rate
@@ -176,7 +194,7 @@ class Search:
 
     def _holds_at_all(self, setting: Setting) -> bool:
         """One probe, in place of the many that a hopeless setting would take."""
-        rate = max(_FIRST_TRIES[-1] * self._ceiling(setting), self._fewest / _SLOWEST_S)
+        rate = max(_FIRST_TRIES[-1] * self._ceiling(setting), self._fewest / self._slowest_s)
         return self._try(setting, rate).passed
 
     def highest_rates(self) -> list[tuple[Setting, float]]:
@@ -188,33 +206,55 @@ class Search:
         ranked.sort(key=lambda setting: (-rates[setting], setting))
         if not ranked:
             return self._in_light_traffic()
-        best = min(setting for setting in ranked if rates[setting] * _CLOSE >= rates[ranked[0]])
+        equals = [setting for setting in ranked if rates[setting] * CLOSE >= rates[ranked[0]]]
+        latencies = {}
+        for setting in equals:  # near saturation, a slightly lower rate flatters the latency
+            handicap = (rates[ranked[0]] / rates[setting]) ** _STEEPNESS
+            latencies[setting] = handicap * self._latency_at(setting, rates[setting])
+        lowest = min(latencies.values())
+        best = min(setting for setting in equals if latencies[setting] <= _GAIN * lowest)
         others = [(setting, rates[setting]) for setting in ranked if setting != best]
         return [(best, self._settled(best, rates[best])), *others][:FINALISTS]
 
+    def _latency_at(self, setting: Setting, rate: float) -> float:
+        served = next(tried.served for tried in self.tries[setting] if tried.rate == rate)
+        return latency_of(served.metrics)
+
     def _searched_rates(self) -> dict[Setting, float]:
-        """The highest rate of the first few pairs, and of each setting that beats all before it."""
+        """The highest rate of each setting that beats all before it, and roughly of a few more."""
         rates: dict[Setting, float] = {}
         for pair in sorted(self.ceilings, key=self.ceilings.__getitem__, reverse=True):
             for setting in self._settings(*pair):
-                to_beat = max(rates.values(), default=0) * _GAIN
+                if rates and self._left_s <= 0:
+                    return rates
+                best = max(rates.values(), default=0)
+                most = _HIGHEST * self.ceilings[pair]
                 is_new_pair = not any((other.max_batch, other.streams) == pair for other in rates)
-                holding = sum(rate > 0 for rate in rates.values())
-                if is_new_pair and holding < FINALISTS:
-                    is_hopeless = holding < len(rates) and not self._holds_at_all(setting)
-                    rates[setting] = 0.0 if is_hopeless else self._highest(setting)
-                elif 0 < to_beat < _HIGHEST * self.ceilings[pair]:
-                    tried = self._try(setting, to_beat)
-                    if tried.passed:
-                        rates[setting] = self._highest(setting, tried.rate)
+                if not best:
+                    if is_new_pair:
+                        is_hopeless = bool(rates) and not self._holds_at_all(setting)
+                        rates[setting] = 0.0 if is_hopeless else self._highest(setting)
+                elif best * _GAIN < most and (tried := self._try(setting, best * _GAIN)).passed:
+                    rates[setting] = self._highest(setting, tried.rate)
+                elif is_new_pair:
+                    is_wanted = sum(rate > 0 for rate in rates.values()) < FINALISTS
+                    if is_wanted or best <= most * CLOSE < best * _GAIN * CLOSE:  # it may tie
+                        rates[setting] = self._roughly(setting, min(best, most))
         return rates
+
+    def _roughly(self, setting: Setting, most: float) -> float:
+        """A rate that passes and is not far below the `most`, or 0."""
+        for share in _RUNNERS_UP:
+            if self._left_s > 0 and (tried := self._try(setting, most * share)).passed:
+                return tried.rate
+        return 0.0
 
     def _in_light_traffic(self) -> list[tuple[Setting, float]]:
         """A limit close to one request's own time holds only while requests seldom meet."""
         quickest = min(self._service_s, key=self._service_s.__getitem__)
         setting = self._settings(*quickest)[0]
         rate = _FIRST_TRIES[-1] * self._ceiling(setting) / 4
-        while self._fewest / rate <= _SLOWEST_S:
+        while self._fewest / rate <= self._slowest_s and self._left_s > 0:
             tried = self._try(setting, rate)
             if tried.passed:
                 return [(setting, self._highest(setting, tried.rate, failing=4 * rate))]
@@ -223,16 +263,21 @@ class Search:
 
     def _settled(self, setting: Setting, rate: float) -> float:
         """The rate that holds in longer probes. A short one flatters a nearly saturated queue."""
+        settled = rate
         for share in (1, 0.975, 0.95, 0.9):
+            if self._left_s <= 0:
+                break
             tried = self._try(setting, rate * share, _LONG_S)
+            settled = tried.rate
             if tried.passed:
                 break
-        return tried.rate
+        return settled
 
     def lowest_latencies(self, rate: float) -> list[tuple[Setting, float]]:
         """The best few settings that keep the limits at this rate, best first."""
         figure = self._bounds[0][0] if self._bounds else Figure("request_ms", "p99")
         tries: dict[Setting, Try] = {}
+        spared_s = self._space.seconds / 2  # to find the highest rate, should none hold this one
 
         def latency(setting: Setting) -> float:
             return self._value(figure, tries[setting].served)
@@ -242,12 +287,14 @@ class Search:
                 setting.streams == streams and 4 * tried.served.load.mean_batch < setting.max_batch
                 for setting, tried in tries.items()
             )
-            if rate < _HIGHEST * self.ceilings[batch, streams] and not never_full:
+            has_time = self._left_s >= spared_s or not tries
+            if rate < _HIGHEST * self.ceilings[batch, streams] and has_time and not never_full:
                 first = self._settings(batch, streams)[0]
                 tries[first] = self._try_exactly(first, rate)
         for leader in sorted(tries, key=latency)[:2]:
             for setting in self._settings(leader.max_batch, leader.streams)[1:]:
-                tries[setting] = self._try_exactly(setting, rate)
+                if self._left_s >= spared_s:
+                    tries[setting] = self._try_exactly(setting, rate)
         ranked = sorted((setting for setting in tries if tries[setting].passed), key=latency)
         if not ranked:
             return []
@@ -259,5 +306,5 @@ class Search:
         for share in _CURVE:
             rate = share * top
             near = any(abs(tried.rate / rate - 1) < 0.1 for tried in self.tries[setting])
-            if not near and self._fewest / rate < 2 * _LONG_S:
-                self._try(setting, rate)
+            if not near and self._fewest / rate < min(2 * _LONG_S, self._left_s):
+                self._try(setting, rate, _CURVE_S)

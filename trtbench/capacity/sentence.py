@@ -1,6 +1,7 @@
-"""What `capacity` found, in one plain sentence."""
+"""What `capacity` found, in plain words."""
 
 from trtbench.spec.metrics import Figure, statistic_label
+from trtbench.spec.price import cost_text
 from trtbench.spec.result import Limit, Load, Run
 from trtbench.units import format_number, plural
 
@@ -19,6 +20,10 @@ def conclude(best: Run, wanted: float | None) -> str:
         device = best.environment.board or best.environment.gpu or "GPU"
         subject = f"One {device.removeprefix('NVIDIA ')}"
         how = f"{batcher_text(load)}, {plural(best.method.streams or 1, 'stream')}"
+    if load.buckets:
+        how = f"buckets of {','.join(map(str, load.buckets))}, {how}"
+    if cost := cost_text(best):
+        how += f". That costs {cost}"
     waits = [limit for limit in best.limits if _is_on_requests(limit)]
     holds = f"holds {rate}"
     if load.capacity_per_s is None:

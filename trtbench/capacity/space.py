@@ -9,7 +9,7 @@ from pathlib import Path
 from trtbench.capacity.search import Space
 from trtbench.errors import InputError
 from trtbench.measure.harness import Harness
-from trtbench.measure.stages import FOLDER, why_staged
+from trtbench.measure.stages import why_staged
 from trtbench.models.batches import batch_of, dynamic_batch_axes, with_batch_axes
 from trtbench.models.onnx.batches import with_onnx_batch_axes
 from trtbench.models.source import model_source
@@ -32,6 +32,7 @@ class Choices:
     max_batch: Sequence[int] = ()  # the batch limits to try, or one that is the most to try
     max_delay_s: Sequence[float] = ()  # the same, of delays
     streams: Sequence[int] = ()  # the numbers of streams to try
+    choose_buckets: bool = True  # if the settings have none, and the requests differ in length
 
     def resolved(self, settings: RunSettings) -> "Choices":
         """These, checked and sorted, and with the settings' own values where there are none."""
@@ -44,39 +45,39 @@ class Choices:
             delays.add(settings.load.max_delay_s)
         if not streams and settings.streams != 1:
             streams.add(settings.streams)
-        return Choices(sorted(filter(None, batches)), sorted(delays), sorted(streams))
+        return Choices(
+            sorted(filter(None, batches)), sorted(delays), sorted(streams), self.choose_buckets
+        )
+
+    def stream_counts(self, settings: RunSettings) -> Sequence[int]:
+        return self.streams or (_STREAMS if "streams" in settings.backend.capabilities else (1,))
 
 
 def spaces(
     harness: Harness, model: Path, settings: RunSettings, choices: Choices
 ) -> Iterator[tuple[RunSettings, Space]]:
     """A space for each worker that has to be loaded, with the settings to load it with."""
-    if kind := why_staged(model, settings):  # it pads to the batch that it loads with
-        counts = choices.streams if kind == FOLDER and choices.streams else (1,)
-        for batch in _batches(1, max(choices.max_batch, default=1), choices.max_batch):
-            yield settings, _space([(batch, count) for count in counts], choices)
+    if why_staged(model, settings):  # it pads to the batch that it loads with
+        for batch in batch_limits(1, max(choices.max_batch, default=1), choices.max_batch):
+            yield settings, space_of([batch], [1], choices)
         return
-    has_streams = "streams" in settings.backend.capabilities
-    stream_counts = choices.streams or (_STREAMS if has_streams else (1,))
     # A provider's graph has one size, to which it pads every batch.
     has_one_size = settings.backend.owns_memory and settings.wants_graph
-    for profile, (least, most) in _usable_ranges(harness, model, settings, choices).items():
-        batches = _batches(least, most, choices.max_batch)
+    for profile, (least, most) in usable_ranges(harness, model, settings, choices).items():
+        batches = batch_limits(least, most, choices.max_batch)
         groups = [[batch] for batch in batches] if has_one_size else [batches]
         for group in groups:
-            pairs = []
-            for streams in stream_counts:
-                pairs += [(batch, streams) for batch in group]
-            yield dataclasses.replace(settings, opt_profile=profile), _space(pairs, choices)
+            space = space_of(group, choices.stream_counts(settings), choices)
+            yield dataclasses.replace(settings, opt_profile=profile), space
 
 
-def _usable_ranges(
+def usable_ranges(
     harness: Harness, model: Path, settings: RunSettings, choices: Choices
 ) -> _Ranges:
     """Those of the profiles that take a batch that the user allows, or else of the smallest."""
     allowed = max(choices.max_batch, default=None)
-    ranges = _ranges(_inputs(harness, model, settings, allowed), settings, choices)
-    if not dynamic_batch_axes(_inputs(harness, model, settings, None)):
+    ranges = _ranges(inputs_of(harness, model, settings, allowed), settings, choices)
+    if not dynamic_batch_axes(inputs_of(harness, model, settings, None)):
         # Only a limit over 1 tells a worker that the first axis is a batch.
         for profile, (least, most) in ranges.items():
             ranges[profile] = (min(max(least, 2), most), most)
@@ -90,7 +91,7 @@ def _usable_ranges(
     return usable or {smallest: ranges[smallest]}
 
 
-def _inputs(
+def inputs_of(
     harness: Harness, model: Path, settings: RunSettings, max_batch: int | None
 ) -> list[Tensor]:
     """The model's inputs, with the batch axes that a worker will see under that limit."""
@@ -104,14 +105,17 @@ def _inputs(
     return [tensor for tensor in tensors if tensor.mode == "input"]
 
 
-def _space(pairs: Sequence[tuple[int, int]], choices: Choices) -> Space:
+def space_of(batches: Sequence[int], stream_counts: Sequence[int], choices: Choices) -> Space:
+    pairs = []
+    for streams in stream_counts:
+        pairs += [(batch, streams) for batch in batches]
     delays = choices.max_delay_s
     longest_s = delays[0] if len(delays) == 1 else math.inf
     listed = delays if len(delays) > 1 else None
     return Space(pairs, listed, longest_s, prunes=len(choices.max_batch) < 2)
 
 
-def _batches(least: int, most: int, given: Sequence[int]) -> list[int]:
+def batch_limits(least: int, most: int, given: Sequence[int]) -> list[int]:
     """The batch limits to try: those listed, or else the powers of 2 between two ends."""
     if len(given) > 1:
         return [batch for batch in given if batch <= most] or list(given)

@@ -23,6 +23,7 @@ _SEARCHED = {
     "--streams": "The numbers of streams to try. Default: 1 to 4.",
 }
 _REWORDED = {
+    "--buckets": "The lengths to pad requests to, or none. Default: chosen from their lengths.",
     "--rate": "Find the lowest latency at this rate, or how many GPUs it takes.",
     "--duration": "The length of the run that confirms the answer. Default: 4 to 20 s.",
 }
@@ -42,8 +43,8 @@ def capacity(
     # How many GPUs does my traffic need?
     trtbench capacity model.engine --max-p99 80ms --rate 500/s
 
-    It searches the batch limit, the delay and the streams, and confirms the best in a fresh run.
-    It exits 1 if no setting keeps the limits.
+    It searches the batch limit, the delay, the streams and any buckets, and confirms the best in
+    a fresh run. It exits 1 if no setting keeps the limits.
     """
     from trtbench.capacity.command import find_capacity
     from trtbench.capacity.space import Choices
@@ -59,7 +60,9 @@ def capacity(
     searched = [flags.BY_NAME[name] for name in _SEARCHED]
     fixed = {flag: texts for flag, texts in typed.items() if flag not in searched}
     settings = one_run_settings(fixed, "capacity")
-    choices = Choices(*map(values, searched)).resolved(settings)
+    batches, delays, streams = map(values, searched)
+    choose_buckets = flags.BY_NAME["--buckets"] not in typed
+    choices = Choices(batches, delays, streams, choose_buckets).resolved(settings)
     named = map(Path, files_named(settings, "written", "log", "cache", "read"))
     out = Output(format, output, details, [model, *named])
     out.check_not_read([(model, settings)])
@@ -82,16 +85,19 @@ COMMAND = Command(
     {
         "Output": flags.group("name"),
         "Limits": flags.group("limits"),
-        "The search": _reworded(*_SEARCHED, "--rate", "--arrivals", "--duration"),
+        "The search": _reworded(*_SEARCHED, *_REWORDED, "--arrivals", "--price"),
         "Reading a trace": [
             flag for flag in flags.group("load") if flag.name.startswith("--arrivals-")
         ],
         "Workload": [
-            flag for flag in flags.group("workload") if flag.name not in ("--batch", "--streams")
+            flag
+            for flag in flags.group("workload")
+            if flag.name not in ("--batch", "--streams", "--buckets")
         ],
+        "The check of padding": flags.group("tolerance"),
         "Generation": flags.group("generation"),
         **LOADING,
     },
     common="--max-p99 --max-latency --max-memory --rate --max-batch --max-delay --streams "
-    "--arrivals --shapes --cuda-graph --output --format --details",
+    "--arrivals --input --buckets --price --shapes --cuda-graph --output --format --details",
 )

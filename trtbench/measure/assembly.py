@@ -9,6 +9,7 @@ from trtbench.measure import figure_warnings
 from trtbench.measure.record import samples_per_s, tokens_per_s, with_figures
 from trtbench.spec import metrics
 from trtbench.spec.check_settings import Limits
+from trtbench.spec.price import priced
 from trtbench.spec.result import Layer, Load, Process, Rank, Run, Summary
 from trtbench.spec.slices import slice_key
 from trtbench.spec.trial import PooledSamples, Record
@@ -54,6 +55,7 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
     )
     if len(records) > 1:
         run = _with_pooled_slices(run, records)
+    run = priced(run, first.settings.get("load", {}).get("price"))
     notices = []
     for record in records:
         notices += record.run.warnings

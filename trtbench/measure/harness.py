@@ -23,7 +23,7 @@ from trtbench.measure.rounds import RoundRunner
 from trtbench.measure.wave import OutputHook
 from trtbench.measure.workspace import Workspace
 from trtbench.spec import gate, protocol
-from trtbench.spec.description import Finding
+from trtbench.spec.description import Finding, Tensor
 from trtbench.spec.instruments import Instrument
 from trtbench.spec.investigation import DebugTask
 from trtbench.spec.plan import Header
@@ -145,6 +145,13 @@ class Harness(contextlib.ExitStack):
     def investigate(self, task: DebugTask) -> contextlib.closing[Investigator]:
         """The workers of one search of `debug`, which end with the block."""
         return contextlib.closing(Investigator(self._workspace, task))
+
+    def request_mix(
+        self, model: Path, inputs: Sequence[Tensor], settings: RunSettings
+    ) -> protocol.RequestMix | None:
+        """The lengths of the requests that the settings' samples or trace give, if any do."""
+        with self._workspace.brief_worker(model, settings) as worker:
+            return worker.ask(protocol.DescribeRequests(tuple(inputs), settings))
 
     def describe(self, case: Case) -> Run:
         """What loading the case tells, such as its shapes. Nothing is timed."""

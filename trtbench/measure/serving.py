@@ -26,6 +26,7 @@ class Serving:
         self._sampler = sampler
         self._worker = sampler.worker
         self._progress = progress
+        self.environment = sampler.run.environment
         # For each model, the least and the most samples that it can run at once.
         self._batches = [sampler.model.answer.batches]
         for other in sampler.trial.colocated:
@@ -53,7 +54,8 @@ class Serving:
         for model, traffic in enumerate(traffics or self._traffics()):
             least, _ = self._batches[model]
             largest = traffic.max_batch
-            made = range(1 if traffic.rate_per_s or traffic.buckets else largest, largest + 1)
+            are_full = not (traffic.buckets[1:] or (traffic.buckets and traffic.count % largest))
+            made = range(largest if are_full and not traffic.rate_per_s else 1, largest + 1)
             warm = self._warm[model, traffic.buckets]
             sizes = sorted({max(size, least) for size in made} - warm)
             for size in sizes:
@@ -77,6 +79,11 @@ class Serving:
     def probe(self, traffic: Traffic) -> Served:
         """One step of a search, which is no part of the trial's record."""
         return self._serve([traffic], pools=False)
+
+    def time_shape(self, size: int, length: int) -> float:
+        """The seconds of one batch of requests that are padded to this length."""
+        self._progress.update(f"timing a batch of {size} at a length of {length}")
+        return self._worker.ask(protocol.TimeShape(size, length))
 
     def measure(self, workers: int) -> None:
         """Serve the trial's traffic, for its record. `workers` of ours share the GPU."""

@@ -126,6 +126,16 @@ class StageSource:
     links: tuple[tuple[str, str], ...] = ()  # an input and its `stage.output`; may be patterns
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class RequestMix:
+    """The requests of a folder or a trace, as far as their lengths matter to a search."""
+
+    lengths: list[int]  # at which a bucket may end, rising; none unless requests have one length
+    shares: list[float]  # of the requests, for which each is the least that holds them
+    largest_batch: int  # that the model takes of the longest
+    profiles: list[tuple[Shapes, ...]]  # the min, opt and max shapes that would be built for them
+
+
 class Request(Generic[T]):
     """What a worker can be asked. `T` is the type of the answer."""
 
@@ -221,6 +231,22 @@ class PrepareBatch(Request[None]):
     size: int  # in samples
     last: bool  # no size follows
     buckets: tuple[int, ...] = ()  # the lengths to warm it at, if requests are padded to such
+
+
+@dataclass(eq=False, repr=False)
+class DescribeRequests(Request[RequestMix | None]):
+    """A request that loads no model. The answer is None unless requests have their own samples."""
+
+    inputs: tuple[Tensor, ...]  # the model's
+    settings: RunSettings  # which name the samples or the trace
+
+
+@dataclass(eq=False, repr=False)
+class TimeShape(Request[float]):
+    """A request for the seconds that one batch of requests takes."""
+
+    size: int  # its requests
+    length: int  # to which they are padded
 
 
 @dataclass(eq=False, repr=False)

@@ -218,6 +218,16 @@ class Route:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PaddedToLongest:
+    """What the same requests give if each is padded to the longest. It was not confirmed."""
+
+    length: int  # of the longest
+    ceiling_per_s: float  #: the rate of full batches, back to back
+    #: the highest rate that kept the limits; absent if none did, or it was too slow to search
+    capacity_per_s: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Load:
     """The traffic that a run served."""
 
@@ -246,6 +256,11 @@ class Load:
     #: the requests of each bucket that had any, whose number is its `samples`
     by_bucket: list[Slice] | None = None
     padding_share: float | None = None  #: of the batches' work, counted by their lengths
+    padded_to_longest: PaddedToLongest | None = None  #: what `capacity` holds its buckets against
+    build_command: str | None = None  #: makes the engine whose profiles `capacity` chose
+    cost_per_million: float | None = None  #: requests, or new tokens of a generation
+    cost_per_hour: float | None = None  #: of one GPU, or of `gpus_needed`
+    currency: str | None = None  #: as --price has it
     routes: list[Route] | None = None  #: one for each bucket that the model takes, or one for all
 
 

@@ -7,7 +7,8 @@ from functools import partial
 
 from trtbench import units
 from trtbench.errors import InputError
-from trtbench.spec.declaration import Flag, Settings, setting
+from trtbench.spec.declaration import Flag, Settings, derived, setting
+from trtbench.spec.price import parse_price
 
 PATTERNS = ("poisson", "constant")
 MOST_REQUESTS = 10_000_000
@@ -48,6 +49,11 @@ def _arrivals(text: str) -> str:
     """A pattern's name in any case, or else a path as it was typed."""
     word = units.parse_word(text)
     return word if word in PATTERNS else text
+
+
+def _price(text: str) -> str:
+    parse_price(text)
+    return text
 
 
 def _time_unit(text: str) -> str:
@@ -116,12 +122,21 @@ class LoadSettings(Settings):
                   "A list sweeps.", "TIME,...", _times, repeats=True, sweeps="delay",
                   show=units.format_delay),
         within=(0, 60))
+    price: str | None = _traffic(
+        None, Flag("--price", "What one GPU costs, as 2.50/h or '1800 EUR/month'. It gives the "
+                   "cost of a million requests or tokens.", "PRICE", _price),
+        replay=False, comparability="ignored")
     together: bool = _traffic(
         False, Flag("--together", "Run the models at once in one process, and each alone."),
         group="together", replay=False)
+    timed_requests: int | None = derived()  # that stand for all the samples in a closed loop
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.price is not None:
+            parse_price(self.price)
+        if self.price and self.together:
+            raise InputError("--price and --together cannot be used together.")
         if isinstance(self.rate_per_s, Mapping):
             for rate in self.rate_per_s.values():
                 LoadSettings(rate_per_s=rate)  # to check its range
@@ -164,6 +179,7 @@ class LoadSettings(Settings):
         for flag, given in (
             ("--max-batch", self.max_batch),
             ("--max-delay", self.max_delay_s),
+            ("--price", self.price),
             ("--arrivals", self.arrivals == "constant"),
         ):
             if given and not self.is_open:

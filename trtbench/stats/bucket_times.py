@@ -30,11 +30,12 @@ def served(parts: Sequence[Part], due: Floats, traffic: Traffic, arrivals: str) 
     """The figures of all requests, and of each bucket's. One overloaded bucket overloads all."""
     parts = [part for part in parts if part.timeline.size]  # an overload may leave one unserved
     by_bucket = {}
+    overloaded = False
     for part in parts:
         own = request_times.served(part.timeline, due[part.requests], part.traffic, arrivals)
         by_bucket[str(part.bucket)] = own
+        overloaded |= own.load.overloaded and (len(parts) == 1 or _has_backlog(part, due))
     timeline, requests = _merged(parts)
-    overloaded = any(own.load.overloaded for own in by_bucket.values())
     counted = dataclasses.replace(traffic, count=requests.size)
     whole = request_times.served(timeline, due[requests], counted, arrivals, overloaded)
     ceiling = whole.load.achieved_per_s if not traffic.rate_per_s else None
@@ -49,6 +50,14 @@ def served(parts: Sequence[Part], due: Floats, traffic: Traffic, arrivals: str) 
     )
     bucket_pools = {name: own.pools for name, own in by_bucket.items()}
     return dataclasses.replace(whole, load=load, bucket_pools=bucket_pools)
+
+
+def _has_backlog(part: Part, due: Floats) -> bool:
+    """A rare bucket whose few batches all waited for the others' may only seem to fall behind."""
+    timeline, traffic = part.timeline, part.traffic
+    in_time = np.asarray(timeline.start) <= due[part.requests[traffic.count - 1]]
+    waiting = traffic.count - int(np.asarray(timeline.size)[in_time].sum())
+    return timeline.gave_up or waiting > 2 + 2 * traffic.max_batch * traffic.streams
 
 
 def _merged(parts: Sequence[Part]) -> tuple[Timeline, NDArray[np.intp]]:

@@ -98,6 +98,8 @@ class Queue:
         if not server.batches:
             self._free_at = max(self._free_at, server.ended_at)
             for rival in self.rivals:
+                if rival.ready_at < self.ready_at:  # the batch that was ready first goes first
+                    return
                 self._free_at = max(self._free_at, rival.ended_at)
         elif server.has_consumed():
             self._free_at = now = clock() - origin

@@ -197,6 +197,16 @@ class Service:
         workload.served.prepare(request.size, request.buckets, request.last)
 
     @answer.register
+    def _requests(self, request: protocol.DescribeRequests) -> protocol.RequestMix | None:
+        from trtbench.worker.batching.request_mix import request_mix
+
+        return request_mix(request.inputs, request.settings)
+
+    @answer.register
+    def _time_shape(self, request: protocol.TimeShape) -> float:
+        return self._workload.served.time_shape(request.size, request.length)
+
+    @answer.register
     def _serve(self, request: protocol.Serve) -> Served:
         from trtbench.worker.workloads.served_model import measure
 

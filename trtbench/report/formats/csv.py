@@ -56,7 +56,8 @@ _LATER_COLUMNS = (
     *("shared_with", "tokens_per_s", "prompt_tokens", "new_tokens", "cache_bytes"),
     *("part", "part_name", "repeat", "samples"),
 )
-_OPTIONAL_COLUMNS = ("buckets", "padding_share")  # only a result that has any has the column
+# Only a result that has any of these has the column.
+_OPTIONAL_COLUMNS = ("buckets", "padding_share", "cost_per_million", "cost_per_hour", "currency")
 _COMPARISON_COLUMNS = (
     *("name", "status", "metric", "statistic", "base", "new", "ratio", "ratio_low", "ratio_high"),
     *("verdict", "gated", "failed", "threshold", "confidence", "evidence", "count"),

@@ -19,8 +19,9 @@ from trtbench.report.sections.run import (
 )
 from trtbench.report.sections.shortening import cut
 from trtbench.report.sections.stages import KERNELS, stage_table, staged_parts, token_line
-from trtbench.report.sections.traffic import traffic_parts
+from trtbench.report.sections.traffic import bucket_table, traffic_parts
 from trtbench.spec import metrics
+from trtbench.spec.price import cost_text
 from trtbench.spec.result import Result, Run, Summary
 from trtbench.spec.warnings import Notice
 from trtbench.units import format_bytes, format_number, format_time
@@ -39,6 +40,8 @@ def headline(run: Run) -> str:
         text = f"served {format_number(run.load.achieved_per_s, 3)} requests/s"
         wait = metrics.metric("request_ms").format(run.median("request_ms") or 0)
         text += ", and was overloaded" if run.overloaded else f", with a median latency of {wait}"
+        if cost := cost_text(run):
+            text += f", for {cost}"
     elif run.generation:
         text = f"gives {next(token_line(run)).text}"
     else:
@@ -180,6 +183,8 @@ def _tables(run: Run) -> Iterator[Part]:
         yield stage_table(run)
     elif rows and not run.ranks:
         yield Table(words("") + figures(*_STATISTICS), rows).without_empty_columns()
+    if run.load:
+        yield from bucket_table(run.load)
     yield from rank_parts(run)
     if run.method.specialization == "lazy":
         yield Line(KERNELS["lazy"], "faint")

@@ -9,7 +9,7 @@ from trtbench.report.page import GAP, Line, Part, Table, figures, warning_lines,
 from trtbench.report.sections.cells import bytes_cell, figure, limit_state, number_cell
 from trtbench.report.sections.run import meanings, metric_title, setting_parts
 from trtbench.report.sections.stages import token_table
-from trtbench.report.sections.traffic import traffic_table
+from trtbench.report.sections.traffic import bucket_table, choice_lines, traffic_table
 from trtbench.spec import metrics
 from trtbench.spec.flags import SWEPT
 from trtbench.spec.metrics import Figure
@@ -43,6 +43,9 @@ def overview_parts(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
         yield from token_table(result, generating, list(map(label, generating)))
     if serving := [run for run in runs if run.load]:
         yield from traffic_table(result, serving, list(map(label, serving)))
+    for run in serving:
+        if run.load and run.name in result.best_names:
+            yield from bucket_table(run.load)
     yield from sweep_lines(result)
 
 
@@ -151,8 +154,9 @@ def sweep_lines(result: Result) -> Iterator[Line]:
         best = by_name.get(sweep.best or "")
         first = by_name.get(next(iter(sweep.runs), ""))
         if first and first.is_of_capacity:  # its conclusion says the rest
-            if best:
+            if best and best.load:
                 yield _capacity_note(sweep, best)
+                yield from choice_lines(best.load)
         elif best and best.load:
             held = format_number(best.load.offered_per_s or best.load.achieved_per_s)
             text = f"{best.name} holds {held} requests/s within the limits"

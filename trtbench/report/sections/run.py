@@ -118,6 +118,8 @@ def build_checks(run: Run) -> Iterator[Line]:
 
 
 def _profiles(run: Run) -> str:
+    if run.settings.get("buckets") and run.settings.get("opt_profile") is None:
+        return f"{run.engine.profiles} profiles"
     used = run.generation.opt_profiles if run.generation else [run.method.opt_profile]
     return f"profile {' then '.join(map(str, dict.fromkeys(used)))}"
 

@@ -6,7 +6,8 @@ from trtbench.capacity.sentence import batcher_text
 from trtbench.report.page import Line, Part, Table, figures, words
 from trtbench.report.sections.cells import bytes_cell, figure, limit_state, number_cell
 from trtbench.spec import metrics
-from trtbench.spec.result import Load, Result, Run, Slice
+from trtbench.spec.price import cost_text
+from trtbench.spec.result import Load, Result, Run
 from trtbench.units import format_bytes, format_number, plural
 
 _STATISTICS = ("median", "mean", "p90", "p95", "p99", "p999", "max")
@@ -40,8 +41,7 @@ def traffic_parts(run: Run, traffic: Load) -> Iterator[Part]:
     yield Table(columns, rows).without_empty_columns()
     yield Line(f"{_MEANING}, which is its queue and its service.", "faint")
 
-    if traffic.by_bucket and len(traffic.by_bucket) > 1:
-        yield _bucket_table(traffic.by_bucket, traffic.requests)
+    yield from bucket_table(traffic)
 
     facts = [f"{number_cell(traffic.achieved_per_s, 3)} requests/s"]
     if traffic.overloaded:
@@ -54,19 +54,42 @@ def traffic_parts(run: Run, traffic: Load) -> Iterator[Part]:
     if traffic.energy_per_request_j:
         facts.append(f"{_energy(traffic)} mJ a request")
     yield Line(", ".join(facts), "bad" if traffic.overloaded else "strong", "Served")
+    if cost := cost_text(run):
+        yield Line(cost, "strong", "Cost")
     count = plural(traffic.requests, "request")
     late_us = format_number(traffic.late_p99_ms * 1e3, 2)
     yield Line(f"{count}. Our loop was up to {late_us} us late at p99.", "faint")
 
 
-def _bucket_table(buckets: Sequence[Slice], requests: int) -> Table:
+def bucket_table(traffic: Load) -> Iterator[Table]:
+    buckets, requests = traffic.by_bucket or [], traffic.requests
+    if len(buckets) < 2:
+        return
     rows: list[list[str | Line]] = []
     for bucket in buckets:
         request = bucket.metrics["request_ms"]
         times = (request.median, request.p90, request.p99, bucket.metrics["service_ms"].median)
         rows.append([bucket.name, f"{(bucket.samples or 0) / requests:.1%}", *map(figure, times)])
     columns = words("Bucket, ms") + figures("requests", "median", "p90", "p99", "service")
-    return Table(columns, rows).without_empty_columns()
+    yield Table(columns, rows).without_empty_columns()
+
+
+def choice_lines(traffic: Load) -> Iterator[Line]:
+    """What the buckets of `capacity` gain, and how to build its engine."""
+    if padded := traffic.padded_to_longest:
+        text = f"Padded to the longest, {padded.length:,}, it "
+        if padded.capacity_per_s:
+            text += f"holds {number_cell(padded.capacity_per_s, 3)} requests/s."
+        else:
+            text += f"serves at most {number_cell(padded.ceiling_per_s, 3)} requests/s."
+        gain = (traffic.capacity_per_s or 0) / (padded.capacity_per_s or padded.ceiling_per_s)
+        if gain and (padded.capacity_per_s or gain > 1):
+            bound = "" if padded.capacity_per_s else "at least "
+            text += f" The buckets hold {bound}{format_number(gain, 2)} times that."
+        yield Line(text, label="Gain")
+    if traffic.build_command:
+        yield Line("This builds the engine that was measured:")
+        yield Line(traffic.build_command, "command")
 
 
 def traffic_table(result: Result, runs: Sequence[Run], labels: Sequence[str]) -> Iterator[Part]:
@@ -88,14 +111,17 @@ def traffic_table(result: Result, runs: Sequence[Run], labels: Sequence[str]) ->
             format_number(traffic.mean_batch, 2) if traffic.max_batch > 1 else "",
             f"{traffic.busy:.0%}",
             energy,
+            number_cell(traffic.cost_per_million, 3),
             bytes_cell(run.total_memory_bytes) if co_located else "",
             limit_state(result, run),
         ])  # fmt: skip
-    titles = figures("served/s", "median", "p99", "batch", "busy", "mJ", "Memory")
+    titles = figures("served/s", "median", "p99", "batch", "busy", "mJ", "cost", "Memory")
     yield Table(words("Run") + titles + words("Limit"), rows).without_empty_columns()
     note = "In ms, from when a request was due until its answer."
     if has_energy:
         note += " mJ: for each request."
+    if any(map(cost_text, runs)):
+        note += " Cost: of a million requests, or of a million tokens of a generation."
     yield Line(note, "faint")
     yield from _sharing(runs)
 

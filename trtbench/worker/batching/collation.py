@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,6 +22,8 @@ from trtbench.worker.stages.description import as_lists
 from trtbench.worker.stages.resources import StageResources
 
 MOST_PREPARED = 256  # shapes of batch on a stream, where no buckets bound them
+_TIMING_S = 0.02  # for one shape, which runs at least three times unless it is slow
+_SLOW_S = 0.5
 
 
 class Collation:
@@ -94,7 +97,7 @@ class Collation:
             first_stream = (len(groups) - 1 - index) * self._streams_each
             key = int(self._first_lengths[rows].min()), bucket, first_stream
             if key not in self._collators:
-                self._collators[key] = self._made(bucket, rows, first_stream)
+                self._collators[key] = self._made(bucket, rows, first_stream, self._streams_each)
             by_bucket[bucket] = self._collators[key]
         return by_bucket
 
@@ -142,7 +145,9 @@ class Collation:
             )
         return routes
 
-    def _made(self, bucket: int | None, rows: list[int], first_stream: int) -> list[Collator]:
+    def _made(
+        self, bucket: int | None, rows: list[int], first_stream: int, streams: int
+    ) -> list[Collator]:
         library = self.library
         model = self._resources.model
         is_ragged = not bucket and library.lengths_vary
@@ -161,7 +166,7 @@ class Collation:
         names = [tensor.name for tensor in model.tensors]
         uncopied = [name for name in names if not self._resources.copies(name)]
         collators = []
-        for number in range(first_stream, first_stream + self._streams_each):
+        for number in range(first_stream, first_stream + streams):
             runner = model.runner(self._stream(number), usage)
             runner.prepare()
             collators.append(Collator(library, padded, runner, profile, shapes, uncopied))
@@ -180,6 +185,22 @@ class Collation:
                 all_lengths = list(itertools.product(*library.distinct_lengths))
             for collator, lengths in itertools.product(collators, all_lengths):
                 collator.prepare(Extent(size, lengths), self.under_graph)
+
+    def time_shape(self, size: int, length: int) -> float:
+        """The least seconds that a batch takes, padded to this length, with its copies."""
+        rows = np.flatnonzero(self._first_lengths <= length)[: self.library.full_size].tolist()
+        key = 0, length, 0
+        if key not in self._collators:
+            self._collators[key] = self._made(length, rows, 0, streams=1)
+        (collator,) = self._collators[key]
+        collator.prepare(Extent(size, (length,)), self.under_graph)
+        request = collator.request_for((rows * size)[:size])
+        times: list[float] = []
+        while sum(times) < (_SLOW_S if len(times) < 3 else _TIMING_S):
+            start = time.perf_counter()
+            request.run()
+            times.append(time.perf_counter() - start)
+        return min(times)
 
     @property
     def gpu_bytes(self) -> int:

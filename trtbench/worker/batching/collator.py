@@ -101,8 +101,14 @@ class Collator:
         self._lengths = np.array([row.lengths for row in library.rows], np.int64)
         self._buffers = IoBuffers(runner)
         self._batches: dict[Extent, _Batch] = {}  # by the extent that was asked for
+        if not runner.stream.is_gpu:  # it must have run once, and the largest batch may be slow
+            runner.layouts(self._shapes(Extent(self.least_size, self.lengths)), self._values)
         # This sizes the buffers, which graphs need to stay where they are.
-        self._bound(runner.layouts(largest, self._values))
+        self._bound(self._layouts(largest))
+
+    def _shapes(self, extent: Extent) -> Shapes:
+        resized = self._library.resized
+        return {name: resized(name, shape, extent) for name, shape in self._largest.items()}
 
     def _values(self, name: str, layout: Layout) -> Array:
         """Some rows' values, for a runner that has to run to tell its layouts."""
@@ -128,10 +134,7 @@ class Collator:
             batch = self._batches.get(extent) or self._batch(extent)
             self._batches[asked] = batch
             return batch
-        shapes = {
-            name: library.resized(name, shape, extent) for name, shape in self._largest.items()
-        }
-        request = self._bound(self._layouts(shapes))
+        request = self._bound(self._layouts(self._shapes(extent)))
         gathers = []
         for name, port in request.inputs.items():
             axis = library.batch_axis(name)

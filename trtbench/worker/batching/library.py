@@ -160,11 +160,17 @@ class SampleLibrary:
     def closed_loop(self) -> list[tuple[list[int], Extent]]:
         """The rows and the extent of each batch that is timed back to back."""
         rows = list(range(len(self.rows)))
-        if self.order is not None:  # evenly spaced in length, and then mixed
-            count = max(_TIMED_OF_A_TRACE, self.full_size)
-            places = np.linspace(0, self.order.size - 1, count).round().astype(int)
-            rows = np.random.default_rng(0).permutation(np.sort(self.order)[places]).tolist()
-        rows += [rows[index % len(rows)] for index in range(self.full_size - len(rows))]
+        asked = self.settings.load.timed_requests
+        if self.order is not None or (asked and asked < len(rows)):
+            # They are evenly spaced in length, and then mixed.
+            by_length = np.array(sorted(rows, key=lambda row: self.rows[row].lengths))
+            if self.order is not None:
+                by_length = np.sort(self.order)
+            count = asked or max(_TIMED_OF_A_TRACE, self.full_size)
+            places = np.linspace(0, by_length.size - 1, count).round().astype(int)
+            rows = np.random.default_rng(0).permutation(by_length[places]).tolist()
+        if not (asked and self.lengths_vary):
+            rows += [rows[index % len(rows)] for index in range(self.full_size - len(rows))]
         groups = self.by_bucket(rows, self.buckets) if self.buckets else {0: rows}
         batches = []
         for bucket, members in groups.items():
@@ -186,6 +192,13 @@ class SampleLibrary:
             if profile in (None, index) and list(map(min, sizes, most)) == sizes:
                 options.append(Extent(sizes[0], tuple(sizes[1:])))
         return min(options, key=lambda option: option.work, default=extent)
+
+    def largest_size(self, lengths: Lengths) -> int:
+        """The largest batch that the model takes at these lengths, or else at any."""
+        count = len(next(iter(self.inputs.values())).profiles)
+        bounds = [self._bound(profile, "max") for profile in range(max(count, 1))]
+        holding = [most for most in bounds if tuple(map(min, lengths, most[1:])) == lengths]
+        return max(most[0] for most in holding or bounds)
 
     def profile_shapes(self) -> list[tuple[Shapes, ...]]:
         """The min, opt and max shapes of the profiles that serve it best: one for each bucket.

@@ -41,12 +41,23 @@ class ServedModel:
             self.model.collation.prepare(size, buckets)
         else:
             self.model.prepare_batch(size)
-        seconds = time.perf_counter() - start
-        if seconds > _COMPILES_S:
-            self._compiling_s += seconds
+        self._note_compiling(start)
         if self._compiling_s > (0 if last else _UNSAVED_S):
             self.model.keep_compiled()
             self._compiling_s = 0.0
+
+    def time_shape(self, size: int, length: int) -> float:
+        """What this compiles is saved once the next sizes have been prepared."""
+        assert self.model.collation
+        start = time.perf_counter()
+        seconds = self.model.collation.time_shape(size, length)
+        self._note_compiling(start)
+        return seconds
+
+    def _note_compiling(self, start: float) -> None:
+        seconds = time.perf_counter() - start
+        if seconds > _COMPILES_S:
+            self._compiling_s += seconds
 
     def stretch(self, traffic: Traffic, due: Floats | None, endless: bool) -> Stretch:
         kind = CollatedStretch if self.model.collation else Stretch

@@ -111,6 +111,10 @@ class StagedModel(ReadyModel):
             with naming_stage(stage.source.name):
                 self._graphs.append(self._capture(stage, calls))
 
+    def keep_compiled(self) -> None:
+        for stage in self._stages:
+            stage.resources.model.keep_compiled()
+
     def _allocations(self) -> int:
         return sum(stage.resources.model.allocations() for stage in self._stages)
 

@@ -1,0 +1,119 @@
+"""`capacity` of requests that differ in length, and `--price`."""
+
+import csv
+import io
+import itertools
+import shlex
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.machines import one_line
+from tests.run.test_samples import folder
+from trtbench.capacity.buckets import CostModel, cheapest
+from trtbench.errors import InputError
+from trtbench.spec.price import parse_price
+
+FLAGS = ("--max-p99", "60ms", "--max-batch", "2", "--streams", "1", "--duration", "0.5s")
+
+
+@pytest.fixture
+def slow(standin):
+    standin.world |= {"poll_us": 300, "node_us": 500}
+    return standin
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    st.dictionaries(st.integers(1, 512), st.integers(1, 99), min_size=1, max_size=8),
+    st.floats(0, 1e4),
+)
+def test_no_buckets_are_cheaper_than_those_chosen(counts, launch):
+    lengths = sorted(counts)
+
+    def cost(share, length):
+        return launch * share**0.5 + share * length**1.5
+
+    def total(buckets):
+        spans = itertools.pairwise((0, *buckets))
+        return sum(cost(sum(counts[n] for n in lengths if a < n <= b), b) for a, b in spans)
+
+    chosen = cheapest(lengths, [counts[length] for length in lengths], cost, 5)
+    assert list(map(len, chosen)) == list(range(1, min(len(lengths), 5) + 1))
+    for buckets in chosen:
+        others = itertools.combinations(lengths[:-1], len(buckets) - 1)
+        assert buckets[-1] == lengths[-1]
+        assert total(buckets) == pytest.approx(min(total((*b, lengths[-1])) for b in others))
+
+
+def test_shapes_that_must_be_compiled_are_fewer():
+    lengths = [16, 24, 32, 48, 64, 96, 128, 192, 256, 512]
+    times = {n: {size: 2e-4 + size * n * 1.5e-7 for size in (1, 256)} for n in (16, 512)}
+    shapes = []
+    for compiles in (True, False):
+        plan = CostModel(lengths, [0.1] * 10, times, 0.05, compiles).best([1, 16, 64, 256])
+        shapes.append(len(plan.buckets) * plan.batch)
+    assert 16 < shapes[0] < shapes[1]
+
+
+def test_it_chooses_buckets_and_its_command_builds_their_profiles(slow):
+    folder(slow, [7, 8, 8, 5, 6, 8, 8, 7, 900])
+    flags = (slow.onnx("pooled"), "--input", "samples", *FLAGS, "--price", "$2.50/h")
+    text = slow.cli("capacity", *flags, "-o", "r.json").stdout
+    load = slow.read_json("r.json")["runs"][0]["load"]
+    assert (load["buckets"][-2:], load["max_batch"]) == ([8, 900], 2)
+    assert load["capacity_per_s"] > 2 * load["padded_to_longest"]["capacity_per_s"]
+    assert load["cost_per_million"] == pytest.approx(2.5e6 / 3600 / load["capacity_per_s"])
+    for said in ("times that", "Bucket, ms", "a million requests, at $2.50 an hour"):
+        assert said in one_line(text)
+    assert load["build_command"] in text
+    slow.cli(*shlex.split(load["build_command"])[1:], "-o", "made.engine")
+    flags = ("--input", "samples", "--buckets", ",".join(map(str, load["buckets"])), *FLAGS)
+    text = slow.cli("run", "made.engine", *flags, "--rate", "100/s").stdout
+    assert f"{len(load['buckets'])} profiles" in one_line(text) and "Bucket, ms" in text
+
+
+def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
+    rows = "".join(f"{index / 99 + index % 3 / 999},{3 + index % 5 * 6}\n" for index in range(150))
+    slow.write("t.csv", f"time,ContextTokens\n{rows}")
+    flags = (slow.engine("pooled"), "--arrivals", "t.csv", *FLAGS, "--price", "3 EUR/h")
+    result = slow.json("capacity", *flags, "--buckets", "10,32", "--rate", "5000/s")
+    load = result["runs"][0]["load"]
+    assert (load["buckets"], load["padded_to_longest"]["length"]) == ([10, 32], 27)
+    assert load["cost_per_hour"] == 3 * load["gpus_needed"] > 3
+    assert load["cost_per_million"] == pytest.approx(load["cost_per_hour"] / 18)
+    assert "past the last bucket" in slow.error("capacity", *flags, "--buckets", "16")
+
+
+def test_a_model_with_no_mask_is_served_only_unpadded(slow):
+    folder(slow, [4, 32])
+    flags = (slow.engine("unmasked"), "--input", "samples", *FLAGS[:2], *FLAGS[4:])
+    assert "--max-batch 1 --buckets none" in one_line(slow.error("capacity", *flags, code=1))
+    result = slow.json("capacity", *flags, "--max-batch", "1", "--buckets", "none")
+    assert "buckets" not in result["runs"][0]["load"]
+
+
+def test_a_suite_s_generation_costs_by_the_token(slow):
+    case = f'name = "a"\nmodel = "{slow.engine("decoder")}"\nrate = "2/s"\niterations = 3\n'
+    slow.write("s.toml", f'[[case]]\n{case}prompt-tokens = 4\nnew-tokens = 5\nprice = "3,60 €/h"')
+    row = next(csv.DictReader(io.StringIO(slow.cli("suite", "s.toml", "--format", "csv").stdout)))
+    assert (float(row["cost_per_million"]), row["currency"]) == (100, "€")
+    assert "needs --rate" in slow.error("run", slow.engine("batched"), "--price", "1/h")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2.50/h", "$2.50/h", "2,50 €/h", "USD 2.5 per hour", "£60 a day", "$1,825/month",
+     "1.825,00 € / Month", "1 825 kr/mo", "2.5$/hr", "$2.500/GPU-hour", "21900/years"],
+)  # fmt: skip
+def test_a_price_is_read_as_people_write_it(text):
+    assert parse_price(text).per_hour == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize(
+    "text", ["2.50", "$2.50", ".50/h", "0/h", "-1/h", "2/m", "1.800 €/month", "2k/mo", "1.2.3/h"]
+)
+def test_a_price_that_is_unclear_is_refused(text):
+    with pytest.raises(InputError):
+        parse_price(text)

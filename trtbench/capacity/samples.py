@@ -1,0 +1,209 @@
+"""`capacity` of requests with samples or lengths of their own: what to search, and the gain."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import shlex
+from collections.abc import Sequence
+
+from trtbench.capacity.buckets import CostModel, Plan, Times
+from trtbench.capacity.finalists import CONFIRM_S, start_search
+from trtbench.capacity.goal import Goal, with_setting
+from trtbench.capacity.progress import TrafficCount
+from trtbench.capacity.search import ROUGHLY, Setting, Space, round_down
+from trtbench.capacity.space import Choices, batch_limits, inputs_of, space_of, usable_ranges
+from trtbench.errors import GpuMemoryError, InputError, TrtbenchError, WrongOutputs
+from trtbench.files import disk
+from trtbench.files.samples import as_typed
+from trtbench.measure.case import Case
+from trtbench.measure.harness import Harness
+from trtbench.measure.serving import Serving
+from trtbench.measure.stages import FOLDER, why_staged
+from trtbench.models.source import model_source
+from trtbench.spec import flags
+from trtbench.spec.debug_command import flag_words
+from trtbench.spec.declaration import changed
+from trtbench.spec.protocol import RequestMix
+from trtbench.spec.result import PaddedToLongest, Run
+from trtbench.spec.settings import RunSettings
+
+_OF_BUILD = (*flags.FOR_BUILD, *flags.named("--runtime --device --plugin"))
+_GRID_LENGTHS = 5
+_SLOW_BATCH_S = 0.15  # after which no larger one is timed
+_SEARCH_S = 45.0  # of traffic
+_PADDED_SEARCH_S = 15.0
+_CONTEXTS = 10  # of all the buckets together, unless each has only two
+_FEW_TIMED = 8  # requests in a closed loop, while their cost is unknown
+_AS_GOOD = 0.96  # of the best plan's worth, at which one that is compiled already is kept
+
+
+class SamplePlanner:
+    """What chooses the buckets, and bounds the search, for a folder or a trace with lengths."""
+
+    def __init__(self, harness: Harness, goal: Goal, choices: Choices) -> None:
+        self._harness = harness
+        self._goal = goal
+        self._choices = choices
+        self._applies = False
+        self._padded: PaddedToLongest | None = None
+
+    def spaces(self, settings: RunSettings) -> list[tuple[RunSettings, Space]]:
+        """The space to search, with the settings to load it with. Other requests get none."""
+        goal, choices = self._goal, self._choices
+        kind = why_staged(goal.model, settings)
+        if kind != FOLDER and (kind or not settings.load.trace):
+            return []
+        leasts, mosts = zip(
+            *usable_ranges(self._harness, goal.model, settings, choices).values(), strict=True
+        )
+        batches = batch_limits(min(leasts), max(mosts), choices.max_batch)
+        try:
+            mix = self._mix(with_setting(settings, Setting(1, 0.0, batches[-1])))
+        except InputError:  # samples that cannot share a batch can still be served
+            if choices.max_batch or batches == [1]:
+                raise
+            batches = [1]
+            mix = self._mix(with_setting(settings, Setting(1, 0.0, 1)))
+        if not mix:
+            return []
+        self._applies = True
+        goal.is_hurried = not settings.backend.uses_gpu
+        if batches[-1] > mix.largest_batch and not choices.max_batch[1:]:
+            batches = batch_limits(min(leasts), mix.largest_batch, ())
+        if mix.lengths and (settings.buckets or choices.choose_buckets):
+            return [self._bucketed(settings, mix, batches)]
+        space = space_of(batches, choices.stream_counts(settings), choices)
+        space = dataclasses.replace(space, mix=64 if mix.lengths else 0, seconds=_SEARCH_S)
+        return [(self._timing(settings, _FEW_TIMED), space)]
+
+    def _mix(self, settings: RunSettings) -> RequestMix | None:
+        model = self._goal.model
+        inputs = inputs_of(self._harness, model, settings, settings.load.max_batch)
+        return self._harness.request_mix(model, inputs, settings)
+
+    def _timing(self, settings: RunSettings, requests: int) -> RunSettings:
+        """With a closed loop over only so many requests, unless something needs them all."""
+        if self._goal.other_bounds or settings.expect or settings.save_outputs:
+            return settings
+        load = dataclasses.replace(settings.load, timed_requests=requests)
+        return dataclasses.replace(settings, load=load)
+
+    def _bucketed(
+        self, settings: RunSettings, mix: RequestMix, batches: list[int]
+    ) -> tuple[RunSettings, Space]:
+        """One worker, which pads to the longest, times the grid and gives the rate to beat."""
+        goal, choices = self._goal, self._choices
+        load = dataclasses.replace(settings.load, timed_requests=_FEW_TIMED // 2)
+        wide = dataclasses.replace(settings, buckets=(mix.lengths[-1],), load=load)
+        streams = list(choices.stream_counts(settings))
+        while True:
+            loaded = with_setting(wide, Setting(streams[-1], 0.0, batches[-1]))
+            case = Case(goal.model.stem, goal.model, loaded)
+            try:
+                with self._harness.serving(case, f"Timing the lengths of {goal.name}") as serving:
+                    compiles = serving.environment.runtime == "rtx"
+                    times = _grid(serving, mix.lengths, batches)
+                    model = CostModel(mix.lengths, mix.shares, times, goal.limit_s, compiles)
+                    self._padded = self._padded_rates(serving, loaded, model, batches, streams)
+                    break
+            except WrongOutputs as error:
+                error.remedy = f"{error.remedy} To pad nothing, give --max-batch 1 --buckets none."
+                raise
+            except (GpuMemoryError, InputError) as error:
+                if streams[1:]:
+                    streams.pop()
+                elif batches[1:] and isinstance(error, GpuMemoryError):
+                    batches.pop()
+                else:
+                    raise
+        plan = model.best(batches[-1:] if choices.max_batch[1:] else batches, settings.buckets)
+        if compiles and not settings.buckets:
+            plan = self._steady(plan, model, [mix.lengths, batches, serving.environment.gpu])
+        # Where shapes are cheap, the search may overrule the estimate.
+        most = plan.batch if compiles else 2 * plan.batch
+        if not choices.streams:
+            streams = streams[: max(_CONTEXTS // len(plan.buckets), 2)]
+        rate = model.rate(plan)
+        space = self._space([batch for batch in batches if batch <= most], streams, rate, _SEARCH_S)
+        settings = dataclasses.replace(settings, buckets=plan.buckets)
+        return self._timing(settings, round(min(max(rate / 2, _FEW_TIMED), 512))), space
+
+    def _space(
+        self, batches: Sequence[int], streams: Sequence[int], rate: float, seconds: float
+    ) -> Space:
+        mix = round(min(max(500, 0.15 * rate), seconds / 20 * rate))
+        space = space_of(batches, streams, self._choices)
+        return dataclasses.replace(space, mix=mix + 1, seconds=seconds)
+
+    def _padded_rates(
+        self,
+        serving: Serving,
+        loaded: RunSettings,
+        model: CostModel,
+        batches: Sequence[int],
+        streams: Sequence[int],
+    ) -> PaddedToLongest:
+        """Its capacity is absent unless the search had the time to come within a tenth of it."""
+        plan = model.best(batches, loaded.buckets)
+        worthwhile = [batch for batch in batches if batch <= plan.batch]
+        space = self._space(worthwhile, streams, model.rate(plan), _PADDED_SEARCH_S)
+        counter = TrafficCount(self._harness.progress, 20, _SEARCH_S / 2 + CONFIRM_S, space.seconds)
+        search = start_search(self._goal, serving, loaded, space, counter)
+        ceiling = max(search.ceilings.values())
+        capacity = None
+        if self._goal.fewest_requests / ceiling < _PADDED_SEARCH_S / 6:
+            for setting, rate in search.highest_rates()[:1]:
+                failing = [tried.rate for tried in search.tries[setting] if not tried.passed]
+                if min([ceiling, *failing]) <= ROUGHLY * rate:
+                    capacity = rate
+        return PaddedToLongest(
+            length=loaded.buckets[0], ceiling_per_s=round_down(ceiling), capacity_per_s=capacity
+        )
+
+    def _steady(self, plan: Plan, model: CostModel, facts: list[object]) -> Plan:
+        """The last command's plan if it is about as good, since its shapes are in the caches.
+
+        Noise would otherwise move a bucket now and then, and all would be compiled again.
+        """
+        facts += [model_source(self._goal.model).digest, self._goal.limit_s]
+        name = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+        path = disk.cache_folder() / "buckets" / f"{name}.json"
+        with contextlib.suppress(TrtbenchError, OSError, ValueError, TypeError, IndexError):
+            buckets, batch = json.loads(disk.read_text(path, 1000))
+            last = Plan(tuple(buckets), batch)
+            is_whole = buckets[-1] == plan.buckets[-1] and batch > 0
+            if is_whole and model.worth(last) > _AS_GOOD * model.worth(plan):
+                return last
+        with contextlib.suppress(TrtbenchError, OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            disk.write_text(path, json.dumps(plan))
+        return plan
+
+    def explained(self, run: Run, loaded: RunSettings) -> Run:
+        """The confirmed run, with the rate to beat and the command that builds its engine."""
+        if not self._applies or not run.load:
+            return run
+        model = self._goal.model
+        command = None
+        if not loaded.provider and not model_source(model).is_engine:
+            values = changed(as_typed(loaded))
+            if not any(loaded.build.shape_lists) and (mix := self._mix(loaded)):
+                for bound, shapes in zip(("min", "opt", "max"), mix.profiles, strict=True):
+                    values[f"build.{bound}_shapes"] = shapes
+            command = shlex.join(["trtbench", "build", str(model), *flag_words(values, _OF_BUILD)])
+        load = dataclasses.replace(run.load, padded_to_longest=self._padded, build_command=command)
+        return dataclasses.replace(run, load=load)
+
+
+def _grid(serving: Serving, lengths: Sequence[int], batches: Sequence[int]) -> Times:
+    """The times of a few lengths, each at every other size of batch."""
+    step = (len(lengths) - 1) / (_GRID_LENGTHS - 1)
+    times: dict[int, dict[int, float]] = {}
+    for length in sorted({lengths[round(index * step)] for index in range(_GRID_LENGTHS)}):
+        times[length] = {}
+        for size in sorted({*batches[::2], batches[-1]}):
+            times[length][size] = serving.time_shape(size, length)
+            if times[length][size] > _SLOW_BATCH_S:
+                break
+    return times
