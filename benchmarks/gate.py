@@ -1,4 +1,4 @@
-"""The default gate: false alarms on unchanged engines, and the walk-through's answers."""
+"""The default gate: false alarms on unchanged engines, and the answers of init's suite."""
 
 import collections
 import itertools
@@ -41,7 +41,7 @@ def _walk_through(bench):
     bench.cli("suite", suite, "--save-baseline", baseline)
     deeper = bench.engine("ViT of 7 layers", lambda: models.vit(layers=7))
     for what, engine, wanted in (
-        ("The walk-through's gate, unchanged", bench.engine("ViT"), "same"),
+        ("A ViT against its baseline, unchanged", bench.engine("ViT"), "same"),
         ("The same with a seventh layer", deeper, "regressed"),
     ):
         shutil.copy(engine, folder / "vit.engine")

@@ -1,5 +1,6 @@
 """The examples in the docs and in --help run, and the docs name what exists."""
 
+import json
 import re
 import shlex
 import shutil
@@ -12,6 +13,7 @@ import pytest
 
 from benchmarks.graph import Graph
 from demo import picture
+from tests import reference
 from tests.machines import QUICK, ROOT, Machine
 from trtbench.models.pipeline import read_pipeline
 from trtbench.spec import flags
@@ -98,8 +100,30 @@ def test_help_fits_80_columns_and_its_examples_run(reader, command):
     play(reader, [line for line in examples[1:] if "#" not in line])
 
 
+def test_the_tutorial_on_a_tiny_encoder(reader):
+    g = Graph(np.float32)
+    rows = []
+    for name in ("input_ids", "attention_mask", "token_type_ids"):
+        ids = g.input(name, ["batch_size", "sequence_length"], np.int64)
+        rows.append(g.op("Gather", g.random((4, 16), 1), ids))
+    g.output(g.op("Sum", *rows), "last_hidden_state", ["batch_size", "sequence_length", 16])
+    g.save(reader.folder / "minilm.onnx")
+    vocabulary = {"[UNK]": 1, "[CLS]": 2, "[SEP]": 3}
+    (reader.folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}}))
+    (loader,) = blocks(TEXT["tutorial.md"], "python")
+    (reader.folder / "text.py").write_text(loader.replace(":64]", ":4]"))
+    shutil.rmtree(reader.folder / "models")
+    (reader.folder / "bench.toml").unlink()
+    for line in re.findall(r"^\$ (.*)", TEXT["tutorial.md"].replace(" $on", ""), re.MULTILINE):
+        if line.startswith("trtbench "):
+            play(reader, [line])
+        else:
+            subprocess.run(line.split(), cwd=reader.folder, check=True)
+    assert (reader.folder / "comment.md").read_text().startswith("### Suite of 1 case")
+
+
 def test_the_pipelines_on_their_page_are_read(tmp_path):
-    for text, stages in zip(blocks(TEXT["pipelines.md"], "toml"), (2, 3), strict=True):
+    for text, stages in zip(blocks(TEXT["pipelines.md"], "toml"), (2, 2), strict=True):
         (tmp_path / "p.toml").write_text(text)
         assert len(read_pipeline(tmp_path / "p.toml")) == stages
 
@@ -129,32 +153,43 @@ def test_the_json_example_is_a_result(host):
 
 
 def test_every_flag_in_the_docs_exists():
-    ours = {flag.name for flag in (*flags.RUN, *flags.COMPARE)}
+    ours = {flag.name for flag in (*flags.RUN, *flags.COMPARE, *flags.TUNE)}
     own = "help help-all install-completion show-completion format details baseline save-baseline "
     own += "filter shard resume self-test ray save-onnx base prune against reproducer "
-    own += "time-limit max-builds min-gain try hold-out"
+    own += "hold-out"
     ours |= {f"--{name}" for name in (*own.split(), *trtexec_flags.KNOWN)}
-    others = "gpus capture-range capture-range-end array adapter file system-site-packages task "
-    others += "head address disable-usage-stats min-nodes threshold-metric "
+    others = "gpus capture-range capture-range-end adapter system-site-packages local-dir "
+    others += "address min-nodes threshold-metric body-file edit-last create-if-none "
     others += "nodes ntasks-per-node gpus-per-node exclusive"
     assert set(re.findall(r"(?<![\w-])--[a-z][\w-]*", " ".join(TEXT.values()))) - ours == {
         f"--{name}" for name in others.split()
     }
 
 
-def test_every_trtexec_flag_and_warning_code_is_documented():
-    assert [name for name in trtexec_flags.KNOWN if f"`--{name}`" not in TEXT["trtexec.md"]] == []
-    table = TEXT["troubleshooting.md"].partition("## Warnings")[2]
-    listed = re.findall(r"`([a-z0-9-]+)`", " ".join(re.findall(r"^\| [^|]*", table, re.MULTILINE)))
-    assert sorted(listed) == sorted(typing.get_args(Code))
+def test_the_reference_is_current_and_has_every_warning():
+    assert TEXT["reference.md"] == reference.text(), "Run `python -m tests.reference`."
+    listed = re.findall(r"^- `(.+?)`: ", TEXT["reference.md"].partition("## Warnings")[2], re.M)
+    assert listed == list(typing.get_args(Code))
 
 
-@pytest.mark.parametrize("page", TEXT)
+def test_the_program_s_help_has_each_command_under_a_question(host):
+    groups = re.findall(r"^(.+\?)\n((?:  .+\n)+)", host.cli("--help").stdout, re.MULTILINE)
+    questions = {}
+    for question, rows in groups:
+        questions |= dict.fromkeys(re.findall(r"^  (\w+)", rows, re.MULTILINE), question)
+    assert sorted(questions) == sorted(COMMANDS.split())
+    assert questions["compare"] == questions["suite"] != questions["capacity"]
+
+
+def test_the_readme_leads_to_every_page():
+    assert {"README.md", *re.findall(r"\(docs/(\S+?\.md)", TEXT["README.md"])} == set(TEXT)
+
+
+@pytest.mark.parametrize("page", [*PAGES.values(), ROOT / "CHANGELOG.md"], ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    for target, _, anchor in (
-        link.partition("#") for link in re.findall(r"\]\((?!http)(\S+?)\)", TEXT[page])
-    ):
-        text = (PAGES[page].parent / target if target else PAGES[page]).read_bytes()
+    for link in re.findall(r"\]\((?!http)(\S+?)\)", page.read_text(encoding="utf-8")):
+        target, _, anchor = link.partition("#")
+        text = (page.parent / target if target else page).read_bytes()
         headings = re.findall(r"^#+ (.*)", text.decode(errors="replace"), re.MULTILINE)
         assert anchor in [
             "",

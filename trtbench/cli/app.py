@@ -24,20 +24,15 @@ from trtbench.cli import (
 from trtbench.cli.command import complain
 from trtbench.version import __version__
 
-_COMMAND_MODULES = (
-    run,
-    compare,
-    capacity,
-    debug,
-    tune,
-    show,
-    inspect,
-    build,
-    init,
-    suite,
-    trtexec,
-    doctor,
-)
+# The commands' modules, under the question by which --help groups them.
+COMMANDS_BY_QUESTION = {
+    "How fast is it, and which layer is slow?": (run, trtexec),
+    "Did this change make it slower or wrong?": (compare, suite, init),
+    "Why is it wrong, or why does it not build?": (debug,),
+    "Which is the fastest engine that is still right?": (tune, build),
+    "How much traffic can one GPU take?": (capacity,),
+    "What is this file, and is this machine ready?": (inspect, show, doctor),
+}
 _TRTEXEC_FLAG = re.compile(r"--([a-z]+[A-Z]\w*|onnx|fp16|bf16|int8|best)(?==|$)")
 
 
@@ -55,10 +50,11 @@ def _root(
         ),
     ] = False,
 ) -> None:
-    """Benchmark TensorRT engines and catch regressions.
+    """Time, check and tune TensorRT engines, and catch regressions.
 
     trtbench run model.engine
     trtbench compare old.engine new.engine
+    trtbench tune model.onnx --input samples/ --accuracy cosine=0.99
     trtbench run --help
 
     `trtbench --install-completion` has the Tab key complete commands and flags in your shell.
@@ -80,10 +76,12 @@ def dispatch(arguments: list[str]) -> None:
     if os.environ.get("_TRTBENCH_COMPLETE"):  # bash sends its line in the first, others the second
         in_use = os.environ.get("COMP_WORDS", os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()
         os.environ["TERMINAL_WIDTH"] = "1000"  # fish takes each line of a flag's help for a flag
-    for module in _COMMAND_MODULES:
-        command = module.COMMAND
-        # Typer takes a millisecond for each flag, so only the command in use is given its own.
-        command.register(app, command.name in in_use, lists_all="--help-all" in arguments)
+    lists_all = "--help-all" in arguments
+    for question, modules in COMMANDS_BY_QUESTION.items():
+        for module in modules:
+            command = module.COMMAND
+            # Typer takes a millisecond for each flag, so only the command in use is given its own.
+            command.register(app, question, command.name in in_use, lists_all)
     app(arguments, prog_name="trtbench")
 
 

@@ -40,8 +40,8 @@ class Command:
     def name(self) -> str:
         return self.function.__name__
 
-    def register(self, app: typer.Typer, with_flags: bool, lists_all: bool) -> None:
-        """Add it to `app`, with or without its flags. `lists_all` is for --help-all."""
+    def register(self, app: typer.Typer, heading: str, with_flags: bool, lists_all: bool) -> None:
+        """Add it to `app` under a heading, with or without flags. `lists_all` is for --help-all."""
         parameters = dict(inspect.signature(self.function).parameters)
         takes_flags = parameters.pop("typed", None) is not None
         flags_by_key = {}
@@ -66,6 +66,7 @@ class Command:
         app.command(
             self.name,
             cls=help.CommandHelp,
+            rich_help_panel=heading,
             help=inspect.getdoc(self.function),
             context_settings={
                 "ignore_unknown_options": self.takes_foreign_flags,

@@ -14,6 +14,14 @@ NAMES = ["-h", "--help", "--help-all"]
 
 Row = tuple[str, str]  # a name, and what it means
 
+EXIT_CODES: list[Row] = [
+    ("0", "Fine."),
+    ("1", "A regression, a broken limit or wrong outputs."),
+    ("2", "Bad usage or input."),
+    ("3", "The machine cannot do it: no GPU, no TensorRT, a crash."),
+    ("130", "Interrupted."),
+]
+
 
 class CommandHelp(TyperCommand):
     """A command that lays out its own help page."""
@@ -40,20 +48,15 @@ class CommandHelp(TyperCommand):
 
 
 class GroupHelp(TyperGroup):
-    """The whole program, whose help page lists the commands and the exit codes."""
+    """The whole program, whose help page lists the commands by question, and the exit codes."""
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        commands = []
-        for name, command in self.commands.items():
-            commands.append((name, (command.help or "").partition("\n")[0]))
-        codes = [
-            ("0", "Fine."),
-            ("1", "A regression, a broken limit or wrong outputs."),
-            ("2", "Bad usage or input."),
-            ("3", "The machine cannot do it: no GPU, no TensorRT, a crash."),
-            ("130", "Interrupted."),
-        ]
-        panels = {"Commands": commands, "Exit codes": codes}
+        commands: dict[str, Any] = dict(self.commands)
+        panels: dict[str, list[Row]] = {}
+        for name, command in commands.items():
+            summary = command.help.partition("\n")[0]
+            panels.setdefault(command.rich_help_panel, []).append((name, summary))
+        panels["Exit codes"] = EXIT_CODES
         usage = "trtbench COMMAND [FLAGS]  |  trtbench --version"
         formatter.write("\n".join(_page(usage, self.help or "", panels, indent=12)))
 

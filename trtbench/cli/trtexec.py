@@ -22,7 +22,7 @@ def trtexec(
 
     It knows every flag of trtexec 8.6 to 11.1. Each is honoured, harmless with a notice, or
     refused with the reason. The defaults are those of the installed TensorRT's trtexec.
-    docs/trtexec.md lists the flags.
+    docs/reference.md lists the flags.
     """
     from trtbench.trtexec.flags import ACCEPTED
     from trtbench.trtexec.script import Printer, Script
