@@ -41,6 +41,9 @@ def files(tmp_path_factory, shared):
     for name in ("old.engine", "new.engine", "models/resnet/1/model.plan"):
         shutil.copy(folder / "model.engine", folder / name)
     shutil.copy(machine.engine("text"), folder / "text.engine")
+    (folder / "sentences").mkdir()
+    for ids in (np.ones((1, length), np.int64) for length in (5, 20)):
+        np.savez(folder / "sentences" / f"{ids.size}.npz", ids=ids, mask=ids)
     shutil.copy(machine.onnx("decoder"), folder / "llm.onnx")
     machine.cli("build", "llm.onnx")
     shutil.copy(machine.engine("counter"), folder / "speech.engine")

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import shlex
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +12,10 @@ from hypothesis import strategies as st
 
 from tests.machines import one_line
 from tests.run.test_samples import folder
-from trtbench.capacity.buckets import CostModel, cheapest
+from trtbench.capacity.buckets import CostModel, Plan, cheapest
+from trtbench.capacity.samples import SamplePlanner
 from trtbench.errors import InputError
+from trtbench.files import disk
 from trtbench.spec.price import parse_price
 
 FLAGS = ("--max-p99", "60ms", "--max-batch", "2", "--streams", "1", "--duration", "0.5s")
@@ -57,13 +60,21 @@ def test_shapes_that_must_be_compiled_are_fewer():
     assert 16 < shapes[0] < shapes[1]
 
 
+def test_the_plan_that_is_compiled_is_kept_unless_another_is_clearly_better(host, monkeypatch):
+    monkeypatch.setattr(disk, "cache_folder", lambda: host.folder)
+    planner = SamplePlanner(None, Mock(model=host.onnx("pooled"), limit_s=1), None)
+    plans = [Plan((first, 512), 8) for first in (100, 101, 150)]
+    model = Mock(worth=lambda plan: plan.buckets[0])
+    assert [planner._steady(plan, model, []).buckets[0] for plan in plans] == [100, 100, 150]
+
+
 def test_it_chooses_buckets_and_its_command_builds_their_profiles(slow):
     folder(slow, [7, 8, 8, 5, 6, 8, 8, 7, 900])
     flags = (slow.onnx("pooled"), "--input", "samples", *FLAGS, "--price", "$2.50/h")
     text = slow.cli("capacity", *flags, "-o", "r.json").stdout
     load = slow.read_json("r.json")["runs"][0]["load"]
     assert (load["buckets"][-2:], load["max_batch"]) == ([8, 900], 2)
-    assert load["capacity_per_s"] > 2 * load["padded_to_longest"]["capacity_per_s"]
+    assert load["capacity_per_s"] > 2 * load["padded_to_longest"]["ceiling_per_s"]
     assert load["cost_per_million"] == pytest.approx(2.5e6 / 3600 / load["capacity_per_s"])
     for said in ("times that", "Bucket, ms", "a million requests, at $2.50 an hour"):
         assert said in one_line(text)

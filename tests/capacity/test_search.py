@@ -2,12 +2,15 @@
 
 import dataclasses
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from trtbench.capacity.confirmation import Confirmer
 from trtbench.capacity.search import Search, Setting, Space
 from trtbench.spec.metrics import Figure
+from trtbench.spec.result import Summary
 from trtbench.spec.traffic import Traffic
 from trtbench.stats import arrivals, request_times
 
@@ -76,8 +79,21 @@ def test_of_settings_with_one_capacity_the_quickest_wins():
 
 
 def test_a_search_keeps_to_its_time():
-    space = Space([(batch, 1) for batch in BATCHES], seconds=30)
+    space = Space([(batch, 1) for batch in BATCHES], seconds=6)
     search = Search(device(5, 10, 0), space, [(Figure("request_ms", "p99"), 300)], 100)
     assert search.highest_rates()[0][1] > 50
     tries = itertools.chain(*search.tries.values())
-    assert sum(tried.served.load.requests / tried.rate for tried in tries) < 36
+    assert sum(tried.served.load.requests / tried.rate for tried in tries) < 10
+
+
+def test_a_runner_up_that_is_quicker_at_the_confirmed_rate_wins():
+    def run_of(finalist, rate):
+        metrics = {"request_ms": Summary(p99=finalist.p99)}
+        load = Mock(offered_per_s=rate)
+        return Mock(metrics=metrics, load=load, overloaded=False, limits=[])
+
+    slow, quick = (Mock(rate=rate, p99=p99, search=1) for rate, p99 in ((100, 491), (99, 120)))
+    slow.served, quick.served = run_of(slow, 100), run_of(quick, 99)
+    confirmer = Confirmer(None, Mock(wanted_rate=None), Mock(highest=[slow, quick]))
+    confirmer._run = run_of
+    assert confirmer.confirm_highest().finalists[0] is quick

@@ -24,9 +24,9 @@ from trtbench.models.source import model_source
 from trtbench.spec import flags
 from trtbench.spec.debug_command import flag_words
 from trtbench.spec.declaration import changed
-from trtbench.spec.protocol import RequestMix
 from trtbench.spec.result import PaddedToLongest, Run
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.traffic import RequestMix
 
 _OF_BUILD = (*flags.FOR_BUILD, *flags.named("--runtime --device --plugin"))
 _GRID_LENGTHS = 5
@@ -126,6 +126,8 @@ class SamplePlanner:
             streams = streams[: max(_CONTEXTS // len(plan.buckets), 2)]
         rate = model.rate(plan)
         space = self._space([batch for batch in batches if batch <= most], streams, rate, _SEARCH_S)
+        if plan.buckets[1:] and settings.backend.uses_gpu and not settings.load.trace:
+            space = dataclasses.replace(space, overlaps=True)
         settings = dataclasses.replace(settings, buckets=plan.buckets)
         return self._timing(settings, round(min(max(rate / 2, _FEW_TIMED), 512))), space
 
@@ -191,6 +193,8 @@ class SamplePlanner:
             if not any(loaded.build.shape_lists) and (mix := self._mix(loaded)):
                 for bound, shapes in zip(("min", "opt", "max"), mix.profiles, strict=True):
                     values[f"build.{bound}_shapes"] = shapes
+                if not loaded.build.changes_arithmetic:  # so there is nothing to check on them
+                    values.pop("inputs", None)
             command = shlex.join(["trtbench", "build", str(model), *flag_words(values, _OF_BUILD)])
         load = dataclasses.replace(run.load, padded_to_longest=self._padded, build_command=command)
         return dataclasses.replace(run, load=load)

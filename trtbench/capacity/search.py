@@ -57,6 +57,7 @@ class Space:
     longest_delay_s: float = math.inf  # that may be chosen
     prunes: bool = True  # whether a pair is left out if a smaller one is as fast
     mix: int = 0  # how many requests make a fair mix, if they differ in cost
+    overlaps: bool = False  # whether several queues share a GPU
     seconds: float = math.inf  # of traffic, after which it makes only the probes that it must
 
 
@@ -107,6 +108,10 @@ class Search:
                 load = served.load
                 rate = (not self._space.mix and load.ceiling_per_s) or load.achieved_per_s
                 self._left_s -= load.requests / load.achieved_per_s
+                if self._space.overlaps:
+                    # Queues that all start full run dry one by one, and the last runs alone.
+                    paced = self._probe(Setting(streams, 0.0, batch), 1.2 * rate, count, 0).load
+                    rate = max(rate, paced.achieved_per_s if paced.requests >= count else 0)
                 service_s = (served.metrics["service_ms"].median or 0) / 1e3
                 if rate > _GAIN * self._best_within(batch, streams) or not self._space.prunes:
                     self.ceilings[batch, streams] = rate

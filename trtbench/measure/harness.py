@@ -29,6 +29,7 @@ from trtbench.spec.investigation import DebugTask
 from trtbench.spec.plan import Header
 from trtbench.spec.result import Accuracy, Environment, Run
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.traffic import RequestMix
 from trtbench.spec.trial import Round, Trial
 
 if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
@@ -148,7 +149,7 @@ class Harness(contextlib.ExitStack):
 
     def request_mix(
         self, model: Path, inputs: Sequence[Tensor], settings: RunSettings
-    ) -> protocol.RequestMix | None:
+    ) -> RequestMix | None:
         """The lengths of the requests that the settings' samples or trace give, if any do."""
         with self._workspace.brief_worker(model, settings) as worker:
             return worker.ask(protocol.DescribeRequests(tuple(inputs), settings))

@@ -15,7 +15,7 @@ from trtbench.spec.problem import Problem
 from trtbench.spec.result import Accuracy, Engine, Environment, Fingerprint, Reading, Run
 from trtbench.spec.settings import Flavour, RunSettings
 from trtbench.spec.shapes import Shapes
-from trtbench.spec.traffic import Served, Traffic
+from trtbench.spec.traffic import RequestMix, Served, Traffic
 from trtbench.spec.trial import LayerStep
 from trtbench.spec.warnings import Notice
 
@@ -124,16 +124,6 @@ class StageSource:
     settings: RunSettings  # with its share of the command's
     repeat: int = 1  # how often it runs in one request
     links: tuple[tuple[str, str], ...] = ()  # an input and its `stage.output`; may be patterns
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class RequestMix:
-    """The requests of a folder or a trace, as far as their lengths matter to a search."""
-
-    lengths: list[int]  # at which a bucket may end, rising; none unless requests have one length
-    shares: list[float]  # of the requests, for which each is the least that holds them
-    largest_batch: int  # that the model takes of the longest
-    profiles: list[tuple[Shapes, ...]]  # the min, opt and max shapes that would be built for them
 
 
 class Request(Generic[T]):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from trtbench.spec.result import Load, Summary
+from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic_settings import TraceForm
 from trtbench.spec.trial import PooledSamples
 
@@ -33,3 +34,13 @@ class Served:
     metrics: dict[str, Summary]  # of every request
     pools: dict[str, PooledSamples] = field(default_factory=dict)  # a fair sample of them
     bucket_pools: dict[str, dict[str, PooledSamples]] = field(default_factory=dict)  # by bucket
+
+
+@dataclass(frozen=True, kw_only=True)
+class RequestMix:
+    """The requests of a folder or a trace, as far as their lengths matter to a search."""
+
+    lengths: list[int]  # at which a bucket may end, rising; none unless requests have one length
+    shares: list[float]  # of the requests, for which each is the least that holds them
+    largest_batch: int  # that the model takes of the longest
+    profiles: list[tuple[Shapes, ...]]  # the min, opt and max shapes that would be built for them

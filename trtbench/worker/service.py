@@ -19,7 +19,7 @@ from trtbench.spec.investigation import Step
 from trtbench.spec.result import Accuracy, Engine, Environment, Fingerprint, Reading, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
-from trtbench.spec.traffic import Served
+from trtbench.spec.traffic import RequestMix, Served
 from trtbench.spec.warnings import Code, Warn
 from trtbench.worker.rank_barrier import RankBarrier
 from trtbench.worker.runtime.instruments import Announce, Instruments
@@ -197,7 +197,7 @@ class Service:
         workload.served.prepare(request.size, request.buckets, request.last)
 
     @answer.register
-    def _requests(self, request: protocol.DescribeRequests) -> protocol.RequestMix | None:
+    def _requests(self, request: protocol.DescribeRequests) -> RequestMix | None:
         from trtbench.worker.batching.request_mix import request_mix
 
         return request_mix(request.inputs, request.settings)

@@ -128,7 +128,8 @@ class Collation:
         unbatched = [name for name in library.inputs if library.batch_axis(name) != 0]
         padded_axes = {name: list(axes) for name, axes in library.length_axes.items() if axes}
         routes = []
-        for bucket in buckets or [None]:
+        lengths: Sequence[int | None] = buckets or [None]
+        for bucket in lengths:
             try:
                 _, profile, shapes = self._full_batch(bucket)
             except InputError:  # the model need not take a bucket that has no requests
@@ -189,7 +190,7 @@ class Collation:
     def time_shape(self, size: int, length: int) -> float:
         """The least seconds that a batch takes, padded to this length, with its copies."""
         rows = np.flatnonzero(self._first_lengths <= length)[: self.library.full_size].tolist()
-        key = 0, length, 0
+        key = -1, length, 0
         if key not in self._collators:
             self._collators[key] = self._made(length, rows, 0, streams=1)
         (collator,) = self._collators[key]

@@ -7,8 +7,8 @@ import numpy as np
 
 from trtbench.files.samples import has_samples
 from trtbench.spec.description import Tensor
-from trtbench.spec.protocol import RequestMix
 from trtbench.spec.settings import RunSettings
+from trtbench.spec.traffic import RequestMix
 from trtbench.worker.batching.library import Extent, SampleLibrary, library_of
 from trtbench.worker.runtime.feed import feeds_of
 
