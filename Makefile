@@ -11,7 +11,7 @@ RUN := .venv/bin/python
 demo: .venv/demo
 test: .venv/dev $(LEAN) $(FULL) build/triton
 lint wheel: .venv/dev
-bench: .venv/bench
+bench: .venv/bench $(if $(filter triton,$(or $(SECTIONS),triton)),build/pytriton)
 endif
 
 .PHONY: demo test lint bench wheel bindings
@@ -56,6 +56,12 @@ build/triton: | .venv/demo
 	rm -rf build/part-triton
 	$(RUN) -m pip install -q --no-deps --target build/part-triton tritonclient==2.75.0
 	mv build/part-triton $@
+
+# A real Triton server, whose Python backend needs NumPy 1.
+build/pytriton: | .venv/demo
+	rm -rf build/part-pytriton
+	$(RUN) -m pip install -q --no-deps --target build/part-pytriton nvidia-pytriton==0.7.0 numpy==1.26.4
+	mv build/part-pytriton $@
 
 build/lean-%: | .venv/demo
 	rm -rf build/lean.part

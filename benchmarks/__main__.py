@@ -35,6 +35,7 @@ from benchmarks import (
     suggested,
     task_accuracy,
     timing,
+    triton,
     tune,
     tune_honesty,
     verdicts,
@@ -63,6 +64,7 @@ SECTIONS = {
     "serving": serving,
     "lengths": lengths,
     "lengths-cpu": lengths.ON_THE_CPU,
+    "triton": triton,
     "generation": generation,
     "layers": layers,
     "roofline": roofline,
@@ -84,6 +86,7 @@ NEED_NO_GPU = (
     "fp16-right",
     "fp16-cost",
     "faults",
+    "triton",
 )
 
 

@@ -81,6 +81,7 @@ class Output:
                 from trtbench.report.formats import triton
 
                 triton.check_replaceable(file.path)
+        self._taken = list(why_taken)
 
     def check_not_read(self, sources: "Iterable[Source]") -> None:
         """Refuse a file that one of these models or folders has the command read."""
@@ -118,6 +119,11 @@ class Output:
         errors = []
         for file in self._files:
             try:
+                if file.format == "triton":
+                    from trtbench.report.formats import triton
+
+                    triton.write(result, file.path, self._taken)
+                    continue
                 disk.write_text(file.path, registry.render(result, file.format, self._details))
             except TrtbenchError as error:
                 errors.append(error)

@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files import disk
-from trtbench.spec.result import Load, Result, Run
+from trtbench.spec.result import Load, Result, Route, Run
 from trtbench.stats.limits import all_kept
 from trtbench.text import visible
 
@@ -15,6 +15,17 @@ _MARK = "# From trtbench."
 _FIRST_LINE = f"{_MARK} Replace these settings in the model's config.pbtxt, or add those it lacks."
 _OUR_LINES: tuple[str, ...] = ("#", "max_batch_size", "dynamic_batching", "instance_group")
 _OUR_LINES += ("optimization", "  graph_spec", "} }")
+_BUCKETS = """\
+# Triton batches only equal shapes, so the figures need one model for each bucket.
+# Each holds its own copy of the weights. The client pads a request to the first bucket
+# that holds it, sends it to that bucket's model, and cuts the outputs back."""
+_RAGGED = """\
+# NOT MEASURED: Triton will not give this run's figures. Its requests differ in length,
+# and each batch was padded to its longest. Triton does not pad, and ends a batch at
+# the first request of another shape. Measure with --buckets, which it can serve."""
+_FIXED_DIMS = """\
+# If no input has a -1 in its dims, Triton stops filling a batch once its delay is over,
+# and p99 can be a batch's time longer than was measured. --max-delay 0 avoids that."""
 
 
 def check_replaceable(path: Path) -> None:
@@ -23,59 +34,122 @@ def check_replaceable(path: Path) -> None:
     all_ours = all(line.startswith(_OUR_LINES) for line in text.splitlines())
     if text.strip() and not (text.startswith(_MARK) and all_ours):
         raise InputError(
-            f"-o {path} would replace a Triton config with only a part of one.",
+            f"Writing {path} would replace a Triton config with only a part of one.",
             "Write to another file, and merge the two.",
         )
 
 
 def render(result: Result) -> str:
+    """One text, in which the settings of all buckets but the last are comments."""
+    return _configs(result, None)[0]
+
+
+def write(result: Result, path: Path, taken: Sequence[str]) -> None:
+    """`path` gets the last bucket, and the others get files beside it."""
+    is_device = os.path.exists(path) and not os.path.isfile(path)
+    text, others = _configs(result, None if is_device else path)
+    for other in others:
+        disk.check_writable(other, taken)
+        check_replaceable(other)
+    for file, settings in (others | {path: text}).items():
+        disk.write_text(file, settings)
+
+
+def _configs(result: Result, path: Path | None) -> tuple[str, dict[Path, str]]:
     best = {sweep.best for sweep in result.sweeps} - {None}
     runs = [run for run in result.runs if run.load and run.load.offered_per_s and all_kept(run)]
     if best:
         runs = [run for run in runs if run.name in best]
-    lines = ["# No run held its rate within its limits, so there is nothing to add."]
     if len(runs) > 1:
         lines = ["# Several runs held their rates. Give a limit, such as --max-p99, to pick one."]
-    elif runs and runs[0].load:
-        lines = [f"# {visible(result.conclusion or runs[0].name)}", *_lines(runs[0], runs[0].load)]
+        return _text(lines), {}
+    if not runs or not (traffic := runs[0].load):
+        return _text(["# No run held its rate within its limits, so there is nothing to add."]), {}
+    run = runs[0]
+    routes = traffic.routes or [Route(opt_profile=run.method.opt_profile or 0, shapes=run.shapes)]
+    is_ragged = traffic.max_batch > 1 and not traffic.buckets and _shapes_vary(run, routes[0])
+    lines = [_RAGGED if is_ragged else f"# {visible(result.conclusion or run.name)}"]
+    if run.environment.runtime == "rtx":
+        lines.append("# This is a TensorRT-RTX plan, which Triton's TensorRT backend cannot load.")
+        lines.append("# Build the model with --runtime tensorrt, and measure that engine.")
+        return _text(lines), {}
+    lines += _caveats(run, traffic)
+    others, commented = {}, []
+    if traffic.buckets:
+        lines.append(_BUCKETS)
+    if traffic.build_command:
+        lines.append(f"# The engine is that of: {visible(traffic.build_command)}")
+    for route in routes[:-1]:
+        settings = list(_settings(run, traffic, route))
+        if path:
+            other = path.with_name(f"{path.stem}.bucket-{route.bucket}.pbtxt")
+            others[other] = _text(settings)
+            lines.append(f"# Bucket {route.bucket} is in {visible(other.name)}.")
+        else:
+            commented += [f"# {line}" for line in settings]
+    return _text([*lines, *commented, *_settings(run, traffic, routes[-1])]), others
+
+
+def _text(lines: Iterable[str]) -> str:
     return "\n".join([_FIRST_LINE, *lines, ""])
 
 
-def _lines(run: Run, traffic: Load) -> Iterator[str]:
-    if run.environment.runtime == "rtx":
-        yield "# This is a TensorRT-RTX plan, which Triton's TensorRT backend cannot load."
-        yield "# Build the model with --runtime tensorrt, and measure that engine."
-        return
+def _shapes_vary(run: Run, route: Route) -> bool:
+    """Whether the requests of one queue differ in shape."""
+    if run.load and run.load.routes:
+        return bool(route.padded_axes) and not route.bucket
+    return run.mixes_shapes
+
+
+def _caveats(run: Run, traffic: Load) -> Iterator[str]:
     if run.generation or run.stages:
         yield "# Triton's backend makes one call for a request, and these figures are of several."
         yield "# They hold only for a backend of your own that makes the same calls."
     yield "# Triton's own overhead comes on top of the measured latency."
-    unbatched = _unbatched(run, traffic)
+    is_padded = bool(traffic.routes and traffic.routes[0].padded_axes)
+    if traffic.max_batch > 1 and traffic.max_delay_ms and not is_padded:
+        yield _FIXED_DIMS
+    if run.on_cpu and len(traffic.by_bucket or ()) > 1:
+        yield "# The buckets took turns on the CPU. In Triton they run at once, on the same cores."
+
+
+def _settings(run: Run, traffic: Load, route: Route) -> Iterator[str]:
+    unbatched = _unbatched(run, traffic, route)
+    dims = {name: shape if unbatched else shape[1:] for name, shape in route.shapes.items()}
+    if route.bucket:
+        yield f"# The model of bucket {route.bucket}. Leave its length as -1 in dims."
+        if str(route.bucket) not in [bucket.name for bucket in traffic.by_bucket or ()]:
+            yield "# NOT MEASURED: it had no requests."
+        for name, axes in route.padded_axes.items():
+            sizes = ", ".join(f"axis {axis} to {route.shapes[name][axis]}" for axis in axes)
+            filler = str(route.fillers.get(name, 0)).removesuffix(".0")
+            yield f"# Pad the end of '{visible(name)}' with {filler}: {sizes}."
     if unbatched:
         yield from _without_batching(unbatched, traffic)
     else:
         yield from _batching(run, traffic)
     kind = "KIND_CPU" if run.on_cpu else "KIND_GPU"
-    profile = f' profile: ["{run.method.opt_profile}"]' if (run.engine.profiles or 1) > 1 else ""
+    profile = f' profile: ["{route.opt_profile}"]' if (run.engine.profiles or 1) > 1 else ""
     yield f"instance_group [{{ count: {run.method.streams or 1} kind: {kind}{profile} }}]"
-    if run.method.graph in ("captured", "runtime") and not run.method.provider:
-        yield "optimization { cuda { graphs: true"
-        if not _is_staged(run):
-            yield from _graph_specs(run, traffic, is_batched=not unbatched)
-        yield "} }"
+    if run.method.graph not in ("captured", "runtime") or run.method.provider:
+        return
+    if _shapes_vary(run, route):
+        yield "# NOT MEASURED: the run had a graph for every shape, and these settings have none."
+        return
+    yield "optimization { cuda { graphs: true"
+    if not (run.generation or run.stages):
+        yield from _graph_specs(dims, [0] if unbatched else range(1, traffic.max_batch + 1))
+    yield "} }"
 
 
-def _is_staged(run: Run) -> bool:
-    """Whether its calls differ, so that its `shapes` are not those of every call."""
-    return bool(run.generation or run.stages or run.mixes_shapes)
-
-
-def _unbatched(run: Run, traffic: Load) -> list[str]:
+def _unbatched(run: Run, traffic: Load, route: Route) -> list[str]:
     """The inputs and outputs whose first dimension is not the batch, as Triton needs."""
-    if _is_staged(run):
-        return []
+    if run.generation or run.stages or (run.mixes_shapes and not traffic.routes):
+        return []  # its shapes are not those of every call
+    names = [*route.unbatched, *(traffic.unbatched_inputs or ())] if traffic.max_batch > 1 else []
+    if traffic.routes and (traffic.max_batch > 1 or traffic.padded_to):
+        return names  # the run's own shapes may be those of a batch that was not full
     loaded_batch = max(traffic.max_batch, traffic.padded_to or 1)
-    names = list(traffic.unbatched_inputs or ()) if traffic.max_batch > 1 else []
     for name, shape in (run.shapes | run.output_shapes).items():
         if shape[:1] != [loaded_batch] and name not in names:
             names.append(name)
@@ -105,13 +179,11 @@ def _batching(run: Run, traffic: Load) -> Iterator[str]:
         yield f"dynamic_batching {{ max_queue_delay_microseconds: {delay} }}"
 
 
-def _graph_specs(run: Run, traffic: Load, is_batched: bool) -> Iterator[str]:
+def _graph_specs(dims: Mapping[str, list[int]], sizes: Iterable[int]) -> Iterator[str]:
     """The graphs to capture. By default Triton has only batch 1 and the largest, at opt shapes."""
     inputs = []
-    for name, shape in run.shapes.items():
-        dims = shape[1:] if is_batched else shape
+    for name, shape in dims.items():
         key = json.dumps(name, ensure_ascii=False)
-        inputs.append(f"input {{ key: {key} value {{ dim: {dims} }} }}")
-    sizes = range(1, traffic.max_batch + 1) if is_batched else [0]
+        inputs.append(f"input {{ key: {key} value {{ dim: {shape} }} }}")
     for size in sizes:
         yield f"  graph_spec {{ batch_size: {size} {' '.join(inputs)} }}"
