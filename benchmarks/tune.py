@@ -13,6 +13,8 @@ _REAL = ("resnet-18", "resnet-50", "minilm", "dinov2", "whisper-tiny", "flan-t5-
 _BOUND = 0.99  # of the cosine similarity
 # Its samples have a batch of 1, since a build's check would take minutes of the CPU at 32.
 _VIT = "ViT-B, batch 32"
+# Ten searches take turns on one GPU, so they leave out what seldom gains, and confirm in less time.
+_LESS = ("--try", "rewrites,int8,fp8,int4", "--rounds", "6")
 
 
 def _with_samples(bench, name):
@@ -57,7 +59,7 @@ def _search(bench, name, folder):
         seen, timed = (*seen, "--dim", "batch=1..32..32"), ("--batch", "32")
     best, plain, saved = (bench.folder / f"{stem}.{end}" for end in ("plan", "engine", "npz"))
     reports = [f"--output={bench.results}/tune-{stem}.{end}" for end in ("json", "html")]
-    bench.cli("tune", model, *seen, f"--accuracy=cosine={_BOUND}", "-o", best, *reports)
+    bench.cli("tune", model, *seen, f"--accuracy=cosine={_BOUND}", "-o", best, *reports, *_LESS)
     result = json.loads((bench.results / f"tune-{stem}.json").read_text())
     print(f"{name}: {result['conclusion']}", file=sys.stderr, flush=True)
     shared = ("--share-gpu", "--no-layer-details", "--no-check")  # it is only to be timed
