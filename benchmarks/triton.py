@@ -28,7 +28,7 @@ _KINDS = {  # flags, dims and rate. A rate of 2 only shows that it serves
     "heavy": (_DELAY, [-1], 12),
     "instances": ("--streams 2", [64], 20),
     "buckets": (f"{_DELAY} --buckets 32,128 --cuda-graph", [-1], 12),
-    "fixed": (_DELAY, [64], 4),  # the config warns of this, so it has no target
+    "fixed": (_DELAY, [64], 4),
     "single": ("--max-batch 1", [-1], 2),
     "unbatched": ("--cuda-graph", [-1, -1], 2),
 }
@@ -45,10 +45,12 @@ def _ours(machine, kind):
         padded = np.where(lengths > 32, 128, 32)
     machine.write("t.csv", "time_s,n\n" + "".join(map("{:f},{}\n".format, due, lengths)))
     g = Graph(np.float32)
-    x = g.input("x", ["batch", "n"])
+    width = 64 if dims == [64] else "n"
+    x = g.input("x", ["batch", width])
     scale = g.input("s", [1]) if kind == "unbatched" else g.constant(1)
-    g.output(g.op("Mul", x, scale), "y", ["batch", "n"])
-    flags += " --arrivals t.csv --arrivals-length n --runtime tensorrt -o c.pbtxt"
+    g.output(g.op("Mul", x, scale), "y", ["batch", width])
+    flags += " --arrivals t.csv --runtime tensorrt -o c.pbtxt"
+    flags += " --arrivals-length n" if width == "n" else " --arrivals-count none"
     flags += "" if kind == "single" else " --max-batch 8"
     (run,) = machine.json("run", g.save(machine.folder / "m.onnx"), *flags.split())["runs"]
     for length in set(padded):
@@ -128,6 +130,6 @@ def measure(bench):
             replays.append([*threads.map(lambda kind: _replay(port, kind, *runs[kind][1:]), runs)])
     for kind, medians in zip(runs, np.median(replays, axis=0), strict=True):
         for name, ours, theirs in zip(("Mean batch", "p99"), runs[kind][0], medians, strict=True):
-            target = "within 15%" if _KINDS[kind][2] > 2 and kind != "fixed" else ""
+            target = "within 15%" if _KINDS[kind][2] > 2 else ""
             is_met = abs(theirs / ours - 1) <= 0.15 or not target
             bench.target(f"{name}, {kind}", target, f"{theirs:.2f} against {ours:.2f}", is_met)

@@ -46,7 +46,7 @@ def test_samples_of_one_length_keep_their_graphs(standin):
     g = Graph(np.float32)
     g.output(g.op("Neg", g.input("ids", ["n", 5])), "y", ["n", 5])
     text = served_config(standin, g.save(standin.folder / "m.onnx"), *SAMPLES, "--max-delay=1ms")
-    assert "stops filling" in text and graphs(text) == [(1, 5), (2, 5), (3, 5)]
+    assert graphs(text) == [(1, 5), (2, 5), (3, 5)]
     g.output(g.op("Transpose", "y"), "turned", [5, "n"])
     text = served_config(standin, g.save(standin.folder / "m.onnx"), *SAMPLES)
     assert "'turned' is no batch" in text

@@ -78,6 +78,16 @@ def test_a_batch_goes_when_it_is_full_or_its_oldest_has_waited(standin):
     assert run["load"]["offered_per_s"] == pytest.approx(30)
 
 
+@pytest.mark.parametrize(("model", "mean_batch"), [("batched", 1), ("text", 1.5)])
+def test_with_fixed_dims_a_batch_closes_when_its_delay_is_over(standin, model, mean_batch):
+    """The third request comes after the second's delay, and before the first has ended."""
+    standin.world |= {"node_us": 10_000, "poll_us": 100}
+    flags = ("--max-batch", "4", "--max-delay", "1ms", "--require-graph")
+    assert served(standin, model, *stamps(standin, [0, 5, 9]), *flags)["load"]["mean_batch"] == (
+        mean_batch
+    )
+
+
 def ends(run, due):
     return np.add(due, run["processes"][0]["samples"]["request_ms"])
 

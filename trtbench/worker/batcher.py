@@ -21,6 +21,7 @@ _LOSING_WINDOWS = 3
 _WINDOW_S = 0.1
 _LOSING = 0.97  # of the offered rate
 _LONGEST_WAIT_S = 0.1  # after which it asks again whether it is over
+_BATCHER_SLEEP_S = 0.5
 _AWAY_S = 20e-6  # an end that was not looked for in this long is dated by the GPU's clock
 
 SamplesOf = Callable[[int, int], Sequence[int]]  # those of a batch, by its first request and size
@@ -31,6 +32,7 @@ class Queue:
 
     One that is `endless` is only there to compete: it starts its arrivals again and keeps nothing.
     Its `rivals` are the queues whose batches run in the same thread, and so hold it up.
+    `has_fixed_dims` says that no input of its model has a dynamic axis besides the batch.
     """
 
     def __init__(
@@ -53,6 +55,8 @@ class Queue:
         self._delay_s = traffic.max_delay_s
         self._samples_of = samples_of
         self.rivals: Sequence[Queue] = ()
+        self.has_fixed_dims = False
+        self._sent_at = 0.0  # when its last batch was
         self.ended_at = 0.0  # when its last batch did
         self._head = 0  # the first request that has not been sent
         self._lap_s = 0.0  # when its arrivals last started again
@@ -111,6 +115,9 @@ class Queue:
             head = self._head
             last = head + size if head + size < len(due) else len(due)  # quicker than min()
             size = bisect_right(due, now - self._lap_s, head + 1, last) - head
+            if self.has_fixed_dims and self._delay_s and self.ready_at > self._sent_at:
+                size = self._size_when_closed(due, now, size)
+        self._sent_at = now
         server.send(self._samples_of(self._head, size))
         if not server.batches:
             server.asked_at = clock() - origin
@@ -123,6 +130,18 @@ class Queue:
         self._plan_next(now)
         if server.blocks:
             self._end(server, clock() - origin)
+
+    def _size_when_closed(self, due: Sequence[float], now: float, size: int) -> int:
+        """The size of a batch whose delay ran out while the one before it was in service.
+
+        With fixed dims, Triton's batcher then sleeps until a whole further batch has come, or for
+        half a second, so the requests that come meanwhile miss this batch.
+        """
+        head = self._head
+        closed = bisect_right(due, self.ready_at - self._lap_s, head + 1, head + size)
+        waking = closed + self._most - 1
+        has_woken = waking < len(due) and due[waking] <= now - self._lap_s
+        return size if has_woken or now - self.ready_at > _BATCHER_SLEEP_S else closed - head
 
     def _end(self, server: Server, now: float) -> None:
         """Note that the server's oldest batch has ended."""

@@ -23,9 +23,6 @@ _RAGGED = """\
 # NOT MEASURED: Triton will not give this run's figures. Its requests differ in length,
 # and each batch was padded to its longest. Triton does not pad, and ends a batch at
 # the first request of another shape. Measure with --buckets, which it can serve."""
-_FIXED_DIMS = """\
-# If no input has a -1 in its dims, Triton stops filling a batch once its delay is over,
-# and p99 can be a batch's time longer than was measured. --max-delay 0 avoids that."""
 
 
 def check_replaceable(path: Path) -> None:
@@ -106,9 +103,6 @@ def _caveats(run: Run, traffic: Load) -> Iterator[str]:
         yield "# Triton's backend makes one call for a request, and these figures are of several."
         yield "# They hold only for a backend of your own that makes the same calls."
     yield "# Triton's own overhead comes on top of the measured latency."
-    is_padded = bool(traffic.routes and traffic.routes[0].padded_axes)
-    if traffic.max_batch > 1 and traffic.max_delay_ms and not is_padded:
-        yield _FIXED_DIMS
     if run.on_cpu and len(traffic.by_bucket or ()) > 1:
         yield "# The buckets took turns on the CPU. In Triton they run at once, on the same cores."
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from trtbench.files.dtypes import Array
 from trtbench.models.batches import batch_of
+from trtbench.models.lengths import open_axes
 from trtbench.spec.result import Graph, Run
 from trtbench.spec.shapes import Shapes, all_matching
 from trtbench.spec.trial import LayerStep
@@ -45,6 +46,7 @@ class FixedModel(ReadyModel):
         self._worker = model.worker
         self.settings = settings = model.settings
         model.choose_profiles()
+        self.has_fixed_dims = not any(map(open_axes, model.inputs))
         self._feed = Feed(model.inputs, settings)
         self._given = self._feed.given_shapes()
         self._profile, shapes = profiles.choose(

@@ -74,6 +74,7 @@ class ReadyModel(abc.ABC):
     is_fixed = False  # whether its one sample stays in its buffers
     is_one_launch = True  # whether a request is only copies in, one launch and copies out
     generates = False
+    has_fixed_dims = False  # whether no input has a dynamic axis besides its batch
     collation: "Collation | None" = None  # if requests under traffic name samples of their own
     mixes_shapes = False  # whether its samples differ in shape
     launch_us: float | None = None  # what a launch costs in this process, if that was asked

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from trtbench.errors import InputError
 from trtbench.files.dtypes import Array
+from trtbench.models.lengths import open_axes
 from trtbench.models.pipeline import naming_stage
 from trtbench.spec.result import Engine, LayerProfile, Method, Run
 from trtbench.units import format_bytes
@@ -55,6 +56,7 @@ class StagedModel(ReadyModel):
         self.generates = bool(generators)
         self.stage_names = [stage.source.name for stage in stages if stage.source.name]
         self.is_one_launch = not self.stage_names and not stages[0].resources.decoder.links
+        self.has_fixed_dims = not any(map(open_axes, stages[0].resources.inputs))
         self.mixes_shapes = any(shapes != self._shapes[0] for shapes in self._shapes)
         self.shape_groups = description.shape_groups(self._shapes) if any(self._samples) else []
         self.detail_metrics = self._detail_metrics()

@@ -48,6 +48,8 @@ class Stretch:
         self._servers: list[Server] = []
         self._first_tokens_ms: list[float] = []
         self.queues = self._queues(endless)
+        for queue in self.queues:
+            queue.has_fixed_dims = model.has_fixed_dims
 
     def _queues(self, endless: bool) -> list[Queue]:
         model = self._model
