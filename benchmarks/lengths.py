@@ -88,8 +88,8 @@ def _holding(serving, buckets, most, rate):
                 break
 
 
-def sentences(folder):
-    """MiniLM's path, and 300 sentences of this project's docs, which are saved in the folder."""
+def sentences(folder, count=300):
+    """MiniLM's path, and sentences of this project's docs, which are saved in the folder."""
     from huggingface_hub import hf_hub_download
 
     repository = "Xenova/all-MiniLM-L6-v2"
@@ -98,7 +98,7 @@ def sentences(folder):
     text = " ".join(path.read_text(encoding="utf-8") for path in sorted(ROOT.glob("docs/*.md")))
     folder.mkdir()
     samples = []
-    for index, sentence in enumerate(re.findall(r"(?<=\. )[A-Z][^.|]+\.(?=\s)", text)[:300]):
+    for index, sentence in enumerate(re.findall(r"(?<=\. )[A-Z][^.|]+\.(?=\s)", text)[:count]):
         words = ["[CLS]", *re.findall(r"\w+|\S", sentence.lower()), "[SEP]"]
         ids = np.array([[vocabulary.get(word, vocabulary["[UNK]"]) for word in words]])
         samples.append({"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0})
@@ -125,9 +125,7 @@ def _on_the_cpu(bench):
     model, samples = sentences(folder := bench.folder / "sentences")
     common = (model, "--provider", "cpu", "--input", folder)
     session = onnxruntime.InferenceSession(model)
-    before = _collating_rate(session, samples)
-    ours = bench.run(*common, "--batch", "8", "--save-outputs", bench.folder / "out.npz")
-    theirs = max(before, _collating_rate(session, samples))
+    bench.run(*common, "--batch", "8", "--save-outputs", bench.folder / "out.npz")
     saved, errors = np.load(bench.folder / "out.npz"), []
     for index, sample in enumerate(samples):
         errors.append(
@@ -135,8 +133,13 @@ def _on_the_cpu(bench):
         )
     what = "The largest difference from a sentence alone"
     bench.target(what, "under 1e-4", f"{max(errors):.1e}", max(errors) < 1e-4)
-    ratio = ours["samples_per_s"] / theirs
-    measured = f"{ratio - 1:+.1%}, against {theirs:.0f}/s"
+    _, few = sentences(short := bench.folder / "few", 64)
+    ratios = []
+    for _ in range(7):  # short turns, since a shared CPU's speed drifts
+        ours = bench.run(*common[:-1], short, "--batch", "8")["samples_per_s"]
+        ratios.append(ours / _collating_rate(session, few))
+    ratio = np.median(ratios)
+    measured = f"{ratio - 1:+.1%}, the median of 7 pairs on 64 of them"
     bench.target("Throughput beside a collating loop", "within 10%", measured, abs(ratio - 1) < 0.1)
     done = bench.cli("capacity", *common, "--max-p99", "200ms", "--format", "json")
     measured = f"{done.seconds:.0f} s: {json.loads(done.stdout)['conclusion']}"
