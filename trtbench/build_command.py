@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from trtbench.accuracy.export import as_onnx
 from trtbench.errors import InputError, expected
 from trtbench.files.disk import PathLike, as_path
 from trtbench.files.samples import loader_of
-from trtbench.files.user_code import file_of
+from trtbench.files.user_code import file_of, is_function
 from trtbench.measure.backend_settings import check_backends
 from trtbench.measure.case_checks import check_metric_files
 from trtbench.measure.harness import Harness
@@ -28,6 +29,7 @@ class Built:
     rewrites: list[AppliedRewrite]  # all that was done to the model, in order
     check: BuildCheck | None  # if a lower precision or a rewrite was asked for
     quantisation: Quantisation | None = None  # if its model was quantised
+    export_matches: bool = False  # whether it is of a PyTorch module, whose export was held to it
 
 
 def build(
@@ -58,9 +60,7 @@ def build_path(
     settings: RunSettings,
     hold_out: bool = False,
 ) -> Built:
-    if settings.provider == "cpu":
-        check_backends([model_source(model, "cpu")], settings)
-    elif settings.provider:
+    if settings.provider not in (None, "cpu"):
         raise InputError(
             "A GPU's provider runs the ONNX model itself, so there is no engine to build.",
             "Only --provider cpu has a build, which writes an ONNX model.",
@@ -77,15 +77,22 @@ def build_path(
 
         check_not_read(filter(None, (engine, save_onnx)), [(model, settings)])
         settings = held_out.with_only(settings, held_out.split(settings)[0], harness.scratch / "in")
+    is_module = is_function(model)
+    if is_module:
+        check_not_read(filter(None, (engine, save_onnx)), [(model, settings)])
+    model, settings, notices = as_onnx(harness, model, settings, "build")
+    if settings.provider:
+        check_backends([model_source(model, "cpu")], settings)
     built = harness.write_engine(model, settings, engine, is_for_a_run=False, save_onnx=save_onnx)
     return Built(
         path=engine,
         size_bytes=built.plan.size if built.plan else engine.stat().st_size,
         conversion=built.build.conversion,
-        warnings=built.notices,
+        warnings=notices + list(map(harness.modules.as_typed, built.notices)),
         rewrites=built.build.rewrites,
         check=built.build.check,
         quantisation=built.build.quantisation,
+        export_matches=is_module and settings.build.check and not notices,
     )
 
 

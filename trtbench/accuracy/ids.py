@@ -8,6 +8,7 @@ from trtbench.build import built_from
 from trtbench.errors import TrtbenchError
 from trtbench.files import disk
 from trtbench.files.samples import split_input
+from trtbench.files.user_code import is_function
 from trtbench.measure.harness import Harness
 from trtbench.models.narrowing import with_array_names
 from trtbench.models.onnx.id_tables import table_rows
@@ -27,6 +28,8 @@ def id_ranges(
 
     Generated integers are otherwise 0 and 1. A table's size is known only if a graph shows it.
     """
+    if any(map(is_function, models)):  # whose examples go to every side
+        return [], []
     ids_by_model = [_generated_ids(harness, model, settings) for model in models]
     if not any(ids_by_model):
         return [], []
@@ -63,7 +66,7 @@ def _notices(names: Sequence[str]) -> list[Notice]:
 
 
 def _generated_ids(harness: Harness, model: Path, settings: RunSettings) -> list[str]:
-    tensors = harness.models.tensors(model, settings)
+    tensors = [] if is_function(model) else harness.models.tensors(model, settings)
     names = [tensor.name for tensor in tensors if _may_be_ids(tensor)]
     if settings.generates:  # which sets the others itself, or refuses to make them up
         names = [name for name in names if may_be_drawn(name, settings.roles)]

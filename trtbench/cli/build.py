@@ -41,7 +41,7 @@ def build(
         bool, typer.Option("--hold-out", help="Leave out the samples that `tune` holds out.")
     ] = False,
 ) -> int:
-    """Build an engine from an ONNX model.
+    """Build an engine from an ONNX model, or from a PyTorch module as model.py:make.
 
     trtbench build model.onnx
     # FP16, checked against the original on real inputs
@@ -70,6 +70,8 @@ def build(
 
 def _summary(built: "Built", seconds: float) -> str:
     lines = [built.check.summary] if built.check else []
+    if built.export_matches:
+        lines.insert(0, "The export matches the module on the CPU.")
     if conversion := built.conversion:
         converted = plural(conversion.nodes, "node")
         kept = plural(len(conversion.fp32_nodes), "node")

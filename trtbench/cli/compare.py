@@ -41,7 +41,8 @@ def compare(
     A side is an engine, an ONNX model, a folder of builds of one model, a stored result, trtexec's
     output, or a folder of past results. Stored sides need no GPU. One ONNX model with --precision
     is built with and without it, and its outputs are checked. With a list of a builder's option, it
-    is built once for each value, and the first is the base.
+    is built once for each value, and the first is the base. A lone PyTorch module, as
+    model.py:make, is timed eagerly, under a graph, compiled and as an engine.
     """
     from trtbench.cli.measurement import measure_and_write
     from trtbench.compare.command import compare_paths, sources_of_sides

@@ -9,6 +9,7 @@ from trtbench.compare import stored
 from trtbench.compare.stored_sides import check_judged, compare_results
 from trtbench.errors import InputError, expected
 from trtbench.files.disk import PathLike, as_path, as_paths
+from trtbench.files.user_code import is_function
 from trtbench.measure.harness import Harness
 from trtbench.measure.progress import Interrupted
 from trtbench.models.overwriting import Source, check_not_read, written_by
@@ -69,6 +70,10 @@ def compare_paths(
     if not all(map(stored.is_stored, (base, *new))):
         sweep = [harness.with_samples(side) for side in sweep]
         settings = sweep[0]
+    if not new and not sweep[1:] and is_function(base):
+        from trtbench.compare.contest import contest
+
+        return contest(harness, base, settings, verdict)
     if new:
         sides = [(path, settings) for path in (base, *new)]
     else:

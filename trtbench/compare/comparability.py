@@ -27,7 +27,9 @@ def stored_setting(run: Run, path: str) -> Any:
     if not run.settings:
         return None
     declared = DECLARED[path]
-    if declared.needs == "builder" and not (run.engine.path or "").lower().endswith(".onnx"):
+    if declared.needs == "builder" and not re.search(
+        r"(?i)\.(onnx|py:\w+)$", run.engine.path or ""
+    ):
         return None  # an engine does not tell how it was built
     value: Any = run.settings
     for key in path.split("."):

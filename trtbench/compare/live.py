@@ -15,7 +15,7 @@ from trtbench.errors import InputError, NeedsRanks
 from trtbench.files.checkout import checkout
 from trtbench.layers.node_paths import with_node_paths
 from trtbench.layers.roofline import with_work
-from trtbench.measure.backend_settings import settings_for
+from trtbench.measure.backend_settings import for_pytorch, settings_for
 from trtbench.measure.case import Case
 from trtbench.measure.case_checks import check_models
 from trtbench.measure.case_names import case_names, model_names
@@ -145,11 +145,17 @@ def _cases_by_side(
     all_sources = [source for sources in sources_by_side for source in sources]
     engines = [source for source in all_sources if source.is_engine]
     settings = sides[0].settings
+    modules = [source for source in all_sources if source.kind == "module"]
     if 0 < len(engines) < len(all_sources) and not why_staged(engines[0].path, settings):
         # A model that is not built has no opt shapes to fall back on, so it gets the engine's.
         engine = Case("", engines[0].path, settings_for(engines[0], settings, all_sources))
         shapes = {name: tuple(shape) for name, shape in harness.describe(engine).shapes.items()}
+        if modules and len(shapes) == 1:  # whatever the module calls its input
+            shapes = {"*": shapes.popitem()[1]}
         sides = _changed(sides, lambda old: dataclasses.replace(old, shapes=shapes, dims={}))
+    if modules and (verdict.check_outputs or len(modules) < len(all_sources)):
+        examples = harness.modules.examples(modules[0].path, for_pytorch(sides[0].settings))
+        sides = _changed(sides, lambda old: dataclasses.replace(old, inputs=examples + old.inputs))
     cases: list[list[Case]] = []
     for side, sources in zip(sides, sources_by_side, strict=True):
         cases.append([])

@@ -55,10 +55,10 @@ class OutputJudge:
         verdict = against(self._base_as_it_ran())
         if has_onnx_base and not verdict.passed and self._base.case.settings.provider != "cpu":
             with contextlib.suppress(TrtbenchError):  # the CPU may be unable to run the model
-                on_the_cpu = against(self._base_on_the_cpu)
-                if on_the_cpu.passed:
+                second_verdict = against(self._base_on_the_cpu)
+                if second_verdict.passed:
                     run = dataclasses.replace(run, warnings=[*run.warnings, _WRONG_BASE])
-                    return on_the_cpu.added_to(run)
+                    return second_verdict.added_to(run)
         return verdict.added_to(run)
 
     def _base_as_it_ran(self) -> _Reference:
@@ -70,8 +70,14 @@ class OutputJudge:
         case = self._base.case
         if case.settings.provider == "cpu":
             return self._base_as_it_ran()
-        work = {name: getattr(case.settings, name) for name in _OF_THE_WORK}
-        return self._harness.infer(Case(case.name, case.model, RunSettings(provider="cpu", **work)))
+        return self._harness.infer(Case(case.name, case.model, on_the_cpu(case.settings)))
+
+
+def on_the_cpu(settings: RunSettings, provider: str = "cpu") -> RunSettings:
+    """The settings of a reference, which does the same work."""
+    return RunSettings(
+        provider=provider, **{name: getattr(settings, name) for name in _OF_THE_WORK}
+    )
 
 
 def _blaming_renames(

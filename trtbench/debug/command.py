@@ -4,13 +4,16 @@ import dataclasses
 import os
 from pathlib import Path
 
+from trtbench.accuracy.export import as_onnx
 from trtbench.build import written_engine
 from trtbench.debug.cost import with_cost
 from trtbench.errors import InputError, expected
 from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_path
+from trtbench.files.user_code import is_function
 from trtbench.measure.harness import Harness
 from trtbench.measure.progress import Interrupted
+from trtbench.models.engine.wrappers.lookalikes import if_pickle
 from trtbench.models.overwriting import check_not_read, written_by
 from trtbench.models.source import model_source
 from trtbench.spec.diagnosis import Diagnosis
@@ -56,7 +59,10 @@ def diagnose(harness: Harness, task: DebugTask) -> Result:
     _check_settings(task)
     _check_files(task)
     settings = harness.with_samples(task.settings)
-    settings, notices = written_engine.with_default_ranges(Path(task.model), settings)
+    model, settings, notices = as_onnx(harness, Path(task.model), settings, "build")
+    settings, guesses = written_engine.with_default_ranges(model, settings)
+    notices += guesses
+    task = dataclasses.replace(task, model=str(model))
     diagnosis = None
     try:
         with harness.investigate(dataclasses.replace(task, settings=settings)) as investigator:
@@ -77,8 +83,9 @@ def diagnose(harness: Harness, task: DebugTask) -> Result:
     except KeyboardInterrupt:
         if diagnosis is None:
             raise
-        raise Interrupted(_result(dataclasses.replace(diagnosis, interrupted=True), [])) from None
-    return _result(diagnosis, notices)
+        so_far = _result(dataclasses.replace(diagnosis, interrupted=True), [])
+        raise Interrupted(harness.modules.as_typed(so_far)) from None
+    return harness.modules.as_typed(_result(diagnosis, notices))
 
 
 def _result(diagnosis: Diagnosis, notices: list[Notice]) -> Result:
@@ -127,10 +134,10 @@ def _check_files(task: DebugTask) -> None:
     """Refuse a model that is not ONNX, and a file that cannot or must not be written."""
     models = [Path(path) for path in (task.model, task.against) if path]
     for model in models:
-        if model_source(model).kind != "onnx":
+        if model_source(model).kind != "onnx" and not (is_function(model) and model is models[0]):
             raise InputError(
                 f"{model} is not an ONNX model.",
-                "`trtbench debug` takes the model that an engine is built from.",
+                f"`trtbench debug` takes the model that an engine is built from.{if_pickle(model)}",
             )
     written = [*files_written(task), *written_by(task.settings)]
     real_paths = list(map(os.path.realpath, written))

@@ -17,6 +17,7 @@ from trtbench.units import format_bytes
 
 MOST_SAMPLES = 10_000
 LOADER_NOTE = ".trtbench-loader"  # in a folder that a data loader filled, the file that names it
+EXAMPLES = ".trtbench-examples.npz"  # a scratch file with the example inputs of a PyTorch module
 _MOST_BYTES = 2 << 30
 
 
@@ -64,6 +65,8 @@ def as_typed(settings: RunSettings) -> RunSettings:
     """
     inputs = []
     for text in settings.inputs:
+        if text.endswith(EXAMPLES):
+            continue
         name, value = split_input(text)
         with contextlib.suppress(OSError, ValueError):
             text = join_input(name, os.fsdecode(Path(value, LOADER_NOTE).read_bytes()))

@@ -23,6 +23,11 @@ def split_function(text: str) -> tuple[str, str | None]:
     return text, None
 
 
+def is_function(path: Path) -> bool:
+    """Whether it is `FILE.py:FUNCTION`. A file of that name, which a pattern may find, is not."""
+    return bool(split_function(str(path))[1]) and not os.path.lexists(path)
+
+
 def file_of(text: str) -> Path:
     return Path(os.path.expanduser(split_function(text)[0]))
 
@@ -70,4 +75,17 @@ def blaming(path: Path, doing: str) -> Iterator[None]:
         for frame in traceback.extract_tb(error.__traceback__):
             if frame.filename == str(path.absolute()):
                 place = f" at line {frame.lineno} of {path.name}"
-        raise InputError(f"{doing} raised {type(error).__name__}{place}: {error}") from None
+        message = f"{doing} raised {type(error).__name__}{place}: {error}"
+        raise InputError(message, user_traceback(error)) from None
+
+
+def user_traceback(error: BaseException) -> str | None:
+    """The last calls that led to an error, without those in trtbench, PyTorch or Python itself."""
+    packages = [sys.modules[name] for name in ("trtbench", "torch") if name in sys.modules]
+    hidden = [os.path.dirname(package.__file__ or "<") + os.sep for package in packages]
+    frames = []
+    for frame in traceback.extract_tb(error.__traceback__):
+        is_pythons = os.path.dirname(frame.filename) == os.path.dirname(os.__file__)
+        if not is_pythons and not frame.filename.startswith(("<", *hidden)):
+            frames.append(frame)
+    return "".join(traceback.format_list(frames[:4] + frames[4:][-4:])).rstrip() or None

@@ -6,6 +6,7 @@ from typing import get_args
 
 from trtbench.errors import InputError
 from trtbench.models.source import ModelSource
+from trtbench.spec.backends import BY_PROVIDER
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.declaration import Capability, changed, from_paths
 from trtbench.spec.flags import DECLARED, flags_for
@@ -26,12 +27,25 @@ def settings_for(
         if not source.is_engine:
             # No engine could take a builder's option, and unlike streams would make unlike sides.
             lacking -= {"builder", "streams"}
-        dropped = _needing(settings, lacking)
-        kept = {path: value for path, value in changed(settings).items() if path not in dropped}
-        settings = from_paths(RunSettings, kept)
+        if not source.backend.provider:
+            lacking.add("provider")
+        settings = _without(settings, _needing(settings, lacking))
+    if source.kind == "module" and settings.runtime and not settings.provider:
+        return settings  # which ask for its engine
     if source.backend.provider and source.backend.provider != settings.provider:
         return dataclasses.replace(settings, provider=source.backend.provider)
     return settings
+
+
+def for_pytorch(settings: RunSettings) -> RunSettings:
+    """Without the settings that only a module's engine can use."""
+    for_engines = set(_needing(settings, ("engine", "builder")))
+    return _without(settings, for_engines - BY_PROVIDER["torch"].translates)
+
+
+def _without(settings: RunSettings, dropped: Collection[str]) -> RunSettings:
+    kept = {path: value for path, value in changed(settings).items() if path not in dropped}
+    return from_paths(RunSettings, kept)
 
 
 def check_backends(sources: Sequence[ModelSource], settings: RunSettings) -> None:
@@ -44,14 +58,18 @@ def check_backends(sources: Sequence[ModelSource], settings: RunSettings) -> Non
         return
     if settings.pick is not None and not any(source.is_engine for source in sources):
         raise InputError("--pick chooses among the plans in a file, and an ONNX model has none.")
-    if settings.provider and all(source.backend != settings.backend for source in sources):
+    taken = {source.backend.provider for source in sources}
+    if settings.provider and not {settings.provider, f"torch-{settings.provider}"} & taken:
         raise InputError(
             f"--provider {settings.provider} cannot run {sources[0].path}.", "Leave that out."
         )
     for source in sources:
-        if not source.backend.provider:
+        own_settings = settings_for(source, settings, sources)
+        if not source.backend.provider or not own_settings.provider:
             continue
-        asked = _needing(settings_for(source, settings, sources), _lacking(source))
+        asked = _needing(own_settings, _lacking(source))
+        if source.kind == "module":
+            _check_module(own_settings, set(asked) - source.backend.translates)
         if refused := set(asked) - source.backend.translates:
             raise InputError(
                 f"--provider {source.backend.provider} cannot honour {flags_for(refused)}.",
@@ -59,6 +77,19 @@ def check_backends(sources: Sequence[ModelSource], settings: RunSettings) -> Non
             )
         if source.backend.provider == "cpu":
             _check_cpu_types(settings.build)
+
+
+def _check_module(settings: RunSettings, refused: set[str]) -> None:
+    flags = [flags_for(refused)] if refused else []
+    flags += ["--provider-option"] if settings.provider_options else []
+    flags += ["--layers"] if settings.layers else []
+    if settings.build.lower_precisions not in ([], ["fp16"], ["bf16"]):
+        flags.append(f"--precision {','.join(settings.build.precision)}")
+    if flags:
+        raise InputError(
+            f"PyTorch cannot honour {flags[0]}.",
+            "Leave that out. To run the module's engine, give --runtime rtx or tensorrt.",
+        )
 
 
 def _check_cpu_types(settings: BuildSettings) -> None:

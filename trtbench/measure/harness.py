@@ -16,6 +16,7 @@ from trtbench.measure.investigator import Investigator
 from trtbench.measure.journal import Journal
 from trtbench.measure.loaded_model import LoadedModel
 from trtbench.measure.model_store import ModelStore
+from trtbench.measure.modules import Modules
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.progress import Progress
 from trtbench.measure.resuming import JournalledRounds
@@ -61,6 +62,8 @@ class Harness(contextlib.ExitStack):
         self._workspace = self.enter_context(workspace or Workspace(progress))
         self._builder = Builder(self._workspace)
         self._loaders = DataLoaders(self._workspace)
+        self.modules = Modules(self._workspace)  # exports those of PyTorch
+        self.push(self.modules.rename_error)
         self.progress = self._workspace.progress
         self.logs = self._workspace.logs
         self.journal = journal
@@ -224,7 +227,7 @@ class Harness(contextlib.ExitStack):
         only_compiles: bool = False,
     ) -> Iterator[LoadedModel]:
         prepared = self.models.prepare(case.model, case.settings)
-        self.progress.stage(label)
+        self.progress.stage(self.modules.as_typed(label))
         trial = Trial(model=str(case.model), settings=case.settings, without=without)
         try:
             model = LoadedModel(self._workspace, self.models, prepared, trial, only_compiles)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trtbench.build.recipe import Recipe
-from trtbench.measure.backend_settings import settings_for
+from trtbench.measure.backend_settings import for_pytorch, settings_for
 from trtbench.measure.builder import Builder
 from trtbench.measure.prepared_model import PreparedModel
 from trtbench.measure.stages import stages_of, why_staged
@@ -74,6 +74,8 @@ class ModelStore:
             plan = bare_plan(source.path) if pick is None else None
             plan = plan or locate(source.path, pick, self._workspace.scratch)
             return PreparedModel(source.path, plan, _unwrapping_notices(plan))
+        if source.kind == "module" and not recipe.settings.provider:
+            locate(source.path, None, self._workspace.scratch)  # which says to build it first
         if source.is_built_with(recipe.settings.build):
             return self._builder.build(source, recipe)
         return PreparedModel(source.path)
@@ -126,6 +128,8 @@ class ModelStore:
             return tensors
         if source.kind == "onnx":
             return onnx_tensors(source.path)
+        if source.kind == "module":
+            settings = for_pytorch(settings)
         settings = settings_for(source, settings)
         return self.contents(self._model(source, Recipe(settings)), settings)[0].tensors
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trtbench.files import disk
+from trtbench.files.user_code import is_function
 from trtbench.spec.plan import Header, Plan
 from trtbench.spec.result import Engine
 from trtbench.spec.warnings import Notice
@@ -51,6 +52,8 @@ class PreparedModel:
                 sha256=hashlib.sha256(repr(digests).encode()).hexdigest(),
             )
         plan = self.plan
+        if is_function(self.path):  # no one file says what it is
+            return Engine(path=str(self.path))
         if not plan:
             size, digest = self.file.stat().st_size, disk.digest(self.file)
             return replace(self.build, path=str(self.path), size_bytes=size, sha256=digest)

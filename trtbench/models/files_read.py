@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.paths import files_named
+from trtbench.files.user_code import is_function
 from trtbench.models.build_folders import is_plan_file
 from trtbench.models.engine.locate import locate
 from trtbench.models.pipeline import read_pipeline
@@ -18,7 +19,7 @@ def sources_of(model: Path, settings: RunSettings, scratch: Path | None) -> Iter
     """Files and folders, which need not exist. Wrappers are opened only if there is a `scratch`."""
     yield model
     yield from (Path(path) for path in files_named(settings, "read") if path)
-    if os.path.isfile(model):
+    if os.path.isfile(model) or is_function(model):
         with contextlib.suppress(InputError):  # which is reported where it is really read
             yield from _named_by(model, settings, scratch)
 

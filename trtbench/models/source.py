@@ -5,12 +5,17 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from trtbench.errors import InputError
 from trtbench.files.digests import file_digest
+from trtbench.files.disk import open_input
+from trtbench.files.user_code import file_of, is_function
 from trtbench.models.engine.locate import is_onnx_model
 from trtbench.models.onnx.weights import weight_files
 from trtbench.models.pipeline import is_pipeline, naming_stage, read_pipeline
 from trtbench.spec.backends import BACKENDS, BY_PROVIDER, Backend
 from trtbench.spec.build_settings import BuildSettings
+
+_THIS_COMMAND = os.urandom(16).hex()
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class ModelSource:
     @property
     def files(self) -> list[Path]:
         """Its own file, and for an ONNX model those beside it that describe it or hold weights."""
+        if self.kind == "module":
+            return [self.path, file_of(str(self.path))]
         if self.kind != "onnx":
             return [self.path]
         config = self.path.with_name("genai_config.json")
@@ -48,6 +55,8 @@ class ModelSource:
     @property
     def digest(self) -> str:
         """A SHA-256 of what its `files` hold now."""
+        if self.kind == "module":  # its code may read anything, so it is new in every command
+            return f"{_THIS_COMMAND} {self.path}"
         digests = [file_digest(path) for path in self.files]
         return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
@@ -58,6 +67,8 @@ def model_source(path: Path, provider: str | None = None) -> ModelSource:
     kind = model_kind = _kind_of(path, asked)
     if kind == "pipeline":
         model_kind = _kind_of_stages(path, asked)
+    if kind == "module" and provider == "cpu":
+        asked = BY_PROVIDER["torch-cpu"]
     backend = next(backend for backend in (asked, *BACKENDS) if backend.takes(model_kind))
     return ModelSource(path, kind, model_kind, backend)
 
@@ -69,7 +80,12 @@ def has_model_suffix(path: Path) -> bool:
 
 
 def _kind_of_stages(pipeline: Path, asked: Backend) -> str:
-    for stage in read_pipeline(pipeline):
+    stages = read_pipeline(pipeline)
+    for stage in stages:
+        with naming_stage(stage.name):
+            if is_function(stage.model):
+                raise InputError("A pipeline's file cannot run Python.", "Build its engine first.")
+    for stage in stages:
         with naming_stage(stage.name):
             if (kind := _kind_of(stage.model, asked)) != "engine":
                 return kind
@@ -80,6 +96,9 @@ def _kind_of(path: Path, asked: Backend) -> str:
     """What is of no other kind counts as an engine, whose reader then says what is wrong."""
     if is_pipeline(path):
         return "pipeline"
+    if is_function(path):
+        open_input(file_of(str(path))).close()
+        return "module"
     suffix = path.suffix.lower()
     for backend in BACKENDS:
         if suffix in backend.suffixes:

@@ -79,6 +79,17 @@ def _gpu_provider(name: str, *more_settings: str) -> Backend:
     )
 
 
+def _pytorch(name: str, *capabilities: Capability) -> Backend:
+    return Backend(
+        provider=name,
+        package="torch",
+        accepts=("module",),
+        capabilities=frozenset(capabilities),
+        translates=frozenset(("build.precision", "build.tf32", *_RANGES)),
+        titles={"torch": "PyTorch"},
+    )
+
+
 # With no --provider, a model goes to the first that takes its kind.
 BACKENDS = (
     TENSORRT,
@@ -94,6 +105,10 @@ BACKENDS = (
     _gpu_provider("cuda"),
     _gpu_provider("tensorrt", *_RANGES, "build.precision"),
     _gpu_provider("tensorrt-rtx", *_RANGES, "opt_profile", "use_runtime_cache"),
+    _pytorch("torch", "gpu", "streams"),
+    _pytorch("torch-compile", "gpu", "streams"),
+    _pytorch("torch-cpu"),
+    _pytorch("torch-compile-cpu"),
 )
 BY_PROVIDER = {backend.provider: backend for backend in BACKENDS}
 

@@ -39,6 +39,7 @@ class Tensor:
     profiles: list[Range] = field(default_factory=list)  # an input's range in each profile
     dims: tuple[str, ...] = ()  # each dimension's name or "", if the model names any
     batch_axis: BatchAxis = "unknown"  # along which an input holds separate requests
+    example: Any = field(default=None, compare=False, repr=False)  # in a worker, its usual values
 
 
 @dataclass(frozen=True, kw_only=True)

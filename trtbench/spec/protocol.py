@@ -316,6 +316,26 @@ class Build(Request[Engine]):
     only_compiles: bool = False  # it times nothing, so other such commands may have the GPU too
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class Exported:
+    """What a worker says of a module that it has exported."""
+
+    dimensions: list[str] = field(default_factory=list)  # the names of the dynamic ones
+    inputs: tuple[str, ...]  # the examples as `--input` values, for inputs that were given none
+    input_count: int  # of the module
+    is_blank: bool  # each example holds one value throughout, as `torch.zeros` does
+
+
+@dataclass(eq=False, repr=False)
+class Export(Request[Exported]):
+    """A request to save a PyTorch module's examples, and perhaps to export it."""
+
+    model: str  # FILE.py:FUNCTION
+    settings: RunSettings  # its shapes and its samples
+    folder: str  # for the examples, and for what the export must compute
+    target: str | None = None  # the ONNX file
+
+
 @dataclass(eq=False, repr=False)
 class RunLoader(Request[None]):
     """A request to run the user's data loader, and to save each sample that it gives."""

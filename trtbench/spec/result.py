@@ -751,6 +751,16 @@ class Failure:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Contest:
+    """PyTorch's best way against the engine. It is empty if either side has no sound run."""
+
+    winner: str | None = None  #: the faster run's name
+    other: str | None = None  #: the best run of the other side
+    ratio: float | None = None  #: its latency over the winner's
+    interval: Interval | None = None  # bounds the ratio
+
+
+@dataclass(frozen=True, kw_only=True)
 class Unjudged:
     """A case that has a run but got no verdict."""
 
@@ -805,6 +815,7 @@ class Result:
     runs: list[Run]  #: in a comparison, the new side
     base_runs: list[Run] = field(default_factory=list)  #: the old side
     model_changes: list[ModelChange] = field(default_factory=list)  # between the sides
+    contest: Contest | None = None  #: from `compare` of one module, whose ways are the runs
     diagnosis: Diagnosis | None = None  # from `debug`, whose result has no runs
     tuning: Tuning | None = None  #: from `tune`, whose winner is the only run
     candidates: list[Candidate] = field(default_factory=list)  #: all that `tune` tried or skipped

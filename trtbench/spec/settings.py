@@ -246,7 +246,8 @@ class RunSettings(Settings):
         group="runtime cache", needs=None, comparability="ignored")
     provider: str | None = _loading(
         None, Flag("--provider", "Run the ONNX model with ONNX Runtime: cpu, cuda, tensorrt or "
-                   "tensorrt-rtx.", "NAME", parse_word),
+                   "tensorrt-rtx. For MODEL.py:FUNCTION: torch, torch-compile or cpu.", "NAME",
+                   parse_word),
         group="provider", needs="provider", replay=True, comparability="as-run",
         choices=backends.providers)
     provider_options: Mapping[str, str] = _loading(

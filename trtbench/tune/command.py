@@ -3,14 +3,17 @@
 import math
 from pathlib import Path
 
+from trtbench.accuracy.export import as_onnx
 from trtbench.build import written_engine
 from trtbench.errors import InputError, TrtbenchError, expected
 from trtbench.files.disk import PathLike, as_path, open_input
 from trtbench.files.samples import as_typed
+from trtbench.files.user_code import is_function
 from trtbench.measure.backend_settings import check_backends
 from trtbench.measure.case_checks import check_metric_files
 from trtbench.measure.harness import Harness
 from trtbench.measure.progress import Interrupted
+from trtbench.models.engine.wrappers.lookalikes import if_pickle
 from trtbench.models.source import model_source
 from trtbench.spec import flags
 from trtbench.spec.debug_command import debug_command
@@ -18,6 +21,7 @@ from trtbench.spec.declaration import changed
 from trtbench.spec.result import Result
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.tune_settings import TuneSettings
+from trtbench.spec.warnings import Notice
 from trtbench.tune.answer import Answer
 from trtbench.tune.clock import Clock
 from trtbench.tune.delivery import Targets
@@ -54,6 +58,11 @@ def tune_path(
 ) -> Result:
     """Ctrl-C delivers the best so far, if there is one, and raises Interrupted with its result."""
     clock = Clock(harness)
+    notices: list[Notice] = []
+    if is_function(model):
+        targets.check(model, settings)
+        settings = harness.with_samples(settings)
+        model, settings, notices = as_onnx(harness, model, settings, "search")
     _check(model, settings)
     targets.check(model, settings)
     settings = harness.with_samples(settings)
@@ -80,7 +89,8 @@ def tune_path(
         raise _why_no_start(search, workshop, workload, model)
     files = targets.deliver(best.kept, model) if best and best.kept else []
     answer = Answer(model, settings, search, workshop, workload, targets, interrupted)
-    result = answer.result(files, clock.now)
+    result = harness.modules.as_typed(answer.result(files, clock.now))
+    result.warnings.extend(notices)
     if interrupted:
         raise Interrupted(result)
     return result
@@ -110,7 +120,7 @@ def _check(model: Path, settings: RunSettings) -> None:
     if model_source(model).kind != "onnx":
         raise InputError(
             f"{model} is not an ONNX model.",
-            "`trtbench tune` takes the model that an engine is built from.",
+            f"`trtbench tune` takes the model that an engine is built from.{if_pickle(model)}",
         )
     taken = {flag.field for panel in flags.FOR_TUNE.values() for flag in panel}
     if others := flags.flags_for(changed(settings).keys() - taken):

@@ -270,6 +270,12 @@ class Service:
         return build(worker, request)
 
     @answer.register
+    def _export(self, request: protocol.Export) -> protocol.Exported:
+        from trtbench.worker.backends.torch.backend import export
+
+        return export(self._worker(request.settings, ("sensors", "counter")), request)
+
+    @answer.register
     def _run_loader(self, request: protocol.RunLoader) -> None:
         from trtbench.worker.data_loader import save_samples
 
@@ -307,7 +313,8 @@ class Service:
     def _inspect(self, request: protocol.Inspect) -> Contents:
         if isinstance(request.source, str):
             model = _load_model(self._worker(request.settings, ("sensors",)), request.source)
-            return Contents(tensors=model.tensors)
+            tensors = [dataclasses.replace(tensor, example=None) for tensor in model.tensors]
+            return Contents(tensors=tensors)
         if request.source.header:  # with no GPU, TensorRT would be imported in vain
             if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # the driver is slow to say the same
                 raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError, suggest
+from trtbench.files.user_code import is_function
 from trtbench.models.engine.header import MAGICS, SHORTEST_HEADER, declared_size, parse_header
 from trtbench.models.engine.wrappers import (
     archive,
@@ -83,6 +84,11 @@ def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
         if is_tensorrt_llm(path):
             raise needs_its_runtime(path)
         return unwrap("triton", triton.find(path))
+    if is_function(path):
+        raise InputError(
+            f"{path} is a PyTorch module, and this takes a file.",
+            "`trtbench build` writes its engine and, with --save-onnx, its ONNX model.",
+        )
     if is_pipeline(path):
         raise InputError(
             f"{path} is a pipeline or a suite, not one model.", "Name one of the models in it."

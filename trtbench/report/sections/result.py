@@ -47,6 +47,9 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
     alone = len(runs) == 1 and not (result.base_runs or result.failures or runs[0].is_of_capacity)
     brief = brief and alone and not details
     parts = placement_parts(result)
+    if result.contest:
+        alone = brief = False
+        parts += [Line(result.conclusion or "", "bad" if result.exit_code else "strong"), GAP]
     if not alone:
         parts += _build_checks(runs)
     if result.base_runs:
@@ -68,7 +71,7 @@ def result_parts(result: Result, details: bool, brief: bool = True) -> list[Part
         parts += grouped_warnings(result)
     parts += cases_without_verdict(result)
     parts += debug_lines(result)
-    if result.conclusion:
+    if result.conclusion and not result.contest:
         parts += [GAP, Line(result.conclusion, "bad" if result.exit_code else "strong")]
     return parts
 

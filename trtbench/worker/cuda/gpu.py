@@ -11,7 +11,7 @@ from trtbench.worker.cuda.driver import CudaError, check, driver
 _NO_DEVICE = 100
 _NO_DRIVER_REMEDY = (
     "Install NVIDIA's driver, or start the container with --gpus all; nvidia-smi should work. "
-    "With no GPU, --provider cpu times an ONNX model on the CPU."
+    "With no GPU, --provider cpu times an ONNX model or a module on the CPU."
 )
 
 

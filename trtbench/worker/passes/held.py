@@ -110,6 +110,8 @@ class Held(Pass):
 
 
 def _why_not_held(context: PassContext) -> str:
+    if context.settings.backend.package == "torch":
+        return "the module waits for the GPU, as .item() does, or makes over a thousand launches"
     if context.settings.backend.owns_memory:
         return "the runtime waits for the GPU, as some providers do after a graph or a CPU node"
     return (

@@ -60,6 +60,7 @@ class Feed:
     def generated(self) -> list[str]:
         """The inputs whose values are made up. Integers lead, being lengths or indices."""
         tensors = [tensor for name, tensor in self._inputs.items() if name not in self._sources]
+        tensors = [tensor for tensor in tensors if tensor.example is None]
         tensors.sort(key=lambda tensor: not dtypes.is_integer(tensor.dtype))
         return [tensor.name for tensor in tensors if not tensor.is_shape_tensor]
 
@@ -102,6 +103,9 @@ class Feed:
 
     def array(self, layout: Layout, name: str, default: Values | None = None) -> Array:
         """An input's values: those that were given, or else random ones in the `default` range."""
+        example = self._inputs[name].example
+        if example is not None and name not in self._sources:
+            return tiled(example, layout.shape)
         source = self._sources.get(name, default or usual_values(layout.dtype))
         if isinstance(source, Raw):
             return _from_raw(source, layout, name)
@@ -121,6 +125,13 @@ class Feed:
         saved = with_size(layout.shape, axis, max(source.shape[axis], 1))
         array = _from_array(source, Layout(layout.dtype, saved), name)
         return array.take(range(layout.shape[axis]), axis, mode="wrap")
+
+
+def tiled(array: Array, shape: Shape) -> Array:
+    """The array, cut or repeated along each axis to this shape."""
+    for axis, size in enumerate(shape):
+        array = array.take(range(size), axis, mode="wrap")
+    return array
 
 
 def feeds_of(inputs: Sequence[Tensor], settings: RunSettings) -> dict[str, Feed]:

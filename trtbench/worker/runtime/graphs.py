@@ -16,7 +16,7 @@ _MOST_GRAPHS = 256  # on one stream
 
 def capture(runner: Runner, work: Launch) -> CudaGraph:
     """The graph of what `work` queues on the runner's stream."""
-    return CudaGraph(cast(Stream, runner.stream), work)
+    return runner.capture(work) or CudaGraph(cast(Stream, runner.stream), work)
 
 
 def _graphs_of(calls: Sequence[Call], runs_first: bool) -> list[CudaGraph | None]:

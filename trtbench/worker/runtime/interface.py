@@ -21,6 +21,7 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
     from trtbench.worker.cuda.driver import DeviceBuffer, Event
+    from trtbench.worker.cuda.graph import CudaGraph
     from trtbench.worker.cuda.stream_hold import StreamHold
     from trtbench.worker.runtime.calls import Call
     from trtbench.worker.runtime.stream import WorkStream
@@ -203,6 +204,10 @@ class Runner(abc.ABC):
     def capturing(self) -> contextlib.AbstractContextManager[None]:
         """Its launch is captured within this, which raises MachineError if it cannot be."""
         return contextlib.nullcontext()
+
+    def capture(self, work: Launch) -> "CudaGraph | None":
+        """The graph of `work`, if its runtime must do the capturing. It may raise MachineError."""
+        return None
 
     def run_debug_aids(  # noqa: B027
         self, upload: Callable[[], None], addresses: Mapping[str, int]

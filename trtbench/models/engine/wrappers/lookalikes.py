@@ -11,6 +11,10 @@ from trtbench.units import format_bytes
 
 UNPACK = "Unpack it, and name the engine inside."
 _EXPORT = "Export the model to ONNX, then give that file to `trtbench run` or `trtbench build`."
+THREE_LINES = """Write a function that makes the module, and name it as model.py:make:
+    def make():
+        model = MyNet(); model.load_state_dict(torch.load("weights.pt"))
+        return model, (torch.randn(1, 3, 224, 224),)"""
 _DIRECT_LINK = "If it was saved in the model's place, fetch the model from its direct link."
 _NAME_A_MODEL = "Name an engine, an ONNX model, or a config of Triton or DeepStream."
 
@@ -38,12 +42,14 @@ def explain(path: Path, head: bytes) -> InputError | None:
     """Why a file that begins with `head` cannot be a plan, or None where it might be one."""
     if not head:
         return InputError(f"{path} is empty.", "The build or the copy failed: make it again.")
+    if path.suffix == ".py":
+        return InputError(f"{path} needs the name of a function, as in {path}:make.", THREE_LINES)
     for signature, kind, remedy in _SIGNATURES:
         if re.match(signature, head):
             return not_an_engine(path, kind, remedy)
-    if _PICKLE.match(head):
-        return checkpoint_error(path, head)
     text = as_text(head)
+    if _PICKLE.match(head) or (text is None and if_pickle(path)):
+        return checkpoint_error(path, head)
     return None if text is None else _explain_text(path, text.strip())
 
 
@@ -59,7 +65,13 @@ def checkpoint_error(path: Path, pickle_head: bytes) -> InputError:
             "If you trust it, save its engine with PyTorch: "
             "open('model.engine', 'wb').write(torch.load(PATH)['engine']).",
         )
-    return not_an_engine(path, "a PyTorch checkpoint or another pickle", _EXPORT)
+    remedy = f"Loading a pickle can run code, so trtbench never does. {THREE_LINES}"
+    return not_an_engine(path, "a PyTorch checkpoint or another pickle", remedy)
+
+
+def if_pickle(path: Path) -> str:
+    """More lines for a remedy, if the file is named as PyTorch's are."""
+    return f"\n{THREE_LINES}" if path.suffix.lower() in (".pt", ".pth", ".pt2") else ""
 
 
 def as_text(head: bytes) -> str | None:

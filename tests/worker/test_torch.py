@@ -1,0 +1,108 @@
+"""PyTorch modules. Each worker takes seconds to import PyTorch, so a test checks several things."""
+
+import importlib.util
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.machines import CPU, OUTPUTS_ONLY, QUICK, codes, message
+from trtbench.models.onnx.tensors import onnx_tensors
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+
+
+@pytest.fixture(autouse=True)
+def _users_file(tmp_path):
+    shutil.copy(Path(__file__).with_name("modules.py"), tmp_path / "m.py")
+
+
+def test_its_examples_are_the_inputs_of_both_sides(host):
+    outputs, _ = host.outputs(Path("m.py:affine"), *CPU, "--batch", "2")
+    assert outputs["output"].tolist() == [list(range(1, 33, 2))] * 2
+    result = host.json("compare", host.onnx("affine"), "m.py:affine", *CPU, *OUTPUTS_ONLY)
+    assert result["runs"][0]["output_checks"][0]["passed"]
+
+
+def test_what_cannot_run_is_explained(host):
+    assert "in broken return linear()[2]" in host.error("run", "m.py:broken", *CPU)
+    assert "cannot honour --precision int8" in host.error("run", "m.py:text", "--precision=int8")
+    assert "also an input" in host.error("build", "m.py:text", "-o", "m.py")
+    (host.folder / "m.pt").write_bytes(b"\x80\x02}.")
+    assert "def make():" in host.error("run", "m.pt")
+    host.write("p.toml", '[[stage]]\nname = "a"\nmodel = "m.py:text"')
+    assert "cannot run Python" in host.error("run", "p.toml", *CPU)
+    host.put_first_on_path(host.write("hidden/torch.py", "raise ImportError").parent)
+    assert "pip install torch" in host.cold_cli("run", "m.py:text", *CPU, code=3)[1]
+
+
+def test_an_export_is_held_to_its_module(host):
+    flags = ("--dim", "batch=1..4", "--dim", "seq=5", "--save-onnx", "m.onnx")
+    assert "export matches" in host.cli("build", "m.py:text", *flags).stdout
+    shapes = {tensor.name: tensor.shape for tensor in onnx_tensors(host.folder / "m.onnx")}
+    assert (shapes["mask"], shapes["pooled_0"]) == ((-1, 5), (-1, 64))
+    assert "export of m.py:two_faced is wrong" in host.error("debug", "m.py:two_faced", code=1)
+    assert "x.sum() > 0" in host.error("tune", "m.py:branching")
+
+
+def test_the_fair_answer_on_the_cpu(host):
+    host.variables["CXX"] = "/no/compiler"
+    result = host.json("compare", "m.py:text", *CPU, *OUTPUTS_ONLY)
+    assert {result["contest"]["winner"], result["contest"]["other"]} == {"eager", "ONNX Runtime"}
+    assert result["contest"]["ratio"] >= 1
+    assert [run["engine"]["path"] for run in result["runs"]] == ["m.py:text"] * 2
+    assert [len(run["output_checks"]) for run in result["runs"]] == [2, 2]
+    (failure,) = result["failures"]
+    assert failure["name"] == "compiled"
+    assert "compiler" in failure["message"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "flags", [(), ("--cuda-graph", "--streams", "2"), ("--provider", "torch-compile")]
+)
+def test_it_runs_on_our_stream_and_buffers(gpu, flags):
+    name = Path("m.py:text")
+    expected, _ = gpu.outputs(name, "--batch", "3", *CPU)
+    outputs, run = gpu.outputs(name, "--batch", "3", "--precision", "fp16", *flags)
+    assert run["method"]["graph"] == ("captured" if flags[2:] else "off"), run["warnings"]
+    assert not codes(run) & {"stream-not-held", "graph-trial-failed"}, run["warnings"]
+    assert {"gpu_ms", "latency_ms", "h2d_ms"} <= run["metrics"].keys()
+    assert run["memory_bytes"]["weights"] == 2 * (50 * 64 + 65 * 64)
+    assert ("compile" in run["cold_start_ms"]) == ("torch-compile" in flags)
+    for output, array in expected.items():
+        np.testing.assert_allclose(outputs[output], array, atol=0.01)
+
+
+@pytest.mark.gpu
+def test_tf32_is_allowed_unless_it_is_turned_off(gpu):
+    name = Path("m.py:linear")
+    exact = gpu.outputs(name, *CPU)[0]["output"]
+    assert np.abs(gpu.outputs(name)[0]["output"] - exact).max() > 1e-4
+    assert np.abs(gpu.outputs(name, "--no-tf32")[0]["output"] - exact).max() < 5e-5
+
+
+@pytest.mark.gpu
+def test_it_serves_batches_under_graphs(gpu):
+    flags = ("--rate", "20000/s", "--max-batch", "3", "--max-delay", "0.2ms", "--iterations", "200")
+    run = gpu.run(Path("m.py:text"), "--require-graph", *flags)
+    assert 1 < run["load"]["mean_batch"] <= 3
+
+
+@pytest.mark.gpu
+def test_a_module_that_waits_for_the_gpu_still_runs(gpu):
+    outputs, run = gpu.outputs(Path("m.py:branching"), "--cuda-graph")
+    assert "x.sum() > 0" in message(run, "graph-fallback")
+    assert "stream-not-held" in codes(run)
+    assert outputs["output"].tolist() == [[2] * 3] * 2
+
+
+@pytest.mark.gpu
+def test_the_fair_answer(gpu):
+    result = gpu.json("compare", "m.py:text", "--precision", "fp16", "--rounds", "2", *QUICK)
+    graphs = {run["name"]: run["method"]["graph"] for run in result["runs"]}
+    assert graphs.pop("eager") == "off"
+    ways = ("eager graph", "compiled", "engine")
+    assert graphs == dict.fromkeys(ways, "captured"), result["failures"]
+    assert "engine" in (result["contest"]["winner"], result["contest"]["other"])

@@ -1,0 +1,70 @@
+"""A module declares no shapes. Its inputs have their examples', but for the axes that flags set."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from trtbench.files.dtypes import Array
+from trtbench.models.batches import with_batch_axes
+from trtbench.spec.description import Tensor
+from trtbench.spec.settings import RunSettings
+from trtbench.spec.shapes import NamedShapes, by_name
+from trtbench.worker.runtime.feed import feeds_of
+from trtbench.worker.runtime.layout import dtype_of
+
+# The axis that a name in --dim stands for, unless --shapes places it.
+_USUAL_NAMES = ("batch|^[nb]$", "seq|len|token|time", "height|^h$", "width|^w$")
+
+
+def tensors_of(
+    examples: Mapping[str, Array], outputs: Mapping[str, Array], settings: RunSettings
+) -> list[Tensor]:
+    inputs = [_tensor(name, "input", array) for name, array in examples.items()]
+    names = _dimension_names(inputs, settings)
+    tensors = []
+    for tensor in inputs:
+        dims = tuple(names.get((tensor.name, axis), "") for axis in range(len(tensor.shape)))
+        shape = tuple(-1 if dim else size for dim, size in zip(dims, tensor.shape, strict=True))
+        example = examples[tensor.name]
+        tensors.append(dataclasses.replace(tensor, shape=shape, dims=dims, example=example))
+    for name, array in outputs.items():
+        shape = (-1,) * array.ndim if names else array.shape
+        tensors.append(dataclasses.replace(_tensor(name, "output", array), shape=shape))
+    return with_batch_axes(tensors, settings)
+
+
+def _tensor(name: str, mode: Literal["input", "output"], array: Array) -> Tensor:
+    return Tensor(name=name, mode=mode, dtype=dtype_of(array) or "", shape=array.shape)
+
+
+def _dimension_names(inputs: Sequence[Tensor], settings: RunSettings) -> dict[tuple[str, int], str]:
+    """Those of the dynamic axes. An axis of the same place and size follows, as a mask's does."""
+    examples = {tensor.name: tensor.shape for tensor in inputs}
+    stated: list[NamedShapes] = [settings.shapes]
+    stated += [feed.given_shapes() for feed in feeds_of(inputs, settings).values()]
+    stated += itertools.chain(*settings.build.shape_lists)
+    leaders = {}  # names, by an axis and its size in the examples
+    asked = [
+        name for name in settings.dims if name not in itertools.chain(*settings.shapes.values())
+    ]
+    if settings.largest_batch or settings.load.is_open:
+        asked.append("batch")
+    for name, (axis, pattern) in itertools.product(asked[::-1], enumerate(_USUAL_NAMES)):
+        sizes = [shape[axis] for shape in examples.values() if len(shape) > axis]
+        if sizes and re.search(pattern, name, re.IGNORECASE):
+            leaders[axis, sizes[0]] = name
+    names: dict[tuple[str, int], str] = {}
+    for shapes in stated:
+        for tensor, shape in by_name(shapes, list(examples)).items():
+            for axis, (size, usual) in enumerate(zip(shape, examples[tensor], strict=False)):
+                if size != usual:
+                    name = size if isinstance(size, str) else f"{tensor}_{axis}"
+                    leader = leaders.setdefault((axis, usual), name)
+                    names.setdefault((tensor, axis), leader if leader in asked else name)
+    for tensor, shape in examples.items():
+        for axis, usual in enumerate(shape):
+            if (axis, usual) in leaders:
+                names.setdefault((tensor, axis), leaders[axis, usual])
+    return names

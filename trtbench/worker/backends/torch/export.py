@@ -1,0 +1,109 @@
+"""A module as files: its examples and, through `torch.onnx`, its model and what that must give."""
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from trtbench.errors import MachineError
+from trtbench.files.arrays import write_npz
+from trtbench.files.dtypes import Array
+from trtbench.files.samples import EXAMPLES
+from trtbench.spec.description import Tensor
+from trtbench.spec.protocol import Export, Exported
+from trtbench.spec.shapes import Shapes
+from trtbench.worker.backends.torch.axes import tensors_of
+from trtbench.worker.backends.torch.user_module import UserModule, as_tensor
+from trtbench.worker.runtime.build_profiles import choose_profiles
+from trtbench.worker.runtime.feed import feeds_of, tiled
+from trtbench.worker.runtime.layout import Layout
+from trtbench.worker.runtime.worker_context import WorkerContext
+
+_OPSET = 18  # the exporter's own, which every TensorRT from 8.6 reads
+
+
+def write_files(worker: WorkerContext, request: Export) -> Exported:
+    settings, folder = worker.settings, Path(request.folder)
+    module = UserModule(request.model)
+    module.move("cpu")
+    outputs = module.try_on(module.examples)
+    tensors = tensors_of(module.examples, outputs, settings)
+    inputs = tensors[: len(module.examples)]
+    profiles = choose_profiles(tensors, settings, lambda *_: None)
+    usual = {name: allowed.opt for name, allowed in profiles[0].items()}
+    feeds = list(feeds_of(inputs, settings).values())
+    examples = {}
+    for name, example in module.examples.items():
+        if not feeds[0].source(name):
+            examples[name] = tiled(example, usual[name])
+    if examples:
+        write_npz(folder / EXAMPLES, examples)
+    is_blank = all((array == array.flat[:1]).all() for array in module.examples.values())
+    texts = (str(folder / EXAMPLES),) if examples else ()
+    exported = Exported(inputs=texts, input_count=len(inputs), is_blank=is_blank)
+    if not request.target:
+        return exported
+
+    all_shapes: list[Shapes] = [feed.given_shapes() for feed in feeds]
+    for profile in profiles[::-1]:
+        least = {name: allowed.min for name, allowed in profile.items()}
+        all_shapes += [least, {name: allowed.max for name, allowed in profile.items()}]
+    dynamic = [_dynamic_axes(tensor, [usual, *all_shapes]) for tensor in inputs]
+    sample = {}
+    for tensor in inputs:
+        shape = feeds[0].given_shapes().get(tensor.name, usual[tensor.name])
+        sample[tensor.name] = feeds[0].array(Layout(tensor.dtype, shape), tensor.name)
+
+    def sample_at(shapes: Shapes) -> dict[str, Array]:
+        return {name: tiled(array, shapes[name]) for name, array in sample.items()}
+
+    traced = {}  # the exporter takes a size of 1 for a constant
+    for (name, shape), axes in zip(usual.items(), dynamic, strict=True):
+        traced[name] = tuple(max(size, 2) if at in axes else size for at, size in enumerate(shape))
+    # A second shape shows a size that the export has taken for fixed.
+    for index, shapes in enumerate([traced] if traced == least else [traced, least]):
+        write_npz(folder / "inputs" / f"{index}.npz", sample_at(shapes))
+        write_npz(folder / "outputs" / f"{index}.npz", module.try_on(sample_at(shapes)))
+    _export(module, sample_at(traced), list(outputs), dynamic, request.target)
+    for axes in dynamic:
+        exported.dimensions += axes.values()
+    return exported
+
+
+def _dynamic_axes(tensor: Tensor, all_shapes: Sequence[Shapes]) -> dict[int, str]:
+    """Those that take several sizes. Any other is fixed, which more modules can export."""
+    shapes = [shapes[tensor.name] for shapes in all_shapes if tensor.name in shapes]
+    axes = {}
+    for axis, name in enumerate(tensor.dims):
+        if len({shape[axis] for shape in shapes}) > 1:
+            axes[axis] = name
+    return axes
+
+
+def _export(
+    module: UserModule,
+    inputs: dict[str, Array],
+    output_names: list[str],
+    dynamic: list[dict[int, str]],
+    target: str,
+) -> None:
+    if not importlib.util.find_spec("onnxscript"):
+        raise MachineError(
+            "PyTorch's exporter needs onnxscript.", "Install the [onnxruntime] extra."
+        )
+    torch.backends.mha.set_fastpath_enabled(False)  # its fused operators have no ONNX form
+    try:
+        program = torch.onnx.export(
+            module,
+            ([as_tensor(array) for array in inputs.values()],),
+            input_names=list(inputs),
+            output_names=output_names,
+            dynamic_shapes=(dynamic,) if any(dynamic) else None,
+            opset_version=_OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    except Exception as error:
+        raise module.failure(f"PyTorch cannot export {module.name}. It", error) from None
+    program.save(target, external_data=False)  # weights of over 2 GB go beside it all the same
