@@ -1,5 +1,6 @@
 """The four ways of `compare model.py:make`, and PyTorch's times against a loop of its own."""
 
+import math
 import statistics
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,13 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 MODELS = ("resnet50", "vit_base_patch16_224", "convnext_tiny", "bert")
 
 
-def __getattr__(name):
-    if name not in MODELS:
-        raise AttributeError(name)
-    return lambda: _make(name)
-
-
-def _make(name):
+def make(name):
     import timm
     import torch
 
@@ -28,7 +23,7 @@ def _loop(name):
     """Print each way's median ms between two events, with the GPU kept busy until all is queued."""
     import torch
 
-    module, (x,) = _make(name)
+    module, (x,) = make(name)
     module, x = module.eval().cuda().half(), x.cuda()
     x = x.half() if x.is_floating_point() else x
     torch.cuda.set_stream(stream := torch.cuda.Stream())
@@ -52,26 +47,30 @@ def _loop(name):
 
 def measure(bench):
     def flags(name):
-        return f"benchmarks/pytorch.py:{name}", "--precision=fp16", "--no-transfers"
+        return f"{bench.folder / name}_.py:make", "--precision=fp16", "--no-transfers"
 
     def warm(name, way):
         bench.run(*flags(name), way, "--iterations=1", "--warmup=0s", "--share-gpu")
 
-    with ThreadPoolExecutor() as threads:
-        list(
-            threads.map(warm, MODELS * 2, ["--provider=torch-compile"] * 4 + ["--runtime=rtx"] * 4)
-        )
-    bench.table("PyTorch", "Way", "GPU time over the loop's", "Latency and GPU time, in ms")
     for name in MODELS:
-        result, _ = bench.compare(*flags(name), "--rounds=2")
-        bench.row(name, "", result["conclusion"])
-        loop = bench.python("-m", "benchmarks.pytorch", name).stdout.split()
-        loop_ms = dict(zip(("eager", "eager graph", "compiled"), map(float, loop), strict=True))
-        for run in result["runs"]:
-            ms = {key: summary["median"] for key, summary in run["metrics"].items()}
-            ratio = ms.get("gpu_ms", 0) / loop_ms.get(run["name"], ms.get("gpu_ms", 1))
-            times = f"{ms['latency_ms']:.3f}, {ms.get('gpu_ms', 0):.3f}"
-            bench.target(run["name"], f"{ratio:.3f}", times, abs(ratio - 1) <= 0.03)
+        source = f"from benchmarks import pytorch\nmake = lambda: pytorch.make({name!r})"
+        (bench.folder / f"{name}_.py").write_text(source)
+    with ThreadPoolExecutor(8) as threads:
+        ways = ["--provider=torch-compile"] * 4 + ["--runtime=rtx"] * 4
+        list(threads.map(warm, MODELS * 2, ways))
+        loops = [bench.python("-m", "benchmarks.pytorch", name).stdout.split() for name in MODELS]
+        bench.table("PyTorch", "Way", "GPU time over the loop's", "Latency, GPU time in ms")
+        # They export side by side, and then take turns on the GPU.
+        results = threads.map(lambda name: bench.compare(*flags(name), "--rounds=2")[0], MODELS)
+        for name, loop, result in zip(MODELS, loops, results, strict=True):
+            bench.row(name, result["failures"] or "", result["conclusion"])
+            loop_ms = dict(zip(("eager", "eager graph", "compiled"), loop, strict=True))
+            for run in result["runs"]:
+                ms = {key: summary["median"] for key, summary in run["metrics"].items()}
+                gpu_ms = ms.get("gpu_ms", math.nan)
+                ratio = gpu_ms / float(loop_ms.get(run["name"], gpu_ms))
+                times = f"{ms['latency_ms']:.3f}, {gpu_ms:.3f}"
+                bench.target(run["name"], f"{ratio:.3f}", times, abs(ratio - 1) <= 0.03)
 
 
 if __name__ == "__main__":
