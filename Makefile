@@ -21,6 +21,7 @@ demo:
 
 test:
 	$(RUN) -m pytest -n auto --maxprocesses 8 --dist worksteal
+	@$(RUN) -c "import torch" 2>/dev/null || echo "Skipped tests/worker/test_torch.py: no PyTorch."
 
 lint:
 	$(RUN) -m ruff check .

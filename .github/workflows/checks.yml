@@ -18,7 +18,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      - run: .ci/run
+      - run: TORCH_INDEX=https://download.pytorch.org/whl/cpu .ci/run
       - uses: ./
         with:
           args: show demo/recorded.json
