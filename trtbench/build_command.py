@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from trtbench.accuracy.export import as_onnx
 from trtbench.errors import InputError, expected
@@ -80,7 +81,10 @@ def build_path(
     is_module = is_function(model)
     if is_module:
         check_not_read(filter(None, (engine, save_onnx)), [(model, settings)])
-    model, settings, notices = as_onnx(harness, model, settings, "build")
+    examples: Literal["unless blank", "unused"] = "unused"
+    if settings.build.changes_arithmetic:
+        examples = "unless blank"
+    model, settings, notices = as_onnx(harness, model, settings, examples)
     if settings.provider:
         check_backends([model_source(model, "cpu")], settings)
     built = harness.write_engine(model, settings, engine, is_for_a_run=False, save_onnx=save_onnx)

@@ -38,8 +38,10 @@ def test_what_cannot_run_is_explained(host):
 
 
 def test_an_export_is_held_to_its_module(host):
-    flags = ("--dim", "batch=1..4", "--dim", "seq=5", "--save-onnx", "m.onnx")
-    assert "export matches" in host.cli("build", "m.py:text", *flags).stdout
+    flags = ("--dim", "batch=1..4", "--shapes", "ids:[batch,5]", "--save-onnx", "m.onnx")
+    said = host.cli("build", "m.py:text", "--precision", "fp16", *flags).stdout
+    assert "export matches" in said
+    assert "on 1 sample" in said  # the example
     shapes = {tensor.name: tensor.shape for tensor in onnx_tensors(host.folder / "m.onnx")}
     assert (shapes["mask"], shapes["pooled_0"]) == ((-1, 5), (-1, 64))
     assert "export of m.py:two_faced is wrong" in host.error("debug", "m.py:two_faced", code=1)

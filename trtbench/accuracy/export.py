@@ -16,7 +16,10 @@ _SHARE_IN_FP16 = 0.05
 
 
 def as_onnx(
-    harness: Harness, model: Path, settings: RunSettings, use: Literal["run", "build", "search"]
+    harness: Harness,
+    model: Path,
+    settings: RunSettings,
+    examples: Literal["used", "unless blank", "unused"],
 ) -> tuple[Path, RunSettings, list[Notice]]:
     """What to build from, and how. Only a module needs an export.
 
@@ -25,7 +28,7 @@ def as_onnx(
     """
     if not is_function(model):
         return model, settings, []
-    path, settings, exported = harness.modules.export(model, settings)
+    path, exported = harness.modules.export(model, settings)
     notices = []
     if settings.build.check:
         try:
@@ -35,7 +38,7 @@ def as_onnx(
         except TrtbenchError as error:
             message = f"The export was not held to {model}, since ONNX Runtime failed: {error}"
             notices.append(notice("export-unchecked", message))
-    is_fit = use == "run" or (use == "build" and not exported.is_blank)
+    is_fit = examples == "used" or (examples == "unless blank" and not exported.is_blank)
     if is_fit and not settings.build.quantised_types:
         settings = dataclasses.replace(settings, inputs=(*exported.inputs, *settings.inputs))
     return path, settings, notices

@@ -55,7 +55,7 @@ def contest(
     failures: list[Failure] = []
     warnings: list[Notice] = []
     try:
-        path, of_rival, warnings = as_onnx(harness, module, settings, "run")
+        path, of_rival, warnings = as_onnx(harness, module, settings, "used")
         of_rival = dataclasses.replace(of_rival, cuda_graph=settings.provider != "cpu")
         check_models([path], of_rival)
         harness.models.prepare(path, of_rival)

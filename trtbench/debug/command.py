@@ -59,7 +59,7 @@ def diagnose(harness: Harness, task: DebugTask) -> Result:
     _check_settings(task)
     _check_files(task)
     settings = harness.with_samples(task.settings)
-    model, settings, notices = as_onnx(harness, Path(task.model), settings, "build")
+    model, settings, notices = as_onnx(harness, Path(task.model), settings, "unless blank")
     settings, guesses = written_engine.with_default_ranges(model, settings)
     notices += guesses
     task = dataclasses.replace(task, model=str(model))

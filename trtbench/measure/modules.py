@@ -1,6 +1,5 @@
 """PyTorch modules as files in the scratch folder: their examples, and their exports."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,7 +8,6 @@ from trtbench.errors import TrtbenchError
 from trtbench.files import disk
 from trtbench.files.samples import LOADER_NOTE
 from trtbench.measure.workspace import Workspace
-from trtbench.spec.dimensions import names_in
 from trtbench.spec.protocol import Export, Exported
 from trtbench.spec.settings import RunSettings
 
@@ -34,20 +32,13 @@ class Modules:
         any_name = "*=" if exported.input_count == 1 else ""  # another model may call it otherwise
         return tuple(any_name + text for text in exported.inputs)
 
-    def export(self, module: Path, settings: RunSettings) -> tuple[Path, RunSettings, Exported]:
+    def export(self, module: Path, settings: RunSettings) -> tuple[Path, Exported]:
         """Beside the model, the folders `inputs` and `outputs` hold what the module computed."""
         folder = self._workspace.new_file("")
         model = folder / f"{module.stem}.onnx"
         self._typed[str(model)] = str(module)
         request = Export(str(module), settings, str(folder), str(model))
-        exported = self._ask(request, f"Exporting {module}")
-        # The model has no name for a dimension that took only one size.
-        names = names_in(exported.dimensions)
-        for shape in settings.shapes.values():
-            names += names_in(size for size in shape if isinstance(size, str))
-        dims = {name: size for name, size in settings.dims.items() if name in names}
-        settings = dataclasses.replace(settings, dims=dims)
-        return model, settings, exported
+        return model, self._ask(request, f"Exporting {module}")
 
     def _ask(self, request: Export, doing: str) -> Exported:
         with self._workspace.brief_worker(request.model, request.settings) as worker:

@@ -12,7 +12,7 @@ from trtbench.spec.result import Run
 def run_case(harness: Harness, case: Case, label: str) -> Run:
     """`label` is its line of progress. Imports are late, so that NumPy does not delay a load."""
     if is_function(case.model) and not case.settings.provider:  # its engine is asked for
-        model, settings, notices = as_onnx(harness, case.model, case.settings, "run")
+        model, settings, notices = as_onnx(harness, case.model, case.settings, "used")
         run = run_case(harness, dataclasses.replace(case, model=model, settings=settings), label)
         return harness.modules.as_typed(dataclasses.replace(run, warnings=run.warnings + notices))
     settings, on_outputs = case.settings, None

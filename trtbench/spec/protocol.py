@@ -316,11 +316,10 @@ class Build(Request[Engine]):
     only_compiles: bool = False  # it times nothing, so other such commands may have the GPU too
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass(eq=False, repr=False)
 class Exported:
     """What a worker says of a module that it has exported."""
 
-    dimensions: list[str] = field(default_factory=list)  # the names of the dynamic ones
     inputs: tuple[str, ...]  # the examples as `--input` values, for inputs that were given none
     input_count: int  # of the module
     is_blank: bool  # each example holds one value throughout, as `torch.zeros` does

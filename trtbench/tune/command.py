@@ -62,7 +62,7 @@ def tune_path(
     if is_function(model):
         targets.check(model, settings)
         settings = harness.with_samples(settings)
-        model, settings, notices = as_onnx(harness, model, settings, "search")
+        model, settings, notices = as_onnx(harness, model, settings, "unused")
     _check(model, settings)
     targets.check(model, settings)
     settings = harness.with_samples(settings)

@@ -12,6 +12,7 @@ from trtbench.files.dtypes import Array
 from trtbench.files.samples import EXAMPLES
 from trtbench.spec.description import Tensor
 from trtbench.spec.protocol import Export, Exported
+from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.worker.backends.torch.axes import tensors_of
 from trtbench.worker.backends.torch.user_module import UserModule, as_tensor
@@ -49,7 +50,7 @@ def write_files(worker: WorkerContext, request: Export) -> Exported:
     for profile in profiles[::-1]:
         least = {name: allowed.min for name, allowed in profile.items()}
         all_shapes += [least, {name: allowed.max for name, allowed in profile.items()}]
-    dynamic = [_dynamic_axes(tensor, [usual, *all_shapes]) for tensor in inputs]
+    dynamic = [_dynamic_axes(tensor, [usual, *all_shapes], settings) for tensor in inputs]
     sample = {}
     for tensor in inputs:
         shape = feeds[0].given_shapes().get(tensor.name, usual[tensor.name])
@@ -66,17 +67,17 @@ def write_files(worker: WorkerContext, request: Export) -> Exported:
         write_npz(folder / "inputs" / f"{index}.npz", sample_at(shapes))
         write_npz(folder / "outputs" / f"{index}.npz", module.try_on(sample_at(shapes)))
     _export(module, sample_at(traced), list(outputs), dynamic, request.target)
-    for axes in dynamic:
-        exported.dimensions += axes.values()
     return exported
 
 
-def _dynamic_axes(tensor: Tensor, all_shapes: Sequence[Shapes]) -> dict[int, str]:
-    """Those that take several sizes. Any other is fixed, which more modules can export."""
+def _dynamic_axes(
+    tensor: Tensor, all_shapes: Sequence[Shapes], settings: RunSettings
+) -> dict[int, str]:
+    """Those that --dim names or that take several sizes. More modules export with fixed ones."""
     shapes = [shapes[tensor.name] for shapes in all_shapes if tensor.name in shapes]
     axes = {}
     for axis, name in enumerate(tensor.dims):
-        if len({shape[axis] for shape in shapes}) > 1:
+        if name in settings.dims or len({shape[axis] for shape in shapes}) > 1:
             axes[axis] = name
     return axes
 
