@@ -58,6 +58,8 @@ def test_the_fair_answer_on_the_cpu(host):
     (failure,) = result["failures"]
     assert failure["name"] == "compiled"
     assert "compiler" in failure["message"]
+    said = host.cli("compare", "m.py:two_faced", *CPU, *OUTPUTS_ONLY, "--no-check", code=1).stdout
+    assert said.startswith("There is no answer, since ONNX Runtime has no sound run.")
 
 
 @pytest.mark.gpu

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import time
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -13,12 +13,14 @@ from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shape
-from trtbench.worker.backends.torch.module_model import ModuleModel
 from trtbench.worker.backends.torch.user_module import as_tensor
 from trtbench.worker.cuda.driver import check, driver
 from trtbench.worker.cuda.graph import CudaGraph
 from trtbench.worker.runtime.interface import Launch, Runner
 from trtbench.worker.runtime.stream import WorkStream
+
+if TYPE_CHECKING:
+    from trtbench.worker.backends.torch.module_model import ModuleModel
 
 
 @functools.lru_cache(1024)
@@ -35,9 +37,9 @@ def _view(address: int, dtype: str, shape: Shape) -> Any:
 class GpuRunner(Runner):
     """A module allocates its outputs, so each launch ends by copying them to their buffers."""
 
-    model: ModuleModel
+    model: "ModuleModel"
 
-    def __init__(self, model: ModuleModel, stream: WorkStream) -> None:
+    def __init__(self, model: "ModuleModel", stream: WorkStream) -> None:
         super().__init__(model, stream)
         self._stream = torch.cuda.ExternalStream(stream.address, model.device)
         self._pool = torch.cuda.graph_pool_handle()  # its graphs never run at the same time

@@ -11,10 +11,9 @@ import torch
 
 from trtbench.errors import InputError, MachineError
 from trtbench.files.dtypes import Array
-from trtbench.spec.result import Method, Run
+from trtbench.spec.result import Environment, Method, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.worker.backends.torch.axes import tensors_of
-from trtbench.worker.backends.torch.backend import identify
 from trtbench.worker.backends.torch.user_module import UserModule, as_array
 from trtbench.worker.runtime.array_runner import ArrayRunner
 from trtbench.worker.runtime.interface import LoadedModel, Runner, Usage
@@ -96,9 +95,8 @@ class ModuleModel(LoadedModel):
 
     def describe(self) -> Run:
         provider = "cpu" if self.settings.provider == "torch-cpu" else self.settings.provider
-        return Run(
-            name="", environment=identify(self.worker, None), method=Method(provider=provider)
-        )
+        library = Environment(runtime="torch", runtime_version=str(torch.__version__))
+        return Run(name="", environment=library, method=Method(provider=provider))
 
     def memory_bytes(self) -> dict[str, int]:
         if not self.worker.uses_gpu or self.settings.load.together:  # which share the allocator
