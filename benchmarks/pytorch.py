@@ -50,7 +50,10 @@ def measure(bench):
         return f"{bench.folder / name}_.py:make", "--precision=fp16", "--no-transfers"
 
     def warm(name, way):
-        bench.run(*flags(name), way, "--iterations=1", "--warmup=0s", "--share-gpu")
+        bench.cli("run", *flags(name), way, "--iterations=1", "--share-gpu", codes=range(4))
+
+    def compare(name):
+        return bench.json("compare", *flags(name), "--rounds=2", codes=range(4))
 
     for name in MODELS:
         source = f"from benchmarks import pytorch\nmake = lambda: pytorch.make({name!r})"
@@ -61,7 +64,7 @@ def measure(bench):
         loops = [bench.python("-m", "benchmarks.pytorch", name).stdout.split() for name in MODELS]
         bench.table("PyTorch", "Way", "GPU time over the loop's", "Latency, GPU time in ms")
         # They export side by side, and then take turns on the GPU.
-        results = threads.map(lambda name: bench.compare(*flags(name), "--rounds=2")[0], MODELS)
+        results = threads.map(compare, MODELS)
         for name, loop, result in zip(MODELS, loops, results, strict=True):
             bench.row(name, result["failures"] or "", result["conclusion"])
             loop_ms = dict(zip(("eager", "eager graph", "compiled"), loop, strict=True))
