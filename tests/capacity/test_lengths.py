@@ -85,6 +85,25 @@ def test_it_chooses_buckets_and_its_command_builds_their_profiles(slow):
     assert f"{len(load['buckets'])} profiles" in one_line(text) and "Bucket, ms" in text
 
 
+def test_padding_to_the_longest_wins_if_the_buckets_hold_less(slow):
+    folder(slow, [7, 8, 8, 5, 300])
+    source = f"""
+import trtbench
+from trtbench.capacity.finalists import Finalists
+gather = Finalists._gather
+def find_none(self, *arguments):
+    rivals = list(self.highest)
+    gather(self, *arguments)
+    self.highest = rivals
+Finalists._gather = find_none
+limits = trtbench.Limits(p99_ms=60)
+settings = trtbench.RunSettings(inputs=["samples"], limits=limits, duration_s=0.5)
+result = trtbench.capacity({str(slow.onnx("pooled"))!r}, settings, max_batch=2, streams=1)
+print(result.runs[0].load.buckets, result.exit_code)
+"""
+    assert slow.python(source) == "[300] 0\n"
+
+
 def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
     rows = "".join(f"{index / 99 + index % 3 / 999},{3 + index % 5 * 6}\n" for index in range(150))
     slow.write("t.csv", f"time,ContextTokens\n{rows}")

@@ -74,7 +74,9 @@ def find_capacity(harness: Harness, model: Path, settings: RunSettings, choices:
     here = checkout()  # not that of a branch that is switched to meanwhile
     planner = SamplePlanner(harness, goal, choices)
     to_search = planner.spaces(settings) or list(spaces(harness, model, settings, choices))
-    confirmed = _search_and_confirm(harness, goal, Finalists(harness, goal, to_search))
+    finalists = Finalists(harness, goal, to_search)
+    finalists.highest += planner.rivals
+    confirmed = _search_and_confirm(harness, goal, finalists)
     run = planner.explained(confirmed.run, confirmed.finalists[0].loaded)
     result = result_of(goal, confirmed._replace(run=run))
     return dataclasses.replace(result, runs=here.stamped(result.runs))

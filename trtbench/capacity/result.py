@@ -18,7 +18,10 @@ from trtbench.version import __version__
 
 def result_of(goal: Goal, confirmed: Confirmed) -> Result:
     best = confirmed.run
-    winner, *runners_up = confirmed.finalists[:FINALISTS]
+    winner, *others = confirmed.finalists
+    # A run's name does not tell its buckets, so only those with the winner's are listed.
+    alike = [other for other in others if other.loaded.buckets == winner.loaded.buckets]
+    runners_up = alike[: FINALISTS - 1]
     rate = best.load.offered_per_s if best.load and limits.all_kept(best) else None
     capacity = None if confirmed.holds_wanted_rate else rate
     gpus = None

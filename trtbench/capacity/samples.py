@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Sequence
 
 from trtbench.capacity.buckets import CostModel, Plan, Times
-from trtbench.capacity.finalists import CONFIRM_S, start_search
+from trtbench.capacity.finalists import CONFIRM_S, Finalist, start_search
 from trtbench.capacity.goal import Goal, with_setting
 from trtbench.capacity.progress import TrafficCount
 from trtbench.capacity.search import ROUGHLY, Setting, Space, round_down
@@ -47,6 +47,7 @@ class SamplePlanner:
         self._choices = choices
         self._applies = False
         self._padded: PaddedToLongest | None = None
+        self.rivals: list[Finalist] = []  # padding to the longest, which chosen buckets must beat
 
     def spaces(self, settings: RunSettings) -> list[tuple[RunSettings, Space]]:
         """The space to search, with the settings to load it with. Other requests get none."""
@@ -120,6 +121,8 @@ class SamplePlanner:
         plan = model.best(batches[-1:] if choices.max_batch[1:] else batches, settings.buckets)
         if compiles and not settings.buckets:
             plan = self._steady(plan, model, [mix.lengths, batches, serving.environment.gpu])
+        if settings.buckets or not plan.buckets[1:]:
+            self.rivals = []
         # Where shapes are cheap, the search may overrule the estimate.
         most = plan.batch if compiles else 2 * plan.batch
         if not choices.streams:
@@ -159,6 +162,7 @@ class SamplePlanner:
                 failing = [tried.rate for tried in search.tries[setting] if not tried.passed]
                 if min([ceiling, *failing]) <= ROUGHLY * rate:
                     capacity = rate
+                    self.rivals = [Finalist(setting, rate, search, loaded)]
         return PaddedToLongest(
             length=loaded.buckets[0], ceiling_per_s=round_down(ceiling), capacity_per_s=capacity
         )
