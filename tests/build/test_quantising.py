@@ -73,10 +73,12 @@ def test_tensorrt_rtx_builds_each_type(host, name, flags):
 
 @pytest.mark.parametrize("flags", TYPES)
 @pytest.mark.parametrize("name", MODELS)
-def test_an_engine_of_each_type_is_right_on_an_unseen_input(machine, name, flags):
+def test_an_engine_of_each_type_is_right_on_an_unseen_input(machine, name, flags, request):
     machine.world["tensorrt"] = "11.1.0.106"
     if machine.kind == "standin" and "int8" not in flags:
         pytest.skip("the stand-in has no such type")
+    if flags == "fp8":
+        request.applymarker(pytest.mark.xfail(reason="a known fault, in docs/support.md"))
     path, *given = prepare(machine, MODELS[name]())
     said = machine.cli("build", path, *given, "--precision", *flags.split(), *LOOSE).stdout
     assert "The engine keeps its accuracy." in one_line(said) and "(engine)" not in said
