@@ -9,25 +9,22 @@ import numpy as np
 
 from benchmarks.rewrite_models import MODELS
 
-_REAL = ("resnet-18", "resnet-50", "minilm", "dinov2", "whisper-tiny", "flan-t5-small")
+_REAL = ("resnet-18", "t5-small", "minilm", "dinov2", "whisper-tiny", "flan-t5-small")
 _BOUND = 0.99  # of the cosine similarity
-# Its samples have a batch of 1, since a build's check would take minutes of the CPU at 32.
-_VIT = "ViT-B, batch 32"
-# Ten searches take turns on one GPU, so they leave out what seldom gains, and confirm in less time.
+_MADE = ("Vocos", "decoder's step", "HiFi-GAN", "speech encoder")
+# The searches take turns on one GPU, so they leave out what seldom gains, and confirm in less time.
 _LESS = ("--try", "rewrites,int8,fp8,int4", "--rounds", "6")
 
 
 def _with_samples(bench, name):
     """A model with random weights, as `bench.pretrained` gives a real one."""
     folder = bench.folder / re.sub("[^a-z0-9]", "", name.lower())
-    graph = MODELS[name](batch=0) if name == _VIT else MODELS[name]()  # a Reshape copies a 0
-    for value in (*graph.inputs, *graph.outputs) if name == _VIT else ():
-        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    graph = MODELS[name]()
     rng = np.random.default_rng(0)
     for index, part in enumerate(("seen",) * 4 + ("unseen",) * 2):
         arrays = {}
         for value in graph.inputs:
-            shape = [dim.dim_value or 1 for dim in value.type.tensor_type.shape.dim]
+            shape = [dim.dim_value for dim in value.type.tensor_type.shape.dim]
             arrays[value.name] = rng.standard_normal(shape, np.float32)
         (folder / part).mkdir(parents=True, exist_ok=True)
         np.savez(folder / part / f"{index}.npz", **arrays)
@@ -55,8 +52,6 @@ def _search(bench, name, folder):
     folder = folder or _with_samples(bench, name)
     model, seen, stem = folder / "model.onnx", ("--input", folder / "seen"), folder.name
     timed = ("--input", min((folder / "unseen").iterdir()))
-    if name == _VIT:
-        seen, timed = (*seen, "--dim", "batch=1..32..32"), ("--batch", "32")
     best, plain, saved = (bench.folder / f"{stem}.{end}" for end in ("plan", "engine", "npz"))
     reports = [f"--output={bench.results}/tune-{stem}.{end}" for end in ("json", "html")]
     bench.cli("tune", model, *seen, f"--accuracy=cosine={_BOUND}", "-o", best, *reports, *_LESS)
@@ -71,13 +66,11 @@ def _search(bench, name, folder):
 
 
 def measure(bench):
-    folders = bench.pretrained(_REAL)
-    first = (_VIT, "Vocos", "decoder's step", "HiFi-GAN", "speech encoder")
-    folders |= dict.fromkeys(list(dict.fromkeys([*first, *MODELS]))[: 10 - len(folders)])
+    folders = bench.pretrained(_REAL) | dict.fromkeys(_MADE)
     columns = ("Model", "Winner", "Claimed", "Checked apart", "Cosine apart", "Builds", "s")
     bench.table(f"`tune` against plain FP16, for cosine={_BOUND}", *columns)
     sound, gains, quick = 0, 0, 0
-    with ThreadPoolExecutor(len(folders)) as threads:
+    with ThreadPoolExecutor(5) as threads:
         names = {threads.submit(_search, bench, *pair): pair[0] for pair in folders.items()}
         for search in as_completed(names):
             try:
