@@ -264,33 +264,6 @@ def test_a_build_refuses_a_metric_that_could_judge_nothing(cpu, flags, said):
     assert not (cpu.folder / "old.engine").exists()
 
 
-# In place of transformers, which is too heavy for the tests. It knows only whole words.
-TOKENIZER = r"""
-import json, re
-
-class AutoTokenizer:
-    @classmethod
-    def from_pretrained(cls, name):
-        return cls()
-
-    def __call__(self, lines, max_length, **options):
-        with open("tokenizer.json", encoding="utf-8") as file:
-            vocabulary = json.load(file)["model"]["vocab"]
-        words = ["[CLS]", *re.findall(r"\w+|\S", lines[0].lower()), "[SEP]"]
-        ids = [vocabulary.get(word, 100) for word in words] + [0] * (max_length - len(words))
-        mask, types = [int(id > 0) for id in ids], [0] * max_length
-        return {"input_ids": [ids], "attention_mask": [mask], "token_type_ids": [types]}
-"""
-
-
-def example(machine, index):
-    """Save one of the page's programs, and give its command."""
-    page = TEXT["accuracy.md"]
-    source = blocks(page, "python")[index]
-    machine.write(source.split()[1], source)
-    return [*blocks(page, "bash")[index].split()[1:], *PAIR[3:]]
-
-
 def test_the_example_for_images(host):
     image = pytest.importorskip("PIL.Image")
     (host.folder / "photos").mkdir()
@@ -299,7 +272,11 @@ def test_the_example_for_images(host):
     g = Graph(np.float32)
     g.output(g.op("GlobalAveragePool", g.input("x", [1, 3, 224, 224])), "y", [1, 3, 1, 1])
     host.copy(g.save(host.folder / "resnet.onnx"), "resnet-int8.onnx")
-    (result,) = host.json(*example(host, 0))["runs"][0]["accuracy"]
+    host.write("images.py", blocks(TEXT["accuracy.md"], "python")[0])
+    flags = ("--input=images.py", "--accuracy=top1=0.98", *PAIR[3:])
+    (result,) = host.json("compare", "resnet.onnx", "resnet-int8.onnx", *flags)["runs"][0][
+        "accuracy"
+    ]
     assert result["scores"] == {"0": 1, "1": 1, "2": 1}
 
 
@@ -307,15 +284,16 @@ def test_the_example_for_text_passes_a_real_int8_model_as_numpy_scores_it(host):
     import onnxruntime
     from huggingface_hub import hf_hub_download
 
-    from benchmarks.pretrained import SENTENCES
     from tests.build.test_pretrained import MINILM
 
     files = {"minilm.onnx": "onnx/model.onnx", "minilm-int8.onnx": "onnx/model_quantized.onnx"}
     for name, remote in {**files, "tokenizer.json": "tokenizer.json"}.items():
         host.copy(hf_hub_download(MINILM, remote), name)
-    host.write("transformers.py", TOKENIZER)
-    host.write("sentences.txt", "\n".join(SENTENCES))
-    pooled, cosine = host.json(*example(host, 1), "--accuracy=cosine=0.7")["runs"][0]["accuracy"]
+    programs = [blocks(TEXT[page], "python")[0] for page in ("tutorial.md", "quantising.md")]
+    host.write("text.py", "\n".join(programs))
+    bounds = ("--accuracy=text.py:pooled@last_hidden_state=0.98", "--accuracy=cosine=0.7")
+    result = host.json("compare", *files, "--input=text.py", *bounds, *PAIR[3:])
+    pooled, cosine = result["runs"][0]["accuracy"]
     loaded = host.python(
         "import json, sys; sys.path.insert(0, '.')\n"
         "import text; print(json.dumps(list(text.load_data())))"
