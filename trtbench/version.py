@@ -1,3 +1,3 @@
 """The release number."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

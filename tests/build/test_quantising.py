@@ -132,6 +132,12 @@ def test_a_build_that_quantises_little_or_nothing_says_so(host):
     assert said.startswith("Only 33.3% of the weights are in INT8. A looser --accuracy")
 
 
+def test_tensorrt_8_refuses_the_weights_alone(standin):
+    standin.world["tensorrt"] = "8.6.1.6"
+    flags = (*prepare(standin, transformer()), *INT8, "--weights-only", "--runtime", "tensorrt")
+    assert "need TensorRT 10 or later" in standin.error("run", *flags)
+
+
 def test_a_name_keeps_its_whole_attention_block_wide(standin):
     flags = (*prepare(standin, transformer()), *INT8, "--layer-precisions", "key:fp16")
     run = standin.run(*flags, "--no-check", "--strongly-typed")

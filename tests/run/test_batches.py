@@ -138,10 +138,12 @@ def test_on_the_cpu_the_buckets_take_turns(host):
     assert sum(row["samples"] for row in load["by_bucket"]) == load["requests"]
 
 
-def test_an_onnx_model_gets_a_profile_for_each_bucket(standin):
+@pytest.mark.parametrize("release", ["8.6.1.6", "10.16.1.11"])
+def test_an_onnx_model_gets_a_profile_for_each_bucket(standin, release):
+    standin.world["tensorrt"] = release
     samples = folder(standin, LENGTHS)
     flags = ("--max-batch", "4", "--buckets", "8,32", "--rate", "100/s", "--input", "samples")
-    outputs, run = standin.outputs(standin.onnx("pooled"), *flags)
+    outputs, run = standin.outputs(standin.onnx("pooled"), *flags, "--runtime", "tensorrt")
     assert_each_is_its_own(outputs, samples)
     assert run["engine"]["profiles"] == 2
 

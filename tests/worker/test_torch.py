@@ -48,6 +48,11 @@ def test_an_export_is_held_to_its_module(host):
     assert "x.sum() > 0" in host.error("tune", "m.py:branching")
 
 
+def test_the_self_test_checks_an_export_where_pytorch_has_no_gpu(standin):
+    findings = standin.json("doctor", "--self-test", code=1)["findings"]
+    assert findings[-1]["detail"].startswith("The export is right, but: PyTorch")
+
+
 def test_the_fair_answer_on_the_cpu(host):
     host.variables["CXX"] = "/no/compiler"
     result = host.json("compare", "m.py:text", *CPU, *OUTPUTS_ONLY)

@@ -21,8 +21,8 @@ def doctor(
     trtbench doctor --format json
     trtbench doctor --self-test --format markdown
 
-    It exits 3 if this machine cannot run an engine. The self-test takes about a minute, and exits
-    1 if a result is wrong, or 3 if a feature fails.
+    It exits 3 if this machine cannot run an engine. The self-test may take a few minutes, and
+    exits 1 if a result is wrong, or 3 if a feature fails.
     """
     from trtbench.cli.status import show_progress
     from trtbench.doctor.command import examine

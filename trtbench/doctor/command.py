@@ -1,7 +1,5 @@
 """`doctor`: what is installed and what is wrong."""
 
-from dataclasses import replace
-
 from trtbench.errors import MachineError
 from trtbench.measure.harness import Harness
 from trtbench.spec.backends import BACKENDS, TENSORRT
@@ -12,20 +10,18 @@ _ESSENTIAL = ("gpu", "any TensorRT")  # the parts without which no engine runs
 _TIMEOUT_S = 120
 
 
-def examine(harness: Harness, self_test: bool) -> tuple[list[Finding], int]:
+def examine(harness: Harness, tries_features: bool) -> tuple[list[Finding], int]:
     """The findings, and the exit code."""
     findings = _examine_parts(harness)
     if any(finding.status == "problem" and finding.part in _ESSENTIAL for finding in findings):
         return findings, MachineError.exit_code
-    if not self_test:
+    if not tries_features:
         return findings, 0
-    from trtbench.doctor.self_test import SelfTest
+    from trtbench.doctor.self_test import self_test
 
-    installed = {finding.part for finding in findings if finding.status == "ok"}
-    has_only_rtx = "rtx" in installed and "tensorrt" not in installed
-    test = SelfTest(harness, "rtx" if has_only_rtx else "tensorrt", installed)
-    findings += [replace(finding, part=f"test: {finding.part}") for finding in test.findings()]
-    return findings, test.exit_code
+    installed = {finding.part: finding.detail for finding in findings if finding.status == "ok"}
+    tried, exit_code = self_test(harness, installed)
+    return findings + tried, exit_code
 
 
 def _examine_parts(harness: Harness) -> list[Finding]:

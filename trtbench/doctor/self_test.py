@@ -1,236 +1,31 @@
 """`doctor --self-test`: each feature tried on this machine, with its values checked."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
-
+from trtbench.doctor.bench import Absent, Bench, Wrong
+from trtbench.doctor.command_checks import CommandChecks
+from trtbench.doctor.run_checks import RunChecks
 from trtbench.errors import TrtbenchError
-from trtbench.files.scratch import scratch_folder
 from trtbench.measure.harness import Harness
-from trtbench.models.onnx import self_test_models
-from trtbench.models.onnx.self_test_models import Example
-from trtbench.run.command import run_models
+from trtbench.models.onnx.self_test_models import import_onnx
 from trtbench.spec.description import Finding
-from trtbench.spec.result import Run
-from trtbench.spec.settings import Flavour, RunSettings
-from trtbench.units import format_bytes, format_ms, plural
-
-_TIMEOUT_S = 300
-_LARGE = 256  # a batch at which the kernels outweigh their launches
 
 
-class _Wrong(Exception):
-    """A value that cannot be right."""
-
-
-class _Absent(Exception):
-    """A feature that this machine is not meant to have."""
-
-
-def _require(holds: object, problem: str) -> None:
-    if not holds:
-        raise _Wrong(problem)
-
-
-def _warnings_text(run: Run, *codes: str) -> str:
-    return " ".join(warning.message for warning in run.warnings if warning.code in codes)
-
-
-class SelfTest:
-    """A list of checks on tiny models, each of which returns what it saw or raises.
-
-    `installed` are the parts that `doctor` found in order.
-    """
-
-    def __init__(self, harness: Harness, runtime: Flavour, installed: set[str]) -> None:
-        self._harness = harness
-        self._runtime = runtime
-        self._installed = installed
-        # Not the harness's own folder, from which an engine is removed after one use.
-        self._folder = harness.enter_context(scratch_folder())
-        self._engines: dict[str, Path | TrtbenchError] = {}
-        self._plain: Run | None = None  # a run that several checks look at
-        self.exit_code = 0
-
-    def findings(self) -> Iterator[Finding]:
-        self_test_models.import_onnx()
-        checks: dict[str, Callable[[], str]] = {
-            "outputs": self._outputs,
-            "held stream": self._held_stream,
-            "memory": self._memory,
-            "sensors": self._sensors,
-            "graph": self._graph,
-            "profiles": self._profiles,
-            "streams": self._streams,
-            "several processes": self._processes,
-            "layers by CUPTI": self._cupti,
-            "layers by profiler": self._profiler,
-            "shape tensor": self._shape_tensor,
-            "data-dependent output": self._data_dependent,
-            "FP16": self._fp16,
-        }
-        for part, check in checks.items():
-            try:
-                yield Finding(part=part, status="ok", detail=check())
-            except _Absent as reason:
-                yield Finding(part=part, status="absent", detail=str(reason))
-            except _Wrong as problem:
-                self.exit_code = self.exit_code or 1
-                yield Finding(part=part, status="problem", detail=str(problem))
-            except TrtbenchError as error:
-                self.exit_code = 3
-                yield Finding(part=part, status="problem", detail=error.message)
-
-    def _engine(self, example: Example) -> Path:
-        """The example's engine. Its build is tried only once."""
-        if example.name not in self._engines:
-            self._engines[example.name] = self._build(example)
-        engine = self._engines[example.name]
-        if isinstance(engine, TrtbenchError):
-            raise engine
-        return engine
-
-    def _build(self, example: Example) -> Path | TrtbenchError:
-        model = example.save_model(self._folder / f"{example.name}.onnx")
-        engine = model.with_suffix(".engine")
-        settings = self._settings(build=example.build)
+def self_test(harness: Harness, installed: dict[str, str]) -> tuple[list[Finding], int]:
+    """A finding for each check, and the exit code. A check returns what it saw, or raises."""
+    import_onnx()
+    has_only_rtx = "rtx" in installed and "tensorrt" not in installed
+    bench = Bench(harness, "rtx" if has_only_rtx else "tensorrt", installed)
+    findings = []
+    exit_code = 0
+    for name, check in (RunChecks(bench).all() | CommandChecks(bench).all()).items():
+        part = f"test: {name}"
         try:
-            self._harness.write_engine(model, settings, engine, is_for_a_run=True)
+            findings.append(Finding(part=part, status="ok", detail=check()))
+        except Absent as reason:
+            findings.append(Finding(part=part, status="absent", detail=str(reason)))
+        except Wrong as problem:
+            exit_code = exit_code or 1
+            findings.append(Finding(part=part, status="problem", detail=str(problem)))
         except TrtbenchError as error:
-            return error
-        return engine
-
-    def _settings(self, **fields: Any) -> RunSettings:
-        return RunSettings(runtime=self._runtime, timeout_s=_TIMEOUT_S, **fields)
-
-    def _run(self, name: str, example: Example, **fields: Any) -> Run:
-        """Run the example with these settings, and require that its outputs are right."""
-        engine = self._engine(example)
-        inputs = self._folder / "inputs.npz"
-        expected = self._folder / "expected.npz"
-        example.save_tensors(inputs, expected)
-        settings = self._settings(name=name, inputs=(str(inputs),), expect=str(expected), **fields)
-        (run,) = run_models(self._harness, [engine], [settings]).runs
-        (check,) = run.output_checks
-        _require(check.passed, f"The output is wrong: {check.problem}.")
-        return run
-
-    def _plain_run(self) -> Run:
-        self._plain = self._plain or self._run("outputs", self_test_models.layers(_LARGE))
-        return self._plain
-
-    def _outputs(self) -> str:
-        return f"within {self._plain_run().output_checks[0].max_abs_error:.1g} of NumPy's"
-
-    def _held_stream(self) -> str:
-        run = self._plain_run()
-        held = run.median("gpu_ms")
-        if held is None:
-            raise _Wrong(_warnings_text(run, "stream-not-held", "instrument-failed"))
-        latency = run.median("latency_ms") or 0
-        seen = f"GPU time {format_ms(held)}, latency {format_ms(latency)}"
-        _require(0 < held < 1.05 * latency, f"The GPU time should lie within the latency: {seen}.")
-        return seen
-
-    def _memory(self) -> str:
-        run = self._plain_run()
-        memory = run.memory_bytes
-        weights = sum(array.nbytes for array in self_test_models.WEIGHTS.values())
-        _require("weights" in memory, _warnings_text(run, "instrument-failed"))
-        counted = memory["weights"]
-        seen = f"weights {format_bytes(counted)} for {format_bytes(weights)} in the model"
-        # An engine may hold a copy of its weights for each profile.
-        _require(weights <= counted <= 2.5 * weights, f"The count is off: {seen}.")
-        io_bytes = 2 * _LARGE * self_test_models.WIDTH * 4  # an input and an output, in FP32
-        _require(memory["io"] == io_bytes, f"I/O is {memory['io']:,} bytes.")
-        total = memory.get("total")
-        if total:
-            _require(total > (run.engine_memory_bytes or 0), "The parts exceed the total.")
-            seen += f", total {format_bytes(total)}"
-        return seen
-
-    def _sensors(self) -> str:
-        run = self._plain_run()
-        readings = run.processes[0].readings
-        seen = []
-        for key, unit, least, most in (
-            ("sm_clock_mhz", "MHz", 50, 5000),
-            ("power_w", "W", 0.5, 2000),
-            ("temperature_c", "°C", -40, 125),
-        ):
-            value = getattr(readings[-1], key) if readings else None
-            if value is not None:
-                _require(least <= value <= most, f"A sensor reads {value} {unit}.")
-                seen.append(f"{value:.0f} {unit}")
-        if not seen:
-            raise _Absent(_warnings_text(run, "instrument-failed") or "None can be read.")
-        return ", ".join(seen)
-
-    def _graph(self) -> str:
-        run = self._run("graph", self_test_models.layers(4), require_graph=True)
-        assert run.graph
-        _require(run.graph.nodes and run.graph.launches, "The graph is empty, or never ran.")
-        return f"{plural(run.graph.nodes, 'node')}, and the outputs are right"
-
-    def _profiles(self) -> str:
-        runs = self._run("profiles", self_test_models.layers(3)), self._plain_run()
-        chosen = [run.method.opt_profile for run in runs]
-        _require(chosen == [0, 1], f"Batches 3 and {_LARGE} took the profiles {chosen}.")
-        return "each of two gives the right outputs"
-
-    def _streams(self) -> str:
-        run = self._run("streams", self_test_models.static(), streams=2)
-        _require(len(run.stream_latency_ms) == 2, "Only one stream was timed.")
-        return "two ran at once, and the outputs are right"
-
-    def _processes(self) -> str:
-        run = self._run("processes", self_test_models.layers(_LARGE), rounds=2)
-        metric = run.main_metric or ""
-        low, high = sorted(process.metrics[metric].median or 0 for process in run.processes)
-        seen = f"{format_ms(low)} and {format_ms(high)}"
-        _require(high < 3 * low, f"Two processes of one engine took {seen}.")
-        return seen
-
-    def _layers(self, method: str) -> tuple[float, float]:
-        """The layers' sum, and the time of the whole."""
-        run = self._run(f"layers by {method}", self_test_models.layers(_LARGE), layer_method=method)
-        _require(len(run.layers) >= 1, "No layer was timed.")
-        layers_ms = sum(layer.ms or 0 for layer in run.layers)
-        return layers_ms, run.median(run.main_metric or "") or 0
-
-    def _cupti(self) -> str:
-        if "cupti" not in self._installed:
-            raise _Absent("CUPTI is not installed.")
-        layers, whole = self._layers("cupti")
-        seen = f"they add up to {format_ms(layers)} of {format_ms(whole)}"
-        _require(0.4 * whole < layers < 1.5 * whole, f"The layers are off: {seen}.")
-        return seen
-
-    def _profiler(self) -> str:
-        layers, whole = self._layers("profiler")
-        seen = f"they add up to {format_ms(layers)} for {format_ms(whole)}"
-        _require(layers > 0.4 * whole, f"The layers are off: {seen}.")
-        return seen
-
-    def _shape_tensor(self) -> str:
-        self._run("shape tensor", self_test_models.shape_tensor())
-        return "its value sets the output's shape"
-
-    def _data_dependent(self) -> str:
-        example = self_test_models.data_dependent()
-        try:
-            self._engine(example)
-        except TrtbenchError:
-            if self._runtime == "rtx":
-                raise _Absent("TensorRT-RTX does not build NonZero.") from None
-        self._run("data-dependent output", example)
-        return "its shape and values are right"
-
-    def _fp16(self) -> str:
-        try:
-            run = self._run("FP16", self_test_models.layers(4, fp16=True))
-        except TrtbenchError:
-            if "onnxruntime" not in self._installed:
-                raise _Absent("Converting a model needs ONNX Runtime.") from None
-            raise
-        return f"within {run.output_checks[0].max_abs_error:.1g} of NumPy's"
+            exit_code = max(exit_code, 1 if error.exit_code == 1 else 3)
+            findings.append(Finding(part=part, status="problem", detail=error.message))
+    return findings, exit_code

@@ -202,7 +202,7 @@ class Harness(contextlib.ExitStack):
         from trtbench.measure.sampler import Sampler
         from trtbench.measure.serving import Serving
 
-        with self._loaded(case, label) as model:
+        with self._loaded(case, label, without=("counter",)) as model:
             run = dataclasses.replace(model.answer.run, name=case.name, warnings=model.warnings)
             gate.check_sizes(run)
             yield Serving(Sampler(model), self.models, self.progress)

@@ -28,8 +28,9 @@ def build(worker: WorkerContext, request: Build) -> Engine:
     model = Path(request.model)
     builder = backend.engine_builder(worker, model, request.linked, request.is_for_a_run)
     settings = without_quantising(worker.settings.build)
-    may_quantise = request.may_quantise and builder.can_be_strongly_typed
-    if may_quantise and quantises(worker, model, builder.weakly_typed):
+    # TensorRT 8.6 quantises by itself, but not the weights alone, which it then refuses.
+    is_ours_to_do = builder.can_be_strongly_typed or worker.settings.build.weights_only
+    if request.may_quantise and is_ours_to_do and quantises(worker, model, builder.weakly_typed):
         builder.take_types_from_model(settings)
         settings = with_half_type(worker.settings.build)
     must_load_model = bool(rewrites_for(settings, builder.weakly_typed) or request.save_onnx)

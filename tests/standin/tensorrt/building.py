@@ -269,6 +269,7 @@ class Builder:
             "profiles": config._profiles or [{}],
             "flags": [flag.name for flag in config._flags],
             "detailed": config.profiling_verbosity is not None,
+            "shares": config._previews.get("PROFILE_SHARING_0806"),
             "aux_streams": config.max_aux_streams,
             "marked": network._marked,
             **({"speed": math.prod(speeds)} if speeds else {}),

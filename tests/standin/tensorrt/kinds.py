@@ -34,7 +34,8 @@ HardwareCompatibilityLevel = _kind("NONE AMPERE_PLUS")
 OnnxParserFlag = _kind("NATIVE_INSTANCENORM")
 _SPANNING = "DIST_COLLECTIVE ATTENTION_INPUT" if _RELEASE >= (10, 16) else ""
 LayerType = _kind(f"IDENTITY QUANTIZE DEQUANTIZE {_SPANNING}")
-PreviewFeature = _kind("MULTIDEVICE_RUNTIME_10_16" if _RELEASE == (10, 16) else "")
+_MULTIDEVICE = "MULTIDEVICE_RUNTIME_10_16" if _RELEASE == (10, 16) else ""
+PreviewFeature = _kind(_MULTIDEVICE, before_11="PROFILE_SHARING_0806")
 DeviceType = _kind("GPU DLA")
 NetworkDefinitionCreationFlag = _kind("STRONGLY_TYPED" if _MAJOR >= 10 else "EXPLICIT_BATCH")
 _BF16 = "BF16" if _MAJOR == 10 else ""

@@ -238,7 +238,8 @@ class IExecutionContext(Collectives):
 
     def set_optimization_profile_async(self, profile, stream):
         in_use = self._engine._profiles_in_use
-        if _MAJOR < 10 and profile in in_use and self._plan["profiles"][profile]:
+        shares = _MAJOR >= 10 or self._plan.get("shares")
+        if not shares and profile in in_use and self._plan["profiles"][profile]:
             return self._fail(f"Error Code 3: Profile {profile} has been chosen by another context")
         in_use.discard(self.active_optimization_profile)
         in_use.add(profile)

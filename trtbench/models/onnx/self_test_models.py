@@ -32,20 +32,25 @@ class Example:
     expected: Array  # its output `y`
     weights: Mapping[str, Array] = dataclasses.field(default_factory=dict)  # its initializers
 
-    def save_model(self, path: Path) -> Path:
-        onnx = import_onnx()
-        model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> m {self.graph}')
-        for node in model.graph.node:
-            node.name = f"/{node.output[0]}/{node.op_type}"
-        model.graph.initializer.extend(
-            map(onnx.numpy_helper.from_array, self.weights.values(), self.weights)
-        )
-        onnx.save(model, str(path))
-        return path
+    def save_model(self, folder: Path) -> Path:
+        return _save(folder / f"{self.name}.onnx", self.graph, self.weights)
 
-    def save_tensors(self, inputs: Path, expected: Path) -> None:
+    def save_tensors(self, folder: Path) -> tuple[Path, Path]:
+        """The files of its inputs and of its output."""
+        inputs, expected = folder / "inputs.npz", folder / "expected.npz"
         write_npz(inputs, dict(self.inputs))
         write_npz(expected, {"y": self.expected})
+        return inputs, expected
+
+
+def _save(path: Path, graph: str, weights: Mapping[str, Array]) -> Path:
+    onnx = import_onnx()
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> m {graph}')
+    for node in model.graph.node:
+        node.name = f"/{node.output[0]}/{node.op_type}"
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights.values(), weights))
+    onnx.save(model, str(path))
+    return path
 
 
 def import_onnx(doing: str = "--self-test") -> Any:
@@ -112,3 +117,50 @@ def data_dependent() -> Example:
     return Example(
         "data-dependent", graph, BuildSettings(), inputs, np.array([[1, 4, 5]], np.float32)
     )
+
+
+def dense() -> Example:
+    """One product of fixed shapes, to quantise."""
+    x = _RANDOM.uniform(-1, 1, (32, WIDTH)).astype(np.float32)
+    graph = f"(float[32, {WIDTH}] x) => (float[32, {WIDTH}] y) {{ y = MatMul(x, w0) }}"
+    weights = WEIGHTS["w0"]
+    return Example("dense", graph, BuildSettings(), {"x": x}, x @ weights, {"w0": weights})
+
+
+def overflowing() -> Example:
+    """An FP16 export whose product passes 65,504 before it is normalised."""
+    x = _RANDOM.normal(0, 1, (16, 64)).astype(np.float16)
+    weights: dict[str, Array] = {
+        "w": _RANDOM.normal(0, 8000, (64, 64)).astype(np.float16),
+        "scale": np.ones(64, np.float16),
+        "bias": np.zeros(64, np.float16),
+    }
+    large = x.astype(np.float32) @ weights["w"].astype(np.float32)
+    y = (large - large.mean(1, keepdims=True)) / large.std(1, keepdims=True)
+    graph = """(float16[16, 64] x) => (float16[16, 64] y) {
+        large = MatMul(x, w) y = LayerNormalization(large, scale, bias)
+    }"""
+    return Example("overflowing", graph, BuildSettings(), {"x": x}, y.astype(np.float16), weights)
+
+
+def patches() -> Example:
+    """A convolution over patches that do not overlap, which a rewrite makes a product."""
+    x = _RANDOM.uniform(-1, 1, (1, 3, 8, 8)).astype(np.float32)
+    kernel = _RANDOM.normal(0, 0.2, (16, 3, 4, 4)).astype(np.float32)
+    y = np.einsum("nchiwj,ocij->nohw", x.reshape(1, 3, 2, 4, 2, 4), kernel)
+    graph = "(float[1, 3, 8, 8] x) => (float[1, 16, 2, 2] y) { y = Conv<strides=[4, 4]>(x, w) }"
+    return Example("patches", graph, BuildSettings(), {"x": x}, y, {"w": kernel})
+
+
+def save_masked_mean(folder: Path) -> tuple[Path, Path]:
+    """A model that leaves out what is padding, and a folder of samples of four lengths for it."""
+    graph = """(float[batch, tokens] x, float[batch, tokens] mask) => (float[batch, 1] y) {
+        kept = Mul(x, mask) total = ReduceSum(kept, axes) count = ReduceSum(mask, axes)
+        y = Div(total, count)
+    }"""
+    samples = folder / "lengths"
+    samples.mkdir()
+    for length in (3, 8, 20, 32):
+        x = _RANDOM.uniform(1, 2, (1, length)).astype(np.float32)
+        write_npz(samples / f"{length}.npz", {"x": x, "mask": np.ones_like(x)})
+    return _save(folder / "masked-mean.onnx", graph, {"axes": np.array([1], np.int64)}), samples

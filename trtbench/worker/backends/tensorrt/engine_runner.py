@@ -140,7 +140,7 @@ class EngineRunner(Runner):
         raise InputError(
             refusal.message,
             "This TensorRT wants a profile for each stream. Use fewer --streams, or build with "
-            "the shape flags repeated once for each stream.",
+            "the shape flags repeated once for each stream. For buckets, give the ONNX model.",
         )
 
     def layouts(self, shapes: Shapes, values: InputValues | None = None) -> Layouts:

@@ -147,10 +147,19 @@ class TensorRT:
         """Builders that have precision flags also need to be told when to go by the model."""
         flags = self.api.NetworkDefinitionCreationFlag
         if not hasattr(self.api, "ExecutionContextAllocationStrategy"):
-            if not weakly_typed:
-                self.require(flags, "STRONGLY_TYPED", "--strongly-typed or weight streaming")
+            if not weakly_typed and not hasattr(flags, "STRONGLY_TYPED"):
+                raise InputError(
+                    f"{self.title} cannot take a model's types as they are.",
+                    "--strongly-typed, --weights-only, weight streaming and `debug` in FP16 need "
+                    "TensorRT 10 or later.",
+                )
             return 1 << int(flags.EXPLICIT_BATCH)  # 8.6; implied ever since
         return 0 if weakly_typed else 1 << int(flags.STRONGLY_TYPED)
+
+    @property
+    def shares_profiles(self) -> bool:
+        """Whether contexts may share a dynamic profile unasked, which came with TensorRT 10."""
+        return hasattr(self.api, "ExecutionContextAllocationStrategy")
 
     @property
     def has_precision_flags(self) -> bool:
