@@ -16,7 +16,7 @@ _COMMANDS = [module.COMMAND for module in chain(*app.COMMANDS_BY_QUESTION.values
 _PAGE = """# Reference
 
 `python -m tests.reference` makes this page from the code. For the keys of a result, see
-[`result.schema.json`](../trtbench/result.schema.json).
+[Results](results.md).
 
 ## Commands
 

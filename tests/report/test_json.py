@@ -29,7 +29,7 @@ VALUES = st.recursive(
 
 @pytest.fixture(scope="module")
 def validator():
-    return Draft202012Validator(json.loads(schema.PATH.read_text()))
+    return Draft202012Validator(json.loads(schema.text()))
 
 
 @pytest.mark.parametrize("example", results.EXAMPLES)
@@ -79,8 +79,7 @@ def test_unique_names():
     assert unique_names(names) == ["a", "a #3", "a #2", "a #4", "unnamed", "\\n", "\\n #2"]
 
 
-def test_the_published_schema_is_current():
-    assert schema.PATH.read_text() == schema.text(), "Run: python -m tests.schema"
+def test_the_published_schema_is_valid():
     Draft202012Validator.check_schema(schema.schema())
 
 
