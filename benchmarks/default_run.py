@@ -22,7 +22,7 @@ def measure(bench):
     gap = max(gaps, key=abs)
     bench.target(
         f"Its median against a 20 s run, furthest of {_PROCESSES}",
-        "within 0.5%",
+        "within 0.4%",
         f"{gap:+.2%}; typically {statistics.median(gaps):+.2%}",
-        abs(gap) <= 0.005,
+        abs(gap) <= 0.004,
     )

@@ -122,6 +122,7 @@ def _steps(folder, count):
 
 
 def growth(bench):
+    gc.set_threshold(50_000)  # as the command does
     seconds = {}
     for count in (1000, 10000):
         start = 0
@@ -132,9 +133,9 @@ def growth(bench):
     del seconds[None]
     for step, (few, many) in seconds.items():
         measured = f"{many / few:.1f} times: {many:.2f} s against {few:.2f} s"
-        bench.target(
-            f"{step}, 10,000 cases against 1,000", "at most 15", measured, many <= 15 * few
-        )
+        most = 12 if "compare" in step else 15
+        what = f"{step}, 10,000 cases against 1,000"
+        bench.target(what, f"at most {most}", measured, many <= most * few)
 
 
 def outputs(bench):

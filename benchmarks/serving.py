@@ -69,7 +69,7 @@ def capacity(bench, is_warm=False):
     result = json.loads(done.stdout)
     load, streams = result["runs"][0]["load"], result["runs"][0]["method"]["streams"]
     bench.row("`capacity` of ResNet-50", "", result["conclusion"])
-    bench.target("Its time", "at most 45 s", f"{done.seconds:.1f} s", done.seconds <= 45)
+    bench.target("Its time", "at most 20 s", f"{done.seconds:.1f} s", done.seconds <= 20)
     flags = ("--max-batch", load["max_batch"], "--max-delay", f"{load['max_delay_ms']}ms")
     flags += ("--streams", streams, "--seed", "9", "--duration", f"{_SECONDS}s")
     run = _served(bench, engine, 0.95 * load["capacity_per_s"], *flags, *limit, codes=(0, 1))

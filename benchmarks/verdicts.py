@@ -4,7 +4,8 @@ import statistics
 
 _REPEATS = 3
 _CASES = (
-    ("ResNet-18", True, 0.002, 10),
+    ("ResNet-18", True, 0.002, 8),
+    ("ResNet-18", True, 0.001, 20),
     ("ResNet-50, batch 1", True, 0.002, 10),
     ("ResNet-18", False, 0.005, 12),
     ("ConvNeXt", False, 0.005, 12),

@@ -31,8 +31,17 @@ def is_required(field: "dataclasses.Field[Any]") -> bool:
     return field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
 
 
+@functools.cache
+def _fields(cls: type) -> list[tuple[str, Any, bool]]:
+    """Each one's name and type, and whether it is required."""
+    fields = dataclasses.fields(cls)
+    return [(field.name, hints(cls)[field.name], is_required(field)) for field in fields]
+
+
 def encode(value: Any) -> Any:
     """The JSON form of a value. A field that is None is left out."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, list | tuple):
         # Samples come by the million, so a float saves itself the call.
         return [item if type(item) is float else encode(item) for item in value]
@@ -51,14 +60,14 @@ def decode(cls: type[T], value: Any, where: str = "") -> T:
 
 def coerce(hint: Any, value: Any, where: str) -> Any:
     """`value` as the type `hint`, or an InputError that names the place `where`."""
-    origin = typing.get_origin(hint)
-    arguments = typing.get_args(hint)
     if hint is Any:
         return value
     if hint in _SCALARS:
         return _scalar(hint, value, where)
     if hint is Path:
         return Path(_scalar(str, value, where))
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         return _union(arguments, value, where)
     if origin is Literal:
@@ -119,12 +128,12 @@ def _items(origin: type, arguments: tuple[Any, ...], value: Any, where: str) -> 
 
 def _dataclass(cls: Any, value: Mapping[str, Any], where: str) -> Any:
     arguments = {}
-    for field in dataclasses.fields(cls):
-        place = f"{where}.{field.name}".lstrip(".")
-        if value.get(field.name) is not None:
-            arguments[field.name] = coerce(hints(cls)[field.name], value[field.name], place)
-        elif is_required(field):
-            raise InputError(f"{place} is missing.")
+    within = f"{where}." if where else ""
+    for name, hint, is_needed in _fields(cls):
+        if value.get(name) is not None:
+            arguments[name] = coerce(hint, value[name], within + name)
+        elif is_needed:
+            raise InputError(f"{within}{name} is missing.")
     return cls(**arguments)
 
 

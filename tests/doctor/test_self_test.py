@@ -14,7 +14,6 @@ def those(found, status):
 
 @pytest.mark.alone
 def test_every_feature_is_tried(machine):
-    machine.world["rounds"] = True
     found = states(machine, 0)
     may_be_absent = {"layers by CUPTI", "PyTorch"}
     if machine.kind == "gpu":

@@ -13,6 +13,8 @@ from trtbench.spec.result import Difference, Run
 from trtbench.spec.shapes import folded
 from trtbench.units import format_bytes, format_rate, format_shapes
 
+_IS_BUILT_HERE = re.compile(r"(?i)\.(onnx|py:\w+)$")
+
 
 def _runtime(run: Run) -> str | None:
     parts = (run.environment.runtime, run.environment.runtime_version, run.method.provider)
@@ -26,16 +28,20 @@ def stored_setting(run: Run, path: str) -> Any:
     """
     if not run.settings:
         return None
-    declared = DECLARED[path]
-    if declared.needs == "builder" and not re.search(
-        r"(?i)\.(onnx|py:\w+)$", run.engine.path or ""
-    ):
+    if DECLARED[path].needs == "builder" and not _IS_BUILT_HERE.search(run.engine.path or ""):
         return None  # an engine does not tell how it was built
     value: Any = run.settings
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
-    if value is None:
-        value = codec.encode(declared.default)
+    return _default_text(path) if value is None else _setting_text(path, value)
+
+
+@functools.cache
+def _default_text(path: str) -> str:
+    return _setting_text(path, codec.encode(DECLARED[path].default))
+
+
+def _setting_text(path: str, value: Any) -> str:
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, list):
