@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from trtbench.capacity.confirmation import Confirmer
+from trtbench.capacity.sentence import conclude
 from trtbench.capacity.search import Search, Setting, Space
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Summary
@@ -97,3 +98,19 @@ def test_a_runner_up_that_is_quicker_at_the_confirmed_rate_wins():
     confirmer = Confirmer(None, Mock(wanted_rate=None), Mock(highest=[slow, quick]))
     confirmer._run = run_of
     assert confirmer.confirm_highest().finalists[0] is quick
+
+
+@pytest.mark.parametrize(
+    ("holds", "opening"), [(300, "This CPU holds 250 "), (1, "No rate could be confirmed")]
+)
+def test_a_machine_that_slows_after_the_search_is_not_said_to_hold_nothing(holds, opening):
+    def run_of(_, rate):
+        load = Mock(offered_per_s=rate, buckets=None, max_batch=1, cost_per_million=None)
+        return Mock(load=load, overloaded=rate > holds, limits=[])
+
+    goal = Mock(wanted_rate=None, is_hurried=True)
+    confirmer = Confirmer(None, goal, Mock(highest=[Mock(rate=1000)]))
+    confirmer._run = run_of
+    confirmed = confirmer.confirm_highest()
+    text = conclude(confirmed.run, None, confirmed.missed_rate)
+    assert text.startswith(opening) and "The search had found 1,000 requests/s" in text

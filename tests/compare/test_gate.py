@@ -201,6 +201,17 @@ def test_the_first_lines_say_what_became_of_the_model(host, graph, said):
         ] * bool(said)
 
 
+def test_what_all_values_share_hides_no_change(host):
+    for name, scale in (("old", 1), ("new", -1), ("rounded", 1.01)):
+        g = Graph(np.float32)
+        logits = g.op("Mul", g.input("x", [1000]), g.constant(np.float32(scale)))
+        g.output(g.op("Sub", logits, g.constant(np.float32(40))), "y", [1000])
+        host.cli("run", save(host, "net", g), *CPU, *QUICK, "-o", f"{name}.json")
+    for name, is_changed in (("new", True), ("rounded", False)):
+        said = host.cli("compare", "old.json", f"{name}.json", "--fail-on", "never").stdout
+        assert ("The outputs changed" in said) == is_changed
+
+
 def test_a_renamed_input_is_named_as_the_cause(host):
     sides = (
         save(host, "old", small_models.affine()),

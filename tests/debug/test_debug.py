@@ -38,6 +38,23 @@ def test_a_simulation_names_the_cause_and_mends_it(host, name):
     assert "The error along the network" in host.read("r.html")
 
 
+@pytest.mark.parametrize(
+    ("x", "said"),
+    [
+        ([1, -1], "'0', the original itself gives NaN on the CPU, first at '/root' (Sqrt)"),
+        ([-1, -1], "first at '/root' (Sqrt)"),
+        ([1, np.nan], "first in its input 'x'"),
+    ],
+)
+def test_nan_that_the_original_gives_too_is_not_called_healthy(host, x, said):
+    g = Graph(np.float32)
+    g.output(g.op("Sin", g.op("Sqrt", g.input("x", [2]), name="/root")), "y", [2])
+    for index, values in enumerate((x, [1, 1])):
+        np.save(host.folder / f"{index}.npy", np.float32(values))
+    model = g.save(host.folder / "m.onnx")
+    assert said in host.error("debug", model, *FP16, *CPU, "--input", ".", code=1)
+
+
 def test_a_repair_also_mends_what_only_an_unseen_sample_shows(host):
     text = """(float[16] x, float[16] z) => (float[16] y) { a = Mul(x, k) b = Softsign(a)
         c = Mul(z, k) d = Softsign(c) y = Add(b, d) }"""

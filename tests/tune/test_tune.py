@@ -12,6 +12,7 @@ import pytest
 from benchmarks.tune_honesty import patched, with_wrong_rewrite
 from tests.machines import CPU, QUICK, one_line
 from tests.small_models import mlp
+from tests.worker.rewrites.graphs import parse
 
 TIMED = ("--rounds", "2", *QUICK)
 REWRITES = ("tune", "m.onnx", "--try", "rewrites", *TIMED)
@@ -133,7 +134,7 @@ def test_nothing_is_written_if_the_start_fails_on_the_held_out_samples(standin):
     standin.write("m.py", "def lit(new, reference, inputs):\n  return inputs['x'].any()")
     result = standin.json(*REWRITES, "--input", "s", "--accuracy", "m.py:lit=1", code=1)
     assert result["tuning"]["tuning_samples"] == ["0"] and not result["runs"]
-    assert "even plain FP16 breaks the bound: on the held-out" in result["conclusion"]
+    assert "even the model as it is breaks the bound: on the held-out" in result["conclusion"]
     assert not list(standin.folder.glob("*.engine"))
 
 
@@ -150,6 +151,31 @@ def test_only_the_blocks_that_gain_are_quantised(standin):
     assert partial["ratio"] < 0.95 * full["ratio"] < 0.9
     said = one_line(standin.cli(*shlex.split(partial["command"])[1:]).stdout)
     assert "Quantised 2 of 6 products" in said and "/layer3/" in partial["command"]
+
+
+def test_renamed_samples_are_split_and_built_anew(standin):
+    prepare(standin, samples=2)
+    flags = (*REWRITES, "--input", "s", "--max-builds", "1")
+    assert standin.json(*flags)["tuning"]["tuning_samples"] == ["0"]
+    (standin.folder / "s" / "1.npz").rename(standin.folder / "s" / "9.npz")
+    tuning = standin.json(*flags)["tuning"]
+    assert (tuning["tuning_samples"], tuning["builds"]) == (["9"], 1)
+
+
+def test_a_wide_tolerance_admits_a_quantised_model(host):
+    mlp((128, 128)).save(host.folder / "m.onnx")
+    np.save(host.folder / "x.npy", np.random.default_rng(0).standard_normal((4, 16), np.float32))
+    flags = ("--input", "x.npy", "--atol", "1", "--try", "int8", "--max-builds", "2", *TIMED)
+    result = host.json("tune", "m.onnx", *CPU, *flags, "--min-gain", "99%")
+    assert rows(result)["int8"]["outcome"] == "slower" and rows(result)["int8"]["accuracy"] < 1
+
+
+def test_an_input_that_the_samples_lack_is_named(host):
+    text = "(float[2] x, float[2] z) => (float[2] y) { y = Add(x, z) }"
+    onnx.save(parse(text), host.folder / "m.onnx")
+    np.save(host.folder / "x.npy", np.ones(2, np.float32))
+    tuning = host.json(*REWRITES, *CPU, "--input", "x=x.npy")["tuning"]
+    assert "The values of 'z' were generated. Add them to --input." in tuning["caveats"]
 
 
 def test_the_api_tunes_for_the_cpu(host):

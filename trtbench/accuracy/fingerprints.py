@@ -20,6 +20,7 @@ class Sketch:
 
     def __init__(self) -> None:
         self._sums = np.zeros(_SUMS)
+        self._total = self._squares = 0.0
         self._values = self._nan = self._infinite = self._blocks = 0
 
     def add(self, output: Array) -> None:
@@ -30,10 +31,19 @@ class Sketch:
             self._nan += int(np.isnan(values).sum())
             self._infinite += int(np.isinf(values).sum())
             values[~(np.abs(values) < 1e30)] = 0  # so that a mask's values do not hide the others
+            self._total += float(values.sum())
+            self._squares += float(np.square(values).sum())
             values *= np.roll(_SIGNS, self._blocks)[: values.size]
             self._sums += np.pad(values, (0, -values.size % _SUMS)).reshape(-1, _SUMS).sum(0)
             self._blocks += 1
 
     def fingerprint(self) -> Fingerprint:
         sums = [float(f"{value:.4g}") for value in self._sums]
-        return Fingerprint(values=self._values, nan=self._nan, infinite=self._infinite, sums=sums)
+        spread = max(self._squares - self._total**2 / max(self._values, 1), 0) ** 0.5
+        return Fingerprint(
+            values=self._values,
+            nan=self._nan,
+            infinite=self._infinite,
+            sums=sums,
+            spread=float(f"{spread:.4g}"),
+        )

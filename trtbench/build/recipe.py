@@ -50,7 +50,8 @@ class Recipe:
         parts = [
             source_digest,
             self.description,
-            [file_digest(path) for path in files_read(self.settings)],
+            # A sample's name decides its label, and whether it is held out.
+            [(path.name, file_digest(path)) for path in files_read(self.settings)],
             list(builder),
             os.environ.get("NVIDIA_TF32_OVERRIDE"),
             _own_code(),

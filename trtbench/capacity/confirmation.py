@@ -14,10 +14,11 @@ from trtbench.units import format_rate
 
 _REQUESTS = 2000  # that a confirming run should have
 # Of the rate that the search found. The first leaves room for another process and other arrivals.
-_SHARES = (0.98, 0.95, 0.9, 0.8, 0.5)
+_SHARES = (0.98, 0.95, 0.9, 0.8, 0.5, 0.25)
 _HOLDERS_CONFIRMED = 2
 _HURRIED_RUNS = 4
 _HURRIED_S = 8.0  # the most that each of those takes, if that gives requests enough
+_FAR_SHORT = 0.75  # of the rate that the search found
 _CLEARLY = 0.8  # of the winner's latency, below which a rival is worth a run
 
 
@@ -27,6 +28,7 @@ class Confirmed(NamedTuple):
     run: Run
     finalists: list[Finalist]  # the run's own, and then the runners-up
     holds_wanted_rate: bool = False
+    missed_rate: float | None = None  # the search's own, if fresh runs fell far short of it
 
 
 class Confirmer:
@@ -43,7 +45,7 @@ class Confirmer:
         ranked = _ranked(self._finalists.holding)
         for index, finalist in enumerate(ranked[:_HOLDERS_CONFIRMED]):
             run = self._run(finalist, finalist.rate)
-            if _holds(run):
+            if holds_traffic(run):
                 return Confirmed(run, ranked[index:], holds_wanted_rate=True)
         return None
 
@@ -55,7 +57,8 @@ class Confirmer:
             return Confirmed(self._run(simplest, simplest.rate), [simplest])
         lowerings = dict.fromkeys(ranked, 0)
         is_hurried = self._goal.is_hurried
-        attempts = _HURRIED_RUNS - self._runs_made // 2 if is_hurried else 2 * len(_SHARES) - 1
+        attempts = len(_SHARES) - 1 - self._runs_made // 2 if is_hurried else 2 * len(_SHARES) - 1
+        found = min(ranked[0].rate, self._goal.wanted_rate or math.inf)
         for attempt in range(attempts):
             # What has let one down twice is likely to let the others down too.
             least_lowerings = attempt + 1 if is_hurried and attempt else attempt // 2
@@ -68,11 +71,13 @@ class Confirmer:
                 break
             best = max(claims, key=claims.__getitem__) if attempt else ranked[0]
             run = self._run(best, round_down(claims[best]))
-            if _holds(run):
+            if holds_traffic(run):
                 others = [finalist for finalist in ranked if finalist is not best]
-                return self._quickest(run, best, others[: FINALISTS - 1])
+                confirmed = self._quickest(run, best, others[: FINALISTS - 1])
+                is_far = claims[best] < _FAR_SHORT * found
+                return confirmed._replace(missed_rate=found if is_far else None)
             lowerings[best] = max(lowerings[best], least_lowerings) + 1
-        return Confirmed(run, [best])
+        return Confirmed(run, [best], missed_rate=found)
 
     def _quickest(self, run: Run, best: Finalist, others: list[Finalist]) -> Confirmed:
         """Of those that hold the confirmed rate, the one with the lowest latency.
@@ -88,7 +93,7 @@ class Confirmer:
                 runners_up.append(rival)
             elif not self._goal.is_hurried or self._runs_made < _HURRIED_RUNS:
                 fresh = self._run(rival, rate)
-                if _holds(fresh) and latency_of(fresh.metrics) < latency_of(run.metrics):
+                if holds_traffic(fresh) and latency_of(fresh.metrics) < latency_of(run.metrics):
                     run, best = fresh, rival
         return Confirmed(run, [best, *runners_up])
 
@@ -119,7 +124,7 @@ def _ranked(finalists: list[Finalist]) -> list[Finalist]:
     return sorted(finalists, key=rank)
 
 
-def _holds(run: Run) -> bool:
+def holds_traffic(run: Run) -> bool:
     """Whether it kept up with its traffic, within the limits on requests."""
     broken = (metrics.metric(limit.metric) for limit in run.limits if not limit.passed)
     return not run.overloaded and not any(metric.of_requests for metric in broken)

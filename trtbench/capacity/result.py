@@ -17,7 +17,9 @@ from trtbench.version import __version__
 
 
 def result_of(goal: Goal, confirmed: Confirmed) -> Result:
-    best = confirmed.run
+    # The conclusion says if it was overloaded, and that warning's advice is for `run`.
+    warnings = [notice for notice in confirmed.run.warnings if notice.code != "overloaded"]
+    best = dataclasses.replace(confirmed.run, warnings=warnings)
     winner, *others = confirmed.finalists
     # A run's name does not tell its buckets, so only those with the winner's are listed.
     alike = [other for other in others if other.loaded.buckets == winner.loaded.buckets]
@@ -44,7 +46,7 @@ def result_of(goal: Goal, confirmed: Confirmed) -> Result:
     names = [run.name for run in runs]
     return Result(
         trtbench_version=__version__,
-        conclusion=sentence.conclude(runs[0], goal.wanted_rate),
+        conclusion=sentence.conclude(runs[0], goal.wanted_rate, confirmed.missed_rate),
         sweeps=[Sweep(name=goal.name, runs=names, best=best.name if rate else None)],
         runs=runs,
     )

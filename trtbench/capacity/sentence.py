@@ -1,13 +1,28 @@
 """What `capacity` found, in plain words."""
 
+from trtbench.capacity.confirmation import holds_traffic
 from trtbench.spec.metrics import Figure, statistic_label
 from trtbench.spec.price import cost_text
 from trtbench.spec.result import Limit, Load, Run
 from trtbench.units import format_number, plural
 
+_NO_SETTING = "No setting keeps the limits"
 
-def conclude(best: Run, wanted: float | None) -> str:
-    """The sentence about the best run, where the user may have `wanted` a rate."""
+
+def conclude(best: Run, wanted: float | None, missed_rate: float | None) -> str:
+    """The answer, where the user may have `wanted` a rate, and fresh runs missed the search's."""
+    text = _about(best, wanted)
+    if not missed_rate:
+        return text
+    if not holds_traffic(best):
+        text = text.replace(_NO_SETTING, "No rate could be confirmed")
+    return (
+        f"{text} The search had found {_count(missed_rate)} requests/s, which fresh runs did not "
+        "hold, so on a steadier machine it may hold more."
+    )
+
+
+def _about(best: Run, wanted: float | None) -> str:
     load = best.load
     assert load and load.offered_per_s
     rate = f"{_count(load.offered_per_s)} requests/s"
@@ -45,7 +60,7 @@ def _none_keeps(best: Run, rate: str) -> str:
     broken = [limit for limit in best.limits if not limit.passed]
     when = f"even at {rate}" if any(map(_is_on_requests, broken)) else "at best"
     why = "it is overloaded" if best.overloaded else " and ".join(map(_reached, broken))
-    return f"No setting keeps the limits: {when}, {why}."
+    return f"{_NO_SETTING}: {when}, {why}."
 
 
 def _is_on_requests(limit: Limit) -> bool:

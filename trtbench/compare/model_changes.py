@@ -10,6 +10,7 @@ from trtbench.spec.result import Fingerprint, ModelChange, OutputCheck, Run
 from trtbench.units import listed
 
 _CHANGED = 0.05  # of an output's size. Another precision or kernel moves it by less.
+_LEAST_SPREAD = 0.2  # of its length, since rounding goes by that
 _SETTINGS = [path for path, declared in DECLARED.items() if declared.comparability != "ignored"]
 
 
@@ -85,7 +86,9 @@ def _fingerprints(base: Run, new: Run) -> Iterator[tuple[str, Fingerprint | None
 def _differ(base: Fingerprint, new: Fingerprint) -> bool:
     if base.values != new.values or len(base.sums) != len(new.sums):
         return False  # they were taken over different samples
-    size = max(math.hypot(*base.sums), math.hypot(*new.sums))
+    length = max(math.hypot(*base.sums), math.hypot(*new.sums))
+    # What all values share, as logits often do, would hide a change in their order.
+    size = min(length, max(base.spread, new.spread, _LEAST_SPREAD * length))
     return math.dist(base.sums, new.sums) > _CHANGED * size
 
 

@@ -504,6 +504,7 @@ class Fingerprint:
     nan: int = 0  # how many are NaN
     infinite: int = 0  # how many are infinite
     sums: list[float] = field(default_factory=list)  #: they move when the finite values do
+    spread: float = 0.0  #: the length of those values once their mean is taken away
 
 
 @dataclass(frozen=True, kw_only=True)

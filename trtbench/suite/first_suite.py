@@ -33,6 +33,7 @@ _HEAD = """\
 _HINTS = {
     "--cuda-graph": "# cuda-graph = true  # if you serve the models with CUDA graphs",
     "--max-p99": '# max-p99 = "5ms"  # fail a case whose latency passes this',
+    "--check-outputs": "# check-outputs = true  # fail a case whose outputs differ from its base's",
     "--threshold": 'threshold = "5%"  # fail a case that is this much slower than before',
     "--rounds": "rounds = 5  # processes to measure in, since one may be lucky",
 }
@@ -151,8 +152,8 @@ class FirstSuite:
 
 def _hints(typed: Given, has_base: bool) -> list[str]:
     given = {flag.name for flag in typed}
-    if has_base:  # a live comparison sets its own rounds
-        given.add("--rounds")
+    # A live comparison sets its own rounds, and only it has a base's outputs.
+    given.add("--rounds" if has_base else "--check-outputs")
     return [line for name, line in _HINTS.items() if name not in given]
 
 

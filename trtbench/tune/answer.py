@@ -19,10 +19,10 @@ from trtbench.spec.tuning import Candidate, Tuning
 from trtbench.tune.delivery import Targets
 from trtbench.tune.entry import Entry
 from trtbench.tune.judge import score_of
-from trtbench.tune.search import NO_BUILDS, PLAIN_FP16, Search
+from trtbench.tune.search import NO_BUILDS, Search
 from trtbench.tune.workload import Workload
 from trtbench.tune.workshop import NO_TIME, STOPPED, Workshop
-from trtbench.units import format_ms, format_shapes, plural
+from trtbench.units import format_ms, format_shapes, listed, plural
 from trtbench.version import __version__
 
 _OF_BUILD = (
@@ -92,8 +92,6 @@ class Answer:
         start = self.search.entries[-1]
         assert start.loss
         text = f"Nothing was written, since even {start.name} breaks the bound: {start.loss[1]}."
-        if start.name == PLAIN_FP16:
-            text += " --precision fp32 starts from the model as it is."
         failure = Failure(name=self.model.stem, message=text, exit_code=1, wrong_outputs=True)
         return dataclasses.replace(result, conclusion=text, failures=[failure])
 
@@ -171,6 +169,8 @@ class Answer:
             )
         elif max([workload.held_out_count, *items]) < _ENOUGH:
             yield f"So few samples prove little. Give --input {2 * _ENOUGH} or more."
+        if workload.made_up:
+            yield f"The values of {listed(workload.made_up)} were generated. Add them to --input."
         notices = (
             [*best.kept.notices, *best.run.warnings] if best and best.kept and best.run else []
         )
@@ -193,7 +193,9 @@ class Answer:
         if entry is best:
             outcome, reason = "chosen", "the best so far" if self.interrupted else "the fastest"
             if not entry.changes and not self.interrupted:
-                reason = "no other is surely faster"
+                reason = (
+                    f"no other {'was shown to be' if self._cut_short() else 'is surely'} faster"
+                )
         elif not entry.loss and entry.ratio is None:
             outcome, reason = "skipped", "the search was interrupted"
         elif not entry.loss and best and best.changes:

@@ -73,7 +73,7 @@ def tune_path(
         workload = prepare_workload(branch, model, settings, harness.scratch / "samples")
     scratch, limit_s = harness.scratch / "built", limits.time_limit_s
     workshop = Workshop(clock, model, settings, workload, targets, machine, scratch, limit_s)
-    proposals = Proposals(model, limits, machine, workload.is_real)
+    proposals = Proposals(model, limits, machine, workload.is_real, settings)
     search = Search(limits, clock, harness.progress, workshop, Timer(clock, workload), proposals)
     on_cpu = bool(settings.provider)
     tries_graph = "graph" in limits.kinds and not on_cpu and not settings.cuda_graph

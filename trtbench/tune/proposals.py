@@ -6,6 +6,7 @@ from pathlib import Path
 from trtbench.layers.kinds import MAY_MULTIPLY
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import Environment, Layer, Run
+from trtbench.spec.settings import RunSettings
 from trtbench.spec.tune_settings import TuneSettings
 from trtbench.tune.entry import Change
 
@@ -20,12 +21,21 @@ class Proposals:
     """The changes that one search may try."""
 
     def __init__(
-        self, model: Path, limits: TuneSettings, machine: Environment, has_samples: bool
+        self,
+        model: Path,
+        limits: TuneSettings,
+        machine: Environment,
+        has_samples: bool,
+        settings: RunSettings,
     ) -> None:
         self._model = model
         self._kinds = limits.kinds
         self._machine = machine
         self._has_samples = has_samples
+        # A build's check knows no --atol or --rtol, and would refuse what those allow.
+        self._unchecked: dict[str, bool] = {}
+        if settings.tolerance.is_given and not settings.accuracy:
+            self._unchecked = {"check": False, "strongly_typed": machine.runtime == "tensorrt"}
 
     def exact(self, start: BuildSettings) -> Iterator[Change]:
         """Those that keep the mathematics. An option that the user has set is left alone."""
@@ -52,12 +62,15 @@ class Proposals:
         for kind, weights_only in (("int8", False), ("fp8", False), ("int4", True), ("int8", True)):
             if kind in self._kinds and (kind != "fp8" or self._has_fp8):
                 values = {"precision": (*start.precision, kind), "weights_only": weights_only}
-                change = Change(f"{kind} weights" if weights_only else kind, values)
-                yield change, for_weights if weights_only else for_activations
+                name = f"{kind} weights" if weights_only else kind
+                yield (
+                    Change(name, values | self._unchecked),
+                    for_weights if weights_only else for_activations,
+                )
         if "bf16" in self._kinds and self._machine.gpu:
             is_wide = run and any(advice.code == "fp32-layers" for advice in run.advice)
             why_not = "little runs in FP32" if start.allows("fp16") and not is_wide else None
-            yield Change("bf16", {"precision": ("bf16",)}), why_not
+            yield Change("bf16", {"precision": ("bf16",), **self._unchecked}), why_not
 
     @property
     def _has_fp8(self) -> bool:

@@ -80,7 +80,7 @@ class Search:
         return self._began + share * (self._limits.time_limit_s - self._began)
 
     def _settle_start(self, build: BuildSettings, on_cpu: bool) -> Entry | None:
-        """FP16, or the model as it is if that fails on the tuning samples."""
+        """FP16, or the model as it is if that fails."""
         starts = [Entry(AS_IT_IS, dataclasses.replace(build, precision=()))]
         if not on_cpu and build.precision != ("fp32",):
             starts = [Entry(PLAIN_FP16, dataclasses.replace(build, precision=("fp16",)))]
@@ -89,13 +89,13 @@ class Search:
             self._progress.stage(f"Starting from {start.name}")
             self.entries.append(start)
             self._builds += 1
+            self._workshop.judge.forgiving.clear()
             self._workshop.try_one(start, math.inf, max(_START_S, self._limits.time_limit_s))
+            if not start.loss:
+                self._workshop.judge_held_out(start)
             if not start.loss:
                 break
         else:
-            return None
-        self._workshop.judge_held_out(start)
-        if start.loss:
             return None
         start.ratio = 1.0
         self.start = start

@@ -8,7 +8,7 @@ from trtbench.accuracy.ids import id_ranges
 from trtbench.errors import InputError
 from trtbench.files import held_out
 from trtbench.files.dtypes import Array
-from trtbench.files.inputs import parse_values
+from trtbench.files.inputs import Values, parse_values, sources_for
 from trtbench.files.samples import Sample, list_samples, split_input
 from trtbench.measure.case import Case
 from trtbench.measure.harness import Harness
@@ -41,6 +41,7 @@ class Workload:
     tuning_names: list[str]  # of the samples in a folder
     held_out_count: int  # of real samples
     is_real: bool  # whether the user gave values, and not only ranges
+    made_up: list[str]  # the inputs that those values leave out
     is_timed_apart: bool  # the flags' sizes are not the samples', so generated values are timed
     notices: list[Notice]  # about the inputs
 
@@ -81,6 +82,7 @@ def prepare_workload(
         tuning_names=[sample.name for sample in tuning_samples if sample.name],
         held_out_count=len(unseen_samples),
         is_real=True,
+        made_up=_made_up(harness, model, settings, tuning_samples[0]),
         is_timed_apart=judged != stated,
         notices=[],
     )
@@ -88,6 +90,17 @@ def prepare_workload(
 
 def _is_generated(text: str) -> bool:
     return bool(parse_values(split_input(text)[1]))
+
+
+def _made_up(harness: Harness, model: Path, settings: RunSettings, sample: Sample) -> list[str]:
+    tensors = harness.models.tensors(model, settings)
+    inputs = [tensor for tensor in tensors if tensor.mode == "input"]
+    real = {
+        name
+        for name, source in sources_for(inputs, sample, settings.sized_shapes()).items()
+        if not isinstance(source, Values) or source.low == source.high
+    }
+    return [tensor.name for tensor in inputs if tensor.name not in real]
 
 
 def _generated(harness: Harness, model: Path, settings: RunSettings) -> Workload:
@@ -109,6 +122,7 @@ def _generated(harness: Harness, model: Path, settings: RunSettings) -> Workload
         tuning_names=[],
         held_out_count=0,
         is_real=False,
+        made_up=[],
         is_timed_apart=False,
         notices=notices,
     )

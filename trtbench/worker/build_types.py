@@ -32,7 +32,7 @@ def quantises(worker: WorkerContext, model: Path, weakly_typed: bool) -> bool:
     if types[1:]:
         raise InputError(
             f"A model is quantised to one type, and --precision has {' and '.join(types)}.",
-            f"To try each in a build of its own, give --precision fp32,{','.join(types)}.",
+            f"Build one at a time, or give `run` or `compare` --precision fp32,{','.join(types)}.",
         )
     if not has_samples and not settings.weights_only and types != ["int4"]:
         raise InputError(

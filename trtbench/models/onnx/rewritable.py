@@ -14,7 +14,7 @@ _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BF
 
 
 def matching_rewrites(path: Path) -> dict[str, list[str]]:
-    """By the name of each rewrite that would change the model, the names of its nodes."""
+    """By the name of each rewrite that would change the model, the outputs of its nodes."""
     model = onnx.ModelProto.FromString(skeleton(path))
     if model.functions:
         import onnx_ir as ir
@@ -24,8 +24,8 @@ def matching_rewrites(path: Path) -> dict[str, list[str]]:
     nodes = list(_weighted_nodes(model.graph, {}))
     matches = {}
     for name, rewrite in EXACT_REWRITES.items():
-        if node_names := [node_name for node_name, node in nodes if rewrite.applies_to(node)]:
-            matches[name] = node_names
+        if outputs := [output for output, node in nodes if rewrite.applies_to(node)]:
+            matches[name] = outputs
     return matches
 
 
@@ -43,7 +43,7 @@ def _weighted_nodes(graph: Any, outer: dict[str, Any]) -> Iterator[tuple[str, We
         weights = operands[1] if len(operands) > 1 else None
         if weights and weights.data_type in _FLOATS and node.domain in ("", "ai.onnx"):
             attributes = {attribute.name: _value(attribute) for attribute in node.attribute}
-            yield node.name, WeightedNode(node.op_type, tuple(weights.dims), attributes)
+            yield node.output[0], WeightedNode(node.op_type, tuple(weights.dims), attributes)
 
 
 def _value(attribute: Any) -> Any:

@@ -76,7 +76,10 @@ def bucket_table(traffic: Load) -> Iterator[Table]:
 
 def choice_lines(traffic: Load) -> Iterator[Line]:
     """What the buckets of `capacity` gain, and how to build its engine."""
-    if padded := traffic.padded_to_longest:
+    padded = traffic.padded_to_longest
+    if padded and traffic.buckets == [padded.length]:
+        yield Line("None: it does best when it is padded to the longest.", label="Gain")
+    elif padded:
         text = f"Padded to the longest, {padded.length:,}, it "
         if padded.capacity_per_s:
             text += f"holds {number_cell(padded.capacity_per_s, 3)} requests/s."

@@ -25,7 +25,7 @@ from trtbench.spec.shapes import Shape, Shapes, by_name, fits, folded, misfit
 from trtbench.spec.warnings import Warn
 from trtbench.units import COUNT, format_shape, format_shapes, listed
 from trtbench.worker.batching.library import library_of
-from trtbench.worker.runtime.feed import feeds_of
+from trtbench.worker.runtime.feed import feeds_of, naming_sample
 from trtbench.worker.runtime.profiles import shapes_at
 
 Profile = dict[str, Range]
@@ -47,9 +47,7 @@ def choose_profiles(
     names = [tensor.name for tensor in inputs]
     stated = [by_name(shapes, names) for shapes in itertools.chain(*shape_lists)]
     for shapes in (*stated, *_distinct(samples)):
-        for tensor in inputs:
-            if tensor.name in shapes:
-                _check_shape(tensor, shapes[tensor.name])
+        _check_shapes(inputs, shapes)
     if settings.generates and not any(shape_lists) and Decoder(tensors, settings).roles:
         profiles = _for_generation(tensors, settings, samples, warn)
     else:
@@ -93,7 +91,11 @@ def _sample_shapes(
     inputs: Sequence[Tensor], settings: RunSettings, linked: Sequence[Shapes]
 ) -> list[Shapes]:
     """Each sample's given and linked shapes. The shorter of those two lists is repeated."""
-    given = [feed.given_shapes() for feed in feeds_of(inputs, settings).values()]
+    given = []
+    for name, feed in feeds_of(inputs, settings).items():
+        with naming_sample(name):
+            given.append(feed.given_shapes())
+            _check_shapes(inputs, given[-1])
     samples: list[Shapes] = []
     for index in range(max(len(given), len(linked))):
         shapes = dict(given[index % len(given)])
@@ -291,6 +293,12 @@ def _clamped(shape: Shape, low: Shape, high: Shape) -> Shape:
         return shape
     axes = zip(shape, low, high, strict=True)
     return tuple(min(max(size, least), most) for size, least, most in axes)
+
+
+def _check_shapes(inputs: Sequence[Tensor], shapes: Shapes) -> None:
+    for tensor in inputs:
+        if tensor.name in shapes:
+            _check_shape(tensor, shapes[tensor.name])
 
 
 def _check_shape(tensor: Tensor, shape: Shape) -> None:

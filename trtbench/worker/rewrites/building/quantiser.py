@@ -29,6 +29,7 @@ _SAMPLES_FOR_ERRORS = 4
 _LITTLE = 0.5  # of the weights
 _MEANINGS = {
     "small": "A product of under 16 channels would gain nothing.",
+    "no-range": "Its products met NaN, infinity or only zeros, or no sample reached them.",
     "no-int8-conv": "TensorRT-RTX has no INT8 convolution. It takes fp8, or --weights-only.",
 }
 
@@ -120,6 +121,8 @@ class Quantiser:
         ((reason, _),) = weights.most_common(1)
         if "check" in weights and reason not in _MEANINGS:
             return self._for_more()
+        if reason == "no-range" and self._checker.reference.unusable:
+            return f"{_MEANINGS[reason]} {summary.why_unusable(self._checker.reference)}."
         return _MEANINGS.get(reason, f"The main reason is '{reason}': see docs/quantising.md.")
 
     def _rounded(self, product: ir.Node, position: int, exact: Array) -> Array:

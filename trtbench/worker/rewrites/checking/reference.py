@@ -115,6 +115,7 @@ class Reference:
         self.reached: set[ir.Node | None] = set()  # the nodes that a usable sample has run
         self.usable: list[Sample] = []  # those that the original can run
         self.unusable: dict[Sample, str] = {}  # with the reason
+        self.with_nan: list[Sample] = []  # those for which an output of the original has any
         self.unjudged: set[str] = set()  # outputs whose near ties a candidate could not show
         self.had_ties = False  # whether a candidate differed at a near tie
         for sample in samples.all:
@@ -160,6 +161,8 @@ class Reference:
                 self._observe(value, array)
 
         outputs = self.interpreter.run(self.samples.arrays(sample), watch)
+        if any(np.isnan(array).any() for array in outputs.values()):
+            self.with_nan.append(sample)
         if all(array.size and np.isnan(array).all() for array in outputs.values()):
             raise CannotRun("the original itself gives only NaN")
         self.usable.append(sample)

@@ -25,6 +25,7 @@ from trtbench.worker.rewrites.diagnosis.curve import Curve
 from trtbench.worker.rewrites.diagnosis.inputs import inputs_of, samples_for
 from trtbench.worker.rewrites.diagnosis.judge import Judge, Wrong
 from trtbench.worker.rewrites.diagnosis.lab import AskParent, Engine, Lab, OutOfBuilds
+from trtbench.worker.rewrites.diagnosis.original_nan import refuse_original_nan
 from trtbench.worker.rewrites.diagnosis.precision import PrecisionSearch
 from trtbench.worker.rewrites.diagnosis.reduction import words_of
 from trtbench.worker.rewrites.diagnosis.subject import Subject, Variant
@@ -82,6 +83,7 @@ class _Investigation:
         candidate = self._candidate(_AS_IT_IS)
         wrong = self._judge.wrong_in(candidate, samples)
         if not wrong:
+            refuse_original_nan(self._reference)
             self._conclude_healthy(candidate)
             return None
         del candidate  # only one variant is held at a time
@@ -111,11 +113,14 @@ class _Investigation:
         if ir.DataType.BFLOAT16 in self._lab.subject.types:
             raise InputError(f"{opening} is no way yet to judge the outputs of a model in BF16.")
         if not self._reference.usable:
+            refuse_original_nan(self._reference)
             why = summary.why_unusable(self._reference)
-            raise InputError(
-                f"{opening} is no reference to judge it by. {why}.",
-                "Give real samples with --input, or a model that the CPU can run with --against.",
-            )
+            remedy = "Give a model that the CPU can run with --against."
+            if not any(sample.is_given for sample in self._reference.unusable):
+                remedy += " If random values are the cause, give real ones with --input."
+            if self._lab.simulates:
+                remedy += " Without --provider, `debug` says whether TensorRT builds it."
+            raise InputError(f"{opening} is no reference to judge it by. {why}.", remedy)
         if not self._samples:
             raise InputError("The engine's profiles hold the shapes of none of the samples.")
         self._judge.check_metrics()
@@ -259,7 +264,7 @@ class _Investigation:
         if lab.simulates and not lab.subject.half and not lab.task.against:
             text = "The model has no FP16 to simulate. --precision fp16 judges its conversion."
         lab.conclude(cause="none", summary=text, notes=self._gaps())
-        for sample in () if self._judge.is_the_users else samples:
+        for sample in () if self._judge.is_the_users or self._reference.with_nan else samples:
             if self._judge.misses_single_values(candidate, sample):
                 note = (
                     "Single values miss the tolerance of `compare`, by no more than rounding can."
@@ -307,6 +312,8 @@ class _Investigation:
             gaps.append("Real inputs can differ from generated ones: give some with --input.")
         elif made_up := self._lab.samples.not_given:
             gaps.append(f"The values of {listed(made_up)} were generated.")
+        if count := len(self._reference.with_nan):
+            gaps.append(f"The original itself gives NaN on {plural(count, 'sample')}.")
         if outside := len(self._reference.usable) - len(self._samples):
             gaps.append(f"The engine does not take the shapes of {plural(outside, 'sample')}.")
         return gaps + self._judge.gaps() + summary.gaps_of(self._reference, given)

@@ -1,0 +1,48 @@
+"""NaN that the original gives too. An engine that agrees with it is still of no use."""
+
+import contextlib
+
+import numpy as np
+import onnx_ir as ir
+
+from trtbench.errors import InputError, WrongOutputs
+from trtbench.files.dtypes import Array
+from trtbench.worker.rewrites.checking.kernels import CannotRun
+from trtbench.worker.rewrites.checking.reference import Reference
+from trtbench.worker.rewrites.checking.samples import Sample
+from trtbench.worker.rewrites.dataflow import is_float
+from trtbench.worker.rewrites.model_file import written_name
+
+
+def refuse_original_nan(reference: Reference) -> None:
+    """Fail if a given sample gives NaN, or if every generated one does."""
+    samples = reference.with_nan
+    if given := [sample for sample in samples if sample.is_given]:
+        raise WrongOutputs(
+            _where_it_starts(reference, given[0]),
+            "The fault is in the model or in the sample, so no way of building it can mend that.",
+        )
+    if len(samples) == len(reference.samples.all):
+        raise InputError(
+            _where_it_starts(reference, samples[0]),
+            "Random inputs can cause that: give real ones with --input.",
+        )
+
+
+def _where_it_starts(reference: Reference, sample: Sample) -> str:
+    arrays = reference.samples.arrays(sample)
+    places = [f"in its input '{name}'" for name, array in arrays.items() if _has_nan(array)]
+
+    def watch(value: ir.Value, array: Array) -> None:
+        node = value.producer()
+        if not places and node is not None and is_float(value) and _has_nan(array):
+            places.append(f"at '{written_name(node)}' ({node.op_type})")
+
+    with contextlib.suppress(CannotRun):
+        reference.interpreter.run(arrays, watch)
+    place = places[0] if places else "in a weight"
+    return f"On {sample}, the original itself gives NaN on the CPU, first {place}."
+
+
+def _has_nan(array: Array) -> bool:
+    return bool(np.isnan(array).any())
