@@ -8,7 +8,7 @@ from trtbench.accuracy.export import as_onnx
 from trtbench.errors import InputError, expected
 from trtbench.files.disk import PathLike, as_path
 from trtbench.files.samples import loader_of
-from trtbench.files.user_code import file_of, is_function
+from trtbench.files.user_code import file_of, is_function, output_stem
 from trtbench.measure.backend_settings import check_backends
 from trtbench.measure.case_checks import check_metric_files
 from trtbench.measure.harness import Harness
@@ -67,7 +67,7 @@ def build_path(
             "Only --provider cpu has a build, which writes an ONNX model.",
         )
     suffix = ".cpu.onnx" if settings.provider else ".engine"
-    engine = output or model.parent / f"{model.stem}{suffix}"
+    engine = output or model.parent / f"{output_stem(model)}{suffix}"
     _check_accuracy(settings)
     loaders = [file_of(loader) for loader in filter(None, map(loader_of, settings.inputs))]
     check_not_read(filter(None, (engine, save_onnx)), [(path, RunSettings()) for path in loaders])

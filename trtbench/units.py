@@ -81,6 +81,8 @@ def parse_words(text: str) -> list[str]:
 
 
 def parse_ints(text: str) -> list[int]:
+    if re.search(r"\d,0\d\d\b", text):
+        raise InputError(f"In '{text}', commas part the numbers.", "Write 1,024 as 1024.")
     return list(map(parse_int, parse_words(text)))
 
 

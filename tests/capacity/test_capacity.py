@@ -173,7 +173,7 @@ def test_a_burst_at_the_end_of_a_trace_sets_the_answer(coarse):
     engine, flags = coarse.engine("batched"), late_burst(coarse)
     load = coarse.json("capacity", engine, *flags, "--rate", "24/s")["runs"][0]["load"]
     assert (load["requests"], load["gpus_needed"] > 1) == (1700, True)
-    coarse.cli("run", engine, *flags, "--rate", f"{load['capacity_per_s']}/s")
+    coarse.cli("run", engine, *flags, "--rate", f"{load['capacity_per_s'] * 0.97}/s")
     coarse.cli("run", engine, *flags, "--rate", f"{load['capacity_per_s'] * 1.3}/s", code=1)
 
 

@@ -135,15 +135,17 @@ def test_a_suite_s_generation_costs_by_the_token(slow):
 @pytest.mark.parametrize(
     "text",
     ["2.50/h", "$2.50/h", "2,50 €/h", "USD 2.5 per hour", "£60 a day", "$1,825/month",
-     "1.825,00 € / Month", "1 825 kr/mo", "2.5$/hr", "$2.500/GPU-hour", "21900/years"],
+     "1.825,00 € / Month", "1 825 kr/mo", "2.5$/hr", "$2.500/GPU-hour", "21900/years",
+     "$2.50 GPU/h"],
 )  # fmt: skip
 def test_a_price_is_read_as_people_write_it(text):
-    assert parse_price(text).per_hour == pytest.approx(2.5)
+    assert parse_price(text).per_hour == pytest.approx(2.5) and parse_price(text).currency != "GPU"
 
 
 @pytest.mark.parametrize(
-    "text", ["2.50", "$2.50", ".50/h", "0/h", "-1/h", "2/m", "1.800 €/month", "2k/mo", "1.2.3/h"]
-)
+    "text", ["2.50", "$2.50", ".50/h", "0/h", "-1/h", "2/m", "1.800 €/month", "2k/mo", "1.2.3/h",
+             "Rp15.000/h"],
+)  # fmt: skip
 def test_a_price_that_is_unclear_is_refused(text):
     with pytest.raises(InputError):
         parse_price(text)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from trtbench.capacity.confirmation import Confirmer
-from trtbench.capacity.sentence import conclude
 from trtbench.capacity.search import Search, Setting, Space
+from trtbench.capacity.sentence import conclude
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Summary
 from trtbench.spec.traffic import Traffic
@@ -114,3 +114,10 @@ def test_a_machine_that_slows_after_the_search_is_not_said_to_hold_nothing(holds
     confirmed = confirmer.confirm_highest()
     text = conclude(confirmed.run, None, confirmed.missed_rate)
     assert text.startswith(opening) and "The search had found 1,000 requests/s" in text
+
+
+def test_one_device_that_holds_the_wanted_rate_at_last_is_enough():
+    confirmer = Confirmer(None, Mock(wanted_rate=600.5), Mock(highest=[Mock(rate=1000)]))
+    confirmer._run = lambda _, rate: Mock(rate=rate, overloaded=False, limits=[])
+    confirmed = confirmer.confirm_highest()
+    assert confirmed.holds_wanted_rate and confirmed.run.rate == 600.5

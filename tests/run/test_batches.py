@@ -78,6 +78,12 @@ def test_padding_that_changes_the_outputs_fails(machine, flags):
     machine.cli(*command, "--atol", "1000")
 
 
+def test_traffic_is_checked_on_padding_that_the_folder_s_order_lacks(machine):
+    folder(machine, [4, 4, 32, 32])
+    flags = ("--input", "samples", "--rate", "99/s", "--max-batch", "2", *QUICK)
+    assert "padded from 4 to 32" in machine.error("run", machine.engine("unmasked"), *flags, code=1)
+
+
 def test_the_filler_is_the_one_that_is_given(standin):
     folder(standin, [2, 4])
     command = ("run", standin.engine("pooled"), "--input", "samples", "--batch", "2", *QUICK)
@@ -208,6 +214,7 @@ def test_prompts_of_unlike_lengths_generate_what_they_do_alone(machine, model):
         ("--input samples --buckets 8,16", "'s9' has a length of 32, which is past the last"),
         ("--input samples --buckets 64", "does not take 'ids' as 1x64"),
         ("--input samples --buckets 0,8", "each at least 1"),
+        ("--input samples --buckets 64,1,024", "Write 1,024 as 1024"),
         ("--buckets 8", "--buckets needs requests of their own lengths"),
         ("--input samples --pad idz=1", "Did you mean 'ids'?"),
         ("--input samples --pad ids=0.5", "cannot hold 0.5"),

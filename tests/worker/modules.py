@@ -30,6 +30,19 @@ class TwoFaced(torch.nn.Module):
         return x + (2 if torch.compiler.is_exporting() else 1)
 
 
+class Window(torch.nn.Module):
+    def forward(self, x):
+        return (x[:, -8:] if x.shape[1] > 8 else x).mean(1)
+
+
+def window():
+    return Window(), torch.randn(1, 4, 3)
+
+
+def ids():
+    return torch.nn.Embedding(50, 4), torch.randint(50, (1, 8))
+
+
 def affine():
     return Affine(), (torch.arange(16.0)[None],)
 

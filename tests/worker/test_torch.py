@@ -46,10 +46,19 @@ def test_an_export_is_held_to_its_module(host):
     assert (shapes["mask"], shapes["pooled_0"]) == ((-1, 5), (-1, 64))
     assert "export of m.py:two_faced is wrong" in host.error("debug", "m.py:two_faced", code=1)
     assert "x.sum() > 0" in host.error("tune", "m.py:branching")
+    assert (host.folder / "m-text.engine").exists()
+    assert "is wrong" in host.error("build", "m.py:window", "--dim", "seq=2..4..30", code=1)
+
+
+def test_a_trace_sets_its_lengths_and_its_result_is_a_base_for_onnx(host):
+    host.write("t.csv", "TIMESTAMP,ContextTokens\n0,3\n0.01,20\n0.03,5\n")
+    assert host.run(Path("m.py:ids"), *CPU, "--arrivals", "t.csv")["shapes"] == {"input": [1, 20]}
+    host.cli("run", "m.py:affine", *CPU, *QUICK, "-o", "r.json")
+    host.cli("compare", "r.json", host.onnx("affine"), "--fail-on", "never")
 
 
 def test_the_self_test_checks_an_export_where_pytorch_has_no_gpu(standin):
-    findings = standin.json("doctor", "--self-test", code=1)["findings"]
+    findings = standin.json("doctor", "--self-test")["findings"]
     assert findings[-1]["detail"].startswith("The export is right, but: PyTorch")
 
 

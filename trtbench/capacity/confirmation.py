@@ -70,7 +70,11 @@ class Confirmer:
             if not claims:
                 break
             best = max(claims, key=claims.__getitem__) if attempt else ranked[0]
-            run = self._run(best, round_down(claims[best]))
+            wanted = self._goal.wanted_rate
+            is_one_enough = not attempt and wanted is not None and wanted <= _SHARES[0] * best.rate
+            run = self._run(best, wanted if wanted and is_one_enough else round_down(claims[best]))
+            if holds_traffic(run) and is_one_enough:
+                return Confirmed(run, [best], holds_wanted_rate=True)
             if holds_traffic(run):
                 others = [finalist for finalist in ranked if finalist is not best]
                 confirmed = self._quickest(run, best, others[: FINALISTS - 1])

@@ -179,7 +179,8 @@ def _outcome(runs: list[Run], rival_name: str) -> tuple[Contest, str]:
     (row,) = rows_of(Pair("", [winner], [other], live=True), [measure], _BY_LATENCY, len(pytorch))
     low, high = row.interval
     outcome = Contest(winner=winner.name, other=other.name, ratio=row.ratio, interval=(low, high))
-    times = f"{format_ms(row.base)} a request, against {format_ms(row.new)} for {other_title}"
+    each = "a request on average" if row.statistic == "mean" else "a request"
+    times = f"{format_ms(row.base)} {each}, against {format_ms(row.new)} for {other_title}"
     margin = f"{row.ratio:.2f} times as fast ({low:.2f} to {high:.2f})"
     if low <= 1:
         return outcome, f"Neither is surely faster: {title} is {margin}, with {times}."

@@ -10,6 +10,7 @@ from trtbench.compare.pairing import by_case
 from trtbench.errors import InputError
 from trtbench.files.inputs import as_stored
 from trtbench.files.samples import loader_of
+from trtbench.files.user_code import is_function
 from trtbench.measure.backend_settings import NOT_FOR_ENGINES, settings_for
 from trtbench.measure.case import Case
 from trtbench.measure.case_checks import check_models
@@ -112,6 +113,8 @@ def _settings_like(
     overrides = changed(given)
     is_engine = model_source(model, given.provider).is_engine
     values = _replayable(stored, is_engine, keeps_provider="provider" not in overrides)
+    if values.get("provider", "").startswith("torch") and not is_function(model):
+        values["provider"] = "cpu" if run.on_cpu else None
     if "dims" in overrides:
         overrides["dims"] = stored.get("dims", {}) | overrides["dims"]
     if is_engine:

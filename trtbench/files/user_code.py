@@ -28,6 +28,12 @@ def is_function(path: Path) -> bool:
     return bool(split_function(str(path))[1]) and not os.path.lexists(path)
 
 
+def output_stem(model: Path) -> str:
+    """What its outputs are called. Two functions of one file must not share theirs."""
+    function = split_function(str(model))[1]
+    return model.stem if function in (None, "make") else f"{model.stem}-{function}"
+
+
 def file_of(text: str) -> Path:
     return Path(os.path.expanduser(split_function(text)[0]))
 

@@ -19,6 +19,7 @@ _HOURS = {
     "mo month": 730,  # as cloud providers count it
     "y yr year": 8760,
 }
+_SMALL_BY_THE_HOUR = ("$", "US$", "USD", "€", "EUR", "£", "GBP", "CHF")
 _CURRENCY = r"([^\d\s/.,+-]{0,8}?)"
 _PRICE = re.compile(
     rf"{_CURRENCY} ?(\d(?:[\d.,' ]*\d)?) ?{_CURRENCY}(?: ?/ ?| per | an? )"
@@ -44,11 +45,15 @@ def parse_price(text: str) -> Price:
     if not match or not hours:
         raise InputError(f"'{text}' is not a price with a unit of time.", remedy)
     before, number, after = match[1], match[2], match[3]
-    amount = _amount(re.sub("[' ]", "", number), is_large=hours >= 24)
+    if after.lower() in ("gpu", "cpu"):
+        after = ""
+    currency = after or before or None
+    may_be_thousands = hours >= 24 or (currency or "$").upper() not in _SMALL_BY_THE_HOUR
+    amount = _amount(re.sub("[' ]", "", number), may_be_thousands)
     is_scaled = after.lower() in ("k", "m") or (before and after and len(after) != 3)
     if not 0 < amount < 1e15 or is_scaled:
         raise InputError(f"The amount in '{text}' is zero or unclear.", remedy)
-    return Price(amount / hours, after or before or None)
+    return Price(amount / hours, currency)
 
 
 def _amount(number: str, is_large: bool) -> float:

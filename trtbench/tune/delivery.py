@@ -10,6 +10,7 @@ from trtbench.build import built_from
 from trtbench.build.kept import KeptBuild
 from trtbench.errors import InputError
 from trtbench.files import disk
+from trtbench.files.user_code import output_stem
 from trtbench.models.overwriting import check_not_read, written_by
 from trtbench.spec.settings import RunSettings
 
@@ -31,10 +32,10 @@ class Targets:
                     f"{output} would hold an engine.",
                     "--save-onnx writes its model, and --provider cpu tunes for ONNX Runtime.",
                 )
-            return cls(output or model.with_name(f"{model.stem}.tuned.engine"), save_onnx)
+            return cls(output or model.with_name(f"{output_stem(model)}.tuned.engine"), save_onnx)
         if output and save_onnx:
             raise InputError("With --provider cpu, -o and --save-onnx would write the same model.")
-        path = output or save_onnx or model.with_name(f"{model.stem}.tuned.onnx")
+        path = output or save_onnx or model.with_name(f"{output_stem(model)}.tuned.onnx")
         if path.suffix.lower() != ".onnx":
             raise InputError(f"--provider cpu builds no engine, so {path} must end in .onnx.")
         return cls(None, path)

@@ -55,13 +55,26 @@ class OwnOutputs:
         self._lengths: dict[str, dict[int, int]] = {}  # the length that each axis of an output is
         self._is_resampled = False  # whether an output has a length of its own, as frames are
         self._shapes_alone: dict[Extent, dict[str, Shape]] = {}
-        for place in self._to_check(stage.call_plans):
+        for place in (*self._as_traffic_pads(), *self._to_check(stage.call_plans)):
             self._check(place)
 
     @property
     def unbatched(self) -> list[str]:
         """The outputs whose first dimension was seen not to be the batch."""
         return [name for name, axis in self._batch_axes.items() if axis != 0]
+
+    def _as_traffic_pads(self) -> list[_Place]:
+        """The shortest request beside the longest. In the folder's order they may never meet."""
+        library, settings = self._library, self._library.settings
+        is_mixed = settings.load.is_open and not settings.generates and not library.buckets
+        if not is_mixed or not library.lengths_vary or library.full_size == 1:
+            return []
+        work = [math.prod(row.lengths) for row in library.rows]
+        rows = [work.index(min(work)), work.index(max(work))]
+        extent = library.fitted(Extent(2, library.longest(rows)))
+        plan = self._kind(self._resources, BatchFeed(library, rows, extent), {}, 1)
+        plan.settle()
+        return [_Place(plan, 0)]
 
     def _to_check(self, plans: Sequence[CallPlan]) -> list[_Place]:
         def real_share(place: _Place) -> float:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, is_integer
+from trtbench.files.traces.lengths import read_lengths
 from trtbench.models.batches import with_batch_axes
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
@@ -22,12 +23,16 @@ def tensors_of(
     examples: Mapping[str, Array], outputs: Mapping[str, Array], settings: RunSettings
 ) -> list[Tensor]:
     inputs = [_tensor(name, "input", array) for name, array in examples.items()]
+    is_from_trace = _has_lengths_from_trace(inputs, settings)
+    if is_from_trace:
+        settings = dataclasses.replace(settings, dims={"seq": inputs[0].shape[1]})
     names = _dimension_names(inputs, settings)
     tensors = []
     for tensor in inputs:
         dims = tuple(names.get((tensor.name, axis), "") for axis in range(len(tensor.shape)))
         shape = tuple(-1 if dim else size for dim, size in zip(dims, tensor.shape, strict=True))
-        example = examples[tensor.name]
+        # A trace's requests are generated, so that an export of the module gets the same ones.
+        example = None if is_from_trace and "seq" in dims else examples[tensor.name]
         tensors.append(dataclasses.replace(tensor, shape=shape, dims=dims, example=example))
     for name, array in outputs.items():
         shape = (-1,) * array.ndim if names else array.shape
@@ -37,6 +42,15 @@ def tensors_of(
 
 def _tensor(name: str, mode: Literal["input", "output"], array: Array) -> Tensor:
     return Tensor(name=name, mode=mode, dtype=dtype_of(array) or "", shape=array.shape)
+
+
+def _has_lengths_from_trace(inputs: Sequence[Tensor], settings: RunSettings) -> bool:
+    """Whether it takes token ids, and only a trace says how many."""
+    load, first = settings.load, inputs[0]
+    if not load.trace or settings.inputs or settings.shapes or settings.dims:
+        return False
+    takes_ids = len(first.shape) == 2 and is_integer(first.dtype)
+    return takes_ids and read_lengths(load.trace, load.trace_form) is not None
 
 
 def _dimension_names(inputs: Sequence[Tensor], settings: RunSettings) -> dict[tuple[str, int], str]:

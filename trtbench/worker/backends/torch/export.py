@@ -1,7 +1,7 @@
 """A module as files: its examples and, through `torch.onnx`, its model and what that must give."""
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -13,10 +13,10 @@ from trtbench.files.samples import EXAMPLES
 from trtbench.spec.description import Tensor
 from trtbench.spec.protocol import Export, Exported
 from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Shapes
+from trtbench.spec.shapes import Shape, Shapes, with_size
 from trtbench.worker.backends.torch.axes import tensors_of
 from trtbench.worker.backends.torch.user_module import UserModule, as_tensor
-from trtbench.worker.runtime.build_profiles import choose_profiles
+from trtbench.worker.runtime.build_profiles import Profile, choose_profiles
 from trtbench.worker.runtime.feed import feeds_of, tiled
 from trtbench.worker.runtime.layout import Layout
 from trtbench.worker.runtime.worker_context import WorkerContext
@@ -35,9 +35,9 @@ def write_files(worker: WorkerContext, request: Export) -> Exported:
     usual = {name: allowed.opt for name, allowed in profiles[0].items()}
     feeds = list(feeds_of(inputs, settings).values())
     examples = {}
-    for name, example in module.examples.items():
-        if not feeds[0].source(name):
-            examples[name] = tiled(example, usual[name])
+    for tensor in inputs:
+        if tensor.example is not None and not feeds[0].source(tensor.name):
+            examples[tensor.name] = tiled(tensor.example, usual[tensor.name])
     if examples:
         write_npz(folder / EXAMPLES, examples)
     is_blank = all((array == array.flat[:1]).all() for array in module.examples.values())
@@ -47,27 +47,50 @@ def write_files(worker: WorkerContext, request: Export) -> Exported:
         return exported
 
     all_shapes: list[Shapes] = [feed.given_shapes() for feed in feeds]
-    for profile in profiles[::-1]:
-        least = {name: allowed.min for name, allowed in profile.items()}
-        all_shapes += [least, {name: allowed.max for name, allowed in profile.items()}]
-    dynamic = [_dynamic_axes(tensor, [usual, *all_shapes], settings) for tensor in inputs]
+    ends = [shapes for profile in profiles for shapes in _ends(inputs, profile)]
+    dynamic = [_dynamic_axes(tensor, [usual, *all_shapes, *ends], settings) for tensor in inputs]
     sample = {}
     for tensor in inputs:
         shape = feeds[0].given_shapes().get(tensor.name, usual[tensor.name])
         sample[tensor.name] = feeds[0].array(Layout(tensor.dtype, shape), tensor.name)
 
     def sample_at(shapes: Shapes) -> dict[str, Array]:
-        return {name: tiled(array, shapes[name]) for name, array in sample.items()}
+        return {name: _stretched(array, shapes[name]) for name, array in sample.items()}
 
     traced = {}  # the exporter takes a size of 1 for a constant
     for (name, shape), axes in zip(usual.items(), dynamic, strict=True):
         traced[name] = tuple(max(size, 2) if at in axes else size for at, size in enumerate(shape))
-    # A second shape shows a size that the export has taken for fixed.
-    for index, shapes in enumerate([traced] if traced == least else [traced, least]):
+    # The ends show a size that the export has taken for fixed, or a branch on one.
+    distinct = {tuple(shapes[name] for name in usual): shapes for shapes in (traced, *ends)}
+    for index, shapes in enumerate(distinct.values()):
         write_npz(folder / "inputs" / f"{index}.npz", sample_at(shapes))
         write_npz(folder / "outputs" / f"{index}.npz", module.try_on(sample_at(shapes)))
     _export(module, sample_at(traced), list(outputs), dynamic, request.target)
     return exported
+
+
+def _ends(inputs: Sequence[Tensor], profile: Profile) -> Iterator[Shapes]:
+    """The least shapes, the largest batch of those, and the least batch of the largest ones.
+
+    All at their largest could take the CPU minutes.
+    """
+    for of_batch, of_others in (("min", "min"), ("max", "min"), ("min", "max")):
+        shapes = {}
+        for tensor in inputs:
+            allowed, axis = profile[tensor.name], tensor.batch_axis
+            shape = getattr(allowed, of_others)
+            if isinstance(axis, int):
+                shape = with_size(shape, axis, getattr(allowed, of_batch)[axis])
+            shapes[tensor.name] = shape
+        yield shapes
+
+
+def _stretched(array: Array, shape: Shape) -> Array:
+    """Were it repeated instead, its last part would be as good as the whole."""
+    for axis, size in enumerate(shape):
+        step = min(array.shape[axis] / max(size, 1), 1)
+        array = array.take([int(index * step) for index in range(size)], axis)
+    return array
 
 
 def _dynamic_axes(
