@@ -19,7 +19,7 @@ class Change:
 
     name: str  # for the report
     values: Mapping[str, Any]  # by the field of BuildSettings. Rewrites and mappings add up
-    nodes: frozenset[str] = frozenset()  # those that a rewrite replaces, by their outputs
+    nodes: frozenset[int] = frozenset()  # those that a rewrite replaces, which may have no names
 
     def applied_to(self, build: BuildSettings) -> BuildSettings:
         values = dict(self.values)

@@ -152,7 +152,7 @@ class Search:
         """One with every change that has gained so far. It is new if there are several."""
         gaining = self.faster(self._limits.min_gain / 2)
         changes = []
-        rewritten: set[str] = set()
+        rewritten: set[int] = set()
         for entry in gaining:
             (change,) = entry.changes
             if not change.nodes or change.nodes - rewritten:  # or a better rewrite has them all

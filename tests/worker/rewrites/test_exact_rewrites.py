@@ -31,11 +31,6 @@ def one_node(operation, shape, weights, bias=0, dtype=np.float32, opset=17, **at
 
 def assert_same(name, path, **inputs):
     """Rewrite the model, and hold it to the original on ONNX Runtime. It gives the new nodes."""
-    nameless = onnx.load(path)
-    for node in nameless.graph.node:
-        node.name = ""
-    onnx.save(nameless, path.with_name("nameless.onnx"))
-    assert matching_rewrites(path.with_name("nameless.onnx")) == matching_rewrites(path)
     model = model_file.load(path)
     (entry,) = [entry for entry in REWRITES if entry.name == name]
     assert len(entry.rewrite(model, None)) == len(set(matching_rewrites(path)[name]))

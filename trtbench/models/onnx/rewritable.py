@@ -13,8 +13,8 @@ from trtbench.spec.rewrites import EXACT_REWRITES, WeightedNode
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 
 
-def matching_rewrites(path: Path) -> dict[str, list[str]]:
-    """By the name of each rewrite that would change the model, the outputs of its nodes."""
+def matching_rewrites(path: Path) -> dict[str, list[int]]:
+    """By the name of each rewrite that would change the model, a number for each of its nodes."""
     model = onnx.ModelProto.FromString(skeleton(path))
     if model.functions:
         import onnx_ir as ir
@@ -24,12 +24,12 @@ def matching_rewrites(path: Path) -> dict[str, list[str]]:
     nodes = list(_weighted_nodes(model.graph, {}))
     matches = {}
     for name, rewrite in EXACT_REWRITES.items():
-        if outputs := [output for output, node in nodes if rewrite.applies_to(node)]:
-            matches[name] = outputs
+        if numbers := [number for number, node in enumerate(nodes) if rewrite.applies_to(node)]:
+            matches[name] = numbers
     return matches
 
 
-def _weighted_nodes(graph: Any, outer: dict[str, Any]) -> Iterator[tuple[str, WeightedNode]]:
+def _weighted_nodes(graph: Any, outer: dict[str, Any]) -> Iterator[WeightedNode]:
     stored = outer | {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         for attribute in node.attribute:
@@ -43,7 +43,7 @@ def _weighted_nodes(graph: Any, outer: dict[str, Any]) -> Iterator[tuple[str, We
         weights = operands[1] if len(operands) > 1 else None
         if weights and weights.data_type in _FLOATS and node.domain in ("", "ai.onnx"):
             attributes = {attribute.name: _value(attribute) for attribute in node.attribute}
-            yield node.output[0], WeightedNode(node.op_type, tuple(weights.dims), attributes)
+            yield WeightedNode(node.op_type, tuple(weights.dims), attributes)
 
 
 def _value(attribute: Any) -> Any:
