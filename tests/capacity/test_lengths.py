@@ -104,6 +104,12 @@ print(result.runs[0].load.buckets, result.exit_code)
     assert slow.python(source) == "[300] 0\n"
 
 
+def test_one_bucket_of_the_longest_is_not_set_against_itself(slow):
+    folder(slow, [7, 30])
+    said = slow.cli("capacity", slow.onnx("pooled"), "--input", "samples", *FLAGS, "--buckets=30")
+    assert "Gain None: its one bucket pads to the longest." in one_line(said.stdout)
+
+
 def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
     rows = "".join(f"{index / 99 + index % 3 / 999},{3 + index % 5 * 6}\n" for index in range(150))
     slow.write("t.csv", f"time,ContextTokens\n{rows}")
@@ -144,7 +150,7 @@ def test_a_price_is_read_as_people_write_it(text):
 
 @pytest.mark.parametrize(
     "text", ["2.50", "$2.50", ".50/h", "0/h", "-1/h", "2/m", "1.800 €/month", "2k/mo", "1.2.3/h",
-             "Rp15.000/h"],
+             "Rp15.000/h", "2,500 kr/h", "2,500 €/h"],
 )  # fmt: skip
 def test_a_price_that_is_unclear_is_refused(text):
     with pytest.raises(InputError):

@@ -48,18 +48,19 @@ def parse_price(text: str) -> Price:
     if after.lower() in ("gpu", "cpu"):
         after = ""
     currency = after or before or None
-    may_be_thousands = hours >= 24 or (currency or "$").upper() not in _SMALL_BY_THE_HOUR
-    amount = _amount(re.sub("[' ]", "", number), may_be_thousands)
+    is_small = (currency or "$").upper() in _SMALL_BY_THE_HOUR
+    sure_mark = "," if hours >= 24 else "." if is_small else None
+    amount = _amount(re.sub("[' ]", "", number), sure_mark)
     is_scaled = after.lower() in ("k", "m") or (before and after and len(after) != 3)
     if not 0 < amount < 1e15 or is_scaled:
         raise InputError(f"The amount in '{text}' is zero or unclear.", remedy)
     return Price(amount / hours, currency)
 
 
-def _amount(number: str, is_large: bool) -> float:
-    """0 if it is unclear. Three digits after a lone mark may be thousands or decimals."""
+def _amount(number: str, sure_mark: str | None) -> float:
+    """0 if it is unclear. Three digits after a lone mark are clear only after the `sure_mark`."""
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number):
-        return float(number.replace(",", "")) if ("," in number) == is_large else 0
+        return float(number.replace(",", "")) if number[-4] == sure_mark else 0
     match = re.fullmatch(r"(\d+)()(?:[.,](\d+))?", number)
     match = match or re.fullmatch(r"(\d{1,3}(?:([.,])\d{3})+)(?:(?!\2)[.,](\d+))?", number)
     return float(f"{re.sub('[.,]', '', match[1])}.{match[3] or 0}") if match else 0

@@ -78,7 +78,7 @@ def choice_lines(traffic: Load) -> Iterator[Line]:
     """What the buckets of `capacity` gain, and how to build its engine."""
     padded = traffic.padded_to_longest
     if padded and traffic.buckets == [padded.length]:
-        yield Line("None: it does best when it is padded to the longest.", label="Gain")
+        yield Line("None: its one bucket pads to the longest.", label="Gain")
     elif padded:
         text = f"Padded to the longest, {padded.length:,}, it "
         if padded.capacity_per_s:
