@@ -19,6 +19,7 @@ def test_every_feature_is_tried(machine):
     if machine.kind == "gpu":
         may_be_absent = {"layers by CUPTI", "data-dependent output", "INT8"}
     assert len(found) == 19 and found.keys() - those(found, "ok") <= may_be_absent
+    assert (found["data-dependent output"] == "absent") == (machine.kind == "gpu")
 
 
 def test_wrong_values_exit_1(standin):

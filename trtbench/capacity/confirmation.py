@@ -58,24 +58,24 @@ class Confirmer:
         lowerings = dict.fromkeys(ranked, 0)
         is_hurried = self._goal.is_hurried
         attempts = len(_SHARES) - 1 - self._runs_made // 2 if is_hurried else 2 * len(_SHARES) - 1
-        found = min(ranked[0].rate, self._goal.wanted_rate or math.inf)
+        wanted = self._goal.wanted_rate or math.inf
+        found = min(ranked[0].rate, wanted)
         for attempt in range(attempts):
             # What has let one down twice is likely to let the others down too.
             least_lowerings = attempt + 1 if is_hurried and attempt else attempt // 2
             claims = {}
             for finalist, count in lowerings.items():
                 if count < len(_SHARES):
-                    rate = min(finalist.rate, self._goal.wanted_rate or math.inf)
+                    rate = min(finalist.rate, wanted)
                     claims[finalist] = rate * _SHARES[max(count, least_lowerings)]
             if not claims:
                 break
             best = max(claims, key=claims.__getitem__) if attempt else ranked[0]
-            wanted = self._goal.wanted_rate
-            is_one_enough = not attempt and wanted is not None and wanted <= _SHARES[0] * best.rate
-            run = self._run(best, wanted if wanted and is_one_enough else round_down(claims[best]))
-            if holds_traffic(run) and is_one_enough:
-                return Confirmed(run, [best], holds_wanted_rate=True)
+            is_one_enough = not attempt and wanted <= _SHARES[0] * best.rate
+            run = self._run(best, wanted if is_one_enough else round_down(claims[best]))
             if holds_traffic(run):
+                if is_one_enough:
+                    return Confirmed(run, [best], holds_wanted_rate=True)
                 others = [finalist for finalist in ranked if finalist is not best]
                 confirmed = self._quickest(run, best, others[: FINALISTS - 1])
                 is_far = claims[best] < _FAR_SHORT * found

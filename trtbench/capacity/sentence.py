@@ -6,28 +6,31 @@ from trtbench.spec.price import cost_text
 from trtbench.spec.result import Limit, Load, Run
 from trtbench.units import format_number, plural
 
-_NO_SETTING = "No setting keeps the limits"
-
 
 def conclude(best: Run, wanted: float | None, missed_rate: float | None) -> str:
     """The answer, where the user may have `wanted` a rate, and fresh runs missed the search's."""
-    text = _about(best, wanted)
-    if not missed_rate:
-        return text
-    if not holds_traffic(best):
-        text = text.replace(_NO_SETTING, "No rate could be confirmed")
-    return (
-        f"{text} The search had found {_count(missed_rate)} requests/s, which fresh runs did not "
-        "hold, so on a steadier machine it may hold more."
-    )
+    if not best.overloaded and all(limit.passed for limit in best.limits):
+        text = _holding(best, wanted)
+    elif missed_rate and not holds_traffic(best):
+        text = f"No rate could be confirmed: {_shortfall(best)}."
+    else:
+        text = f"No setting keeps the limits: {_shortfall(best)}."
+    if missed_rate:
+        text += (
+            f" The search had found {_count(missed_rate)} requests/s, which fresh runs did not "
+            "hold, so on a steadier machine it may hold more."
+        )
+    return text
 
 
-def _about(best: Run, wanted: float | None) -> str:
+def _rate(run: Run) -> str:
+    assert run.load and run.load.offered_per_s
+    return f"{_count(run.load.offered_per_s)} requests/s"
+
+
+def _holding(best: Run, wanted: float | None) -> str:
     load = best.load
-    assert load and load.offered_per_s
-    rate = f"{_count(load.offered_per_s)} requests/s"
-    if best.overloaded or not all(limit.passed for limit in best.limits):
-        return _none_keeps(best, rate)
+    assert load
     if best.on_cpu:
         subject = "This CPU"
         how = batcher_text(load)
@@ -40,7 +43,7 @@ def _about(best: Run, wanted: float | None) -> str:
     if cost := cost_text(best):
         how += f". That costs {cost}"
     waits = [limit for limit in best.limits if _is_on_requests(limit)]
-    holds = f"holds {rate}"
+    holds = f"holds {_rate(best)}"
     if load.capacity_per_s is None:
         if waits:
             holds += f", and {_reached(waits[0])}"
@@ -56,11 +59,11 @@ def _about(best: Run, wanted: float | None) -> str:
     return f"{subject} {holds}: {how}."
 
 
-def _none_keeps(best: Run, rate: str) -> str:
+def _shortfall(best: Run) -> str:
     broken = [limit for limit in best.limits if not limit.passed]
-    when = f"even at {rate}" if any(map(_is_on_requests, broken)) else "at best"
+    when = f"even at {_rate(best)}" if any(map(_is_on_requests, broken)) else "at best"
     why = "it is overloaded" if best.overloaded else " and ".join(map(_reached, broken))
-    return f"{_NO_SETTING}: {when}, {why}."
+    return f"{when}, {why}"
 
 
 def _is_on_requests(limit: Limit) -> bool:

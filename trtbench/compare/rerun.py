@@ -113,7 +113,7 @@ def _settings_like(
     overrides = changed(given)
     is_engine = model_source(model, given.provider).is_engine
     values = _replayable(stored, is_engine, keeps_provider="provider" not in overrides)
-    if values.get("provider", "").startswith("torch") and not is_function(model):
+    if BY_PROVIDER[values.get("provider")].package == "torch" and not is_function(model):
         values["provider"] = "cpu" if run.on_cpu else None
     if "dims" in overrides:
         overrides["dims"] = stored.get("dims", {}) | overrides["dims"]

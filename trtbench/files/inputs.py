@@ -31,6 +31,10 @@ class Values:
     low: float  # the least value, included
     high: float  # the greatest value, included
 
+    @property
+    def is_constant(self) -> bool:
+        return self.low == self.high
+
 
 @dataclass(frozen=True)
 class Raw:

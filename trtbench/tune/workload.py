@@ -98,7 +98,7 @@ def _made_up(harness: Harness, model: Path, settings: RunSettings, sample: Sampl
     real = {
         name
         for name, source in sources_for(inputs, sample, settings.sized_shapes()).items()
-        if not isinstance(source, Values) or source.low == source.high
+        if not isinstance(source, Values) or source.is_constant
     }
     return [tensor.name for tensor in inputs if tensor.name not in real]
 

@@ -33,7 +33,7 @@ def assert_same(name, path, **inputs):
     """Rewrite the model, and hold it to the original on ONNX Runtime. It gives the new nodes."""
     model = model_file.load(path)
     (entry,) = [entry for entry in REWRITES if entry.name == name]
-    assert len(entry.rewrite(model, None)) == len(set(matching_rewrites(path)[name]))
+    assert len(entry.rewrite(model, None)) == len(matching_rewrites(path)[name])
     rewritten = ir.to_proto(model)
     onnx.checker.check_model(rewritten, full_check=True)
     (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
@@ -112,6 +112,14 @@ def test_weights_in_constants_and_other_files_in_branches(tmp_path, taken):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     nodes = assert_same("patch-conv", tmp_path / "m.onnx", x=random(1, 1, 5), c=np.array(taken))
     assert [node.op_type for node in nodes].count("MatMul") == 2
+
+
+def test_nameless_nodes_are_told_apart(tmp_path):
+    text = """(float[1, 1, 8] x) => (float[1, 1, 2] y) {
+        a = Conv<strides = [2]>(x, W) y = Conv<strides = [2]>(a, W) }"""
+    onnx.save(model := parse(text, W=random(1, 1, 2)), tmp_path / "m.onnx")
+    assert not any(node.name for node in model.graph.node)
+    assert len(set(matching_rewrites(tmp_path / "m.onnx")["patch-conv"])) == 2
 
 
 def test_an_old_model_still_resizes_as_it_did(tmp_path):

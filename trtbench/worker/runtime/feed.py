@@ -234,7 +234,7 @@ def random_values(values: Values, layout: Layout, name: str, rng: np.random.Gene
     if dtypes.is_integer(layout.dtype):
         array = rng.integers(int(values.low), int(values.high), layout.shape, endpoint=True)
         return np.asarray(array).astype(dtypes.numpy_dtype(layout.dtype))
-    if values.low == values.high:
+    if values.is_constant:
         return np.full(layout.shape, values.low, dtypes.numpy_dtype(layout.dtype))
     unit = rng.random(layout.shape, np.float32)
     spread = values.low * (1 - unit) + values.high * unit

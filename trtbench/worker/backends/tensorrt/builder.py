@@ -158,7 +158,7 @@ class EngineBuilder:
             network.name = name
         _mark_debug(trt, network, options.mark_debug)
         allow_ranks(trt.api, network, config)
-        if self._is_for_a_run and self._worker.settings.buckets and not trt.shares_profiles:
+        if self._is_for_a_run and self._worker.settings.buckets and trt.is_before_10:
             # Each bucket has contexts of its own, as it has a model of its own in Triton.
             config.set_preview_feature(trt.api.PreviewFeature.PROFILE_SHARING_0806, True)
         if self.weakly_typed:

@@ -146,7 +146,7 @@ class TensorRT:
     def network_flags(self, weakly_typed: bool) -> int:
         """Builders that have precision flags also need to be told when to go by the model."""
         flags = self.api.NetworkDefinitionCreationFlag
-        if not hasattr(self.api, "ExecutionContextAllocationStrategy"):
+        if self.is_before_10:
             if not weakly_typed and not hasattr(flags, "STRONGLY_TYPED"):
                 raise InputError(
                     f"{self.title} cannot take a model's types as they are.",
@@ -157,9 +157,9 @@ class TensorRT:
         return 0 if weakly_typed else 1 << int(flags.STRONGLY_TYPED)
 
     @property
-    def shares_profiles(self) -> bool:
-        """Whether contexts may share a dynamic profile unasked, which came with TensorRT 10."""
-        return hasattr(self.api, "ExecutionContextAllocationStrategy")
+    def is_before_10(self) -> bool:
+        """Whether batches must be called explicit, and contexts share no profile unasked."""
+        return not hasattr(self.api, "ExecutionContextAllocationStrategy")
 
     @property
     def has_precision_flags(self) -> bool:

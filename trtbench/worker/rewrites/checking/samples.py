@@ -88,7 +88,7 @@ class Samples:
         """Whether the user gave this input's very values, and not only a range of them."""
         source = feed.source(name)
         if isinstance(source, Values):
-            return source.low == source.high
+            return source.is_constant
         return isinstance(source, SavedArray) or (isinstance(source, Raw) and self._reads_raw)
 
     def _given(self, name: str, feed: Feed) -> list[Sample]:
