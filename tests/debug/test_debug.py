@@ -46,10 +46,12 @@ def test_a_simulation_names_the_cause_and_mends_it(host, name):
         ([1, np.nan], "first in its input 'x'"),
     ],
 )
-def test_nan_that_the_original_gives_too_is_not_called_healthy(host, x, said):
+@pytest.mark.parametrize("scale", [1, 6e4])  # the second also overflows, which can be mended
+def test_nan_that_the_original_gives_too_is_not_called_healthy(host, x, said, scale):
     g = Graph(np.float32)
-    g.output(g.op("Sin", g.op("Sqrt", g.input("x", [2]), name="/root")), "y", [2])
-    for index, values in enumerate((x, [1, 1])):
+    root = g.op("Mul", g.op("Sqrt", g.input("x", [2]), name="/root"), g.constant(scale))
+    g.output(g.op("Div", root, g.constant(scale)), "y", [2])
+    for index, values in enumerate((x, [4, 4])):
         np.save(host.folder / f"{index}.npy", np.float32(values))
     model = g.save(host.folder / "m.onnx")
     assert said in host.error("debug", model, *FP16, *CPU, "--input", ".", code=1)

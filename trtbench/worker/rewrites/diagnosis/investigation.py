@@ -83,7 +83,6 @@ class _Investigation:
         candidate = self._candidate(_AS_IT_IS)
         wrong = self._judge.wrong_in(candidate, samples)
         if not wrong:
-            refuse_original_nan(self._reference)
             self._conclude_healthy(candidate)
             return None
         del candidate  # only one variant is held at a time
@@ -112,8 +111,8 @@ class _Investigation:
         opening = "There" if self._lab.simulates else "It builds, but there"
         if ir.DataType.BFLOAT16 in self._lab.subject.types:
             raise InputError(f"{opening} is no way yet to judge the outputs of a model in BF16.")
+        refuse_original_nan(self._reference)
         if not self._reference.usable:
-            refuse_original_nan(self._reference)
             why = summary.why_unusable(self._reference)
             remedy = "Give a model that the CPU can run with --against."
             if not any(sample.is_given for sample in self._reference.unusable):
