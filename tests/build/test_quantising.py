@@ -63,8 +63,8 @@ def test_tensorrt_rtx_builds_each_type(host, name, flags):
     assert "On the CPU, the converted model keeps its accuracy." in one_line(said)
     onnx.checker.check_model(model := onnx.load(host.folder / "q.onnx"), full_check=True)
     types = {onnx.TensorProto.DataType.Name(each.data_type) for each in model.graph.initializer}
-    assert TYPES[flags] in types and "FLOAT" not in types
     has_activations = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
+    assert TYPES[flags] in types and ("FLOAT" in types) == has_activations  # for the scales
     assert has_activations == (flags in ("int8", "fp8"))
     assert ("has no INT8 convolution" in one_line(said)) == (
         (name, flags) == ("convolutional", "int8")
@@ -73,12 +73,10 @@ def test_tensorrt_rtx_builds_each_type(host, name, flags):
 
 @pytest.mark.parametrize("flags", TYPES)
 @pytest.mark.parametrize("name", MODELS)
-def test_an_engine_of_each_type_is_right_on_an_unseen_input(machine, name, flags, request):
+def test_an_engine_of_each_type_is_right_on_an_unseen_input(machine, name, flags):
     machine.world["tensorrt"] = "11.1.0.106"
     if machine.kind == "standin" and "int8" not in flags:
         pytest.skip("the stand-in has no such type")
-    if flags == "fp8":
-        request.applymarker(pytest.mark.xfail(reason="a known fault, in docs/support.md"))
     path, *given = prepare(machine, MODELS[name]())
     said = machine.cli("build", path, *given, "--precision", *flags.split(), *LOOSE).stdout
     assert "The engine keeps its accuracy." in one_line(said) and "(engine)" not in said

@@ -10,7 +10,6 @@ from trtbench.capacity.space import Choices
 from trtbench.compare.contest import contest
 from trtbench.debug.command import diagnose
 from trtbench.doctor.bench import Absent, Bench, Wrong, require
-from trtbench.errors import WrongOutputs
 from trtbench.models.onnx import self_test_models
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.check_settings import CompareSettings, Limits, Tolerance
@@ -66,14 +65,7 @@ class CommandChecks:
             accuracy=["cosine=0.99"],
             build=BuildSettings(precision=("int8",), weights_only=weights_only),
         )
-        try:
-            built = build_path(
-                bench.harness, example.save_model(bench.folder), None, None, settings
-            )
-        except WrongOutputs:
-            if bench.runtime == "rtx" and not weights_only:
-                raise Absent("TensorRT-RTX got it wrong, as it often does.") from None
-            raise
+        built = build_path(bench.harness, example.save_model(bench.folder), None, None, settings)
         require(built.quantisation and built.quantisation.share == 1, "The product stayed wide.")
         run = bench.run("INT8", example, built.path, tolerance=_IN_8_BITS)
         return f"within {run.output_checks[0].max_abs_error:.1g} of NumPy's"

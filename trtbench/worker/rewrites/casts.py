@@ -24,6 +24,18 @@ class Casts:
         reader.graph.insert_before(reader, cast)
         return cast.outputs[0]
 
+    def after(self, node: ir.Node, dtype: ir.DataType) -> None:
+        """Have the node write `dtype`, and cast that to the type that its readers have had."""
+        inner = node.outputs[0]
+        assert node.graph is not None and inner.dtype
+        cast = self._node(inner, inner.dtype)
+        outer = cast.outputs[0]
+        inner.replace_all_uses_with(outer, replace_graph_outputs=True)
+        cast.replace_input_with(0, inner)
+        node.graph.insert_after(node, cast)
+        inner.name, outer.name, outer.shape = outer.name, inner.name, inner.shape
+        inner.type = ir.TensorType(dtype)
+
     def retype_output(self, graph: ir.Graph, index: int, dtype: ir.DataType) -> None:
         """Cast an output of the graph to `dtype`. It keeps its name and its shape."""
         inner = graph.outputs[index]

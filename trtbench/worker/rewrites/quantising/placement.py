@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtbench.files.dtypes import Array
-from trtbench.worker.rewrites.dataflow import Dataflow
+from trtbench.worker.rewrites.casts import Casts
+from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow
 from trtbench.worker.rewrites.model_file import unused_name, values_in
 from trtbench.worker.rewrites.quantising.calibration import Calibration
 from trtbench.worker.rewrites.quantising.products import (
@@ -39,6 +40,8 @@ class Placement:
         edges = set() if self._scheme.weights_only else self._edges(products)
         for node in self._flow.nodes:
             twin = twins[node.name]
+            if node in products and not self._scheme.weights_only:
+                writer.sum_in_fp32(twin)
             for position, value in enumerate(twin.inputs):
                 ends = self._calibration.range_of(node.inputs[position])
                 if (node, position) in edges and ends and value is not None and value.dtype:
@@ -63,7 +66,10 @@ class Placement:
         key = (tensor, channel_axis(product), product if bias else None)
         if key not in self._weights:
             least = np.abs(bias[2]) / self._input_scale(product) / _LARGEST_BIAS if bias else None
-            self._weights[key] = self._scheme.weights(tensor.numpy(), channel_axis(product), least)
+            array = tensor.numpy()
+            if not self._scheme.weights_only:
+                array = array.astype(np.float32, copy=False)
+            self._weights[key] = self._scheme.weights(array, channel_axis(product), least)
         return self._weights[key]
 
     def _input_scale(self, product: ir.Node) -> Array:
@@ -129,6 +135,24 @@ class _Writer:
         self._rounded: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
         self._constants: dict[int, tuple[Array, ir.Value]] = {}  # by the array's id
         self._replaced: list[ir.Value] = []
+        self._casts = Casts(model)
+        self._widened: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
+
+    def sum_in_fp32(self, product: ir.Node) -> None:
+        """Give it FP32 operands, and so FP32 scales. Its readers get the type that they had.
+
+        With FP16 scales, TensorRT-RTX's products of quantised activations give NaN.
+        """
+        result = product.outputs[0]
+        if result.dtype == FLOAT:
+            return
+        for position, value in enumerate(product.inputs):
+            if value is not None and not (position == 1 and stored(product, 1) is not None):
+                key = (value, product.graph)
+                if key not in self._widened:
+                    self._widened[key] = self._casts.before(product, value, FLOAT)
+                product.replace_input_with(position, self._widened[key])
+        self._casts.after(product, FLOAT)
 
     def round_input(self, reader: ir.Node, position: int, scale: Array, zero: Array) -> None:
         value = reader.inputs[position]
@@ -154,7 +178,7 @@ class _Writer:
         else:
             zeros = np.zeros(weights.scales.shape, weights.values.dtype)
             inputs.append(self._constant(wide, "zero", zeros))
-        restored = self._add(reader, "DequantizeLinear", wide, inputs, wide, attributes)
+        restored = self._add(reader, "DequantizeLinear", wide, inputs, inputs[1], attributes)
         reader.replace_input_with(position, restored)
         self._replaced.append(wide)
 
