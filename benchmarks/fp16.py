@@ -36,3 +36,15 @@ def measure(bench):
             "**missed:** " * (ratio > 1.05) + f"{ratio - 1:+.1%}",
             f"{seconds:.1f} s",
         )
+    masked_attention(bench)
+
+
+def masked_attention(bench):
+    """Opset 23's node, which the conversion writes out."""
+    engines = []
+    for dtype in (np.float16, np.float32):
+        make = functools.partial(models.masked_encoder, dtype, opset=23)
+        flags = ("--shapes", "16x256", "--precision", "fp16")
+        engines.append(bench.engine(f"attention {dtype.__name__}", make, flags))
+    ratio = bench.compare(*engines, *_QUICK)[0]["comparisons"][0]["ratio"]
+    bench.target("A masked Attention against its export", "5%", f"{ratio - 1:+.1%}", ratio <= 1.05)

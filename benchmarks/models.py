@@ -1,6 +1,7 @@
 """The models of the demo and the benchmarks. Their weights are random."""
 
 import numpy as np
+from onnx import helper
 
 from benchmarks.graph import Graph
 
@@ -91,14 +92,18 @@ def bert(dtype=np.float16, planted=0):
     return _encoder(g, g.op("Gather", table, ids, scope="/embed"), 128, planted)
 
 
-def masked_encoder():
+def masked_encoder(dtype=np.float16, opset=17):
     """BERT's encoder at any batch and length. It gives the mean of the real tokens."""
-    g = Graph(np.float16)
+    g = Graph(dtype)
+    g.opset = opset
     ids, mask = (g.input(name, ["batch", "tokens"], np.int64) for name in ("ids", "mask"))
-    kept = g.op("Cast", mask, to=10)
+    kept = g.op("Cast", mask, to=helper.np_dtype_to_tensor_dtype(g.dtype))
     hidden = g.op("Mul", g.op("Sub", kept, g.constant(1)), g.constant(1e4))
     x = g.op("Gather", g.random((30522, _WIDTH), 1), ids)
-    x = _layers(g, g.norm(x, _WIDTH, "/embed"), mask=g.reshape(hidden, [0, 1, 1, -1], "/mask"))
+    hidden = g.reshape(hidden, [0, 1, 1, -1], "/mask")
+    if opset >= 23:  # its Attention has a row for each query
+        hidden = g.op("Expand", hidden, g.op("Shape", g.reshape(mask, [0, 1, -1, 1], "/mask")))
+    x = _layers(g, g.norm(x, _WIDTH, "/embed"), mask=hidden)
     shares = g.op("Div", kept, g.op("ReduceSum", kept, g.constant([1], np.int64)))
     mean = g.op("MatMul", g.reshape(shares, [0, 1, -1], "/pool"), x)
     g.output(mean, "y", ["batch", 1, _WIDTH])
@@ -145,19 +150,25 @@ def _layers(g, x, planted=0, layers=6, width=_WIDTH, mask=None):
     def norm(x, scope):
         return g.norm(x, width, scope)
 
-    def split(x, scope, order):
+    def split(x, scope, order=(0, 2, 1, 3)):
         x = g.reshape(g.linear(x, width, width, scope), [0, 0, heads, width // heads], scope)
         return g.op("Transpose", x, scope=scope, perm=order)
 
-    for layer in range(layers):
-        at = f"/layer{layer}/attention"
-        query, key = split(x, f"{at}/query", [0, 2, 1, 3]), split(x, f"{at}/key", [0, 2, 3, 1])
-        y = g.op("MatMul", query, key, scope=at)
+    def attend(x, at):
+        query = split(x, f"{at}/query")
+        if g.opset >= 23:
+            key, value = split(x, f"{at}/key"), split(x, f"{at}/value")
+            return g.op("Attention", query, key, value, mask, scope=at)
+        y = g.op("MatMul", query, split(x, f"{at}/key", (0, 2, 3, 1)), scope=at)
         y = g.op("Mul", y, g.constant((width // heads) ** -0.5), scope=at)
         if mask:
             y = g.op("Add", y, mask, scope=at)
         y = g.op("Softmax", y, scope=at, axis=-1)
-        y = g.op("MatMul", y, split(x, f"{at}/value", [0, 2, 1, 3]), scope=at)
+        return g.op("MatMul", y, split(x, f"{at}/value"), scope=at)
+
+    for layer in range(layers):
+        at = f"/layer{layer}/attention"
+        y = attend(x, at)
         y = g.reshape(g.op("Transpose", y, scope=at, perm=[0, 2, 1, 3]), [0, 0, width], at)
         x = norm(g.op("Add", x, g.linear(y, width, width, f"{at}/out"), scope=at), at)
         at = f"/layer{layer}/mlp"

@@ -263,6 +263,17 @@ def test_attention_keeps_a_row_that_is_all_masked(host):
     assert compute(half, x=x, mask=mask) == pytest.approx(uniform, abs=0.005)
 
 
+@pytest.mark.parametrize(("options", "heads"), [("scale = 0.7", 4), ("is_causal = 1", 2)])
+def test_attention_that_is_written_out_scales_only_its_scores(host, options, heads):
+    text = f"""(float[1, 4, 8, 16] x, float[1, {heads}, 8, 16] k, float[1, 1, 8, 8] mask)
+        => (float[1, 4, 8, 16] y) {{ q = MatMul(x, W) y = Attention<{options}>(q, k, k, mask) }}"""
+    model = parse(text, opset=23, W=random(16, 16, scale=0.25))
+    half = build(host, model)[1]
+    given = {"x": random(1, 4, 8, 16), "k": random(1, heads, 8, 16), "mask": random(1, 1, 8, 8)}
+    assert compute(half, **given) == pytest.approx(compute(model, **given), abs=0.02)
+    assert not any("KTranspose" in node.input for node in half.graph.node if node.op_type == "Mul")
+
+
 def test_a_loop_that_would_never_converge_in_fp16_is_mended(host):
     text = """(float[4] x) => (float[4] y) { y = Loop(, yes, x) <
         body = b (int64 i, bool c, float[4] s) => (bool d, float[4] t) {

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from trtbench.worker.rewrites import ChangedNodes, RewriteOptions, model_file
-from trtbench.worker.rewrites.dataflow import FLOAT
+from trtbench.worker.rewrites.dataflow import FLOAT, producers
 
 _DOMAIN = "trtbench"
 
@@ -20,6 +20,7 @@ def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
     expanded: ChangedNodes = []
     for node in filter(_adds_mask, model.graph.all_nodes()):
         function = _definition(node, model.opset_imports[""])
+        _scale_the_scores(function)
         _clear_rows_last(function)
         function.domain = node.domain = _DOMAIN
         function.name = node.op_type = f"Attention{len(expanded)}"
@@ -63,6 +64,21 @@ def _definition(node: ir.Node, opset: int) -> ir.Function:
     for name in uncomputed:
         function.node.append(onnx.helper.make_node("Identity", function.output[:1], [name]))
     return ir.serde.deserialize_function(function)
+
+
+def _scale_the_scores(function: ir.Function) -> None:
+    """Scale the product of queries and keys, and not each of them, which costs two more kernels."""
+    product = next(node for node in function if node.op_type == "MatMul")
+    scalings = [node for node in producers(filter(None, product.inputs)) if node.op_type == "Mul"]
+    if len(scalings) != 2:
+        return
+    square = ir.node("Mul", [scaling.inputs[1] for scaling in scalings])
+    for scaling in scalings:
+        scaling.outputs[0].replace_all_uses_with(scaling.inputs[0])
+    scaled = ir.node("Mul", [None, square.outputs[0]])
+    product.outputs[0].replace_all_uses_with(scaled.outputs[0])
+    scaled.replace_input_with(0, product.outputs[0])
+    function.insert_after(product, [square, scaled])
 
 
 def _clear_rows_last(function: ir.Function) -> None:
