@@ -66,6 +66,11 @@ def test_a_full_grid_finds_nothing_a_tenth_better(costs, limit_ms):
     assert sum(map(len, search.tries.values())) < 60
 
 
+def test_a_limit_of_many_batches_spares_little_of_the_ceiling():
+    search = Search(device(0, 0.02, 0), Space([(16, 1)]), [(Figure("request_ms", "p99"), 10)], 100)
+    assert 0.98 * 50_000 < search.highest_rates()[0][1] < 50_000
+
+
 def test_of_settings_with_one_capacity_the_quickest_wins():
     probe = device(0, 1, 0)
 

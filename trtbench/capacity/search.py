@@ -15,7 +15,7 @@ _GAIN = 1.03  # a setting that is larger must be this much better
 CLOSE = 1.02  # a rate is known well enough once one this much higher has failed
 ROUGHLY = 1.1  # the same, once a search has no time left
 _STEEPNESS = 20  # about how many percent of latency one of rate adds, near saturation
-_HIGHEST = 0.97  # of the ceiling; above it, only a very long run would show the queue
+_MOST_SPARED = 0.03  # of the ceiling, where only a very long run would show the queue
 _FIRST_TRIES = (0.9, 0.7, 0.4, 0.15, 0.04)  # shares of the ceiling
 _CURVE = (0.25, 0.5, 0.75)  # shares of the highest rate
 _DELAYS = (0.15, 0.4)  # of the time that the limit leaves over a full batch's service
@@ -87,6 +87,8 @@ class Search:
         self._fewest = fewest
         on_service = [bound for figure, bound in bounds if figure.key != "queue_ms"]
         self._budget_s = min(on_service, default=math.inf) / 1e3
+        # A long probe shows an overload once the queue that it builds is past the limit.
+        self._usable = 1 - min(self._budget_s / _LONG_S, _MOST_SPARED)  # of a ceiling
         self.tries: defaultdict[Setting, list[Try]] = defaultdict(list)
         self.ceilings: dict[tuple[int, int], float] = {}
         self._service_s: dict[tuple[int, int], float] = {}
@@ -178,7 +180,7 @@ class Search:
 
     def _highest(self, setting: Setting, passing: float = 0.0, failing: float = 0.0) -> float:
         """The highest rate that passes, or 0. It is known to pass and to fail at these."""
-        failing = failing or _HIGHEST * self._ceiling(setting) * CLOSE
+        failing = failing or self._usable * self._ceiling(setting) * CLOSE
         if not passing:
             for share in _FIRST_TRIES:
                 rate = share * self._ceiling(setting)
@@ -233,7 +235,7 @@ class Search:
                 if rates and self._left_s <= 0:
                     return rates
                 best = max(rates.values(), default=0)
-                most = _HIGHEST * self.ceilings[pair]
+                most = self._usable * self.ceilings[pair]
                 is_new_pair = not any((other.max_batch, other.streams) == pair for other in rates)
                 if not best:
                     if is_new_pair:
@@ -293,7 +295,7 @@ class Search:
                 for setting, tried in tries.items()
             )
             has_time = self._left_s >= spared_s or not tries
-            if rate < _HIGHEST * self.ceilings[batch, streams] and has_time and not never_full:
+            if rate < self._usable * self.ceilings[batch, streams] and has_time and not never_full:
                 first = self._settings(batch, streams)[0]
                 tries[first] = self._try_exactly(first, rate)
         for leader in sorted(tries, key=latency)[:2]:
