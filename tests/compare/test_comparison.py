@@ -43,6 +43,11 @@ def test_the_last_sentence(compare, gpu_ms, sentence):
     assert compare([run("old")], [run("renamed", gpu_ms)]).conclusion == sentence
 
 
+def test_a_wide_interval_of_a_gain_is_in_factors(compare):
+    result = compare([run("old")], [run("new", 1.8)], noise=2.0)
+    assert "1.11 times as fast (0.370 to 3.33)" in result.conclusion
+
+
 def test_each_gate_judges_its_own_figure(compare):
     larger = run(gpu_ms=2.4, memory_bytes={"total": 32 << 20})
     result = compare([run()], [larger], gate=("p99", "throughput", "memory"), noise=0.01)

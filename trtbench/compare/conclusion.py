@@ -294,7 +294,9 @@ def _change(row: Comparison, direction: str | None = None) -> str:
         where = f" at {row.statistic}"
     sign = 1 if row.ratio >= 1 else -1
     comparative, _, rest = direction.partition(" ")
-    if comparative in _FACTORS and max(row.ratio, 1 / row.ratio) > _AS_A_FACTOR:
+    is_large = max(row.ratio, 1 / row.ratio) > _AS_A_FACTOR
+    is_wide = sign < 0 and row.interval[1] >= 2  # as a percentage, its bound would pass -100
+    if comparative in _FACTORS and (is_large or is_wide):
         near, far = row.interval[::sign]
         factor, least = (format_number(ratio**sign, 3) for ratio in (row.ratio, near))
         # The lower bound of a very wide interval is stored as 0.
