@@ -19,30 +19,38 @@ def make(name):
     return BertModel(BertConfig()), (torch.randint(30000, (8, 128)),)
 
 
-def _loop(name):
-    """Print each way's median ms between two events, with the GPU kept busy until all is queued."""
+def ways(name):
+    """What launches the model eagerly, under a graph, and compiled under a graph."""
     import torch
 
     module, (x,) = make(name)
     module, x = module.eval().cuda().half(), x.cuda()
     x = x.half() if x.is_floating_point() else x
     torch.cuda.set_stream(stream := torch.cuda.Stream())
-    for call, has_graph in ((module, False), (module, True), (torch.compile(module), True)):
-        times, graph = [], torch.cuda.CUDAGraph()
-        with torch.inference_mode():
+    torch.set_grad_enabled(False)
+    launches = [lambda: module(x)]
+    for call in (module, torch.compile(module)):
+        call(x)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
             call(x)
-            if has_graph:
-                with torch.cuda.graph(graph, stream=stream):
-                    call(x)
-            for _ in range(60):
-                start, end = (torch.cuda.Event(enable_timing=True) for _ in "12")
-                torch.cuda._sleep(10**6 if has_graph else 3 * 10**7)
-                start.record()
-                graph.replay() if has_graph else call(x)
-                end.record()
-                end.synchronize()
-                times.append(start.elapsed_time(end))
-        print(statistics.median(times[20:]))
+        launches.append(graph.replay)
+    return launches
+
+
+def median_ms(launch):
+    """The time between two events, with the GPU kept busy until all is queued."""
+    import torch
+
+    times = []
+    for _ in range(40):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in "12")
+        torch.cuda._sleep(3 * 10**7)
+        start.record()
+        launch()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return statistics.median(times[10:])
 
 
 def measure(bench):
@@ -77,4 +85,4 @@ def measure(bench):
 
 
 if __name__ == "__main__":
-    _loop(sys.argv[1])
+    print(*map(median_ms, ways(sys.argv[1])))

@@ -26,6 +26,8 @@ def measure(bench):
     ):
         if line:
             bench.row(*line.split("\t"))
+    floor = bench.python("-m", "benchmarks.bare_processes", 34).stdout.strip()
+    bench.row("Beside that, 34 processes that only start CUDA and end", floor)
 
 
 def _case(bench, name, graph, resolution, most_s):

@@ -17,7 +17,7 @@ def test_every_feature_is_tried(machine):
     found = states(machine, 0)
     may_be_absent = {"layers by CUPTI", "PyTorch"}
     if machine.kind == "gpu":
-        may_be_absent = {"layers by CUPTI", "data-dependent output", "INT8"}
+        may_be_absent = {"layers by CUPTI", "data-dependent output"}
     assert len(found) == 19 and found.keys() - those(found, "ok") <= may_be_absent
     assert (found["data-dependent output"] == "absent") == (machine.kind == "gpu")
 
