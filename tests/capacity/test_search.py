@@ -66,9 +66,16 @@ def test_a_full_grid_finds_nothing_a_tenth_better(costs, limit_ms):
     assert sum(map(len, search.tries.values())) < 60
 
 
-def test_a_limit_of_many_batches_spares_little_of_the_ceiling():
-    search = Search(device(0, 0.02, 0), Space([(16, 1)]), [(Figure("request_ms", "p99"), 10)], 100)
-    assert 0.98 * 50_000 < search.highest_rates()[0][1] < 50_000
+@pytest.mark.parametrize("has_buckets", [False, True])
+@pytest.mark.parametrize(("limit_ms", "least"), [(10, 48_500), (2000, 43_000)])
+def test_the_claim_is_as_near_the_true_ceiling_as_probes_can_tell(has_buckets, limit_ms, least):
+    def probe(setting, *arguments):
+        is_slowed = has_buckets and not setting.max_delay_s  # as by batches that are not full
+        return device(0, 0.0215 if is_slowed else 0.02, 0)(setting, *arguments)
+
+    space = Space([(16, 1)], delays=[0.001], overlaps=has_buckets)
+    search = Search(probe, space, [(Figure("request_ms", "p99"), limit_ms)], 100)
+    assert least < search.highest_rates()[0][1] < 50_400
 
 
 def test_of_settings_with_one_capacity_the_quickest_wins():

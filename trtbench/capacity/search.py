@@ -72,6 +72,15 @@ def round_down(rate: float) -> float:
     return float(f"{math.floor(rate / unit + 1e-9) * unit:.3g}")
 
 
+def _usable_share(limit_s: float, space: Space) -> float:
+    """How much of a measured ceiling a search may claim."""
+    unseen = limit_s / _LONG_S  # an overload whose queue stays within the limit for a long probe
+    if unseen > _MOST_SPARED:
+        return 1 - _MOST_SPARED
+    # Queues that share a GPU do more with a delay than their ceiling, which is measured with none.
+    return ROUGHLY if space.overlaps else 1 - unseen
+
+
 class Search:
     """A search of one space, which starts by measuring each pair's ceiling.
 
@@ -87,8 +96,7 @@ class Search:
         self._fewest = fewest
         on_service = [bound for figure, bound in bounds if figure.key != "queue_ms"]
         self._budget_s = min(on_service, default=math.inf) / 1e3
-        # A long probe shows an overload once the queue that it builds is past the limit.
-        self._usable = 1 - min(self._budget_s / _LONG_S, _MOST_SPARED)  # of a ceiling
+        self._usable = _usable_share(self._budget_s, space)
         self.tries: defaultdict[Setting, list[Try]] = defaultdict(list)
         self.ceilings: dict[tuple[int, int], float] = {}
         self._service_s: dict[tuple[int, int], float] = {}
