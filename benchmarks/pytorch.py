@@ -28,6 +28,7 @@ def ways(name):
     x = x.half() if x.is_floating_point() else x
     torch.cuda.set_stream(stream := torch.cuda.Stream())
     torch.set_grad_enabled(False)
+    torch.backends.cuda.matmul.allow_tf32 = True
     launches = [lambda: module(x)]
     for call in (module, torch.compile(module)):
         call(x)

@@ -119,8 +119,11 @@ def test_false_alarms_and_misses(kind, jobs):
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
 @pytest.mark.parametrize("jobs", [4, 8, 20])
 def test_false_alarms_stay_rare_on_a_noisy_machine(kind, jobs):
-    """A job that is 4% slower than every past one fails, and among a few that is not so rare."""
+    """The laws fail a job that is 3.7% slower than each past one. Among a few, that is not rare."""
     assert false_alarms(kind, jobs, 0.05 if jobs == 20 else 0.03) <= 0.05
+    if (kind, jobs) == ("steady", 4):
+        by_law = [one[-1] > 1.02 * 1.017 * max(one[:-1]) for one in histories(kind, jobs, 0.05)]
+        assert 0.05 < np.mean(by_law) <= false_alarms(kind, jobs, 0.05) <= 0.07
 
 
 @pytest.mark.parametrize("kind", ["steady", "outliers", "step", "drift"])
