@@ -48,6 +48,16 @@ def test_a_quantised_model_keeps_its_scales(half, opset, scale):
     assert is_kept == [opset < 19 or scale < 1e-6] * 2
 
 
+@pytest.mark.parametrize(("data", "kept"), [("a", 5), ("x", 0)])
+def test_quantised_activations_keep_fp32_scales_beside_weights_by_channel(half, data, kept):
+    text = f"""(float[4, 8] x) => (float[4, 8] y) {{
+        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) w = DequantizeLinear(W, t)
+        v = Transpose(w) p = MatMul({data}, v) y = Add(p, a)
+    }}"""
+    weights = {"s": 0.5, "t": np.float32([0.1] * 8), "z": np.int8(0), "W": np.eye(8, dtype="i1")}
+    assert len(half(parse(text, 21, **weights))[1].fp32_nodes) == kept
+
+
 @pytest.mark.parametrize(
     "nodes",
     [

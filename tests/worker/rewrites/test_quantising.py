@@ -69,6 +69,18 @@ def test_every_channel_keeps_its_values_whatever_its_size(tmp_path_factory, case
     assert errors.any() and (errors <= allowed * np.linalg.norm(exact, axis=0)).all()
 
 
+@pytest.mark.parametrize("body", [body for body, _ in BODIES])
+def test_a_product_in_fp16_gets_fp32_scales(tmp_path, body):
+    text = f"(float16[64, 64] x) => (float16[64, 64] y) {{ {body.replace('float[', 'float16[')} }}"
+    x, weights = random(64, 64).astype("f2"), random(64, 64, seed=1).astype("f2")
+    model = parse(text, 21, W=weights, b=weights[0])
+    narrow = quantised(saved(model, tmp_path), SCHEMES[0][0], x)
+    onnx.checker.check_model(narrow, full_check=True)
+    scales = [tensor for tensor in narrow.graph.initializer if tensor.name.endswith(":scale")]
+    assert [tensor.data_type for tensor in scales] == [onnx.TensorProto.FLOAT] * 2
+    assert compute(narrow, x=x) == pytest.approx(compute(model, x=x), abs=1.5)
+
+
 @pytest.mark.parametrize(("for_cpu", "narrow"), [(False, [False, True]), (True, [True, True])])
 def test_a_residual_sum_gets_what_its_runtime_fuses(tmp_path, for_cpu, narrow):
     model, x = convolutional(), random(2, 3, 8, 8)

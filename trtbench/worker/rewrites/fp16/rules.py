@@ -255,6 +255,22 @@ def _after_plugins(flow: Dataflow) -> set[ir.Node]:
     return producers(flow.downstream(written, _moves))
 
 
+def _quantised_products(flow: Dataflow) -> set[ir.Node]:
+    """Products of two quantised operands that are scaled by channel, with their Q/DQ nodes.
+
+    With FP16 scales, TensorRT-RTX gives NaN for these.
+    """
+    kept: set[ir.Node] = set()
+    for product in flow.of_kind(*PRODUCTS):
+        sources = producers(flow.upstream(operands(product)[:2], _moves))
+        restorers = [node for node in sources if node.op_type == "DequantizeLinear"]
+        scales = [_constant(node.inputs[1]) for node in restorers]
+        if restorers[1:] and any(scale is None or scale.size > 1 for scale in scales):
+            narrow = [node.inputs[0] for node in restorers if node.inputs[0]]
+            kept |= {product, *sources, *producers(narrow)}
+    return kept
+
+
 def _reads_out_of_range(node: ir.Node, constant: ir.Value, array: Array, peak: float) -> bool:
     """Whether a constant is too large or too small for FP16, as this node uses it."""
     if node.op_type in ("QuantizeLinear", "DequantizeLinear") and constant is node.inputs[1]:
@@ -335,4 +351,5 @@ _RULES = (
     ("logarithm", _logarithms),
     ("mask", _sums_with_masks),
     ("range", _out_of_range),
+    ("range", _quantised_products),
 )
