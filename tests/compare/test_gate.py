@@ -11,6 +11,7 @@ from tests import results, small_models
 from tests.machines import CPU, OUTPUTS_ONLY, QUICK, one_line
 from trtbench.files import result_json
 from trtbench.spec.result import Engine, Load, Method, Result
+from trtbench.spec.warnings import Notice
 
 FEW = ("--rounds", "3", *QUICK)
 
@@ -280,6 +281,23 @@ def test_a_guessed_length_is_held_to_nothing(host):
         assert "Give --dim tokens=N" in one_line(done.stdout + done.stderr)
     host.run(model, *CPU, "--max-latency", "1s", "--dim", "tokens=1")
     host.run(host.onnx("affine"), *CPU, "--max-latency", "1s")  # only its batch is guessed
+
+
+def test_an_engine_remembers_that_its_length_was_guessed(standin):
+    standin.cli("build", standin.onnx("text"), "-o", engine := standin.folder / "t.engine")
+    assert "--dim tokens=N to `build`" in standin.error("run", engine, "--max-latency", "1s")
+    standin.run(engine, "--max-latency", "1s", "--dim", "tokens=1")
+
+
+def test_a_shared_base_passes_nothing_though_the_new_side_is_shared_too(compare):
+    old, new = (results.run(warnings=[Notice(code="shared-gpu")]) for _ in "12")
+    assert compare([old], new).comparisons[0].verdict == "inconclusive"
+    assert compare([old], new, force=True).comparisons[0].verdict == "same"
+
+
+def test_a_job_that_lost_a_case_cannot_retire_it(compare):
+    result = compare([results.run("kept"), results.run("lost")], results.run("kept"))
+    assert result.exit_code == 1 and result.runs[0].partial
 
 
 def test_init_takes_a_run_s_flags_and_writes_the_sizes(host):

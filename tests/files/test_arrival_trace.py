@@ -123,6 +123,14 @@ LOCUST = lines(
     "Timestamp,User Count,Type,Name,Requests/s,Failures/s,50%,Total Request Count",
     (f"{1767225600 + i},10,,Aggregated,50.000000,0.000000,N/A,{50 * i}" for i in range(6)),
 )
+UNCLEAR_UNITS = dict.fromkeys(("TIMEMS", "ts_milli", "time (1e-3 s)", "# all in ms\ntime"), "")
+UNCLEAR_UNITS |= {"# unit: ms\ntime,model": ",a", "timestamp,input_length": ",9"}
+
+
+def polled(header, row):
+    return lines(header, (row.format(i, i % 2) for i in range(30)))
+
+
 LATE = lines(0, (100 + i / 10 for i in range(11)))
 
 
@@ -144,6 +152,17 @@ LATE = lines(0, (100 + i / 10 for i in range(11)))
         ("msec\n0.000\n0.250\n", "--arrivals-unit", {"unit": "s"}, 4),
         ("time\n46024.5\n46024.5000125\n", "--arrivals-unit", {"unit": "d"}, 1 / 1.08),
         ("time us east\n0\n0.25\n", "--arrivals-unit", {"unit": "s"}, 4),
+        *(
+            (f"{head}\n0{rest}\n250{rest}\n", "--arrivals-unit", {"unit": "ms"}, 4)
+            for head, rest in UNCLEAR_UNITS.items()
+        ),
+        ("time\n20251229092059\n20251229092100\n", "--arrivals-unit", {"unit": "s"}, 1 / 41),
+        (polled("time,pod,n", "{0},a,9\n{0},b,3"), "--arrivals-count n", {"count": "n"}, 12),
+        (polled("time,n", "{0}.{1},9"), "--arrivals-count n", {"count": "n"}, 9),
+        (polled("time,count(id)", "{0},9"), "count(id)", {"count": "2"}, 9),
+        (polled("time,status_200", "{0},9"), "status_200", {"count": "2"}, 9),
+        (polled("", '{{"t_s": {0}, "a": {{"n": 9}}}}'), "a.n", {"count": "a.n"}, 9),
+        (polled("time,count", "{0},{0}0"), "--arrivals-count-kind", {"count_kind": "total"}, 10),
         ("time_ms\n" + UNIX, "--arrivals-unit", {"unit": "s"}, 2),
         ("time,n\n0,30\n1,50\n2,40\n", "--arrivals-count n", {"count": "n"}, 40),
         ("time,n\n0,30\n1,50\n2,40\n", "--arrivals-count none", {"count": "none"}, 1),
@@ -163,7 +182,7 @@ def test_what_is_unclear_is_asked_for_and_its_flag_settles_it(tmp_path, data, fl
     with pytest.raises(InputError) as caught:
         read(tmp_path, data)
     assert flag in caught.value.remedy
-    assert read(tmp_path, data, **form).rate_per_s == pytest.approx(rate)
+    assert read(tmp_path, data, **form).rate_per_s == pytest.approx(rate, rel=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -30,14 +30,12 @@ def test_no_path_and_no_host(format, path):
         notice("cache-not-saved", "Cannot write /home/alice/.cache/trtbench/a.cache: full.")
     ]
     run = private(path, warnings=warnings, settings={"inputs": ["x=/nfs/alice/x.npy"]})
+    messages = [f"/any/alice smith/{name} does not exist." for name in ("b.engine", "samples")]
+    messages += ["/any/alice smith/net.py raised KeyError.", "/builds/alice/set is empty."]
     several = Result(
         runs=[replace(run, name=path), private(path.replace("net", "b/net"), host="alice-2")],
         base_runs=[private("/home/alice/old/net.engine")],
-        failures=[
-            Failure(
-                name="b", message="/any/where/alice smith/b.engine does not exist.", exit_code=2
-            )
-        ],
+        failures=[Failure(name="b", message=message, exit_code=2) for message in messages],
         warnings=[notice("node-lost", "The node alice-3:1f2e was lost.")],
     )
     for result in (Result(runs=[run]), several):

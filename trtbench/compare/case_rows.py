@@ -52,7 +52,18 @@ def rows_of(pair: Pair, measures: Sequence[Measure], settings: CompareSettings, 
             return min(against_jobs, key=_largest_gated_change)
     if not sound_jobs:
         raise _disturbed_base(pair, excused)
+    if not settings.force and all("shared" in history.disturbances(job) for job in sound_jobs):
+        return {_in_doubt(row, settings): weighed for row, weighed in rows.items()}
     return rows
+
+
+def _in_doubt(row: Comparison, settings: CompareSettings) -> Comparison:
+    """Both sides had a neighbour on the GPU, but the base's may have been the busier."""
+    if not row.gated:
+        return row
+    advice = "The base shared its GPU, which can hide a slowdown. Compare live, or add --force."
+    failed = row.failed or gate.fails("inconclusive", settings.fail_on)
+    return dataclasses.replace(row, verdict="inconclusive", advice=advice, failed=failed)
 
 
 def _has_regressed(rows: Rows) -> bool:

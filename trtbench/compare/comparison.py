@@ -60,6 +60,8 @@ def compare_cases(
             result.failures.append(Failure.of(name, error))
     failed = gate.failed_cases(result)
     runs = [dataclasses.replace(run, rejected=run.name in failed or None) for run in result.runs]
+    if any(failure.has_vanished and failure.exit_code for failure in result.failures):
+        runs = [dataclasses.replace(run, partial=True) for run in runs]  # so it retires no case
     result = dataclasses.replace(result, runs=runs, warnings=list(dict.fromkeys(result.warnings)))
     return dataclasses.replace(result, conclusion=conclusion.conclude(result))
 

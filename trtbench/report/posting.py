@@ -15,12 +15,15 @@ T = TypeVar("T")
 
 # ONNX nodes have names such as /layer1/Conv, so a path is known by its ending or its first folder.
 _ENDINGS = "onnx|engine|plan|trt|jsonl?|np[yz]|toml|csv|txt|pbtxt|log|so|dll|bin|cache|data"
+_ENDINGS += "|py|pt[h2]?|safetensors|ya?ml|md|html|xml"
 _ROOTS = "home|Users|root|tmp|var|mnt|media|opt|srv|usr|nfs|lustre|gpfs|scratch|work|workspace"
+_ROOTS += "|builds|__w|efs|fsx|Volumes"
 _WORD = r"[^\s/\\'\"`,;:()]+"
 _ELSEWHERE = r"(?:\.\./)+|~\w*/|[A-Za-z]:[\\/](?!/)"
 _FILE = rf"(?:/|{_ELSEWHERE})(?:{_WORD}(?: {_WORD}){{0,2}}[/\\])+{_WORD}\.(?:{_ENDINGS})\b"
 _FOLDER = rf"(?:/(?:{_ROOTS})/|{_ELSEWHERE})(?:{_WORD}[/\\])*{_WORD}(?<!\.)"
-_PATH = re.compile(rf"(?<![\w/.])(?:{_FILE}|{_FOLDER})")
+_MISSING = rf"(?:/{_WORD}(?: {_WORD}){{0,2}})+(?= does not exist)"
+_PATH = re.compile(rf"(?<![\w/.])(?:{_MISSING}|{_FILE}|{_FOLDER})")
 _NODE = re.compile(r"(?<=The node )\S+(?=:\w{4} )")
 # Layers and samples are most of a result, and hold no paths.
 _WITHOUT_PATHS = {"layers", "layer_profile", "processes", "metrics", "layer_changes", "contents"}

@@ -177,11 +177,12 @@ def cases_by_suite(baseline: Result) -> dict[str, set[str]]:
 
 def _accepted(rows: Sequence[Comparison], base: Run) -> dict[str, float]:
     """For each judged figure that did not move, its value from before all such small steps."""
+    if any(row.gated and row.verdict == "regressed" for row in rows):
+        return {}  # the slowdown is accepted whole
     earlier = base.saved.accepted if base.saved else {}
     accepted = {}
     for row in rows:
-        has_moved = (row.gated and row.verdict == "regressed") or row.verdict == "improved"
-        if (row.gated or row.fails_past) and not has_moved:
+        if (row.gated or row.fails_past) and row.verdict != "improved":
             name = Figure(row.metric, row.statistic).name
             accepted[name] = earlier.get(name) or row.base
     return accepted

@@ -22,8 +22,11 @@ _PER_UNIT = re.compile(r"\b(?:per |[fqrt]p(?=[sm]\b))(\w+)")
 _OF_ONE_REQUEST = re.compile(
     r"\b(id|index|length|len|tokens?|size|bytes|latency|status|duration)\b"
 )
+_OF_MANY_REQUESTS = re.compile(r"\b(requests|\d(\d\d|xx))\b|^(count|sum|num)\b.* id$")
 _NUMBER = re.compile(r"-?\d[\d., ]*(e[+-]?\d+|\w)?", re.I)
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_ROWS_TO_JUDGE = 100_000
+_FEWEST_POLLS = 8
 _SHORTEST_ROW_S = 0.099  # rows that are evenly spaced and closer than this are steady requests
 
 
@@ -71,7 +74,7 @@ def _evident_column(table: Table, time_column: int, seconds: Floats) -> int | No
     if len(suspects) == 1 and are_even:
         return suspects[0]
     cause = "seems to count the requests of each row"
-    if not suspects and are_even and step >= _SHORTEST_ROW_S:
+    if not suspects and (are_even or _are_polled(seconds)) and step >= _SHORTEST_ROW_S:
         suspects = [column for column in others if _is_unexplained(table, column)]
         cause = f"may count requests, since there is a row for each {step:g} s"
     if not suspects:
@@ -81,6 +84,16 @@ def _evident_column(table: Table, time_column: int, seconds: Floats) -> int | No
         f"its column '{table.name(suspects[0])}' {cause}.",
         f"Give {choices}. If each row is one request, give --arrivals-count none.",
     )
+
+
+def _are_polled(seconds: Floats) -> bool:
+    """Whether the rows come as a monitor writes them: about evenly, and as many at each time."""
+    stamps, row_counts = np.unique(seconds[:_ROWS_TO_JUDGE], return_counts=True)
+    gaps = np.diff(stamps)
+    if gaps.size < _FEWEST_POLLS:
+        return False
+    are_near = abs(gaps / np.median(gaps) - 1) < 0.3
+    return bool(np.mean(are_near) > 0.8 and np.mean(row_counts == np.median(row_counts)) > 0.8)
 
 
 def _flags_for(table: Table, column: int) -> str:
@@ -102,7 +115,9 @@ def _is_unexplained(table: Table, column: int) -> bool:
     sample = table.sample(column)
     counting = [str(number) for number in range(len(sample) + 1)]
     numbers_rows = sample in (counting[:-1], counting[1:])  # from 0 or from 1
-    if numbers_rows or not any(sample) or _OF_ONE_REQUEST.search(words(table.title(column))):
+    title = words(table.title(column))
+    is_of_one = _OF_ONE_REQUEST.search(title) and not _OF_MANY_REQUESTS.search(title)
+    if numbers_rows or not any(sample) or is_of_one:
         return False
     return _could_count(table, column)
 
@@ -132,11 +147,12 @@ def _rate_unit_s(title: str) -> float | None:
     return TIME_UNITS[unit] if unit else None
 
 
-def _kind(title: str) -> str:
+def _kind(title: str, values: Floats) -> str:
     """The --arrivals-count-kind that a column's title implies."""
     if _rate_unit_s(title):
         return "rate"
-    if _TOTAL_TITLE.search(words(title)) or _RATE_TITLE.search(words(title)):
+    only_rises = values.size > _FEWEST_POLLS and np.diff(values).min() >= 0 < np.ptp(values)
+    if only_rises or _TOTAL_TITLE.search(words(title)) or _RATE_TITLE.search(words(title)):
         raise InputError(
             f"it is not clear how its column '{title}' counts requests.",
             "Give --arrivals-count-kind row for the requests of each row, rate for requests a "
@@ -148,7 +164,7 @@ def _kind(title: str) -> str:
 def _intervals(table: Table, column: int, seconds: Floats, form: TraceForm) -> Intervals:
     title = table.title(column)
     values = _values(table, column)
-    kind = form.count_kind or _kind(title)
+    kind = form.count_kind or _kind(title, values)
     step = _step(seconds)
     gaps = np.diff(seconds)
     if kind != "row" and not gaps.all():

@@ -31,9 +31,12 @@ _UNIT_WORDS = {
     "d": r"days?",
 }
 _EVERYDAY_WORDS = re.compile(r"us|mins?|minutes?|h|hrs?|hours?|days?")
-_NO_UNIT = re.compile(r"\b(\d+|per|of) \w+")  # as in `5 minutes` or `time of day`
+_NO_UNIT = re.compile(r"\b((\d+|per|of) )+\w+")  # as in `5 minutes` or `time of day`
 _TIME_ZONE = re.compile(r"\bUS/\w+", re.I)
 _UNIX_UNITS = {10: "s", 13: "ms", 16: "us", 19: "ns"}  # by their digits, from 2001 to 2286
+_MOST_SECONDS = 1e10
+_FRACTION = re.compile(r"milli|micro|nano|\b[mnµμ]s\b", re.I)
+_UNIT_HINT = re.compile(r"[(\[].*([^ -~]|\d ?s\b|sec)|(t|time|stamp)[mnu]s$", re.I)
 _SPREADSHEET_DAYS = range(36526, 55000)  # from 2000 to 2050
 _MOONCAKE_KEYS = {"timestamp", "input_length"}
 _ASK_FOR_UNIT = "Give it with --arrivals-unit, as one of " + ", ".join(TIME_UNITS) + "."
@@ -176,11 +179,16 @@ def _unit(table: Table, column: int, first: float) -> str:
             return unit
     if int(first) in _SPREADSHEET_DAYS and all(cell[:7] == sample[0][:7] for cell in sample):
         raise InputError("its stamps could be seconds, or a spreadsheet's days.", _ASK_FOR_UNIT)
-    if unix_unit or not isinstance(table, JsonLines):
-        return unix_unit or "s"
-    if title == "timestamp" and set(table.titles) >= _MOONCAKE_KEYS and are_whole:
+    if unix_unit:
+        return unix_unit
+    is_json = isinstance(table, JsonLines)
+    is_mooncake = title == "timestamp" and set(table.titles) >= _MOONCAKE_KEYS and are_whole
+    if is_mooncake and is_json:
         return "ms"
-    raise InputError(f"nothing says which unit '{title}' is in.", _ASK_FOR_UNIT)
+    hints_at_a_unit = _UNIT_HINT.search(title) or any(map(_FRACTION.search, table.notes))
+    if is_json or is_mooncake or hints_at_a_unit or first >= _MOST_SECONDS:
+        raise InputError(f"nothing says surely which unit '{title}' is in.", _ASK_FOR_UNIT)
+    return "s"
 
 
 def _is_sentence(note: str) -> bool:

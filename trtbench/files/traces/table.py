@@ -123,6 +123,8 @@ class JsonLines(Table):
                     f"line {line} is no whole JSON object.",
                     "Write JSON Lines, with one object on each line, or CSV.",
                 )
+            for key in [key for key, value in record.items() if isinstance(value, dict)]:
+                record |= {f"{key}.{inner}": value for inner, value in record.pop(key).items()}
             yield line, record
 
     def rows(self) -> Iterator[Row]:

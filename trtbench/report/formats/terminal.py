@@ -62,7 +62,7 @@ def _line(line: Line, console: Console) -> list[Text]:
         return _wrapped(line.text, style, console.width, console)
     # In a warning or a failure it is the label that is coloured, so the words stay easy to read.
     if line.tone in ("good", "warning", "bad"):
-        label = Text(f"{line.label}: ", style)
+        label = Text(f"{line.label.rstrip()}: ", style)
         style = ""
     else:
         label = Text(line.label.ljust(_LABEL_WIDTH))

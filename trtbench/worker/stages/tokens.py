@@ -203,7 +203,7 @@ class TokenCallPlan(CallPlan):
             values = np.full(layout.shape, self._counter(role, step, layout.shape))
             if role == "positions" and decoder.has_one_for_each_token(decoder.inputs[name]):
                 values += np.arange(layout.shape[-1])
-            return values.clip(min=0).astype(dtype)
+            return np.asarray(values.clip(min=0), dtype)  # an array, even with no axes
         return super()._values(step, name, layout)
 
     def _counter(self, role: Role, step: int, shape: Shape) -> "int | Array":

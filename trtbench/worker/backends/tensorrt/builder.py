@@ -96,6 +96,7 @@ class EngineBuilder:
         self.weakly_typed = trt.has_precision_flags and not needs_strong_types
         self.has_int8_ranges = False  # whether TensorRT quantised the last engine by itself
         self.inputs: list[Tensor] = []  # with their profiles, once a model has been read
+        self._lacked_flag: str | None = None  # which would have given a size that was guessed
         self._config()  # so that a wrong option is refused before any time is spent
 
     @property
@@ -154,7 +155,7 @@ class EngineBuilder:
         network, parser = self._network(source, options)
         _serialize_plugins(trt, parser, config, options)
         _add_profiles(trt, self._builder, config, self.inputs)
-        if name := network_name(self.inputs):
+        if name := network_name(self.inputs, self._lacked_flag):
             network.name = name
         _mark_debug(trt, network, options.mark_debug)
         allow_ranks(trt.api, network, config)
@@ -197,7 +198,12 @@ class EngineBuilder:
 
     def _inputs_with_profiles(self, network: Any) -> list[Tensor]:
         settings = self._worker.settings
-        warn = self._trt.log.warn
+
+        def warn(code: str, message: str, flag: str | None = None) -> None:
+            self._trt.log.warn(code, message, flag)
+            if flag and not self._is_for_a_run:  # a later run could not tell
+                self._lacked_flag = flag
+
         tensors = _describe_tensors(network, self.model, settings)
         if not self._is_for_a_run and flags_give_every_size(tensors, settings):
             if settings.inputs and not settings.build.changes_arithmetic:

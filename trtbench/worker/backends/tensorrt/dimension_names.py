@@ -1,6 +1,6 @@
 """A plan keeps no names of dimensions, but does keep its network's name. So they are put there.
 
-So is each input's batch axis, which only the model's graph could tell.
+So is each input's batch axis, which only the model's graph could tell, and any guess at a size.
 """
 
 import contextlib
@@ -16,10 +16,11 @@ from trtbench.spec.shapes import by_name, folded
 
 _PREFIX = "trtbench dims "
 _AXES = " batch axes "
+_GUESS = " guessed without "
 _LONGEST = 4095  # TensorRT's limit on a name, in bytes
 
 
-def network_name(inputs: Sequence[Tensor]) -> str | None:
+def network_name(inputs: Sequence[Tensor], lacked_flag: str | None = None) -> str | None:
     """The name that keeps these, or None if there is nothing to keep. Long names are left out."""
     names = [tensor.name for tensor in inputs]
 
@@ -30,7 +31,8 @@ def network_name(inputs: Sequence[Tensor]) -> str | None:
     axes = {tensor.name: tensor.batch_axis for tensor in inputs if tensor.batch_axis != "unknown"}
     for dims in (named, {}):
         text = f"{_PREFIX}{as_json(dims)}{_AXES}{as_json(axes)}"
-        if (dims or axes) and len(text) <= _LONGEST:
+        text += _GUESS + lacked_flag if lacked_flag else ""
+        if (dims or axes or lacked_flag) and len(text) <= _LONGEST:
             return text
     return None
 
@@ -38,6 +40,11 @@ def network_name(inputs: Sequence[Tensor]) -> str | None:
 def remembered(name: str, inputs: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """The names of each input's dimensions, from the network's name."""
     return _stored(name, 0, dict[str, tuple[str, ...]], inputs)
+
+
+def lacked_flag(name: str) -> str:
+    """The flag that its build lacked, so that a length or a size was guessed. It may be empty."""
+    return name.partition(_GUESS)[2] if name.startswith(_PREFIX) else ""
 
 
 def with_axes(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -54,6 +61,7 @@ def with_axes(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 def _stored(name: str, part: int, kind: Any, tensors: Sequence[str]) -> dict[str, Any]:
     with contextlib.suppress(ValueError, InputError):
         if name.startswith(_PREFIX):
-            stored = json.loads(name.removeprefix(_PREFIX).partition(_AXES)[part])
+            text = name.removeprefix(_PREFIX).partition(_GUESS)[0]
+            stored = json.loads(text.partition(_AXES)[part])
             return by_name(codec.coerce(kind, stored, ""), tensors)
     return {}

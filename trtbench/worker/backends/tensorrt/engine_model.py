@@ -11,6 +11,7 @@ from trtbench.spec.result import Engine, Environment, Run
 from trtbench.units import format_bytes
 from trtbench.worker.backends.tensorrt import diagnosis
 from trtbench.worker.backends.tensorrt.allocators import AllocationCounter
+from trtbench.worker.backends.tensorrt.dimension_names import lacked_flag
 from trtbench.worker.backends.tensorrt.engine import LoadedEngine
 from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 from trtbench.worker.backends.tensorrt.flavour import TensorRT
@@ -45,6 +46,7 @@ class EngineModel(LoadedModel):
         if {"host_request_types", "cache_indirection"} <= {tensor.name for tensor in self.inputs}:
             raise needs_its_runtime(plan.source)
         check_names(self.inputs, settings)
+        self._warn_of_a_guess()
         self.engine.set_weight_budget(settings.context)
         self._weights_bytes = self._counter.live_bytes
         if size := settings.context.persistent_l2_bytes:
@@ -55,6 +57,13 @@ class EngineModel(LoadedModel):
         self.jit = Jit(self.engine, plan, settings, cache_key)
         self._runners: dict[tuple[Stream, int, str | None], EngineRunner] = {}
         self._activations: dict[tuple[Stream, int | None], DeviceBuffer] = {}
+
+    def _warn_of_a_guess(self) -> None:
+        flag = lacked_flag(self.engine.api.name)
+        is_given = self.settings.shapes or any(f"{name}=N" in flag for name in self.settings.dims)
+        if flag and not is_given:
+            message = f"The engine's build guessed a size as 1. Build it again with {flag}."
+            self.worker.warn("shapes-guessed", message, f"{flag} to `build`,")
 
     def runner(self, stream: object, usage: Usage) -> EngineRunner:
         """Each stream has one for each profile and each way of specialising kernels."""
