@@ -274,6 +274,14 @@ def test_attention_that_is_written_out_scales_only_its_scores(host, options, hea
     assert not any("KTranspose" in node.input for node in half.graph.node if node.op_type == "Mul")
 
 
+def test_an_attention_that_stays_in_fp32_is_written_out(host):
+    text = '(float[1, 2, 8, 16] x) => (float[1, 2, 8, 16] y) { ["a"] y = Attention(x, x, x) }'
+    model, x = parse(text, opset=23), random(1, 2, 8, 16)
+    half = build(host, model, "--layer-precisions", "a:fp32")[1]
+    assert compute(half, x=x) == pytest.approx(compute(model, x=x), abs=1e-5)
+    assert "one -o" in host.error("build", "m.onnx", "-o", "m.engine", "-o", "report.json")
+
+
 def test_a_loop_that_would_never_converge_in_fp16_is_mended(host):
     text = """(float[4] x) => (float[4] y) { y = Loop(, yes, x) <
         body = b (int64 i, bool c, float[4] s) => (bool d, float[4] t) {

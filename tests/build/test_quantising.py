@@ -85,6 +85,15 @@ def test_an_engine_of_each_type_is_right_on_an_unseen_input(machine, name, flags
     assert cosine(outputs["y"], on_cpu(path, x)) > (0.95 if flags == "int4" else 0.99)
 
 
+def test_branches_may_share_an_activation_and_weights(host):
+    text = """(float[8, 32] x) => (float[8, 32] y) {
+        a = Relu(x) s = ReduceSum<keepdims = 0>(x) c = Less(s, zero)
+        y = If(c) <then_branch = t () => (float[8, 32] p) { p = MatMul(a, W) },
+            else_branch = e () => (float[8, 32] q) { q = MatMul(a, W) }> }"""
+    given = prepare(host, parse(text, W=random(32, 32), zero=0.0))
+    assert "2 of 2 products" in host.cli("build", *given, *INT8, *LOOSE).stdout
+
+
 @pytest.mark.parametrize(
     ("name", "kernels"),
     [("convolutional", {"QLinearConv", "QLinearAdd", "QGemm"}), ("transformer", set())],

@@ -49,7 +49,9 @@ def test_a_simulation_names_the_cause_and_mends_it(host, name):
 @pytest.mark.parametrize("scale", [1, 6e4])  # the second also overflows, which can be mended
 def test_nan_that_the_original_gives_too_is_not_called_healthy(host, x, said, scale):
     g = Graph(np.float32)
-    root = g.op("Mul", g.op("Sqrt", g.input("x", [2]), name="/root"), g.constant(scale))
+    masked = g.op("Log", g.op("Neg", g.op("Abs", g.input("x", [2]))))  # NaN that goes nowhere
+    kept = g.op("Where", g.op("IsNaN", masked), "x", masked)
+    root = g.op("Mul", g.op("Sqrt", kept, name="/root"), g.constant(scale))
     g.output(g.op("Div", root, g.constant(scale)), "y", [2])
     for index, values in enumerate((x, [4, 4])):
         np.save(host.folder / f"{index}.npy", np.float32(values))

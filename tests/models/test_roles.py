@@ -104,6 +104,16 @@ def test_an_offset_advances(machine, generate, flags):
     assert not codes(run) & {"inputs-not-advanced", "shapes-guessed"}
 
 
+def test_an_offset_may_be_a_scalar(machine, generate):
+    graph = decoders.sliced()
+    expected, _ = generate(saved(machine, graph), tokens=PROMPT)
+    graph.inputs = [value for value in graph.inputs if value.name != "offset"]
+    operands = graph.input("start_pos", [], np.int64), graph.constant([1], np.int64)
+    graph.nodes.insert(0, onnx.helper.make_node("Reshape", operands, ["offset"]))
+    tokens, _ = generate(saved(machine, graph), "--role", "start_pos=start", tokens=PROMPT)
+    assert tokens.tolist() == expected.tolist()
+
+
 def test_an_offset_that_is_part_of_the_shapes_is_never_frozen_in_a_graph(machine):
     model = saved(machine, decoders.sliced())
     machine.cli("build", model, "--batch", BATCH, "--prompt-tokens", 8, "--new-tokens", 24)

@@ -25,7 +25,7 @@ def warn_of_non_finite(
     outputs: Mapping[str, Fingerprint], inputs_are_random: bool, warn: Warn
 ) -> None:
     bad = [name for name, output in outputs.items() if output.nan or output.infinite]
-    cause = "`trtbench debug` finds where it starts. In FP16, `build --input` prevents overflows."
+    cause = "`trtbench debug` looks for the cause. In FP16, `build --input` prevents overflows."
     if inputs_are_random:
         cause = "Random inputs can cause that: give real ones with --input."
     if bad:

@@ -27,8 +27,8 @@ _IN_THE_SUMMARY = ("unchecked", "little-quantised")
 def build(
     typed: Given,
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
-    output: Annotated[
-        Path | None,
+    outputs: Annotated[
+        list[Path] | None,
         typer.Option(
             "--output", "-o", metavar="PATH", help="The engine. Default: MODEL.engine, beside it."
         ),
@@ -56,10 +56,14 @@ def build(
     """
     from trtbench.build_command import build_path
     from trtbench.cli.status import show_progress
+    from trtbench.errors import InputError
     from trtbench.measure.harness import Harness
     from trtbench.spec.flag_parsing import one_run_settings
 
     settings = one_run_settings(typed, "build")
+    output, *others = outputs or [None]
+    if others:
+        raise InputError("`build` writes one engine and no report, so it takes one -o.")
     start = time.monotonic()
     with show_progress() as progress, Harness(progress) as harness:
         built = build_path(harness, model, output, save_onnx, settings, hold_out)

@@ -24,6 +24,16 @@ class Casts:
         reader.graph.insert_before(reader, cast)
         return cast.outputs[0]
 
+    def at_source(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        """`value` as `dtype`, for every node that can read it."""
+        assert value.graph is not None
+        cast = self._node(value, dtype)
+        if maker := value.producer():
+            value.graph.insert_after(maker, cast)
+        else:
+            value.graph.insert_before(value.graph[0], cast)
+        return cast.outputs[0]
+
     def after(self, node: ir.Node, dtype: ir.DataType) -> None:
         """Have the node write `dtype`, and cast that to the type that its readers have had."""
         inner = node.outputs[0]

@@ -30,6 +30,7 @@ _LITTLE = 0.5  # of the weights
 _MEANINGS = {
     "small": "A product of under 16 channels would gain nothing.",
     "no-range": "Its products met NaN, infinity or only zeros, or no sample reached them.",
+    "no-kernel": "A product has no such kernel. Round an Attention, try --weights-only.",
     "no-int8-conv": "TensorRT-RTX has no INT8 convolution. It takes fp8, or --weights-only.",
 }
 
@@ -117,7 +118,7 @@ class Quantiser:
         """The reason for which most weights stay wide, as sentences."""
         weights: Counter[str] = Counter()
         for node, reason in self._wide.items():
-            weights[reason] += products.count_weights([node]) * (reason != "block") + 1
+            weights[reason] += (products.count_weights([node]) + 1) * (reason != "block")
         ((reason, _),) = weights.most_common(1)
         if "check" in weights and reason not in _MEANINGS:
             return self._for_more()

@@ -71,6 +71,7 @@ REWRITES = (
     NamedRewrite("attention", _allows_half, only_if_strongly_typed=True),
     NamedRewrite("io-types", _sets_io_types, only_if_strongly_typed=True),
     NamedRewrite("fp16", _sets_node_types, only_if_strongly_typed=True),
+    NamedRewrite("fp32-attention", _allows_half, only_if_strongly_typed=True),
 )
 
 

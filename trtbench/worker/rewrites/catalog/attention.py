@@ -11,19 +11,24 @@ from trtbench.worker.rewrites import ChangedNodes, RewriteOptions, model_file
 from trtbench.worker.rewrites.dataflow import FLOAT, producers
 
 _DOMAIN = "trtbench"
+QUERY, _MASK = 0, 3  # their positions among the inputs
 
 
 def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
-    """Replace each such node with the operators by which ONNX defines it."""
-    if not options.converts:
-        return []
+    return write_out(model, _MASK) if options.converts else []
+
+
+def write_out(model: ir.Model, position: int) -> ChangedNodes:
+    """Replace each Attention that reads FP32 there with the operators by which ONNX defines it."""
     expanded: ChangedNodes = []
-    for node in filter(_adds_mask, model.graph.all_nodes()):
+    for node in model.graph.all_nodes():
+        if node.op_type != "Attention" or node.domain or not _reads_fp32(node, position):
+            continue
         function = _definition(node, model.opset_imports[""])
         _scale_the_scores(function)
         _clear_rows_last(function)
         function.domain = node.domain = _DOMAIN
-        function.name = node.op_type = f"Attention{len(expanded)}"
+        function.name = node.op_type = f"Attention{position}_{len(expanded)}"
         for index, part in enumerate(function):
             part.name = f"{node.name}/{part.op_type}_{index}"
         model.functions[function.identifier()] = function
@@ -35,11 +40,8 @@ def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
     return expanded
 
 
-def _adds_mask(node: ir.Node) -> bool:
-    if node.op_type != "Attention" or node.domain != "" or len(node.inputs) <= 3:
-        return False
-    mask = node.inputs[3]
-    return mask is not None and mask.dtype == FLOAT
+def _reads_fp32(node: ir.Node, position: int) -> bool:
+    return any(value and value.dtype == FLOAT for value in node.inputs[position : position + 1])
 
 
 def _definition(node: ir.Node, opset: int) -> ir.Function:

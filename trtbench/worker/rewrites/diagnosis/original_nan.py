@@ -10,7 +10,7 @@ from trtbench.files.dtypes import Array
 from trtbench.worker.rewrites.checking.kernels import CannotRun
 from trtbench.worker.rewrites.checking.reference import Reference
 from trtbench.worker.rewrites.checking.samples import Sample
-from trtbench.worker.rewrites.dataflow import is_float
+from trtbench.worker.rewrites.dataflow import is_float, producers
 from trtbench.worker.rewrites.model_file import written_name
 
 
@@ -30,17 +30,25 @@ def refuse_original_nan(reference: Reference) -> None:
 
 
 def _where_it_starts(reference: Reference, sample: Sample) -> str:
-    arrays = reference.samples.arrays(sample)
-    places = [f"in its input '{name}'" for name, array in arrays.items() if _has_nan(array)]
+    """It blames only NaN that reaches an output, since a model may make some and mask it."""
+    with_nan: list[ir.Value] = []  # in the order in which they were computed
 
     def watch(value: ir.Value, array: Array) -> None:
-        node = value.producer()
-        if not places and node is not None and is_float(value) and _has_nan(array):
-            places.append(f"at '{written_name(node)}' ({node.op_type})")
+        if is_float(value) and _has_nan(array):
+            with_nan.append(value)
 
     with contextlib.suppress(CannotRun):
-        reference.interpreter.run(arrays, watch)
-    place = places[0] if places else "in a weight"
+        reference.interpreter.run(reference.samples.arrays(sample), watch)
+    flow, makers = reference.flow, producers(with_nan)
+    sources = flow.upstream(flow.model.graph.outputs, makers.__contains__)
+    place = "in a weight"
+    if first := next((value for value in with_nan if value in sources), None):
+        node = first.producer()
+        place = (
+            f"at '{written_name(node)}' ({node.op_type})"
+            if node
+            else f"in its input '{first.name}'"
+        )
     return f"On {sample}, the original itself gives NaN on the CPU, first {place}."
 
 

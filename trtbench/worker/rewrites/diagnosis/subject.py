@@ -16,7 +16,7 @@ from trtbench.spec.diagnosis import Suspect
 from trtbench.spec.warnings import Warn
 from trtbench.worker.rewrites import RewriteOptions, model_file
 from trtbench.worker.rewrites.casts import Casts
-from trtbench.worker.rewrites.catalog import REWRITES, apply_rewrites
+from trtbench.worker.rewrites.catalog import REWRITES, apply_rewrites, attention
 from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow, subgraphs
 from trtbench.worker.rewrites.fp16.conversion import HALF, convert, is_half_already
 from trtbench.worker.rewrites.fp16.rescale import rescale
@@ -102,6 +102,7 @@ class Subject:
             model = self.flow.model.clone()
             kept = {*options.kept, *rescale(model, factors)}
             convert(model, kept, self._half_outputs, options.plugins)
+            attention.write_out(model, attention.QUERY)
         elif variant.marked:
             model = self._written.clone()
         else:

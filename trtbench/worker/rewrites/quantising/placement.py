@@ -39,7 +39,8 @@ class Placement:
         twins = {node.name: node for node in model.graph.all_nodes()}
         edges = set() if self._scheme.weights_only else self._edges(products)
         for node in self._flow.nodes:
-            twin = twins[node.name]
+            if (twin := twins.get(node.name)) is None:  # it was written out, and stays wide
+                continue
             if node in products and not self._scheme.weights_only:
                 writer.sum_in_fp32(twin)
             for position, value in enumerate(twin.inputs):
@@ -133,10 +134,11 @@ class _Writer:
         self._taken = {str(value.name) for value in values_in(model)}
         self._taken |= {str(node.name) for node in model.graph.all_nodes()}
         self._rounded: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
-        self._constants: dict[int, tuple[Array, ir.Value]] = {}  # by the array's id
+        # By the array's id, and the graph: TensorRT takes no quantised weights from another.
+        self._constants: dict[tuple[int, ir.Graph | None], tuple[Array, ir.Value]] = {}
         self._replaced: list[ir.Value] = []
         self._casts = Casts(model)
-        self._widened: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
+        self._widened: dict[ir.Value, ir.Value] = {}
 
     def sum_in_fp32(self, product: ir.Node) -> None:
         """Give it FP32 operands, and so FP32 scales. Its readers get the type that they had.
@@ -148,10 +150,9 @@ class _Writer:
             return
         for position, value in enumerate(product.inputs):
             if value is not None and not (position == 1 and stored(product, 1) is not None):
-                key = (value, product.graph)
-                if key not in self._widened:
-                    self._widened[key] = self._casts.before(product, value, FLOAT)
-                product.replace_input_with(position, self._widened[key])
+                if value not in self._widened:  # TensorRT-RTX refuses a cast in each branch
+                    self._widened[value] = self._casts.at_source(value, FLOAT)
+                product.replace_input_with(position, self._widened[value])
         self._casts.after(product, FLOAT)
 
     def round_input(self, reader: ir.Node, position: int, scale: Array, zero: Array) -> None:
@@ -159,7 +160,10 @@ class _Writer:
         assert value is not None
         key = (value, reader.graph)
         if key not in self._rounded:
-            operands = [self._constant(value, "scale", scale), self._constant(value, "zero", zero)]
+            operands = [
+                self._constant(reader, value, "scale", scale),
+                self._constant(reader, value, "zero", zero),
+            ]
             narrow = self._add(reader, "QuantizeLinear", value, [value, *operands], operands[1])
             inputs = [narrow, *operands]
             self._rounded[key] = self._add(reader, "DequantizeLinear", value, inputs, value)
@@ -169,15 +173,15 @@ class _Writer:
         wide = reader.inputs[position]
         assert wide is not None
         inputs = [
-            self._constant(wide, "quantised", weights.values),
-            self._constant(wide, "scale", weights.scales),
+            self._constant(reader, wide, "quantised", weights.values),
+            self._constant(reader, wide, "scale", weights.scales),
         ]
         attributes = {"axis": weights.axis}
         if weights.block:
             attributes["block_size"] = weights.block
         else:
             zeros = np.zeros(weights.scales.shape, weights.values.dtype)
-            inputs.append(self._constant(wide, "zero", zeros))
+            inputs.append(self._constant(reader, wide, "zero", zeros))
         restored = self._add(reader, "DequantizeLinear", wide, inputs, inputs[1], attributes)
         reader.replace_input_with(position, restored)
         self._replaced.append(wide)
@@ -194,14 +198,15 @@ class _Writer:
             else:
                 self._model.graph.initializers.pop(str(value.name), None)
 
-    def _constant(self, owner: ir.Value, role: str, array: Array) -> ir.Value:
-        if id(array) not in self._constants:
+    def _constant(self, reader: ir.Node, owner: ir.Value, role: str, array: Array) -> ir.Value:
+        key = id(array), reader.graph
+        if key not in self._constants:
             name = unused_name(f"{owner.name}:{role}", self._taken)
             tensor = ir.Tensor(array, name=name)
             value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
             self._model.graph.register_initializer(value)
-            self._constants[id(array)] = array, value
-        return self._constants[id(array)][1]
+            self._constants[key] = array, value
+        return self._constants[key][1]
 
     def _add(
         self,
