@@ -104,10 +104,7 @@ def test_generated_ids_reach_the_markers_and_the_largest_row_of_their_table(elev
 
 @pytest.mark.parametrize(
     ("picks", "ids"),
-    [
-        ("i = Identity(ids) j = Identity(ids)", [700, 700]),
-        ("i, j = Split(ids)", [5, 700]),
-    ],
+    [("i = Identity(ids) j = Identity(ids)", [700, 700]), ("i, j = Split(ids)", [5, 700])],
 )
 def test_so_they_do_in_each_table_that_one_input_picks_from(eleven, picks, ids):
     short, long = random(10 if "Split" in picks else 900, 16, scale=0.01), np.zeros((5000, 16))
@@ -308,11 +305,7 @@ def test_it_says_what_the_samples_left_out(eleven):
 
 @pytest.mark.parametrize(
     ("flags", "sizes"),
-    [
-        ((), [2, 3, 3]),
-        (("--shapes", "x:8x16"), [8, 8, 8]),
-        (("--dim", "n=1..4..9"), [1, 4, 9]),
-    ],
+    [((), [2, 3, 3]), (("--shapes", "x:8x16"), [8, 8, 8]), (("--dim", "n=1..4..9"), [1, 4, 9])],
 )
 def test_samples_size_the_engine_only_where_no_flag_does(eleven, flags, sizes):
     given = write_samples(eleven, random(2, 16), random(3, 16))

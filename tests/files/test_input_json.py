@@ -66,11 +66,7 @@ def as_feed_dict(step):
 
 @pytest.mark.parametrize(
     "document",
-    [
-        [as_feed_dict(step) for step in STEPS],
-        {"data": STEPS},
-        {"data": [STEPS[:2], STEPS[2:]]},
-    ],
+    [[as_feed_dict(step) for step in STEPS], {"data": STEPS}, {"data": [STEPS[:2], STEPS[2:]]}],
 )
 def test_several_samples(machine, document):
     machine.write("in.json", json.dumps(document))

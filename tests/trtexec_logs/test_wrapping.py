@@ -48,8 +48,7 @@ def labelled(text, width):
 
 
 @pytest.mark.parametrize(
-    ("wrap", "narrowest"),
-    [(folded, 16), (trimmed, 30), (quoted, 16), (labelled, 20)],
+    ("wrap", "narrowest"), [(folded, 16), (trimmed, 30), (quoted, 16), (labelled, 20)]
 )
 @pytest.mark.parametrize("name_first", [False, True])
 def test_a_log_reads_the_same_at_any_width(tmp_path, wrap, narrowest, name_first):

@@ -12,13 +12,7 @@ from trtbench.spec.result import Conversion, Limit, Run, Summary
 from trtbench.spec.rewrites import EXACT_REWRITES
 from trtbench.spec.shapes import folded
 from trtbench.stats.histogram import histogram
-from trtbench.units import (
-    format_bytes,
-    format_ms,
-    format_number,
-    format_shapes,
-    plural,
-)
+from trtbench.units import format_bytes, format_ms, format_number, format_shapes, plural
 
 _GRAPHS = {
     "off": "no graph",

@@ -7,11 +7,7 @@ from typing import TypeVar
 
 from trtbench.errors import InputError
 from trtbench.models.batches import batch_of, check_batch, dynamic_batch_axes
-from trtbench.models.sizing import (
-    PartialShapes,
-    check_agreement,
-    complete,
-)
+from trtbench.models.sizing import PartialShapes, check_agreement, complete
 from trtbench.spec.description import Range, Tensor
 from trtbench.spec.dimensions import Sizes, names_in
 from trtbench.spec.settings import RunSettings

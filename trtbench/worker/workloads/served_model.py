@@ -109,9 +109,7 @@ def _serve(
 
 
 def measure(
-    models: Sequence[ServedModel],
-    traffics: Sequence[Traffic],
-    energy_j: Callable[[], float | None],
+    models: Sequence[ServedModel], traffics: Sequence[Traffic], energy_j: Callable[[], float | None]
 ) -> Served:
     """The first model's figures. The others serve their own traffic for as long as it does."""
     traffic = traffics[0]

@@ -10,11 +10,7 @@ from trtbench.spec.plan import Header
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import Flavour
 from trtbench.worker import install_advice
-from trtbench.worker.backends.onnxruntime.providers import (
-    NAMES,
-    import_onnxruntime,
-    is_available,
-)
+from trtbench.worker.backends.onnxruntime.providers import NAMES, import_onnxruntime, is_available
 from trtbench.worker.runtime.interface import LoadedModel
 from trtbench.worker.runtime.worker_context import WorkerContext
 
