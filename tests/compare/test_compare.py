@@ -58,7 +58,7 @@ def test_engines_that_do_not_fit_together_take_turns(standin):
 def test_a_stored_baseline_is_rerun_with_its_settings(machine):
     engine = machine.engine("affine")
     machine.cli("run", engine, *QUICK, "--batch", "5", "--cuda-graph", "-o", "base.json")
-    (new,) = machine.json("compare", "base.json", engine, "--fail-on", "never")["runs"]
+    (new,) = machine.json("compare", "base.json", engine, "--fail-on=never", "--force")["runs"]
     assert (new["shapes"], new["method"]["graph"]) == ({"x": [5, 16]}, "captured")
     assert new["metrics"]["gpu_ms"]["count"] == 20
 

@@ -61,8 +61,8 @@ def build(
     from trtbench.spec.flag_parsing import one_run_settings
 
     settings = one_run_settings(typed, "build")
-    output, *others = outputs or [None]
-    if others:
+    output = outputs[0] if outputs else None
+    if outputs and outputs[1:]:
         raise InputError("`build` writes one engine and no report, so it takes one -o.")
     start = time.monotonic()
     with show_progress() as progress, Harness(progress) as harness:

@@ -15,6 +15,7 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, by_name
+from trtbench.spec.warnings import Code
 from trtbench.worker.backends.tensorrt.build_options import TimingCache, configure
 from trtbench.worker.backends.tensorrt.dimension_names import network_name
 from trtbench.worker.backends.tensorrt.engine import load_plugins
@@ -199,7 +200,7 @@ class EngineBuilder:
     def _inputs_with_profiles(self, network: Any) -> list[Tensor]:
         settings = self._worker.settings
 
-        def warn(code: str, message: str, flag: str | None = None) -> None:
+        def warn(code: Code, message: str, flag: str | None = None) -> None:
             self._trt.log.warn(code, message, flag)
             if flag and not self._is_for_a_run:  # a later run could not tell
                 self._lacked_flag = flag

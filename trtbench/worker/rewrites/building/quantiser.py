@@ -30,7 +30,6 @@ _LITTLE = 0.5  # of the weights
 _MEANINGS = {
     "small": "A product of under 16 channels would gain nothing.",
     "no-range": "Its products met NaN, infinity or only zeros, or no sample reached them.",
-    "no-kernel": "A product has no such kernel. Round an Attention, try --weights-only.",
     "no-int8-conv": "TensorRT-RTX has no INT8 convolution. It takes fp8, or --weights-only.",
 }
 

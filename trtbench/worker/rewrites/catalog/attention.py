@@ -76,6 +76,7 @@ def _scale_the_scores(function: ir.Function) -> None:
         return
     square = ir.node("Mul", [scaling.inputs[1] for scaling in scalings])
     for scaling in scalings:
+        assert scaling.inputs[0]
         scaling.outputs[0].replace_all_uses_with(scaling.inputs[0])
     scaled = ir.node("Mul", [None, square.outputs[0]])
     product.outputs[0].replace_all_uses_with(scaled.outputs[0])
