@@ -125,6 +125,7 @@ LOCUST = lines(
 )
 UNCLEAR_UNITS = dict.fromkeys(("TIMEMS", "ts_milli", "time (1e-3 s)", "# all in ms\ntime"), "")
 UNCLEAR_UNITS |= {"# unit: ms\ntime,model": ",a", "timestamp,input_length": ",9"}
+UNCLEAR_UNITS["time,unit"] = ",ms"
 
 
 def polled(header, row):
@@ -140,6 +141,7 @@ LATE = lines(0, (100 + i / 10 for i in range(11)))
         ("start,end\n0,9\n0.05,9\n", "--arrivals-column", {"column": "Start"}, 20),
         ("7,0\n3,0.05\n", "--arrivals-column", {"column": "2"}, 20),
         ("sent_stamp,got_stamp\n0,1\n0.05,3\n", "--arrivals-column", {"column": "sent_stamp"}, 20),
+        ("metric_name,time\na,0\nb,1\n", "http_reqs", {"count": "none"}, 1),
         (LATE, "--arrivals-column 0", {"column": "0"}, 10),
         (LATE, "--arrivals-column 1", {"column": "1"}, 11 / 101),
         ('{"timestamp": 0}\n{"timestamp": 250}\n', "--arrivals-unit", {"unit": "ms"}, 4),

@@ -63,6 +63,11 @@ def _evident_column(table: Table, time_column: int, seconds: Floats) -> int | No
     others = [column for column in range(table.width) if column != time_column]
     if not others:
         return None
+    for column in others:
+        is_metric = words(table.title(column)) in ("metric", "metric name")
+        if is_metric and len(set(table.sample(column))) > 1:
+            remedy = "Keep the rows of one, such as k6's http_reqs."
+            raise InputError("it has a row for each metric, and not for each request.", remedy)
     step = _step(seconds)
     gaps = np.diff(seconds)
     are_even = gaps.all() and np.mean(abs(gaps - step) < 0.05 * step) > 0.5

@@ -186,6 +186,7 @@ def _unit(table: Table, column: int, first: float) -> str:
     if is_mooncake and is_json:
         return "ms"
     hints_at_a_unit = _UNIT_HINT.search(title) or any(map(_FRACTION.search, table.notes))
+    hints_at_a_unit = hints_at_a_unit or "unit" in map(words, table.titles)
     if is_json or is_mooncake or hints_at_a_unit or first >= _MOST_SECONDS:
         raise InputError(f"nothing says surely which unit '{title}' is in.", _ASK_FOR_UNIT)
     return "s"
