@@ -184,7 +184,7 @@ def test_what_is_unclear_is_asked_for_and_its_flag_settles_it(tmp_path, data, fl
     with pytest.raises(InputError) as caught:
         read(tmp_path, data)
     assert flag in caught.value.remedy
-    assert read(tmp_path, data, **form).rate_per_s == pytest.approx(rate, rel=1e-3)
+    assert read(tmp_path, data, **form).rate_per_s == pytest.approx(rate)
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,8 @@ def _kind(title: str, values: Floats) -> str:
     """The --arrivals-count-kind that a column's title implies."""
     if _rate_unit_s(title):
         return "rate"
-    only_rises = values.size > _FEWEST_POLLS and np.diff(values).min() >= 0 < np.ptp(values)
+    steps = np.diff(values)
+    only_rises = values.size > _FEWEST_POLLS and (steps >= 0).all() and steps.any()
     if only_rises or _TOTAL_TITLE.search(words(title)) or _RATE_TITLE.search(words(title)):
         raise InputError(
             f"it is not clear how its column '{title}' counts requests.",
