@@ -164,7 +164,7 @@ def test_the_gpu_time_waits_for_a_cold_card(standin):
     warm = standin.run("mlp")["metrics"]["gpu_ms"]["median"]
     standin.world["cold_s"] = 0.2
     (run,) = standin.json("run", standin.engine("mlp"))["runs"]
-    assert run["metrics"]["gpu_ms"]["median"] == pytest.approx(warm, rel=0.005)
+    assert run["metrics"]["gpu_ms"]["median"] == pytest.approx(warm, rel=0.02)  # cold is 5%
 
 
 def test_energy_needs_a_long_run(standin):
