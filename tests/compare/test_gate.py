@@ -236,6 +236,10 @@ def test_ids_cover_their_table(standin):
     sides = [save(standin, f"shift{shift}", embedding(shift)) for shift in (0, 1)]
     standin.cli("compare", *sides, *CPU, *OUTPUTS_ONLY, code=1)
     standin.cli("compare", *sides, *CPU, *OUTPUTS_ONLY, "--input", "ids=0..1")
+    for name, code in (("y.npz", 1), ("y.npy", 0)):
+        standin.run(sides[0], *CPU, "--save-outputs", name)
+        assert ("ids-not-covered" in str(standin.run(sides[0], *CPU, "--expect", name))) != code
+        standin.run(sides[1], *CPU, "--expect", name, code=code)
     for side in sides:
         standin.cli("build", side, "--runtime", "tensorrt")
     engines = ("shift0.engine", "shift1.engine", *OUTPUTS_ONLY)

@@ -1,11 +1,13 @@
 """A new job against past ones that spike, step and creep."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tests.stats.test_verdict import judged, stored
+from trtbench.spec.result import Engine
 
 
 def verdict(past, new):
@@ -43,6 +45,18 @@ def warned(past, new):
 )
 def test_a_level_rules_until_two_jobs_agree_on_another(past, new, expected):
     assert verdict(past, new) == expected
+
+
+@pytest.mark.parametrize(
+    ("last", "engines", "expected"),
+    [(0.5, "aaaaba", "regressed"), (0.5, "abcdef", "regressed"), (0.5, "aaaaab", "same"),
+     (0.5, "aaaabb", "same"), (2, "aaaaba", "same")],
+)  # fmt: skip
+def test_a_gain_that_came_with_a_new_engine_is_kept_at_once(last, engines, expected):
+    pair = stored([1, 1, 1, 1, last], [1])
+    both = zip([*pair.base, *pair.new], engines, strict=True)
+    *base, new = (replace(run, engine=Engine(sha256=name)) for run, name in both)
+    assert judged(replace(pair, base=base, new=[new])).comparisons[0].verdict == expected
 
 
 def test_what_is_left_out_is_named():

@@ -44,6 +44,7 @@ def test_a_failed_gate_saves_nothing_and_saving_alone_accepts(standin, suite):
     for _ in range(2):
         assert "To accept" in standin.cli(*slower, *CHECK, *SAVE, code=1).stderr
         assert standin.read("b.json") == before
+    assert "would replace a baseline" in standin.error(*slower, "-o", "b.json")
     standin.cli(*slower, *SAVE)
     standin.cli(*slower, *CHECK, *SAVE)
 

@@ -1,11 +1,19 @@
 """`--save-outputs` and `--expect`: keeping a run's outputs, or holding them to a reference."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from trtbench.accuracy.ids import id_ranges, ranges_in
 from trtbench.accuracy.verdict import output_verdict
 from trtbench.errors import InputError, suggest
-from trtbench.files.arrays import SavedArray, find_arrays, read_npz, write_npy, write_npz
+from trtbench.files.arrays import (
+    SavedArray,
+    find_arrays,
+    npz_comment,
+    read_npz,
+    write_npy,
+    write_npz,
+)
 from trtbench.files.dtypes import Array
 from trtbench.measure.harness import Harness
 from trtbench.spec.result import Run
@@ -26,10 +34,24 @@ class OutputFiles:
                 f"{Path(settings.expect)} is not a NumPy file.", "--expect takes .npz or .npy."
             )
 
-    def save_and_check(self, run: Run, arrays: dict[str, Array]) -> OutputVerdict:
+    def id_ranges(self, model: Path) -> list[str]:
+        """`--input` values for generated ids: those that the reference had, or whole tables.
+
+        Only an .npz has room to record them, in its comment.
+        """
+        harness, settings = self._harness, self._settings
+        if isinstance(self._expected, dict):
+            return ranges_in(npz_comment(Path(str(settings.expect))), harness, model, settings)
+        if settings.expect or _is_npy(Path(str(settings.save_outputs))):
+            return []
+        return id_ranges(harness, [model], settings)[0]
+
+    def save_and_check(
+        self, ranges: Sequence[str], run: Run, arrays: dict[str, Array]
+    ) -> OutputVerdict:
         settings, expected = self._settings, self._expected
         if settings.save_outputs:
-            _save(Path(settings.save_outputs), arrays)
+            _save(Path(settings.save_outputs), arrays, ranges)
         if expected is None:
             return OutputVerdict()
         if run.dataset and isinstance(expected, dict):
@@ -80,9 +102,13 @@ def _reference(
     return reference
 
 
-def _save(path: Path, arrays: dict[str, Array]) -> None:
-    if path.suffix.lower() != ".npy":
-        write_npz(path, arrays)
+def _is_npy(path: Path) -> bool:
+    return path.suffix.lower() == ".npy"
+
+
+def _save(path: Path, arrays: dict[str, Array], ranges: Sequence[str]) -> None:
+    if not _is_npy(path):
+        write_npz(path, arrays, "\n".join(ranges))
     elif len(arrays) == 1:
         write_npy(path, *arrays.values())
     else:

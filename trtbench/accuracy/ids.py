@@ -1,6 +1,8 @@
 """Generated ids that cover their table, without which a check of the outputs means little."""
 
 import contextlib
+import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -42,6 +44,17 @@ def id_ranges(
         else:
             unknown.append(name)
     return ranges, _notices(unknown)
+
+
+def ranges_in(text: str, harness: Harness, model: Path, settings: RunSettings) -> list[str]:
+    """The lines of a file's text that give a range to one of the model's generated ids."""
+    names = _generated_ids(harness, model, settings)
+    ranges = re.finditer(r"^(.+)=0\.\.\d+$", text, re.MULTILINE)
+    return [match[0] for match in ranges if match[1] in names]
+
+
+def with_ranges(settings: RunSettings, ranges: Sequence[str]) -> RunSettings:
+    return dataclasses.replace(settings, inputs=(*settings.inputs, *ranges))
 
 
 def ids_not_covered(harness: Harness, model: Path, settings: RunSettings) -> list[Notice]:

@@ -1,6 +1,7 @@
 """Where a command's result goes: stdout, and the files that -o names."""
 
 import importlib
+import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -81,6 +82,9 @@ class Output:
                 from trtbench.report.formats import triton
 
                 triton.check_replaceable(file.path)
+            elif _is_baseline(file.path):
+                remedy = "Update it with `suite --save-baseline`, or give -o another path."
+                raise InputError(f"-o {file.path} would replace a baseline.", remedy)
         self._taken = list(why_taken)
 
     def check_not_read(self, sources: "Iterable[Source]") -> None:
@@ -156,6 +160,17 @@ class GraphFiles(Output):
             from trtbench.report.formats.dot import render_inspection
 
             disk.write_text(file.path, render_inspection(inspection))
+
+
+def _is_baseline(path: Path) -> bool:
+    """Whether --save-baseline wrote it. A comparison's result only quotes such runs."""
+    if not os.path.isfile(path):
+        return False
+    try:
+        document = json.loads(path.read_bytes())
+        return any("saved" in run for run in document["runs"]) and not document.get("comparisons")
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return False
 
 
 def import_terminal() -> None:

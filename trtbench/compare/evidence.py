@@ -96,6 +96,8 @@ class _Evidence:
         name = self._pair.name
         figure = self._figure
         past = levels.levels(self._base, self._assumed.fraction, self._settings.threshold)
+        if self._newest_is_a_gain(past):
+            past = levels.Levels(past.odd[-1:], [*past.earlier, past.current], past.odd[:-1])
         notices = _history_notices(name, figure, self._base, past)
         current = self._figures_of(past.current)
         earlier = [self._figures_of(jobs) for jobs in past.earlier]
@@ -128,6 +130,14 @@ class _Evidence:
             notices.append(notice("assumed-noise", message))
         level = [self._pair.base[i] for i in past.current]
         return Weighed(change, notices, level, self._assumed.fraction)
+
+    def _newest_is_a_gain(self, past: levels.Levels) -> bool:
+        """Whether the last job stands alone because its engine was new and better."""
+        if len(self._base) - 1 not in past.odd:
+            return False
+        *older, newest = (run.engine.sha256 for run in self._pair.base)
+        is_better = self._worse * (self._base[-1] - self._base[past.current[-1]]) < 0
+        return is_better and newest not in (*older, self._pair.new[-1].engine.sha256)
 
     def _figures_of(self, jobs: list[int]) -> list[float]:
         return [self._base[job] for job in jobs]

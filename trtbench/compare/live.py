@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtbench.accuracy.ids import id_ranges, ids_not_covered
+from trtbench.accuracy.ids import id_ranges, ids_not_covered, with_ranges
 from trtbench.compare import comparability, comparison
 from trtbench.compare.live_outputs import OutputJudge
 from trtbench.compare.pairing import Pair
@@ -85,12 +85,9 @@ def measure_live(
     ranges, notices = id_ranges(harness, models, settings)
     if not ranges:
         return _LiveComparison(harness, sides, verdict, notices).measure()
-
-    def with_ranges(settings: RunSettings) -> RunSettings:
-        return dataclasses.replace(settings, inputs=(*settings.inputs, *ranges))
-
+    covering = _changed(sides, lambda side: with_ranges(side, ranges))
     try:
-        return _LiveComparison(harness, _changed(sides, with_ranges), verdict, notices).measure()
+        return _LiveComparison(harness, covering, verdict, notices).measure()
     except InputError:  # the ids may also pick from a shorter table, in a way that was not followed
         notices = ids_not_covered(harness, models[0], settings)
         return _LiveComparison(harness, sides, verdict, notices).measure()

@@ -131,14 +131,20 @@ def read_npz(path: Path) -> dict[str, Array]:
     return arrays
 
 
+def npz_comment(path: Path) -> str:
+    with open_input(path) as file, reporting_damage(path), zipfile.ZipFile(file) as archive:
+        return archive.comment.decode(errors="replace")
+
+
 def write_npy(path: Path, array: Array) -> None:
     with atomic_write(path) as file:
         np.save(file, array, allow_pickle=False)
 
 
-def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
+def write_npz(path: Path, arrays: Mapping[str, Array], comment: str = "") -> None:
     """Save as numpy.savez does. That takes names as keywords, so it fails on one like `file`."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = comment.encode()
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtbench.accuracy.ids import id_ranges
+from trtbench.accuracy.ids import id_ranges, with_ranges
 from trtbench.errors import InputError
 from trtbench.files import held_out
 from trtbench.files.dtypes import Array
@@ -109,7 +109,7 @@ def _generated(harness: Harness, model: Path, settings: RunSettings) -> Workload
     plain = _for_running(settings, build.opt_shapes or build.max_shapes or build.min_shapes)
     ranges, notices = id_ranges(harness, [model], plain)
     try:
-        tuning = _part(harness, model, dataclasses.replace(plain, inputs=(*plain.inputs, *ranges)))
+        tuning = _part(harness, model, with_ranges(plain, ranges))
     except InputError:  # the ids may also pick from a shorter table
         tuning = _part(harness, model, plain)
     other_values = dataclasses.replace(tuning.settings, seed=settings.seed ^ 1)
