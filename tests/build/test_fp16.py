@@ -271,9 +271,10 @@ def test_attention_that_is_written_out_scales_only_its_scores(host, options, hea
     assert not any("KTranspose" in node.input for node in half.graph.node if node.op_type == "Mul")
 
 
-def test_an_attention_that_stays_in_fp32_is_written_out(host):
-    text = '(float[1, 2, 8, 16] x) => (float[1, 2, 8, 16] y) { ["a"] y = Attention(x, x, x) }'
-    model, x = parse(text, opset=23), random(1, 2, 8, 16)
+@pytest.mark.parametrize("mask", ["", ", x"])
+def test_an_attention_that_stays_in_fp32_is_written_out(host, mask):
+    text = '(float[1, 2, 8, 8] x) => (float[1, 2, 8, 8] y) { ["a"] y = Attention(x, x, x'
+    model, x = parse(text + mask + ") }", opset=23), random(1, 2, 8, 8)
     half = build(host, model, "--layer-precisions", "a:fp32")[1]
     assert compute(half, x=x) == pytest.approx(compute(model, x=x), abs=1e-5)
     assert "one -o" in host.error("build", "m.onnx", "-o", "m.engine", "-o", "report.json")

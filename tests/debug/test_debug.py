@@ -71,6 +71,21 @@ def test_a_repair_also_mends_what_only_an_unseen_sample_shows(host):
     assert mended == pytest.approx(2, abs=0.01)
 
 
+@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("float16", np.float16)])
+def test_rounding_inside_an_attention_is_found(host, kind, dtype):
+    text = f"""({kind}[1, 2, 8, 16] x, {kind}[1, 1, 8, 8] mask) => ({kind}[1, 2, 8, 16] y) {{
+        ["a"] y = Attention(x, x, x, mask) }}"""
+    onnx.save(parse(text, opset=23), host.folder / "m.onnx")
+    given = {"x": dtype(random(1, 2, 8, 16)), "mask": np.full((1, 1, 8, 8), -1e4, dtype)}
+    np.savez(host.folder / "0.npz", **given)
+    flags = (*FP16, *CPU, "--input", "0.npz", "--save-onnx", "new.onnx")
+    found = host.json("debug", "m.onnx", *flags)["diagnosis"]
+    assert (found["cause"], "a/Add" in str(found["nodes"][:3])) == ("rounding", True)
+    wide = parse(text.replace("float16", "float"), opset=23)
+    right = compute(wide, **{name: np.float32(array) for name, array in given.items()})
+    assert compute(onnx.load(host.folder / "new.onnx"), **given) == pytest.approx(right, abs=0.02)
+
+
 def test_an_export_that_overflows_is_mended_and_timed(machine):
     machine.world["rounds"] = True
     model = network(PLANTED["a large product"][1], 1, np.float16)

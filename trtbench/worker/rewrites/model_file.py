@@ -19,6 +19,7 @@ from trtbench.models.onnx.graph import read_model
 
 _LARGEST_SINGLE_FILE = 2000 << 20  # of weights. Protobuf's limit for the whole file is 2 GiB
 _WRITTEN_NAME = "trtbench.written_name"
+PART_OF = "trtbench.part_of"  # the user's node that was written out as this one and others
 
 
 def load(path: Path) -> ir.Model:
@@ -55,6 +56,11 @@ def normalise(model: ir.Model) -> None:
 def written_name(node: ir.Node) -> str:
     """The name in the user's file, which a node of another branch may have too."""
     return str(node.meta.get(_WRITTEN_NAME, node.name))
+
+
+def names_of(node: ir.Node) -> list[str]:
+    """The names by which a user can mean it, with its own last."""
+    return [*filter(None, [node.meta.get(PART_OF)]), written_name(node)]
 
 
 def is_plugin(node: ir.Node) -> bool:

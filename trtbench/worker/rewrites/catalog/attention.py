@@ -11,11 +11,11 @@ from trtbench.worker.rewrites import ChangedNodes, RewriteOptions, model_file
 from trtbench.worker.rewrites.dataflow import FLOAT, producers
 
 _DOMAIN = "trtbench"
-QUERY, _MASK = 0, 3  # their positions among the inputs
+QUERY, MASK = 0, 3  # their positions among the inputs
 
 
 def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
-    return write_out(model, _MASK) if options.converts else []
+    return write_out(model, MASK) if options.converts else []
 
 
 def write_out(model: ir.Model, position: int) -> ChangedNodes:
@@ -31,6 +31,7 @@ def write_out(model: ir.Model, position: int) -> ChangedNodes:
         function.name = node.op_type = f"Attention{position}_{len(expanded)}"
         for index, part in enumerate(function):
             part.name = f"{node.name}/{part.op_type}_{index}"
+            part.meta[model_file.PART_OF] = model_file.written_name(node)
         model.functions[function.identifier()] = function
         expanded.append(str(node.name))
     if expanded:

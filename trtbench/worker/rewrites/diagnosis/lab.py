@@ -128,7 +128,7 @@ class Lab:
         self.conclude(**{field: list(dict.fromkeys([*getattr(self.diagnosis, field), *items]))})
 
     def simulation(self, variant: Variant) -> Simulation:
-        model = self.subject.model_of(variant)
+        model = self.subject.model_of(variant, simulated=True)
         return Simulation(model, self.kernels, self.samples, self.longest_loop)
 
     def engine(self, variant: Variant, samples: Sequence[Sample], doing: str = "") -> Engine:

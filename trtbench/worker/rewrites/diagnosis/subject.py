@@ -67,7 +67,11 @@ class Subject:
         self.markable: set[str | None] = set()  # the tensors that an engine can have as outputs
         for node in model.graph:
             self.markable |= {out.name for out in node.outputs if type(out.type) is ir.TensorType}
-        self.flow = Dataflow(widened(model))
+        wide = widened(model)
+        # A simulation rounds between nodes, so it sees into an Attention only by its parts.
+        has_half = self.converts or HALF in self.types
+        self._has_parts = has_half and bool(attention.write_out(wide, attention.MASK))
+        self.flow = Dataflow(wide)
         self.positions = {node: index for index, node in enumerate(self.flow.nodes)}
         self._half_outputs = [str(out.name) for out in model.graph.outputs if out.dtype == HALF]
         named = settings if self.converts else BuildSettings()
@@ -76,7 +80,11 @@ class Subject:
             self.half = frozenset([*self._selection.free, *self._selection.forced])
         else:
             in_fp32 = {node.name for node in model.graph.all_nodes() if not _is_half(node)}
-            self.half = frozenset(node for node in self.flow.nodes if node.name not in in_fp32)
+            self.half = frozenset(
+                node
+                for node in self.flow.nodes
+                if in_fp32.isdisjoint((node.name, node.meta.get(model_file.PART_OF, node.name)))
+            )
             self._selection.keep(set(self.flow.nodes) - self.half, "named")
 
     @property
@@ -94,9 +102,9 @@ class Subject:
     def in_order(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
         return sorted(nodes, key=self.positions.__getitem__)
 
-    def model_of(self, variant: Variant) -> ir.Model:
+    def model_of(self, variant: Variant, simulated: bool = False) -> ir.Model:
         gc.collect()  # a graph is full of cycles, so earlier variants would pile up
-        if variant.kept or variant.factors or self.converts:
+        if variant.kept or variant.factors or self.converts or (simulated and self._has_parts):
             options = self._selection.fp16_options(variant.kept)
             factors = {str(node.name): factor for node, factor in variant.factors}
             model = self.flow.model.clone()

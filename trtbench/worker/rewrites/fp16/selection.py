@@ -20,13 +20,13 @@ from trtbench.worker.rewrites.dataflow import (
 )
 from trtbench.worker.rewrites.fp16.conversion import computes_in_fp32, half_of, has_fp16_form
 from trtbench.worker.rewrites.fp16.rules import nodes_to_keep
-from trtbench.worker.rewrites.model_file import is_plugin, written_name
+from trtbench.worker.rewrites.model_file import is_plugin, names_of, written_name
 
 
 def named_types(model: ir.Model, settings: BuildSettings, possible: set[str]) -> dict[ir.Node, str]:
     """The types that the user gave to nodes, each of which must be `possible`."""
     nodes = list(model.graph.all_nodes())
-    names = list(dict.fromkeys(map(written_name, nodes)))
+    names = list(dict.fromkeys(name for node in nodes for name in names_of(node)))
     types = by_name(settings.layer_output_types, names, "node")
     for name, dtype in by_name(settings.layer_precisions, names, "node").items():
         needs_fp32_output = dtype in ("fp16", "bf16") and "fp32" in types.get(name, "")
@@ -40,8 +40,8 @@ def named_types(model: ir.Model, settings: BuildSettings, possible: set[str]) ->
             )
     named: dict[ir.Node, str] = {}
     for node in nodes:  # a branch or a loop comes before its nodes, whose own names then win
-        if written_name(node) in types:
-            named |= dict.fromkeys(within(node), types[written_name(node)])
+        for name in filter(types.__contains__, names_of(node)):
+            named |= dict.fromkeys(within(node), types[name])
     return named
 
 
