@@ -138,9 +138,9 @@ LATE = lines(0, (100 + i / 10 for i in range(11)))
 @pytest.mark.parametrize(
     ("data", "flag", "form", "rate"),
     [
-        ("start,end\n0,9\n0.05,9\n", "--arrivals-column", {"column": "Start"}, 20),
-        ("7,0\n3,0.05\n", "--arrivals-column", {"column": "2"}, 20),
-        ("sent_stamp,got_stamp\n0,1\n0.05,3\n", "--arrivals-column", {"column": "sent_stamp"}, 20),
+        ("start,end\n0,9\n0.01,9\n0.1,9\n", "--arrivals-column", {"column": "Start"}, 20),
+        ("7,0\n5,0.01\n3,0.1\n", "--arrivals-column", {"column": "2"}, 20),
+        ("a_stamp,b_stamp\n0,1\n0.01,2\n0.1,3\n", "--arrivals-column", {"column": "a_stamp"}, 20),
         ("metric_name,time\na,0\nb,1\n", "http_reqs", {"count": "none"}, 1),
         (LATE, "--arrivals-column 0", {"column": "0"}, 10),
         (LATE, "--arrivals-column 1", {"column": "1"}, 11 / 101),
@@ -159,6 +159,9 @@ LATE = lines(0, (100 + i / 10 for i in range(11)))
             for head, rest in UNCLEAR_UNITS.items()
         ),
         ("time\n20251229092059\n20251229092100\n", "--arrivals-unit", {"unit": "s"}, 1 / 41),
+        ("time\n095859\n095900\n", "--arrivals-unit s", {"unit": "s"}, 1 / 41),
+        ("qps\n10\n20\n", "--arrivals-count none", {"count": "none"}, 0.1),
+        (polled("time_ms,n", "{0}0,9"), "--arrivals-count n", {"count": "n"}, 900),
         (polled("time,pod,n", "{0},a,9\n{0},b,3"), "--arrivals-count n", {"count": "n"}, 12),
         (polled("time,n", "{0}.{1},9"), "--arrivals-count n", {"count": "n"}, 9),
         (polled("time,count(id)", "{0},9"), "count(id)", {"count": "2"}, 9),

@@ -27,7 +27,6 @@ _NUMBER = re.compile(r"-?\d[\d., ]*(e[+-]?\d+|\w)?", re.I)
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _ROWS_TO_JUDGE = 100_000
 _FEWEST_POLLS = 8
-_SHORTEST_ROW_S = 0.099  # rows that are evenly spaced and closer than this are steady requests
 
 
 def read_counts(
@@ -61,6 +60,9 @@ def _step(seconds: Floats) -> float:
 def _evident_column(table: Table, time_column: int, seconds: Floats) -> int | None:
     """The column headed as a count, if the rows are evenly spaced. Any doubt is an error."""
     others = [column for column in range(table.width) if column != time_column]
+    if not others and _COUNT_TITLE.fullmatch(words(table.title(time_column))):
+        remedy = "Add a column of times. If these are stamps, give --arrivals-count none."
+        raise InputError(f"'{table.name(time_column)}' seems to count requests.", remedy)
     if not others:
         return None
     for column in others:
@@ -79,7 +81,7 @@ def _evident_column(table: Table, time_column: int, seconds: Floats) -> int | No
     if len(suspects) == 1 and are_even:
         return suspects[0]
     cause = "seems to count the requests of each row"
-    if not suspects and (are_even or _are_polled(seconds)) and step >= _SHORTEST_ROW_S:
+    if not suspects and (are_even or _are_polled(seconds)):
         suspects = [column for column in others if _is_unexplained(table, column)]
         cause = f"may count requests, since there is a row for each {step:g} s"
     if not suspects:

@@ -38,6 +38,7 @@ _MOST_SECONDS = 1e10
 _FRACTION = re.compile(r"milli|micro|nano|\b[mnµμ]s\b", re.I)
 _UNIT_HINT = re.compile(r"[(\[].*([^ -~]|\d ?s\b|sec)|(t|time|stamp)[mnu]s$", re.I)
 _SPREADSHEET_DAYS = range(36526, 55000)  # from 2000 to 2050
+_CLOCK = re.compile(r"[012]?\d[0-5]\d[0-5]\d([.,]\d+)?")  # HHMMSS
 _MOONCAKE_KEYS = {"timestamp", "input_length"}
 _ASK_FOR_UNIT = "Give it with --arrivals-unit, as one of " + ", ".join(TIME_UNITS) + "."
 
@@ -82,6 +83,7 @@ def read_seconds(table: Table, column: int, unit: str | None) -> Floats:
         seconds -= seconds[0]
     else:
         first_value = _stamp(_number_reader(table, 1.0), line, first, is_first=True)
+        may_be_clock = not unit and _CLOCK.fullmatch(first)
         if not unit:
             has_unit = first[-1] in "sS"
             unit = "s" if has_unit else _unit(table, column, first_value)
@@ -90,6 +92,8 @@ def read_seconds(table: Table, column: int, unit: str | None) -> Floats:
         values = table.plain_numbers(column)
         if values is None:
             values = _cell_by_cell(table, column, _number_reader(table, scale))
+        if may_be_clock and unit == "s":
+            _check_no_clock(values)
         values -= values[0]
         values *= scale
         seconds = values
@@ -102,6 +106,16 @@ def read_seconds(table: Table, column: int, unit: str | None) -> Floats:
     if not seconds[-1]:
         raise InputError("it needs two different time stamps at least.")
     return seconds
+
+
+def _check_no_clock(values: Floats) -> None:
+    """Refuse what may be HHMMSS, in which a minute would count as 100 seconds."""
+    minutes, seconds = np.divmod(values % 10_000, 100)
+    if max(minutes.max(), seconds.max()) < 60 and values[0] // 100 != values[-1] // 100:
+        raise InputError(
+            "its stamps could be seconds, or times of day as HHMMSS.",
+            "Write times with their date, as 2026-01-31T12:00:00, or give --arrivals-unit s.",
+        )
 
 
 def check_first_is_a_stamp(table: Table, seconds: Floats) -> None:
