@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from trtbench.accuracy.detections import Detections, find_layout, overlaps
-from trtbench.accuracy.scorer import Arrays, Score, Scorer, Unscorable, described
 from trtbench.errors import InputError
 from trtbench.files.dtypes import Array
 from trtbench.units import format_shape
+
+from .detections import Detections, find_layout, overlaps
+from .scorer import Arrays, Score, Scorer, Unscorable, described
 
 # A detection counts from this score. Its partner may be a little under it, or else every score
 # that rounding moves across the line would be a miss.

@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
-from trtbench.accuracy.scorer import Arrays, Score, Scorer, by_item, check_shapes, described
 from trtbench.errors import InputError
 from trtbench.files.dtypes import Array
 from trtbench.units import plural
+
+from .scorer import Arrays, Score, Scorer, by_item, check_shapes, described
 
 _NAMED_AS_SCORES = re.compile(r"logit|score|prob|softmax", re.IGNORECASE)
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from trtbench.accuracy.outputs import cosine_similarity
-from trtbench.accuracy.scorer import Arrays, Score, Scorer, by_item, check_shapes, described
 from trtbench.errors import InputError
+
+from .outputs import cosine_similarity
+from .scorer import Arrays, Score, Scorer, by_item, check_shapes, described
 
 _MASKED = -9984  # -10,000 in BF16. A mask's values would outweigh all the others
 

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from trtbench.accuracy.scorer import Arrays, described
 from trtbench.errors import InputError
 from trtbench.files.dtypes import Array
+
+from .scorer import Arrays, described
 
 LEAST_SCORE = 0.2  # below this, a detection is not read at all
 _MOST_DETECTIONS = 1000  # in one image. The surest are kept

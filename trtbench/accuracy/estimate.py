@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtbench.accuracy.scorer import Score, Scorer
 from trtbench.files.dtypes import Array
 from trtbench.spec.result import Interval
 from trtbench.stats import student
+
+from .scorer import Score, Scorer
 
 _CONFIDENCE = 0.95
 _NORMAL = 1.959964  # the same, in standard deviations

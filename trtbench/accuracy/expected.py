@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from trtbench.accuracy.ids import id_ranges, ranges_in
-from trtbench.accuracy.verdict import output_verdict
 from trtbench.errors import InputError, suggest
 from trtbench.files.arrays import (
     SavedArray,
@@ -20,6 +18,9 @@ from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import OutputVerdict
 from trtbench.units import listed
+
+from .ids import id_ranges, ranges_in
+from .verdict import output_verdict
 
 
 class OutputFiles:

@@ -45,8 +45,9 @@ def as_onnx(
 
 
 def _check(harness: Harness, model: Path, settings: RunSettings) -> None:
-    from trtbench.accuracy import rounding  # late, since these need NumPy
     from trtbench.files.arrays import read_npz
+
+    from . import rounding  # late, since these need NumPy
 
     inputs = (str(model.with_name("inputs")),)
     on_cpu = RunSettings(provider="cpu", inputs=inputs, timeout_s=settings.timeout_s)

@@ -9,10 +9,11 @@ import math
 
 import numpy as np
 
-from trtbench.accuracy import outputs
 from trtbench.files.dtypes import Array
 from trtbench.spec.check_settings import Tolerance
 from trtbench.units import format_shape
+
+from . import outputs
 
 _PER_PRODUCT = 0.004  # the allowance for one product; those of several add up as noise does
 _MOST = 0.05

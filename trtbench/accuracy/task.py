@@ -5,13 +5,6 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from trtbench.accuracy.boxes import Boxes
-from trtbench.accuracy.classes import class_scorers
-from trtbench.accuracy.cosine import cosine_scorers
-from trtbench.accuracy.estimate import Estimate, mean_of
-from trtbench.accuracy.outputs import paired_by_name
-from trtbench.accuracy.scorer import Arrays, Score, Scorer, Unscorable
-from trtbench.accuracy.user_metric import UserMetric
 from trtbench.errors import InputError, suggest
 from trtbench.files.dtypes import Array
 from trtbench.files.labels import labels_of
@@ -20,6 +13,14 @@ from trtbench.spec.accuracy_goal import Goal
 from trtbench.spec.result import Accuracy
 from trtbench.spec.settings import RunSettings
 from trtbench.units import listed
+
+from .boxes import Boxes
+from .classes import class_scorers
+from .cosine import cosine_scorers
+from .estimate import Estimate, mean_of
+from .outputs import paired_by_name
+from .scorer import Arrays, Score, Scorer, Unscorable
+from .user_metric import UserMetric
 
 # A sample's name as `list_samples` gives it, the new side's outputs, and the reference's.
 SampleOutputs = tuple[str, Arrays, Arrays]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from trtbench.accuracy.scorer import Arrays, Score, Scorer, Unscorable
 from trtbench.errors import InputError
 from trtbench.files import user_code
 from trtbench.files.arrays import SavedArray
@@ -13,6 +12,8 @@ from trtbench.files.dtypes import Array
 from trtbench.files.inputs import read_sources
 from trtbench.files.samples import Sample
 from trtbench.spec.accuracy_goal import Goal
+
+from .scorer import Arrays, Score, Scorer, Unscorable
 
 
 class UserMetric(Scorer):

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-from trtbench.accuracy import outputs, task
-from trtbench.accuracy.scorer import Arrays
 from trtbench.files.inputs import parse_values
 from trtbench.files.samples import split_input
 from trtbench.measure.harness import Harness
@@ -11,6 +9,9 @@ from trtbench.spec.result import Accuracy, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import OutputVerdict
 from trtbench.spec.warnings import Notice, notice
+
+from . import outputs, task
+from .scorer import Arrays
 
 _ON_NOISE = notice(
     "accuracy-on-noise",

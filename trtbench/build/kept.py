@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtbench import codec
-from trtbench.build import cache
 from trtbench.errors import TrtbenchError
 from trtbench.files import disk
 from trtbench.spec.problem import Problem
 from trtbench.spec.result import Engine
 from trtbench.spec.warnings import Notice
+
+from . import cache
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from trtbench.capacity.confirmation import Confirmed, Confirmer
-from trtbench.capacity.finalists import Finalists
-from trtbench.capacity.goal import Goal
-from trtbench.capacity.result import result_of
-from trtbench.capacity.samples import SamplePlanner
-from trtbench.capacity.space import Choices, spaces
 from trtbench.errors import InputError, expected
 from trtbench.files.checkout import checkout
 from trtbench.files.disk import PathLike, as_path
@@ -21,6 +15,13 @@ from trtbench.models.source import model_source
 from trtbench.spec.result import Result
 from trtbench.spec.settings import RunSettings
 from trtbench.units import format_delay
+
+from .confirmation import Confirmed, Confirmer
+from .finalists import Finalists
+from .goal import Goal
+from .result import result_of
+from .samples import SamplePlanner
+from .space import Choices, spaces
 
 
 def capacity(

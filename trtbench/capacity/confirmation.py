@@ -4,13 +4,14 @@ import dataclasses
 import math
 from typing import NamedTuple
 
-from trtbench.capacity.finalists import CONFIRM_MOST_S, CONFIRM_S, Finalist, Finalists
-from trtbench.capacity.goal import Goal
-from trtbench.capacity.search import CLOSE, FINALISTS, latency_of, round_down
 from trtbench.measure.harness import Harness
 from trtbench.spec import metrics
 from trtbench.spec.result import Run
 from trtbench.units import format_rate
+
+from .finalists import CONFIRM_MOST_S, CONFIRM_S, Finalist, Finalists
+from .goal import Goal
+from .search import CLOSE, FINALISTS, latency_of, round_down
 
 _REQUESTS = 2000  # that a confirming run should have
 # Of the rate that the search found. The first leaves room for another process and other arrivals.

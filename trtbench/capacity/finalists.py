@@ -4,9 +4,6 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from trtbench.capacity.goal import Goal, with_setting
-from trtbench.capacity.progress import TrafficCount
-from trtbench.capacity.search import Search, Setting, Space, Try, round_down
 from trtbench.errors import GpuMemoryError, InputError
 from trtbench.measure.case import Case
 from trtbench.measure.harness import Harness
@@ -16,6 +13,10 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import Served
 from trtbench.stats import limits
 from trtbench.stats.arrivals import busiest_start
+
+from .goal import Goal, with_setting
+from .progress import TrafficCount
+from .search import Search, Setting, Space, Try, round_down
 
 CONFIRM_S = 4.0  # the least that a confirming run takes
 CONFIRM_MOST_S = 20.0

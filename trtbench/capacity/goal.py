@@ -4,7 +4,6 @@ import dataclasses
 import math
 from pathlib import Path
 
-from trtbench.capacity.search import Setting
 from trtbench.measure.case import Case
 from trtbench.measure.case_names import model_names
 from trtbench.measure.harness import Harness
@@ -14,6 +13,8 @@ from trtbench.spec import metrics
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.units import format_delay
+
+from .search import Setting
 
 
 class Goal:

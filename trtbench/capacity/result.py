@@ -4,16 +4,17 @@ import dataclasses
 import math
 
 from trtbench import codec
-from trtbench.capacity import sentence
-from trtbench.capacity.confirmation import Confirmed
-from trtbench.capacity.finalists import Finalist
-from trtbench.capacity.goal import Goal
-from trtbench.capacity.search import FINALISTS
 from trtbench.files.samples import as_typed
 from trtbench.spec.price import priced
 from trtbench.spec.result import LoadPoint, Result, Run, Sweep
 from trtbench.stats import limits
 from trtbench.version import __version__
+
+from . import sentence
+from .confirmation import Confirmed
+from .finalists import Finalist
+from .goal import Goal
+from .search import FINALISTS
 
 
 def result_of(goal: Goal, confirmed: Confirmed) -> Result:

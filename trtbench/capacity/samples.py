@@ -7,12 +7,6 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from trtbench.capacity.buckets import CostModel, Plan, Times
-from trtbench.capacity.finalists import CONFIRM_S, Finalist, start_search
-from trtbench.capacity.goal import Goal, with_setting
-from trtbench.capacity.progress import TrafficCount
-from trtbench.capacity.search import ROUGHLY, Setting, Space, round_down
-from trtbench.capacity.space import Choices, batch_limits, inputs_of, space_of, usable_ranges
 from trtbench.errors import GpuMemoryError, InputError, TrtbenchError, WrongOutputs
 from trtbench.files import disk
 from trtbench.files.samples import as_typed
@@ -27,6 +21,13 @@ from trtbench.spec.declaration import changed
 from trtbench.spec.result import PaddedToLongest, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import RequestMix
+
+from .buckets import CostModel, Plan, Times
+from .finalists import CONFIRM_S, Finalist, start_search
+from .goal import Goal, with_setting
+from .progress import TrafficCount
+from .search import ROUGHLY, Setting, Space, round_down
+from .space import Choices, batch_limits, inputs_of, space_of, usable_ranges
 
 _OF_BUILD = (*flags.FOR_BUILD, *flags.named("--runtime --device --plugin"))
 _GRID_LENGTHS = 5

@@ -1,10 +1,11 @@
 """What `capacity` found, in plain words."""
 
-from trtbench.capacity.confirmation import holds_traffic
 from trtbench.spec.metrics import Figure, statistic_label
 from trtbench.spec.price import cost_text
 from trtbench.spec.result import Limit, Load, Run
 from trtbench.units import format_number, plural
+
+from .confirmation import holds_traffic
 
 
 def conclude(best: Run, wanted: float | None, missed_rate: float | None) -> str:

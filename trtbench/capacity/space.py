@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtbench.capacity.search import Space
 from trtbench.errors import InputError
 from trtbench.measure.harness import Harness
 from trtbench.measure.stages import why_staged
@@ -17,6 +16,8 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, matches
 from trtbench.spec.traffic_settings import LoadSettings
+
+from .search import Space
 
 _LARGEST = 256  # batch that is tried unasked
 _LARGEST_FROM_ONNX = 64  # the same, for a model that is to be built

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli import (
+from trtbench.version import __version__
+
+from . import (
     build,
     capacity,
     compare,
@@ -21,8 +23,7 @@ from trtbench.cli import (
     trtexec,
     tune,
 )
-from trtbench.cli.command import complain
-from trtbench.version import __version__
+from .command import complain
 
 # The commands' modules, under the question by which --help groups them.
 COMMANDS_BY_QUESTION = {

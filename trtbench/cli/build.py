@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trtbench.cli.command import Command, warn
-from trtbench.cli.output import print_text
 from trtbench.spec import flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.flags import Given
 from trtbench.text import visible
 from trtbench.units import format_bytes, plural
+
+from .command import Command, warn
+from .output import print_text
 
 if TYPE_CHECKING:
     from trtbench.build_command import Built
@@ -55,10 +56,11 @@ def build(
     wrong. With --provider cpu it writes an ONNX model, and needs no TensorRT.
     """
     from trtbench.build_command import build_path
-    from trtbench.cli.status import show_progress
     from trtbench.errors import InputError
     from trtbench.measure.harness import Harness
     from trtbench.spec.flag_parsing import one_run_settings
+
+    from .status import show_progress
 
     settings = one_run_settings(typed, "build")
     output = outputs[0] if outputs else None

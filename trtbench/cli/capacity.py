@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trtbench.cli.command import LOADING, Command
-from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
 from trtbench.spec import flags
 from trtbench.spec.declaration import Flag, value_at
 from trtbench.spec.flags import Given
+
+from .command import LOADING, Command
+from .output import DetailsOption, FilesOption, FormatOption, Output
 
 if TYPE_CHECKING:
     from trtbench.measure.harness import Harness
@@ -48,9 +49,10 @@ def capacity(
     """
     from trtbench.capacity.command import find_capacity
     from trtbench.capacity.space import Choices
-    from trtbench.cli.measurement import measure_and_write
     from trtbench.files.paths import files_named
     from trtbench.spec.flag_parsing import one_run_settings, run_settings
+
+    from .measurement import measure_and_write
 
     def values(flag: Flag) -> list[Any]:
         if flag not in typed:

@@ -9,12 +9,13 @@ from typing import Annotated, Any
 
 import typer
 
-from trtbench.cli import help
 from trtbench.errors import INTERRUPTED, TrtbenchError
 from trtbench.spec import flag_parsing, flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.warnings import Notice
 from trtbench.text import visible_lines
+
+from . import help
 
 Panels = Mapping[str, Sequence[Flag]]  # flags, by their heading in --help
 

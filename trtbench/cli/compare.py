@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trtbench.cli.command import LOADING, Command
-from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 from trtbench.spec import flags
 from trtbench.spec.flags import Given
+
+from .command import LOADING, Command
+from .output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 
 if TYPE_CHECKING:
     from trtbench.measure.harness import Harness
@@ -44,11 +45,12 @@ def compare(
     is built once for each value, and the first is the base. A lone PyTorch module, as
     model.py:make, is timed eagerly, under a graph, compiled and as an engine.
     """
-    from trtbench.cli.measurement import measure_and_write
     from trtbench.compare.command import compare_paths, sources_of_sides
     from trtbench.files.paths import files_named
     from trtbench.measure.journal import Journal
     from trtbench.spec.flag_parsing import builder_sweep, compare_settings
+
+    from .measurement import measure_and_write
 
     sweep = builder_sweep(typed, "compare")
     verdict = compare_settings(typed)

@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import Command
-from trtbench.cli.output import Output
 from trtbench.errors import InputError
 from trtbench.spec import flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.flags import Given
+
+from .command import Command
+from .output import Output
 
 _FORMATS = ("table", "json", "markdown", "html", "junit")
 _ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -62,7 +63,6 @@ def debug(
     It judges the model as it is or, with --precision fp16, its plain conversion. It exits 0 if
     nothing is wrong or it is mended, and 1 if not.
     """
-    from trtbench.cli.status import show_progress
     from trtbench.debug.command import diagnose, files_written
     from trtbench.files.paths import files_named
     from trtbench.measure.harness import Harness
@@ -70,6 +70,8 @@ def debug(
     from trtbench.report.formats import registry
     from trtbench.spec.flag_parsing import one_run_settings
     from trtbench.spec.investigation import DebugTask
+
+    from .status import show_progress
 
     settings = one_run_settings(typed, "debug")
     engines = [text for text in output or () if text.lower().endswith(_ENGINE_SUFFIXES)]

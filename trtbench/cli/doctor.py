@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import Command
-from trtbench.cli.output import PLAIN_FORMATS, PlainFormatOption, print_parts, print_text
+from .command import Command
+from .output import PLAIN_FORMATS, PlainFormatOption, print_parts, print_text
 
 
 def doctor(
@@ -24,13 +24,14 @@ def doctor(
     It exits 3 if this machine cannot run an engine. The self-test may take a few minutes, and
     exits 1 if a result is wrong, or 3 if a feature fails.
     """
-    from trtbench.cli.status import show_progress
     from trtbench.doctor.command import examine
     from trtbench.files import result_json
     from trtbench.measure.harness import Harness
     from trtbench.report.formats import registry
     from trtbench.report.sections.doctor import finding_parts
     from trtbench.version import __version__
+
+    from .status import show_progress
 
     format = registry.check_name(format, PLAIN_FORMATS)
     with show_progress() as progress, Harness(progress) as harness:

@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import LOADING, Command
-from trtbench.cli.output import print_text
 from trtbench.spec import flags
 from trtbench.spec.flags import Given
 from trtbench.text import visible
 from trtbench.units import listed, plural
+
+from .command import LOADING, Command
+from .output import print_text
 
 
 def init(

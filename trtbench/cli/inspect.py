@@ -6,8 +6,11 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import Command
-from trtbench.cli.output import (
+from trtbench.spec import flags
+from trtbench.spec.flags import Given
+
+from .command import Command
+from .output import (
     PLAIN_FORMATS,
     GraphFiles,
     GraphFilesOption,
@@ -16,8 +19,6 @@ from trtbench.cli.output import (
     print_parts,
     print_text,
 )
-from trtbench.spec import flags
-from trtbench.spec.flags import Given
 
 
 def inspect(
@@ -40,7 +41,6 @@ def inspect(
     The rest is added where the engine can be loaded.
     """
     from trtbench import codec
-    from trtbench.cli.status import show_progress
     from trtbench.files import result_json
     from trtbench.inspect.command import inspect_path
     from trtbench.measure.harness import Harness
@@ -48,6 +48,8 @@ def inspect(
     from trtbench.report.formats import registry
     from trtbench.report.sections.inspection import inspection_parts
     from trtbench.spec.flag_parsing import one_run_settings
+
+    from .status import show_progress
 
     import_terminal()  # while the worker boots
     format = registry.check_name(format, PLAIN_FORMATS)

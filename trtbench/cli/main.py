@@ -50,7 +50,7 @@ def main() -> None:
             has_provider = any("--provider" in word for word in arguments)
             for_gpu = arguments[0] == "run" and not has_provider
             stack.enter_context(head_start(for_gpu))
-        from trtbench.cli.app import dispatch
+        from .app import dispatch
 
         stack.callback(gc.freeze)  # which spares the interpreter's exit a last collection
         dispatch(arguments)

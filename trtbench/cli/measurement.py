@@ -4,15 +4,16 @@ import contextlib
 import dataclasses
 from collections.abc import Callable
 
-from trtbench.cli.command import complain, warn
-from trtbench.cli.output import Output, import_terminal
-from trtbench.cli.status import show_progress
 from trtbench.errors import InputError, MachineError
 from trtbench.measure.harness import Harness
 from trtbench.measure.journal import Journal
 from trtbench.measure.progress import Interrupted
 from trtbench.spec.result import Result
 from trtbench.units import plural
+
+from .command import complain, warn
+from .output import Output, import_terminal
+from .status import show_progress
 
 
 def measure_and_write(

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trtbench.cli.command import LOADING, Command
-from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 from trtbench.spec import flags
 from trtbench.spec.flags import Given
+
+from .command import LOADING, Command
+from .output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 
 if TYPE_CHECKING:
     from trtbench.measure.harness import Harness
@@ -40,11 +41,12 @@ def run(
     # How fast is the model with no GPU?
     trtbench run model.onnx --provider cpu
     """
-    from trtbench.cli.measurement import measure_and_write
     from trtbench.files.paths import files_named
     from trtbench.measure.journal import Journal
     from trtbench.run.command import run_models
     from trtbench.spec.flag_parsing import run_settings
+
+    from .measurement import measure_and_write
 
     sweep = run_settings(typed)
     named = map(Path, files_named(sweep[0], "written", "log", "cache", "read"))

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import Command
-from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output
+from .command import Command
+from .output import DetailsOption, FilesOption, FormatOption, Output
 
 
 def show(

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
-from trtbench.cli.command import complain
-from trtbench.cli.pace import Pace
 from trtbench.measure.progress import Progress
 from trtbench.text import visible, visible_lines
+
+from .command import complain
+from .pace import Pace
 
 
 class Plain(Pace):

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trtbench.cli.command import Command, warn
-from trtbench.cli.output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 from trtbench.errors import InputError
 from trtbench.spec import flags
 from trtbench.spec.flags import Given
+
+from .command import Command, warn
+from .output import DetailsOption, FilesOption, FormatOption, Output, ResumeOption
 
 if TYPE_CHECKING:
     from trtbench.measure.harness import Harness
@@ -71,10 +72,11 @@ def suite(
     Their other keys are the flags of run and compare, as in max-p99 = "5ms". Flags given here
     override the file. `trtbench init` writes a first one.
     """
-    from trtbench.cli.measurement import measure_and_write
     from trtbench.files.paths import files_named
     from trtbench.measure.journal import Journal
     from trtbench.suite.command import Suite
+
+    from .measurement import measure_and_write
 
     journal = Journal(resume)
     past = baseline or []

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import Command, complain
-from trtbench.cli.help import NAMES
-from trtbench.cli.output import print_text
+from .command import Command, complain
+from .help import NAMES
+from .output import print_text
 
 
 def trtexec(

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from trtbench.cli.command import Command
-from trtbench.cli.output import DetailsOption, FormatOption, Output
 from trtbench.errors import InputError
 from trtbench.spec import flags
 from trtbench.spec.flags import Given
+
+from .command import Command
+from .output import DetailsOption, FormatOption, Output
 
 _WINNER_SUFFIXES = (".engine", ".plan", ".trt", ".onnx")
 _REWORDED = {
@@ -55,12 +56,13 @@ def tune(
     It tries rewrites, lower precisions and the builder's options against plain FP16. It exits 1,
     and writes nothing, if even that breaks the bound.
     """
-    from trtbench.cli.measurement import measure_and_write
     from trtbench.files.paths import files_named
     from trtbench.report.formats import registry
     from trtbench.spec.flag_parsing import one_run_settings, tune_settings
     from trtbench.tune.command import tune_path
     from trtbench.tune.delivery import Targets
+
+    from .measurement import measure_and_write
 
     settings, limits = one_run_settings(typed, "tune"), tune_settings(typed)
     winners = [text for text in output or () if text.lower().endswith(_WINNER_SUFFIXES)]

@@ -7,9 +7,10 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from trtbench.compare.comparability import stored_setting
 from trtbench.spec.flags import DECLARED
 from trtbench.spec.result import Result, Run
+
+from .comparability import stored_setting
 
 _CONTENT = [path for path, declared in DECLARED.items() if declared.comparability != "ignored"]
 _CONTENT.remove("layer_method")  # it is the same case with and without its layers

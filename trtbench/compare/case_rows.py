@@ -3,10 +3,6 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from trtbench.compare import history
-from trtbench.compare.evidence import Weighed, weigh
-from trtbench.compare.measures import Measure, overloads
-from trtbench.compare.pairing import Pair
 from trtbench.errors import InputError
 from trtbench.measure import figure_warnings
 from trtbench.spec import gate
@@ -14,6 +10,11 @@ from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.result import Comparison, Verdict
 from trtbench.spec.warnings import Notice, notice
 from trtbench.stats import verdict
+
+from . import history
+from .evidence import Weighed, weigh
+from .measures import Measure, overloads
+from .pairing import Pair
 
 Rows = dict[Comparison, Weighed]
 

@@ -5,8 +5,6 @@ import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from trtbench.compare import stored
-from trtbench.compare.stored_sides import check_judged, compare_results
 from trtbench.errors import InputError, expected
 from trtbench.files.disk import PathLike, as_path, as_paths
 from trtbench.files.user_code import is_function
@@ -19,6 +17,9 @@ from trtbench.spec.declaration import changed
 from trtbench.spec.flags import flags_for
 from trtbench.spec.result import Result
 from trtbench.spec.settings import RunSettings, as_sweep
+
+from . import stored
+from .stored_sides import check_judged, compare_results
 
 
 def compare(
@@ -71,7 +72,7 @@ def compare_paths(
         sweep = [harness.with_samples(side) for side in sweep]
         settings = sweep[0]
     if not new and not sweep[1:] and is_function(base):
-        from trtbench.compare.contest import contest
+        from .contest import contest
 
         return contest(harness, base, settings, verdict)
     if new:
@@ -87,7 +88,7 @@ def compare_paths(
         return _compare_with_stored(harness, base, new, settings, verdict, typed)
     if verdict.noise is not None:
         raise InputError("--noise is for stored results: a live comparison measures its own.")
-    from trtbench.compare.live import Side, compare_live  # late, since it needs NumPy
+    from .live import Side, compare_live  # late, since it needs NumPy
 
     return compare_live(harness, [Side(*side) for side in sides], verdict)
 
@@ -142,7 +143,7 @@ def _compare_with_stored(
         return judge(results | {path: part}) if part.runs else part
 
     for path in models:
-        from trtbench.compare.rerun import rerun
+        from .rerun import rerun
 
         with Interrupted.finishing(functools.partial(judge_so_far, path)):
             results[path] = rerun(harness, template, path, settings, typed, verdict)
@@ -158,7 +159,7 @@ def sources_of_sides(sides: Sequence[Path], settings: RunSettings) -> Iterator[S
     models = [side for side in sides if side not in results]
     if not results or not models:
         return
-    from trtbench.compare.rerun import stored_settings
+    from .rerun import stored_settings
 
     for run in stored.load(results).runs:
         yield from ((model, stored_settings(run)) for model in models)

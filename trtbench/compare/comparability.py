@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from trtbench import codec
-from trtbench.compare.pairing import Pair
 from trtbench.errors import InputError
 from trtbench.spec.flags import DECLARED
 from trtbench.spec.result import Difference, Run
 from trtbench.spec.shapes import folded
 from trtbench.units import format_bytes, format_rate, format_shapes
+
+from .pairing import Pair
 
 _IS_BUILT_HERE = re.compile(r"(?i)\.(onnx|py:\w+)$")
 

@@ -6,12 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtbench.compare import comparability, conclusion, history, model_changes, noise
-from trtbench.compare.case_identity import owners
-from trtbench.compare.case_rows import Rows, hidden_regressions, rows_of
-from trtbench.compare.measures import measures_of
-from trtbench.compare.pairing import Pair, Pairing
-from trtbench.compare.stage_changes import stage_changes
 from trtbench.errors import InputError
 from trtbench.layers.evidence import LayerEvidence, timed_layers
 from trtbench.layers.findings import explain, headline
@@ -20,6 +14,13 @@ from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.result import Failure, Result, Run, Unjudged
 from trtbench.spec.warnings import Notice, notice
 from trtbench.version import __version__
+
+from . import comparability, conclusion, history, model_changes, noise
+from .case_identity import owners
+from .case_rows import Rows, hidden_regressions, rows_of
+from .measures import measures_of
+from .pairing import Pair, Pairing
+from .stage_changes import stage_changes
 
 _ONLY_LAYERS = "layer times alone give no verdict"
 

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 
 from trtbench.accuracy import wording
-from trtbench.compare.pairing import by_case
-from trtbench.compare.stage_changes import whole_of
 from trtbench.layers.findings import headline
 from trtbench.spec import metrics
 from trtbench.spec.result import Comparison, LayerFinding, Result, Run
 from trtbench.units import format_change, format_number, plural
+
+from .pairing import by_case
+from .stage_changes import whole_of
 
 _OFFSET = 0.15  # of a culprit's change: if as much went the other way, that is worth saying
 _AS_A_FACTOR = 1.5001  # past this, "63% faster" would hide that it is 2.7 times the speed

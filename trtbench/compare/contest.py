@@ -9,10 +9,6 @@ from typing import Any
 from trtbench.accuracy import rounding
 from trtbench.accuracy.export import as_onnx
 from trtbench.accuracy.verdict import output_verdict
-from trtbench.compare.case_rows import rows_of
-from trtbench.compare.live_outputs import on_the_cpu
-from trtbench.compare.measures import measures_of
-from trtbench.compare.pairing import Pair
 from trtbench.errors import InputError, TrtbenchError
 from trtbench.files.arrays import read_npz
 from trtbench.files.checkout import checkout
@@ -30,6 +26,11 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
 from trtbench.units import format_ms
 from trtbench.version import __version__
+
+from .case_rows import rows_of
+from .live_outputs import on_the_cpu
+from .measures import measures_of
+from .pairing import Pair
 
 _ROUNDS = 5  # each starts PyTorch three times
 _ENGINE, _ONNX_RUNTIME = "engine", "ONNX Runtime"

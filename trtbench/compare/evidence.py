@@ -5,14 +5,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from trtbench.compare import noise
-from trtbench.compare.pairing import Pair
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Run
 from trtbench.spec.warnings import Notice, notice
 from trtbench.stats import levels, student, verdict
 from trtbench.stats.verdict import Estimate
+
+from . import noise
+from .pairing import Pair
 
 _MOST_CONTENTION = 1.5
 

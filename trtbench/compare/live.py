@@ -8,9 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtbench.accuracy.ids import id_ranges, ids_not_covered, with_ranges
-from trtbench.compare import comparability, comparison
-from trtbench.compare.live_outputs import OutputJudge
-from trtbench.compare.pairing import Pair
 from trtbench.errors import InputError, NeedsRanks
 from trtbench.files.checkout import checkout
 from trtbench.layers.node_paths import with_node_paths
@@ -31,6 +28,10 @@ from trtbench.spec.result import Result, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
 from trtbench.stats import resolution
+
+from . import comparability, comparison
+from .live_outputs import OutputJudge
+from .pairing import Pair
 
 _MOST_ROUNDS = 1000
 _FEWEST_ADDED = 2  # a wave has costs of its own, and one round more is seldom the last

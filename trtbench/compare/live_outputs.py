@@ -6,7 +6,6 @@ import functools
 
 from trtbench.accuracy.ids import generated
 from trtbench.accuracy.verdict import output_verdict
-from trtbench.compare.model_changes import renamed
 from trtbench.errors import TrtbenchError
 from trtbench.files.arrays import read_npz
 from trtbench.files.dtypes import Array
@@ -18,6 +17,8 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import OutputVerdict
 from trtbench.spec.warnings import notice
 from trtbench.units import listed
+
+from .model_changes import renamed
 
 _Reference = tuple[Run, dict[str, Array]]  # a run, and its outputs
 

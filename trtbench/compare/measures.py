@@ -3,11 +3,12 @@
 import dataclasses
 from dataclasses import dataclass
 
-from trtbench.compare.pairing import Pair
 from trtbench.errors import InputError
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.gate import GROSS_THRESHOLD, WAIT_THRESHOLD
 from trtbench.spec.metrics import GATES, TOKENS, Figure, gate_figures
+
+from .pairing import Pair
 
 REQUEST = Figure("request_ms", "median")
 _WORTH_SAYING = 0.25

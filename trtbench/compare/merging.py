@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from trtbench.compare import history
-from trtbench.compare.conclusion import conclude
 from trtbench.errors import InputError
 from trtbench.spec.result import Result
+
+from . import history
+from .conclusion import conclude
 
 
 def merged(results: Sequence[Result]) -> Result:

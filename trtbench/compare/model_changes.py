@@ -3,11 +3,12 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from trtbench.compare.comparability import stored_setting
-from trtbench.compare.pairing import Pair
 from trtbench.spec.flags import DECLARED
 from trtbench.spec.result import Fingerprint, ModelChange, OutputCheck, Run
 from trtbench.units import listed
+
+from .comparability import stored_setting
+from .pairing import Pair
 
 _CHANGED = 0.05  # of an output's size. Another precision or kernel moves it by less.
 _LEAST_SPREAD = 0.2  # of its length, since rounding goes by that

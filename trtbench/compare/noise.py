@@ -6,10 +6,11 @@ docs/benchmarks.md gives the measurements behind these figures, and `make bench`
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trtbench.compare.model_changes import is_same_file
 from trtbench.measure.figure_warnings import is_launch_bound
 from trtbench.spec.metrics import PERCENTS, TOKENS, Figure
 from trtbench.spec.result import Run
+
+from .model_changes import is_same_file
 
 
 @dataclass(frozen=True)

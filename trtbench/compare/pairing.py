@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from trtbench.compare import history
 from trtbench.errors import InputError
 from trtbench.spec.result import Run
+
+from . import history
 
 
 @dataclass(frozen=True)

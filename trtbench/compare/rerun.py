@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from trtbench import codec
-from trtbench.compare.comparability import stored_setting
-from trtbench.compare.pairing import by_case
 from trtbench.errors import InputError
 from trtbench.files.inputs import as_stored
 from trtbench.files.samples import loader_of
@@ -25,6 +23,9 @@ from trtbench.spec.declaration import changed, from_paths, value_at
 from trtbench.spec.flags import DECLARED, SWEPT
 from trtbench.spec.result import Result, Run
 from trtbench.spec.settings import RunSettings
+
+from .comparability import stored_setting
+from .pairing import by_case
 
 
 def rerun(

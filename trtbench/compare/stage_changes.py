@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
-from trtbench.compare.evidence import weigh
-from trtbench.compare.pairing import Pair
 from trtbench.spec import metrics
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Process, Run, StageChange
 from trtbench.stats import verdict
+
+from .evidence import weigh
+from .pairing import Pair
 
 _RISK = 0.05  # of a wrong interval anywhere among a case's stages
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
-from trtbench.compare.merging import merged
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_paths
@@ -21,6 +20,8 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
 from trtbench.text import natural
 from trtbench.trtexec_logs import kinds
+
+from .merging import merged
 
 if TYPE_CHECKING:
     from trtbench.trtexec_logs.parts import RunPart

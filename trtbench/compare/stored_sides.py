@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from trtbench.compare import case_identity, comparison, pairing
 from trtbench.errors import INTERRUPTED, InputError
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.result import Failure, Placement, Result, Sweep, Unjudged
+
+from . import case_identity, comparison, pairing
 
 
 def compare_results(

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from trtbench.accuracy.export import as_onnx
 from trtbench.build import written_engine
-from trtbench.debug.cost import with_cost
 from trtbench.errors import InputError, expected
 from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_path
@@ -23,6 +22,8 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
 from trtbench.units import format_change
 from trtbench.version import __version__
+
+from .cost import with_cost
 
 
 def debug(

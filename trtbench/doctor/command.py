@@ -17,7 +17,7 @@ def examine(harness: Harness, tries_features: bool) -> tuple[list[Finding], int]
         return findings, MachineError.exit_code
     if not tries_features:
         return findings, 0
-    from trtbench.doctor.self_test import self_test
+    from .self_test import self_test
 
     installed = {finding.part: finding.detail for finding in findings if finding.status == "ok"}
     tried, exit_code = self_test(harness, installed)

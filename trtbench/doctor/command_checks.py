@@ -9,7 +9,6 @@ from trtbench.capacity.command import find_capacity
 from trtbench.capacity.space import Choices
 from trtbench.compare.contest import contest
 from trtbench.debug.command import diagnose
-from trtbench.doctor.bench import Absent, Bench, Wrong, require
 from trtbench.models.onnx import self_test_models
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.check_settings import CompareSettings, Limits, Tolerance
@@ -18,6 +17,8 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.tune_settings import TuneSettings
 from trtbench.tune.command import tune_path
 from trtbench.tune.delivery import Targets
+
+from .bench import Absent, Bench, Wrong, require
 
 _IN_16_BITS = Tolerance(atol=0.02, rtol=0.02)
 _IN_8_BITS = Tolerance(atol=0.1, rtol=0.1)

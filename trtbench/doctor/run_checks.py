@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from trtbench.doctor.bench import Absent, Bench, Wrong, require
 from trtbench.errors import TrtbenchError
 from trtbench.models.onnx import self_test_models
 from trtbench.spec.result import Run
 from trtbench.units import format_bytes, format_ms, plural
+
+from .bench import Absent, Bench, Wrong, require
 
 _LARGE = 256  # a batch at which the kernels outweigh their launches
 

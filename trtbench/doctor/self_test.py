@@ -1,12 +1,13 @@
 """`doctor --self-test`: each feature tried on this machine, with its values checked."""
 
-from trtbench.doctor.bench import Absent, Bench, Wrong
-from trtbench.doctor.command_checks import CommandChecks
-from trtbench.doctor.run_checks import RunChecks
 from trtbench.errors import TrtbenchError
 from trtbench.measure.harness import Harness
 from trtbench.models.onnx.self_test_models import import_onnx
 from trtbench.spec.description import Finding
+
+from .bench import Absent, Bench, Wrong
+from .command_checks import CommandChecks
+from .run_checks import RunChecks
 
 
 def self_test(harness: Harness, installed: dict[str, str]) -> tuple[list[Finding], int]:

@@ -12,9 +12,10 @@ from typing import IO
 import numpy as np
 
 from trtbench.errors import InputError
-from trtbench.files.disk import atomic_write, open_input
-from trtbench.files.dtypes import Array
 from trtbench.units import format_bytes
+
+from .disk import atomic_write, open_input
+from .dtypes import Array
 
 LARGEST_ARRAY = 16 << 30
 

@@ -6,7 +6,8 @@ import struct
 from pathlib import Path
 
 from trtbench.errors import InputError
-from trtbench.files.disk import read_text
+
+from .disk import read_text
 
 _LARGEST = 64 << 20
 _ENTRY = re.compile(r"(.+): *([0-9a-fA-F]{1,8})")

@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from trtbench.files import disk
+from . import disk
 
 _COARSEST_CLOCK_S = 2  # of a file system's time stamps
 

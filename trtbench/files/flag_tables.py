@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError, suggest
-from trtbench.files import disk
-from trtbench.files.inputs import parse_values
-from trtbench.files.samples import join_input, split_input
 from trtbench.spec.accuracy_goal import with_metric_file
 from trtbench.spec.declaration import Flag
+
+from . import disk
+from .inputs import parse_values
+from .samples import join_input, split_input
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -8,20 +8,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from trtbench.files import disk
-from trtbench.files.arrays import SavedArray, write_npz
-from trtbench.files.input_json import is_input_json, json_samples
-from trtbench.files.inputs import read_sources
-from trtbench.files.labels import labels_of
-from trtbench.files.samples import (
-    LOADER_NOTE,
-    Sample,
-    folder_of,
-    join_input,
-    list_samples,
-    split_input,
-)
 from trtbench.spec.settings import RunSettings
+
+from . import disk
+from .arrays import SavedArray, write_npz
+from .input_json import is_input_json, json_samples
+from .inputs import read_sources
+from .labels import labels_of
+from .samples import LOADER_NOTE, Sample, folder_of, join_input, list_samples, split_input
 
 _MOST_FOR_TUNING = 128  # a build may run them all dozens of times
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.files import disk
-from trtbench.files.json_text import parse_json
+
+from . import disk
+from .json_text import parse_json
 
 JsonSample = dict[str, Any]  # by the input's name
 

@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from trtbench.errors import InputError
-from trtbench.files import dtypes
-from trtbench.files.arrays import SavedArray, find_arrays
-from trtbench.files.dtypes import Array
-from trtbench.files.input_json import is_input_json, json_samples
-from trtbench.files.json_arrays import JsonTensor
-from trtbench.files.samples import LOADER_NOTE, Sample, loader_of, split_input
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shapes, by_name
+
+from . import dtypes
+from .arrays import SavedArray, find_arrays
+from .dtypes import Array
+from .input_json import is_input_json, json_samples
+from .json_arrays import JsonTensor
+from .samples import LOADER_NOTE, Sample, loader_of, split_input
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d{1,3})?"
 _RANGE = re.compile(rf"\[?\s*({_NUMBER})\s*(?:(?:\.\.|:)\s*({_NUMBER}))?\s*\]?")

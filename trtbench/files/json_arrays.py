@@ -13,13 +13,14 @@ from typing import IO, Any
 import numpy as np
 
 from trtbench.errors import InputError
-from trtbench.files import dtypes
-from trtbench.files.arrays import SavedArray, reporting_damage
-from trtbench.files.dtypes import Array
-from trtbench.files.input_json import polygraphy_class
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shape
 from trtbench.units import format_shape, plural
+
+from . import dtypes
+from .arrays import SavedArray, reporting_damage
+from .dtypes import Array
+from .input_json import polygraphy_class
 
 
 @dataclass(frozen=True)

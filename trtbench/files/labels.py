@@ -8,13 +8,14 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from trtbench.errors import InputError
-from trtbench.files import disk
-from trtbench.files.arrays import SavedArray, find_arrays, read_npz
-from trtbench.files.dtypes import Array
-from trtbench.files.inputs import read_sources
-from trtbench.files.samples import Sample, list_samples
 from trtbench.spec.settings import RunSettings
 from trtbench.units import listed, plural
+
+from . import disk
+from .arrays import SavedArray, find_arrays, read_npz
+from .dtypes import Array
+from .inputs import read_sources
+from .samples import Sample, list_samples
 
 _LONGEST_TEXT = 64 << 20
 _MOST_TITLES = 10  # rows of text above the labels

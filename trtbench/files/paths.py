@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
-from trtbench.files.samples import files_in, folder_of, split_input
-from trtbench.files.user_code import file_of, split_function
 from trtbench.spec import flags
 from trtbench.spec.declaration import value_at
 from trtbench.spec.settings import RunSettings
+
+from .samples import files_in, folder_of, split_input
+from .user_code import file_of, split_function
 
 
 def files_named(settings: RunSettings, *kinds: str) -> list[str]:

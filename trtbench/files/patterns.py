@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 
 from trtbench.errors import InputError
-from trtbench.files.flag_tables import beside
 from trtbench.text import natural
+
+from .flag_tables import beside
 
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 

@@ -7,8 +7,9 @@ from typing import NoReturn
 
 from trtbench import codec
 from trtbench.errors import InputError
-from trtbench.files.json_text import parse_json
 from trtbench.spec.result import LONGEST_MS, SCHEMA, Process, Result, Run
+
+from .json_text import parse_json
 
 
 def read_result(text: str) -> Result:

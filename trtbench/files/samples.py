@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trtbench.errors import InputError
-from trtbench.files.input_json import is_input_json, json_samples
-from trtbench.files.user_code import file_of
 from trtbench.spec.settings import RunSettings
 from trtbench.text import natural
 from trtbench.units import format_bytes
+
+from .input_json import is_input_json, json_samples
+from .user_code import file_of
 
 MOST_SAMPLES = 10_000
 LOADER_NOTE = ".trtbench-loader"  # in a folder that a data loader filled, the file that names it

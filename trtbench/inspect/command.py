@@ -5,7 +5,6 @@ from pathlib import Path
 
 from trtbench.errors import InputError, NoGpuError, TrtbenchError, expected
 from trtbench.files.disk import PathLike, as_path
-from trtbench.inspect.onnx_model import inspect_onnx
 from trtbench.layers.roofline import with_work
 from trtbench.measure.harness import Harness
 from trtbench.measure.prepared_model import PreparedModel
@@ -19,6 +18,8 @@ from trtbench.spec.plan import Plan
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
+
+from .onnx_model import inspect_onnx
 
 
 def inspect(model: PathLike, settings: RunSettings | None = None) -> Inspection:

@@ -8,16 +8,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from trtbench.layers import names, work
-from trtbench.layers.groups import Folding, Group
-from trtbench.layers.kinds import ARITHMETIC, CONVOLUTION, COPY
-from trtbench.layers.rewrites import convolution_of, flag_for
-from trtbench.layers.roofline import computes_in, rates_of
-from trtbench.layers.shapes import at_run_shapes
 from trtbench.spec.result import Advice, Layer, LayerTensor, Run
 from trtbench.spec.rewrites import WeightedNode
 from trtbench.spec.shapes import folded
 from trtbench.units import format_ms, format_shape, format_shapes
+
+from . import names, work
+from .groups import Folding, Group
+from .kinds import ARITHMETIC, CONVOLUTION, COPY
+from .rewrites import convolution_of, flag_for
+from .roofline import computes_in, rates_of
+from .shapes import at_run_shapes
 
 _MOST = 3
 _WORTH = 0.05  # of the whole, which a finding must be able to save

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from trtbench.layers import names
 from trtbench.spec.result import Layer, LayerTensor
+
+from . import names
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from trtbench.layers import names
-from trtbench.layers.alignment import differs_in_shape
-from trtbench.layers.evidence import Change
 from trtbench.spec.result import Aspect, Layer, LayerChange
+
+from . import names
+from .alignment import differs_in_shape
+from .evidence import Change
 
 
 def row(name: str, base: Sequence[Layer], new: Sequence[Layer], change: Change) -> LayerChange:

@@ -9,9 +9,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trtbench.layers.matching import match
 from trtbench.spec.result import Interval, Layer, Run, Verdict
 from trtbench.stats import student, verdict
+
+from .matching import match
 
 _RISK = 0.05  # of a wrong interval anywhere among a case's layers
 # A change in any layer is worth a row from a tenth of the whole's threshold, or 0.2% of the whole.

@@ -5,16 +5,17 @@ import dataclasses
 
 from trtbench.build import built_from
 from trtbench.errors import TrtbenchError
-from trtbench.layers import roofline
-from trtbench.layers.advice import with_advice
-from trtbench.layers.node_paths import with_node_paths
-from trtbench.layers.roofs import roofs_of
 from trtbench.measure.harness import Harness
 from trtbench.models.onnx.work import onnx_work
 from trtbench.spec.model_work import ModelWork
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import notice
+
+from . import roofline
+from .advice import with_advice
+from .node_paths import with_node_paths
+from .roofs import roofs_of
 
 
 def explained(harness: Harness, run: Run, settings: RunSettings) -> Run:

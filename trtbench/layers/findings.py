@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeVar
 
-from trtbench.layers import diff, names
-from trtbench.layers.evidence import LayerEvidence
 from trtbench.spec import metrics
 from trtbench.spec.result import Comparison, Layer, LayerChange, LayerFinding
+
+from . import diff, names
+from .evidence import LayerEvidence
 
 Row = TypeVar("Row", bound=LayerChange)
 

@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from trtbench.layers import names, work
-from trtbench.layers.kinds import ARITHMETIC, plain_kind
 from trtbench.spec.result import Layer
+
+from . import names, work
+from .kinds import ARITHMETIC, plain_kind
 
 Path = tuple[str, ...]  # of a module, as ("/a", "/b")
 

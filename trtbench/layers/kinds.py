@@ -2,9 +2,10 @@
 
 import re
 
-from trtbench.layers.names import HELPER, main_kind, operations
 from trtbench.models.engine.layer_info import compiled_steps, is_resize
 from trtbench.spec.result import Layer
+
+from .names import HELPER, main_kind, operations
 
 CONVOLUTION, PRODUCT, ATTENTION = "convolution", "matrix product", "attention"
 OPAQUE, PLUGIN, COPY, NO_WORK = "opaque", "plugin", "copy", "no work"

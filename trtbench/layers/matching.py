@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from trtbench.layers import names
-from trtbench.layers.alignment import align, differs_in_shape
-from trtbench.layers.renumbering import renumbered
 from trtbench.spec.result import Layer
+
+from . import names
+from .alignment import align, differs_in_shape
+from .renumbering import renumbered
 
 _MOST_NAMESAKES = 64
 

@@ -5,10 +5,11 @@ import dataclasses
 
 from trtbench.build import built_from
 from trtbench.errors import TrtbenchError
-from trtbench.layers.names import named_nodes
 from trtbench.models.engine.wrappers.protobuf import WireError
 from trtbench.models.onnx.node_scopes import node_paths
 from trtbench.spec.result import Run
+
+from .names import named_nodes
 
 
 def with_node_paths(run: Run) -> Run:

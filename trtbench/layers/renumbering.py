@@ -11,9 +11,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from trtbench.layers.alignment import differs_in_shape
-from trtbench.layers.names import count_in, nodes
 from trtbench.spec.result import Layer
+
+from .alignment import differs_in_shape
+from .names import count_in, nodes
 
 _NUMBER = re.compile(r"(?<!\d)\d{1,6}(?!\d)")
 _JITTER = math.log(1.1)  # times that are within 10% of each other misfit only slightly

@@ -1,9 +1,10 @@
 """The rewrites that would act on a layer, as far as its tensors tell what its node was."""
 
-from trtbench.layers import names, work
-from trtbench.layers.kinds import CONVOLUTION
 from trtbench.spec.result import Layer
 from trtbench.spec.rewrites import EXACT_REWRITES, WeightedNode
+
+from . import names, work
+from .kinds import CONVOLUTION
 
 
 def flag_for(node: WeightedNode | None) -> str:

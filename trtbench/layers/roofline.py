@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trtbench.layers import sources
-from trtbench.layers.kinds import COPY, MAY_MULTIPLY
-from trtbench.layers.shapes import at_run_shapes
-from trtbench.layers.work import bytes_of, counted, product_of, size
 from trtbench.spec.model_work import ModelWork, total
 from trtbench.spec.result import Bound, Layer, Roofs, Run, Work
+
+from . import sources
+from .kinds import COPY, MAY_MULTIPLY
+from .shapes import at_run_shapes
+from .work import bytes_of, counted, product_of, size
 
 # A layer that is faster than this has skipped work that its tensors imply, as a sparse one does.
 _MOST_OF_A_ROOF = 1.05

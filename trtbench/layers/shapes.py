@@ -3,9 +3,10 @@
 import math
 from dataclasses import replace
 
-from trtbench.layers.names import operations
 from trtbench.models.engine.layer_info import compiled_steps
 from trtbench.spec.result import Layer, LayerTensor, Run
+
+from .names import operations
 
 _MOVES_THE_BATCH = ("resh", "tran", "shuf", "sli", "spli", "gat", "flat", "expand", "tile")
 

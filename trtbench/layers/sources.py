@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trtbench.layers import work
-from trtbench.layers.kinds import MAY_MULTIPLY
-from trtbench.layers.names import named_nodes
 from trtbench.spec.model_work import ModelWork, NodeWork
 from trtbench.spec.result import Layer, LayerTensor
+
+from . import work
+from .kinds import MAY_MULTIPLY
+from .names import named_nodes
 
 _FLOATS = ("fp32", "fp16", "bf16")
 

@@ -6,18 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from trtbench.layers.kinds import (
-    ATTENTION,
-    CONVOLUTION,
-    COPY,
-    MAY_MULTIPLY,
-    NO_WORK,
-    PRODUCT,
-    plain_kind,
-)
-from trtbench.layers.names import main_kind, operations
 from trtbench.models.engine.layer_info import compiled_steps
 from trtbench.spec.result import Layer, LayerTensor
+
+from .kinds import ATTENTION, CONVOLUTION, COPY, MAY_MULTIPLY, NO_WORK, PRODUCT, plain_kind
+from .names import main_kind, operations
 
 _MOST_OPERANDS = 24
 

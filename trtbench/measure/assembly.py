@@ -5,8 +5,6 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from trtbench.measure import figure_warnings
-from trtbench.measure.record import samples_per_s, tokens_per_s, with_figures
 from trtbench.spec import metrics
 from trtbench.spec.check_settings import Limits
 from trtbench.spec.price import priced
@@ -15,6 +13,9 @@ from trtbench.spec.slices import slice_key
 from trtbench.spec.trial import PooledSamples, Record
 from trtbench.stats import limits
 from trtbench.stats.summary import STORED_SAMPLES, Series, over_processes, rounded, thinned
+
+from . import figure_warnings
+from .record import samples_per_s, tokens_per_s, with_figures
 
 
 def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:

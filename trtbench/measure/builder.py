@@ -9,8 +9,6 @@ from trtbench.build import cache
 from trtbench.build.recipe import Recipe
 from trtbench.errors import MachineError, TrtbenchError, WrongOutputs
 from trtbench.files.samples import as_typed
-from trtbench.measure.prepared_model import PreparedModel
-from trtbench.measure.workspace import Workspace
 from trtbench.models.engine.locate import locate
 from trtbench.models.source import ModelSource
 from trtbench.spec.debug_command import debug_command, is_failed_build
@@ -18,6 +16,9 @@ from trtbench.spec.protocol import Build, Identify, ListGpus
 from trtbench.spec.result import Engine
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
+
+from .prepared_model import PreparedModel
+from .workspace import Workspace
 
 # These warnings tell of this machine's state, which may be mended before the next command.
 _PASSING_TROUBLE = ("unchecked", "log-not-saved", "cache-not-saved", "cache-rebuilt", "no-turns")

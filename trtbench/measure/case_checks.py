@@ -10,16 +10,17 @@ from trtbench.files import disk
 from trtbench.files.paths import files_named
 from trtbench.files.samples import has_samples, list_samples
 from trtbench.files.user_code import file_of
-from trtbench.measure.backend_settings import check_backends
-from trtbench.measure.case import Case
-from trtbench.measure.stages import check_staged, why_staged
-from trtbench.measure.traffic_budget import traffic_of
 from trtbench.models.overwriting import check_not_read, written_by
 from trtbench.models.pipeline import StageEntry, naming_stage, read_pipeline
 from trtbench.models.source import model_source
 from trtbench.spec import flags
 from trtbench.spec.declaration import value_at
 from trtbench.spec.settings import RunSettings
+
+from .backend_settings import check_backends
+from .case import Case
+from .stages import check_staged, why_staged
+from .traffic_budget import traffic_of
 
 
 def check_models(models: Sequence[Path], settings: RunSettings) -> None:

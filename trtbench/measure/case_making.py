@@ -5,10 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trtbench.errors import InputError, suggest
-from trtbench.measure.backend_settings import settings_for
-from trtbench.measure.case import Case
-from trtbench.measure.case_names import case_names
-from trtbench.measure.harness import Harness
 from trtbench.models.narrowing import Narrowing, names_something
 from trtbench.models.source import ModelSource, model_source
 from trtbench.spec.declaration import from_paths
@@ -16,6 +12,11 @@ from trtbench.spec.flag_parsing import MOST_CASES
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic_settings import LoadSettings
 from trtbench.spec.trial import ColocatedModel
+
+from .backend_settings import settings_for
+from .case import Case
+from .case_names import case_names
+from .harness import Harness
 
 Sweeps = dict[str, list[RunSettings]]  # by the name of the model
 

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from trtbench.build.recipe import Recipe
 from trtbench.errors import GpuMemoryError
-from trtbench.measure.assembly import assemble
-from trtbench.measure.case import Case
-from trtbench.measure.progress import Progress
-from trtbench.measure.rounds import RoundRunner
 from trtbench.models.source import ModelSource, model_source
 from trtbench.spec.result import Run
 from trtbench.spec.trial import LARGEST_WAVE, Record, Round, Trial
+
+from .assembly import assemble
+from .case import Case
+from .progress import Progress
+from .rounds import RoundRunner
 
 
 @dataclass(eq=False)

@@ -7,10 +7,11 @@ from pathlib import Path
 from trtbench.files import disk
 from trtbench.files.samples import LOADER_NOTE, join_input, loader_of, split_input
 from trtbench.files.user_code import file_of
-from trtbench.measure.workspace import Workspace
 from trtbench.models.overwriting import check_not_read, written_by
 from trtbench.spec.protocol import RunLoader
 from trtbench.spec.settings import RunSettings
+
+from .workspace import Workspace
 
 
 class DataLoaders:

@@ -9,20 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trtbench.errors import InputError, MachineError
-from trtbench.measure.builder import Builder
-from trtbench.measure.case import Case
-from trtbench.measure.data_loaders import DataLoaders
-from trtbench.measure.investigator import Investigator
-from trtbench.measure.journal import Journal
-from trtbench.measure.loaded_model import LoadedModel
-from trtbench.measure.model_store import ModelStore
-from trtbench.measure.modules import Modules
-from trtbench.measure.prepared_model import PreparedModel
-from trtbench.measure.progress import Progress
-from trtbench.measure.resuming import JournalledRounds
-from trtbench.measure.rounds import RoundRunner
-from trtbench.measure.wave import OutputHook
-from trtbench.measure.workspace import Workspace
 from trtbench.spec import gate, protocol
 from trtbench.spec.description import Finding, Tensor
 from trtbench.spec.instruments import Instrument
@@ -33,11 +19,27 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import RequestMix
 from trtbench.spec.trial import Round, Trial
 
+from .builder import Builder
+from .case import Case
+from .data_loaders import DataLoaders
+from .investigator import Investigator
+from .journal import Journal
+from .loaded_model import LoadedModel
+from .model_store import ModelStore
+from .modules import Modules
+from .prepared_model import PreparedModel
+from .progress import Progress
+from .resuming import JournalledRounds
+from .rounds import RoundRunner
+from .wave import OutputHook
+from .workspace import Workspace
+
 if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
     from trtbench.files.dtypes import Array
-    from trtbench.measure.comparison import Comparison
-    from trtbench.measure.serving import Serving
-    from trtbench.measure.trace import Trace
+
+    from .comparison import Comparison
+    from .serving import Serving
+    from .trace import Trace
 
 _FOR_FIGURES: tuple[Instrument, ...] = ("sensors", "counter", "hold")
 
@@ -184,7 +186,7 @@ class Harness(contextlib.ExitStack):
             records += self._rounds.run([round], on_outputs)[0]
             if case.is_saved or case.settings.limits.bounds():
                 gate.check_sizes(dataclasses.replace(records[0].run, name=case.name))
-        from trtbench.measure.assembly import assemble
+        from .assembly import assemble
 
         return assemble(case.name, records, case.settings.limits)
 
@@ -192,15 +194,15 @@ class Harness(contextlib.ExitStack):
         self, sides: Sequence[Sequence[Case]], rounds: int, keeps_outputs: bool, label: str = ""
     ) -> "Comparison":
         """A comparison of these sides, whose caller runs its waves until it knows enough."""
-        from trtbench.measure.comparison import Comparison
+        from .comparison import Comparison
 
         return Comparison(self._rounds, self.progress, sides, rounds, keeps_outputs, label)
 
     @contextlib.contextmanager
     def serving(self, case: Case, label: str) -> "Iterator[Serving]":
         """A loaded model to send traffic to, for a search. It keeps no record."""
-        from trtbench.measure.sampler import Sampler
-        from trtbench.measure.serving import Serving
+        from .sampler import Sampler
+        from .serving import Serving
 
         with self._loaded(case, label, without=("counter",)) as model:
             run = dataclasses.replace(model.answer.run, name=case.name, warnings=model.warnings)
@@ -211,7 +213,7 @@ class Harness(contextlib.ExitStack):
         self, model: PreparedModel, settings: RunSettings, overlap: bool, timed: bool, layers: bool
     ) -> "Trace":
         """Time a model by trtexec's method. `measure.trace` says what the switches mean."""
-        from trtbench.measure.trace import trace
+        from .trace import trace
 
         trial = Trial(model=str(model.path), settings=settings, without=_FOR_FIGURES)
         loaded = LoadedModel(self._workspace, self.models, model, trial)

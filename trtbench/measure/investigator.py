@@ -3,11 +3,12 @@
 import dataclasses
 
 from trtbench.errors import TrtbenchError
-from trtbench.measure.workspace import Workspace
 from trtbench.spec import protocol
 from trtbench.spec.investigation import DebugTask, EngineTrial, Step, TrialFailure, TrialStage
 from trtbench.spec.problem import Problem
 from trtbench.spec.warnings import Notice
+
+from .workspace import Workspace
 
 
 class Investigator:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtbench.errors import TrtbenchError
-from trtbench.measure.case import Case
 from trtbench.models.source import model_source
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.problem import Problem
@@ -14,6 +13,8 @@ from trtbench.spec.result import Failure, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import ColocatedModel
 from trtbench.spec.warnings import Notice
+
+from .case import Case
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,16 +3,17 @@
 from pathlib import Path
 
 from trtbench.errors import GpuMemoryError, InputError, MachineError
-from trtbench.measure.model_store import ModelStore
-from trtbench.measure.prepared_model import PreparedModel
-from trtbench.measure.processes.ranks import Ranks
-from trtbench.measure.processes.worker import Worker
-from trtbench.measure.stages import why_staged
-from trtbench.measure.workspace import Workspace
 from trtbench.spec import protocol
 from trtbench.spec.result import Fingerprint, Run
 from trtbench.spec.trial import Trial
 from trtbench.spec.warnings import Notice
+
+from .model_store import ModelStore
+from .prepared_model import PreparedModel
+from .processes.ranks import Ranks
+from .processes.worker import Worker
+from .stages import why_staged
+from .workspace import Workspace
 
 
 def _may_fork(trial: Trial) -> bool:

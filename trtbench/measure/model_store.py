@@ -6,11 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from trtbench.build.recipe import Recipe
-from trtbench.measure.backend_settings import for_pytorch, settings_for
-from trtbench.measure.builder import Builder
-from trtbench.measure.prepared_model import PreparedModel
-from trtbench.measure.stages import stages_of, why_staged
-from trtbench.measure.workspace import Workspace
 from trtbench.models.engine.locate import bare_plan, locate
 from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
 from trtbench.models.onnx.tensors import onnx_tensors
@@ -22,6 +17,12 @@ from trtbench.spec.protocol import Inspect, LinkedShapes, StageSource
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.warnings import Notice, notice
+
+from .backend_settings import for_pytorch, settings_for
+from .builder import Builder
+from .prepared_model import PreparedModel
+from .stages import stages_of, why_staged
+from .workspace import Workspace
 
 
 class ModelKey(NamedTuple):

@@ -7,9 +7,10 @@ from trtbench import codec
 from trtbench.errors import TrtbenchError
 from trtbench.files import disk
 from trtbench.files.samples import LOADER_NOTE
-from trtbench.measure.workspace import Workspace
 from trtbench.spec.protocol import Export, Exported
 from trtbench.spec.settings import RunSettings
+
+from .workspace import Workspace
 
 T = TypeVar("T")
 

@@ -6,15 +6,16 @@ from pathlib import Path
 from trtbench.errors import MachineError
 from trtbench.files.digests import file_digest
 from trtbench.files.paths import files_read
-from trtbench.measure.journal import Journal
-from trtbench.measure.model_store import ModelStore
-from trtbench.measure.workspace import Workspace
 from trtbench.models.source import model_source
 from trtbench.spec.protocol import Identify
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import Record, Round, Trial
 from trtbench.spec.warnings import notice
+
+from .journal import Journal
+from .model_store import ModelStore
+from .workspace import Workspace
 
 _SAME_MACHINE = ("gpu", "cpu", "board", "power_mode", "runtime", "runtime_version")
 

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from trtbench.build import kernel_cache
 from trtbench.errors import GpuMemoryError, TrtbenchError
-from trtbench.measure.fallback import Fallback
-from trtbench.measure.model_store import ModelStore
-from trtbench.measure.resuming import JournalledRounds
-from trtbench.measure.wave import OutputHook, Wave
-from trtbench.measure.workspace import Workspace
 from trtbench.spec.trial import Record, Round
+
+from .fallback import Fallback
+from .model_store import ModelStore
+from .resuming import JournalledRounds
+from .wave import OutputHook, Wave
+from .workspace import Workspace
 
 
 class RoundRunner:

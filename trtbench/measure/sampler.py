@@ -9,16 +9,17 @@ from collections.abc import Callable
 
 from trtbench import codec
 from trtbench.files.samples import as_typed
-from trtbench.measure.budget import Budget, PassProgress
-from trtbench.measure.figure_warnings import is_launch_bound
-from trtbench.measure.loaded_model import LoadedModel
-from trtbench.measure.processes.ranks import Ranks
-from trtbench.measure.processes.worker import STALL_S, Worker
-from trtbench.measure.record import Samples, record_of
 from trtbench.spec import protocol
 from trtbench.spec.instruments import ENERGY_NEEDS_S
 from trtbench.spec.protocol import Block, Energy, Schedule, Unavailable
 from trtbench.spec.trial import LayerStep, Record
+
+from .budget import Budget, PassProgress
+from .figure_warnings import is_launch_bound
+from .loaded_model import LoadedModel
+from .processes.ranks import Ranks
+from .processes.worker import STALL_S, Worker
+from .record import Samples, record_of
 
 _READING_EVERY_S = 0.25
 _LAYERS_S = 0.5

@@ -5,11 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trtbench.measure.model_store import ModelStore
-from trtbench.measure.processes.worker import STALL_S
-from trtbench.measure.progress import Progress
-from trtbench.measure.sampler import Sampler
-from trtbench.measure.traffic_budget import requests_for_tails, trace_of, traffic_of
 from trtbench.models.batches import unknown_batch_notices
 from trtbench.spec import protocol
 from trtbench.spec.settings import RunSettings
@@ -17,6 +12,12 @@ from trtbench.spec.traffic import Served, Traffic
 from trtbench.spec.traffic_settings import MOST_REQUESTS
 from trtbench.spec.warnings import Notice, notice
 from trtbench.units import format_ms, format_number
+
+from .model_store import ModelStore
+from .processes.worker import STALL_S
+from .progress import Progress
+from .sampler import Sampler
+from .traffic_budget import requests_for_tails, trace_of, traffic_of
 
 
 class Serving:

@@ -8,11 +8,12 @@ import numpy as np
 
 from trtbench.files.arrays import take_npz
 from trtbench.files.dtypes import Array
-from trtbench.measure.budget import PassProgress
-from trtbench.measure.loaded_model import LoadedModel
-from trtbench.measure.sampler import Sampler
 from trtbench.spec.protocol import DescribeLayers
 from trtbench.spec.result import Run
+
+from .budget import PassProgress
+from .loaded_model import LoadedModel
+from .sampler import Sampler
 
 # The pipeline drains at the end of a block, so blocks are as long as their messages allow.
 _LARGEST_BLOCK = 50_000

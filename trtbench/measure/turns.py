@@ -3,9 +3,10 @@
 import random
 from collections.abc import Callable, Sequence
 
-from trtbench.measure.progress import Progress
-from trtbench.measure.sampler import Sampler
 from trtbench.spec.protocol import Schedule
+
+from .progress import Progress
+from .sampler import Sampler
 
 
 def take_turns(samplers: Sequence[Sampler], step: Callable[[Sampler], bool]) -> None:

@@ -9,18 +9,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtbench.measure import cores
-from trtbench.measure.loaded_model import LoadedModel
-from trtbench.measure.model_store import ModelStore
-from trtbench.measure.workspace import Workspace
 from trtbench.spec.protocol import ClaimGpu, CountMemory, Footprint, MeasureFootprint
 from trtbench.spec.result import Run
 from trtbench.spec.trial import LARGEST_WAVE, LayerStep, OutputVerdict, Record, Round
 
+from . import cores
+from .loaded_model import LoadedModel
+from .model_store import ModelStore
+from .workspace import Workspace
+
 if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
     from trtbench.files.dtypes import Array
-    from trtbench.measure.sampler import Sampler
-    from trtbench.measure.serving import Serving
+
+    from .sampler import Sampler
+    from .serving import Serving
 
 # What is done with a run's outputs before it is timed.
 OutputHook = Callable[[Run, "dict[str, Array]"], OutputVerdict]
@@ -88,8 +90,8 @@ class Wave:
                 self.rounds[-1].append(model)
                 started.append(model)
         meanwhile()
-        from trtbench.measure.sampler import Sampler
-        from trtbench.measure.serving import Serving
+        from .sampler import Sampler
+        from .serving import Serving
 
         for model in started:
             model.wait()
@@ -126,7 +128,7 @@ class Wave:
 
     def measure(self) -> list[list[Record]]:
         """The records of each round, in the order of its trials."""
-        from trtbench.measure import turns
+        from . import turns
 
         progress, samplers = self._workspace.progress, list(self._samplers.values())
         self._workspace.wait_for_servers()

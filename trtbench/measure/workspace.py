@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from trtbench.files.scratch import remove_abandoned, scratch_folder
-from trtbench.measure.log_file import LogFiles
-from trtbench.measure.processes import interpreter
-from trtbench.measure.processes.fork_server import ForkServer
-from trtbench.measure.processes.worker import Worker, uninterrupted
-from trtbench.measure.progress import Progress
 from trtbench.spec.protocol import Preload
 from trtbench.spec.settings import RunSettings
+
+from .log_file import LogFiles
+from .processes import interpreter
+from .processes.fork_server import ForkServer
+from .processes.worker import Worker, uninterrupted
+from .progress import Progress
 
 
 class Workspace(contextlib.ExitStack):

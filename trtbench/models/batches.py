@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trtbench.errors import InputError
-from trtbench.models.sizing import dim_name
 from trtbench.spec.description import BatchAxis, Tensor
 from trtbench.spec.dimensions import names_in
 from trtbench.spec.result import Run
@@ -16,6 +15,8 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes
 from trtbench.spec.warnings import Notice, notice
 from trtbench.units import format_shape
+
+from .sizing import dim_name
 
 _SHORT_FOR_BATCH = ("n", "b", "bs", "bsz")
 _NOT_A_BATCH = re.compile(

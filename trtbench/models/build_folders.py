@@ -5,7 +5,8 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files import disk
-from trtbench.models.engine.header import MAGICS
+
+from .engine.header import MAGICS
 
 _SUFFIXES = (".engine", ".plan", ".trt")
 

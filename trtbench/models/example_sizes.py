@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from trtbench.models.batches import may_be_batch
-from trtbench.models.sizing import PartialShapes, dim_name, dimension_names, sizes_in, unsettled
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import Sizes, Span, expanded, names_in
 from trtbench.spec.shapes import Shape
 from trtbench.units import format_shapes
+
+from .batches import may_be_batch
+from .sizing import PartialShapes, dim_name, dimension_names, sizes_in, unsettled
 
 _BATCH = (1, 1, 8)
 _BY_NAME = (

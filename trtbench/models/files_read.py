@@ -8,11 +8,12 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files.paths import files_named
 from trtbench.files.user_code import is_function
-from trtbench.models.build_folders import is_plan_file
-from trtbench.models.engine.locate import locate
-from trtbench.models.pipeline import read_pipeline
-from trtbench.models.source import model_source
 from trtbench.spec.settings import RunSettings
+
+from .build_folders import is_plan_file
+from .engine.locate import locate
+from .pipeline import read_pipeline
+from .source import model_source
 
 
 def sources_of(model: Path, settings: RunSettings, scratch: Path | None) -> Iterator[Path]:

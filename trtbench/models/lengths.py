@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trtbench.models.sizing import dim_name
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shape, Shapes
+
+from .sizing import dim_name
 
 Lengths = tuple[int, ...]  # a sample's, such as its tokens, or its height and its width
 

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 from trtbench.errors import InputError, suggest
 from trtbench.files.input_json import is_input_json, json_samples
 from trtbench.files.samples import files_in, folder_of, split_input
-from trtbench.models.sizing import dimension_names
 from trtbench.spec.declaration import changed
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import names_in
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import matches
+
+from .sizing import dimension_names
 
 T = TypeVar("T")
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from trtbench.errors import InputError
 from trtbench.files.paths import files_named
 from trtbench.files.samples import files_in
-from trtbench.models.build_folders import builds_in, is_plan_file
-from trtbench.models.files_read import sources_of
 from trtbench.spec.settings import RunSettings
+
+from .build_folders import builds_in, is_plan_file
+from .files_read import sources_of
 
 Source = tuple[Path, RunSettings]  # a model, a folder of builds, or any other file
 

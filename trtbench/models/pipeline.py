@@ -128,7 +128,7 @@ def _links(
     feed: dict[str, Any], name: str, earlier: list[str]
 ) -> tuple[tuple[tuple[str, str], ...], list[str]]:
     """The links from earlier stages, and those from this stage itself as --feed takes them."""
-    from trtbench.models.decoder.links import split_source
+    from .decoder.links import split_source
 
     links = []
     fed_back = []

@@ -9,11 +9,12 @@ from trtbench.errors import InputError
 from trtbench.files.digests import file_digest
 from trtbench.files.disk import open_input
 from trtbench.files.user_code import file_of, is_function
-from trtbench.models.engine.locate import is_onnx_model
-from trtbench.models.onnx.weights import weight_files
-from trtbench.models.pipeline import is_pipeline, naming_stage, read_pipeline
 from trtbench.spec.backends import BACKENDS, BY_PROVIDER, Backend
 from trtbench.spec.build_settings import BuildSettings
+
+from .engine.locate import is_onnx_model
+from .onnx.weights import weight_files
+from .pipeline import is_pipeline, naming_stage, read_pipeline
 
 _THIS_COMMAND = os.urandom(16).hex()
 

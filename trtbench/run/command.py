@@ -12,11 +12,12 @@ from trtbench.measure.case_names import model_names
 from trtbench.measure.harness import Harness
 from trtbench.measure.job import Outcome
 from trtbench.measure.progress import Interrupted
-from trtbench.run.jobs import gathered, jobs_of, run_jobs
 from trtbench.spec.flag_parsing import check_tolerance
 from trtbench.spec.result import Result
 from trtbench.spec.settings import RunSettings, as_sweep
 from trtbench.stats import limits
+
+from .jobs import gathered, jobs_of, run_jobs
 
 
 def run(

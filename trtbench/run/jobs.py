@@ -15,9 +15,10 @@ from trtbench.measure.model_store import ModelKey
 from trtbench.measure.pools import Pool, RunJob, placement
 from trtbench.measure.progress import Interrupted
 from trtbench.models.source import model_source
-from trtbench.run.case_run import run_case
 from trtbench.spec.result import Failure, Result, Run
 from trtbench.version import __version__
+
+from .case_run import run_case
 
 
 def jobs_of(group: str, cases: Sequence[Case], spread: bool) -> list[Job]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from trtbench.spec.declaration import Capability
+from .declaration import Capability
 
 
 @dataclass(frozen=True, kw_only=True)

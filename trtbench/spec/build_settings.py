@@ -7,10 +7,6 @@ from functools import partial
 from typing import Literal
 
 from trtbench.errors import InputError
-from trtbench.spec.declaration import Flag, Settings, setting
-from trtbench.spec.rewrites import EXACT_REWRITES
-from trtbench.spec.shapes import Shapes, parse_shapes
-from trtbench.spec.tensor_types import io_format, parse_layer_types, types_of
 from trtbench.units import (
     SIZES,
     format_bytes,
@@ -20,6 +16,11 @@ from trtbench.units import (
     parse_word,
     parse_words,
 )
+
+from .declaration import Flag, Settings, setting
+from .rewrites import EXACT_REWRITES
+from .shapes import Shapes, parse_shapes
+from .tensor_types import io_format, parse_layer_types, types_of
 
 Precision = Literal["fp32", "fp16", "bf16", "fp8", "int8", "int4", "best"]
 BuilderFlag = Literal[

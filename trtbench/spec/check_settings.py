@@ -7,9 +7,10 @@ from typing import Literal
 
 from trtbench import units
 from trtbench.errors import InputError
-from trtbench.spec import metrics
-from trtbench.spec.declaration import Flag, Settings, derived, setting
 from trtbench.units import COUNT, SIZES, parse_float, parse_fraction, parse_ms, parse_word
+
+from . import metrics
+from .declaration import Flag, Settings, derived, setting
 
 check_setting = partial(setting, needs=None, replay=False, comparability="ignored", rebuild=False)
 _limit = partial(check_setting, group="limits", within=(0, COUNT))

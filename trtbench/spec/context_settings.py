@@ -5,8 +5,9 @@ from functools import partial
 from typing import Literal
 
 from trtbench.errors import InputError
-from trtbench.spec.declaration import Flag, Settings, setting
 from trtbench.units import COUNT, SIZES, parse_bytes, parse_fraction, parse_int, parse_word
+
+from .declaration import Flag, Settings, setting
 
 _context = partial(
     setting, group="advanced", needs="engine", replay=True, comparability="shown", rebuild=False

@@ -7,10 +7,11 @@ from typing import Any
 
 from trtbench import codec
 from trtbench.errors import GpuMemoryError, InputError, TrtbenchError
-from trtbench.spec import flags
-from trtbench.spec.declaration import Flag, changed
-from trtbench.spec.settings import RunSettings
 from trtbench.units import format_shapes
+
+from . import flags
+from .declaration import Flag, changed
+from .settings import RunSettings
 
 _ALSO = ("--accuracy", "--labels", "--atol", "--rtol", "--min-cosine", "--seed", "--runtime")
 _TAKEN = (*flags.FOR_BUILD, *(flags.BY_NAME[name] for name in (*_ALSO, "--device", "--plugin")))

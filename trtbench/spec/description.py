@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trtbench.spec.result import Layer
-from trtbench.spec.shapes import Shape
-from trtbench.spec.warnings import Notice
+from .result import Layer
+from .shapes import Shape
+from .warnings import Notice
 
 BatchAxis = int | Literal["none", "unknown"]
 

@@ -8,15 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.spec import flags
-from trtbench.spec.build_settings import precision_alternatives
-from trtbench.spec.check_settings import CompareSettings, Tolerance
-from trtbench.spec.declaration import Flag, from_paths
-from trtbench.spec.flags import DECLARED, Given
-from trtbench.spec.settings import RunSettings
-from trtbench.spec.shapes import Choices, combinations, count_combinations
-from trtbench.spec.tune_settings import TuneSettings
-from trtbench.spec.warnings import Notice, notice
+
+from . import flags
+from .build_settings import precision_alternatives
+from .check_settings import CompareSettings, Tolerance
+from .declaration import Flag, from_paths
+from .flags import DECLARED, Given
+from .settings import RunSettings
+from .shapes import Choices, combinations, count_combinations
+from .tune_settings import TuneSettings
+from .warnings import Notice, notice
 
 MOST_CASES = 128
 

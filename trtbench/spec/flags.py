@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from trtbench.spec.check_settings import CompareSettings
-from trtbench.spec.declaration import Flag, declarations
-from trtbench.spec.settings import RunSettings
-from trtbench.spec.tune_settings import TuneSettings
+from .check_settings import CompareSettings
+from .declaration import Flag, declarations
+from .settings import RunSettings
+from .tune_settings import TuneSettings
 
 Given = Mapping[Flag, Sequence[str]]  # the texts that each flag was given; none for a switch
 

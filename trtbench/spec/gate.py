@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from trtbench.errors import INTERRUPTED, InputError, MachineError
 
 if TYPE_CHECKING:
-    from trtbench.spec.result import Result, Run, Verdict
+    from .result import Result, Run, Verdict
 
 # With no --gate, these figures fail too, past a change that the host's noise seldom makes.
 WAIT_THRESHOLD = 0.1  # of the median wait

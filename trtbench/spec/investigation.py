@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from trtbench.spec.diagnosis import Diagnosis
-from trtbench.spec.problem import Problem
-from trtbench.spec.settings import RunSettings
+from .diagnosis import Diagnosis
+from .problem import Problem
+from .settings import RunSettings
 
 TrialStage = Literal["open", "build", "launch"]  # `open` finds TensorRT, and checks the flags
 

@@ -9,7 +9,7 @@ from trtbench import units
 from trtbench.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from trtbench.spec.result import Process, Run
+    from .result import Process, Run
 
 STATISTICS = ("min", "median", "mean", "p90", "p95", "p99", "max")
 # A percentile is given only if at least one sample lies beyond it.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from trtbench.spec.result import LayerTensor
+from .result import LayerTensor
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from trtbench.errors import InputError
 from trtbench.units import format_number
 
 if TYPE_CHECKING:
-    from trtbench.spec.result import Run
+    from .result import Run
 
 _HOURS = {
     "s sec second": 1 / 3600,

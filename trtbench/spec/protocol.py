@@ -7,17 +7,17 @@ import typing
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from trtbench.spec.description import Contents, Finding, Tensor
-from trtbench.spec.instruments import Instrument
-from trtbench.spec.investigation import DebugTask, EngineTrial, Step, TrialFailure, TrialStage
-from trtbench.spec.plan import Header, Plan
-from trtbench.spec.problem import Problem
-from trtbench.spec.result import Accuracy, Engine, Environment, Fingerprint, Reading, Run
-from trtbench.spec.settings import Flavour, RunSettings
-from trtbench.spec.shapes import Shapes
-from trtbench.spec.traffic import RequestMix, Served, Traffic
-from trtbench.spec.trial import LayerStep
-from trtbench.spec.warnings import Notice
+from .description import Contents, Finding, Tensor
+from .instruments import Instrument
+from .investigation import DebugTask, EngineTrial, Step, TrialFailure, TrialStage
+from .plan import Header, Plan
+from .problem import Problem
+from .result import Accuracy, Engine, Environment, Fingerprint, Reading, Run
+from .settings import Flavour, RunSettings
+from .shapes import Shapes
+from .traffic import RequestMix, Served, Traffic
+from .trial import LayerStep
+from .warnings import Notice
 
 T = TypeVar("T")
 

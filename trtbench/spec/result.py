@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 from trtbench.errors import TrtbenchError, WrongOutputs
-from trtbench.spec import gate
-from trtbench.spec import metrics as registry
-from trtbench.spec.backends import is_on_cpu
-from trtbench.spec.diagnosis import Diagnosis
-from trtbench.spec.tuning import Candidate, Tuning
-from trtbench.spec.warnings import Code, Notice
+
+from . import gate
+from . import metrics as registry
+from .backends import is_on_cpu
+from .diagnosis import Diagnosis
+from .tuning import Candidate, Tuning
+from .warnings import Code, Notice
 
 SCHEMA = "trtbench.result/1"
 LONGEST_MS = 1e12  # past this a figure is damage, and sums of such figures overflow

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trtbench.spec.shapes import Shape
+from .shapes import Shape
 
 ALIGNMENT = 8  # tensor cores want widths that are a multiple of this, in FP16
 _LARGE_KERNEL = 8  # of a ConvTranspose

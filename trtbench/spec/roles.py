@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Literal
 
 from trtbench.errors import InputError
-from trtbench.spec.description import Tensor
-from trtbench.spec.shapes import by_name, matches
 from trtbench.units import format_shape
+
+from .description import Tensor
+from .shapes import by_name, matches
 
 # `start` is where a call's first token goes, `total` the context after it, and `last` that less 1.
 Role = Literal[

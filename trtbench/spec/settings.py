@@ -7,16 +7,17 @@ from typing import Literal
 
 from trtbench import units
 from trtbench.errors import InputError, expected
-from trtbench.spec import backends, dimensions
-from trtbench.spec.accuracy_goal import Goal, check_goals, parse_goal
-from trtbench.spec.build_settings import BuildSettings
-from trtbench.spec.check_settings import Limits, Tolerance, check_setting
-from trtbench.spec.context_settings import ContextSettings
-from trtbench.spec.declaration import Flag, Settings, setting
-from trtbench.spec.roles import Role
-from trtbench.spec.shapes import NamedShapes, Shapes, parse_choices
-from trtbench.spec.traffic_settings import LoadSettings
 from trtbench.units import COUNT, parse_int, parse_seconds, parse_word
+
+from . import backends, dimensions
+from .accuracy_goal import Goal, check_goals, parse_goal
+from .build_settings import BuildSettings
+from .check_settings import Limits, Tolerance, check_setting
+from .context_settings import ContextSettings
+from .declaration import Flag, Settings, setting
+from .roles import Role
+from .shapes import NamedShapes, Shapes, parse_choices
+from .traffic_settings import LoadSettings
 
 Flavour = Literal["tensorrt", "rtx", "lean", "dispatch"]
 LogLevel = Literal["error", "warning", "info", "verbose"]

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from trtbench.spec.result import Load, Summary
-from trtbench.spec.shapes import Shapes
-from trtbench.spec.traffic_settings import TraceForm
-from trtbench.spec.trial import PooledSamples
+from .result import Load, Summary
+from .shapes import Shapes
+from .traffic_settings import TraceForm
+from .trial import PooledSamples
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,8 +7,9 @@ from functools import partial
 
 from trtbench import units
 from trtbench.errors import InputError
-from trtbench.spec.declaration import Flag, Settings, derived, setting
-from trtbench.spec.price import parse_price
+
+from .declaration import Flag, Settings, derived, setting
+from .price import parse_price
 
 PATTERNS = ("poisson", "constant")
 MOST_REQUESTS = 10_000_000

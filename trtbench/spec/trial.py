@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from trtbench.spec.instruments import Instrument
-from trtbench.spec.result import Accuracy, OutputCheck, Run
-from trtbench.spec.settings import RunSettings
-from trtbench.spec.warnings import Notice
+from .instruments import Instrument
+from .result import Accuracy, OutputCheck, Run
+from .settings import RunSettings
+from .warnings import Notice
 
 LARGEST_WAVE = 20  # workers that share the GPU at once
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, get_args
 
-from trtbench.spec.check_settings import check_setting
-from trtbench.spec.declaration import Flag, Settings
 from trtbench.units import parse_fraction, parse_int, parse_seconds, parse_words
+
+from .check_settings import check_setting
+from .declaration import Flag, Settings
 
 Kind = Literal["rewrites", "options", "bf16", "int8", "fp8", "int4", "graph"]
 

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from trtbench.spec.result import Slice
 from trtbench.spec.traffic import Served, Traffic
-from trtbench.stats import request_times
-from trtbench.stats.request_times import Floats, Timeline
-from trtbench.stats.summary import rounded
+
+from . import request_times
+from .request_times import Floats, Timeline
+from .summary import rounded
 
 _COLUMNS = ("size", "ready", "free", "start", "end", "blind")
 

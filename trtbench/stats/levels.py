@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trtbench.stats import student
+from . import student
 
 _LEAST_JUMP = 0.03  # two cards of one model differ by about half of this
 _PLAIN_JUMP = 0.15  # what stands out even among too few jobs to know their scatter

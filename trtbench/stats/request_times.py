@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from trtbench.spec.result import Load
 from trtbench.spec.traffic import Served, Traffic
-from trtbench.stats.summary import pool_of, rounded, summarize
+
+from .summary import pool_of, rounded, summarize
 
 Floats = NDArray[np.float64]
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from trtbench.spec.metrics import PERCENTS, SAMPLES_NEEDED
 from trtbench.spec.result import Interval, Summary
 from trtbench.spec.trial import PooledSamples
-from trtbench.stats import student, verdict
+
+from . import student, verdict
 
 CONFIDENCE = 0.95
 STORED_SAMPLES = 10_000  # of each metric, over all of a run's processes

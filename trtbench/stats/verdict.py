@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from trtbench.spec.result import Interval, Verdict
-from trtbench.stats import resolution, student
-from trtbench.stats.levels import Creep
+
+from . import resolution, student
+from .levels import Creep
 
 Evidence = Literal["rounds", "builds", "jobs", "assumed-noise"]
 

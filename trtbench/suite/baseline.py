@@ -17,8 +17,9 @@ from trtbench.files import disk, result_json
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Result, Run, Saved
 from trtbench.spec.warnings import Notice, notice
-from trtbench.suite.suite_file import Entry
 from trtbench.units import listed
+
+from .suite_file import Entry
 
 _LOCK_WAIT_S = 60
 

@@ -22,11 +22,12 @@ from trtbench.run.jobs import as_partial, run_jobs
 from trtbench.spec.result import Failure, Result, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
-from trtbench.suite.baseline import BaselineFile, Drops
-from trtbench.suite.jobs import make_jobs, run_suite_job
-from trtbench.suite.judging import Measured
-from trtbench.suite.selection import Selection
-from trtbench.suite.suite_file import Overrides, as_overrides, read_suite
+
+from .baseline import BaselineFile, Drops
+from .jobs import make_jobs, run_suite_job
+from .judging import Measured
+from .selection import Selection
+from .suite_file import Overrides, as_overrides, read_suite
 
 
 def suite(

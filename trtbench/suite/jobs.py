@@ -13,7 +13,8 @@ from trtbench.measure.job import Job, Outcome
 from trtbench.models.build_folders import builds_in
 from trtbench.run.jobs import jobs_of, measure_job, ran_here
 from trtbench.spec import gate
-from trtbench.suite.suite_file import Entry
+
+from .suite_file import Entry
 
 
 def make_jobs(harness: Harness, entry: Entry, spread: bool, saving: bool) -> list[Job]:

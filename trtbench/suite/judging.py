@@ -12,8 +12,9 @@ from trtbench.measure.job import Job, Outcome
 from trtbench.run.jobs import gathered
 from trtbench.spec.result import Failure, Placement, Result, Run, Sweep, Unjudged
 from trtbench.spec.warnings import notice
-from trtbench.suite.baseline import cases_by_suite
-from trtbench.suite.selection import Selection
+
+from .baseline import cases_by_suite
+from .selection import Selection
 
 
 class Measured:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from trtbench.errors import InputError, suggest
 from trtbench.spec.result import Result
-from trtbench.suite.suite_file import Entry
 from trtbench.units import listed
+
+from .suite_file import Entry
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,10 +7,11 @@ from pathlib import Path
 from trtbench.errors import InputError, nearest, suggest
 from trtbench.spec import flags
 from trtbench.spec.shapes import parse_shapes
-from trtbench.trtexec import flag_table as table
-from trtbench.trtexec import profiles
-from trtbench.trtexec.translation import Translation
 from trtbench.units import format_shapes, parse_bytes, parse_int
+
+from . import flag_table as table
+from . import profiles
+from .translation import Translation
 
 Special = Callable[[Translation, str], None]  # translates a value that no table can
 

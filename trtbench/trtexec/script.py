@@ -24,11 +24,12 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import by_name
 from trtbench.spec.warnings import Notice, notice
 from trtbench.text import visible
-from trtbench.trtexec import write_exports, write_log
-from trtbench.trtexec.flags import translate
-from trtbench.trtexec.translation import Translation
 from trtbench.units import format_shapes
 from trtbench.version import __version__
+
+from . import write_exports, write_log
+from .flags import translate
+from .translation import Translation
 
 _EXPORTS = ("exportTimes", "exportProfile", "exportLayerInfo", "exportOutput")
 _LAYER_INFO = {"dumpLayerInfo", "exportLayerInfo"}

@@ -8,8 +8,9 @@ from trtbench.errors import InputError
 from trtbench.spec import flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.warnings import Notice, notice
-from trtbench.trtexec.flag_table import REMEDIES
 from trtbench.units import parse_float
+
+from .flag_table import REMEDIES
 
 _OURS = flags.BY_NAME
 _FOR_BUILD = {flag.name for flag in (*flags.FOR_BUILD, *flags.group("runtime"))}

@@ -9,8 +9,9 @@ from trtbench.files.dtypes import Array
 from trtbench.measure.trace import Trace
 from trtbench.spec.description import Contents
 from trtbench.spec.result import Environment, Run
-from trtbench.trtexec.write_exports import durations, layer_rows
 from trtbench.units import format_shape
+
+from .write_exports import durations, layer_rows
 
 _LINES = {
     "Latency": "latency",

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from trtbench.trtexec_logs import grammar, margins
-from trtbench.trtexec_logs.wrapping import unwrapped
+from . import grammar, margins
+from .wrapping import unwrapped
 
 # 8.x pads a row to the longest name, which can leave only spaces on its first lines.
 _ROW_END = re.compile(r"(?:\s+\d+\.\d+){3}$|Time ?\(?%\)?$")

@@ -6,7 +6,8 @@ from typing import Any
 
 from trtbench.errors import InputError
 from trtbench.spec.result import LONGEST_MS, Summary
-from trtbench.trtexec_logs.grammar import WHOLE_STATISTICS, Part, part_of, squeezed
+
+from .grammar import WHOLE_STATISTICS, Part, part_of, squeezed
 
 COMPUTE = "pipelined_gpu_ms"
 COPIES = ("h2d_ms", "d2h_ms")

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from trtbench.models.engine.layer_info import describe
 from trtbench.spec.result import Run
-from trtbench.trtexec_logs.figures import COMPUTE
-from trtbench.trtexec_logs.kinds import Kind
-from trtbench.trtexec_logs.parts import RunPart
+
+from .figures import COMPUTE
+from .kinds import Kind
+from .parts import RunPart
 
 RunFiles = dict[Kind, RunPart]
 

@@ -7,8 +7,9 @@ from typing import Literal
 
 from trtbench.files import disk
 from trtbench.spec.result import Run
-from trtbench.trtexec_logs.grammar import squeezed
-from trtbench.trtexec_logs.margins import PREFIX, without_colour
+
+from .grammar import squeezed
+from .margins import PREFIX, without_colour
 
 Kind = Literal["result", "log", "times", "profile", "layers"]
 

@@ -8,8 +8,9 @@ from typing import Any
 from trtbench.errors import InputError
 from trtbench.models.engine.layer_info import read_layers
 from trtbench.spec.result import Layer
-from trtbench.trtexec_logs import exports, grammar, margins
-from trtbench.trtexec_logs.console import Line
+
+from . import exports, grammar, margins
+from .console import Line
 
 _NEXT_STEP = re.compile(
     r"=== |Starting inference|Skipped inference|Warmup completed|Using random|Setting persistent"

@@ -14,10 +14,11 @@ from trtbench.models.batches import batch_in
 from trtbench.models.engine.layer_info import describe
 from trtbench.spec.result import Engine, Layer, LayerProfile, Method, Run
 from trtbench.spec.warnings import Notice, notice
-from trtbench.trtexec_logs import figures, grammar
-from trtbench.trtexec_logs.kinds import Kind, is_timed
-from trtbench.trtexec_logs.listing import read_listing
-from trtbench.trtexec_logs.options import (
+
+from . import figures, grammar
+from .kinds import Kind, is_timed
+from .listing import read_listing
+from .options import (
     read_environment,
     read_input_shapes,
     read_method,
@@ -25,8 +26,8 @@ from trtbench.trtexec_logs.options import (
     read_output_shapes,
     whole_number,
 )
-from trtbench.trtexec_logs.table import read_table
-from trtbench.trtexec_logs.transcript import Transcript, quoted_errors, read_transcripts
+from .table import read_table
+from .transcript import Transcript, quoted_errors, read_transcripts
 
 _EXPORT_FLAGS: dict[Kind, str] = {
     "times": "exportTimes",

@@ -2,7 +2,7 @@
 
 import re
 
-from trtbench.trtexec_logs import grammar
+from . import grammar
 
 _CLOCK = r"(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 # The labels of docker compose, srun, mpirun and kubectl, under which processes take turns.

@@ -5,8 +5,9 @@ from typing import Any
 
 from trtbench.models.engine.layer_info import plain_name
 from trtbench.spec.result import Environment, Method
-from trtbench.trtexec_logs import figures
-from trtbench.trtexec_logs.transcript import Transcript
+
+from . import figures
+from .transcript import Transcript
 
 _DIMENSIONS = r"((?:\d{1,18}(?:x\d{1,18})*|scalar)?)"
 _BINDING = rf" binding for (.+) with dimensions ?{_DIMENSIONS}(?: and type| is created| ?$)"

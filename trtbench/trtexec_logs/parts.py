@@ -7,11 +7,12 @@ from pathlib import Path
 
 from trtbench.models.engine.layer_info import plain_name
 from trtbench.spec.result import Layer, Method, Run
-from trtbench.trtexec_logs import exports
-from trtbench.trtexec_logs.figures import COMPUTE
-from trtbench.trtexec_logs.kinds import Kind, bare_json
-from trtbench.trtexec_logs.log import read_log
-from trtbench.trtexec_logs.times import Times, read_times
+
+from . import exports
+from .figures import COMPUTE
+from .kinds import Kind, bare_json
+from .log import read_log
+from .times import Times, read_times
 
 # The words by which people mark a file's kind in its name.
 _KIND_WORDS = {

@@ -6,9 +6,10 @@ from trtbench.layers.advice import with_advice
 from trtbench.layers.roofline import with_work
 from trtbench.spec.result import Process, Run, Summary
 from trtbench.stats import summary
-from trtbench.trtexec_logs.figures import COPIES
-from trtbench.trtexec_logs.joining import RunFiles, described_run, group_parts, leader
-from trtbench.trtexec_logs.parts import RunPart
+
+from .figures import COPIES
+from .joining import RunFiles, described_run, group_parts, leader
+from .parts import RunPart
 
 
 def runs_of(parts: list[RunPart]) -> dict[RunPart, Run]:

@@ -5,8 +5,9 @@ import re
 from trtbench.errors import InputError
 from trtbench.models.engine.layer_info import named_layer
 from trtbench.spec.result import Layer, LayerProfile
-from trtbench.trtexec_logs.figures import first_capture, number
-from trtbench.trtexec_logs.grammar import TOTAL_ROW, Part, part_of
+
+from .figures import first_capture, number
+from .grammar import TOTAL_ROW, Part, part_of
 
 _ITERATIONS = re.compile(r"=== Profile \((\d{1,15}) iterations")
 _TIME = re.compile(r"\d+(?:\.\d+)?")

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from trtbench.errors import InputError
 from trtbench.files.json_text import parse_json
 from trtbench.spec.result import LONGEST_MS
-from trtbench.trtexec_logs.figures import COMPUTE, COPIES
+
+from .figures import COMPUTE, COPIES
 
 DEFAULT_WARM_UP_MS = 200.0
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from trtbench.errors import InputError
-from trtbench.trtexec_logs import grammar, margins
-from trtbench.trtexec_logs.console import Line, lines_by_process
-from trtbench.trtexec_logs.figures import mixed_runs
-from trtbench.trtexec_logs.grammar import Part
-from trtbench.trtexec_logs.listing import Listing
+
+from . import grammar, margins
+from .console import Line, lines_by_process
+from .figures import mixed_runs
+from .grammar import Part
+from .listing import Listing
 
 _STAMP = re.compile(grammar.STAMP)
 _FLAG_START = re.compile(r"\s(?=--|-\w\b)")

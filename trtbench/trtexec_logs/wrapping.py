@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trtbench.trtexec_logs import grammar, margins
+from . import grammar, margins
 
 _NARROWEST = 16
 _START = re.compile(r"\[\d\d/\d\d/|&&&& ")

@@ -16,14 +16,15 @@ from trtbench.spec.metrics import metric
 from trtbench.spec.result import Failure, Result, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.tuning import Candidate, Tuning
-from trtbench.tune.delivery import Targets
-from trtbench.tune.entry import Entry
-from trtbench.tune.judge import score_of
-from trtbench.tune.search import NO_BUILDS, Search
-from trtbench.tune.workload import Workload
-from trtbench.tune.workshop import NO_TIME, STOPPED, Workshop
 from trtbench.units import format_ms, format_shapes, listed, plural
 from trtbench.version import __version__
+
+from .delivery import Targets
+from .entry import Entry
+from .judge import score_of
+from .search import NO_BUILDS, Search
+from .workload import Workload
+from .workshop import NO_TIME, STOPPED, Workshop
 
 _OF_BUILD = (
     *flags.FOR_BUILD,

@@ -22,14 +22,15 @@ from trtbench.spec.result import Result
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.tune_settings import TuneSettings
 from trtbench.spec.warnings import Notice
-from trtbench.tune.answer import Answer
-from trtbench.tune.clock import Clock
-from trtbench.tune.delivery import Targets
-from trtbench.tune.proposals import Proposals
-from trtbench.tune.search import Search
-from trtbench.tune.timing import Timer
-from trtbench.tune.workload import Workload, prepare_workload
-from trtbench.tune.workshop import Workshop
+
+from .answer import Answer
+from .clock import Clock
+from .delivery import Targets
+from .proposals import Proposals
+from .search import Search
+from .timing import Timer
+from .workload import Workload, prepare_workload
+from .workshop import Workshop
 
 
 def tune(

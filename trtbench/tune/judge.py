@@ -12,7 +12,8 @@ from trtbench.measure.harness import Harness
 from trtbench.models.onnx.work import onnx_work
 from trtbench.spec.result import OutputCheck, Run
 from trtbench.spec.trial import OutputVerdict
-from trtbench.tune.workload import Part
+
+from .workload import Part
 
 
 class Judge:

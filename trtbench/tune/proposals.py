@@ -8,7 +8,8 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import Environment, Layer, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.tune_settings import TuneSettings
-from trtbench.tune.entry import Change
+
+from .entry import Change
 
 _WORTH = 0.15  # of the layers' time, that a type must reach
 _FLOPS_A_BYTE = 50  # with fewer, a product waits for its weights on any device

@@ -10,13 +10,14 @@ from trtbench.measure.progress import Progress
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.tune_settings import TuneSettings
 from trtbench.spec.tuning import GraphGain
-from trtbench.tune import blocks
-from trtbench.tune.clock import Clock, OutOfTime
-from trtbench.tune.entry import Change, Entry
-from trtbench.tune.proposals import Proposals
-from trtbench.tune.timing import Timer
-from trtbench.tune.workshop import NO_TIME, Workshop, record_failure
 from trtbench.units import format_change, plural
+
+from . import blocks
+from .clock import Clock, OutOfTime
+from .entry import Change, Entry
+from .proposals import Proposals
+from .timing import Timer
+from .workshop import NO_TIME, Workshop, record_failure
 
 PLAIN_FP16, AS_IT_IS = "plain FP16", "the model as it is"
 NO_BUILDS = "the builds were used up"

@@ -12,9 +12,10 @@ from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.result import Comparison, Result, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.tuning import GraphGain
-from trtbench.tune.clock import Clock
-from trtbench.tune.entry import Entry
-from trtbench.tune.workload import Workload
+
+from .clock import Clock
+from .entry import Entry
+from .workload import Workload
 
 _CONFIRMING_ROUNDS = 10
 _FEWEST_ROUNDS = 4

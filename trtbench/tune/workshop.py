@@ -18,11 +18,12 @@ from trtbench.spec.debug_command import is_failed_build
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import RunSettings
 from trtbench.text import clipped
-from trtbench.tune.clock import Clock, OutOfTime
-from trtbench.tune.delivery import Targets
-from trtbench.tune.entry import Entry
-from trtbench.tune.judge import Judge, fault_in
-from trtbench.tune.workload import Workload
+
+from .clock import Clock, OutOfTime
+from .delivery import Targets
+from .entry import Entry
+from .judge import Judge, fault_in
+from .workload import Workload
 
 NO_TIME = "the time ran out"
 STOPPED = "The work on it was stopped"

@@ -13,8 +13,9 @@ from collections.abc import Callable, Sequence
 
 from trtbench.spec.traffic import Traffic
 from trtbench.stats.request_times import Timeline
-from trtbench.worker import host
-from trtbench.worker.servers import Server
+
+from . import host
+from .servers import Server
 
 # It gives up after this many windows in a row, in each of which it was behind and lost ground.
 _LOSING_WINDOWS = 3

@@ -6,19 +6,20 @@ from trtbench.errors import MachineError
 from trtbench.files import disk
 from trtbench.spec.protocol import Build
 from trtbench.spec.result import Engine
-from trtbench.worker import install_advice
-from trtbench.worker.backends.tensorrt import backend
-from trtbench.worker.backends.tensorrt.builder import EngineBuilder
-from trtbench.worker.build_types import quantises, with_half_type, without_quantising
-from trtbench.worker.rewrites.building.finishing import (
+
+from . import install_advice
+from .backends.tensorrt import backend
+from .backends.tensorrt.builder import EngineBuilder
+from .build_types import quantises, with_half_type, without_quantising
+from .rewrites.building.finishing import (
     KEEPS_ITS_TYPES,
     NOT_ASKED,
     keep_details,
     refuse_unjudged,
     unchecked,
 )
-from trtbench.worker.rewrites.catalog import rewrites_for
-from trtbench.worker.runtime.worker_context import WorkerContext
+from .rewrites.catalog import rewrites_for
+from .runtime.worker_context import WorkerContext
 
 
 def build(worker: WorkerContext, request: Build) -> Engine:
@@ -42,7 +43,7 @@ def build(worker: WorkerContext, request: Build) -> Engine:
         return _build_from_file(worker, builder, request, why_unchecked=why)
 
     try:
-        from trtbench.worker.rewrites.building.rewritten_build import build_rewritten
+        from .rewrites.building.rewritten_build import build_rewritten
 
         if runs_on_cpu:
             import trtbench.worker.backends.onnxruntime.node_session  # noqa: F401
@@ -62,7 +63,7 @@ def _build_for_cpu(worker: WorkerContext, request: Build) -> Engine:
     if not quantises(worker, Path(request.model), weakly_typed=False):
         settings = without_quantising(settings)
     try:
-        from trtbench.worker.rewrites.building.cpu_build import build_for_cpu
+        from .rewrites.building.cpu_build import build_for_cpu
     except ImportError as error:
         raise _cannot_change(str(error)) from None
     return build_for_cpu(worker, request, settings)

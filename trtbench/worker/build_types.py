@@ -9,7 +9,8 @@ from trtbench.files.samples import split_input
 from trtbench.models.onnx.skeleton import operations_among, skeleton
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.settings import RunSettings
-from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .runtime.worker_context import WorkerContext
 
 _QUANTISED = r"(?:Deq|Q|DynamicQ)uantizeLinear|QLinear\w+|(?:MatMul|Conv)Integer\w*|MatMulNBits"
 

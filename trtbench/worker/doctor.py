@@ -9,7 +9,8 @@ from trtbench.errors import TrtbenchError
 from trtbench.spec.backends import BACKENDS
 from trtbench.spec.description import Finding
 from trtbench.units import format_bytes, plural
-from trtbench.worker.cuda import jetson
+
+from .cuda import jetson
 
 _DISTURBING = {
     "CUDA_LAUNCH_BLOCKING": "makes every launch wait, so no GPU time can be measured",
@@ -31,8 +32,8 @@ def examine(part: str) -> list[Finding]:
 
 
 def _gpus() -> Iterator[Finding]:
-    from trtbench.worker.cuda.gpu import Gpu, count_gpus, driver_cuda_version
-    from trtbench.worker.cuda.sensors import Sensors
+    from .cuda.gpu import Gpu, count_gpus, driver_cuda_version
+    from .cuda.sensors import Sensors
 
     def warning(part: str, detail: str, remedy: str) -> Finding:
         return Finding(part=part, status="warning", detail=detail, remedy=remedy)
@@ -82,7 +83,8 @@ def _gpus() -> Iterator[Finding]:
 
 def _extras() -> Iterator[Finding]:
     from trtbench.files.disk import cache_folder
-    from trtbench.worker.cuda.cupti import load_cupti
+
+    from .cuda.cupti import load_cupti
 
     try:
         load_cupti()

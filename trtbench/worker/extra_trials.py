@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 
 from trtbench.spec.result import GpuUse
-from trtbench.worker.cuda import gpm
-from trtbench.worker.passes.context import PassContext
-from trtbench.worker.passes.throughput import Throughput
-from trtbench.worker.runtime.worker_context import WorkerContext
-from trtbench.worker.workloads.ready_model import ReadyModel
+
+from .cuda import gpm
+from .passes.context import PassContext
+from .passes.throughput import Throughput
+from .runtime.worker_context import WorkerContext
+from .workloads.ready_model import ReadyModel
 
 _BLOCK_S = 0.01
 _TRIAL_S = 0.015

@@ -4,7 +4,7 @@ import ctypes
 import os
 import sys
 
-from trtbench.worker.cuda import jetson
+from .cuda import jetson
 
 BINDINGS_FOR_12 = "cuda-bindings>=12.8,<13"
 

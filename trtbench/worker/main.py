@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import NoReturn
 
-from trtbench.worker.cuda import gpu_lock
+from .cuda import gpu_lock
 
 _PR_SET_PDEATHSIG = 1
 
@@ -24,7 +24,7 @@ def main(for_gpu: bool = False) -> NoReturn:
     os.dup2(2, 1)
     if for_gpu:
         _start_driver()
-    from trtbench.worker.request_loop import answer_all
+    from .request_loop import answer_all
 
     if for_gpu:  # the command is still reading its flags, so this time is free
         importlib.import_module("trtbench.worker.workloads.fixed_model")
@@ -45,7 +45,7 @@ def _start_driver() -> None:
             count_gpus()
 
     with contextlib.suppress(Exception):
-        from trtbench.worker.cuda.gpu import count_gpus
+        from .cuda.gpu import count_gpus
 
         threading.Thread(target=start, daemon=True).start()
 

@@ -13,7 +13,8 @@ from trtbench.errors import MachineError, TrtbenchError
 from trtbench.spec.problem import Problem
 from trtbench.spec.protocol import REQUESTS, Message
 from trtbench.spec.warnings import notice
-from trtbench.worker.service import Service
+
+from .service import Service
 
 
 def answer_all(answers: IO[bytes], start_afresh: Callable[[], NoReturn]) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
-    from trtbench.worker.cuda.driver import Stream
-    from trtbench.worker.runtime.calls import Request
-    from trtbench.worker.runtime.interface import Runner
-    from trtbench.worker.runtime.stream import WorkStream
+    from .cuda.driver import Stream
+    from .runtime.calls import Request
+    from .runtime.interface import Runner
+    from .runtime.stream import WorkStream
 
 
 class Server:
@@ -54,7 +54,7 @@ class GpuServer(Server):
         request_for: "Callable[[Sequence[int]], Request]",
         plain_runners: "Sequence[Runner]",
     ) -> None:
-        from trtbench.worker.cuda.driver import Event
+        from .cuda.driver import Event
 
         super().__init__(self._send)
         self._stream = cast("Stream", stream)

@@ -21,15 +21,16 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import RequestMix, Served
 from trtbench.spec.warnings import Code, Warn
-from trtbench.worker.rank_barrier import RankBarrier
-from trtbench.worker.runtime.instruments import Announce, Instruments
-from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .rank_barrier import RankBarrier
+from .runtime.instruments import Announce, Instruments
+from .runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
-    from trtbench.worker.rewrites.diagnosis.engine_trial import TrialRunner
-    from trtbench.worker.runtime.interface import LoadedModel
-    from trtbench.worker.stages.stage import LoadModel
-    from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
+    from .rewrites.diagnosis.engine_trial import TrialRunner
+    from .runtime.interface import LoadedModel
+    from .stages.stage import LoadModel
+    from .workloads.closed_loop import ClosedLoopWorkload
 
 # What a load imports as it goes, whichever runtime it uses.
 _NEEDED = ("trtbench.worker.workloads.closed_loop", "trtbench.worker.workloads.fixed_model")
@@ -60,11 +61,11 @@ def _fixed_workload(
     worker: WorkerContext, source: Any, probes_launches: bool = False
 ) -> "ClosedLoopWorkload":
     model = _load_model(worker, source)
-    from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
-    from trtbench.worker.workloads.fixed_model import FixedModel
+    from .workloads.closed_loop import ClosedLoopWorkload
+    from .workloads.fixed_model import FixedModel
 
     if worker.settings.load.trace or worker.settings.buckets or worker.settings.pad:
-        from trtbench.worker.batching.library import library_of
+        from .batching.library import library_of
 
         if library_of(model.inputs, worker.settings):  # only the model tells if lengths apply
             stage = protocol.StageSource(source=source, settings=worker.settings)
@@ -75,10 +76,10 @@ def _fixed_workload(
 def _staged_workload(
     worker: WorkerContext, sources: Sequence[protocol.StageSource], load: "LoadModel" = _load_model
 ) -> "ClosedLoopWorkload":
-    from trtbench.worker.stages.stage import plan_stages
-    from trtbench.worker.workloads.batched_model import BatchedModel
-    from trtbench.worker.workloads.closed_loop import ClosedLoopWorkload
-    from trtbench.worker.workloads.staged_model import StagedModel
+    from .stages.stage import plan_stages
+    from .workloads.batched_model import BatchedModel
+    from .workloads.closed_loop import ClosedLoopWorkload
+    from .workloads.staged_model import StagedModel
 
     stages = plan_stages(sources, worker, load)
     if library := stages[0].library:
@@ -122,8 +123,8 @@ class Service:
 
     @answer.register
     def _preload(self, request: protocol.Preload) -> bool:
-        from trtbench.worker.fork_server import can_fork
-        from trtbench.worker.passes import pass_classes
+        from .fork_server import can_fork
+        from .passes import pass_classes
 
         if preload := getattr(_runtime(request.provider), "preload", None):
             preload(request.runtime, request.header)
@@ -136,13 +137,13 @@ class Service:
 
     @answer.register
     def _fork(self, request: protocol.Fork) -> int:
-        from trtbench.worker.fork_server import fork
+        from .fork_server import fork
 
         return fork(request.channel, self._start_afresh)
 
     @answer.register
     def _reap(self, request: protocol.Reap) -> int | None:
-        from trtbench.worker.fork_server import reap
+        from .fork_server import reap
 
         return reap(request.pid, request.kill)
 
@@ -169,13 +170,13 @@ class Service:
 
     @answer.register
     def _check_gpus(self, request: protocol.CheckGpus) -> None:
-        from trtbench.worker.backends.tensorrt.multi_device import check_gpus
+        from .backends.tensorrt.multi_device import check_gpus
 
         check_gpus(request.plan, request.settings)
 
     @answer.register
     def _linked_shapes(self, request: protocol.LinkedShapes) -> list[Shapes]:
-        from trtbench.worker.stages.stage import linked_shapes
+        from .stages.stage import linked_shapes
 
         worker = self._worker(request.next.settings, ("sensors", "counter"))
         return linked_shapes(request, worker, _load_model)
@@ -198,7 +199,7 @@ class Service:
 
     @answer.register
     def _requests(self, request: protocol.DescribeRequests) -> RequestMix | None:
-        from trtbench.worker.batching.request_mix import request_mix
+        from .batching.request_mix import request_mix
 
         return request_mix(request.inputs, request.settings)
 
@@ -208,7 +209,7 @@ class Service:
 
     @answer.register
     def _serve(self, request: protocol.Serve) -> Served:
-        from trtbench.worker.workloads.served_model import measure
+        from .workloads.served_model import measure
 
         first = self._workload
         models = [workload.served for workload in (first, *self._colocated)]
@@ -263,7 +264,7 @@ class Service:
 
     @answer.register
     def _build(self, request: protocol.Build) -> Engine:
-        from trtbench.worker.build_request import build
+        from .build_request import build
 
         worker = self._worker(request.settings, ("sensors", "counter"))
         worker.only_compiles = request.only_compiles
@@ -271,13 +272,13 @@ class Service:
 
     @answer.register
     def _export(self, request: protocol.Export) -> protocol.Exported:
-        from trtbench.worker.backends.torch.backend import export
+        from .backends.torch.backend import export
 
         return export(self._worker(request.settings, ("sensors", "counter")), request)
 
     @answer.register
     def _run_loader(self, request: protocol.RunLoader) -> None:
-        from trtbench.worker.data_loader import save_samples
+        from .data_loader import save_samples
 
         save_samples(request.loader, Path(request.folder))
 
@@ -291,7 +292,7 @@ class Service:
 
     @answer.register
     def _start_search(self, request: protocol.StartSearch) -> Step:
-        from trtbench.worker.rewrites.diagnosis.session import Session
+        from .rewrites.diagnosis.session import Session
 
         self._search = Session(request.task, Path(request.scratch), self._warn)
         return self._search.next_step()
@@ -302,7 +303,7 @@ class Service:
 
     @answer.register
     def _try_engine(self, request: protocol.TryEngine) -> None:
-        from trtbench.worker.rewrites.diagnosis.engine_trial import TrialRunner
+        from .rewrites.diagnosis.engine_trial import TrialRunner
 
         if self._trial is None:
             worker = self._worker(request.trial.settings, ("sensors", "counter"))
@@ -318,10 +319,10 @@ class Service:
         if request.source.header:  # with no GPU, TensorRT would be imported in vain
             if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # the driver is slow to say the same
                 raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")
-            from trtbench.worker.cuda.gpu import count_gpus
+            from .cuda.gpu import count_gpus
 
             count_gpus()
-        from trtbench.worker.backends.tensorrt import backend
+        from .backends.tensorrt import backend
 
         return backend.inspect(self._worker(request.settings, ("sensors",)), request.source)
 
@@ -335,13 +336,13 @@ class Service:
 
     @answer.register
     def _list_gpus(self, request: protocol.ListGpus) -> list[Environment]:
-        from trtbench.worker.cuda.gpu import Gpu, count_gpus
+        from .cuda.gpu import Gpu, count_gpus
 
         gpus = map(Gpu, range(count_gpus()))
         return [Environment(gpu=gpu.name, gpu_uuid=f"GPU-{gpu.uuid}") for gpu in gpus]
 
     @answer.register
     def _examine(self, request: protocol.Examine) -> list[Finding]:
-        from trtbench.worker.doctor import examine
+        from .doctor import examine
 
         return examine(request.part)

@@ -7,10 +7,11 @@ import shlex
 import numpy as np
 
 from trtbench.errors import InputError
-from trtbench.files.traces.spreading import Intervals
-from trtbench.files.traces.stamps import unit_of_word
-from trtbench.files.traces.table import Floats, Table, too_many, words
 from trtbench.spec.traffic_settings import MOST_REQUESTS, TIME_UNITS, TraceForm
+
+from .spreading import Intervals
+from .stamps import unit_of_word
+from .table import Floats, Table, too_many, words
 
 _COUNT_TITLE = re.compile(
     r"((num|n|number of|total|cumulative) )?(requests?|reqs?|count|[qr]p[sm]|hits)( count)?"

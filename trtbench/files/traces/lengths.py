@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from trtbench.errors import InputError
 from trtbench.files import disk
-from trtbench.files.traces.table import Table, read_table, words
-from trtbench.files.traces.trace import SIZE_LIMIT, read_trace
 from trtbench.spec.settings import MOST_TOKENS
 from trtbench.spec.traffic_settings import TraceForm
+
+from .table import Table, read_table, words
+from .trace import SIZE_LIMIT, read_trace
 
 # Azure's is ContextTokens, Mooncake's input_length, and BurstGPT's Request tokens.
 _TITLE = re.compile(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from trtbench.files.traces.table import Floats
+from .table import Floats
 
 _CLOCK_TICKS_S = (1.0, 60.0)
 # It takes this many stamps, and this fraction of shared ones, to show any other tick.

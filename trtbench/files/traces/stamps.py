@@ -10,8 +10,9 @@ import numpy as np
 
 from trtbench import units
 from trtbench.errors import InputError
-from trtbench.files.traces.table import DATE, Floats, JsonLines, Table, several_values, words
 from trtbench.spec.traffic_settings import TIME_UNITS
+
+from .table import DATE, Floats, JsonLines, Table, several_values, words
 
 # The first of these that any title has finds the time.
 _TIME_TITLES = (

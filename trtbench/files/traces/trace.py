@@ -11,12 +11,13 @@ import numpy as np
 
 from trtbench.errors import InputError, suggest
 from trtbench.files import disk
-from trtbench.files.traces import spreading, stamps
-from trtbench.files.traces.counts import read_counts
-from trtbench.files.traces.spreading import Intervals
-from trtbench.files.traces.table import Floats, read_table
 from trtbench.spec.traffic_settings import PATTERNS, RATES, TraceForm
 from trtbench.spec.warnings import Notice, notice
+
+from . import spreading, stamps
+from .counts import read_counts
+from .spreading import Intervals
+from .table import Floats, read_table
 
 SIZE_LIMIT = 256 << 20
 _FORM = "Give one time stamp a line, in seconds or as 2026-01-31T12:00:00.250, oldest first."

@@ -9,10 +9,11 @@ from trtbench.errors import InputError, NeedsRanks, NoGpuError
 from trtbench.measure import cores
 from trtbench.measure.harness import Harness
 from trtbench.measure.job import Job, Outcome
-from trtbench.measure.pools import DeviceSlot, RunJob, Task
 from trtbench.measure.progress import DeviceProgress
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice
+
+from . import DeviceSlot, RunJob, Task
 
 
 class LocalGpus:

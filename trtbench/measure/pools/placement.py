@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 
 from trtbench.errors import MachineError, TrtbenchError
 from trtbench.measure.job import Job, Outcome
-from trtbench.measure.pools import DeviceSlot, Pool, RunJob, Task
 from trtbench.measure.progress import Progress
 from trtbench.spec.result import Run
 from trtbench.spec.warnings import Notice, notice
 from trtbench.units import listed, plural
+
+from . import DeviceSlot, Pool, RunJob, Task
 
 Past = Mapping[str, Run]  # a baseline's latest run of each case, and one for each sweep's name
 

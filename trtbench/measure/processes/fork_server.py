@@ -13,9 +13,10 @@ import time
 from typing import IO
 
 from trtbench.errors import MachineError
-from trtbench.measure.processes import interpreter
-from trtbench.measure.processes.worker import Worker, uninterrupted
 from trtbench.spec.protocol import Fork, Preload, Reap
+
+from . import interpreter
+from .worker import Worker, uninterrupted
 
 _PATIENCE_S = 30
 

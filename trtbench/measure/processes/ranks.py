@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from trtbench.errors import TrtbenchError
-from trtbench.measure.processes.worker import STALL_S, Worker
 from trtbench.spec import protocol
 from trtbench.spec.plan import Plan
 from trtbench.spec.protocol import Block, Energy, Footprint, Loaded, Request, Unavailable
 from trtbench.spec.result import Rank, Run
 from trtbench.spec.warnings import Notice
+
+from .worker import STALL_S, Worker
 
 if TYPE_CHECKING:
     from trtbench.stats.summary import Series

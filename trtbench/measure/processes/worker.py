@@ -15,9 +15,10 @@ from typing import Any, TypeVar, cast
 from trtbench import codec
 from trtbench.errors import GpuMemoryError, MachineError, TrtbenchError, unexplained
 from trtbench.files.disk import decode_text
-from trtbench.measure.processes.interpreter import Started
 from trtbench.spec.protocol import Message, Request
 from trtbench.spec.warnings import Notice
+
+from .interpreter import Started
 
 T = TypeVar("T")
 

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from trtbench.errors import InputError
-from trtbench.models.decoder.links import usual_links
 from trtbench.spec import roles
 from trtbench.spec.description import Tensor
 from trtbench.spec.roles import Role
 from trtbench.units import listed
+
+from .links import usual_links
 
 Tensors = Mapping[str, Tensor]
 Roles = Mapping[str, Role]

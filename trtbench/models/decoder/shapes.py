@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from trtbench.errors import InputError
-from trtbench.models.decoder.sequences import Sequences
-from trtbench.models.decoder.structure import DecoderStructure
 from trtbench.models.sizing import (
     PartialShapes,
     complete,
@@ -19,6 +17,9 @@ from trtbench.spec.dimensions import Sizes, names_in
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, common_batch, misfit
 from trtbench.units import format_shape
+
+from .sequences import Sequences
+from .structure import DecoderStructure
 
 DEFAULT_TOKENS = 128
 _LARGEST_BUILT = 8  # sequences in a batch

@@ -6,8 +6,6 @@ import shlex
 from collections.abc import Sequence
 
 from trtbench.errors import InputError
-from trtbench.models.decoder.links import given_links
-from trtbench.models.decoder.role_finding import Wiring, find_wiring
 from trtbench.models.sizing import dim_name
 from trtbench.spec import roles
 from trtbench.spec.description import Tensor
@@ -15,6 +13,9 @@ from trtbench.spec.dimensions import names_in
 from trtbench.spec.roles import Role
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import by_name
+
+from .links import given_links
+from .role_finding import Wiring, find_wiring
 
 
 class DecoderStructure:

@@ -6,13 +6,14 @@ import typing
 from collections.abc import Collection, Sequence
 
 from trtbench.errors import InputError
-from trtbench.models.decoder.role_finding import usual_roles
-from trtbench.models.decoder.shapes import Decoder
 from trtbench.spec import roles
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import names_in
 from trtbench.spec.warnings import Warn
 from trtbench.units import listed
+
+from .role_finding import usual_roles
+from .shapes import Decoder
 
 _CONTROL_NAME = re.compile(
     r"mask|bias|alibi|position|offset|rotary|freqs|past|cache|(?<![a-z])(pos|rope|cos|sin)(?![a-z])",

@@ -9,8 +9,13 @@ from pathlib import Path
 
 from trtbench.errors import InputError, suggest
 from trtbench.files.user_code import is_function
-from trtbench.models.engine.header import MAGICS, SHORTEST_HEADER, declared_size, parse_header
-from trtbench.models.engine.wrappers import (
+from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
+from trtbench.models.pipeline import is_pipeline
+from trtbench.spec.plan import Plan
+from trtbench.units import format_bytes, plural
+
+from .header import MAGICS, SHORTEST_HEADER, declared_size, parse_header
+from .wrappers import (
     archive,
     deepstream,
     inferserver,
@@ -20,7 +25,7 @@ from trtbench.models.engine.wrappers import (
     triton,
     ultralytics,
 )
-from trtbench.models.engine.wrappers.extent import (
+from .wrappers.extent import (
     COPY_AGAIN,
     DOWNLOAD_FAILED,
     LARGEST_CONFIG,
@@ -29,10 +34,6 @@ from trtbench.models.engine.wrappers.extent import (
     cut_short,
     read_config,
 )
-from trtbench.models.genai import is_tensorrt_llm, needs_its_runtime
-from trtbench.models.pipeline import is_pipeline
-from trtbench.spec.plan import Plan
-from trtbench.units import format_bytes, plural
 
 _HEAD = 4096  # the first bytes of a file, by which its kind is told
 _MOST_LISTED = 40

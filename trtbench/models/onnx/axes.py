@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 
-from trtbench.models.onnx.shape_walk import Step
 from trtbench.spec.description import BatchAxis
 from trtbench.spec.shapes import Shape, Shapes
+
+from .shape_walk import Step
 
 _RECURRENT = ("LSTM", "GRU", "RNN")
 _STATE_SLOTS = (5, 6)  # initial_h and initial_c

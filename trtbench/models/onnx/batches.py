@@ -6,12 +6,13 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.models.batches import named_batch, with_batch_axes
-from trtbench.models.onnx.skeleton import operations_among, skeleton
 from trtbench.models.sizing import complete
 from trtbench.spec.description import BatchAxis, Tensor
 from trtbench.spec.dimensions import names_in
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape
+
+from .skeleton import operations_among, skeleton
 
 _TRIAL_SIZES = (2, 3, 64)  # for a dynamic first axis, a second, and any other
 
@@ -32,8 +33,8 @@ def _traced(model: Path, inputs: Sequence[Tensor]) -> dict[str, BatchAxis]:
     if not any(map(_is_in_doubt, inputs)) and not operations_among(data, "LSTM|GRU|RNN"):
         return {}
     try:
-        from trtbench.models.onnx.axes import batch_axes
-        from trtbench.models.onnx.shape_walk import parsed, steps
+        from .axes import batch_axes
+        from .shape_walk import parsed, steps
 
         shapes = _trial_shapes(inputs)
         return batch_axes(steps(parsed(model, data), shapes), shapes)

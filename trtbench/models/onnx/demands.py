@@ -5,8 +5,9 @@ from itertools import combinations
 from math import prod
 from typing import NamedTuple
 
-from trtbench.models.onnx.shape_walk import Step
 from trtbench.spec.shapes import Shape
+
+from .shape_walk import Step
 
 _BROADCASTS = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Max", "Min", "Sum", "Mean", "PRelu", "Where"),

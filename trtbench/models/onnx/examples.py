@@ -9,13 +9,14 @@ from typing import Any
 from trtbench.models.decoder.sequences import Sequences
 from trtbench.models.decoder.shapes import Decoder, usual_ranges
 from trtbench.models.example_sizes import Examples, example_sizes
-from trtbench.models.onnx.control_inputs import shape_tensors
-from trtbench.models.onnx.skeleton import skeleton
 from trtbench.models.sizing import PartialShapes, complete, sizes_in
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import Sizes, at_bound, sized
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes
+
+from .control_inputs import shape_tensors
+from .skeleton import skeleton
 
 _EXAMPLE_VALUES = (8, 2, 1)  # for all_sizes entry of a shape tensor
 
@@ -30,7 +31,7 @@ def examples_for(
     if not examples.spans and not integers:
         return examples
     try:
-        from trtbench.models.onnx.shape_walk import parsed
+        from .shape_walk import parsed
     except ImportError:
         return examples
     model = parsed(path, skeleton(path))
@@ -56,8 +57,8 @@ def lengths_for(path: Path, tensors: Sequence[Tensor]) -> Sequences:
     if decoder.room or not ids or ids.shape[-1:] != (-1,):
         return usual
     try:
-        from trtbench.models.onnx.fitting import Fitting
-        from trtbench.models.onnx.shape_walk import parsed
+        from .fitting import Fitting
+        from .shape_walk import parsed
     except ImportError:
         return usual
 
@@ -97,7 +98,7 @@ def _fitted(
     model: Any, inputs: Sequence[Tensor], given: PartialShapes, known: Sizes, examples: Examples
 ) -> Examples:
     """The examples, changed until the model takes them, or else with their `misfit`."""
-    from trtbench.models.onnx.fitting import Fitting
+    from .fitting import Fitting
 
     def shapes_at(sizes: Sizes) -> Shapes:
         all_sizes = {**known, **sizes}

@@ -4,10 +4,11 @@ import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from trtbench.models.onnx.demands import Demand, demands
-from trtbench.models.onnx.shape_walk import steps
 from trtbench.spec.dimensions import Sizes, Span, at_bound
 from trtbench.spec.shapes import Shapes
+
+from .demands import Demand, demands
+from .shape_walk import steps
 
 _LARGEST = 1 << 20
 Place = tuple[int, int]  # of a demand: its node's position in the graph, and its own in the node

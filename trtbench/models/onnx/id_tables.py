@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trtbench.models.onnx.skeleton import skeleton
+from .skeleton import skeleton
 
 # They hand on their first operand's values as they are.
 _MOVES = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile"}

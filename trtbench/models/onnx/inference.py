@@ -14,8 +14,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from trtbench.models.onnx.flops import MULTIPLY_ADDS, SHAPED_AS, SHAPES, Call
-from trtbench.models.onnx.values import FLOAT, UNKNOWN, Operands, Value, of_array, of_type
+from .flops import MULTIPLY_ADDS, SHAPED_AS, SHAPES, Call
+from .values import FLOAT, UNKNOWN, Operands, Value, of_array, of_type
 
 _MOST_EVALUATED = 1024  # elements
 

@@ -7,8 +7,9 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from trtbench.models.onnx.skeleton import skeleton
 from trtbench.spec.rewrites import EXACT_REWRITES, WeightedNode
+
+from .skeleton import skeleton
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 

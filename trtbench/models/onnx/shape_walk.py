@@ -13,21 +13,12 @@ import onnx.inliner
 from onnx import helper, numpy_helper
 
 from trtbench.errors import InputError
-from trtbench.models.onnx.flops import WEIGHTS
-from trtbench.models.onnx.inference import Inference
-from trtbench.models.onnx.values import (
-    BOOL,
-    INT32,
-    INT64,
-    UNKNOWN,
-    Operands,
-    Scope,
-    Value,
-    of_array,
-    of_type,
-)
 from trtbench.spec.model_work import ModelWork, NodeWork, total
 from trtbench.spec.shapes import Shape, fits, misfit
+
+from .flops import WEIGHTS
+from .inference import Inference
+from .values import BOOL, INT32, INT64, UNKNOWN, Operands, Scope, Value, of_array, of_type
 
 _PREFIXES = {"": "", "ai.onnx": "", "com.microsoft": "ms."}
 

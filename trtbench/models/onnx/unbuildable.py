@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trtbench.models.onnx.skeleton import operations_among, skeleton
+from .skeleton import operations_among, skeleton
 
 # MatMulNBits is not among them, since TensorRT-RTX reads it.
 _QUANTISED = r"DynamicQuantize\w+|(?:MatMul|Conv)Integer\w*|QLinear\w+|QAttention|QGemm"
@@ -32,8 +32,8 @@ def why_unbuildable(model: Path) -> str | None:
 
 def _refused_qdq(model: Path, data: bytes) -> list[str]:
     try:
-        from trtbench.models.onnx.quantisation import refused_quantisation
-        from trtbench.models.onnx.shape_walk import parsed
+        from .quantisation import refused_quantisation
+        from .shape_walk import parsed
     except ImportError:  # the onnx package is optional, and `inspect` says that it is missing
         return []
     return refused_quantisation(parsed(model, data))

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from trtbench.models.onnx.tensors import ELEMENT_TYPES
 from trtbench.spec.result import LayerTensor
 from trtbench.spec.shapes import Shape
+
+from .tensors import ELEMENT_TYPES
 
 FLOAT, INT32, INT64, BOOL = 1, 6, 7, 9  # element types, from onnx.proto
 

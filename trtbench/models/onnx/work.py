@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from trtbench.errors import MachineError
-from trtbench.models.onnx.skeleton import skeleton
 from trtbench.spec.model_work import ModelWork
+
+from .skeleton import skeleton
 
 
 def onnx_work(model: Path, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
     """Its work at these shapes. Inputs left out keep the model's own; other names are ignored."""
     try:
-        from trtbench.models.onnx.shape_walk import model_work, parsed
+        from .shape_walk import model_work, parsed
     except ImportError:
         raise MachineError(
             "Counting FLOPs and parameters needs the onnx package.", "pip install onnx"

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trtbench.accuracy import wording
-from trtbench.report.formats import markdown
 from trtbench.report.page import Line, Part, Table, words
 from trtbench.report.sections.overview import grouped_warnings, sweep_lines
 from trtbench.report.sections.result import (
@@ -20,6 +19,8 @@ from trtbench.report.sections.run import limit_text, output_checks
 from trtbench.report.sections.title import context_lines, engines, finding, title
 from trtbench.spec.result import Result
 from trtbench.units import plural
+
+from . import markdown
 
 # GitHub refuses a comment of over "65536 characters". Bytes are safe however it counts those.
 MOST_BYTES = 65_000

@@ -83,8 +83,9 @@ def render(result: Result, name: str, details: bool = False) -> str:
         module = importlib.import_module(f"trtbench.report.{module_name}")
         text: str = getattr(module, function_name)(result)
         return text
-    from trtbench.report.formats import comment, terminal
     from trtbench.report.sections.result import result_parts
+
+    from . import comment, terminal
 
     if name == "markdown":
         return comment.render(result, details)

@@ -6,10 +6,11 @@ from importlib import resources
 
 import jinja2
 
-from trtbench.report.html.sections import blocks
 from trtbench.report.sections.title import finding, title
 from trtbench.spec.result import Result
 from trtbench.text import visible
+
+from .sections import blocks
 
 
 def _read(name: str) -> str:

@@ -1,7 +1,8 @@
 """The error along the network, as `debug` measured it."""
 
-from trtbench.report.html.chart import Chart, axis
 from trtbench.spec.diagnosis import Diagnosis
+
+from .chart import Chart, axis
 
 _LEAST = 1e-5  # errors are drawn within these bounds, so that a log scale can hold them all
 _MOST = 10.0

@@ -3,9 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from trtbench.report.html.chart import Charts
-from trtbench.report.html.icicle import Cell, icicle
-from trtbench.report.html.roofline import roof_share, roofline
 from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
 from trtbench.report.sections.cells import figure
 from trtbench.report.sections.layer_changes import every_change, finding_parts
@@ -18,6 +15,10 @@ from trtbench.report.sections.layers import (
 from trtbench.spec.result import LayerChange, LayerFinding, Run
 from trtbench.text import clipped
 from trtbench.units import format_number
+
+from .chart import Charts
+from .icicle import Cell, icicle
+from .roofline import roof_share, roofline
 
 MOST_ROWS = 10_000  # of layers, in the whole report
 _MOST_GROUPS = 200

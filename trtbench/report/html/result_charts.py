@@ -6,8 +6,6 @@ from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
 from trtbench.compare.history import date_of
-from trtbench.report.html.chart import Axis, Chart, Point, axis
-from trtbench.report.html.run_charts import charted_metrics
 from trtbench.report.sections.run import setting_text
 from trtbench.report.sections.title import commit_text
 from trtbench.spec import metrics
@@ -15,6 +13,9 @@ from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Interval, Run, Summary, Sweep
 from trtbench.text import clipped
 from trtbench.units import format_ms, format_number
+
+from .chart import Axis, Chart, Point, axis
+from .run_charts import charted_metrics
 
 _MOST_INTERVALS = 60
 _VERDICT_COLOURS = {"regressed": "bad", "improved": "c0", "same": "ink", "inconclusive": "c1"}

@@ -3,10 +3,11 @@
 import itertools
 import math
 
-from trtbench.report.html.chart import Axis, Chart, Point, axis
 from trtbench.spec.result import Layer, Roofs, Run
 from trtbench.text import clipped
 from trtbench.units import format_ms, format_number, plural
+
+from .chart import Axis, Chart, Point, axis
 
 _MOST_DOTS = 5000
 _LETTERS = "ABCDE"

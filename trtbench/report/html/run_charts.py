@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trtbench.report.html.chart import Axis, Chart, axis
 from trtbench.report.sections.cells import figure
 from trtbench.report.sections.run import MEMORY_LABELS, stored_samples
 from trtbench.spec.metrics import TOKENS, Figure
@@ -11,6 +10,8 @@ from trtbench.spec.result import Process, Run, Summary
 from trtbench.stats import plotting
 from trtbench.text import clipped
 from trtbench.units import format_bytes, format_ms, plural
+
+from .chart import Axis, Chart, axis
 
 _COLUMNS = 240
 _MOST_SPANS = 1000

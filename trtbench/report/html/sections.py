@@ -6,26 +6,6 @@ from dataclasses import dataclass, replace
 
 from trtbench.compare.history import by_date
 from trtbench.compare.pairing import by_case
-from trtbench.report.html.chart import Chart, Charts
-from trtbench.report.html.error_chart import error_chart
-from trtbench.report.html.layers import (
-    MOST_ROWS,
-    Sortable,
-    change_blocks,
-    layer_blocks,
-    name_length,
-)
-from trtbench.report.html.result_charts import interval_chart, sweep_chart, trend_charts
-from trtbench.report.html.run_charts import (
-    charted_metrics,
-    context_chart,
-    distribution_chart,
-    memory_chart,
-    series_chart,
-    timeline_chart,
-)
-from trtbench.report.html.traffic_chart import traffic_chart
-from trtbench.report.html.tuning_chart import tuning_chart
 from trtbench.report.page import Line, Part, Table
 from trtbench.report.sections.diagnosis import debug_lines, diagnosis_parts
 from trtbench.report.sections.overview import grouped_warnings, overview_parts, sweep_lines
@@ -42,6 +22,21 @@ from trtbench.report.sections.tuning import tuning_parts
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Result, Run
 from trtbench.units import plural
+
+from .chart import Chart, Charts
+from .error_chart import error_chart
+from .layers import MOST_ROWS, Sortable, change_blocks, layer_blocks, name_length
+from .result_charts import interval_chart, sweep_chart, trend_charts
+from .run_charts import (
+    charted_metrics,
+    context_chart,
+    distribution_chart,
+    memory_chart,
+    series_chart,
+    timeline_chart,
+)
+from .traffic_chart import traffic_chart
+from .tuning_chart import tuning_chart
 
 _MOST_DETAILS = 12
 _MOST_TRENDS = 200

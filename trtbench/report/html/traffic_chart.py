@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from trtbench.capacity.sentence import batcher_text
-from trtbench.report.html.chart import Chart, axis
 from trtbench.spec.result import Limit, LoadPoint, Run, Sweep
 from trtbench.stats.limits import all_kept
 from trtbench.units import format_ms, format_number, plural
+
+from .chart import Chart, axis
 
 _MOST_LINES = 4
 _HEADROOM = 3  # times the limit, past which a point would flatten the rest

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from trtbench.report.html.chart import Chart, axis
 from trtbench.spec.tuning import Candidate, Tuning
+
+from .chart import Chart, axis
 
 _COLOURS = {"chosen": "c2", "slower": "c0", "inaccurate": "bad"}
 

@@ -7,8 +7,14 @@ from rich.cells import cell_len
 
 from trtbench.report.formats.terminal import render
 from trtbench.report.page import GAP, Line, Part, Table, figures, warning_lines, words
-from trtbench.report.sections.layers import layer_parts
-from trtbench.report.sections.run import (
+from trtbench.spec import metrics
+from trtbench.spec.price import cost_text
+from trtbench.spec.result import Result, Run, Summary
+from trtbench.spec.warnings import Notice
+from trtbench.units import format_bytes, format_number, format_time
+
+from .layers import layer_parts
+from .run import (
     build_checks,
     check_lines,
     fact_lines,
@@ -17,14 +23,9 @@ from trtbench.report.sections.run import (
     setting_parts,
     shape_texts,
 )
-from trtbench.report.sections.shortening import cut
-from trtbench.report.sections.stages import KERNELS, stage_table, staged_parts, token_line
-from trtbench.report.sections.traffic import bucket_table, traffic_parts
-from trtbench.spec import metrics
-from trtbench.spec.price import cost_text
-from trtbench.spec.result import Result, Run, Summary
-from trtbench.spec.warnings import Notice
-from trtbench.units import format_bytes, format_number, format_time
+from .shortening import cut
+from .stages import KERNELS, stage_table, staged_parts, token_line
+from .traffic import bucket_table, traffic_parts
 
 # Only the first of these that a run has is given in full, so doubts come before advice.
 _MINOR = ["shapes-guessed", "data-dependent-work", "unsettled", "state-copied", "launch-bound"]

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from trtbench.report.page import GAP, Line, Part, Table, figures, warning_lines, words
-from trtbench.report.sections.layers import described_layers
 from trtbench.spec import backends
 from trtbench.spec.description import Contents, Inspection, Tensor
 from trtbench.spec.shapes import folded, matches
 from trtbench.units import format_bytes, format_count, format_flops, format_shape, plural
+
+from .layers import described_layers
 
 _LONGEST_VALUE = 200
 

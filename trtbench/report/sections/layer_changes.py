@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from trtbench.compare.pairing import by_case
 from trtbench.report.page import GAP, VERDICT_TONES, Line, Part, Table, figures, names, words
-from trtbench.report.sections.cells import figure, share_cell
 from trtbench.spec.result import LayerChange, LayerFinding, Result
 from trtbench.units import plural
+
+from .cells import figure, share_cell
 
 _TOP = 12
 _NO_INTERVAL = (

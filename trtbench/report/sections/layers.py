@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from trtbench.layers.groups import Folding, Group, by_kind
 from trtbench.layers.kinds import OPAQUE, plain_kind
 from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
-from trtbench.report.sections.cells import figure
-from trtbench.report.sections.work import advice_parts, share_of_roof, work_cells, work_parts
 from trtbench.spec import metrics
 from trtbench.spec.result import Layer, Run
 from trtbench.units import format_ms, plural
+
+from .cells import figure
+from .work import advice_parts, share_of_roof, work_cells, work_parts
 
 _TOP = 12  # rows of layers, without --details
 _TOP_GROUPS = 6  # rows of modules or kinds

@@ -6,16 +6,17 @@ from datetime import timezone
 
 from trtbench.compare import history
 from trtbench.report.page import GAP, Line, Part, Table, figures, warning_lines, words
-from trtbench.report.sections.cells import bytes_cell, figure, limit_state, number_cell
-from trtbench.report.sections.run import meanings, metric_title, setting_parts
-from trtbench.report.sections.stages import token_table
-from trtbench.report.sections.traffic import bucket_table, choice_lines, traffic_table
 from trtbench.spec import metrics
 from trtbench.spec.flags import SWEPT
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Result, Run, Sweep
 from trtbench.spec.warnings import Notice
 from trtbench.units import format_ms, format_number, plural
+
+from .cells import bytes_cell, figure, limit_state, number_cell
+from .run import meanings, metric_title, setting_parts
+from .stages import token_table
+from .traffic import bucket_table, choice_lines, traffic_table
 
 _MOST_SETTINGS = 4
 

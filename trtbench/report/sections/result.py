@@ -5,32 +5,20 @@ from dataclasses import replace
 
 from trtbench.compare.pairing import by_case
 from trtbench.report.page import GAP, VERDICT_TONES, Line, Part, Table, figures, names, words
-from trtbench.report.sections.diagnosis import debug_lines, diagnosis_parts
-from trtbench.report.sections.headline import brief_parts
-from trtbench.report.sections.layer_changes import change_parts
-from trtbench.report.sections.layers import layer_parts
-from trtbench.report.sections.overview import (
-    grouped_warnings,
-    name_list,
-    overview_parts,
-    setting_lines,
-    sweep_lines,
-)
-from trtbench.report.sections.placements import placement_parts
-from trtbench.report.sections.run import (
-    accuracy_lines,
-    build_checks,
-    check_lines,
-    meanings,
-    output_checks,
-    run_parts,
-)
-from trtbench.report.sections.stages import stage_change_parts
-from trtbench.report.sections.title import origin_lines
-from trtbench.report.sections.tuning import tuning_parts
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Comparison, Result, Run
 from trtbench.units import format_change, format_number
+
+from .diagnosis import debug_lines, diagnosis_parts
+from .headline import brief_parts
+from .layer_changes import change_parts
+from .layers import layer_parts
+from .overview import grouped_warnings, name_list, overview_parts, setting_lines, sweep_lines
+from .placements import placement_parts
+from .run import accuracy_lines, build_checks, check_lines, meanings, output_checks, run_parts
+from .stages import stage_change_parts
+from .title import origin_lines
+from .tuning import tuning_parts
 
 _EVIDENCE = {"rounds": "paired rounds", "builds": "builds", "jobs": "stored jobs"}
 

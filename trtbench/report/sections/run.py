@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator
 
 from trtbench.accuracy import wording
 from trtbench.report.page import Histogram, Line, Part, Table, figures, words
-from trtbench.report.sections.cells import figure
-from trtbench.report.sections.stages import staged_parts, token_line
-from trtbench.report.sections.traffic import traffic_parts
 from trtbench.spec import backends, metrics
 from trtbench.spec.result import Conversion, Limit, Run, Summary
 from trtbench.spec.rewrites import EXACT_REWRITES
 from trtbench.spec.shapes import folded
 from trtbench.stats.histogram import histogram
 from trtbench.units import format_bytes, format_ms, format_number, format_shapes, plural
+
+from .cells import figure
+from .stages import staged_parts, token_line
+from .traffic import traffic_parts
 
 _GRAPHS = {
     "off": "no graph",

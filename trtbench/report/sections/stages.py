@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from trtbench.compare.pairing import by_case
 from trtbench.report.page import GAP, VERDICT_TONES, Line, Part, Table, figures, names, words
-from trtbench.report.sections.cells import bytes_cell, figure, limit_state, number_cell, share_cell
 from trtbench.spec import metrics
 from trtbench.spec.result import Dataset, Generation, Result, Run, Slice, StageChange, Summary
 from trtbench.units import format_bytes, format_change, format_ms, format_number, plural
+
+from .cells import bytes_cell, figure, limit_state, number_cell, share_cell
 
 _CACHES = {"growing": "that grow", "in-place": "written in place", "fixed": "of a fixed size"}
 _STEPS = {

@@ -6,14 +6,15 @@ from trtbench.compare.conclusion import conclude
 from trtbench.compare.history import by_date
 from trtbench.compare.pairing import by_case
 from trtbench.report.page import Line, Tone
-from trtbench.report.sections.headline import headline
-from trtbench.report.sections.overview import date_text, name_list, sweep_lines
-from trtbench.report.sections.run import setting_parts
 from trtbench.spec import gate, metrics
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Engine, Result, Run
 from trtbench.text import clipped
 from trtbench.units import format_ms, format_number, plural
+
+from .headline import headline
+from .overview import date_text, name_list, sweep_lines
+from .run import setting_parts
 
 
 def title(result: Result) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from trtbench.capacity.sentence import batcher_text
 from trtbench.report.page import Line, Part, Table, figures, words
-from trtbench.report.sections.cells import bytes_cell, figure, limit_state, number_cell
 from trtbench.spec import metrics
 from trtbench.spec.price import cost_text
 from trtbench.spec.result import Load, Result, Run
 from trtbench.units import format_bytes, format_number, plural
+
+from .cells import bytes_cell, figure, limit_state, number_cell
 
 _STATISTICS = ("median", "mean", "p90", "p95", "p99", "p999", "max")
 _MEANING = "Request: from when it was due until its answer"

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from trtbench.report.page import GAP, Line, Part, Table, Tone, figures, warning_lines, words
-from trtbench.report.sections.run import accuracy_lines, run_parts
 from trtbench.spec.result import Result
 from trtbench.spec.tuning import GraphGain, Tuning
 from trtbench.text import clipped
 from trtbench.units import format_change, plural
+
+from .run import accuracy_lines, run_parts
 
 _TONES: dict[str, Tone] = {"chosen": "good", "inaccurate": "bad", "failed": "warning"}
 _LONGEST_REASON = 160

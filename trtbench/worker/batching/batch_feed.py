@@ -5,9 +5,10 @@ from collections.abc import Hashable, Sequence
 from trtbench.files.dtypes import Array
 from trtbench.files.inputs import Values
 from trtbench.spec.shapes import Shape
-from trtbench.worker.batching.library import Extent, SampleLibrary
 from trtbench.worker.runtime.feed import Feed
 from trtbench.worker.runtime.layout import Layout
+
+from .library import Extent, SampleLibrary
 
 
 class BatchFeed(Feed):

@@ -13,13 +13,14 @@ from trtbench.models.lengths import Lengths
 from trtbench.spec.result import Route
 from trtbench.spec.shapes import Shapes
 from trtbench.spec.traffic import Traffic
-from trtbench.worker.batching.collator import Collator, PaddedRows
-from trtbench.worker.batching.library import Extent, SampleLibrary
 from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.interface import Usage
 from trtbench.worker.runtime.stream import WorkStream
 from trtbench.worker.stages.description import as_lists
 from trtbench.worker.stages.resources import StageResources
+
+from .collator import Collator, PaddedRows
+from .library import Extent, SampleLibrary
 
 MOST_PREPARED = 256  # shapes of batch on a stream, where no buckets bound them
 _TIMING_S = 0.02  # for one shape, which runs at least three times unless it is slow

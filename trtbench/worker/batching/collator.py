@@ -13,12 +13,13 @@ from trtbench.files.dtypes import Array
 from trtbench.models.lengths import Lengths
 from trtbench.spec.shapes import Shapes
 from trtbench.units import format_bytes
-from trtbench.worker.batching.library import Extent, SampleLibrary
 from trtbench.worker.runtime.buffer import Port
 from trtbench.worker.runtime.calls import Request
 from trtbench.worker.runtime.fixed_request import FixedRequest, IoBuffers
 from trtbench.worker.runtime.interface import Runner
 from trtbench.worker.runtime.layout import Layout, Layouts
+
+from .library import Extent, SampleLibrary
 
 _MOST_BYTES = 2 << 30
 

@@ -19,9 +19,10 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes, by_name, fits, misfit
 from trtbench.units import listed
-from trtbench.worker.batching.trace_samples import trace_samples
 from trtbench.worker.runtime.feed import Feed, check_bounds, feeds_of, naming_sample
 from trtbench.worker.runtime.layout import Layout
+
+from .trace_samples import trace_samples
 
 _TIMED_OF_A_TRACE = 32  # requests that stand for all of its lengths in a closed loop
 

@@ -11,10 +11,11 @@ from trtbench.errors import WrongOutputs
 from trtbench.files.dtypes import Array
 from trtbench.spec.check_settings import Tolerance
 from trtbench.spec.shapes import Shape
-from trtbench.worker.batching.batch_feed import BatchFeed
-from trtbench.worker.batching.library import Extent, SampleLibrary
 from trtbench.worker.stages.call_plan import CallPlan
 from trtbench.worker.stages.stage import Stage
+
+from .batch_feed import BatchFeed
+from .library import Extent, SampleLibrary
 
 _CHECKED = 8  # requests, of which half are those with the most padding
 _MANY_SHAPES = 1 << 20  # so that no kernels are compiled for a shape that runs once

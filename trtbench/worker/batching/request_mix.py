@@ -9,8 +9,9 @@ from trtbench.files.samples import has_samples
 from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import RequestMix
-from trtbench.worker.batching.library import Extent, SampleLibrary, library_of
 from trtbench.worker.runtime.feed import feeds_of
+
+from .library import Extent, SampleLibrary, library_of
 
 
 def request_mix(inputs: Sequence[Tensor], settings: RunSettings) -> RequestMix | None:

@@ -6,7 +6,8 @@ import uuid
 from trtbench.errors import MachineError, NoGpuError
 from trtbench.units import plural
 from trtbench.worker import install_advice
-from trtbench.worker.cuda.driver import CudaError, check, driver
+
+from .driver import CudaError, check, driver
 
 _NO_DEVICE = 100
 _NO_DRIVER_REMEDY = (

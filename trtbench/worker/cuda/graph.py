@@ -6,7 +6,7 @@ from itertools import repeat, starmap
 from operator import itemgetter
 from typing import Any
 
-from trtbench.worker.cuda.driver import Stream, check, driver
+from .driver import Stream, check, driver
 
 
 def capture(stream: Stream, enqueue: Callable[[], None]) -> Any:

@@ -7,8 +7,8 @@ no graph an engine pays it for every kernel, so its processes fall into two grou
 import ctypes
 import statistics
 
-from trtbench.worker.cuda.driver import DeviceBuffer, Event, Stream, check, driver
-from trtbench.worker.cuda.stream_hold import StreamHold
+from .driver import DeviceBuffer, Event, Stream, check, driver
+from .stream_hold import StreamHold
 
 # Two kernels that do next to nothing. The driver compiles them for whichever GPU it has.
 _PTX = b"""

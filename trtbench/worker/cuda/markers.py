@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from trtbench.spec.warnings import Warn
-from trtbench.worker.cuda.driver import check, driver
+
+from .driver import check, driver
 
 
 def under_nsight() -> bool:

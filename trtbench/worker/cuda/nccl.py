@@ -6,10 +6,11 @@ import functools
 import os
 
 from trtbench.errors import GpuMemoryError, MachineError
-from trtbench.worker.cuda.driver import MEMORY_REMEDY
-from trtbench.worker.cuda.gpu import driver_cuda_version
 from trtbench.worker.install_advice import pip
 from trtbench.worker.rank_barrier import RankBarrier
+
+from .driver import MEMORY_REMEDY
+from .gpu import driver_cuda_version
 
 _CAPSULE_NAME = b"ncclComm_t"  # a capsule keeps only a pointer to its name
 

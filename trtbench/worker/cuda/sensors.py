@@ -10,9 +10,10 @@ from typing import Any
 from trtbench.errors import MachineError
 from trtbench.spec.result import Reading
 from trtbench.worker import install_advice
-from trtbench.worker.cuda import jetson
-from trtbench.worker.cuda.driver import DeviceBuffer
-from trtbench.worker.cuda.gpu import Gpu
+
+from . import jetson
+from .driver import DeviceBuffer
+from .gpu import Gpu
 
 _SM_CLOCK = 1
 _MEMORY_CLOCK = 2

@@ -5,7 +5,7 @@ import ctypes
 import threading
 from collections.abc import Iterator
 
-from trtbench.worker.cuda.driver import PinnedBuffer, Stream, check, driver
+from .driver import PinnedBuffer, Stream, check, driver
 
 
 class StreamHold:

@@ -7,7 +7,8 @@ import math
 import pkgutil
 
 from trtbench.spec.protocol import Block, Schedule, Unavailable
-from trtbench.worker.passes.context import PassContext
+
+from .context import PassContext
 
 _LEAD_IN_S = 0.005
 _SLOW_S = 0.05  # beside a request this long, the cost of a pause is lost

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, cast
 
 from trtbench.spec.protocol import Block
 from trtbench.spec.slices import slice_key
-from trtbench.worker.passes.overlap import OverlappedStream
 from trtbench.worker.runtime.calls import Request
 from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.worker.workloads.ready_model import ReadyModel, Timings
+
+from .overlap import OverlappedStream
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
     from trtbench.worker.cuda.driver import DeviceBuffer, Stream

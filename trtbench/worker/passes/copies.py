@@ -3,8 +3,9 @@
 import contextlib
 
 from trtbench.spec.protocol import Block, Schedule
-from trtbench.worker.passes import Pass
-from trtbench.worker.passes.context import PassContext
+
+from . import Pass
+from .context import PassContext
 
 
 class Copies(Pass):

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from trtbench.spec.protocol import Block, Schedule, Unavailable
 from trtbench.spec.slices import slice_key
 from trtbench.spec.warnings import notice
-from trtbench.worker.passes import Pass
-from trtbench.worker.passes.context import PassContext
 from trtbench.worker.runtime.calls import Request
 from trtbench.worker.runtime.interface import Launch
 from trtbench.worker.workloads.ready_model import Timings
+
+from . import Pass
+from .context import PassContext
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.stream_hold import StreamHold

@@ -4,10 +4,11 @@ import dataclasses
 import time
 
 from trtbench.spec.protocol import Block
-from trtbench.worker.passes import LATENCY, Pass
-from trtbench.worker.passes.context import PassContext
 from trtbench.worker.runtime.calls import Request
 from trtbench.worker.workloads.ready_model import Timings
+
+from . import LATENCY, Pass
+from .context import PassContext
 
 _BY_SHAPE = ("latency_ms", "first_token_ms")
 

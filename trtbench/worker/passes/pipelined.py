@@ -1,9 +1,10 @@
 """trtexec's GPU Compute Time."""
 
 from trtbench.spec.protocol import Block, Schedule
-from trtbench.worker.passes import Pass
-from trtbench.worker.passes.context import PassContext
-from trtbench.worker.passes.overlap import finished
+
+from . import Pass
+from .context import PassContext
+from .overlap import finished
 
 
 class Pipelined(Pass):

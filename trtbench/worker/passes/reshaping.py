@@ -4,9 +4,10 @@ import time
 
 from trtbench.spec.protocol import Block, Schedule
 from trtbench.spec.slices import SHAPE_CHANGE
-from trtbench.worker.passes import Pass
-from trtbench.worker.passes.context import PassContext
 from trtbench.worker.runtime.calls import Request
+
+from . import Pass
+from .context import PassContext
 
 
 class Reshaping(Pass):

@@ -5,11 +5,12 @@ import time
 from collections.abc import Sequence
 
 from trtbench.spec.protocol import Block, Schedule
-from trtbench.worker.passes import Pass
-from trtbench.worker.passes.context import PassContext
-from trtbench.worker.passes.overlap import OverlappedStream
 from trtbench.worker.runtime.calls import Call, Request
 from trtbench.worker.runtime.interface import Launch
+
+from . import Pass
+from .context import PassContext
+from .overlap import OverlappedStream
 
 
 class Throughput(Pass):

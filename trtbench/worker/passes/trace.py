@@ -5,9 +5,10 @@ import time
 from collections import defaultdict
 
 from trtbench.spec.protocol import Block, Schedule
-from trtbench.worker.passes import Pass
-from trtbench.worker.passes.context import PassContext
-from trtbench.worker.passes.overlap import finished
+
+from . import Pass
+from .context import PassContext
+from .overlap import finished
 
 
 class Stamped(Pass):

@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from trtbench.files.dtypes import Array
 from trtbench.spec.rewrites import ALIGNMENT
-from trtbench.worker.rewrites.replacement import Operand, Replacement
+
+from .replacement import Operand, Replacement
 
 
 def weights_in_steps(new: Replacement) -> Array:

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from trtbench.worker.rewrites.model_file import unused_name, values_in
+from .model_file import unused_name, values_in
 
 
 class Casts:

@@ -11,7 +11,8 @@ from onnx_ir.passes import common as passes
 from trtbench.errors import InputError, MachineError
 from trtbench.files.dtypes import Array
 from trtbench.spec.rewrites import EXACT_REWRITES, WeightedNode
-from trtbench.worker.rewrites import ChangedNodes, model_file
+
+from . import ChangedNodes, model_file
 
 Operand = ir.Value | Array | Sequence[int]
 

@@ -11,8 +11,9 @@ import numpy as np
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
 from trtbench.spec.shapes import Shape
-from trtbench.worker.runtime.interface import LoadedModel, Runner
-from trtbench.worker.runtime.stream import WorkStream
+
+from .interface import LoadedModel, Runner
+from .stream import WorkStream
 
 _ANY_BLOCK = ctypes.c_char * (1 << 48)  # one type for all sizes, since ctypes keeps each
 

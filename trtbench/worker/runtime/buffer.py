@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
-from trtbench.worker.runtime.layout import Layout
+
+from .layout import Layout
 
 if TYPE_CHECKING:
-    from trtbench.worker.runtime.stream import HostMemory, Memory, WorkStream
+    from .stream import HostMemory, Memory, WorkStream
 
 Copy = tuple[Any, Any, int]  # its target, its source and its bytes
 

@@ -25,8 +25,9 @@ from trtbench.spec.shapes import Shape, Shapes, by_name, fits, folded, misfit
 from trtbench.spec.warnings import Warn
 from trtbench.units import COUNT, format_shape, format_shapes, listed
 from trtbench.worker.batching.library import library_of
-from trtbench.worker.runtime.feed import feeds_of, naming_sample
-from trtbench.worker.runtime.profiles import shapes_at
+
+from .feed import feeds_of, naming_sample
+from .profiles import shapes_at
 
 Profile = dict[str, Range]
 

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from trtbench.worker.runtime.buffer import Copy
-from trtbench.worker.runtime.interface import Launch, Runner
-from trtbench.worker.runtime.layout import Layouts
+from .buffer import Copy
+from .interface import Launch, Runner
+from .layout import Layouts
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.driver import Event
     from trtbench.worker.cuda.graph import CudaGraph
-    from trtbench.worker.runtime.stream import WorkStream
     from trtbench.worker.workloads.ready_model import Timings
+
+    from .stream import WorkStream
 
 Launcher = Callable[[Launch], None]  # makes the launch that it is given, and may time or watch it
 

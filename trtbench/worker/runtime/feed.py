@@ -19,7 +19,8 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes, by_name, with_size
 from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape, listed
-from trtbench.worker.runtime.layout import Layout
+
+from .layout import Layout
 
 # Wide integers are mostly indices, masks or segment IDs, and only 0 and 1 are valid as all three.
 _DEFAULTS = {

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Collection, Mapping
 
 from trtbench.files.dtypes import Array
-from trtbench.worker.runtime.buffer import Buffer, Port
-from trtbench.worker.runtime.calls import Call, Request
-from trtbench.worker.runtime.interface import Runner
-from trtbench.worker.runtime.layout import Layouts
+
+from .buffer import Buffer, Port
+from .calls import Call, Request
+from .interface import Runner
+from .layout import Layouts
 
 
 class FixedRequest(Call, Request):
@@ -51,7 +52,7 @@ class FixedRequest(Call, Request):
         """Run it, so that its shapes are compiled, and give it a graph if it is to have one."""
         self.run()
         if under_graph and not self.graph:
-            from trtbench.worker.runtime.graphs import capture
+            from .graphs import capture
 
             self.use_graph(capture(self.runner, self.runner.launch))
         self.run()

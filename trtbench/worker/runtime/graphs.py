@@ -8,8 +8,9 @@ from typing import cast
 from trtbench.errors import GpuMemoryError, MachineError
 from trtbench.worker.cuda.driver import Stream
 from trtbench.worker.cuda.graph import CudaGraph
-from trtbench.worker.runtime.calls import Call
-from trtbench.worker.runtime.interface import GraphState, Launch, Runner
+
+from .calls import Call
+from .interface import GraphState, Launch, Runner
 
 _MOST_GRAPHS = 256  # on one stream
 

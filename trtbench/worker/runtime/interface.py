@@ -16,15 +16,17 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.result import Environment, Layer, LayerProfile, Method, Run
 from trtbench.spec.shapes import Shape, Shapes
 from trtbench.spec.trial import LayerStep
-from trtbench.worker.runtime.layout import Layout, Layouts, dtype_of
-from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .layout import Layout, Layouts, dtype_of
+from .worker_context import WorkerContext
 
 if TYPE_CHECKING:  # a model on the CPU does without CUDA's bindings
     from trtbench.worker.cuda.driver import DeviceBuffer, Event
     from trtbench.worker.cuda.graph import CudaGraph
     from trtbench.worker.cuda.stream_hold import StreamHold
-    from trtbench.worker.runtime.calls import Call
-    from trtbench.worker.runtime.stream import WorkStream
+
+    from .calls import Call
+    from .stream import WorkStream
 
 GraphState = Literal["off", "captured", "fell-back", "runtime"]
 InputValues = Callable[[str, Layout], Array]  # gives an input's values, by its name
@@ -89,7 +91,7 @@ class LoadedModel(abc.ABC):
         """
         if self.is_built:
             return
-        from trtbench.worker.runtime.build_profiles import choose_profiles
+        from .build_profiles import choose_profiles
 
         planned = choose_profiles(self.tensors, self.settings, self.worker.warn, linked)
         self.profiles = len(planned)

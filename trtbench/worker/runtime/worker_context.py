@@ -21,7 +21,8 @@ from trtbench.worker import host
 from trtbench.worker.cuda import jetson
 from trtbench.worker.cuda.gpu_lock import GpuLock
 from trtbench.worker.rank_barrier import RankBarrier
-from trtbench.worker.runtime.instruments import Instruments
+
+from .instruments import Instruments
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.gpu import Gpu

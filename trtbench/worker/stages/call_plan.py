@@ -21,8 +21,9 @@ from trtbench.worker.runtime.calls import Call, Launcher, Request
 from trtbench.worker.runtime.feed import Feed
 from trtbench.worker.runtime.interface import Launch, Runner
 from trtbench.worker.runtime.layout import Layout, Layouts
-from trtbench.worker.stages.growth import GrowingCalls, Growth
-from trtbench.worker.stages.resources import StageResources
+
+from .growth import GrowingCalls, Growth
+from .resources import StageResources
 
 
 def at_once(launch: Launch) -> None:

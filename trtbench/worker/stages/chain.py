@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from trtbench.spec.slices import slice_key
 from trtbench.worker.runtime.calls import Launcher, Request
 from trtbench.worker.runtime.stream import TimingEvent
-from trtbench.worker.stages import description
-from trtbench.worker.stages.call_plan import at_once
-from trtbench.worker.stages.stage import Stage
 from trtbench.worker.workloads.ready_model import Timings
+
+from . import description
+from .call_plan import at_once
+from .stage import Stage
 
 Stamps = Sequence[tuple[TimingEvent, TimingEvent]]  # the start and the end of each stage
 

@@ -16,9 +16,10 @@ from trtbench.spec.roles import PROMPTS
 from trtbench.spec.shapes import Shape, Shapes, folded
 from trtbench.units import format_shapes
 from trtbench.worker.runtime.interface import GraphState
-from trtbench.worker.stages.call_plan import CallPlan
-from trtbench.worker.stages.stage import Stage
-from trtbench.worker.stages.tokens import TokenCallPlan
+
+from .call_plan import CallPlan
+from .stage import Stage
+from .tokens import TokenCallPlan
 
 _MOST_SHAPES = 16  # the rows of `dataset.by_shape`
 _CONTEXTS = 8  # the rows of `generation.by_context`

@@ -23,10 +23,11 @@ from trtbench.worker.runtime.feed import Feed, feeds_of, naming_sample, note_gen
 from trtbench.worker.runtime.interface import LoadedModel
 from trtbench.worker.runtime.stream import WorkStream
 from trtbench.worker.runtime.worker_context import WorkerContext
-from trtbench.worker.stages.call_plan import CallPlan
-from trtbench.worker.stages.resources import StageResources
-from trtbench.worker.stages.tokens import TOKENS, TokenCallPlan
 from trtbench.worker.workloads.ready_model import new_stream
+
+from .call_plan import CallPlan
+from .resources import StageResources
+from .tokens import TOKENS, TokenCallPlan
 
 LoadModel = Callable[[WorkerContext, Any], LoadedModel]
 Links = Mapping[str, tuple[str, str]]  # the stage and the output that feed each input

@@ -18,8 +18,9 @@ from trtbench.worker.runtime.buffer import Buffer, Copy, Port
 from trtbench.worker.runtime.calls import Call, Launcher
 from trtbench.worker.runtime.feed import Feed
 from trtbench.worker.runtime.layout import Layout, Layouts
-from trtbench.worker.stages.call_plan import CallPlan, at_once
-from trtbench.worker.stages.resources import StageResources
+
+from .call_plan import CallPlan, at_once
+from .resources import StageResources
 
 TOKENS = "tokens"  # the name under which a later stage, or a check, finds them
 

@@ -17,8 +17,9 @@ from trtbench.worker.runtime.profiles import Batching
 from trtbench.worker.runtime.worker_context import WorkerContext
 from trtbench.worker.stages import description
 from trtbench.worker.stages.stage import Stage
-from trtbench.worker.workloads.ready_model import new_stream
-from trtbench.worker.workloads.staged_model import StagedModel
+
+from .ready_model import new_stream
+from .staged_model import StagedModel
 
 
 class BatchedModel(StagedModel):

@@ -22,11 +22,13 @@ from trtbench.worker import host
 from trtbench.worker.passes import Pass, pass_classes
 from trtbench.worker.passes.context import PassContext
 from trtbench.worker.runtime.worker_context import WorkerContext
-from trtbench.worker.workloads.ready_model import ReadyModel
+
+from .ready_model import ReadyModel
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.sensors import Sensors
-    from trtbench.worker.workloads.served_model import ServedModel
+
+    from .served_model import ServedModel
 
 T = TypeVar("T")
 
@@ -63,7 +65,7 @@ class ClosedLoopWorkload:
 
     @functools.cached_property
     def served(self) -> "ServedModel":
-        from trtbench.worker.workloads.served_model import ServedModel
+        from .served_model import ServedModel
 
         return ServedModel(self.model)
 

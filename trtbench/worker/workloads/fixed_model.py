@@ -17,18 +17,15 @@ from trtbench.worker.runtime.feed import Feed, note_generated, warn_of_random_wo
 from trtbench.worker.runtime.fixed_request import FixedRequest, IoBuffers
 from trtbench.worker.runtime.interface import GraphState, LayerTimes, LoadedModel, Runner, Usage
 from trtbench.worker.runtime.layout import Layout, Layouts
-from trtbench.worker.workloads.ready_model import (
-    ReadyModel,
-    RequestFor,
-    bytes_of_each_stream,
-    new_stream,
-)
+
+from .ready_model import ReadyModel, RequestFor, bytes_of_each_stream, new_stream
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.driver import Stream
     from trtbench.worker.cuda.stream_hold import StreamHold
     from trtbench.worker.runtime.stream import WorkStream
-    from trtbench.worker.workloads.activation_sites import ActivationSites
+
+    from .activation_sites import ActivationSites
 
 _MEMORY_ORDER = ("weights", "activations", "io", "context")
 
@@ -224,7 +221,7 @@ class FixedModel(ReadyModel):
         if not number or self.settings.ranks:
             return contextlib.nullcontext()
         if not self._sites and (home := self.calls[0].runner.movable_activations()):
-            from trtbench.worker.workloads.activation_sites import ActivationSites
+            from .activation_sites import ActivationSites
 
             self._sites = ActivationSites(self.calls[0], home)
         return self._sites.at(number) if self._sites else contextlib.nullcontext()

@@ -15,8 +15,9 @@ from trtbench.stats import arrivals
 from trtbench.stats.request_times import Floats
 from trtbench.stats.summary import rounded
 from trtbench.worker.batcher import serve
-from trtbench.worker.workloads.ready_model import ReadyModel
-from trtbench.worker.workloads.stretch import CollatedStretch, CopyStreams, Stretch
+
+from .ready_model import ReadyModel
+from .stretch import CollatedStretch, CopyStreams, Stretch
 
 _SPIN_S = 0.005  # a sleep can overrun by a millisecond, and leaves the host slow for a while
 _WARM_UP_S = 0.05

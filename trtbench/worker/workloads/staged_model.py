@@ -23,13 +23,8 @@ from trtbench.worker.stages.call_plan import at_once
 from trtbench.worker.stages.chain import Chain
 from trtbench.worker.stages.shape_memory import ShapeMemory
 from trtbench.worker.stages.stage import Stage
-from trtbench.worker.workloads.ready_model import (
-    ReadyModel,
-    RequestFor,
-    bytes_of_each_stream,
-    new_stream,
-    summed,
-)
+
+from .ready_model import ReadyModel, RequestFor, bytes_of_each_stream, new_stream, summed
 
 if TYPE_CHECKING:
     from trtbench.worker.cuda.stream_hold import StreamHold

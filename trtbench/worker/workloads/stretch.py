@@ -15,7 +15,8 @@ from trtbench.worker.batcher import Queue, SamplesOf
 from trtbench.worker.runtime.interface import Runner
 from trtbench.worker.runtime.stream import WorkStream
 from trtbench.worker.servers import GpuServer, Server
-from trtbench.worker.workloads.ready_model import ReadyModel, RequestFor
+
+from .ready_model import ReadyModel, RequestFor
 
 if TYPE_CHECKING:
     from trtbench.worker.batching.collation import Collation

@@ -116,6 +116,6 @@ def connected(address: str, of_cases: Sequence[RunSettings], harness: Harness) -
         session = joined(address)
     # Ray prints its news of retries on stdout, where it would spoil a result.
     with contextlib.redirect_stdout(sys.stderr), session:
-        from trtbench.measure.pools.ray.pool import Cluster
+        from .pool import Cluster
 
         yield Cluster(harness)

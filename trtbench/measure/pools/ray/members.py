@@ -10,8 +10,9 @@ import ray
 
 from trtbench import codec
 from trtbench.measure.pools import DeviceSlot
-from trtbench.measure.pools.ray.node import Inventory
 from trtbench.version import __version__
+
+from .node import Inventory
 
 _PATIENCE_S = 120
 # A survey holds no GPU, and Ray 2.52 would blank CUDA_VISIBLE_DEVICES, which names the node's own.
@@ -60,7 +61,7 @@ def survey(wants_gpus: bool, wants_cpu: bool) -> tuple[dict[str, Member], list[s
             installed = importlib.import_module("trtbench").__version__
             if installed != version:
                 return False, f"It has trtbench {installed}, and this is {version}."
-            from trtbench.measure.pools.ray.node import inventory
+            from .node import inventory
         except ImportError as error:
             return False, f"It cannot import trtbench {version}: {error}."
         return True, inventory(gpus, cpu)

@@ -21,11 +21,12 @@ from trtbench.measure import cores
 from trtbench.measure.harness import Harness
 from trtbench.measure.job import Job, Outcome
 from trtbench.measure.pools import RunJob
-from trtbench.measure.pools.ray import job_files
-from trtbench.measure.pools.ray.store import Store
 from trtbench.measure.progress import Progress
 from trtbench.models.source import model_source
 from trtbench.spec.settings import RunSettings
+
+from . import job_files
+from .store import Store
 
 Files = dict[str, bytes]  # their contents, by their paths on the driver
 

@@ -21,8 +21,9 @@ from trtbench.measure.harness import Harness
 from trtbench.measure.job import Job, Outcome
 from trtbench.measure.journal import lasting_part
 from trtbench.measure.pools import DeviceSlot, RunJob, Task
-from trtbench.measure.pools.ray import job_files, members, node
 from trtbench.spec.warnings import Notice, notice
+
+from . import job_files, members, node
 
 _CHUNK_BYTES = 32 << 20
 _RETRIES = 3

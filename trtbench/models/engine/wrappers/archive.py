@@ -10,8 +10,9 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.disk import atomic_write
-from trtbench.models.engine.wrappers.extent import COPY_AGAIN, Extent, ExtentReader, printable
 from trtbench.units import format_bytes
+
+from .extent import COPY_AGAIN, Extent, ExtentReader, printable
 
 MAGIC = b"PK\x03\x04"
 _DEEPEST = 3

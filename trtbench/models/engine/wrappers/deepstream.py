@@ -7,13 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError
-from trtbench.models.engine.wrappers import inferserver
-from trtbench.models.engine.wrappers.extent import (
-    Candidate,
-    folder_of_config,
-    printable,
-    read_config,
-)
+
+from . import inferserver
+from .extent import Candidate, folder_of_config, printable, read_config
 
 _ENGINE, _ONNX = "model-engine-file", "onnx-file"
 _INFERS = re.compile(r"property|(?:primary|secondary)[-_]gie.*")

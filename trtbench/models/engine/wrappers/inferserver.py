@@ -8,8 +8,9 @@ import re
 from pathlib import Path
 
 from trtbench.errors import InputError
-from trtbench.models.engine.wrappers import text_proto, triton
-from trtbench.models.engine.wrappers.extent import Candidate, folder_of_config, read_config
+
+from . import text_proto, triton
+from .extent import Candidate, folder_of_config, read_config
 
 _INFER_CONFIG = re.compile(r"^[^#\n]*?\binfer_config\s*(?::\s*)?[{<]", re.MULTILINE)
 _NAME_IT = "Name the model's folder in the repository, or its plan."

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.disk import decode_text
-from trtbench.models.engine.wrappers.extent import printable
 from trtbench.units import format_bytes
+
+from .extent import printable
 
 UNPACK = "Unpack it, and name the engine inside."
 _EXPORT = "Export the model to ONNX, then give that file to `trtbench run` or `trtbench build`."

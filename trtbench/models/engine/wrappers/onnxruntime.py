@@ -8,23 +8,9 @@ from typing import BinaryIO
 
 from trtbench.errors import InputError
 from trtbench.files.disk import open_input
-from trtbench.models.engine.wrappers.extent import (
-    COPY_AGAIN,
-    Candidate,
-    Extent,
-    cut_short,
-    printable,
-    untimed_note,
-)
-from trtbench.models.engine.wrappers.protobuf import (
-    BYTES,
-    VARINT,
-    Field,
-    WireError,
-    children,
-    content,
-    fields,
-)
+
+from .extent import COPY_AGAIN, Candidate, Extent, cut_short, printable, untimed_note
+from .protobuf import BYTES, VARINT, Field, WireError, children, content, fields
 
 # Field numbers, from onnx.proto.
 _MODEL_IR_VERSION, _MODEL_GRAPH = 1, 7

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from trtbench.models.engine.wrappers.extent import printable
+from .extent import printable
 
 _TOKEN = re.compile(r"""#.*|"[^"\n]*"|'[^'\n]*'|[\w.+-]+|[][{}<>]""")
 

@@ -13,15 +13,10 @@ from pathlib import Path
 
 from trtbench.errors import InputError
 from trtbench.files.disk import atomic_write
-from trtbench.models.engine.wrappers.archive import Archive
-from trtbench.models.engine.wrappers.extent import (
-    COPY_AGAIN,
-    Candidate,
-    Extent,
-    printable,
-    untimed_note,
-)
-from trtbench.models.engine.wrappers.lookalikes import checkpoint_error
+
+from .archive import Archive
+from .extent import COPY_AGAIN, Candidate, Extent, printable, untimed_note
+from .lookalikes import checkpoint_error
 
 _PYTORCH = re.compile(r"(^|/)(data\.pkl|archive_format|serialized_exported_program\.json)$")
 # Pickles, graphs and code. Tensors, which are most of an archive, are never read.

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.models.engine.wrappers import text_proto
-from trtbench.models.engine.wrappers.extent import Candidate, printable, read_config
+
+from . import text_proto
+from .extent import Candidate, printable, read_config
 
 _CONFIG = "config.pbtxt"
 _SETTING = re.compile(

@@ -5,7 +5,8 @@ import math
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.models.engine.wrappers.extent import Extent, cut_short
+
+from .extent import Extent, cut_short
 
 _LONGEST_METADATA = 16 << 20
 _DEEPEST_METADATA = 32

@@ -10,9 +10,10 @@ from trtbench.spec.plan import Header
 from trtbench.spec.result import Environment
 from trtbench.spec.settings import Flavour
 from trtbench.worker import install_advice
-from trtbench.worker.backends.onnxruntime.providers import NAMES, import_onnxruntime, is_available
 from trtbench.worker.runtime.interface import LoadedModel
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .providers import NAMES, import_onnxruntime, is_available
 
 
 def preload(flavour: Flavour | None, header: Header | None) -> None:
@@ -22,7 +23,7 @@ def preload(flavour: Flavour | None, header: Header | None) -> None:
 
 
 def load(worker: WorkerContext, path: str) -> LoadedModel:
-    from trtbench.worker.backends.onnxruntime.session_model import SessionModel
+    from .session_model import SessionModel
 
     return SessionModel(worker, Path(path))
 

@@ -17,7 +17,8 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Warn
 from trtbench.units import format_shape
 from trtbench.worker import install_advice
-from trtbench.worker.backends.onnxruntime.input_names import escaped, with_escaped_inputs
+
+from .input_names import escaped, with_escaped_inputs
 
 RTX_PACKAGE = "onnxruntime_ep_nv_tensorrt_rtx"
 NAMES = {

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from trtbench.errors import InputError, MachineError
 from trtbench.files.dtypes import Array
-from trtbench.worker.backends.onnxruntime.session import Arrays, Session
 from trtbench.worker.runtime.array_runner import ArrayRunner
 from trtbench.worker.runtime.interface import Launch, LayerTimes, LoadedModel, Runner
 from trtbench.worker.runtime.layout import Layout, dtype_of
 from trtbench.worker.runtime.stream import WorkStream
 
+from .session import Arrays, Session
+
 if TYPE_CHECKING:
-    from trtbench.worker.backends.onnxruntime.session_model import SessionModel
+    from .session_model import SessionModel
 
 
 class CpuRunner(ArrayRunner):

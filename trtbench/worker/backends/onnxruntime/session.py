@@ -15,9 +15,10 @@ from trtbench.files.dtypes import Array
 from trtbench.files.scratch import scratch_folder
 from trtbench.spec.result import Layer, LayerProfile
 from trtbench.units import plural
-from trtbench.worker.backends.onnxruntime.providers import NAMES, Provider
 from trtbench.worker.runtime.interface import LayerTimes
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .providers import NAMES, Provider
 
 Arrays = dict[str, Array]
 _PRECISIONS = {"float": "fp32", "float16": "fp16", "double": "fp64"}

@@ -13,13 +13,14 @@ from trtbench.spec.description import Range, Tensor
 from trtbench.spec.result import Environment, Method, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import by_name
-from trtbench.worker.backends.onnxruntime.providers import Provider
-from trtbench.worker.backends.onnxruntime.runners import BoundRunner, CpuRunner
-from trtbench.worker.backends.onnxruntime.session import Session
 from trtbench.worker.runtime.interface import LoadedModel, Runner, Usage
 from trtbench.worker.runtime.layout import NUMPY_DTYPES
 from trtbench.worker.runtime.stream import WorkStream
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .providers import Provider
+from .runners import BoundRunner, CpuRunner
+from .session import Session
 
 
 class SessionModel(LoadedModel):

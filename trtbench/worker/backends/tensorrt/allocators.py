@@ -3,10 +3,11 @@
 from typing import Any
 
 from trtbench.errors import TrtbenchError
-from trtbench.worker.backends.tensorrt.flavour import TensorRT
 from trtbench.worker.cuda.driver import DeviceBuffer, Stream
 from trtbench.worker.runtime.buffer import Buffer, Port
 from trtbench.worker.runtime.layout import Layout
+
+from .flavour import TensorRT
 
 
 class AllocationCounter:

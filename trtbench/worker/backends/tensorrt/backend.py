@@ -18,14 +18,14 @@ from trtbench.spec.shapes import Shapes
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 if TYPE_CHECKING:
-    from trtbench.worker.backends.tensorrt.builder import EngineBuilder
-    from trtbench.worker.backends.tensorrt.engine_model import EngineModel
-    from trtbench.worker.backends.tensorrt.flavour import TensorRT
-    from trtbench.worker.backends.tensorrt.inference import Inference
+    from .builder import EngineBuilder
+    from .engine_model import EngineModel
+    from .flavour import TensorRT
+    from .inference import Inference
 
 
 def preload(flavour: Flavour | None, header: Header | None) -> None:
-    from trtbench.worker.backends.tensorrt.flavour import candidates, import_first
+    from .flavour import candidates, import_first
 
     import_first(candidates(flavour, header), None)
     _import_ahead()
@@ -42,7 +42,7 @@ def _import_ahead() -> None:
 
 def load(worker: WorkerContext, plan: Plan) -> "EngineModel":
     trt = _tensorrt_on_gpu(worker, plan)
-    from trtbench.worker.backends.tensorrt.engine_model import EngineModel
+    from .engine_model import EngineModel
 
     if worker.settings.ranks:
         from trtbench.worker.cuda import nccl
@@ -58,8 +58,9 @@ def identify(worker: WorkerContext, header: Header | None) -> Environment:
 
 def inspect(worker: WorkerContext, plan: Plan) -> Contents:
     trt = _tensorrt_on_gpu(worker, plan)
-    from trtbench.worker.backends.tensorrt.engine import LoadedEngine
     from trtbench.worker.cuda import nccl
+
+    from .engine import LoadedEngine
 
     alone = dataclasses.replace(worker.settings, ranks=None)
     with contextlib.suppress(NeedsRanks):
@@ -73,7 +74,7 @@ def read_twin(worker: WorkerContext, engine_sha256: str) -> None:
     from trtbench.worker.cuda.gpu import count_gpus
 
     count_gpus()
-    from trtbench.worker.backends.tensorrt.engine import details_of
+    from .engine import details_of
 
     if twin := layer_details.twin_of(engine_sha256):
         details_of(_tensorrt_on_gpu(worker, twin), engine_sha256, worker.settings)
@@ -82,7 +83,7 @@ def read_twin(worker: WorkerContext, engine_sha256: str) -> None:
 def engine_builder(
     worker: WorkerContext, model: Path, linked: Sequence[Shapes], is_for_a_run: bool
 ) -> "EngineBuilder":
-    from trtbench.worker.backends.tensorrt.builder import EngineBuilder
+    from .builder import EngineBuilder
 
     trt = _tensorrt(worker, None)
     # Classic TensorRT times kernels on the GPU as it builds. TensorRT-RTX needs none.
@@ -93,14 +94,14 @@ def engine_builder(
 def open_for_inference(worker: WorkerContext, plan: Plan, shapes: int) -> "Inference":
     """Load an engine that is to give outputs for this many shapes of its inputs."""
     model = load(worker, plan)
-    from trtbench.worker.backends.tensorrt.inference import Inference
+    from .inference import Inference
 
     return Inference(model, shapes)
 
 
 def examine(part: str) -> Iterator[Finding]:
-    from trtbench.worker.backends.tensorrt.flavour import MODULES, TensorRT, how_to_install
-    from trtbench.worker.backends.tensorrt.log import Log
+    from .flavour import MODULES, TensorRT, how_to_install
+    from .log import Log
 
     flavour = cast(Flavour, part)
     if importlib.util.find_spec(MODULES[flavour]) is None:
@@ -113,8 +114,8 @@ def examine(part: str) -> Iterator[Finding]:
 
 
 def _tensorrt(worker: WorkerContext, header: Header | None) -> "TensorRT":
-    from trtbench.worker.backends.tensorrt.flavour import TensorRT, candidates
-    from trtbench.worker.backends.tensorrt.log import Log
+    from .flavour import TensorRT, candidates
+    from .log import Log
 
     settings = worker.settings
     level = settings.log_level

@@ -7,8 +7,9 @@ from typing import Any
 from trtbench.errors import InputError
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.settings import RunSettings
-from trtbench.worker.backends.tensorrt.cache import CacheFile
-from trtbench.worker.backends.tensorrt.flavour import TensorRT
+
+from .cache import CacheFile
+from .flavour import TensorRT
 
 _DLA_POOLS = {"sram": "DLA_MANAGED_SRAM", "local": "DLA_LOCAL_DRAM", "global": "DLA_GLOBAL_DRAM"}
 _COMPATIBILITY = {"ampere+": "AMPERE_PLUS", "same-compute-capability": "SAME_COMPUTE_CAPABILITY"}

@@ -16,12 +16,15 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, by_name
 from trtbench.spec.warnings import Code
-from trtbench.worker.backends.tensorrt.build_options import TimingCache, configure
-from trtbench.worker.backends.tensorrt.dimension_names import network_name
-from trtbench.worker.backends.tensorrt.engine import load_plugins
-from trtbench.worker.backends.tensorrt.flavour import TensorRT, dtype_name
-from trtbench.worker.backends.tensorrt.multi_device import allow_ranks
-from trtbench.worker.backends.tensorrt.network_types import (
+from trtbench.worker.runtime.build_profiles import choose_profiles, flags_give_every_size
+from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .build_options import TimingCache, configure
+from .dimension_names import network_name
+from .engine import load_plugins
+from .flavour import TensorRT, dtype_name
+from .multi_device import allow_ranks
+from .network_types import (
     check_precisions,
     computed_in,
     inputs_of,
@@ -29,8 +32,6 @@ from trtbench.worker.backends.tensorrt.network_types import (
     set_formats,
     set_precisions,
 )
-from trtbench.worker.runtime.build_profiles import choose_profiles, flags_give_every_size
-from trtbench.worker.runtime.worker_context import WorkerContext
 
 _QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format, as symmetric INT8."
 # What the parser's errors hold, and the remedy. No plugin exists for ONNX Runtime's own operators.

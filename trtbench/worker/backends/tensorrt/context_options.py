@@ -7,7 +7,7 @@ from trtbench.spec.context_settings import ContextSettings
 from trtbench.worker.cuda.driver import Event, Stream
 
 if TYPE_CHECKING:
-    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
+    from .engine_runner import EngineRunner
 
 _NVTX = {"none": "NONE", "names": "LAYER_NAMES_ONLY", "detailed": "DETAILED"}
 

@@ -12,12 +12,13 @@ from trtbench.errors import InputError
 from trtbench.files import dtypes
 from trtbench.files.arrays import write_npy
 from trtbench.files.dtypes import Array
-from trtbench.worker.backends.tensorrt.flavour import dtype_name
 from trtbench.worker.cuda.driver import check, driver
 from trtbench.worker.runtime.layout import Layout
 
+from .flavour import dtype_name
+
 if TYPE_CHECKING:
-    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
+    from .engine_runner import EngineRunner
 
 
 def run_with_debug_sync(runner: "EngineRunner", addresses: Mapping[str, int]) -> None:

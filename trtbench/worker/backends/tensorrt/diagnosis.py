@@ -7,8 +7,9 @@ from trtbench.errors import InputError, MachineError, TrtbenchError
 from trtbench.models.genai import needs_its_runtime
 from trtbench.spec.backends import TENSORRT_TITLES
 from trtbench.spec.plan import Plan
-from trtbench.worker.backends.tensorrt import multi_device
-from trtbench.worker.backends.tensorrt.flavour import TensorRT, how_to_install
+
+from . import multi_device
+from .flavour import TensorRT, how_to_install
 
 _REBUILD = "Build it again on this machine: trtbench build MODEL.onnx"
 

@@ -23,9 +23,10 @@ from trtbench.spec.plan import Plan
 from trtbench.spec.result import Layer
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape
-from trtbench.worker.backends.tensorrt import diagnosis, dimension_names
-from trtbench.worker.backends.tensorrt.allocators import AllocationCounter
-from trtbench.worker.backends.tensorrt.flavour import TensorRT, dtype_name
+
+from . import diagnosis, dimension_names
+from .allocators import AllocationCounter
+from .flavour import TensorRT, dtype_name
 
 _MOST_COMPRESSION = 10  # from FP32 to 4 bits is 8
 

@@ -9,16 +9,17 @@ from trtbench.models.sizing import check_names
 from trtbench.spec.plan import Plan
 from trtbench.spec.result import Engine, Environment, Run
 from trtbench.units import format_bytes
-from trtbench.worker.backends.tensorrt import diagnosis
-from trtbench.worker.backends.tensorrt.allocators import AllocationCounter
-from trtbench.worker.backends.tensorrt.dimension_names import lacked_flag
-from trtbench.worker.backends.tensorrt.engine import LoadedEngine
-from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
-from trtbench.worker.backends.tensorrt.flavour import TensorRT
-from trtbench.worker.backends.tensorrt.jit import Jit
 from trtbench.worker.cuda.driver import DeviceBuffer, Stream
 from trtbench.worker.runtime.interface import GraphState, LoadedModel, Usage
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from . import diagnosis
+from .allocators import AllocationCounter
+from .dimension_names import lacked_flag
+from .engine import LoadedEngine
+from .engine_runner import EngineRunner
+from .flavour import TensorRT
+from .jit import Jit
 
 _MOST_SPECIALIZED = 16  # shapes, each of which takes TensorRT-RTX about 2 s
 

@@ -16,18 +16,20 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shape, Shapes, folded
 from trtbench.spec.trial import LayerStep
 from trtbench.units import format_shapes
-from trtbench.worker.backends.tensorrt.allocators import DataDependentOutput
-from trtbench.worker.backends.tensorrt.context_options import apply_options
 from trtbench.worker.cuda.driver import DeviceBuffer, Event, Stream
 from trtbench.worker.runtime.buffer import Buffer, Port
 from trtbench.worker.runtime.interface import InputValues, Launch, LayerTimes, Runner
 from trtbench.worker.runtime.layout import Layout, Layouts
 
+from .allocators import DataDependentOutput
+from .context_options import apply_options
+
 if TYPE_CHECKING:
-    from trtbench.worker.backends.tensorrt.engine_model import EngineModel
-    from trtbench.worker.backends.tensorrt.layer_times import LayerPass
     from trtbench.worker.cuda.stream_hold import StreamHold
     from trtbench.worker.runtime.stream import WorkStream
+
+    from .engine_model import EngineModel
+    from .layer_times import LayerPass
 
 T = TypeVar("T")
 
@@ -260,7 +262,7 @@ class EngineRunner(Runner):
         options = self.model.settings.context
         if not options.debug_sync and not options.debug_tensors:
             return
-        from trtbench.worker.backends.tensorrt import debug
+        from . import debug
 
         if options.debug_sync:
             ports = {name: output.port for name, output in self.data_dependent.items()}
@@ -274,7 +276,7 @@ class EngineRunner(Runner):
 
     @functools.cached_property
     def _layer_pass(self) -> "LayerPass":
-        from trtbench.worker.backends.tensorrt.layer_times import LayerPass
+        from .layer_times import LayerPass
 
         return LayerPass(self)
 

@@ -14,7 +14,8 @@ from trtbench.spec.backends import TENSORRT_TITLES
 from trtbench.spec.plan import Header
 from trtbench.spec.settings import Flavour
 from trtbench.worker import install_advice
-from trtbench.worker.backends.tensorrt.log import Log
+
+from .log import Log
 
 MODULES: dict[Flavour, str] = {
     "tensorrt": "tensorrt",

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
-from trtbench.worker.backends.tensorrt.engine_model import EngineModel
-from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
 from trtbench.worker.cuda.driver import Stream
 from trtbench.worker.runtime.fixed_request import IoBuffers
+
+from .engine_model import EngineModel
+from .engine_runner import EngineRunner
 
 _MOST_SPECIALIZED = 2  # shapes, each of which takes TensorRT-RTX about 2 s
 

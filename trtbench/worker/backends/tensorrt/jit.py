@@ -9,8 +9,9 @@ from trtbench.build.kernel_cache import fingerprint
 from trtbench.errors import InputError
 from trtbench.spec.plan import Plan
 from trtbench.spec.settings import RunSettings
-from trtbench.worker.backends.tensorrt.cache import CacheFile
-from trtbench.worker.backends.tensorrt.engine import LoadedEngine
+
+from .cache import CacheFile
+from .engine import LoadedEngine
 
 
 class Jit:

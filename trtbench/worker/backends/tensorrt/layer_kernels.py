@@ -9,11 +9,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from trtbench.worker.backends.tensorrt.layer_profiler import attach_profiler
 from trtbench.worker.cuda.cupti import Bracket, Operation, Tracer
 
+from .layer_profiler import attach_profiler
+
 if TYPE_CHECKING:
-    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
+    from .engine_runner import EngineRunner
 
 
 class Labels:

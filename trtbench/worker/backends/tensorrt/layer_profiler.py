@@ -7,7 +7,7 @@ from trtbench.models.engine.layer_info import describe
 from trtbench.spec.result import Layer, LayerProfile
 
 if TYPE_CHECKING:
-    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
+    from .engine_runner import EngineRunner
 
 
 def attach_profiler(runner: "EngineRunner") -> list[tuple[str, float]]:

@@ -9,16 +9,17 @@ from trtbench.errors import MachineError
 from trtbench.layers.attribution import Traced, attribute
 from trtbench.models.engine.layer_info import describe
 from trtbench.spec.trial import LayerStep
-from trtbench.worker.backends.tensorrt.layer_kernels import label_operations
-from trtbench.worker.backends.tensorrt.layer_profiler import profile_layers
 from trtbench.worker.cuda.cupti import Operation, Tracer
 from trtbench.worker.cuda.driver import DeviceBuffer
 from trtbench.worker.cuda.markers import under_nsight
 from trtbench.worker.cuda.stream_hold import StreamHold
 from trtbench.worker.runtime.interface import Launch, LayerTimes
 
+from .layer_kernels import label_operations
+from .layer_profiler import profile_layers
+
 if TYPE_CHECKING:
-    from trtbench.worker.backends.tensorrt.engine_runner import EngineRunner
+    from .engine_runner import EngineRunner
 
 _SETTLING = 3  # the first traced launches pay for setting the tracing up
 _LEAST_ATTRIBUTED = 0.5

@@ -9,8 +9,9 @@ from trtbench.errors import GpuMemoryError, TrtbenchError, unexplained
 from trtbench.spec.plan import Plan
 from trtbench.spec.settings import LogLevel
 from trtbench.spec.warnings import Warn
-from trtbench.worker.backends.tensorrt import multi_device
 from trtbench.worker.cuda.driver import MEMORY_REMEDY
+
+from . import multi_device
 
 _LEVELS: tuple[LogLevel, ...] = ("error", "error", "warning", "info", "verbose")  # by severity
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|OUT_OF_MEMORY|allocation fail", re.IGNORECASE)

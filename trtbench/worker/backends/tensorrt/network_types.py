@@ -9,7 +9,8 @@ from trtbench.files.calibration import read_ranges
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.shapes import by_name
 from trtbench.spec.tensor_types import io_formats, types_of
-from trtbench.worker.backends.tensorrt.flavour import TensorRT, dtype_name
+
+from .flavour import TensorRT, dtype_name
 
 QUANTISE = (
     "`trtbench build` adds Q/DQ nodes to a float model when --input gives it real samples, and so "

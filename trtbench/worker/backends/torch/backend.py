@@ -28,14 +28,14 @@ def preload(flavour: Flavour | None, header: Header | None) -> None:
 
 def load(worker: WorkerContext, name: str) -> LoadedModel:
     _import_torch()
-    from trtbench.worker.backends.torch.module_model import ModuleModel
+    from .module_model import ModuleModel
 
     return ModuleModel(worker, name)
 
 
 def export(worker: WorkerContext, request: Export) -> Exported:
     _import_torch()
-    from trtbench.worker.backends.torch.export import write_files
+    from .export import write_files
 
     return write_files(worker, request)
 

@@ -14,12 +14,13 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.protocol import Export, Exported
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes, with_size
-from trtbench.worker.backends.torch.axes import tensors_of
-from trtbench.worker.backends.torch.user_module import UserModule, as_tensor
 from trtbench.worker.runtime.build_profiles import Profile, choose_profiles
 from trtbench.worker.runtime.feed import feeds_of, tiled
 from trtbench.worker.runtime.layout import Layout
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .axes import tensors_of
+from .user_module import UserModule, as_tensor
 
 _OPSET = 18  # the exporter's own, which every TensorRT from 8.6 reads
 

@@ -13,14 +13,15 @@ from trtbench.files import dtypes
 from trtbench.files.dtypes import Array
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shape
-from trtbench.worker.backends.torch.user_module import as_tensor
 from trtbench.worker.cuda.driver import check, driver
 from trtbench.worker.cuda.graph import CudaGraph
 from trtbench.worker.runtime.interface import Launch, Runner
 from trtbench.worker.runtime.stream import WorkStream
 
+from .user_module import as_tensor
+
 if TYPE_CHECKING:
-    from trtbench.worker.backends.torch.module_model import ModuleModel
+    from .module_model import ModuleModel
 
 
 @functools.lru_cache(1024)

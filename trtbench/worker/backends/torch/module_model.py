@@ -13,12 +13,13 @@ from trtbench.errors import InputError, MachineError
 from trtbench.files.dtypes import Array
 from trtbench.spec.result import Environment, Method, Run
 from trtbench.spec.settings import RunSettings
-from trtbench.worker.backends.torch.axes import tensors_of
-from trtbench.worker.backends.torch.user_module import UserModule, as_array
 from trtbench.worker.runtime.array_runner import ArrayRunner
 from trtbench.worker.runtime.interface import LoadedModel, Runner, Usage
 from trtbench.worker.runtime.stream import WorkStream
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .axes import tensors_of
+from .user_module import UserModule, as_array
 
 _HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 _MOST_COMPILATIONS = 256  # past its limit, which is 8, PyTorch would run eagerly in silence
@@ -86,7 +87,7 @@ class ModuleModel(LoadedModel):
 
     def runner(self, stream: WorkStream, usage: Usage) -> Runner:
         if stream.is_gpu:
-            from trtbench.worker.backends.torch.gpu_runner import GpuRunner
+            from .gpu_runner import GpuRunner
 
             return GpuRunner(self, stream)
         if self.is_compiled and self.settings.load.serves and not usage.is_fixed:

@@ -13,7 +13,8 @@ from trtbench.spec.plan import Plan
 from trtbench.spec.result import AppliedRewrite, Conversion, Quantisation
 from trtbench.worker.backends.tensorrt.builder import EngineBuilder
 from trtbench.worker.rewrites import model_file
-from trtbench.worker.rewrites.building.converter import ConvertedModel
+
+from .converter import ConvertedModel
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,6 @@ from trtbench.files.dtypes import Array
 from trtbench.spec.description import Tensor
 from trtbench.spec.protocol import Build
 from trtbench.spec.result import BuildCheck
-from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
-from trtbench.worker.rewrites.building.finishing import NOT_ASKED, refuse_unjudged, unchecked
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import Candidate, OnCpu, OnGpu
 from trtbench.worker.rewrites.checking.generated import tables_of
@@ -23,6 +21,9 @@ from trtbench.worker.rewrites.checking.samples import Sample, Samples
 from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.dataflow import Dataflow
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .attempts import Attempt, Attempts
+from .finishing import NOT_ASKED, refuse_unjudged, unchecked
 
 NOT_WRITTEN = "No engine was written. --no-check writes it unchecked."
 

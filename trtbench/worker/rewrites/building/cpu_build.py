@@ -12,8 +12,6 @@ from trtbench.spec.protocol import Build
 from trtbench.spec.result import AppliedRewrite, BuildCheck, Engine
 from trtbench.worker.backends.onnxruntime.session_model import tensors_of
 from trtbench.worker.rewrites import RewriteOptions, model_file
-from trtbench.worker.rewrites.building.checker import NOT_WRITTEN, Checker
-from trtbench.worker.rewrites.building.quantiser import Quantiser
 from trtbench.worker.rewrites.catalog import rewrites_for
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import InSession
@@ -22,6 +20,9 @@ from trtbench.worker.rewrites.dataflow import Dataflow
 from trtbench.worker.rewrites.fp16.rules import nodes_to_keep
 from trtbench.worker.runtime.build_profiles import choose_profiles
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .checker import NOT_WRITTEN, Checker
+from .quantiser import Quantiser
 
 
 def build_for_cpu(worker: WorkerContext, request: Build, settings: BuildSettings) -> Engine:

@@ -10,15 +10,16 @@ import onnx_ir as ir
 
 from trtbench.errors import InputError, WrongOutputs
 from trtbench.spec.result import BuildCheck
-from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
-from trtbench.worker.rewrites.building.checker import NOT_WRITTEN, Checker
-from trtbench.worker.rewrites.building.converter import ConvertedModel, Converter
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import OnCpu
 from trtbench.worker.rewrites.checking.kernels import CannotRun
 from trtbench.worker.rewrites.checking.reference import Fault
 from trtbench.worker.rewrites.dataflow import NORMALISATIONS, PRODUCTS, producers
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
+
+from .attempts import Attempt, Attempts
+from .checker import NOT_WRITTEN, Checker
+from .converter import ConvertedModel, Converter
 
 # An engine may add these up in FP16, which the CPU's check does not imitate.
 _SUMS = {"AveragePool", "GlobalAveragePool", "LogSoftmax", "ReduceMean", "Softmax", *NORMALISATIONS}

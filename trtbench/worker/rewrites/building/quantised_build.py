@@ -7,16 +7,17 @@ from trtbench.errors import InputError
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import AppliedRewrite, BuildCheck
 from trtbench.worker.rewrites import RewriteOptions
-from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
-from trtbench.worker.rewrites.building.checker import NOT_WRITTEN, Checker
-from trtbench.worker.rewrites.building.converter import Converter
-from trtbench.worker.rewrites.building.fp16_build import Fp16Build
-from trtbench.worker.rewrites.building.quantiser import Quantiser
 from trtbench.worker.rewrites.catalog import NamedRewrite
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.kernels import CannotRun
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 from trtbench.worker.rewrites.model_file import written_name
+
+from .attempts import Attempt, Attempts
+from .checker import NOT_WRITTEN, Checker
+from .converter import Converter
+from .fp16_build import Fp16Build
+from .quantiser import Quantiser
 
 
 class QuantisedBuild:

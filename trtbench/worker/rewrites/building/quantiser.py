@@ -13,7 +13,6 @@ from trtbench.files.dtypes import Array
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.result import BuildCheck, Quantisation
 from trtbench.units import listed
-from trtbench.worker.rewrites.building.checker import NOT_WRITTEN, Checker
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import Candidate
 from trtbench.worker.rewrites.dataflow import PRODUCTS
@@ -24,6 +23,8 @@ from trtbench.worker.rewrites.quantising.calibration import Calibration, estimat
 from trtbench.worker.rewrites.quantising.placement import Placement
 from trtbench.worker.rewrites.quantising.products import Block
 from trtbench.worker.rewrites.quantising.scheme import Scheme
+
+from .checker import NOT_WRITTEN, Checker
 
 _SAMPLES_FOR_ERRORS = 4
 _LITTLE = 0.5  # of the weights

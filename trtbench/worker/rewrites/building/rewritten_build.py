@@ -11,21 +11,16 @@ from trtbench.spec.protocol import Build
 from trtbench.spec.result import BuildCheck, Engine
 from trtbench.worker.backends.tensorrt.builder import EngineBuilder
 from trtbench.worker.rewrites import RewriteOptions, model_file
-from trtbench.worker.rewrites.building.attempts import Attempt, Attempts
-from trtbench.worker.rewrites.building.converter import Converter
-from trtbench.worker.rewrites.building.finishing import (
-    KEEPS_ITS_TYPES,
-    NOT_ASKED,
-    keep_details,
-    refuse_unjudged,
-    unchecked,
-)
 from trtbench.worker.rewrites.catalog import NamedRewrite, rewrites_for
 from trtbench.worker.rewrites.checking.rewriting import Rewriting
 from trtbench.worker.rewrites.dataflow import Dataflow
 from trtbench.worker.rewrites.fp16.conversion import is_half_already
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection, named_types
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .attempts import Attempt, Attempts
+from .converter import Converter
+from .finishing import KEEPS_ITS_TYPES, NOT_ASKED, keep_details, refuse_unjudged, unchecked
 
 
 def build_rewritten(
@@ -95,8 +90,8 @@ def _build_checked(
     options: RewriteOptions,
 ) -> tuple[Attempt, BuildCheck]:
     # These are imported late, since they need ONNX Runtime.
-    from trtbench.worker.rewrites.building.checker import Checker
-    from trtbench.worker.rewrites.building.fp16_build import Fp16Build
+    from .checker import Checker
+    from .fp16_build import Fp16Build
 
     settings, flow = options.settings, Dataflow(model)
     narrowest = next(iter(settings.quantised_types), settings.half_type)
@@ -104,7 +99,7 @@ def _build_checked(
     checker = Checker(worker, request, flow, lambda: attempts.builder.inputs, title)
     try:
         if settings.quantised_types:
-            from trtbench.worker.rewrites.building.quantised_build import QuantisedBuild
+            from .quantised_build import QuantisedBuild
 
             return QuantisedBuild(checker, attempts, converting, options).run()
         selection = Fp32Selection(flow, settings if converting else BuildSettings())

@@ -3,7 +3,8 @@
 import onnx_ir as ir
 
 from trtbench.worker.rewrites import ChangedNodes, RewriteOptions
-from trtbench.worker.rewrites.catalog.attention import QUERY, write_out
+
+from .attention import QUERY, write_out
 
 
 def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:

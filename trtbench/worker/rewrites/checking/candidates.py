@@ -17,10 +17,11 @@ from trtbench.worker.backends.onnxruntime.providers import Provider
 from trtbench.worker.backends.onnxruntime.session import Session
 from trtbench.worker.backends.tensorrt import backend
 from trtbench.worker.rewrites import model_file
-from trtbench.worker.rewrites.checking.interpreter import Interpreter
-from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
-from trtbench.worker.rewrites.checking.samples import Sample, Samples
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .interpreter import Interpreter
+from .kernels import CannotRun, Kernels
+from .samples import Sample, Samples
 
 if TYPE_CHECKING:
     from trtbench.worker.backends.tensorrt.inference import Inference

@@ -7,8 +7,9 @@ import onnx_ir as ir
 
 from trtbench.files.dtypes import Array
 from trtbench.worker.backends.onnxruntime.node_session import OrtValue
-from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernel, Kernels
 from trtbench.worker.rewrites.dataflow import subgraphs, within
+
+from .kernels import CannotRun, Kernel, Kernels
 
 # It is shown a tensor that was just computed, and may give another to take its place.
 Watcher = Callable[[ir.Value, Array], Array | None]

@@ -13,17 +13,18 @@ import onnx_ir as ir
 from trtbench.accuracy import rounding
 from trtbench.files.arrays import read_npz, write_npz
 from trtbench.files.dtypes import Array
-from trtbench.worker.rewrites.checking.candidates import Arrays, Candidate
-from trtbench.worker.rewrites.checking.generated import loop_counts, other_lookups
-from trtbench.worker.rewrites.checking.interpreter import Interpreter, Watcher
-from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
-from trtbench.worker.rewrites.checking.replay import Replay
-from trtbench.worker.rewrites.checking.samples import Sample, Samples
 from trtbench.worker.rewrites.dataflow import FLOAT, PRODUCTS, Dataflow, producers
 from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
 from trtbench.worker.rewrites.fp16.rescale import can_rescale
 from trtbench.worker.rewrites.fp16.rules import finite_peak
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
+
+from .candidates import Arrays, Candidate
+from .generated import loop_counts, other_lookups
+from .interpreter import Interpreter, Watcher
+from .kernels import CannotRun, Kernels
+from .replay import Replay
+from .samples import Sample, Samples
 
 _MOST_STORED = 2 << 30  # bytes of outputs on disk. Those of further samples are computed again
 # By how much other inputs may exceed those that were seen. T5's peak differs by 5 times between

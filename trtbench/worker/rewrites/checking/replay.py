@@ -15,10 +15,11 @@ import onnx_ir as ir
 
 from trtbench.accuracy import rounding
 from trtbench.files.dtypes import Array
-from trtbench.worker.rewrites.checking.candidates import Arrays, Candidate
-from trtbench.worker.rewrites.checking.interpreter import Interpreter
-from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.dataflow import RANDOM, Dataflow, operands, results
+
+from .candidates import Arrays, Candidate
+from .interpreter import Interpreter
+from .samples import Sample
 
 _EXACT_SHARE = 1e-5  # for scores that no product has touched, such as ids
 _SKETCH = 4096  # values that stand for a tensor in the search for the first wrong one

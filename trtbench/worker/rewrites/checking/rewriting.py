@@ -82,12 +82,12 @@ class Rewriting:
         if not self._worker.settings.build.check:
             return self._unchecked("--no-check was given")
         try:  # these need ONNX Runtime
-            from trtbench.worker.rewrites.checking import summary
-            from trtbench.worker.rewrites.checking.candidates import OnCpu
-            from trtbench.worker.rewrites.checking.generated import tables_of
-            from trtbench.worker.rewrites.checking.kernels import Kernels
-            from trtbench.worker.rewrites.checking.reference import Reference
-            from trtbench.worker.rewrites.checking.samples import Samples
+            from . import summary
+            from .candidates import OnCpu
+            from .generated import tables_of
+            from .kernels import Kernels
+            from .reference import Reference
+            from .samples import Samples
         except ImportError as error:
             return self._unchecked(f"{error}. Run: pip install onnxruntime")
 

@@ -16,10 +16,11 @@ from trtbench.spec.description import Tensor
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shapes, fits, misfit
 from trtbench.spec.traffic_settings import LoadSettings
-from trtbench.worker.rewrites.checking.generated import Table, generate
 from trtbench.worker.runtime import profiles
 from trtbench.worker.runtime.feed import Feed, feeds_of, naming_sample, random_values, usual_values
 from trtbench.worker.runtime.layout import Layout
+
+from .generated import Table, generate
 
 _FEWEST_GENERATED = 2  # samples for each profile
 _MOST_GENERATED = 6

@@ -7,9 +7,10 @@ from trtbench.accuracy.task import unjudged_outputs
 from trtbench.errors import WrongOutputs
 from trtbench.spec.result import BuildCheck
 from trtbench.units import listed, plural
-from trtbench.worker.rewrites.checking.reference import Fault, Reference
-from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.model_file import written_name
+
+from .reference import Fault, Reference
+from .task_check import TaskCheck
 
 
 def passed(

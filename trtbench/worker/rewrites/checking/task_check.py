@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from trtbench.accuracy import task, wording
 from trtbench.spec.result import Accuracy
 from trtbench.spec.settings import RunSettings
-from trtbench.worker.rewrites.checking.candidates import Candidate
-from trtbench.worker.rewrites.checking.kernels import CannotRun
-from trtbench.worker.rewrites.checking.reference import Fault, Reference
-from trtbench.worker.rewrites.checking.samples import Sample
+
+from .candidates import Candidate
+from .kernels import CannotRun
+from .reference import Fault, Reference
+from .samples import Sample
 
 
 class TaskCheck:

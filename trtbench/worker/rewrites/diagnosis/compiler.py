@@ -16,11 +16,12 @@ from trtbench.units import plural
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.dataflow import PRODUCTS, operands, producers, results, within
-from trtbench.worker.rewrites.diagnosis.curve import Curve
-from trtbench.worker.rewrites.diagnosis.difference import disagreement, relative_error
-from trtbench.worker.rewrites.diagnosis.judge import Judge, Wrong
-from trtbench.worker.rewrites.diagnosis.lab import Lab, OutOfBuilds
-from trtbench.worker.rewrites.diagnosis.subject import Variant
+
+from .curve import Curve
+from .difference import disagreement, relative_error
+from .judge import Judge, Wrong
+from .lab import Lab, OutOfBuilds
+from .subject import Variant
 
 _MOST_MARKS = 24  # in one build
 _MOST_MARKED_BYTES = 128 << 20

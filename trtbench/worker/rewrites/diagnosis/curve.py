@@ -13,10 +13,11 @@ from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun
 from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.dataflow import is_float
-from trtbench.worker.rewrites.diagnosis.difference import relative_error
-from trtbench.worker.rewrites.diagnosis.lab import Lab
-from trtbench.worker.rewrites.diagnosis.subject import Variant
 from trtbench.worker.rewrites.model_file import written_name
+
+from .difference import relative_error
+from .lab import Lab
+from .subject import Variant
 
 _SKETCH = 256  # values that stand for a tensor
 _MOST_POINTS = 200

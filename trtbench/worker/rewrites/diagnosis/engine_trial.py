@@ -9,8 +9,9 @@ from trtbench.files.arrays import read_npz, write_npz
 from trtbench.models.engine.locate import locate
 from trtbench.spec.investigation import EngineTrial, TrialStage
 from trtbench.worker.backends.tensorrt import backend
-from trtbench.worker.rewrites.diagnosis.difference import largest_error
 from trtbench.worker.runtime.worker_context import WorkerContext
+
+from .difference import largest_error
 
 _LAUNCHES = 24  # in all, since an unstable engine is right in some
 _FEWEST_LAUNCHES = 2  # of each sample

@@ -8,10 +8,11 @@ from trtbench.spec.investigation import TrialFailure
 from trtbench.text import clipped
 from trtbench.units import listed, plural
 from trtbench.worker.rewrites.checking.samples import Sample
-from trtbench.worker.rewrites.diagnosis.judge import Wrong
-from trtbench.worker.rewrites.diagnosis.lab import Lab
-from trtbench.worker.rewrites.diagnosis.reduction import MOST_REDUCING_BUILDS, Reduction, words_of
-from trtbench.worker.rewrites.diagnosis.subject import Variant
+
+from .judge import Wrong
+from .lab import Lab
+from .reduction import MOST_REDUCING_BUILDS, Reduction, words_of
+from .subject import Variant
 
 _MOST_NAMED = 50
 

@@ -19,17 +19,18 @@ from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import Candidate
 from trtbench.worker.rewrites.checking.samples import Sample
-from trtbench.worker.rewrites.diagnosis import failures
-from trtbench.worker.rewrites.diagnosis.compiler import CompilerSearch
-from trtbench.worker.rewrites.diagnosis.curve import Curve
-from trtbench.worker.rewrites.diagnosis.inputs import inputs_of, samples_for
-from trtbench.worker.rewrites.diagnosis.judge import Judge, Wrong
-from trtbench.worker.rewrites.diagnosis.lab import AskParent, Engine, Lab, OutOfBuilds
-from trtbench.worker.rewrites.diagnosis.original_nan import refuse_original_nan
-from trtbench.worker.rewrites.diagnosis.precision import PrecisionSearch
-from trtbench.worker.rewrites.diagnosis.reduction import words_of
-from trtbench.worker.rewrites.diagnosis.subject import Subject, Variant
 from trtbench.worker.rewrites.model_file import written_name
+
+from . import failures
+from .compiler import CompilerSearch
+from .curve import Curve
+from .inputs import inputs_of, samples_for
+from .judge import Judge, Wrong
+from .lab import AskParent, Engine, Lab, OutOfBuilds
+from .original_nan import refuse_original_nan
+from .precision import PrecisionSearch
+from .reduction import words_of
+from .subject import Subject, Variant
 
 _MOST_ROUNDS = 6  # of mending, since one fault can hide another
 _LIKE_SIMULATION = 3  # times its error, within which the simulation explains an engine's

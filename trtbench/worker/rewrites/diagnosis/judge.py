@@ -19,9 +19,10 @@ from trtbench.worker.rewrites.checking.reference import Reference
 from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.dataflow import RANDOM, Dataflow
-from trtbench.worker.rewrites.diagnosis.difference import disagreement, largest_error
-from trtbench.worker.rewrites.diagnosis.lab import Engine, Lab
-from trtbench.worker.rewrites.diagnosis.subject import widened
+
+from .difference import disagreement, largest_error
+from .lab import Engine, Lab
+from .subject import widened
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.checking.candidates import Arrays, OnCpu, ShowTensor
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.samples import Sample, Samples
-from trtbench.worker.rewrites.diagnosis.inputs import trial_settings
-from trtbench.worker.rewrites.diagnosis.subject import Subject, Variant
+
+from .inputs import trial_settings
+from .subject import Subject, Variant
 
 AskParent = Callable[[Step], TrialFailure | None]
 

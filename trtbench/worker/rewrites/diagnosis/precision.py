@@ -11,13 +11,14 @@ from trtbench.spec.diagnosis import Cause, Suspect
 from trtbench.worker.rewrites.building.fp16_build import fewest_to_keep
 from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.dataflow import PRODUCTS, operands, producers, results
-from trtbench.worker.rewrites.diagnosis.judge import Judge, Wrong
-from trtbench.worker.rewrites.diagnosis.lab import Lab
-from trtbench.worker.rewrites.diagnosis.subject import Variant
-from trtbench.worker.rewrites.diagnosis.survey import HARMFUL, Signs, Survey
 from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
 from trtbench.worker.rewrites.fp16.rescale import can_rescale
 from trtbench.worker.rewrites.fp16.rules import nodes_to_keep
+
+from .judge import Judge, Wrong
+from .lab import Lab
+from .subject import Variant
+from .survey import HARMFUL, Signs, Survey
 
 _MARGIN = 4  # times, by which other samples' values may exceed those that were seen
 _MOST_GROUP_TRIES = 12

@@ -21,11 +21,12 @@ from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun
 from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.dataflow import PRODUCTS, Dataflow, is_float, subgraphs, within
-from trtbench.worker.rewrites.diagnosis.cutting import Cutter
-from trtbench.worker.rewrites.diagnosis.difference import disagreement
-from trtbench.worker.rewrites.diagnosis.inputs import profile_shapes, trial_settings
-from trtbench.worker.rewrites.diagnosis.lab import Lab, OutOfBuilds
-from trtbench.worker.rewrites.diagnosis.subject import Variant
+
+from .cutting import Cutter
+from .difference import disagreement
+from .inputs import profile_shapes, trial_settings
+from .lab import Lab, OutOfBuilds
+from .subject import Variant
 
 MOST_REDUCING_BUILDS = 200
 _FEW = 8  # nodes in a run, under which bridging gains more for each build

@@ -19,7 +19,7 @@ class Session:
 
     def __init__(self, task: DebugTask, scratch: Path, warn: Warn) -> None:
         try:
-            from trtbench.worker.rewrites.diagnosis.investigation import investigate
+            from .investigation import investigate
         except ImportError as error:
             raise MachineError(
                 f"`debug` runs the model on the CPU, and cannot: {error}.",

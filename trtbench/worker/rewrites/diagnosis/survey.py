@@ -12,10 +12,11 @@ from trtbench.worker.backends.onnxruntime.node_session import OrtValue
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.dataflow import FLOAT, MOVES, operands
-from trtbench.worker.rewrites.diagnosis.difference import relative_error
-from trtbench.worker.rewrites.diagnosis.subject import Subject
 from trtbench.worker.rewrites.fp16.conversion import LARGEST
 from trtbench.worker.rewrites.fp16.rules import finite_peak
+
+from .difference import relative_error
+from .subject import Subject
 
 HARMFUL = 0.004  # of one node's error, where rounding its operands and results gives about 0.0004
 _FLUSHED = 2.0**-25  # at this and under, FP16 has only zero

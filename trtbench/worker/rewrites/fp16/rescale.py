@@ -11,7 +11,8 @@ import onnx_ir as ir
 from trtbench.worker.rewrites import ChangedNodes
 from trtbench.worker.rewrites.casts import Casts
 from trtbench.worker.rewrites.dataflow import FLOAT
-from trtbench.worker.rewrites.fp16.conversion import SMALLEST_NORMAL
+
+from .conversion import SMALLEST_NORMAL
 
 
 def can_rescale(node: ir.Node, factor: float) -> bool:

@@ -21,8 +21,9 @@ from trtbench.worker.rewrites.dataflow import (
     producers,
     results,
 )
-from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
 from trtbench.worker.rewrites.model_file import is_plugin
+
+from .conversion import LARGEST, SMALLEST_NORMAL
 
 _LAST_EXACT = 2048  # FP16 lacks some whole numbers past this
 _LEAST_MASK = 1000  # a constant of this size, added before a softmax, means "leave out"

@@ -18,9 +18,10 @@ from trtbench.worker.rewrites.dataflow import (
     scanned_inputs,
     within,
 )
-from trtbench.worker.rewrites.fp16.conversion import computes_in_fp32, half_of, has_fp16_form
-from trtbench.worker.rewrites.fp16.rules import nodes_to_keep
 from trtbench.worker.rewrites.model_file import is_plugin, names_of, written_name
+
+from .conversion import computes_in_fp32, half_of, has_fp16_form
+from .rules import nodes_to_keep
 
 
 def named_types(model: ir.Model, settings: BuildSettings, possible: set[str]) -> dict[ir.Node, str]:

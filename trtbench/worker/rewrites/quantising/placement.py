@@ -9,14 +9,10 @@ from trtbench.files.dtypes import Array
 from trtbench.worker.rewrites.casts import Casts
 from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow
 from trtbench.worker.rewrites.model_file import unused_name, values_in
-from trtbench.worker.rewrites.quantising.calibration import Calibration
-from trtbench.worker.rewrites.quantising.products import (
-    activated,
-    channel_axis,
-    only_reader,
-    stored,
-)
-from trtbench.worker.rewrites.quantising.scheme import QuantisedWeights, Scheme
+
+from .calibration import Calibration
+from .products import activated, channel_axis, only_reader, stored
+from .scheme import QuantisedWeights, Scheme
 
 Edge = tuple[ir.Node, int]  # a node, and the position of one of its inputs
 

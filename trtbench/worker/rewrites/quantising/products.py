@@ -15,7 +15,8 @@ from trtbench.worker.rewrites.dataflow import (
     operands,
     producers,
 )
-from trtbench.worker.rewrites.quantising.scheme import Scheme, block_size
+
+from .scheme import Scheme, block_size
 
 Block = list[ir.Node]  # products that are all quantised, or all left wide
 
