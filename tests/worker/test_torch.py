@@ -37,6 +37,13 @@ def test_what_cannot_run_is_explained(host):
     assert "pip install torch" in host.cold_cli("run", "m.py:text", *CPU, code=3)[1]
 
 
+def test_an_export_takes_its_turn_on_the_gpu(standin):
+    standin.write("n.py", "import glob\nraise OSError(open(*glob.glob('.device/*.lock')).read())")
+    has_gpu = "import torch, trtbench\ntorch.cuda.is_available = lambda: True\n"
+    program = "try: trtbench.build('n.py:make')\nexcept Exception as error: print(error)"
+    assert "compiling" in standin.python(has_gpu + program)
+
+
 def test_an_export_is_held_to_its_module(host):
     flags = ("--dim", "batch=1..4", "--shapes", "ids:[batch,5]", "--save-onnx", "m.onnx")
     said = host.cli("build", "m.py:text", "--precision", "fp16", *flags).stdout

@@ -1,5 +1,6 @@
 """What a worker asks of PyTorch, which is the user's own."""
 
+import contextlib
 import importlib
 from typing import Any
 
@@ -34,7 +35,10 @@ def load(worker: WorkerContext, name: str) -> LoadedModel:
 
 
 def export(worker: WorkerContext, request: Export) -> Exported:
-    _import_torch()
+    if _import_torch().cuda.is_available():  # its exporter opens the GPU, and so needs a turn
+        worker.only_compiles = True
+        with contextlib.suppress(MachineError):
+            worker.gpu.use()
     from .export import write_files
 
     return write_files(worker, request)
