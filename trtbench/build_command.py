@@ -78,6 +78,8 @@ def build_path(
 
         check_not_read(filter(None, (engine, save_onnx)), [(model, settings)])
         settings = held_out.with_only(settings, held_out.split(settings)[0], harness.scratch / "in")
+    if engine.suffix.lower() == ".onnx" and engine != model and not settings.provider:
+        raise InputError(f"-o {engine} would hold an engine.", "--save-onnx writes an ONNX model.")
     is_module = is_function(model)
     if is_module:
         check_not_read(filter(None, (engine, save_onnx)), [(model, settings)])

@@ -1,5 +1,7 @@
 """A user's file of modules. The tests name its functions, and never import it."""
 
+import os
+
 import torch
 
 
@@ -32,7 +34,20 @@ class TwoFaced(torch.nn.Module):
 
 class Window(torch.nn.Module):
     def forward(self, x):
-        return (x[:, -8:] if x.shape[1] > 8 else x).mean(1)
+        return (x[:, -8:] if x.numel() > 100 else x).mean(1)
+
+
+class Blank(torch.nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x.div_(2) * (3 if torch.compiler.is_exporting() else 1)
+
+
+def blank():
+    os.chdir("/")
+    return Blank(), torch.zeros(1, 2)
 
 
 def window():

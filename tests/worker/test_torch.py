@@ -30,7 +30,8 @@ def test_what_cannot_run_is_explained(host):
     assert "cannot honour --precision int8" in host.error("run", "m.py:text", "--precision=int8")
     assert "also an input" in host.error("build", "m.py:text", "-o", "m.py")
     (host.folder / "m.pt").write_bytes(b"\x80\x02}.")
-    assert "def make():" in host.error("run", "m.pt")
+    assert "def make():" in host.error("run", "m.pt", *CPU)
+    assert "def make():" in host.error("compare", "m.py")
     host.write("p.toml", '[[stage]]\nname = "a"\nmodel = "m.py:text"')
     assert "cannot run Python" in host.error("run", "p.toml", *CPU)
     host.put_first_on_path(host.write("hidden/torch.py", "raise ImportError").parent)
@@ -54,7 +55,21 @@ def test_an_export_is_held_to_its_module(host):
     assert "export of m.py:two_faced is wrong" in host.error("debug", "m.py:two_faced", code=1)
     assert "x.sum() > 0" in host.error("tune", "m.py:branching")
     assert (host.folder / "m-text.engine").exists()
-    assert "is wrong" in host.error("build", "m.py:window", "--dim", "seq=2..4..30", code=1)
+    assert "is wrong" in host.error(
+        "build", "m.py:window", "--dim", "seq=2..30", *flags[:2], code=1
+    )
+    assert "is wrong" in host.error("build", "m.py:blank", code=1)
+
+
+def test_a_module_cannot_change_its_inputs_or_where_they_are(host):
+    assert host.outputs(Path("m.py:blank"), *CPU, x=np.float32([[4, 4]]))[0]["output"].min() == 2
+    assert "Recompil" in host.error("run", "m.py:blank", "--provider", "torch-compile-cpu")
+
+
+def test_a_stored_case_is_run_again_only_as_what_it_was(host):
+    host.cli("run", "m.py:ids", "m.py:affine", *CPU, *QUICK, "-o", "r.json")
+    (run,) = host.json("compare", "r.json", "m.py:ids", "--fail-on", "never")["runs"]
+    assert run["name"] == "m.py:ids"
 
 
 def test_a_trace_sets_its_lengths_and_its_result_is_a_base_for_onnx(host):

@@ -62,5 +62,5 @@ def _check(harness: Harness, model: Path, settings: RunSettings) -> None:
                     f"The export of {model} is wrong, so no engine was built. On the CPU, "
                     f"'{name}' differs from the module's: {problem}.",
                     "Look in the module for random numbers, state, or Python that depends on a "
-                    "size. --no-check builds it all the same.",
+                    "size. `build --no-check` builds it all the same.",
                 )

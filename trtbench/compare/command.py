@@ -11,7 +11,7 @@ from trtbench.files.user_code import is_function
 from trtbench.measure.harness import Harness
 from trtbench.measure.progress import Interrupted
 from trtbench.models.overwriting import Source, check_not_read, written_by
-from trtbench.models.source import model_source
+from trtbench.models.source import check_is_a_model, model_source
 from trtbench.spec.check_settings import CompareSettings, Tolerance
 from trtbench.spec.declaration import changed
 from trtbench.spec.flags import flags_for
@@ -99,6 +99,7 @@ def _settings_of_one_model(model: Path, sweep: Sequence[RunSettings]) -> Sequenc
         return sweep
     (settings,) = sweep
     if not settings.build.lower_precisions or model_source(model, settings.provider).is_engine:
+        check_is_a_model(model)
         raise InputError(
             f"There is nothing to compare {model} with.",
             "Name a second side, or give an ONNX model and --precision fp16.",

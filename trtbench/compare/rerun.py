@@ -8,7 +8,7 @@ from trtbench import codec
 from trtbench.errors import InputError
 from trtbench.files.inputs import as_stored
 from trtbench.files.samples import loader_of
-from trtbench.files.user_code import is_function
+from trtbench.files.user_code import is_function, output_stem
 from trtbench.measure.backend_settings import NOT_FOR_ENGINES, settings_for
 from trtbench.measure.case import Case
 from trtbench.measure.case_checks import check_models
@@ -62,18 +62,27 @@ def _cases_for(template: Result, path: Path) -> dict[str, Run]:
     cases = {name: runs[-1] for name, runs in by_case(template.runs).items()}
     # Co-located models are other files, which a stored result may not have loaded.
     cases = {name: run for name, run in cases.items() if not run.method.shared_with} or cases
-    stems = {name: Path(run.engine.path or "").stem for name, run in cases.items()}
-    if set(stems.values()) == {""}:  # no run names its model
+    if is_function(path):  # with a provider, a module is never exported
+        cases = {name: run for name, run in cases.items() if not _is_export_on_cpu(run)}
+    paths = {name: Path(run.engine.path or "") for name, run in cases.items()}
+    if set(paths.values()) == {Path()}:  # no run names its model
         last_name = list(cases)[-1]
         return {last_name: cases[last_name]}
-    if len(set(stems.values())) > 1:
-        cases = {name: run for name, run in cases.items() if stems[name] == path.stem}
+    stems = {name: output_stem(stored) for name, stored in paths.items()}
+    if path in paths.values():
+        cases = {name: run for name, run in cases.items() if paths[name] == path}
+    elif len(set(stems.values())) > 1:
+        cases = {name: run for name, run in cases.items() if stems[name] == output_stem(path)}
     if not cases:
         raise InputError(
-            f"No run in the stored result is of a model named {path.stem}.",
+            f"No run in the stored result is of a model named {output_stem(path)}.",
             "Compare a suite's baseline with `trtbench suite --baseline`.",
         )
     return cases
+
+
+def _is_export_on_cpu(run: Run) -> bool:
+    return run.environment.runtime == "onnxruntime" and is_function(Path(run.engine.path or ""))
 
 
 def _at_settings(
@@ -116,6 +125,8 @@ def _settings_like(
     values = _replayable(stored, is_engine, keeps_provider="provider" not in overrides)
     if BY_PROVIDER[values.get("provider")].package == "torch" and not is_function(model):
         values["provider"] = "cpu" if run.on_cpu else None
+    if is_function(model) and run.environment.runtime in ("tensorrt", "rtx"):
+        values["runtime"] = run.environment.runtime  # which asks for its engine
     if "dims" in overrides:
         overrides["dims"] = stored.get("dims", {}) | overrides["dims"]
     if is_engine:

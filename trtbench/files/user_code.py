@@ -14,6 +14,8 @@ from typing import Any
 
 from trtbench.errors import InputError, suggest
 
+_working_folders: dict[Path, str] = {}  # where the code of each file has last left off
+
 
 def split_function(text: str) -> tuple[str, str | None]:
     """`FILE.py:FUNCTION` as its two parts. Any other text is all path."""
@@ -44,8 +46,9 @@ def load_function(text: str, default_name: str = "") -> Callable[..., Any]:
     name = split_function(text)[1] or default_name
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
+    absolute = path.absolute()
     with blaming(path, f"Importing {path}"):
-        module = _imported(path.absolute())
+        module = _imported(absolute)
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         names = []
@@ -64,6 +67,7 @@ def _imported(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    _forget_namesakes(path.parent)
     sys.path.insert(0, str(path.parent))
     sys.argv = [str(path)]
     # Cached bytecode would miss an edit that keeps the file's size within the same second.
@@ -71,18 +75,37 @@ def _imported(path: Path) -> ModuleType:
     return module
 
 
+def _forget_namesakes(folder: Path) -> None:
+    """Forget the modules beside earlier files, where this folder has its own of those names."""
+    others = {file.parent for file in _working_folders} - {folder}
+    for name, module in list(sys.modules.items()) if others else ():
+        top = name.partition(".")[0]
+        if (folder / top).is_dir() or (folder / f"{top}.py").exists():
+            origin = getattr(module, "__file__", None) or str(getattr(module, "__path__", ""))
+            if any(str(other / top) in origin for other in others):
+                del sys.modules[name]
+
+
 @contextlib.contextmanager
 def blaming(path: Path, doing: str) -> Iterator[None]:
-    """Turn whatever the code in `path` raises into an InputError with its line."""
+    """Turn whatever the code in `path` raises into an InputError with its line.
+
+    Its changes of the working folder hold only for itself.
+    """
+    path, ours = path.absolute(), os.getcwd()
+    os.chdir(_working_folders.get(path, ours))
     try:
         yield
     except (Exception, SystemExit) as error:
         place = ""
         for frame in traceback.extract_tb(error.__traceback__):
-            if frame.filename == str(path.absolute()):
+            if frame.filename == str(path):
                 place = f" at line {frame.lineno} of {path.name}"
         message = f"{doing} raised {type(error).__name__}{place}: {error}"
         raise InputError(message, user_traceback(error)) from None
+    finally:
+        _working_folders[path] = os.getcwd()
+        os.chdir(ours)
 
 
 def user_traceback(error: BaseException) -> str | None:

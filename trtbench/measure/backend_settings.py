@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import get_args
 
 from trtbench.errors import InputError
-from trtbench.models.source import ModelSource
+from trtbench.models.source import ModelSource, check_is_a_model
 from trtbench.spec.backends import BY_PROVIDER
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.declaration import Capability, changed, from_paths
@@ -52,6 +52,7 @@ def check_backends(sources: Sequence[ModelSource], settings: RunSettings) -> Non
     """Refuse a flag that none of the models could use, or that a provider cannot honour."""
     if all(source.is_engine for source in sources):
         if unused := _needing(settings, NOT_FOR_ENGINES):
+            check_is_a_model(sources[0].path)
             raise InputError(
                 f"{flags_for(unused)} can only be used with an ONNX model, not with an engine."
             )

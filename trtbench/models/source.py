@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from trtbench.files.user_code import file_of, is_function
 from trtbench.spec.backends import BACKENDS, BY_PROVIDER, Backend
 from trtbench.spec.build_settings import BuildSettings
 
-from .engine.locate import is_onnx_model
+from .engine.locate import is_onnx_model, locate
 from .onnx.weights import weight_files
 from .pipeline import is_pipeline, naming_stage, read_pipeline
 
@@ -110,3 +111,10 @@ def _kind_of(path: Path, asked: Backend) -> str:
     if suffix == ".onnx" and "onnx" in asked.accepts:
         return "onnx"
     return "engine"
+
+
+def check_is_a_model(path: Path) -> None:
+    """Refuse a pickle or a bare Python file for what it is, before a flag is blamed."""
+    if path.suffix.lower() in (".py", ".pt", ".pth", ".pt2"):
+        with tempfile.TemporaryDirectory() as scratch:
+            locate(path, None, Path(scratch))

@@ -18,6 +18,7 @@ from trtbench.files.flag_tables import (
     tables_in,
 )
 from trtbench.files.patterns import count_matches, matches
+from trtbench.files.user_code import output_stem
 from trtbench.spec import flag_parsing, flags
 from trtbench.spec.backends import is_on_cpu
 from trtbench.spec.check_settings import CompareSettings
@@ -85,7 +86,7 @@ def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> li
     for number, case in enumerate(cases, 1):
         model, base, kinds = (case.get(key, defaults.get(key)) for key in _OWN_KEYS)
         models = model if isinstance(model, list) and model else [model]
-        stems = [Path(text).stem for text in models if isinstance(text, str)]
+        stems = [output_stem(Path(text)) for text in models if isinstance(text, str)]
         name = case.get("name", "+".join(stems))
         where = f"case '{name}'" if name else f"case {number}"
         case_flags = read_table(case, _KEYS, folder, where, ("name", *_OWN_KEYS))

@@ -1,12 +1,16 @@
 """A module as files: its examples and, through `torch.onnx`, its model and what that must give."""
 
+import contextlib
 import importlib.util
+import math
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from trtbench.errors import MachineError
+from trtbench.errors import InputError, MachineError
 from trtbench.files.arrays import write_npz
 from trtbench.files.dtypes import Array
 from trtbench.files.samples import EXAMPLES
@@ -22,6 +26,7 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 from .axes import tensors_of
 from .user_module import UserModule, as_tensor
 
+_MOST_CHECK_S = 5.0  # that the CPU is expected to take at the largest shapes
 _OPSET = 18  # the exporter's own, which every TensorRT from 8.6 reads
 
 
@@ -63,18 +68,40 @@ def write_files(worker: WorkerContext, request: Export) -> Exported:
         traced[name] = tuple(max(size, 2) if at in axes else size for at, size in enumerate(shape))
     # The ends show a size that the export has taken for fixed, or a branch on one.
     distinct = {tuple(shapes[name] for name in usual): shapes for shapes in (traced, *ends)}
+    largest = {name: allowed.max for name, allowed in profiles[-1].items()}
+    pace_s = math.inf  # for each value of the inputs
     for index, shapes in enumerate(distinct.values()):
-        write_npz(folder / "inputs" / f"{index}.npz", sample_at(shapes))
-        write_npz(folder / "outputs" / f"{index}.npz", module.try_on(sample_at(shapes)))
+        start = time.perf_counter()
+        _write_check(module, sample_at(shapes), folder, str(index))
+        pace_s = min(pace_s, (time.perf_counter() - start) / _size(shapes))
+    if largest not in distinct.values() and pace_s * _size(largest) < _MOST_CHECK_S:
+        _write_check(module, sample_at(largest), folder, "largest")
+    if is_blank:  # on zeros, most wrong exports are right
+        with contextlib.suppress(InputError):
+            _write_check(module, _with_noise(sample_at(traced)), folder, "noise")
     _export(module, sample_at(traced), list(outputs), dynamic, request.target)
     return exported
 
 
-def _ends(inputs: Sequence[Tensor], profile: Profile) -> Iterator[Shapes]:
-    """The least shapes, the largest batch of those, and the least batch of the largest ones.
+def _write_check(module: UserModule, sample: dict[str, Array], folder: Path, name: str) -> None:
+    write_npz(folder / "outputs" / f"{name}.npz", module.try_on(sample))
+    write_npz(folder / "inputs" / f"{name}.npz", sample)
 
-    All at their largest could take the CPU minutes.
-    """
+
+def _size(shapes: Shapes) -> int:
+    return sum(map(math.prod, shapes.values())) or 1
+
+
+def _with_noise(sample: dict[str, Array]) -> dict[str, Array]:
+    rng = np.random.default_rng(0)
+    for name, array in sample.items():
+        if array.dtype.kind == "f":
+            sample[name] = np.asarray(rng.random(array.shape), array.dtype)
+    return sample
+
+
+def _ends(inputs: Sequence[Tensor], profile: Profile) -> Iterator[Shapes]:
+    """The least shapes, the largest batch of those, and the least batch of the largest ones."""
     for of_batch, of_others in (("min", "min"), ("max", "min"), ("min", "max")):
         shapes = {}
         for tensor in inputs:
@@ -130,5 +157,9 @@ def _export(
             verbose=False,
         )
     except Exception as error:
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            raise InputError(
+                "PyTorch cannot export TorchScript.", "Give the plain module."
+            ) from None
         raise module.failure(f"PyTorch cannot export {module.name}. It", error) from None
     program.save(target, external_data=False)  # weights of over 2 GB go beside it all the same

@@ -33,6 +33,7 @@ class ModuleModel(LoadedModel):
         settings = worker.settings
         self.device = _open_gpu(worker) if worker.uses_gpu else torch.device("cpu")
         self.is_compiled = "compile" in (settings.provider or "")
+        self._may_recompile = self.is_compiled
         start = time.perf_counter()
         self.module = UserModule(name)
         half = _HALVES.get(settings.build.half_type or "")
@@ -80,10 +81,20 @@ class ModuleModel(LoadedModel):
 
     def arrays(self, tensors: Sequence[Any]) -> dict[str, Array]:
         """What a call gives, in the outputs' own types."""
+        if self._may_recompile:
+            self._refuse_recompiling(tensors)
         arrays = {}
         for (name, dtype), tensor in zip(self._types.items(), self.call(tensors), strict=True):
             arrays[name] = as_array(tensor).astype(dtype, copy=False)
         return arrays
+
+    def _refuse_recompiling(self, tensors: Sequence[Any]) -> None:
+        """Compiling would be timed. A second call may still do it, once a cache has filled."""
+        self.call(tensors)
+        self.call(tensors)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            self.call(tensors)
+        self._may_recompile = False
 
     def runner(self, stream: WorkStream, usage: Usage) -> Runner:
         if stream.is_gpu:

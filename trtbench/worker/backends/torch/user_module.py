@@ -1,5 +1,6 @@
 """The module that the user's function makes, behind flat and named inputs and outputs."""
 
+import contextlib
 import dataclasses
 import inspect
 import random
@@ -51,7 +52,8 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.name = name
         self.module, examples = _made(name)
-        self.eval()
+        with contextlib.suppress(NotImplementedError):  # torch.export's modules have one mode
+            self.eval()
         self._by_keyword = isinstance(examples, dict)
         self._leaves, self._structure = pytree.tree_flatten(examples)
         self._places = [at for at, leaf in enumerate(self._leaves) if torch.is_tensor(leaf)]
@@ -94,7 +96,8 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
                 result = self._result(tensors)
             outputs = list(named_tensors(result, ""))
             for name, tensor in zip(self.examples, tensors, strict=True):
-                self._changes_inputs |= as_array(tensor).tobytes() != arrays[name].tobytes()
+                differs = as_array(tensor).tobytes() != arrays[name].tobytes()
+                self._changes_inputs |= differs or tensor._version > 0  # which counts writes
         except Exception as error:
             raise self.failure(f"Running {self.name}", error) from None
         if not outputs:
@@ -120,7 +123,8 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
         if isinstance(error, torch.cuda.OutOfMemoryError):
             return GpuMemoryError("The GPU is out of memory.", "Try a smaller batch.")
         is_compiler = type(error).__name__ in ("BackendCompilerFailed", "InductorError")
-        while error.__cause__:  # the exporter wraps the reason in advice for PyTorch's developers
+        # The exporter wraps the reason in advice for PyTorch's developers.
+        while error.__cause__ and type(error).__module__.startswith("torch"):
             error = error.__cause__
         reason = str(error).strip().partition("\n\n")[0][:800]
         kind = MachineError if is_compiler else InputError
