@@ -26,6 +26,11 @@ def test_each_bucket_gets_a_model_with_its_profile_and_graphs(standin):
         assert ("NOT MEASURED" in model) == (length == 16)
     printed = standin.cli("show", "r.json", "--format", "triton").stdout
     assert triton_config(printed) == triton_config(text)
+    stale = standin.copy(standin.folder / "c.bucket-8.pbtxt", "c.bucket-4.pbtxt")
+    standin.cli("show", "r.json", "-o", "c.pbtxt")
+    assert not stale.exists()
+    standin.run("pooled", *SAMPLES, "--rate=99/s", "--max-p99=1us", "-o", "c.pbtxt", code=1)
+    assert triton_config(standin.read("c.pbtxt")) == triton_config(text)
     standin.write("c.bucket-8.pbtxt", 'name: "mine"\n')
     assert "would replace a Triton config" in standin.error("show", "r.json", "-o", "c.pbtxt")
     standin.error("show", "r.json", "-o", "d.pbtxt", "-o", "json:d.bucket-8.pbtxt")

@@ -6,6 +6,7 @@ import io
 import numpy as np
 import pytest
 
+from benchmarks.graph import Graph
 from tests.machines import CPU, QUICK, codes, one_line
 from tests.run.test_samples import folder
 
@@ -49,6 +50,19 @@ def test_an_output_with_a_length_of_its_own_is_cut_to_it(host):
     assert_each_is_its_own(outputs, samples, stride=2)
 
 
+@pytest.mark.parametrize("length", [32, "n"])
+def test_an_embedding_as_wide_as_the_padding_is_not_cut(standin, length):
+    folder(standin, [4, 9])
+    g = Graph(np.float32)
+    ids, mask = (g.input(name, ["batch", length], np.int64) for name in ("ids", "mask"))
+    y = g.op("Gather", g.constant(np.tri(100, 32, -1)), g.op("Mul", ids, mask))
+    g.output(g.op("ReduceMax", y, g.constant([1], np.int64), keepdims=0), "pooled", ["batch", 32])
+    g.output(g.op("Neg", y), "y", ["batch", length, 32])
+    flags = ("--input", "samples", "--batch=2", "--min-shapes=ids:1x32", "--opt-shapes=ids:2x32")
+    outputs, _ = standin.outputs(g.save(standin.folder / "m.onnx"), *flags)
+    assert [array.shape for array in outputs.values()][:2] == [(1, 32), (1, 4, 32)]
+
+
 def test_samples_that_are_batches_are_taken_apart_and_joined_again(host):
     (host.folder / "x").mkdir()
     arrays = [np.full((rows, 16), rows, "f") + np.arange(rows)[:, None] for rows in (2, 3, 1)]
@@ -64,7 +78,10 @@ def test_a_batch_is_padded_only_as_far_as_the_engine_needs(standin):
     outputs, run = standin.outputs("pooled-by-4", "--input", "samples", "--batch", "4")
     assert_each_is_its_own(outputs, samples)
     assert [row["name"] for row in run["dataset"]["by_shape"]] == ["ids:4x17", "ids:4x32"]
-    assert "unchecked" in codes(run)
+    assert "padding-unchecked" in codes(run)
+    assert "would run at 16" in standin.error(
+        "run", run["engine"]["path"], *TRAFFIC, "--buckets=8,32"
+    )
     flags = ("--max-batch", "4", "--rate", "100/s")
     assert standin.run("pooled-by-4", *TRAFFIC[:2], *flags)["load"]["padded_to"] == 4
 
@@ -159,8 +176,9 @@ def test_any_padding_of_the_same_requests_compares(standin):
     flags = (standin.engine("pooled"), *TRAFFIC[:2], "--rate", "500/s", "--max-batch", "4", *QUICK)
     standin.cli("run", *flags, "-o", "a.json")
     standin.cli("run", *flags, "--buckets", "8,32", "-o", "b.json")
-    differences = standin.json("compare", "a.json", "b.json", "--fail-on", "never")["differences"]
-    assert "buckets" in [row["what"] for row in differences]
+    result = standin.json("compare", "a.json", "b.json", "--fail-on", "never")
+    assert "buckets" in [row["what"] for row in result["differences"]]
+    assert result["runs"][0]["fingerprints"] == result["base_runs"][0]["fingerprints"]
     sides = ("--buckets", "32", "--buckets", "8,32", "--rounds", "2", "--fail-on", "never")
     result = standin.json("compare", *flags, *sides)
     runs = (*result["base_runs"], *result["runs"])

@@ -183,7 +183,8 @@ def test_the_api_tunes_for_the_cpu(host):
     program = """import trtbench as t
 settings = t.RunSettings(provider="cpu", inputs=["s"], accuracy=["cosine=0.9"], iterations=3,
                          warmup_s=0, rounds=2)
-result = t.tune("m.onnx", settings, t.TuneSettings(kinds=["int8"], max_builds=2), output="b.onnx")
+result = t.tune("m.onnx", settings, t.TuneSettings(kinds=["int8", "fp8"]), output="b.onnx")
+assert "this device lacks it" in str(result.candidates)
 print(result.runs[0].engine.sha256, *(bool(row.ratio) for row in result.candidates[:2]))"""
     assert host.python(program).split() == [digest(host.folder / "b.onnx"), "True", "True"]
 

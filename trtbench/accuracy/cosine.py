@@ -47,6 +47,6 @@ def cosine_scorers(output: str | None, reference: Arrays) -> list[Scorer]:
         raise InputError(
             f"cosine needs an output of several floats, and the outputs are "
             f"{described(reference)}.",
-            "Use --atol and --rtol, or a metric of your own.",
+            "Leave out --accuracy to check each value, or give a metric of your own.",
         )
     return [Cosine(name) for name in names]

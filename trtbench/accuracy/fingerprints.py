@@ -1,5 +1,7 @@
 """A few numbers that tell whether an output has changed."""
 
+import zlib
+
 import numpy as np
 
 from trtbench.files.dtypes import Array
@@ -12,7 +14,7 @@ _SIGNS = np.where(np.random.PCG64(0).random_raw(_BLOCK) >> np.uint64(63), 1.0, -
 
 
 class Sketch:
-    """An output's fingerprint in the making, to which samples are added one by one.
+    """An output's fingerprint in the making, to which samples are added in any order.
 
     Each value goes into one sum, with a sign that looks random. The distance between two sets of
     such sums is then about that between their outputs.
@@ -21,9 +23,10 @@ class Sketch:
     def __init__(self) -> None:
         self._sums = np.zeros(_SUMS)
         self._total = self._squares = 0.0
-        self._values = self._nan = self._infinite = self._blocks = 0
+        self._values = self._nan = self._infinite = 0
 
-    def add(self, output: Array) -> None:
+    def add(self, output: Array, sample: str) -> None:
+        shift = zlib.crc32(sample.encode(errors="replace"))
         flat = output.ravel()
         self._values += flat.size
         for start in range(0, flat.size, _BLOCK):
@@ -33,9 +36,8 @@ class Sketch:
             values[~(np.abs(values) < 1e30)] = 0  # so that a mask's values do not hide the others
             self._total += float(values.sum())
             self._squares += float(np.square(values).sum())
-            values *= np.roll(_SIGNS, self._blocks)[: values.size]
+            values *= np.roll(_SIGNS, shift + start // _BLOCK)[: values.size]
             self._sums += np.pad(values, (0, -values.size % _SUMS)).reshape(-1, _SUMS).sum(0)
-            self._blocks += 1
 
     def fingerprint(self) -> Fingerprint:
         sums = [float(f"{value:.4g}") for value in self._sums]

@@ -48,6 +48,7 @@ Code = Literal[
     "non-finite-outputs",  # The outputs hold NaN or infinity.
     "outputs-meaningless",  # The engine has invented ranges or zeroed weights.
     "unchecked",  # The build could not be checked against its model.
+    "padding-unchecked",  # No sample could run unpadded, to show what padding changes.
     "export-unchecked",  # A module's export could not be checked against it.
     "check-failed",  # The trtexec command wrote an engine that failed its check.
     "ids-not-covered",  # The check tried only 0 and 1 for an integer input.

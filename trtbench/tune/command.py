@@ -143,5 +143,5 @@ def _check(model: Path, settings: RunSettings) -> None:
     if written_engine.with_default_ranges(model, settings)[1]:
         raise InputError(
             f"{model} is a decoder, and `tune` times one call of it.",
-            "Give the sizes of a step with --dim or --shapes. `trtbench inspect` suggests some.",
+            "Give the sizes of a step with --dim or --shapes. `trtbench inspect` names them.",
         )

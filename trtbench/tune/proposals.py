@@ -14,6 +14,7 @@ from .entry import Change
 _WORTH = 0.15  # of the layers' time, that a type must reach
 _FLOPS_A_BYTE = 50  # with fewer, a product waits for its weights on any device
 _FIRST_WITH_FP8 = (8, 9)
+_ON_A_GPU = ("options", "bf16", "graph")
 
 Proposal = tuple[Change, str | None]  # with why it is not worth a build, if so
 
@@ -72,6 +73,10 @@ class Proposals:
             is_wide = run and any(advice.code == "fp32-layers" for advice in run.advice)
             why_not = "little runs in FP32" if start.allows("fp16") and not is_wide else None
             yield Change("bf16", {"precision": ("bf16",), **self._unchecked}), why_not
+        if self._kinds != TuneSettings().kinds:  # the user named them
+            able = {"fp8": self._has_fp8} | dict.fromkeys(_ON_A_GPU, bool(self._machine.gpu))
+            for lacking in (kind for kind in self._kinds if not able.get(kind, True)):
+                yield Change(lacking, {}), "this device lacks it"
 
     @property
     def _has_fp8(self) -> bool:

@@ -239,7 +239,8 @@ class Service:
         outputs = saved.items() if request.path else model.each_output()
         sketches: defaultdict[str, Sketch] = defaultdict(Sketch)
         for name, array in outputs:
-            sketches[model.without_sample(name)].add(array)
+            output = model.without_sample(name)
+            sketches[output].add(array, name.removesuffix(output))
         fingerprints = {name: sketch.fingerprint() for name, sketch in sketches.items()}
         warn_of_non_finite(fingerprints, "inputs-generated" in self._warned, self._warn)
         if request.path:

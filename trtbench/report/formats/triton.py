@@ -1,5 +1,7 @@
 """The part of a Triton config.pbtxt that serves a model as its best run was served."""
 
+import contextlib
+import glob
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +17,7 @@ _MARK = "# From trtbench."
 _FIRST_LINE = f"{_MARK} Replace these settings in the model's config.pbtxt, or add those it lacks."
 _OUR_LINES: tuple[str, ...] = ("#", "max_batch_size", "dynamic_batching", "instance_group")
 _OUR_LINES += ("optimization", "  graph_spec", "} }")
+_EARLIER = "# All below is from an earlier command.\n"
 _BUCKETS = """\
 # Triton batches only equal shapes, so the figures need one model for each bucket.
 # Each holds its own copy of the weights. The client pads a request to the first bucket
@@ -42,12 +45,22 @@ def render(result: Result) -> str:
 
 
 def write(result: Result, path: Path, taken: Sequence[str]) -> None:
-    """`path` gets the last bucket, and the others get files beside it."""
+    """`path` gets the last bucket, and the others get files beside it. No answer erases none."""
     is_device = os.path.exists(path) and not os.path.isfile(path)
     text, others = _configs(result, None if is_device else path)
     for other in others:
         disk.check_writable(other, taken)
         check_replaceable(other)
+    if os.path.isfile(path) and "\nmax_batch_size" not in text:
+        earlier = disk.read_text(path, 1 << 20).removeprefix(f"{_FIRST_LINE}\n")
+        text += _EARLIER + earlier.rpartition(_EARLIER)[2]
+    elif os.path.isfile(path):
+        for stale in set(path.parent.glob(f"{glob.escape(path.stem)}.bucket-*.pbtxt")) - set(
+            others
+        ):
+            with contextlib.suppress(InputError, OSError):
+                check_replaceable(stale)
+                stale.unlink()
     for file, settings in (others | {path: text}).items():
         disk.write_text(file, settings)
 

@@ -135,6 +135,12 @@ class SampleLibrary:
             if self.axes.places:
                 cause = f"these samples have several: {listed(self.axes.described)}"
             raise InputError(f"--buckets needs one length for each request, but {cause}.")
+        for bucket in buckets:
+            if (least := self.fitted(Extent(1, (bucket,))).lengths[0]) > bucket:
+                raise InputError(
+                    f"The model takes no length of {bucket}, so that bucket would run at {least}.",
+                    f"Give {least} in its place.",
+                )
         too_long = [row for row in self.rows if row.lengths[0] > buckets[-1]]
         if too_long:
             longest = max(too_long, key=lambda row: row.lengths)

@@ -101,7 +101,7 @@ class OwnOutputs:
         alone = _Place(plan, 0)
         if alone.batch.extent.lengths != row.lengths:
             self._resources.model.worker.warn(
-                "unchecked",
+                "padding-unchecked",
                 "The model does not take every sample at its own length, so whether padding "
                 "changes the outputs was not fully checked.",
             )
@@ -129,12 +129,18 @@ class OwnOutputs:
         for axis, pair in enumerate(sizes):
             if axis == self._batch_axes.get(name):
                 continue
-            # Where a length is fixed, the first axis of that size is taken for it.
-            is_first = is_padded_alone and not lengths
+            is_first = is_padded_alone and not lengths and self._may_be_length(name, axis, shape)
             if pair in as_lengths and (pair[0] != pair[1] or is_first):
                 lengths.setdefault(axis, as_lengths.index(pair))
             elif pair[0] != pair[1]:
                 self._is_resampled = True
+
+    def _may_be_length(self, output: str, axis: int, shape: Shape) -> bool:
+        """For an axis that is as long as the padding, as an embedding's width can be by chance."""
+        library = self._library
+        is_dynamic = all(library.inputs[name].shape[at] < 0 for name, at in library.axes.places[0])
+        declared = {tensor.name: tensor.shape for tensor in self._resources.model.outputs}[output]
+        return declared[axis] < 0 if is_dynamic and declared else axis < len(shape) - 1
 
     def of_request(
         self, arrays: Mapping[str, Array], batch: BatchFeed, position: int
@@ -185,6 +191,11 @@ class OwnOutputs:
         row = self._library.rows[place.row]
         problem = problem.replace("the original's values", "its values alone")
         padded = place.batch.extent.lengths
+        if place.batch.extent.size > 1 and self._batch_axis(output) is None:
+            return WrongOutputs(
+                f"No axis of the output '{output}' is the batch, so a request's part is unknown.",
+                "Export it with a batch axis, or save each sample as a whole batch.",
+            )
         if padded == row.lengths:
             return WrongOutputs(
                 f"Batching changes the outputs. For the sample '{row.sample}' in a batch of "

@@ -127,6 +127,10 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
         while error.__cause__ and type(error).__module__.startswith("torch"):
             error = error.__cause__
         reason = str(error).strip().partition("\n\n")[0][:800]
+        if type(error).__name__ == "RecompileError":
+            reason = (
+                f"it is compiled again for each call: {reason.partition(': ')[2].split('#')[0]}"
+            )
         kind = MachineError if is_compiler else InputError
         return kind(f"{doing} raised {type(error).__name__}: {reason}", user_traceback(error))
 
