@@ -56,9 +56,9 @@ def test_an_embedding_as_wide_as_the_padding_is_not_cut(standin, length):
     g = Graph(np.float32)
     ids, mask = (g.input(name, ["batch", length], np.int64) for name in ("ids", "mask"))
     y = g.op("Gather", g.constant(np.tri(100, 32, -1)), g.op("Mul", ids, mask))
-    g.output(g.op("ReduceMax", y, g.constant([1], np.int64), keepdims=0), "pooled", ["batch", 32])
+    g.output(g.op("ReduceMax", y, axes=[1], keepdims=0), "pooled", ["batch", 32])
     g.output(g.op("Neg", y), "y", ["batch", length, 32])
-    flags = ("--input", "samples", "--batch=2", "--min-shapes=ids:1x32", "--opt-shapes=ids:2x32")
+    flags = ("--input", "samples", "--batch=2", "--min-shapes=ids:1x32", "--max-shapes=ids:2x32")
     outputs, _ = standin.outputs(g.save(standin.folder / "m.onnx"), *flags)
     assert [array.shape for array in outputs.values()][:2] == [(1, 32), (1, 4, 32)]
 

@@ -24,7 +24,7 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes, by_name, fits, folded, misfit
 from trtbench.spec.warnings import Warn
 from trtbench.units import COUNT, format_shape, format_shapes, listed
-from trtbench.worker.batching.library import library_of
+from trtbench.worker.batching.library import SampleLibrary, library_of
 
 from .feed import feeds_of, naming_sample
 from .profiles import shapes_at
@@ -43,7 +43,11 @@ def choose_profiles(
     """
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]
     check_names(inputs, settings)
-    settings, samples = _to_run(inputs, settings, linked)
+    library = None if any(linked) else library_of(inputs, settings)
+    if library:
+        settings, samples = _for_batches(library, settings)
+    else:
+        samples = _sample_shapes(inputs, settings, linked)
     shape_lists = settings.build.shape_lists
     names = [tensor.name for tensor in inputs]
     stated = [by_name(shapes, names) for shapes in itertools.chain(*shape_lists)]
@@ -53,8 +57,8 @@ def choose_profiles(
         profiles = _for_generation(tensors, settings, samples, warn)
     else:
         check_batch(inputs, settings)
-        indices = range(settings.build.profiles)
-        profiles = [_as_stated(inputs, settings, samples, index, warn) for index in indices]
+        indices, pads = range(settings.build.profiles), bool(library)
+        profiles = [_as_stated(inputs, settings, samples, index, pads, warn) for index in indices]
     for profile in profiles:
         for tensor in inputs:
             _check_range(tensor, profile[tensor.name])
@@ -72,13 +76,8 @@ def flags_give_every_size(tensors: Sequence[Tensor], settings: RunSettings) -> b
     return not guesses
 
 
-def _to_run(
-    inputs: Sequence[Tensor], settings: RunSettings, linked: Sequence[Shapes]
-) -> tuple[RunSettings, list[Shapes]]:
-    """The settings to size it by, and the shapes that it must take. Samples may be in batches."""
-    library = None if any(linked) else library_of(inputs, settings)
-    if not library:
-        return settings, _sample_shapes(inputs, settings, linked)
+def _for_batches(library: SampleLibrary, settings: RunSettings) -> tuple[RunSettings, list[Shapes]]:
+    """The settings to size it by, and the shapes that it must take."""
     lows, opts, highs = library.profile_shapes()
     if any(settings.build.shape_lists):
         return library.settings, list(highs)
@@ -111,6 +110,7 @@ def _as_stated(
     settings: RunSettings,
     samples: Sequence[Shapes],
     index: int,
+    pads: bool,
     warn: Warn,
 ) -> Profile:
     """The profile of this `index`, from --min-shapes, --opt-shapes and --max-shapes.
@@ -132,8 +132,10 @@ def _as_stated(
 
     def shapes_to_run(given: Shapes) -> Shapes:
         shapes = shapes_at(inputs, given, settings.sizes(), settings.largest_batch, fallback)
+        least = complete(inputs, low, {}, shapes)
+        if pads:  # a batch is padded up to the least that the engine takes
+            shapes = {name: tuple(map(max, shapes[name], least[name])) for name in names}
         if settings.build.profiles > 1:
-            least = complete(inputs, low, {}, shapes)
             most = complete(inputs, high, {}, shapes)
             shapes = {name: _clamped(shapes[name], least[name], most[name]) for name in names}
         return complete(inputs, opt, {}, shapes)
