@@ -229,6 +229,9 @@ def test_random_draws_are_no_fault(strong):
 def test_nan_in_the_original_is_no_fault(eleven):
     said, _ = build(eleven, parse("(float[64] x) => (float[64] y) { y = Sqrt(x) }"))
     assert said.startswith("The engine agrees") and "kept 0 nodes" in said
+    assert "The original itself gives NaN on" in said
+    endless = parse("(float[64] x) => (float[64] y) { y = Div(x, k) }", k=0.0)
+    assert "The original itself gives infinity on" in build(eleven, endless)[0]
     never = parse("(float[64] x) => (float[64] y) { a = Sub(x, k) y = Sqrt(a) }", k=5.0)
     assert build(eleven, never)[0].startswith(
         "The FP16 engine is unchecked. On generated inputs, the original itself gives only NaN."

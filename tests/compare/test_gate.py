@@ -158,8 +158,9 @@ def test_outputs_that_are_no_longer_finite_fail_live_and_stored(host, scale):
     host.cli("compare", "new.json", "new.onnx", "--fail-on", "never")
 
 
-def test_nan_against_nan_gives_no_figures(host):
-    model = save(host, "m", small_models.affine(scale=np.nan))
+@pytest.mark.parametrize("scale", [np.nan, np.inf])
+def test_nan_against_nan_gives_no_figures(host, scale):
+    model = save(host, "m", small_models.affine(scale=scale))
     result = host.json("compare", model, model, *CPU, *OUTPUTS_ONLY, code=1)
     assert result["runs"][0]["output_checks"][0].keys() == {"name", "passed", "problem"}
 

@@ -44,6 +44,7 @@ def test_a_simulation_names_the_cause_and_mends_it(host, name):
         ([1, -1], "'0', the original itself gives NaN on the CPU, first at '/root' (Sqrt)"),
         ([-1, -1], "first at '/root' (Sqrt)"),
         ([1, np.nan], "first in its input 'x'"),
+        ([np.inf, np.inf], "gives infinity on the CPU, first in its input 'x'"),
     ],
 )
 @pytest.mark.parametrize("scale", [1, 6e4])  # the second also overflows, which can be mended

@@ -32,6 +32,10 @@ def warn_of_non_finite(
         warn("non-finite-outputs", f"NaN or infinity is in {listed(bad)}. {cause}")
 
 
+def has_nothing_finite(outputs: Arrays) -> bool:
+    return all(array.size and not np.isfinite(array).any() for array in outputs.values())
+
+
 def paired_by_name(outputs: Arrays, reference: Arrays) -> Arrays:
     """The reference. With no name in common, as many of each pair off in order."""
     if len(outputs) == len(reference) and not outputs.keys() & reference.keys():

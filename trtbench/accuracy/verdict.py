@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from trtbench.files.inputs import parse_values
 from trtbench.files.samples import split_input
 from trtbench.measure.harness import Harness
-from trtbench.spec.result import Accuracy, Run
+from trtbench.spec.result import Accuracy, OutputCheck, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import OutputVerdict
 from trtbench.spec.warnings import Notice, notice
@@ -24,6 +24,11 @@ def output_verdict(
 ) -> OutputVerdict:
     """The verdict on `new`, which are the outputs of the `run`."""
     by_sample = bool(run.dataset)
+    if reference and outputs.has_nothing_finite(reference):
+        problem = "the reference has only NaN or infinity, so nothing can be judged"
+        return OutputVerdict(
+            [OutputCheck(name=next(iter(reference)), passed=False, problem=problem)]
+        )
     checks = []
     if settings.checks_values or settings.tolerance.min_cosine is not None:
         tolerance = settings.tolerance

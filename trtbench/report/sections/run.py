@@ -318,7 +318,7 @@ def output_checks(run: Run, prefix: str = "") -> Iterator[Line]:
             facts.append(f"top-1 agrees in {check.top1_agreement:.1%}")
         if check.problem:
             facts.append(check.problem)
-        text = f"{subject}: {', '.join(facts)}"
+        text = f"{subject}: {', '.join(facts) or 'equal, with no finite value'}"
         if check.only_tolerance and not run.accuracy:
             text += ". It misses only the elementwise tolerance: --accuracy judges by the task"
         yield _check_line(text, check.passed)

@@ -117,6 +117,7 @@ class Reference:
         self.usable: list[Sample] = []  # those that the original can run
         self.unusable: dict[Sample, str] = {}  # with the reason
         self.with_nan: list[Sample] = []  # those for which an output of the original has any
+        self.with_infinity: list[Sample] = []  # likewise, as a mask may
         self.unjudged: set[str] = set()  # outputs whose near ties a candidate could not show
         self.had_ties = False  # whether a candidate differed at a near tie
         for sample in samples.all:
@@ -164,6 +165,8 @@ class Reference:
         outputs = self.interpreter.run(self.samples.arrays(sample), watch)
         if any(np.isnan(array).any() for array in outputs.values()):
             self.with_nan.append(sample)
+        if any(np.isinf(array).any() for array in outputs.values()):
+            self.with_infinity.append(sample)
         if all(array.size and np.isnan(array).all() for array in outputs.values()):
             raise CannotRun("the original itself gives only NaN")
         self.usable.append(sample)

@@ -22,12 +22,12 @@ from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.model_file import written_name
 
 from . import failures
+from .broken_original import refuse_broken_original
 from .compiler import CompilerSearch
 from .curve import Curve
 from .inputs import inputs_of, samples_for
 from .judge import Judge, Wrong
 from .lab import AskParent, Engine, Lab, OutOfBuilds
-from .original_nan import refuse_original_nan
 from .precision import PrecisionSearch
 from .reduction import words_of
 from .subject import Subject, Variant
@@ -112,7 +112,7 @@ class _Investigation:
         opening = "There" if self._lab.simulates else "It builds, but there"
         if ir.DataType.BFLOAT16 in self._lab.subject.types:
             raise InputError(f"{opening} is no way yet to judge the outputs of a model in BF16.")
-        refuse_original_nan(self._reference)
+        refuse_broken_original(self._reference)
         if not self._reference.usable:
             why = summary.why_unusable(self._reference)
             remedy = "Give a model that the CPU can run with --against."
@@ -312,8 +312,6 @@ class _Investigation:
             gaps.append("Real inputs can differ from generated ones: give some with --input.")
         elif made_up := self._lab.samples.not_given:
             gaps.append(f"The values of {listed(made_up)} were generated.")
-        if count := len(self._reference.with_nan):
-            gaps.append(f"The original itself gives NaN on {plural(count, 'sample')}.")
         if outside := len(self._reference.usable) - len(self._samples):
             gaps.append(f"The engine does not take the shapes of {plural(outside, 'sample')}.")
         return gaps + self._judge.gaps() + summary.gaps_of(self._reference, given)

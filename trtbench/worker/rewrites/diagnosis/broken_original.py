@@ -1,10 +1,11 @@
-"""NaN that the original gives too. An engine that agrees with it is still of no use."""
+"""NaN or infinity that the original gives too. An engine that agrees with it is still of no use."""
 
 import contextlib
 
 import numpy as np
 import onnx_ir as ir
 
+from trtbench.accuracy.outputs import has_nothing_finite
 from trtbench.errors import InputError, WrongOutputs
 from trtbench.files.dtypes import Array
 from trtbench.worker.rewrites.checking.kernels import CannotRun
@@ -14,9 +15,12 @@ from trtbench.worker.rewrites.dataflow import is_float, producers
 from trtbench.worker.rewrites.model_file import written_name
 
 
-def refuse_original_nan(reference: Reference) -> None:
-    """Fail if a given sample gives NaN, or if every generated one does."""
-    samples = reference.with_nan
+def refuse_broken_original(reference: Reference) -> None:
+    """Fail if a given sample gives NaN or only infinity, or if every generated one does."""
+    samples = list(reference.with_nan)
+    for sample in reference.with_infinity:
+        if sample not in samples and has_nothing_finite(reference.outputs(sample)):
+            samples.append(sample)
     if given := [sample for sample in samples if sample.is_given]:
         raise WrongOutputs(
             _where_it_starts(reference, given[0]),
@@ -30,27 +34,24 @@ def refuse_original_nan(reference: Reference) -> None:
 
 
 def _where_it_starts(reference: Reference, sample: Sample) -> str:
-    """It blames only NaN that reaches an output, since a model may make some and mask it."""
-    with_nan: list[ir.Value] = []  # in the order in which they were computed
+    """It blames only what reaches an output, since a model may make NaN and mask it."""
+    what, is_bad = ("NaN", np.isnan) if sample in reference.with_nan else ("infinity", np.isinf)
+    bad: list[ir.Value] = []  # in the order in which they were computed
 
     def watch(value: ir.Value, array: Array) -> None:
-        if is_float(value) and _has_nan(array):
-            with_nan.append(value)
+        if is_float(value) and is_bad(array).any():
+            bad.append(value)
 
     with contextlib.suppress(CannotRun):
         reference.interpreter.run(reference.samples.arrays(sample), watch)
-    flow, makers = reference.flow, producers(with_nan)
+    flow, makers = reference.flow, producers(bad)
     sources = flow.upstream(flow.model.graph.outputs, makers.__contains__)
     place = "in a weight"
-    if first := next((value for value in with_nan if value in sources), None):
+    if first := next((value for value in bad if value in sources), None):
         node = first.producer()
         place = (
             f"at '{written_name(node)}' ({node.op_type})"
             if node
             else f"in its input '{first.name}'"
         )
-    return f"On {sample}, the original itself gives NaN on the CPU, first {place}."
-
-
-def _has_nan(array: Array) -> bool:
-    return bool(np.isnan(array).any())
+    return f"On {sample}, the original itself gives {what} on the CPU, first {place}."
