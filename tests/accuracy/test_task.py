@@ -95,6 +95,26 @@ def test_an_image_s_classes_may_come_first_or_last(axes):
     assert result.value == 0.75
 
 
+@pytest.mark.parametrize("shape", [(1, 5, 100), (1, 150, 16, 32), (1, 9, 8, 7)])
+def test_a_bias_on_the_classes_is_seen_whichever_axis_holds_them(shape):
+    scores = np.random.default_rng(0).normal(size=shape)
+    biased = scores.copy()
+    biased[:, 2] += 5
+    assert not judged("top1=0.9", biased, scores)[0].passed
+    share = (scores.argmax(1) == biased.argmax(1)).mean()
+    assert judged("top1:1=0.9", biased, scores)[0].value == pytest.approx(share)
+    assert judged("top1=0.9", scores + 0.001 * biased[..., ::-1], scores)[0].passed
+
+
+def test_floats_may_be_classes_and_bytes_may_be_scores():
+    assert (
+        judged("top1=0", np.array([[[2.0, 2, 0, 1]]]), np.array([[[2.0, 2, 1, 0]]]))[0].value == 0.5
+    )
+    assert (
+        judged("top1=0", {"logits": np.int8([[1, 9]])}, {"logits": np.int8([[2, 8]])})[0].value == 1
+    )
+
+
 @pytest.mark.parametrize(
     ("goal", "outputs", "said"),
     [
@@ -104,6 +124,7 @@ def test_an_image_s_classes_may_come_first_or_last(axes):
         ("cosine=0.9", {"y": np.ones((1, 1))}, "several floats"),
         ("boxes=0.9", {"y": np.full((1, 9, 6), 0.5)}, "cannot find detections"),
         ("boxes=0.9", {"y": np.array([[50, 50, 9, 9, 0.9, 1]])}, "end before they start"),
+        ("top1:2=0.9", {"y": np.ones((2, 5))}, "no axis 2"),
         ("top1=99", {}, "0.99 or 99%"),
         ("top1", {}, "not a metric with a bound"),
         ("top1=nan", {}, "finite"),
@@ -178,6 +199,16 @@ def test_boxes_pair_off_by_class_and_overlap_in_any_layout(layout):
     (nothing,) = judged("boxes=0", layout(ROWS[:0]), layout(ROWS[:0]))
     assert not nothing.passed
     assert "neither side detects" in nothing.problem
+
+
+def test_a_last_class_that_leads_weakly_is_no_background():
+    logits = np.full((1, 30, 80), -5.0)
+    logits[..., -1] = -4
+    logits[0, 0, 1] = 3
+    seen = logits.copy()
+    seen[0, 1, -1] = 3
+    boxes = {"pred_boxes": queries(ROWS, False)[0] / 100}
+    assert not judged("boxes=0.9", {"logits": logits, **boxes}, {"logits": seen, **boxes})[0].passed
 
 
 def test_a_box_has_one_partner_which_may_be_just_under_the_line():
@@ -279,3 +310,6 @@ def test_labels_for_uneven_batches_for_tokens_and_for_boxes(tmp_path):
 
 def test_labels_that_the_reference_never_hits_pass_nothing(tmp_path):
     assert "check the labels" in labelled(tmp_path, "top1=0", b"9\n9\n9\n", *CHOICES).problem
+    classes = np.arange(60) % 10
+    sides = [one_hot(classes.reshape(3, 20))] * 2
+    assert "guessing" in labelled(tmp_path, "top1=0.9", np.sort(classes), *sides).problem

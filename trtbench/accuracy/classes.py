@@ -6,27 +6,33 @@ import numpy as np
 
 from trtbench.errors import InputError
 from trtbench.files.dtypes import Array
+from trtbench.spec.accuracy_goal import Goal
 from trtbench.units import plural
 
-from .scorer import Arrays, Score, Scorer, by_item, check_shapes, described
+from .scorer import Arrays, Score, Scorer, Unscorable, by_item, check_shapes, described
 
 _NAMED_AS_SCORES = re.compile(r"logit|score|prob|softmax", re.IGNORECASE)
+_VOCABULARY = 10_000  # a last axis as long as this holds words
 
 
 class TopClasses(Scorer):
     """The share of items, tokens or pixels whose right class is among the `count` best.
 
-    An output of integers holds classes that the model has already chosen.
+    An output of whole numbers may hold classes that the model has already chosen.
     """
 
     is_share = True
     takes_labels = True
     limits = (0.0, 1.0)
 
-    def __init__(self, count: int, output: str, example: Array) -> None:
+    def __init__(self, goal: Goal, output: str, example: Array) -> None:
         self.outputs = (output,)
-        self._count = count
-        self._axis = None if example.dtype.kind in "biu" else _class_axis(example.shape)
+        self._count = count = int(goal.metric.removeprefix("top"))
+        if goal.axis is not None and not -example.ndim <= goal.axis < example.ndim:
+            raise InputError(f"{described({output: example})} has no axis {goal.axis}.")
+        axes = _class_axes(output, example) if goal.axis is None else [goal.axis]
+        self._axis = axes[0] if axes else None
+        self._other_axes = axes[1:]
         if self._axis is None:
             has_choice = count == 1
         else:
@@ -37,7 +43,9 @@ class TopClasses(Scorer):
                 f"which {described({output: example})} does not hold.",
                 "Name another output after an @, or choose another metric.",
             )
-        if self._axis is not None and example.ndim > 3:
+        if self._axis is not None:
+            self.chance = count / example.shape[self._axis]
+        if self._axis is not None and example.ndim > 2:
             self.reading = f"scores with the classes along axis {self._axis % example.ndim}"
 
     def against_reference(self, sample: str, new: Arrays, reference: Arrays) -> list[Score]:
@@ -45,6 +53,13 @@ class TopClasses(Scorer):
         check_shapes(name, new, reference)
         expected = reference[name]
         if self._axis is not None:
+            for other in self._other_axes:
+                if _differs_only_along(other, self._axis, new[name], expected):
+                    axis, other = self._axis % expected.ndim, other % expected.ndim
+                    raise Unscorable(
+                        f"'{name}' differs along axis {other} and not {axis}, so say which holds "
+                        f"the classes, as in top{self._count}:{other}"
+                    )
             expected = expected.argmax(self._axis)
         return _scores(self._hits(new[name], expected), np.ones(expected.shape, bool))
 
@@ -90,7 +105,36 @@ def _scores(hits: Array, counts: Array) -> list[Score]:
     return list(map(Score, points.tolist(), weights.tolist()))
 
 
-def _class_axis(shape: tuple[int, ...]) -> int:
+def _differs_only_along(other: int, axis: int, new: Array, reference: Array) -> bool:
+    """Whether they differ by a bias at each step of `other`, which no choice along `axis` sees."""
+    if (new.argmax(other) == reference.argmax(other)).mean() > 0.9:
+        return False
+    new, reference = (np.where(np.isinf(side), np.float32(0), side) for side in (new, reference))
+    error = new - reference
+    unseen = error.var(other).mean()
+    return bool(unseen > max(10 * error.var(axis).mean(), reference.var(other).mean() / 100))
+
+
+def _class_axes(name: str, example: Array) -> list[int]:
+    """Those that may hold the classes' scores, the likeliest first. Chosen classes have none."""
+    shape = example.shape
+    is_quantised = example.itemsize == 1 and example.ndim > 1 and _NAMED_AS_SCORES.search(name)
+    if example.dtype.kind in "biu" and not is_quantised:
+        return []
+    axis = _likeliest_axis(shape)
+    if example.dtype.kind == "f" and example.size > 1 and (example == example.round()).all():
+        is_best = example == example.max(axis, keepdims=True)
+        if is_best.sum(axis).max() > 1:  # which scores hardly do
+            return []
+    if len(shape) < 3 or 1 in (shape[1], shape[-1]):
+        return [axis]
+    axes = [axis, -axis]
+    if shares := [axis for axis in axes if np.allclose(example.sum(axis), 1, atol=0.01)]:
+        return shares
+    return [axis] if len(shape) == 3 and shape[-1] >= _VOCABULARY else axes
+
+
+def _likeliest_axis(shape: tuple[int, ...]) -> int:
     """The last, except in an image or a volume whose channels come first."""
     if len(shape) < 4:
         return 1 if len(shape) == 3 and shape[2] == 1 else -1
@@ -98,17 +142,17 @@ def _class_axis(shape: tuple[int, ...]) -> int:
         return 1
     if shape[1] == shape[2]:
         return -1
-    return 1 if shape[1] < shape[-1] else -1
+    return -1 if shape[-1] < min(shape[1:-1]) else 1
 
 
-def class_scorers(count: int, output: str | None, reference: Arrays) -> list[Scorer]:
+def class_scorers(goal: Goal, reference: Arrays) -> list[Scorer]:
     """One for the named output, the only one, or each whose name says that it holds scores."""
-    names = [output] if output else list(reference)
+    names = [goal.output] if goal.output else list(reference)
     if names[1:]:
         names = [name for name in names if _NAMED_AS_SCORES.search(name)]
     if not names:
         raise InputError(
-            f"top{count} cannot tell which output holds the classes: {described(reference)}.",
-            f"Name it, as in top{count}@{next(iter(reference))}=0.99.",
+            f"{goal.metric} cannot tell which output holds the classes: {described(reference)}.",
+            f"Name it, as in {goal.metric}@{next(iter(reference))}=0.99.",
         )
-    return [TopClasses(count, name, reference[name]) for name in names]
+    return [TopClasses(goal, name, reference[name]) for name in names]

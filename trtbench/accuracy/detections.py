@@ -138,8 +138,11 @@ def _scoring(logits: Array) -> tuple[str, int | None]:
     background = winner if count > 1 and winner in (0, count - 1) else None
     if _are_shares(rows):
         return "probabilities", background if np.allclose(rows.sum(1), 1, atol=0.01) else None
-    if background is not None and (background >= 10 or np.median(rows[:, background]) > 0):
-        return "a softmax", background
+    if background is not None:
+        powers = np.exp(rows - rows.max(1, keepdims=True))
+        is_sure = np.median(powers[:, background] / powers.sum(1)) > 0.5
+        if (background >= 10 and is_sure) or np.median(rows[:, background]) > 0:
+            return "a softmax", background
     return "a sigmoid", None
 
 

@@ -34,6 +34,7 @@ class Scorer:
     reading: str | None = None  # how it takes them, where that had to be worked out
     is_share = False  # its value is the share of some things that are right
     takes_labels = False  # it has `against_labels`
+    chance = 0.0  # the score of a guess
     limits = (-float("inf"), float("inf"))  # of its value
 
     def against_reference(self, sample: str, new: Arrays, reference: Arrays) -> list[Score]:

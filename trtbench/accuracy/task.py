@@ -1,6 +1,7 @@
 """`--accuracy`: judging outputs by what they are for, and not value by value."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -27,6 +28,7 @@ SampleOutputs = tuple[str, Arrays, Arrays]
 
 _WORST_SHOWN = 3
 _DIGITS = 9
+_FEWEST_TO_TELL = 20
 
 
 def judge(settings: RunSettings, samples: Iterable[SampleOutputs]) -> list[Accuracy]:
@@ -106,7 +108,7 @@ def _scorers(goal: Goal, reference: Arrays, samples: Mapping[str, Sample]) -> li
         return cosine_scorers(goal.output, reference)
     if goal.metric == "boxes":
         return [Boxes(goal.output, reference)]
-    return class_scorers(int(goal.metric.removeprefix("top")), goal.output, reference)
+    return class_scorers(goal, reference)
 
 
 def _fault(new: Arrays, reference: Arrays) -> str | None:
@@ -128,6 +130,13 @@ def _fault(new: Arrays, reference: Arrays) -> str | None:
         if differs:
             return f"'{name}' is infinite on one side"
     return None
+
+
+def _are_guesses(scores: list[Score], chance: float) -> bool:
+    """Whether there are enough to tell, and their hits are within two deviations of a guess's."""
+    hits, count = sum(score.points for score in scores), sum(score.weight for score in scores)
+    deviation = math.sqrt(count * chance * (1 - chance))
+    return count >= _FEWEST_TO_TELL and hits <= max(count * chance + 2 * deviation, 2)
 
 
 class _Tally:
@@ -223,6 +232,8 @@ class _Tally:
             return "the samples hold nothing to judge"
         if self._reference_scores and (mean_of(self._reference_scores) or 0) <= 0:
             return "the reference's own score is not above 0, so check the labels"
+        if self.scorer.chance and _are_guesses(self._reference_scores, self.scorer.chance):
+            return "the reference does no better than guessing, so check the labels and their order"
         return None
 
     def _worst(self) -> list[str]:

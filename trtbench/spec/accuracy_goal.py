@@ -21,6 +21,7 @@ class Goal:
     metric: str  # one of BUILT_IN, or FILE.py:FUNCTION
     output: str | None  # the one that it is to judge, if the user named one
     bound: float  # the least value that passes
+    axis: int | None = None  # of the classes, if the user named it
 
     @property
     def is_code(self) -> bool:
@@ -29,7 +30,8 @@ class Goal:
 
     def __str__(self) -> str:
         output = f"@{self.output}" if self.output else ""
-        return f"{self.metric}{output}={self.bound!r}"
+        axis = "" if self.axis is None else f":{self.axis}"
+        return f"{self.metric}{axis}{output}={self.bound!r}"
 
 
 def parse_goal(text: str) -> Goal:
@@ -37,7 +39,9 @@ def parse_goal(text: str) -> Goal:
     match = _METRIC.fullmatch(subject.strip())
     if not match or not bound_text.strip():
         raise InputError(f"'{text}' is not a metric with a bound.", _FORM)
-    metric = match["metric"]
+    metric, axis = match["metric"], None
+    if with_axis := re.fullmatch(r"(top-?[15]):(-?[0-9])", metric, re.IGNORECASE):
+        metric, axis = with_axis[1], int(with_axis[2])
     if metric.lower().replace("-", "") in BUILT_IN:
         metric = metric.lower().replace("-", "")
     elif ".py" not in metric:
@@ -45,7 +49,7 @@ def parse_goal(text: str) -> Goal:
         raise InputError(f"There is no metric '{metric}'.", suggest(metric, choices))
     elif not re.fullmatch(r".+\.py:\w+", metric):
         raise InputError(f"'{metric}' names no function.", _FORM)
-    return Goal(metric, match["output"], _parse_bound(bound_text.strip()))
+    return Goal(metric, match["output"], _parse_bound(bound_text.strip()), axis)
 
 
 def _parse_bound(text: str) -> float:
