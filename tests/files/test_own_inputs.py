@@ -17,6 +17,10 @@ def user(standin):
     folder = standin.folder
     standin.copy(standin.engine("affine"), "m.engine")
     standin.copy(standin.engine("affine"), "builds/a.engine")
+    standin.copy(standin.engine("affine"), "repo/m/1/model.plan")
+    standin.write("repo/m/config.pbtxt", 'backend: "tensorrt"')
+    standin.write("app.txt", "[primary-gie]\nconfig-file=infer.txt")
+    standin.write("infer.txt", "[property]\nmodel-engine-file=m.engine")
     standin.write("trace.csv", "\n".join(str(i / 500) for i in range(50)))
     (folder / "samples").mkdir()
     for path in ("samples/a.npz", "stage.npz", "other.npz"):
@@ -50,6 +54,10 @@ def with_a_history(user):
         ("run m.engine --input x=other.npz --save-outputs other.npz", "other.npz"),
         ("run m.engine --expect other.npz --save-outputs other.npz", "other.npz"),
         ("run m.engine --log-file m.engine", "m.engine"),
+        ("run repo --log-file repo/m/1/model.plan", "repo/m/1/model.plan"),
+        ("run repo/m/1 -o json:repo/m/config.pbtxt", "repo/m/config.pbtxt"),
+        ("run app.txt --log-file infer.txt", "infer.txt"),
+        ("run app.txt --log-file m.engine", "m.engine"),
         ("run p.toml --save-outputs stage.npz", "stage.npz"),
         ("run p.toml -o json:m.engine", "m.engine"),
         ("run w.onnx --log-file w.bin", "w.bin"),

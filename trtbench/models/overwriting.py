@@ -50,7 +50,7 @@ def _files_read(sources: Iterable[Source], scratch: Path | None) -> Iterator[Pat
         distinct[(path, *files_named(settings, "read"))] = (path, settings)
     for path, settings in distinct.values():
         with contextlib.suppress(InputError):  # which is reported where it is really read
-            for model in builds_in(path):
+            for model in {path, *builds_in(path)}:
                 for source in sources_of(model, settings, scratch):
                     if os.path.isdir(source) and source != model:  # a folder of samples
                         yield from files_in(source).values()

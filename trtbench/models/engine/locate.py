@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,6 +60,18 @@ def bare_plan(path: Path) -> Plan | None:
         raise _read_error(path, error) from None
 
 
+def files_behind(path: Path) -> Iterator[Path]:
+    """The plans and the other configs that a folder or a config leads to."""
+    try:
+        _, candidates = _configured(path) or ("", [])
+    except OSError as error:
+        raise _read_error(path, error) from None
+    for candidate in candidates:
+        yield from candidate.configs
+        if isinstance(candidate.content, Path):
+            yield candidate.content
+
+
 def is_onnx_model(path: Path) -> bool:
     """Whether `path` is a sound ONNX model that has to be built, whatever it is named."""
     if os.path.isdir(path):
@@ -81,10 +93,6 @@ def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
     def unwrap(wrapper: str, candidates: Sequence[Candidate]) -> Plan:
         return _unwrap(path, wrapper, _choose(path, candidates, pick), scratch)
 
-    if os.path.isdir(path):
-        if is_tensorrt_llm(path):
-            raise needs_its_runtime(path)
-        return unwrap("triton", triton.find(path))
     if is_function(path):
         raise InputError(
             f"{path} is a PyTorch module, and this takes a file.",
@@ -94,18 +102,12 @@ def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
         raise InputError(
             f"{path} is a pipeline or a suite, not one model.", "Name one of the models in it."
         )
+    if configured := _configured(path):
+        return unwrap(*configured)
     file = Extent.of_file(path)
     head = file.read(0, _HEAD)
     if head.startswith(archive.MAGIC):
         return _from_archive(file, pick, scratch)
-    if file.size <= LARGEST_CONFIG and lookalikes.as_text(head):
-        text = read_config(path)
-        if inferserver.matches(text):
-            return unwrap("deepstream", inferserver.find(path))
-        if triton.matches(path, text):
-            return unwrap("triton", triton.find_by_config(path))
-        if deepstream.matches(text):
-            return unwrap("deepstream", deepstream.find(path))
     model = None if _is_engine(head) else onnxruntime.read_model(file)
     if model:
         if not model.contexts:
@@ -121,6 +123,24 @@ def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
             f"{path} holds one plan, so there is nothing to pick.", "Leave out --pick."
         )
     return plan
+
+
+def _configured(path: Path) -> tuple[str, list[Candidate]] | None:
+    """The tool and the plans of a folder or a config."""
+    if os.path.isdir(path):
+        if is_tensorrt_llm(path):
+            raise needs_its_runtime(path)
+        return "triton", triton.find(path)
+    file = Extent.of_file(path)
+    if file.size <= LARGEST_CONFIG and lookalikes.as_text(file.read(0, _HEAD)):
+        text = read_config(path)
+        if inferserver.matches(text):
+            return "deepstream", inferserver.find(path)
+        if triton.matches(path, text):
+            return "triton", triton.find_by_config(path)
+        if deepstream.matches(text):
+            return "deepstream", deepstream.find(path)
+    return None
 
 
 def _is_engine(head: bytes) -> bool:

@@ -36,9 +36,12 @@ def find(config: Path) -> list[Candidate]:
     for name, group in enabled.items():
         inner = _file(config, group, "config-file") or _file(config, group, "config-file-path")
         if inner and os.path.isfile(inner) and inferserver.matches(read_config(inner)):
-            plans += _served(inner, name)
+            found = _served(inner, name)
         else:
-            plans.append(_candidate(config, name, group, inner))
+            found = [_candidate(config, name, group, inner)]
+        plans += [
+            replace(plan, configs=(inner, *plan.configs)) if inner else plan for plan in found
+        ]
     return plans
 
 

@@ -86,6 +86,7 @@ class Candidate:
     content: Extent | Path | InputError
     base64: bool = False  # whether the content is the plan in base64
     metadata: dict[str, Any] = field(default_factory=dict)  # what the wrapper says of it
+    configs: tuple[Path, ...] = ()  # those on the way to it, after the first
 
 
 def read_config(path: Path) -> str:

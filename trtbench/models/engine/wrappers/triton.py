@@ -79,7 +79,8 @@ def _versions(model: Path) -> list[Path]:
 def _in_model(model: Path, versions: list[Path], config: Path | None = None) -> list[Candidate]:
     if not versions:
         return []
-    settings, by_capability = _settings(config or model / _CONFIG)
+    config = config or model / _CONFIG
+    settings, by_capability = _settings(config)
     if _other_backend(settings):
         return []
     names = [settings.get("default_model_filename") or "model.plan", *by_capability.values()]
@@ -97,7 +98,9 @@ def _in_model(model: Path, versions: list[Path], config: Path | None = None) -> 
                 if capabilities := [key for key, file in by_capability.items() if file == name]:
                     metadata["compute_capabilities"] = capabilities
                 label = f"{_name(version)}/{name}"
-                plans.append(Candidate(name=label, content=path, metadata=metadata))
+                plans.append(
+                    Candidate(name=label, content=path, metadata=metadata, configs=(config,))
+                )
     return plans
 
 
