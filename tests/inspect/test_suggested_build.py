@@ -29,6 +29,17 @@ def digits():
     return ending(g, g.op("Gemm", g.op("Flatten", x), g.random((2 * 14 * 14, 10), 0.1)))
 
 
+def u_net(levels):
+    g = Graph(np.float32)
+    skips = [g.input("x", [1, 1, "height", "width"])]
+    for _ in range(levels):
+        skips.append(g.op("MaxPool", skips[-1], kernel_shape=[2, 2], strides=[2, 2]))
+    x = skips.pop()
+    for skip in reversed(skips):
+        x = g.op("Add", skip, g.op("ConvTranspose", x, g.random((1, 1, 2, 2), 1), strides=[2, 2]))
+    return ending(g, x)
+
+
 def positions():
     """Its table of positions is cut to the length."""
     g = Graph(np.float32)
@@ -78,6 +89,7 @@ def steered(operation, shape, *before, after=()):
     [
         (speech(), "batch_size=1..1..8 --dim feature_size=80 --dim encoder_sequence_length=3000"),
         (digits(), "--dim size1=1 --dim size2=28 --dim size3=28"),
+        (u_net(6), "--dim height=256 --dim width=256"),
         (positions(), "--dim seq=1..77..77 --dim width=24"),
         (short_decoder(), "--prompt-tokens 224 --new-tokens 224"),
         (one_at_a_time(), "--dim batch=1"),

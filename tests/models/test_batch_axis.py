@@ -64,6 +64,13 @@ def rectifier(*shape):
     return g
 
 
+def mixed(rows):
+    g = Graph(np.float32)
+    x = g.input("x", [rows, 8])
+    g.output(g.op("MatMul", g.op("MatMul", x, g.op("Transpose", x)), x), "y", [rows, 8])
+    return g
+
+
 def pooled(points):
     g = Graph(np.float32)
     g.output(g.op("ReduceMax", g.input("x", [points, 3]), axes=[0]), "y", [1, 3])
@@ -96,6 +103,7 @@ def pooled(points):
         (rectifier(None), "unknown"),
         (rectifier(4, 8), 0),
         (pooled("n"), "unknown"),
+        (mixed(50), "none"),
     ],
 )
 def test_the_graph_and_the_names_tell_the_axis(tmp_path, graph, axis):

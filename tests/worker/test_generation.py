@@ -75,6 +75,23 @@ def test_on_the_cpu_from_onnx(host, name):
     assert not codes(run) - {"unsettled"}
 
 
+def test_scores_may_have_their_steps_first_and_follow_other_logits(host):
+    model = onnx.load(host.onnx("two-layers"))
+    graph, helper = model.graph, onnx.helper
+    next(node for node in graph.node if "logits" in node.output).output[0] = "plain"
+    graph.node.append(helper.make_node("Transpose", ["plain"], ["logits"], perm=[1, 0, 2]))
+    graph.node.append(helper.make_node("Neg", ["plain"], ["router_logits"]))
+    logits = next(output for output in graph.output if output.name == "logits")
+    graph.output.insert(0, onnx.ValueInfoProto(name="router_logits", type=logits.type))
+    logits.CopyFrom(helper.make_tensor_value_info("logits", 1, [None, None, 97]))
+    onnx.save(model, host.folder / "m.onnx")
+    assert_greedy(
+        host.onnx("two-layers"),
+        PROMPT,
+        generated(host, host.folder / "m.onnx", "--provider", "cpu")[0],
+    )
+
+
 def test_the_figures_add_up(standin):
     run = standin.run(
         "decoder", *SHORT, "--prompt-tokens", "7", "--new-tokens", "17", "--batch", "2"

@@ -107,12 +107,14 @@ def _are_as_long(embeddings: Tensor, tokens: Tensor) -> bool:
 
 def _scores(outputs: Tensors, links: Mapping[str, str], tokens: str | None) -> str:
     """The output that chooses the next token. Any serves if no input for `tokens` reads it."""
-    if logits := [name for name in outputs if "logits" in name.lower()]:
+    logits = [name for name in outputs if "logits" in name.lower()]
+    logits = [name for name in logits if name.lower() in ("logits", "lm_logits")] or logits
+    if len(logits) == 1 or (logits and not tokens):
         return logits[0]
     others = [name for name in outputs if name not in links.values()]
     if len(others) == 1 or (others and not tokens):
         return others[0]
     raise InputError(
-        "No output is named logits, so the next token cannot be chosen.",
+        "No one output is named logits, so the next token cannot be chosen.",
         f"Say which gives it: --feed 'OUTPUT={tokens}'." if tokens else None,
     )

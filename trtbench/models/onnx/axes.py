@@ -49,6 +49,10 @@ def batch_axes(steps: Iterable[Step], shapes: Shapes) -> dict[str, BatchAxis]:
                 reached = [trace for trace in operands[slot] if trace.input == name]
                 axes[name] = _verdict(step, slot, position, reached)
                 undecided.remove(name)
+        for name in _with_mixed_rows(step, operands) & undecided:
+            if len(shapes[name]) == 2:
+                axes[name] = "none"
+                undecided.remove(name)
         for name, output in zip(step.node.output, step.outputs, strict=False):
             traces[name] = set() if output is None else _passed_on(step, operands, output)
     return axes
@@ -64,6 +68,18 @@ def _batch_positions(step: Step) -> dict[int, int]:
     if is_attention and len(step.shape(0) or ()) > 2:
         return {0: 0}
     return {}
+
+
+def _with_mixed_rows(step: Step, operands: Mapping[int, set[_Trace]]) -> set[str]:
+    """The inputs whose rows a product mixes, as one sequence's tokens or a graph's nodes."""
+    if step.operation != "MatMul" or len(step.shape(1) or ()) != 2:
+        return set()
+    summed = {trace.size for trace in operands[1] if trace.axis == trace.position == 0}
+    return {
+        trace.input
+        for trace in operands[0] | operands[1]
+        if not trace.axis and trace.size in summed
+    }
 
 
 def _verdict(step: Step, slot: int, position: int, reached: list[_Trace]) -> BatchAxis:

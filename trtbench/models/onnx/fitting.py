@@ -68,6 +68,9 @@ class Fitting:
                     break
             return None
 
+        power = 1 << start.bit_length()
+        if all(excess(power * times) == 0 for times in (1, 2, 4)):  # a multiple, as in a U-Net
+            return range(power, power + 1)
         now = unmet.size - unmet.wanted
         doubled = excess(2 * start)
         if doubled is None or doubled == now:

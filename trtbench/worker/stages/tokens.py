@@ -255,7 +255,7 @@ class TokenCallPlan(CallPlan):
         self._fetches = []  # the copies that follow the prefill, and those that follow a step
         for layouts, target in zip((self.first, first_step), self._rows_buffers, strict=True):
             scores = Port(layouts[next_token_output], self._buffers[next_token_output])
-            self._fetches.append(self._last_rows(scores, Port(self._rows, target)))
+            self._fetches.append(self._last_scores(scores, Port(self._rows, target)))
         self._ids: Array | None = None
         self._counters: list[tuple[Array, int | Array]] = []
         self._step_copies: list[Copy] = []
@@ -286,6 +286,16 @@ class TokenCallPlan(CallPlan):
             self._counters.append((view, self._counter(role, 1, layout.shape) - 1))
         if buffer.is_on_gpu:
             self._step_copies.append((buffer.address, buffer.host.address, view.nbytes))
+
+    def _last_scores(self, source: Port, target: Port) -> list[Copy]:
+        """As `_last_rows`, but for scores that have the steps first and the batch second."""
+        for layouts in (self.first, self.last):
+            shape = layouts[str(self._decoder.next_token_output)].shape
+            if len(shape) == 3 and shape[0] != shape[1] == self.sequences.batch:
+                size = target.layout.size_bytes
+                start = source.buffer.address + source.layout.size_bytes - size
+                return [(target.buffer.host.address, start, size)]
+        return self._last_rows(source, target)
 
     def _last_rows(self, source: Port, target: Port) -> list[Copy]:
         """The copies that fetch each sequence's last row to the host."""
