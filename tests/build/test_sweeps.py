@@ -54,6 +54,12 @@ def test_a_list_of_precisions_sweeps_only_if_it_has_fp32(texts, cases):
     assert [settings.build.precision for settings in sweep("--precision", *texts)] == cases
 
 
+def test_an_option_of_one_precision_leaves_the_others_alone():
+    given = {flags.BY_NAME["--precision"]: ["fp32,fp16,int8"], flags.BY_NAME["--weights-only"]: []}
+    cases = flag_parsing.run_settings(given)
+    assert [settings.build.weights_only for settings in cases] == [False, False, True]
+
+
 def test_a_later_flag_still_replaces_an_earlier_one():
     assert [settings.build.opt_level for settings in sweep("--opt-level", "3", "5")] == [5]
 

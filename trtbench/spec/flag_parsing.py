@@ -10,7 +10,7 @@ from typing import Any
 from trtbench.errors import InputError
 
 from . import flags
-from .build_settings import precision_alternatives
+from .build_settings import QUANTISED_TYPES, precision_alternatives
 from .check_settings import CompareSettings, Tolerance
 from .declaration import Flag, from_paths
 from .flags import DECLARED, Given
@@ -48,8 +48,25 @@ def run_settings(given: Given, spell: Spell = _as_flag) -> list[RunSettings]:
     sweep = []
     for combination in itertools.product(*axes.values()):
         swept_values = dict(zip(axes, combination, strict=True))
-        sweep.append(from_paths(RunSettings, values | swept_values))
+        unused = _for_other_precisions(swept_values.get("build.precision", ()), axes)
+        case = {field: value for field, value in values.items() if field not in unused}
+        sweep.append(from_paths(RunSettings, case | swept_values))
     return sweep
+
+
+def _for_other_precisions(precision: Sequence[str], axes: Mapping[str, Any]) -> set[str]:
+    """The fields that are meant for other cases of a sweep of precisions."""
+    swept = set(itertools.chain(*axes.get("build.precision", ())))
+    needs: dict[str, set[str]] = {
+        "calibration_cache": {"int8", "best"},
+        "weights_only": {*QUANTISED_TYPES},
+    }
+    needs |= dict.fromkeys(("layer_precisions", "layer_output_types"), swept - {"fp32"})
+    return {
+        f"build.{name}"
+        for name, types in needs.items()
+        if types & swept and types.isdisjoint(precision)
+    }
 
 
 def one_run_settings(given: Given, command: str) -> RunSettings:
