@@ -128,6 +128,41 @@ def test_a_loop_whose_count_is_generated_has_the_ranges_of_many_turns(eleven, co
     assert "kept 0 nodes" in build(eleven, model, "--input", "n=2..3")[0]
 
 
+def test_a_sum_that_grows_with_the_length_holds_at_the_longest(eleven):
+    text = """(float[1, n, 4] x) => (float[1, 4, 4] y) { a = MatMul(x, W) k = Abs(a)
+        t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(t, k) y = Softsign(s) }"""
+    model = parse(text, W=np.eye(4) * 8)
+    half = build(eleven, model, "--dim", "n=1..16..8192")[1]
+    assert compute(half, x=np.ones((1, 8192, 4))) == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Sub(x, k) y = MatMul(a, W)",
+        "a = MatMul(x, W) b = Softsign(a) y = Add(x, b)",
+        "a = Add(x, half) y = Identity(a)",
+    ],
+)
+def test_an_input_s_large_offset_rounds_nothing_away(eleven, body):
+    text = f"(float[2, 4] x) => (float[2, 4] y) {{ {body} }}"
+    model, x = parse(text, W=np.eye(4), k=5000.0, half=0.5), 5000 + random(2, 4)
+    assert compute(build(eleven, model)[1], x=x) == pytest.approx(compute(model, x=x), abs=0.01)
+
+
+def test_sure_scores_keep_their_order(eleven):
+    text = """(float[1, 4] x) => (int64[1, 1] y) {
+        a = MatMul(x, W) s = Sigmoid(a) y = ArgMax<axis = 1>(s) }"""
+    assert compute(build(eleven, parse(text, W=np.eye(4)))[1], x=np.float32([[9, 10, 12, 11]])) == 2
+
+
+def test_an_fp16_export_is_held_to_its_fp32_form(eleven):
+    eleven.world["rounds"] = True
+    given = write_samples(eleven, random(3, 16, scale=200))
+    assert "kept 0 nodes" in build(eleven, LOUD)[0]
+    assert "own FP16" in build(eleven, onnx.load(eleven.folder / "half.onnx"), *given, code=1)[0]
+
+
 def test_real_ids_need_not_include_the_marker_that_overflows(eleven):
     table = random(5000, 16, scale=0.01)
     table[1] = 9

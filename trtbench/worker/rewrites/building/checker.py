@@ -20,6 +20,7 @@ from trtbench.worker.rewrites.checking.reference import Fault, Reference
 from trtbench.worker.rewrites.checking.samples import Sample, Samples
 from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.dataflow import Dataflow
+from trtbench.worker.rewrites.fp16.widening import widened
 from trtbench.worker.runtime.worker_context import WorkerContext
 
 from .attempts import Attempt, Attempts
@@ -58,7 +59,10 @@ class Checker:
     @functools.cached_property
     def reference(self) -> Reference:
         folder = Path(self.request.scratch)
-        return Reference(self.flow, self.samples, self.kernels, folder, observe=self.observe)
+        # A calibration goes by the model's own tensors.
+        wide = self.flow.model if self.observe else widened(self.flow.model)
+        flow = self.flow if wide is self.flow.model else Dataflow(wide)
+        return Reference(flow, self.samples, self.kernels, folder, observe=self.observe)
 
     @functools.cached_property
     def task(self) -> TaskCheck | None:

@@ -24,6 +24,7 @@ from .converter import ConvertedModel, Converter
 # An engine may add these up in FP16, which the CPU's check does not imitate.
 _SUMS = {"AveragePool", "GlobalAveragePool", "LogSoftmax", "ReduceMean", "Softmax", *NORMALISATIONS}
 _MOST_TRIES = 40  # in one search for nodes to keep
+_OWN_FP16 = "The model's own FP16 is held to the same model in FP32."
 _FORCED = (
     "All else was kept in FP32, so leave out the {} in --layer-precisions, --layer-output-types "
     "or --output-formats."
@@ -145,7 +146,11 @@ class Fp16Build:
     def _forced_refusal(self, all_kept: OnCpu, fault: Fault) -> WrongOutputs:
         wrong_node = self._checker.reference.first_wrong_node(all_kept, fault)
         to = self._selection.to
-        return summary.refusal(to.upper(), fault, wrong_node, f"{_FORCED.format(to)} {NOT_WRITTEN}")
+        return summary.refusal(to.upper(), fault, wrong_node, self._remedy(_FORCED.format(to)))
+
+    def _remedy(self, usual: str) -> str:
+        is_widened = self._checker.reference.flow is not self._selection.flow
+        return f"{_OWN_FP16 if is_widened else usual} {NOT_WRITTEN}"
 
     def _cure_for(self, fault: Fault) -> Collection[ir.Node]:
         """A few nodes that remove the fault once they are kept in FP32.
@@ -181,7 +186,7 @@ class Fp16Build:
                 with self._checker.on_gpu(self._attempts, attempt) as engine:
                     if not self._checker.fault_in_engine(engine):
                         return attempt
-        remedy = f"More FP32 does not mend it, so the fault may be TensorRT's. {NOT_WRITTEN}"
+        remedy = self._remedy("More FP32 does not mend it, so the fault may be TensorRT's.")
         raise summary.refusal(self._checker.title, fault, wrong_node, remedy)
 
     def _more_to_keep(self, wrong_node: ir.Node | None) -> Iterator[list[ir.Node]]:

@@ -18,9 +18,11 @@ from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
 from trtbench.worker.rewrites.fp16.rescale import can_rescale
 from trtbench.worker.rewrites.fp16.rules import finite_peak
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
+from trtbench.worker.rewrites.model_file import values_in
 
 from .candidates import Arrays, Candidate
 from .generated import loop_counts, other_lookups
+from .growth import peaks_at_longest
 from .interpreter import Interpreter, Watcher
 from .kernels import CannotRun, Kernels
 from .replay import Replay
@@ -46,11 +48,11 @@ class Fault:
 
 
 class Ranges:
-    """The tensors that would overflow or vanish, of those that it has been shown."""
+    """The tensors that would overflow or vanish, of those that it has been shown, by name."""
 
     def __init__(self) -> None:
-        self._large: dict[ir.Value, float] = {}  # with how many times too large, margin included
-        self._small: set[ir.Value] = set()
+        self._large: dict[str | None, float] = {}  # how many times too large, margin included
+        self._small: set[str | None] = set()
 
     def add(self, value: ir.Value, array: Array, margin: float) -> None:
         """Note a tensor's values, which other inputs may exceed by `margin` times."""
@@ -58,22 +60,23 @@ class Ranges:
             return
         peak = finite_peak(array)
         excess = peak * margin / LARGEST
-        if excess > self._large.get(value, 1):
-            self._large[value] = excess
+        if excess > self._large.get(value.name, 1):
+            self._large[value.name] = excess
         elif 0 < peak < _VANISHING:
-            self._small.add(value)
+            self._small.add(value.name)
 
     def apply_to(self, selection: Fp32Selection, may_rescale: bool) -> None:
         """Keep the nodes that write or read such a tensor, or rescale a product if that will do."""
-        for value, excess in self._large.items():
+        floats = [value for value in values_in(selection.flow.model) if value.dtype == FLOAT]
+        for value in filter(lambda value: value.name in self._large, floats):
             selection.keep(selection.flow.readers(value), "measured")
             node = value.producer()
-            factor = 2.0 ** math.ceil(math.log2(excess))
+            factor = 2.0 ** math.ceil(math.log2(self._large[value.name]))
             if node and may_rescale and node not in selection.forced and can_rescale(node, factor):
                 selection.factors[node] = factor
             else:
                 selection.keep(producers([value]), "measured")
-        for value in self._small:
+        for value in filter(lambda value: value.name in self._small, floats):
             readers = selection.flow.readers(value)
             is_absorbed = bool(readers) and all(map(self._absorbs, readers))
             if value.is_graph_output() or not is_absorbed:
@@ -81,7 +84,7 @@ class Ranges:
 
     def _absorbs(self, node: ir.Node) -> bool:
         """Whether it adds a small tensor to a larger one, in which that is lost anyway."""
-        return node.op_type in ("Add", "Sub") and node.outputs[0] not in self._small
+        return node.op_type in ("Add", "Sub") and node.outputs[0].name not in self._small
 
 
 class Reference:
@@ -129,6 +132,11 @@ class Reference:
         numbers = samples.made_up_numbers(first)
         self.made_up_counts = [name for name in loop_counts(flow) if name in numbers]
         self._widen_ranges(first)
+        self.at_longest = peaks_at_longest(
+            flow, self.interpreter, samples.inputs, samples.arrays(first)
+        )
+        for value, peak in self.at_longest.items():
+            self.ranges.add(value, np.array(peak), _GIVEN_MARGIN)
 
     def _widen_ranges(self, first: Sample) -> None:
         """Note the ranges of what the samples leave out: other rows of tables, and long loops."""

@@ -22,6 +22,7 @@ from .interpreter import Interpreter
 from .samples import Sample
 
 _EXACT_SHARE = 1e-5  # for scores that no product has touched, such as ids
+_MOST_SATURATED = 0.1  # of the choices, that may change among scores which were rounded to 1
 _SKETCH = 4096  # values that stand for a tensor in the search for the first wrong one
 
 
@@ -156,6 +157,9 @@ def _scores_explain(
     axis = node.attributes.get_int("axis", default_axis)
     if actual.dtype.kind != "f":  # indices, which stand for the scores that they pick
         if actual.min() < 0 or actual.max() >= scores.shape[axis]:
+            return False
+        is_saturated = np.abs(_picked(actual_scores, actual, axis)).reshape(actual.shape) == 1
+        if np.mean(is_saturated & (actual != expected)) > _MOST_SATURATED:
             return False
         actual = _picked(scores, actual, axis)
         expected = _picked(scores, expected, axis)

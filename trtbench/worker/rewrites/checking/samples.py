@@ -49,11 +49,15 @@ class Samples:
     """All the samples of one build. `inputs` are the engine's, with their profiles."""
 
     def __init__(
-        self, inputs: Sequence[Tensor], settings: RunSettings, tables: Mapping[str, Table]
+        self,
+        inputs: Sequence[Tensor],
+        settings: RunSettings,
+        tables: Mapping[str, Table],
+        seed: int = 0,
     ) -> None:
-        self._inputs = inputs
+        self.inputs = inputs
         self._tables = tables
-        self._seed = settings.seed
+        self._seed = seed  # not the settings', by which builds are not cached
         self._profile_count = len(inputs[0].profiles) if inputs else 1
         # Raw bytes are for the engine, whose types and formats may not be the model's.
         formats = settings.build.input_formats
@@ -78,7 +82,7 @@ class Samples:
 
     def arrays(self, sample: Sample) -> dict[str, Array]:
         with naming_sample(sample.name):
-            return {tensor.name: self._array(sample, tensor) for tensor in self._inputs}
+            return {tensor.name: self._array(sample, tensor) for tensor in self.inputs}
 
     def made_up_numbers(self, sample: Sample) -> set[str]:
         """The inputs of one value that is no id, for which not even a range was given."""
@@ -96,7 +100,7 @@ class Samples:
         """A feed as one sample, or as two if a branch is chosen by an input that was left out."""
         given = feed.given_shapes()
         variants = 1
-        for tensor in self._inputs:
+        for tensor in self.inputs:
             shape = given.get(tensor.name)
             if shape is not None and not tensor.is_shape_tensor and not fits(shape, tensor.shape):
                 raise misfit(tensor.name, shape, tensor.shape)
@@ -114,7 +118,7 @@ class Samples:
 
     def _fit_to_profile(self, given: Shapes) -> tuple[Shapes, int | None]:
         """Every input's shape in the first profile that takes them, if need be at another batch."""
-        inputs = self._inputs
+        inputs = self.inputs
         tried = []
         for rebatches in (False, True):
             for profile in range(self._profile_count):
@@ -127,8 +131,8 @@ class Samples:
         return tried[0], None
 
     def _generated(self, profile: int, feed: Feed) -> list[Sample]:
-        shapes = profiles.opt_shapes(self._inputs, profile)
-        data_inputs = [tensor for tensor in self._inputs if not tensor.is_shape_tensor]
+        shapes = profiles.opt_shapes(self.inputs, profile)
+        data_inputs = [tensor for tensor in self.inputs if not tensor.is_shape_tensor]
         values = sum(math.prod(shapes[tensor.name]) for tensor in data_inputs)
         affordable = _GENERATED_VALUES // max(values, 1)
         count = min(max(affordable, _FEWEST_GENERATED), _MOST_GENERATED)

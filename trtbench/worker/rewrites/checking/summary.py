@@ -81,8 +81,8 @@ def gaps_of(reference: Reference, given: set[str]) -> list[str]:
     if counts := reference.made_up_counts:
         gaps.append(f"Loops were checked with {listed(counts)} at most 1.")
     for what, samples in (("NaN", reference.with_nan), ("infinity", reference.with_infinity)):
-        if count := sum(sample not in lost for sample in samples):
-            gaps.append(f"The original itself gives {what} on {plural(count, 'sample')}.")
+        if times := sum(sample not in lost for sample in samples):
+            gaps.append(f"The original itself gives {what} on {plural(times, 'sample')}.")
     if reference.had_ties:
         gaps.append("Near ties and random draws were allowed to differ.")
     if unjudged := sorted(reference.unjudged):

@@ -56,7 +56,7 @@ def _may_hold_a_shape(tensor: Tensor) -> bool:
 
 
 def samples_for(inputs: Sequence[Tensor], settings: RunSettings, flow: Dataflow) -> Samples:
-    samples = Samples(inputs, settings, tables_of(flow))
+    samples = Samples(inputs, settings, tables_of(flow), settings.seed)
     samples.for_ranges = []
     if not any(sample.is_given for sample in samples.all):
         while len(samples.all) < _FEWEST_GENERATED:

@@ -19,6 +19,7 @@ from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.checking import summary
 from trtbench.worker.rewrites.checking.candidates import Candidate
 from trtbench.worker.rewrites.checking.samples import Sample
+from trtbench.worker.rewrites.fp16.conversion import LARGEST
 from trtbench.worker.rewrites.model_file import written_name
 
 from . import failures
@@ -312,6 +313,10 @@ class _Investigation:
             gaps.append("Real inputs can differ from generated ones: give some with --input.")
         elif made_up := self._lab.samples.not_given:
             gaps.append(f"The values of {listed(made_up)} were generated.")
+        for value, peak in self._reference.at_longest.items():
+            if peak > LARGEST and value.producer() in self._lab.subject.half:
+                gaps.append(f"'{value.name}' may overflow on longer inputs: give a longest one.")
+                break
         if outside := len(self._reference.usable) - len(self._samples):
             gaps.append(f"The engine does not take the shapes of {plural(outside, 'sample')}.")
         return gaps + self._judge.gaps() + summary.gaps_of(self._reference, given)

@@ -19,10 +19,10 @@ from trtbench.worker.rewrites.checking.reference import Reference
 from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.dataflow import RANDOM, Dataflow
+from trtbench.worker.rewrites.fp16.widening import widened
 
 from .difference import disagreement, largest_error
 from .lab import Engine, Lab
-from .subject import widened
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from trtbench.layers.names import modules
@@ -15,15 +14,13 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.diagnosis import Suspect
 from trtbench.spec.warnings import Warn
 from trtbench.worker.rewrites import RewriteOptions, model_file
-from trtbench.worker.rewrites.casts import Casts
 from trtbench.worker.rewrites.catalog import REWRITES, apply_rewrites, attention
-from trtbench.worker.rewrites.dataflow import FLOAT, Dataflow, subgraphs
+from trtbench.worker.rewrites.dataflow import Dataflow, subgraphs
 from trtbench.worker.rewrites.fp16.conversion import HALF, convert, is_half_already
 from trtbench.worker.rewrites.fp16.rescale import rescale
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection, named_types
+from trtbench.worker.rewrites.fp16.widening import widened
 from trtbench.worker.rewrites.model_file import written_name
-
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "precision")
 
 
 @dataclass(frozen=True)
@@ -146,35 +143,3 @@ def _share_weights(model: ir.Model) -> None:
 def _is_half(node: ir.Node) -> bool:
     tensors: Collection[ir.Value | None] = (*node.inputs, *node.outputs)
     return not subgraphs(node) and any(value and value.dtype == HALF for value in tensors)
-
-
-def widened(model: ir.Model) -> ir.Model:
-    """A copy in which all FP16 is FP32, but for the inputs. A model with none is not copied."""
-    if not any(value.dtype == HALF for value in model_file.values_in(model)):
-        return model
-    wide = model.clone()
-    half_inputs = [value for value in wide.graph.inputs if value.dtype == HALF]
-    for value in model_file.values_in(wide):
-        if value.dtype != HALF or value in half_inputs:
-            continue
-        is_sequence = isinstance(value.type, ir.SequenceType)
-        value.type = ir.SequenceType(ir.TensorType(FLOAT)) if is_sequence else ir.TensorType(FLOAT)
-        if value.const_value is not None:
-            value.const_value = _in_fp32(value.const_value)
-    for node in wide.graph.all_nodes():
-        for name, attribute in list(node.attributes.items()):
-            if attribute.type == ir.AttributeType.TENSOR and attribute.value.dtype == HALF:
-                node.attributes[name] = ir.AttrTensor(name, _in_fp32(attribute.value))
-            elif name in _TYPE_ATTRIBUTES and attribute.value == int(HALF):
-                node.attributes[name] = ir.AttrInt64(name, int(FLOAT))
-    casts = Casts(wide)
-    for value in half_inputs:
-        if uses := value.uses():
-            in_fp32 = casts.before(wide.graph[0], value, FLOAT)
-            for reader, position in uses:
-                reader.replace_input_with(position, in_fp32)
-    return wide
-
-
-def _in_fp32(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-    return ir.Tensor(tensor.numpy().astype(np.float32), name=tensor.name)

@@ -26,6 +26,7 @@ from trtbench.worker.rewrites.model_file import is_plugin
 from .conversion import LARGEST, SMALLEST_NORMAL
 
 _LAST_EXACT = 2048  # FP16 lacks some whole numbers past this
+_LEAST_OFFSET = 16  # a smaller constant that is added is a bias
 _LEAST_MASK = 1000  # a constant of this size, added before a softmax, means "leave out"
 
 # For each of these, the inputs that are indices, coordinates or angles.
@@ -136,6 +137,48 @@ def _subtracts_inputs(flow: Dataflow, node: ir.Node) -> bool:
     inputs = flow.model.graph.inputs
     sides = operands(node)
     return len(sides) == 2 and all(flow.origins_of(side).intersection(inputs) for side in sides)
+
+
+def _offsets_of_inputs(flow: Dataflow) -> set[ir.Node]:
+    """The nodes that take an input's offset off, or add a prediction to an input for an output.
+
+    A place or a time can be far larger than its spread, or than the change that is predicted.
+    """
+
+    def scales(node: ir.Node) -> bool:
+        is_scale = node.op_type in ("Mul", "Div") and not flow.variable.issuperset(operands(node))
+        return _moves(node) or is_scale
+
+    given = flow.downstream(flow.model.graph.inputs, scales) - flow.after_product
+    returned = flow.upstream(flow.model.graph.outputs, _moves)
+    kept: set[ir.Node] = set()
+    for node in flow.of_kind(*_SUMS, "BatchNormalization"):
+        sides = operands(node)
+        if others := [side for side in sides if side not in given]:
+            if not flow.after_product.isdisjoint(others):
+                matters = node.outputs[0] in returned
+            else:
+                offset = _constant(others[0])
+                is_small = offset is None or finite_peak(offset) <= _LEAST_OFFSET
+                is_passed_on = node.outputs[0] in returned and not node.outputs[0].is_graph_output()
+                matters = node.op_type != "Add" or not is_small or is_passed_on
+            if matters and len(others) < len(sides):
+                after = flow.downstream(node.outputs, _moves) & returned
+                kept |= {node, *producers(flow.upstream(given.intersection(sides), scales) | after)}
+    return kept
+
+
+def _saturated_scores(flow: Dataflow) -> set[ir.Node]:
+    """The nodes from a squashing to a choice of the best. FP16 rounds all sure scores to 1."""
+
+    def passes(node: ir.Node) -> bool:
+        return _moves(node) or node.op_type in ("Mul", "ReduceMax")
+
+    read = [node.inputs[0] for node in flow.of_kind("ArgMax", "ArgMin", "TopK")]
+    read += [node.inputs[1] for node in flow.of_kind("NonMaxSuppression")]
+    scores = flow.upstream(filter(None, read), passes)
+    squashed = scores.intersection(results(flow.of_kind("Sigmoid", "Tanh")))
+    return producers(flow.downstream(squashed, passes) & scores)
 
 
 def _counts(flow: Dataflow) -> set[ir.Value]:
@@ -347,6 +390,8 @@ _RULES = (
     ("exact", _indices_coordinates_and_angles),
     ("exact", _arithmetic_on_integers),
     ("exact", _integers_among_floats),
+    ("exact", _offsets_of_inputs),
+    ("exact", _saturated_scores),
     ("exact", _running_sums),
     ("exact", _after_plugins),
     ("logarithm", _logarithms),
