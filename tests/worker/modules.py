@@ -80,3 +80,15 @@ def two_faced():
 
 def broken():
     return linear()[2]
+
+
+def chained():
+    raise ValueError("no weights") from KeyError("its cause")
+
+
+def scripted():
+    return torch.jit.script(torch.nn.Linear(2, 2)), torch.ones(1, 2)
+
+
+def exported():
+    return torch.export.export(torch.nn.ReLU(), (x := torch.ones(1, 2),)).module(), x

@@ -27,6 +27,9 @@ def test_its_examples_are_the_inputs_of_both_sides(host):
 
 def test_what_cannot_run_is_explained(host):
     assert "in broken return linear()[2]" in host.error("run", "m.py:broken", *CPU)
+    assert "ValueError at line" in host.error("run", "m.py:chained", *CPU)
+    assert "cannot export TorchScript" in host.error("build", "m.py:scripted")
+    assert "would hold an engine" in host.error("build", "m.py:text", "-o", "m.onnx")
     assert "cannot honour --precision int8" in host.error("run", "m.py:text", "--precision=int8")
     assert "also an input" in host.error("build", "m.py:text", "-o", "m.py")
     (host.folder / "m.pt").write_bytes(b"\x80\x02}.")
@@ -66,6 +69,16 @@ def test_a_module_cannot_change_its_inputs_or_where_they_are(host):
     assert "Recompil" in host.error("run", "m.py:blank", "--provider", "torch-compile-cpu")
 
 
+def test_each_file_imports_its_own_sibling(host):
+    for folder, module in (("a", "affine"), ("b", "exported")):
+        host.copy(host.folder / "m.py", f"{folder}/m.py")
+        host.write(f"{folder}/net.py", f"from m import {module} as make")
+        host.write(f"{folder}/main.py", "from net import make")
+    flags = ("--together", "--rate", "100/s", *CPU, *QUICK)
+    runs = host.json("run", "a/main.py:make", "b/main.py:make", *flags)["runs"]
+    assert {shape[1] for run in runs for shape in run["shapes"].values()} == {16, 2}
+
+
 def test_a_stored_case_is_run_again_only_as_what_it_was(host):
     host.cli("run", "m.py:ids", "m.py:affine", *CPU, *QUICK, "-o", "r.json")
     (run,) = host.json("compare", "r.json", "m.py:ids", "--fail-on", "never")["runs"]
@@ -86,7 +99,9 @@ def test_the_self_test_checks_an_export_where_pytorch_has_no_gpu(standin):
 
 def test_the_fair_answer_on_the_cpu(host):
     host.variables["CXX"] = "/no/compiler"
-    result = host.json("compare", "m.py:text", *CPU, *OUTPUTS_ONLY)
+    result = host.json("compare", "m.py:text", *CPU, *OUTPUTS_ONLY, "-o", "r.json")
+    (again,) = host.json("compare", "r.json", "m.py:text", "--fail-on", "never")["runs"]
+    assert again["name"] == "eager"
     assert {result["contest"]["winner"], result["contest"]["other"]} == {"eager", "ONNX Runtime"}
     assert result["contest"]["ratio"] >= 1
     assert [run["engine"]["path"] for run in result["runs"]] == ["m.py:text"] * 2
