@@ -219,6 +219,7 @@ class IExecutionContext(Collectives):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
+        options.add_session_config_entry("session.disable_quant_qdq", "1")  # some CPUs saturate
         self._session = onnxruntime.InferenceSession(engine._model, options)
         self._engine = engine
         self._plan = engine._plan
