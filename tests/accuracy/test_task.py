@@ -260,6 +260,7 @@ CHOICES = one_hot([[3], [0], [0]]), one_hot([[3], [4], [0]])
         b'label,filename\n5,"img10"\n4,img2\n3,img1\n',
         b",label\n0,3\n1,4\n2,5\n",
         b",label\nimg10,5\nimg1,3\nimg2,4\n",
+        b",file,label,split\n0,img10.jpg,5,val\n1,img1.jpg,3,val\n2,img2.jpg,4,val\n",
         b"sep=|\nimg10|5\nimg1|3\nimg2|4\n",
         b"Checked; twice\nYear,2026\n\n,label,file\n,5,img10\n,3,img1\n,4,img2\n",
         b'Labels, of run 3\n\n"3"\n"4"\n"5"\n',

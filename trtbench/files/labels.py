@@ -168,7 +168,7 @@ def _in_usual_columns(rows: list[_Row], header: list[str], sample_names: set[str
     corners = []
     for titles in _CORNERS:
         corners += [index for index, word in enumerate(header) if word in titles]
-    is_known = len(labels) == 1 and (len(header) <= 3 or len(corners) == 4)
+    is_known = len(labels) == 1 and (len(header) <= 4 or len(corners) == 4)
     if not is_known or any(len(cells) != len(header) for _, cells in rows):
         return rows
     labels = [*corners, *labels] if len(corners) == 4 else labels
