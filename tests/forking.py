@@ -127,12 +127,12 @@ def _command(arguments, folder, environment):
 
 def _warm_up():
     # The stand-in reads its settings as it is imported, so what needs CUDA is made to fail here.
-    sys.modules["cuda.bindings"] = None
+    sys.modules["cuda.bindings"] = sys.modules["pynvml"] = None  # which PyTorch would import
     files = (path.relative_to(ROOT) for path in ROOT.glob("trtbench/**/[a-z]*.py"))
     for name in (*_LIBRARIES, *(".".join(path.with_suffix("").parts) for path in files)):
         with contextlib.suppress(Exception):
             importlib.import_module(name)
-    for name in [name for name in sys.modules if name.partition(".")[0] == "cuda"]:
+    for name in [name for name in sys.modules if name.partition(".")[0] in ("cuda", "pynvml")]:
         del sys.modules[name]
     _fill_caches()
     gc.freeze()

@@ -44,6 +44,7 @@ def with_an_outlier():
     """One huge channel reaches the second product, which ignores it. INT8 loses the others."""
     weights = {name: random(32, 32, scale=0.2, seed=seed) for seed, name in enumerate("ABC")}
     weights["B"][0] = 0
+    weights["A"][1::2] = weights["C"][1::2] = 0  # so that no CPU's sum of two products saturates
     return parse(
         """(float[8, 32] x) => (float[8, 32] y) {
             ["first"] a = MatMul(x, A) b = Mul(a, gain) ["second"] c = MatMul(b, B)

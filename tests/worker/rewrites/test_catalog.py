@@ -57,7 +57,8 @@ def test_a_new_rewrite_is_applied_and_recorded_where_it_is_asked_for(standin, po
 def test_one_before_fp16_changes_the_model_that_the_engine_is_held_to(standin):
     standin.world["tensorrt"] = "11.1.0.106"
     add_toy(standin, "first")
-    assert run_affine(standin, *ASK_FOR_TOY, *FP16) == ([("my-toy", 1), ("fp16", 2)], [5])
+    # What takes an offset from an input stays in FP32.
+    assert run_affine(standin, *ASK_FOR_TOY, *FP16) == ([("my-toy", 1), ("fp16", 0)], [5])
 
 
 def test_one_after_fp16_is_checked_with_the_conversion(standin):
