@@ -107,9 +107,7 @@ def main(names):
             with ThreadPoolExecutor() as threads:
                 list(threads.map(bench.engine, MODELS))
             found = bench.run(bench.engine("one kernel"))["environment"]
-            bench.say(
-                "{gpu}, driver {driver}, TensorRT-RTX {runtime_version}, {cpu}".format(**found)
-            )
+            bench.say("{gpu}, driver {driver}, TensorRT-RTX {runtime_version}, {cpu}".format(**found))
         for name in names:
             try:
                 SECTIONS[name].measure(bench)

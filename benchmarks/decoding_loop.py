@@ -60,9 +60,7 @@ def main(path, prompt, new, strategy, repeats=4):
     _, heads, _, width = engine.get_tensor_shape(pairs[0][0])
     words, longest = engine.get_tensor_shape("logits")[-1], prompt.size + new
     caches = [[Buffer(4 * heads * longest * width, stream) for _ in pairs] for _ in range(2)]
-    small = {
-        x: Buffer(8 * longest, stream) for x in ("input_ids", "position_ids", "attention_mask")
-    }
+    small = {x: Buffer(8 * longest, stream) for x in ("input_ids", "position_ids", "attention_mask")}
     logits = Buffer(4 * prompt.size * words, stream)
     small["attention_mask"].write(np.ones(longest, np.int64))
     for context in contexts:

@@ -26,11 +26,7 @@ _REAL = {
     "resnet-18": ("overflow", NODE),
     "dinov2": ("rounding", NODE),
 }
-_DETOURS = {
-    "overflow": ("Mul", "Div", 6e4),
-    "underflow": ("Mul", "Div", 1e-8),
-    "rounding": ("Add", "Sub", 2e3),
-}
+_DETOURS = {"overflow": ("Mul", "Div", 6e4), "underflow": ("Mul", "Div", 1e-8), "rounding": ("Add", "Sub", 2e3)}
 
 
 def _with_detour(source, cause, target):
@@ -156,9 +152,7 @@ def measure(bench):
     bench.table(f"Faults, {'on the GPU' if has_gpu else 'simulated'}", "What", "Target", "Measured")
     measured = f"{sum(hits)} of {len(hits)}"
     bench.target("Found in 12 builds and 2 minutes", "18 of 20", measured, sum(hits) >= 18)
-    bench.target(
-        "Faults of precision that are not mended on unseen samples", "0", unmended, not unmended
-    )
+    bench.target("Faults of precision that are not mended on unseen samples", "0", unmended, not unmended)
     savings = [_saving_kept(bench, runs) for runs in timed if runs]
     if savings := [saving for saving in savings if saving is not None]:
         kept = statistics.median(savings)

@@ -22,9 +22,7 @@ from trtbench.suite.suite_file import Entry
 
 _METRICS = ("gpu_ms", "pipelined_gpu_ms", "latency_ms", "enqueue_ms", "h2d_ms", "d2h_ms")
 _STEPS = ("Enq", "H2d", "Compute", "D2h")
-_ROOFS = Roofs(
-    tflops_per_s={"fp16": 700}, memory_gb_per_s=3e3, l2_gb_per_s=6e3, l2_bytes=1, floor_ms=1e-3
-)
+_ROOFS = Roofs(tflops_per_s={"fp16": 700}, memory_gb_per_s=3e3, l2_gb_per_s=6e3, l2_bytes=1, floor_ms=1e-3)
 
 
 def _result(path, metrics, samples, layers=0):
@@ -63,10 +61,7 @@ def _times(path, rows):
     lengths = '"h2dMs" : 0.0131, "computeMs" : %.6g, "d2hMs" : 0.0042, "latencyMs" : %.6g'
     row = f"{{ {stamps}, {lengths} }}"
     times = np.random.default_rng(0).lognormal(0, 0.05, rows).tolist()
-    lines = (
-        row % (*[200 + i + step / 8 for step in range(8)], ms, ms + 0.0173)
-        for i, ms in enumerate(times)
-    )
+    lines = (row % (*[200 + i + step / 8 for step in range(8)], ms, ms + 0.0173) for i, ms in enumerate(times))
     path.write_text("[\n  " + "\n, ".join(lines) + "\n]\n")
     return path
 
@@ -164,16 +159,9 @@ def large_suite(bench):
 
 def measure(bench):
     bench.table("Targets for files", "Figure", "Target", "Measured")
-    sides = [
-        _result(bench.folder / f"{side}.json", _METRICS, summary.STORED_SAMPLES) for side in "ab"
-    ]
+    sides = [_result(bench.folder / f"{side}.json", _METRICS, summary.STORED_SAMPLES) for side in "ab"]
     seconds = statistics.median(bench.cli("compare", *sides).seconds for _ in range(5))
-    bench.target(
-        "`compare` of two results of the largest size",
-        "at most 0.6 s",
-        f"{seconds:.2f} s",
-        seconds <= 0.6,
-    )
+    bench.target("`compare` of two results of the largest size", "at most 0.6 s", f"{seconds:.2f} s", seconds <= 0.6)
     times = _times(bench.folder / "times.json", 10**6)
     done = bench.cli("show", times)
     bench.target(
@@ -185,17 +173,9 @@ def measure(bench):
     with times.open("r+b") as file:
         file.truncate(SIZE_LIMIT + 1)
     seconds = bench.cli("show", times, codes=(2,)).seconds
-    bench.target(
-        f"Refusing a file past {SIZE_LIMIT >> 20} MiB",
-        "at most 0.6 s",
-        f"{seconds:.2f} s",
-        seconds <= 0.6,
-    )
+    bench.target(f"Refusing a file past {SIZE_LIMIT >> 20} MiB", "at most 0.6 s", f"{seconds:.2f} s", seconds <= 0.6)
     times.unlink()
-    large, page = (
-        _result(bench.folder / "large.json", ["gpu_ms"], 10**6, 5000),
-        bench.folder / "large.html",
-    )
+    large, page = (_result(bench.folder / "large.json", ["gpu_ms"], 10**6, 5000), bench.folder / "large.html")
     seconds, size = bench.cli("show", large, "-o", page).seconds, page.stat().st_size
     bench.target(
         "A report of 5,000 layers and a million samples",

@@ -25,9 +25,7 @@ def measure(bench):
         seconds = time.perf_counter() - start
         gain, _ = bench.compare(onnx, "--precision", "fp16", "--runtime", "rtx", *_QUICK)
         (check,) = gain["runs"][0]["output_checks"]
-        ratio = bench.compare(bench.engine(exported), converted, *_QUICK)[0]["comparisons"][0][
-            "ratio"
-        ]
+        ratio = bench.compare(bench.engine(exported), converted, *_QUICK)[0]["comparisons"][0]["ratio"]
         bench.missed += not check["passed"] or ratio > 1.05
         bench.row(
             name,

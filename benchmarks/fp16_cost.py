@@ -30,12 +30,7 @@ def measure(bench):
     many = build(folder / "model.onnx", *_BUILD, "--input", more)
     sizes = f"{format_bytes(many.peak_bytes)} against {format_bytes(few.peak_bytes)}"
     measured = f"{sizes}, in {many.seconds:.0f} s against {few.seconds:.0f}"
-    bench.target(
-        "Memory for 80 samples against 8",
-        "no growth",
-        measured,
-        many.peak_bytes < 1.05 * few.peak_bytes,
-    )
+    bench.target("Memory for 80 samples against 8", "no growth", measured, many.peak_bytes < 1.05 * few.peak_bytes)
     large = build(_over_two_gigabytes(bench.folder), *_BUILD)
     measured = f"{large.seconds:.0f} s and {format_bytes(large.peak_bytes)}"
     bench.target("A model of 2.25 GiB", "converts", measured, "agrees" in large.stdout)

@@ -21,9 +21,7 @@ def measure(bench):
         for name, folder in folders.items():
             others = ("export",) if name in pretrained.EXPORTED_IN_FP16 else ("single", "blind")
             for shape in ("1x80x3000",) if name == "whisper-tiny" else ("2x32", "16x256"):
-                builds = [
-                    threads.submit(_build, bench, folder, shape, x) for x in (*others, "ours")
-                ]
+                builds = [threads.submit(_build, bench, folder, shape, x) for x in (*others, "ours")]
                 cases[f"{name}, {shape}"] = builds
     bench.table("Real models' speed in FP16, under a graph", "What", "Target", "Measured")
     for name, builds in cases.items():

@@ -39,8 +39,7 @@ def measure(bench):
                 name,
                 f"{len(samples)} samples" if inputs else "generated inputs",
                 "**missed:** " * (share <= 0.9) + f"{share:.1%}",
-                f"{len(conversion['fp32_nodes'])} of "
-                f"{len(conversion['fp32_nodes']) + conversion['nodes']}",
+                f"{len(conversion['fp32_nodes'])} of {len(conversion['fp32_nodes']) + conversion['nodes']}",
                 "**missed:** " * (cosine < LEAST_COSINE) + f"{cosine:.5f}",
                 "the engine" if "gpu" in on else "the CPU",
             )
@@ -68,8 +67,6 @@ def least_cosine(folder, found):
     for path in folder.glob("unseen/*.npz"):
         results = session.run(None, dict(np.load(path)))
         for output, expected in zip(session.get_outputs(), results, strict=True):
-            a, b = (
-                x.ravel().astype(float) for x in (found[f"{path.stem}/{output.name}"], expected)
-            )
+            a, b = (x.ravel().astype(float) for x in (found[f"{path.stem}/{output.name}"], expected))
             cosines.append(np.nan_to_num(a @ b / np.linalg.norm(a) / np.linalg.norm(b)))
     return float(min(cosines))

@@ -23,9 +23,7 @@ def growing_engine(bench):
         onnx = decoders.growing(**_SIZE).save(path.with_suffix(".onnx"))
         lengths = ("--prompt-tokens", _PROMPT, "--new-tokens", _NEW)
         bench.cli("build", onnx, "--runtime", "rtx", *lengths)
-        np.save(
-            bench.folder / "prompt.npy", np.random.default_rng(0).integers(8000, size=(1, _PROMPT))
-        )
+        np.save(bench.folder / "prompt.npy", np.random.default_rng(0).integers(8000, size=(1, _PROMPT)))
     return path
 
 
@@ -85,10 +83,7 @@ def kept_for_shapes(bench, lengths=(64, 1024)):
         done = bench.python("-m", "benchmarks.decoding_loop", engine, prompt, tokens, "none", 2)
         return json.loads(done.stdout)["host_peak"] / 1e6
 
-    peaks = [
-        [_host_mb(bench, engine, n, "--no-runtime-cache") for n in lengths],
-        map(loop, lengths),
-    ]
+    peaks = [[_host_mb(bench, engine, n, "--no-runtime-cache") for n in lengths], map(loop, lengths)]
     own, other = ((many - few) / (lengths[1] - lengths[0]) for few, many in peaks)
     bench.target(
         "Host memory for each token with 16 growing cache tensors, against the loop's",

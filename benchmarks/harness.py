@@ -71,9 +71,7 @@ class Bench:
 
     def python(self, *arguments, codes=(0,), source=ROOT, **variables):
         command = [sys.executable, "-c", _MEASURED, sys.executable, *map(str, arguments)]
-        done = subprocess.run(
-            command, cwd=source, env=self.environment | variables, capture_output=True, text=True
-        )
+        done = subprocess.run(command, cwd=source, env=self.environment | variables, capture_output=True, text=True)
         if done.returncode not in codes:
             raise RuntimeError(f"{' '.join(command[4:])} failed:\n{done.stderr[-2000:]}")
         seconds, peak = done.stderr.split()[-2:]

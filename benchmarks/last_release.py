@@ -79,6 +79,4 @@ def measure(bench):
     late = "The open loop's lateness at p99, at 20,000/s"
     target(late, sides, lambda run: run["load"]["late_p99_ms"] * 1e3, " µs", most=1)
     sides = in_turn(bench, by_name["tokens"], 3)
-    target(
-        "Time between tokens", sides, lambda run: median_us(run, "inter_token_ms"), " µs", most=1
-    )
+    target("Time between tokens", sides, lambda run: median_us(run, "inter_token_ms"), " µs", most=1)

@@ -21,9 +21,7 @@ def measure(bench):
         bench.missed += not met
         streams = traced["engine"]["aux_streams"]
         bench.row(
-            name
-            + (f", {streams} auxiliary streams" if streams else "")
-            + ("" if met else " **missed**"),
+            name + (f", {streams} auxiliary streams" if streams else "") + ("" if met else " **missed**"),
             f"{whole:.1f}",
             f"{rows:.1f} ({rows / whole - 1:+.1%})",
             f"{_total_us(profiled):.1f} ({_total_us(profiled) / whole - 1:+.0%})",

@@ -67,9 +67,7 @@ def measure(bench, *flags, make=models.masked_encoder):
     os.environ["XDG_CACHE_HOME"] = bench.environment["XDG_CACHE_HOME"]
     most = int(flags[flags.index("--max-batch") + 1]) if "--max-batch" in flags else 64
     load_settings = LoadSettings(rate_per_s=rate, max_batch=most)
-    settings = RunSettings(
-        inputs=(str(folder),), buckets=(512,), require_graph=True, streams=3, load=load_settings
-    )
+    settings = RunSettings(inputs=(str(folder),), buckets=(512,), require_graph=True, streams=3, load=load_settings)
     with Harness() as harness, harness.serving(Case("", model, settings), "") as serving:
         for buckets in dict.fromkeys([tuple(load["buckets"]), *_GRID]):
             better = "; ".join(_holding(serving, buckets, most, rate / 0.95))
@@ -128,9 +126,7 @@ def _on_the_cpu(bench):
     bench.run(*common, "--batch", "8", "--save-outputs", bench.folder / "out.npz")
     saved, errors = np.load(bench.folder / "out.npz"), []
     for index, sample in enumerate(samples):
-        errors.append(
-            abs(saved[f"{index:03}/last_hidden_state"] - session.run(None, sample)[0]).max()
-        )
+        errors.append(abs(saved[f"{index:03}/last_hidden_state"] - session.run(None, sample)[0]).max())
     what = "The largest difference from a sentence alone"
     bench.target(what, "under 1e-4", f"{max(errors):.1e}", max(errors) < 1e-4)
     _, few = sentences(short := bench.folder / "few", 64)

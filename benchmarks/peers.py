@@ -26,10 +26,7 @@ def c_loop(engine, library):
     """The period of the graph that trtbench captures, launched from C, in microseconds."""
     model = _loaded(engine)
     call, period = model.calls[0], ctypes.CDLL(library).period
-    period.argtypes, period.restype = (
-        (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int),
-        ctypes.c_double,
-    )
+    period.argtypes, period.restype = ((ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int), ctypes.c_double)
     handles = int(call.graph.handle), call.stream.address
     count = int(0.2 / period(*handles, 20))
     period(*handles, count)

@@ -9,11 +9,7 @@ _TRIES = 10
 _LEAST, _MOST = 0.005, 0.01
 # What a change costs depends on the card, so these are tried in turn for one of the right size.
 _CHANGES = {
-    "ResNet-50": (
-        "ResNet-50, batch 1",
-        functools.partial(models.resnet, 50),
-        [(3, 5), (3, 7), (5, 5), (5, 7), (7, 7)],
-    ),
+    "ResNet-50": ("ResNet-50, batch 1", functools.partial(models.resnet, 50), [(3, 5), (3, 7), (5, 5), (5, 7), (7, 7)]),
     "BERT": ("BERT", models.bert, [4, 5, 6, 7, 8, 12]),
 }
 

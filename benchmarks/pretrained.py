@@ -52,9 +52,7 @@ def _pictures(repository):
     samples = []
     for name in _PICTURES:
         picture = getattr(data, name)()
-        picture = transform.resize(
-            picture if picture.ndim == 3 else color.gray2rgb(picture), (224, 224)
-        )
+        picture = transform.resize(picture if picture.ndim == 3 else color.gray2rgb(picture), (224, 224))
         picture = (picture - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
         samples.append({"pixel_values": picture.transpose(2, 0, 1)[None].astype(np.float32)})
     return samples
@@ -89,10 +87,7 @@ MODELS = {
     "resnet-50": ("microsoft/resnet-50", "AutoModelForImageClassification", _pictures, _LOGITS),
     "vit": ("google/vit-base-patch16-224", "AutoModelForImageClassification", _pictures, _LOGITS),
     "dinov2": ("facebook/dinov2-small", "AutoModel", _pictures, _HIDDEN),
-    "detr": (
-        *("facebook/detr-resnet-50", "AutoModelForObjectDetection"),
-        *(_pictures, ("logits", "pred_boxes")),
-    ),
+    "detr": (*("facebook/detr-resnet-50", "AutoModelForObjectDetection"), *(_pictures, ("logits", "pred_boxes"))),
 }
 EXPORTED_IN_FP16 = ("minilm", "whisper-tiny")
 

@@ -52,10 +52,7 @@ def _cosine(new, original):
     return np.mean((new * original).sum(1) / lengths)
 
 
-_CASES = {
-    "resnet-18": (_crops, "top1", 0.97, _same_class),
-    "minilm": (_sentences, "cosine", 0.99, _cosine),
-}
+_CASES = {"resnet-18": (_crops, "top1", 0.97, _same_class), "minilm": (_sentences, "cosine", 0.99, _cosine)}
 
 
 def _outputs(model, batches):

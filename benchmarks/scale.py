@@ -40,16 +40,11 @@ def measure(bench):
     )
     above = (bench.cli("run", large).peak_bytes - bench.cli("run", tiny).peak_bytes) / size
     bench.target(
-        "Host memory to run it, above a tiny engine's",
-        "at most 1.2 times its size",
-        f"{above:.2f} times",
-        above <= 1.2,
+        "Host memory to run it, above a tiny engine's", "at most 1.2 times its size", f"{above:.2f} times", above <= 1.2
     )
     large.unlink()
     path = bench.folder / "million.json"
-    done = bench.cli(
-        "run", tiny, "--cuda-graph", "--no-transfers", "--iterations", 10**6, "-o", path
-    )
+    done = bench.cli("run", tiny, "--cuda-graph", "--no-transfers", "--iterations", 10**6, "-o", path)
     count = json.loads(path.read_text())["runs"][0]["metrics"]["gpu_ms"]["count"]
     bench.target(
         f"{count:,} iterations in each pass",

@@ -42,8 +42,7 @@ def lateness(bench):
         load = _served(bench, dynamic_kernel(bench), 20_000, *flags)["load"]
         late = load["late_p99_ms"] * 1e3
         bench.target(
-            f"The loop's lateness at p99, 20,000/s in batches of {load['mean_batch']:.1f}, "
-            f"--streams {streams}",
+            f"The loop's lateness at p99, 20,000/s in batches of {load['mean_batch']:.1f}, --streams {streams}",
             "under 20 µs",
             f"{late:.1f} µs",
             late < 20 and not load["overloaded"],
@@ -74,9 +73,7 @@ def capacity(bench, is_warm=False):
     flags += ("--streams", streams, "--seed", "9", "--duration", f"{_SECONDS}s")
     run = _served(bench, engine, 0.95 * load["capacity_per_s"], *flags, *limit, codes=(0, 1))
     (p99,) = run["limits"]
-    bench.target(
-        "p99 of a fresh run at 95%", "at most 10 ms", f"{p99['value']:.2f} ms", p99["passed"]
-    )
+    bench.target("p99 of a fresh run at 95%", "at most 10 ms", f"{p99['value']:.2f} ms", p99["passed"])
     grid = bench.python("-m", "benchmarks.grid", engine, 1.1 * load["capacity_per_s"], _LIMIT_MS)
     count, *better = grid.stdout.splitlines()
     what = f"Settings that hold 110%, in a grid of {count}"

@@ -29,12 +29,7 @@ def measure(bench):
     bench.table("Targets of `run`", "Figure", "Target", "Measured")
     for name, each in figures.items():
         least, ratio = 0.6 if name == "one kernel" else 0.99, each["c"] / each["period"]
-        bench.target(
-            f"Throughput against the C loop, {name}",
-            f"at least {least}",
-            f"{ratio:.3f}",
-            ratio >= least,
-        )
+        bench.target(f"Throughput against the C loop, {name}", f"at least {least}", f"{ratio:.3f}", ratio >= least)
     for name in _MODELS[1:]:
         period, gap = figures[name]["c"], figures[name]["gpu"] - figures[name]["c"]
         allowed = 0.01 * period + 1.5
@@ -46,9 +41,7 @@ def measure(bench):
         )
     for name in ("ResNet-18", "BERT"):
         spread = figures[name]["plain"]["metrics"]["gpu_ms"]["cv_percent"]
-        bench.target(
-            f"CV of `gpu_ms` with no graph, {name}", "at most 1%", f"{spread:.2f}%", spread <= 1
-        )
+        bench.target(f"CV of `gpu_ms` with no graph, {name}", "at most 1%", f"{spread:.2f}%", spread <= 1)
     _memory(bench, figures)
     seconds = statistics.median(bench.cli("run", "--help").seconds for _ in range(5))
     bench.target("`run --help`", "at most 0.3 s", f"{seconds:.2f} s", seconds <= 0.3)
@@ -77,10 +70,7 @@ def _figures(bench, name, library):
 def _memory(bench, figures):
     wrong = []
     for name, each in figures.items():
-        own, ours = (
-            bench.json("inspect", bench.engine(name))["contents"],
-            each["plain"]["memory_bytes"],
-        )
+        own, ours = (bench.json("inspect", bench.engine(name))["contents"], each["plain"]["memory_bytes"])
         for key, theirs in (
             ("weights", own["weights_bytes"]),
             ("activations", max(own["activations_bytes_by_profile"])),
@@ -108,6 +98,4 @@ def _memory(bench, figures):
         done.set()
         watcher.join()
     gap = total / (max(seen) << 20) - 1
-    bench.target(
-        "Total memory against nvidia-smi, ResNet-50", "within 2%", f"{gap:+.2%}", abs(gap) <= 0.02
-    )
+    bench.target("Total memory against nvidia-smi, ResNet-50", "within 2%", f"{gap:+.2%}", abs(gap) <= 0.02)

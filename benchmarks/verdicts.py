@@ -21,9 +21,7 @@ def measure(bench):
     for name, graph, resolution, most_s in _CASES:
         _case(bench, name, graph, resolution, most_s)
     bench.table("Seconds in a comparison of ResNet-18 under a graph at 0.2%", "Phase", "Seconds")
-    for line in bench.python("-m", "benchmarks.phases", bench.engine("ResNet-18")).stdout.split(
-        "\n"
-    ):
+    for line in bench.python("-m", "benchmarks.phases", bench.engine("ResNet-18")).stdout.split("\n"):
         if line:
             bench.row(*line.split("\t"))
     floor = bench.python("-m", "benchmarks.bare_processes", 34).stdout.strip()

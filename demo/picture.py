@@ -27,9 +27,7 @@ def draw():
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{24 + 19 * len(rows)}" '
         'fill="#eee"><style>text{font:14px monospace;white-space:pre}</style>\n'
-        '<rect width="100%" height="100%" rx="8" fill="#1c1e24"/>\n'
-        + text.replace("\x1b[0m", "</tspan>")
-        + "</svg>\n"
+        '<rect width="100%" height="100%" rx="8" fill="#1c1e24"/>\n' + text.replace("\x1b[0m", "</tspan>") + "</svg>\n"
     )
 
 

@@ -31,9 +31,7 @@ class Cluster(contextlib.ExitStack):
         }
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         environment = os.environ | self.variables
-        self._head = subprocess.Popen(
-            [sys.executable, "-m", __name__], cwd=ROOT, env=environment, **pipes
-        )
+        self._head = subprocess.Popen([sys.executable, "-m", __name__], cwd=ROOT, env=environment, **pipes)
         self.callback(self._head.communicate)
         self.address = self._head.stdout.readline().strip()
 

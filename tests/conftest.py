@@ -46,9 +46,7 @@ def _gpu_turn(request, shared):
     if reason := why_no_gpu():
         pytest.skip(reason)
     with (shared / "gpu.lock").open("a") as lock:
-        fcntl.flock(
-            lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH
-        )
+        fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("alone") else fcntl.LOCK_SH)
         yield
 
 

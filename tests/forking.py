@@ -79,11 +79,7 @@ class _ForkedWorker:
     def __init__(self, stderr, descriptors, for_gpu, variables):
         (their_in, our_in), (our_out, their_out) = os.pipe(), os.pipe()
         self.pid = _fork(
-            functools.partial(self._work, for_gpu, variables),
-            their_in,
-            their_out,
-            stderr.fileno(),
-            keep=descriptors,
+            functools.partial(self._work, for_gpu, variables), their_in, their_out, stderr.fileno(), keep=descriptors
         )
         os.close(their_in)
         os.close(their_out)

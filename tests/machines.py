@@ -84,9 +84,7 @@ class Machine:
         if self.kind != "gpu" and not re.search("sys.modules|subprocess|_exit", source):
             return self.cli("-c", source).stdout
         command = [sys.executable, "-c", source]
-        done = subprocess.run(
-            command, cwd=self.folder, env=self.environment, capture_output=True, text=True
-        )
+        done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -156,9 +154,7 @@ class Machine:
         flavour = ("--runtime", "tensorrt" if self.kind == "standin" else "rtx")
         release = self.world.get("tensorrt", "default")
         return self._once(
-            self._shared
-            / f"{'standin' if self.kind == 'standin' else 'rtx'}-{release}"
-            / f"{name}.engine",
+            self._shared / f"{'standin' if self.kind == 'standin' else 'rtx'}-{release}" / f"{name}.engine",
             lambda path: self.cli("build", self.onnx(name), "-o", path, *flavour, *MODELS[name][1]),
         )
 

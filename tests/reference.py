@@ -72,9 +72,7 @@ def _quoted(names, prefix=""):
 def _bullets(texts_by_title):
     lines = []
     for title, text in texts_by_title.items():
-        lines += textwrap.wrap(
-            f"- {title}: {text}", 150, subsequent_indent="  ", break_on_hyphens=False
-        )
+        lines += textwrap.wrap(f"- {title}: {text}", 150, subsequent_indent="  ", break_on_hyphens=False)
     return "\n".join(lines)
 
 

@@ -64,9 +64,7 @@ def run(name="resnet18", gpu_ms=2.0, **fields):
         name=name,
         created="2025-03-14T09:26:53Z",
         engine=Engine(path=f"{name}.engine", size_bytes=45 * MIB, tensorrt_version="10.16.1"),
-        environment=Environment(
-            gpu="Test GPU", driver="580.1", runtime="tensorrt", runtime_version="10.16.1"
-        ),
+        environment=Environment(gpu="Test GPU", driver="580.1", runtime="tensorrt", runtime_version="10.16.1"),
         method=Method(graph="off", transfers=True, streams=1),
         shapes={"x": [1, 3, 224, 224]},
         output_shapes={"y": [1, 1000]},
@@ -101,9 +99,7 @@ def profiled_run(name="resnet18", **fields):
         Span(name="max", start_ms=1.19, ms=0.5, layer=1),
         Span(name="memset", start_ms=1.9, ms=0.1),
     ]
-    profile = LayerProfile(
-        method="cupti", iterations=50, idle_ms=0.21, unattributed_ms=0.1, timeline=timeline
-    )
+    profile = LayerProfile(method="cupti", iterations=50, idle_ms=0.21, unattributed_ms=0.1, timeline=timeline)
     base = run(name, layers=layers, layer_profile=profile, throughput_interval=(320.0, 500.0))
     metrics = base.metrics | {
         "gpu_ms": summary(2.0, interval=(1.98, 2.02)),
@@ -189,9 +185,7 @@ def comparison():
             base_precision="FP16",
             new_precision="FP32",
         ),
-        LayerChange(
-            name="resnet18", base_layers=["copy"], base_ms=0.1, change_ms=-0.1, status="removed"
-        ),
+        LayerChange(name="resnet18", base_layers=["copy"], base_ms=0.1, change_ms=-0.1, status="removed"),
     ]
     return Result(
         conclusion="resnet18 is 10% slower.",
@@ -231,9 +225,7 @@ def hostile_run(text):
         environment=Environment(gpu=text, runtime=text),
         shapes={text: [1]},
         layers=[Layer(name=text, ms=1.0, type=text, onnx_nodes=[text], kernels=[text])],
-        layer_profile=LayerProfile(
-            method="cupti", timeline=[Span(name=text, start_ms=0.0, ms=1.0, layer=0)]
-        ),
+        layer_profile=LayerProfile(method="cupti", timeline=[Span(name=text, start_ms=0.0, ms=1.0, layer=0)]),
         output_checks=[OutputCheck(name=text, passed=False, problem=text)],
         warnings=[Notice(code=text, message=text)],
     )
@@ -255,8 +247,7 @@ def hostile_comparison(names=HOSTILE_NAMES):
         comparisons=[row(name, advice=name) for name in names],
         differences=[Difference(name=name, what=name, base=name, new=name) for name in names],
         layer_changes=[
-            LayerChange(name=name, new_layers=[name], new_ms=1.0, change_ms=1.0, status="added")
-            for name in names
+            LayerChange(name=name, new_layers=[name], new_ms=1.0, change_ms=1.0, status="added") for name in names
         ],
         base_runs=[hostile_run(name) for name in names],
     )

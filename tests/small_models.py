@@ -143,10 +143,7 @@ MODELS = {
     "in-place": (lambda: decoders.in_place(1), ()),
     "encoder": (decoders.encoder, ("--dim", "batch_size=1..1..4")),
     "deep-encoder": (lambda: decoders.encoder(layers=4), ("--dim", "batch_size=1..1..4")),
-    "listener": (
-        lambda: decoders.growing(1, hears=True),
-        (*_GENERATES, "--dim", "encoder_sequence_length=12"),
-    ),
+    "listener": (lambda: decoders.growing(1, hears=True), (*_GENERATES, "--dim", "encoder_sequence_length=12")),
     "counter": (counter, ()),
     "long": (lambda: models.chain(1400), ()),
     "resnet18": (lambda: models.resnet(18), ()),

@@ -59,9 +59,7 @@ def files(tmp_path_factory, shared):
         outputs = (f"--output={name}" for name in names)
         machine.cli("run", "model.engine", *QUICK, "--iterations", "100", *outputs)
     exports = ("--exportTimes=times.json", "--exportProfile=profile.json", "--duration=0")
-    (folder / "trtexec.log").write_text(
-        machine.cli("trtexec", "--loadEngine=model.engine", *exports).stdout
-    )
+    (folder / "trtexec.log").write_text(machine.cli("trtexec", "--loadEngine=model.engine", *exports).stdout)
     return folder
 
 
@@ -143,9 +141,7 @@ def test_the_shell_recipe(reader):
     (recipe,) = blocks(TEXT["ci.md"], "bash")
     script = f'trtbench() {{ {shlex.quote(sys.executable)} -m trtbench "$@"; }}\n{recipe}'
     for _ in range(2):
-        said = subprocess.check_output(
-            ["bash", "-c", script], cwd=reader.folder, env=reader.environment
-        )
+        said = subprocess.check_output(["bash", "-c", script], cwd=reader.folder, env=reader.environment)
     assert said.splitlines()[-1].startswith(b"new ")
     assert len(list(reader.folder.glob("past/*.json"))) == 2
 
@@ -194,10 +190,7 @@ def test_links_lead_somewhere(page):
         target, _, anchor = link.partition("#")
         text = (page.parent / target if target else page).read_bytes()
         headings = re.findall(r"^#+ (.*)", text.decode(errors="replace"), re.MULTILINE)
-        assert anchor in [
-            "",
-            *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings),
-        ]
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings)]
 
 
 def test_the_readme_shows_the_recorded_result():

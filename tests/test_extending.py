@@ -89,9 +89,7 @@ def test_each_setting_that_is_judged_as_it_ran_has_something_to_be_judged_by():
 
 
 def test_nothing_that_names_a_file_is_replayed_but_time_stamps():
-    assert [
-        each.flag.name for each in flags.DECLARED.values() if each.replay and each.flag.file
-    ] == ["--arrivals"]
+    assert [each.flag.name for each in flags.DECLARED.values() if each.replay and each.flag.file] == ["--arrivals"]
 
 
 def test_an_older_result_has_the_default_of_a_setting_that_it_lacks(standin):

@@ -35,9 +35,7 @@ NOT_TENSORRT_S = (
     "getCreators getPluginCreators astype flat reshape"
 )
 # The stand-in keeps what it is given where the real one can only be told, or is only read.
-ONLY_READ = re.compile(
-    r"(num_DLA_cores|refittable|num_errors|active_optimization_profile|is_shape_tensor|type)=$"
-)
+ONLY_READ = re.compile(r"(num_DLA_cores|refittable|num_errors|active_optimization_profile|is_shape_tensor|type)=$")
 
 
 @functools.cache
@@ -104,24 +102,17 @@ def python_s_and_our_own_names():
 def uses(path):
     """Each name that a file takes from an object that it did not import, and how it is called."""
     tree = ast.parse(path.read_text(encoding="utf-8"))
-    imported = {
-        each.name.partition(".")[0] for each in ast.walk(tree) if isinstance(each, ast.alias)
-    }
+    imported = {each.name.partition(".")[0] for each in ast.walk(tree) if isinstance(each, ast.alias)}
     calls = {node.func: node.args for node in ast.walk(tree) if isinstance(node, ast.Call)}
     for node in ast.walk(tree):
-        if (
-            isinstance(node, ast.Attribute)
-            and re.match(r"\w*", ast.unparse(node))[0] not in imported
-        ):
+        if isinstance(node, ast.Attribute) and re.match(r"\w*", ast.unparse(node))[0] not in imported:
             counted = node in calls and not any(isinstance(x, ast.Starred) for x in calls[node])
             assigned = "=" * isinstance(node.ctx, ast.Store)
             yield node.attr, assigned, len(calls[node]) if counted else None
         elif isinstance(node, ast.Constant) and re.fullmatch(r"[A-Z]+(_[A-Z]+)+", str(node.value)):
             yield node.value, "", None
         if re.search("(has|get)attr$|require$", ast.unparse(node)) and node in calls:
-            yield from (
-                (x.value, "", None) for x in calls[node][1:2] if isinstance(x, ast.Constant)
-            )
+            yield from ((x.value, "", None) for x in calls[node][1:2] if isinstance(x, ast.Constant))
 
 
 @pytest.mark.skipif(not FULL, reason="run `make bindings`")
@@ -136,8 +127,7 @@ def test_what_the_product_uses_and_the_stand_in_may_never_reach():
         for path in ROOT.glob("trtbench/worker/backends/tensorrt/*.py")
         for name, assigned, count in uses(path)
         if name not in ours and not name.startswith("_")
-        if name + assigned not in real
-        or (count is not None and real[name] and not takes(real[name], count))
+        if name + assigned not in real or (count is not None and real[name] and not takes(real[name], count))
     }
     assert found == set()
 
@@ -150,6 +140,4 @@ def test_the_provider_s_options_are_in_its_header():
     used = {"device_id", "enable_cuda_graph", "has_user_compute_stream", "user_compute_stream"}
     used |= {f"nv_profile_{bound}_shapes" for bound in ("min", "opt", "max")}
     used |= {"nv_multi_profile_enable", "nv_profile_index", "cuda_graph_annotation_id"}
-    assert used | set(PROVIDER_OPTIONS["tensorrt-rtx"].values()) <= set(
-        re.findall(r'= "(\w+)";', header)
-    )
+    assert used | set(PROVIDER_OPTIONS["tensorrt-rtx"].values()) <= set(re.findall(r'= "(\w+)";', header))

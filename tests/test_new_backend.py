@@ -90,8 +90,6 @@ def test_it_compares_with_another_backend(user, kind):
 
 
 def test_what_it_does_not_declare_is_refused(user):
-    assert "cannot honour --cuda-graph" in command(
-        user, "run", "double.toy", "--cuda-graph", code=2
-    )
+    assert "cannot honour --cuda-graph" in command(user, "run", "double.toy", "--cuda-graph", code=2)
     assert "cannot run" in command(user, "run", "double.toy", "--provider", "cpu", code=2)
     assert "cannot run" in command(user, "run", user.onnx("mlp"), "--provider", "toy", code=2)

@@ -53,10 +53,7 @@ def test_few_keys_are_needed_and_unknown_ones_are_ignored(tmp_path):
 
 def test_shards_merge(tmp_path):
     failure = Failure(name="c", message="Out of memory.", exit_code=3)
-    shards = {
-        "shard10.json": stored(Run(name="b"), failures=[failure]),
-        "shard9.json": stored(Run(name="a")),
-    }
+    shards = {"shard10.json": stored(Run(name="b"), failures=[failure]), "shard9.json": stored(Run(name="a"))}
     write(tmp_path, shards)
     result = load(tmp_path, tmp_path / "shard9.json")
     assert [run.name for run in result.runs] == ["a", "b"]
@@ -89,15 +86,7 @@ def test_other_files_in_a_folder_are_skipped(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content",
-    [
-        document()[:50],
-        log(status="FAILED"),
-        times()[:99],
-        "",
-        "\n",
-        f"== TensorRT ==\n{document()}",
-    ],
+    "content", [document()[:50], log(status="FAILED"), times()[:99], "", "\n", f"== TensorRT ==\n{document()}"]
 )
 def test_damage_in_a_folder_is_an_error(tmp_path, content):
     write(tmp_path, {"good.json": document(), "bad.json": content})
@@ -183,8 +172,7 @@ def test_own_results_load_without_numpy(tmp_path):
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=4),
     lambda inner: (
-        st.lists(inner, max_size=2)
-        | st.dictionaries(st.sampled_from(["name", "graph", "gpu_ms", "median"]), inner)
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", "graph", "gpu_ms", "median"]), inner)
     ),
     max_leaves=4,
 )

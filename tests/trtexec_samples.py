@@ -8,11 +8,7 @@ from trtbench.compare.stored import load
 from trtbench.spec.result import Run
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
-LAYERS = (
-    ("stem + relu", 0.75),
-    ("Reformatting CopyNode for Input Tensor 0 to head", 0.25),
-    ("head", 1.0),
-)
+LAYERS = (("stem + relu", 0.75), ("Reformatting CopyNode for Input Tensor 0 to head", 0.25), ("head", 1.0))
 
 
 def statistics(label: str, median: float) -> str:
@@ -95,9 +91,7 @@ def log(
     return "\n".join([f"&&&& RUNNING {banner}", *lines, *ending, ""])
 
 
-def times(
-    compute: Sequence[float] = (1.0, 2.0, 2.0, 3.0, 2.0), *, copy: float = 0.25, start: float = 200
-) -> str:
+def times(compute: Sequence[float] = (1.0, 2.0, 2.0, 3.0, 2.0), *, copy: float = 0.25, start: float = 200) -> str:
     """One inference after another, the first at `start`."""
     rows = []
     for ms in compute:

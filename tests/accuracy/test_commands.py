@@ -143,9 +143,7 @@ def test_a_pipeline_s_metric_judges_its_last_outputs_and_not_each_stage_s_build(
     graph.output(graph.op("Neg", graph.input("y", ["n", 16])), "z", ["n", 16])
     graph.save(prepare(standin).folder / "last.onnx")
     stages = (("a", "old.onnx", ""), ("b", "last.onnx", 'feed = { y = "a.y" }'))
-    standin.write(
-        "p.toml", "".join('[[stage]]\nname="{}"\nmodel="{}"\n{}\n'.format(*s) for s in stages)
-    )
+    standin.write("p.toml", "".join('[[stage]]\nname="{}"\nmodel="{}"\n{}\n'.format(*s) for s in stages))
     flags = ("--input=x=my.py", "--precision=fp16", "--accuracy=cosine@b.z=0.999", *PAIR[5:])
     (result,) = standin.json("compare", "p.toml", *flags)["runs"][0]["accuracy"]
     assert (result["samples"], result["passed"]) == (12, True)
@@ -274,9 +272,7 @@ def test_the_example_for_images(host):
     host.copy(g.save(host.folder / "resnet.onnx"), "resnet-int8.onnx")
     host.write("images.py", blocks(TEXT["accuracy.md"], "python")[0])
     flags = ("--input=images.py", "--accuracy=top1=0.98", *PAIR[3:])
-    (result,) = host.json("compare", "resnet.onnx", "resnet-int8.onnx", *flags)["runs"][0][
-        "accuracy"
-    ]
+    (result,) = host.json("compare", "resnet.onnx", "resnet-int8.onnx", *flags)["runs"][0]["accuracy"]
     assert result["scores"] == {"0": 1, "1": 1, "2": 1}
 
 
@@ -295,8 +291,7 @@ def test_the_example_for_text_passes_a_real_int8_model_as_numpy_scores_it(host):
     result = host.json("compare", *files, "--input=text.py", *bounds, *PAIR[3:])
     pooled, cosine = result["runs"][0]["accuracy"]
     loaded = host.python(
-        "import json, sys; sys.path.insert(0, '.')\n"
-        "import text; print(json.dumps(list(text.load_data())))"
+        "import json, sys; sys.path.insert(0, '.')\nimport text; print(json.dumps(list(text.load_data())))"
     )
     sessions = [onnxruntime.InferenceSession(host.folder / name) for name in files]
     of_means, of_tokens = [], []

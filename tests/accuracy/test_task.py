@@ -107,12 +107,8 @@ def test_a_bias_on_the_classes_is_seen_whichever_axis_holds_them(shape):
 
 
 def test_floats_may_be_classes_and_bytes_may_be_scores():
-    assert (
-        judged("top1=0", np.array([[[2.0, 2, 0, 1]]]), np.array([[[2.0, 2, 1, 0]]]))[0].value == 0.5
-    )
-    assert (
-        judged("top1=0", {"logits": np.int8([[1, 9]])}, {"logits": np.int8([[2, 8]])})[0].value == 1
-    )
+    assert judged("top1=0", np.array([[[2.0, 2, 0, 1]]]), np.array([[[2.0, 2, 1, 0]]]))[0].value == 0.5
+    assert judged("top1=0", {"logits": np.int8([[1, 9]])}, {"logits": np.int8([[2, 8]])})[0].value == 1
 
 
 @pytest.mark.parametrize(

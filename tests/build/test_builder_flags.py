@@ -27,9 +27,7 @@ def quantised(folder):
         scale, zero = g.constant(scale), g.constant(0, np.int8)
         return g.op("DequantizeLinear", g.op("QuantizeLinear", x, scale, zero), scale, zero)
 
-    x = g.op(
-        "MatMul", rounded(g.input("x", [64, 64]), 0.01), rounded(g.random((64, 64), 0.1), 0.004)
-    )
+    x = g.op("MatMul", rounded(g.input("x", [64, 64]), 0.01), rounded(g.random((64, 64), 0.1), 0.004))
     g.output(g.op("Relu", x), "y", [64, 64])
     return g.save(folder / "quantised.onnx")
 
@@ -49,10 +47,7 @@ def test_tuning_flags_reach_the_builder(standin):
     )
     assert build["flags"] == ["DIRECT_IO", "REFIT", "SPARSE_WEIGHTS", "TF32"]
     assert build["tactics"] == 0b1001
-    assert build["options"] == {
-        "tiling_optimization_level": "MODERATE",
-        "hardware_compatibility_level": "AMPERE_PLUS",
-    }
+    assert build["options"] == {"tiling_optimization_level": "MODERATE", "hardware_compatibility_level": "AMPERE_PLUS"}
     assert "[W]" not in said
 
 
@@ -86,9 +81,7 @@ def test_natively_a_layer_s_type_is_obeyed_and_a_pattern_passes_over_indices(sta
     assert "OBEY_PRECISION_CONSTRAINTS" in build["flags"]
 
 
-@pytest.mark.parametrize(
-    ("release", "flags"), [("10.3.0.26", ["BF16", "FP16", "INT8"]), ("8.6.1.6", ["FP16", "INT8"])]
-)
+@pytest.mark.parametrize(("release", "flags"), [("10.3.0.26", ["BF16", "FP16", "INT8"]), ("8.6.1.6", ["FP16", "INT8"])])
 def test_best_is_all_that_there_is_and_int8_invents_ranges(standin, release, flags):
     standin.world["tensorrt"] = release
     build, said = told(standin, "--best")
@@ -109,11 +102,7 @@ def test_best_has_no_int8_on_compute_capability_10_3(standin):
 
 @pytest.mark.parametrize(
     ("flags", "verbosity"),
-    [
-        ((), None),
-        (("--profilingVerbosity=layer_names_only",), None),
-        (("--profilingVerbosity=detailed",), "DETAILED"),
-    ],
+    [((), None), (("--profilingVerbosity=layer_names_only",), None), (("--profilingVerbosity=detailed",), "DETAILED")],
 )
 def test_trtexec_keeps_only_the_layers_names_unless_it_is_asked(standin, flags, verbosity):
     assert told(standin, *flags)[0]["options"].get("profiling_verbosity") == verbosity
@@ -131,9 +120,7 @@ def test_trtexec_keeps_timings_only_in_the_file_that_is_named(standin):
     assert list(standin.cache.rglob("*timing*"))
 
 
-@pytest.mark.parametrize(
-    ("size", "count"), [("1e3", 1000 << 20), ("2.5E-1G", 1 << 28), ("+1e6B", 10**6)]
-)
+@pytest.mark.parametrize(("size", "count"), [("1e3", 1000 << 20), ("2.5E-1G", 1 << 28), ("+1e6B", 10**6)])
 def test_a_pool_s_size_may_have_an_exponent(standin, size, count):
     assert told(standin, f"--memPoolSize=workspace:{size}")[0]["pools"] == {"WORKSPACE": count}
 
@@ -275,15 +262,10 @@ def test_one_command_says_what_fp16_gains_and_whether_the_outputs_hold(machine, 
     result = machine.json("compare", machine.onnx("heavy"), *flags)
     (base,), (new,) = result["base_runs"], result["runs"]
     assert [each["settings"]["build"]["precision"] for each in (base, new)] == [[], ["fp16"]]
-    assert ("conversion" in base["engine"], "conversion" in new["engine"]) == (
-        False,
-        release == ELEVEN,
-    )
+    assert ("conversion" in base["engine"], "conversion" in new["engine"]) == (False, release == ELEVEN)
     assert result["conclusion"].endswith("; the outputs agree.")
     if release == ELEVEN:
-        strict = machine.json(
-            "compare", machine.onnx("heavy"), *flags, "--atol=0", "--rtol=0", code=1
-        )
+        strict = machine.json("compare", machine.onnx("heavy"), *flags, "--atol=0", "--rtol=0", code=1)
         assert "1 output misses the elementwise tolerance" in strict["conclusion"]
 
 

@@ -87,9 +87,7 @@ def test_weights_in_another_file_and_samples_count_too(user):
     assert [engines.index(engine) for engine in engines] == [0, 0, 2, 3]
 
 
-@pytest.mark.parametrize(
-    "flags", [("--no-engine-cache",), ("--no-timing-cache",), ("--timing-cache", "t.cache")]
-)
+@pytest.mark.parametrize("flags", [("--no-engine-cache",), ("--no-timing-cache",), ("--timing-cache", "t.cache")])
 def test_the_cache_can_be_skipped(user, flags):
     assert engine_of(user, *flags) != engine_of(user, *flags)
     assert not entries(user)
@@ -138,8 +136,5 @@ def test_the_engines_used_longest_ago_make_room(tmp_path, monkeypatch):
     assert cache.fetch("used", copy)
     store("new", 10_000)
     store("huge", 30_000)
-    assert [key for key in ("used", "unused", "new", "huge") if cache.fetch(key, copy)] == [
-        "used",
-        "new",
-    ]
+    assert [key for key in ("used", "unused", "new", "huge") if cache.fetch(key, copy)] == ["used", "new"]
     assert (tmp_path / "engines").stat().st_mode & 0o077 == 0

@@ -75,9 +75,7 @@ def test_samples_show_what_overflows_with_a_margin_for_louder_ones(strong, check
     given = write_samples(strong, random(2, 16), random(3, 16, scale=10))
     said, half = build(strong, LOUD, *given, *check)
     unchecked = "The FP16 engine is unchecked. --no-check was given."
-    assert said.startswith(
-        unchecked if check else "The engine agrees with the original on 2 samples."
-    )
+    assert said.startswith(unchecked if check else "The engine agrees with the original on 2 samples.")
     assert "Converted 3 nodes to FP16, and kept 2 nodes in FP32." in said
     x = random(3, 16, scale=70, seed=5)
     assert compute(half, x=x) == pytest.approx(compute(LOUD, x=x), abs=0.02)
@@ -103,8 +101,7 @@ def test_generated_ids_reach_the_markers_and_the_largest_row_of_their_table(elev
 
 
 @pytest.mark.parametrize(
-    ("picks", "ids"),
-    [("i = Identity(ids) j = Identity(ids)", [700, 700]), ("i, j = Split(ids)", [5, 700])],
+    ("picks", "ids"), [("i = Identity(ids) j = Identity(ids)", [700, 700]), ("i, j = Split(ids)", [5, 700])]
 )
 def test_so_they_do_in_each_table_that_one_input_picks_from(eleven, picks, ids):
     short, long = random(10 if "Split" in picks else 900, 16, scale=0.01), np.zeros((5000, 16))
@@ -181,10 +178,7 @@ def test_a_product_whose_result_alone_overflows_is_rescaled_and_stays_in_fp16(st
     found, run = strong.outputs(saved(model, strong.folder), *FP16, x=x)
     assert found["y"] == pytest.approx(compute(model, x=x), abs=0.01)
     conversion = run["engine"]["conversion"]
-    assert (conversion["rescaled_nodes"], conversion["fp32_reasons"]) == (
-        ["Gemm_0"],
-        {"measured": 1},
-    )
+    assert (conversion["rescaled_nodes"], conversion["fp32_reasons"]) == (["Gemm_0"], {"measured": 1})
     assert conversion["fp16_weights"] > 0.98
 
 
@@ -201,10 +195,7 @@ def test_a_check_that_fails_keeps_little_more(strong):
 
 @pytest.mark.parametrize(
     ("flags", "first"),
-    [
-        (("--layer-precisions", "gain:fp16"), "'gain' (Mul)"),
-        (("--layer-precisions", "*:fp16"), "'gain' (Mul)"),
-    ],
+    [(("--layer-precisions", "gain:fp16"), "'gain' (Mul)"), (("--layer-precisions", "*:fp16"), "'gain' (Mul)")],
 )
 def test_a_wrong_engine_is_not_written(host, flags, first):
     files = [host.write(name, "old") for name in ("m.engine", "half.onnx")]
@@ -239,12 +230,7 @@ def test_near_ties_are_no_fault(strong, outputs, ending):
 
 def test_a_choice_from_wrong_scores_is_a_fault(eleven):
     ending = "far = Add(s, k) y = ArgMax<axis = 1>(far)"
-    model = parse(
-        SCORES.format("int64[64, 1] y", ending),
-        A=random(16, 16),
-        B=random(16, 500, scale=0.01),
-        k=3000.0,
-    )
+    model = parse(SCORES.format("int64[64, 1] y", ending), A=random(16, 16), B=random(16, 500, scale=0.01), k=3000.0)
     half, x = build(eleven, model)[1], random(64, 16)
     assert (compute(half, x=x) == compute(model, x=x)).mean() > 0.9
 
@@ -343,22 +329,17 @@ def test_it_says_what_the_samples_left_out(eleven):
 
 
 @pytest.mark.parametrize(
-    ("flags", "sizes"),
-    [((), [2, 3, 3]), (("--shapes", "x:8x16"), [8, 8, 8]), (("--dim", "n=1..4..9"), [1, 4, 9])],
+    ("flags", "sizes"), [((), [2, 3, 3]), (("--shapes", "x:8x16"), [8, 8, 8]), (("--dim", "n=1..4..9"), [1, 4, 9])]
 )
 def test_samples_size_the_engine_only_where_no_flag_does(eleven, flags, sizes):
     given = write_samples(eleven, random(2, 16), random(3, 16))
-    assert (
-        "The engine agrees with the original on 2 samples."
-        in build(eleven, LOUD, *given, *flags)[0]
-    )
+    assert "The engine agrees with the original on 2 samples." in build(eleven, LOUD, *given, *flags)[0]
     (allowed,) = eleven.json("inspect", "m.engine")["contents"]["tensors"][0]["profiles"]
     assert [shape[0] for shape in allowed.values()] == sizes
 
 
 @pytest.mark.parametrize(
-    ("array", "words"),
-    [(np.ones((2, 16)), "wrong type for 'x'"), (np.ones((2, 5), np.float32), "2x5")],
+    ("array", "words"), [(np.ones((2, 16)), "wrong type for 'x'"), (np.ones((2, 5), np.float32), "2x5")]
 )
 def test_a_bad_sample_is_bad_input(eleven, array, words):
     assert words in build(eleven, LOUD, *write_samples(eleven, array), "--batch", "2", code=2)[0]
@@ -416,9 +397,7 @@ except trtbench.WrongOutputs as error:
     print(error.exit_code)
 """
     assert broken.python(program) == "1\n"
-    done = broken.cli(
-        "trtexec", "--onnx=m.onnx", "--fp16", "--saveEngine=t.plan", "--skipInference"
-    )
+    done = broken.cli("trtexec", "--onnx=m.onnx", "--fp16", "--saveEngine=t.plan", "--skipInference")
     assert "[W] The FP16 engine gets the output 'y' wrong" in done.stderr
     assert "PASSED" in done.stdout and (broken.folder / "t.plan").exists()
 
@@ -442,6 +421,4 @@ def test_int8_of_tensorrt_s_own_is_called_unchecked(standin):
 
 def test_nan_is_not_blamed_on_random_inputs_if_there_were_none(standin):
     assert "Random" in message(standin.run("logarithm"), "non-finite-outputs")
-    assert "Random" not in message(
-        standin.run("logarithm", "--input", "x=-1"), "non-finite-outputs"
-    )
+    assert "Random" not in message(standin.run("logarithm", "--input", "x=-1"), "non-finite-outputs")

@@ -14,22 +14,12 @@ def described(run):
 
 def build(machine, model, name, *flags):
     runtime = "tensorrt" if machine.kind == "standin" else "rtx"
-    machine.cli(
-        "build",
-        machine.onnx(model),
-        "-o",
-        name,
-        "--runtime",
-        runtime,
-        *small_models.MODELS[model][1],
-        *flags,
-    )
+    machine.cli("build", machine.onnx(model), "-o", name, "--runtime", runtime, *small_models.MODELS[model][1], *flags)
     return machine.folder / name
 
 
 @pytest.mark.parametrize(
-    ("model", "flags"),
-    [("mlp", ()), ("profiles", ("--opt-profile", "1")), ("decoder", ("--new-tokens", "4"))],
+    ("model", "flags"), [("mlp", ()), ("profiles", ("--opt-profile", "1")), ("decoder", ("--new-tokens", "4"))]
 )
 def test_the_kept_details_are_those_that_the_engine_would_hold(machine, model, flags):
     plain = machine.run(build(machine, model, "plain.engine"), "--layers", *flags)
@@ -54,16 +44,9 @@ def test_an_engine_built_with_no_gpu_is_explained_where_there_is_one(gpu):
 
 def test_details_are_timed_as_a_plain_program_has_them(standin):
     standin.world["details_us"] = 600
-    plain, detailed = (
-        standin.engine("mlp"),
-        build(standin, "mlp", "d.engine", "--embed-layer-details"),
-    )
+    plain, detailed = (standin.engine("mlp"), build(standin, "mlp", "d.engine", "--embed-layer-details"))
     usual = standin.run(plain)["metrics"]["latency_ms"]["median"]
-    for model, flags, extra in (
-        (standin.onnx("mlp"), (), 0),
-        (detailed, (), 0.6),
-        (detailed, ("--nvtx", "names"), 0),
-    ):
+    for model, flags, extra in ((standin.onnx("mlp"), (), 0), (detailed, (), 0.6), (detailed, ("--nvtx", "names"), 0)):
         run = standin.run(model, *flags)
         assert run["metrics"]["latency_ms"]["median"] == pytest.approx(usual + extra, abs=0.03)
         assert ("detailed-engine" in codes(run)) == bool(extra)
@@ -88,6 +71,4 @@ def test_the_dynamo_exporter_s_modules(standin):
     for command in (("m.engine",), ("m.onnx", *CPU)):
         said = standin.cli("run", *command, *QUICK, "--layers", "-o", "r.json").stdout
         assert "/blocks." in said and "node_linear" not in said
-    assert ["/blocks.0/fc/MatMul"] in [
-        x["node_paths"] for x in standin.read_json("r.json")["runs"][0]["layers"]
-    ]
+    assert ["/blocks.0/fc/MatMul"] in [x["node_paths"] for x in standin.read_json("r.json")["runs"][0]["layers"]]

@@ -67,9 +67,7 @@ def test_tensorrt_rtx_builds_each_type(host, name, flags):
     has_activations = any(node.op_type == "QuantizeLinear" for node in model.graph.node)
     assert TYPES[flags] in types and ("FLOAT" in types) == has_activations  # for the scales
     assert has_activations == (flags in ("int8", "fp8"))
-    assert ("has no INT8 convolution" in one_line(said)) == (
-        (name, flags) == ("convolutional", "int8")
-    )
+    assert ("has no INT8 convolution" in one_line(said)) == ((name, flags) == ("convolutional", "int8"))
 
 
 @pytest.mark.parametrize("flags", TYPES)
@@ -96,8 +94,7 @@ def test_branches_may_share_an_activation_and_weights(host):
 
 
 @pytest.mark.parametrize(
-    ("name", "kernels"),
-    [("convolutional", {"QLinearConv", "QLinearAdd", "QGemm"}), ("transformer", set())],
+    ("name", "kernels"), [("convolutional", {"QLinearConv", "QLinearAdd", "QGemm"}), ("transformer", set())]
 )
 def test_the_cpu_s_model_is_fused_into_integer_kernels(host, name, kernels):
     path, *given = prepare(host, MODELS[name]())
@@ -110,9 +107,7 @@ def test_the_cpu_s_model_is_fused_into_integer_kernels(host, name, kernels):
     onnxruntime.InferenceSession(host.folder / "m.cpu.onnx", options)
     nodes = onnx.load(host.folder / "fused.onnx").graph.node
     assert kernels <= {node.op_type for node in nodes}
-    wide = [
-        node for node in nodes if node.op_type.removeprefix("Fused") in ("Conv", "Gemm", "MatMul")
-    ]
+    wide = [node for node in nodes if node.op_type.removeprefix("Fused") in ("Conv", "Gemm", "MatMul")]
     assert len(wide) == (1 if kernels else 2)  # the stem, or the products of two activations
 
 

@@ -180,10 +180,7 @@ def test_a_burst_at_the_end_of_a_trace_sets_the_answer(coarse):
 def test_a_cut_trace_says_so_and_is_not_compared_with_the_whole(coarse):
     engine, flags = coarse.engine("batched"), late_burst(coarse)[:2]
     coarse.cli("run", engine, *flags, "-o", "whole.json")
-    assert (
-        "Only the first 101"
-        in coarse.cli("run", engine, *flags, "--duration", "5s", "-o", "cut.json").stdout
-    )
+    assert "Only the first 101" in coarse.cli("run", engine, *flags, "--duration", "5s", "-o", "cut.json").stdout
     assert "first 101" in coarse.error("compare", "whole.json", "cut.json")
 
 

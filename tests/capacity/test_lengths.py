@@ -28,10 +28,7 @@ def slow(standin):
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(
-    st.dictionaries(st.integers(1, 512), st.integers(1, 99), min_size=1, max_size=8),
-    st.floats(0, 1e4),
-)
+@given(st.dictionaries(st.integers(1, 512), st.integers(1, 99), min_size=1, max_size=8), st.floats(0, 1e4))
 def test_no_buckets_are_cheaper_than_those_chosen(counts, launch):
     lengths = sorted(counts)
 

@@ -24,9 +24,7 @@ def device(launch_ms, sample_ms, overlap):
     def probe(setting, rate, count, seconds, seed=0):
         streams, delay, most = setting
         count = max(count, round((rate or 0) * seconds))
-        traffic = Traffic(
-            rate_per_s=rate, count=count, max_batch=most, streams=streams, seed=(seed,)
-        )
+        traffic = Traffic(rate_per_s=rate, count=count, max_batch=most, streams=streams, seed=(seed,))
         due = arrivals.due_times(traffic, None) if rate else np.zeros(count + most)
         timeline, free, head, gpu_free = request_times.Timeline(), [0.0] * streams, 0, 0.0
         while head < count:
@@ -51,8 +49,7 @@ def keeps(probe, setting, rate, limit_ms):
 
 
 @pytest.mark.parametrize(
-    ("costs", "limit_ms"),
-    [((2, 0.25, 0), 40), ((2, 0.25, 0), 12), ((0.5, 1, 0.5), 20), ((8, 0.1, 0), 22)],
+    ("costs", "limit_ms"), [((2, 0.25, 0), 40), ((2, 0.25, 0), 12), ((0.5, 1, 0.5), 20), ((8, 0.1, 0), 22)]
 )
 def test_a_full_grid_finds_nothing_a_tenth_better(costs, limit_ms):
     probe = device(*costs)
@@ -112,9 +109,7 @@ def test_a_runner_up_that_is_quicker_at_the_confirmed_rate_wins():
     assert confirmer.confirm_highest().finalists[0] is quick
 
 
-@pytest.mark.parametrize(
-    ("holds", "opening"), [(300, "This CPU holds 250 "), (1, "No rate could be confirmed")]
-)
+@pytest.mark.parametrize(("holds", "opening"), [(300, "This CPU holds 250 "), (1, "No rate could be confirmed")])
 def test_a_machine_that_slows_after_the_search_is_not_said_to_hold_nothing(holds, opening):
     def run_of(_, rate):
         load = Mock(offered_per_s=rate, buckets=None, max_batch=1, cost_per_million=None)

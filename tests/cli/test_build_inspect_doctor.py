@@ -10,10 +10,7 @@ from tests.small_models import DYNAMIC
 
 
 def test_a_real_plan_is_built_and_inspected_without_a_gpu(host):
-    assert (
-        "Wrote m.engine"
-        in host.cli("build", host.onnx("affine"), "-o", "m.engine", *DYNAMIC).stdout
-    )
+    assert "Wrote m.engine" in host.cli("build", host.onnx("affine"), "-o", "m.engine", *DYNAMIC).stdout
     found = host.json("inspect", "m.engine")
     assert (found["runtime"], found["wrapper"], found["contents"]) == ("rtx", None, None)
     assert found["tensorrt_version"].startswith("1.")
@@ -54,9 +51,7 @@ def test_inspect_adds_the_contents_on_a_gpu(machine):
 def test_a_wrapped_engine_runs_and_says_so(machine):
     metadata = json.dumps({"task": "detect", "stride": 32}).encode()
     wrapped = machine.folder / "yolo.engine"
-    wrapped.write_bytes(
-        struct.pack("<i", len(metadata)) + metadata + machine.engine("affine").read_bytes()
-    )
+    wrapped.write_bytes(struct.pack("<i", len(metadata)) + metadata + machine.engine("affine").read_bytes())
     outputs, run = machine.outputs(wrapped, "--input", "x=1")
     assert (outputs["y"] == 3).all()
     assert "ultralytics" in message(run, "unwrapped")
@@ -65,10 +60,7 @@ def test_a_wrapped_engine_runs_and_says_so(machine):
 
 def test_concurrent_builds_both_reach_the_timing_cache(standin):
     flags = ("--timing-cache", "timings", "--share-gpu")
-    builds = [
-        standin.start("build", standin.onnx(name), "-o", name, *flags)
-        for name in ("mlp", "logarithm")
-    ]
+    builds = [standin.start("build", standin.onnx(name), "-o", name, *flags) for name in ("mlp", "logarithm")]
     for process in builds:
         with process:
             process.communicate()

@@ -109,9 +109,7 @@ def endless(machine, command, *more):
         "trtexec": (f"--loadEngine={engine}", "--duration=99999"),
     }
     process = machine.start(command, *arguments[command], *more)
-    stream, sign = (
-        (process.stdout, "native") if command == "trtexec" else (process.stderr, "Loaded")
-    )
+    stream, sign = (process.stdout, "native") if command == "trtexec" else (process.stderr, "Loaded")
     next(line for line in stream if sign in line)
     return process
 

@@ -57,13 +57,7 @@ def test_init(standin):
 
 
 @pytest.mark.parametrize(
-    ("more", "code"),
-    [
-        ("", 0),
-        ("--max-p99 1ns", 1),
-        ("'", 2),
-        ("\\\n  --max-p99 \\ \n1ns\\\r\n \\ --details \\", 1),
-    ],
+    ("more", "code"), [("", 0), ("--max-p99 1ns", 1), ("'", 2), ("\\\n  --max-p99 \\ \n1ns\\\r\n \\ --details \\", 1)]
 )
 def test_the_action(standin, more, code):
     import yaml

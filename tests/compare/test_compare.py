@@ -28,10 +28,7 @@ def test_several_engines_against_one_base(standin):
     engines = [standin.engine(name) for name in ("deep", "mlp", "deep")]
     rows = standin.json("compare", *engines, "--rounds", "4", *QUICK)["comparisons"]
     gated = [row for row in rows if row["gated"]]
-    assert [(row["name"], row["verdict"]) for row in gated] == [
-        ("mlp", "improved"),
-        ("deep", "same"),
-    ]
+    assert [(row["name"], row["verdict"]) for row in gated] == [("mlp", "improved"), ("deep", "same")]
     assert {row["confidence"] for row in gated} == {0.975}
 
 
@@ -40,10 +37,7 @@ def test_a_folder_of_builds_counts_each_build_once(standin):
         for build in range(count):
             standin.copy(standin.engine(name), f"{side}/{build}.engine")
     result = standin.json("compare", "old", "new", *FEW, code=1)
-    assert (result["comparisons"][0]["evidence"], result["comparisons"][0]["count"]) == (
-        "builds",
-        5,
-    )
+    assert (result["comparisons"][0]["evidence"], result["comparisons"][0]["count"]) == ("builds", 5)
     assert len(result["base_runs"]) == 3
 
 
@@ -99,9 +93,7 @@ def test_unlike_shapes_are_refused_after_the_first_wave(standin):
 
 def test_a_fast_engine_that_is_wrong_does_not_pass(machine):
     flags = (*OUTPUTS_ONLY, "--input", "x=4")
-    result = machine.json(
-        "compare", machine.engine("affine"), machine.engine("tripled"), *flags, code=1
-    )
+    result = machine.json("compare", machine.engine("affine"), machine.engine("tripled"), *flags, code=1)
     (check,) = result["runs"][0]["output_checks"]
     assert (check["passed"], check["max_abs_error"]) == (False, 4)
     assert "1 output misses the elementwise tolerance" in result["conclusion"]
@@ -135,9 +127,7 @@ def test_the_closing_sentence_names_the_added_module(standin, stored):
     result = standin.read_json("out.json")
     whole, findings = result["comparisons"][0], result["layer_findings"]
     assert [each["kind"] for each in findings] == ["module", "rest", "remainder"]
-    assert sum(each["change_ms"] for each in findings) == pytest.approx(
-        whole["new"] - whole["base"], abs=1e-6
-    )
+    assert sum(each["change_ms"] for each in findings) == pytest.approx(whole["new"] - whole["base"], abs=1e-6)
     verdicts = [change["verdict"] for change in result["layer_changes"]]
     assert verdicts == ["regressed"] * 2 + ["same"] * 24
     low, high = result["layer_changes"][0]["interval_ms"]

@@ -21,9 +21,7 @@ def compare(tmp_path):
 
     def compare(base, *new, **settings):
         paths = [write(f"new{index}.json", runs) for index, runs in enumerate(new)]
-        return trtbench.compare(
-            write("base.json", base), paths, compare_settings=CompareSettings(**settings)
-        )
+        return trtbench.compare(write("base.json", base), paths, compare_settings=CompareSettings(**settings))
 
     return compare
 
@@ -71,9 +69,7 @@ def test_an_explicit_gate_leaves_worse_latency_to_a_warning(compare):
     metrics = run().metrics | {"latency_ms": summary(5), "enqueue_ms": summary(3.5)}
     result = compare([run()], [run(metrics=metrics)], gate=("gpu",))
     assert result.exit_code == 0
-    assert "launch-bound" in next(
-        w.message for w in result.warnings if w.code == "latency-regressed"
-    )
+    assert "launch-bound" in next(w.message for w in result.warnings if w.code == "latency-regressed")
 
 
 @pytest.mark.parametrize(
@@ -94,9 +90,7 @@ def test_unlike_sides_are_refused_unless_forced(compare, change, what):
 
 def test_other_differences_are_shown_and_not_refused(compare):
     environment = replace(run().environment, driver="590.2", runtime_version="11.0.0")
-    new = run(
-        environment=environment, method=Method(graph="fell-back"), shapes={"in": [1, 3, 224, 224]}
-    )
+    new = run(environment=environment, method=Method(graph="fell-back"), shapes={"in": [1, 3, 224, 224]})
     found = {row.what for row in compare([run()], [new]).differences}
     assert found == {"driver", "runtime", "graph", "shapes"}
 
@@ -115,9 +109,7 @@ def test_a_case_that_vanished_fails_and_a_new_one_is_noted(compare):
 
 def test_a_case_that_crashed_keeps_its_reason(compare):
     crashed = Result(runs=[run("a")], failures=[Failure(name="b", message="Crashed.", exit_code=3)])
-    assert [failure.message for failure in compare([run("a"), run("b")], crashed).failures] == [
-        "Crashed."
-    ]
+    assert [failure.message for failure in compare([run("a"), run("b")], crashed).failures] == ["Crashed."]
 
 
 def test_sides_with_nothing_in_common_are_an_error(compare):
@@ -127,9 +119,7 @@ def test_sides_with_nothing_in_common_are_an_error(compare):
 
 def test_merged_shards_get_one_conclusion(compare, tmp_path):
     for name, gpu_ms in (("a", 2.001), ("b", 3.0)):
-        (tmp_path / f"{name}.out").write_text(
-            result_json.render(compare([run(name)], [run(name, gpu_ms)]))
-        )
+        (tmp_path / f"{name}.out").write_text(result_json.render(compare([run(name)], [run(name, gpu_ms)])))
     merged = trtbench.load(tmp_path / "a.out", tmp_path / "b.out")
     assert merged.conclusion.startswith("1 of 2 cases regressed: b is 50.0% slower")
 
@@ -207,8 +197,7 @@ def test_a_threshold_is_the_same_factor_for_a_time_and_a_rate(compare, gate, gpu
 
 def test_cuda_s_overhead_does_not_hide_the_engine_s_own_growth(compare):
     base, new = (
-        [run(memory_bytes={"weights": own << 20, "other": 536 << 20, "total": 536 + own << 20})]
-        for own in (100, 108)
+        [run(memory_bytes={"weights": own << 20, "other": 536 << 20, "total": 536 + own << 20})] for own in (100, 108)
     )
     result = compare(base, new, gate=("memory",))
     assert [(row.metric, row.verdict, row.gated) for row in result.comparisons[:2]] == [
@@ -237,9 +226,7 @@ def test_cuda_s_overhead_does_not_hide_the_engine_s_own_growth(compare):
 )
 def test_each_kind_of_figure_has_its_own_noise(compare, gate, enqueue_ms, provider, kind):
     metrics = run().metrics | {"enqueue_ms": summary(enqueue_ms)}
-    base, new = (
-        [replace(job, metrics=metrics, method=Method(provider=provider))] for job in jobs(2, 2)
-    )
+    base, new = ([replace(job, metrics=metrics, method=Method(provider=provider))] for job in jobs(2, 2))
     result = compare(base, new, gate=(gate,))
     assert result.comparisons[0].interval[1] == pytest.approx(1 + kind.fraction)
     assert f"noise of {kind.kind}" in result.warnings[0].message

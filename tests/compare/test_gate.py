@@ -20,10 +20,7 @@ FEW = ("--rounds", "3", *QUICK)
 def compare(tmp_path):
     def compare(past, new, **rules):
         for name, runs in (("past", past), ("new", [new])):
-            dated = [
-                replace(run, created=f"2026-01-{i + 1:02} {len(name):02}:00")
-                for i, run in enumerate(runs)
-            ]
+            dated = [replace(run, created=f"2026-01-{i + 1:02} {len(name):02}:00") for i, run in enumerate(runs)]
             (tmp_path / name).write_text(result_json.render(Result(runs=dated)))
         rules = trtbench.CompareSettings(**rules)
         return trtbench.compare(tmp_path / "past", tmp_path / "new", compare_settings=rules)
@@ -56,10 +53,7 @@ def served(request_ms, overloaded=False):
 
 def test_a_longer_wait_fails_though_the_gpu_time_held(compare):
     result = compare([waiting(2.5)], waiting(25))
-    assert (result.exit_code, result.conclusion[:41]) == (
-        1,
-        "new is 10.0 times as slow for its callers",
-    )
+    assert (result.exit_code, result.conclusion[:41]) == (1, "new is 10.0 times as slow for its callers")
     assert compare([waiting(2.5)], waiting(25), gate=("gpu",)).exit_code == 0
     assert compare([waiting(2.5)], waiting(25), threshold=10).exit_code == 0
     assert compare([results.run()], results.run(throughput_per_s=40)).exit_code == 1
@@ -74,10 +68,7 @@ def test_a_smaller_change_of_the_wait_is_in_the_conclusion(compare):
 def test_a_large_change_that_does_not_fail_is_said(compare):
     larger = compare([results.run()], results.run(memory_bytes={"total": 640 << 20}))
     assert (larger.exit_code, "times as large in memory" in larger.conclusion) == (0, True)
-    assert (
-        "lower in throughput"
-        in compare([results.run()], results.run(throughput_per_s=220)).conclusion
-    )
+    assert "lower in throughput" in compare([results.run()], results.run(throughput_per_s=220)).conclusion
 
 
 def test_under_traffic_the_wait_is_gated(compare):
@@ -143,14 +134,7 @@ def save(host, name, graph):
 @pytest.mark.parametrize("scale", [np.nan, np.inf])
 def test_outputs_that_are_no_longer_finite_fail_live_and_stored(host, scale):
     for name, each in (("old", 2), ("new", scale)):
-        host.cli(
-            "run",
-            save(host, name, small_models.affine(scale=each)),
-            *CPU,
-            *QUICK,
-            "-o",
-            f"{name}.json",
-        )
+        host.cli("run", save(host, name, small_models.affine(scale=each)), *CPU, *QUICK, "-o", f"{name}.json")
     live = ("old.onnx", "new.onnx", *CPU, *FEW)
     for sides in (live, ("old.json", "new.json"), ("old.json", "new.onnx")):
         said = one_line(host.cli("compare", *sides, "--fail-on", "never", code=1).stdout)
@@ -175,11 +159,7 @@ def test_nan_in_one_sample_of_a_folder_is_seen(host):
 
 def renamed_output():
     g = Graph(np.float32)
-    g.output(
-        g.op("Add", g.op("Mul", g.input("x", ["n", 16]), g.constant(2)), g.constant(1)),
-        "z",
-        ["n", 16],
-    )
+    g.output(g.op("Add", g.op("Mul", g.input("x", ["n", 16]), g.constant(2)), g.constant(1)), "z", ["n", 16])
     return g
 
 
@@ -198,9 +178,7 @@ def test_the_first_lines_say_what_became_of_the_model(host, graph, said):
         host.cli("run", save(host, "net", each), *CPU, *QUICK, "-o", f"{name}.json")
     done = host.cli("compare", "old.json", "new.json", "--fail-on", "never", "-o", "c.md")
     for text in (done.stdout, host.read("c.md").replace("\n\n", "\n")):
-        assert [x for x in text.splitlines()[:6] if x.startswith(("Both", "The "))] == [
-            said
-        ] * bool(said)
+        assert [x for x in text.splitlines()[:6] if x.startswith(("Both", "The "))] == [said] * bool(said)
 
 
 def test_what_all_values_share_hides_no_change(host):
@@ -215,10 +193,7 @@ def test_what_all_values_share_hides_no_change(host):
 
 
 def test_a_renamed_input_is_named_as_the_cause(host):
-    sides = (
-        save(host, "old", small_models.affine()),
-        save(host, "new", small_models.affine(name="pixels")),
-    )
+    sides = (save(host, "old", small_models.affine()), save(host, "new", small_models.affine(name="pixels")))
     conclusion = host.json("compare", *sides, *CPU, *OUTPUTS_ONLY, code=1)["conclusion"]
     assert conclusion.endswith("1 output could not be checked; the input 'x' was renamed 'pixels'.")
     np.save(host.folder / "x.npy", np.ones((1, 16), np.float32))
@@ -256,14 +231,9 @@ def test_ids_that_were_only_0_and_1_are_owned_up_to(host):
     y = g.op("Add", g.op("Gather", long, ids), g.op("Gather", short, g.op("Abs", ids)))
     g.output(y, "y", [16])
     model = save(host, "two", g)
-    assert (
-        "only ids of 0 and 1"
-        in host.json("compare", model, model, *CPU, *OUTPUTS_ONLY)["conclusion"]
-    )
+    assert "only ids of 0 and 1" in host.json("compare", model, model, *CPU, *OUTPUTS_ONLY)["conclusion"]
     host.run(model, *CPU, "--save-outputs", "y.npz")
-    assert "were only 0 and 1" in one_line(
-        host.cli("run", model, *CPU, *QUICK, "--expect", "y.npz").stdout
-    )
+    assert "were only 0 and 1" in one_line(host.cli("run", model, *CPU, *QUICK, "--expect", "y.npz").stdout)
 
 
 def test_a_guessed_length_is_held_to_nothing(host):
@@ -313,10 +283,7 @@ def test_init_takes_a_run_s_flags_and_writes_the_sizes(host):
     flags = (*CPU, "--rounds", "1", "--iterations", "3", "--max-latency", "9s")
     assert "are examples" in host.cli("init", "models", *flags).stdout
     runs = host.json("suite", "bench.toml")["runs"]
-    assert [run["shapes"] for run in runs] == [
-        {"image": [1, 3, 224, 224]},
-        {"ids": [1, 128], "mask": [1, 128]},
-    ]
+    assert [run["shapes"] for run in runs] == [{"image": [1, 3, 224, 224]}, {"ids": [1, 128], "mask": [1, 128]}]
     np.savez(host.folder / "real.npz", ids=np.ones((2, 9), int), mask=np.ones((2, 9), int))
     given = ("--input", "real.npz", "--shapes", "image:1x3x8x8", "-o", "ci/b.toml")
     assert "are examples" not in host.cli("init", "models", *flags, *given).stdout

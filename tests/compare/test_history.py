@@ -124,9 +124,7 @@ def false_alarms(kind, jobs, noise):
 @pytest.mark.parametrize("jobs", [4, 8, 20])
 def test_false_alarms_and_misses(kind, jobs):
     assert false_alarms(kind, jobs, 0.005) <= 0.01
-    misses = [
-        verdict(one[:-1], 1.1 * one[-1]) != "regressed" for one in histories(kind, jobs, 0.005)
-    ]
+    misses = [verdict(one[:-1], 1.1 * one[-1]) != "regressed" for one in histories(kind, jobs, 0.005)]
     assert np.mean(misses) <= (0.1 if jobs == 4 else 0.01)
 
 

@@ -107,8 +107,7 @@ def test_a_stricter_threshold_does_not_keep_a_spike_in_the_base(threshold):
 
 def suite_of(cases):
     pairs = [
-        PairToJudge(Pair(name, past, [new]), CompareSettings(**rules))
-        for name, (past, new, rules) in cases.items()
+        PairToJudge(Pair(name, past, [new]), CompareSettings(**rules)) for name, (past, new, rules) in cases.items()
     ]
     return compare_cases(pairs, Result(runs=[], is_suite=True), keep_going=True)
 

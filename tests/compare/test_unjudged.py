@@ -39,9 +39,7 @@ def test_a_case_that_was_only_carried_over_is_skipped(host):
     host.cli(*command, "--fail-on", "inconclusive", code=1)
 
 
-@pytest.mark.parametrize(
-    "gate", [("--gate", "gpu"), ("--threshold", "2%"), ("--fail-on", "inconclusive")]
-)
+@pytest.mark.parametrize("gate", [("--gate", "gpu"), ("--threshold", "2%"), ("--fail-on", "inconclusive")])
 def test_profiles_alone_cannot_be_gated(host, gate):
     sides = write(host.folder, {"a/p.json": profile(), "b/p.json": profile()})
     assert "layer times alone give no verdict" in host.error("compare", *sides, *gate)
@@ -74,9 +72,7 @@ def suite(standin):
     shutil.copy(standin.engine("mlp"), standin.folder)
 
     def write(*cases):
-        tables = (
-            f"[[case]]\nmodel = 'mlp.engine'\nname = '{name}'\n{keys}\n" for name, keys in cases
-        )
+        tables = (f"[[case]]\nmodel = 'mlp.engine'\nname = '{name}'\n{keys}\n" for name, keys in cases)
         standin.write("s.toml", "".join(tables))
         return "suite", "s.toml", *QUICK
 
@@ -87,10 +83,7 @@ def test_a_shard_s_case_with_no_baseline(standin, suite):
     standin.cli(*suite(("old", "")), "--save-baseline", "base.json")
     command = (*suite(("old", ""), ("new", "")), "--baseline", "base.json", "--shard", "2/2")
     files = ("-o", "j.xml", "-o", "t.csv")
-    assert (
-        "skipped: new: It was not judged: it has no baseline."
-        in standin.cli(*command, *files).stdout
-    )
+    assert "skipped: new: It was not judged: it has no baseline." in standin.cli(*command, *files).stdout
     assert outcomes(standin.folder / "j.xml") == {"new": ["skipped"]}
     assert "\nnew,not-judged," in standin.read("t.csv")
     standin.cli(*command, *files, "--fail-on", "inconclusive", code=1)

@@ -38,8 +38,7 @@ def read(tmp_path, data, seed=0, **form):
         "".join(f"2026-01-31 12:00:0{stamp} UTC\n" for stamp in CLEAN.split()),
         "1767225600\n1767225600.25\n1767225600.25\n1767225601.5\n",
         "1767225600000\n1767225600250\n1767225600250\n1767225601500\n",
-        "2026-01-31T23:59:59Z\n2026-01-31 23:59:59.25\n2026-02-01T00:59:59.25+01:00\n"
-        "2026-02-01T00:00:00.5\n",
+        "2026-01-31T23:59:59Z\n2026-01-31 23:59:59.25\n2026-02-01T00:59:59.25+01:00\n2026-02-01T00:00:00.5\n",
         'id,"TIMESTAMP",latency_ms\n7,0,9\n3,"0.25",9\n5,0.25,9\n1,1.5,9\n,,\n',
         "sep=;\ntimestamp;path\n0;/a\n0,25;/b\n0,25;/c\n1,5;/d\n",
         "path\tts\n/a\t0\n/b\t.25\n/c\t0.25\n/d\t1.5\n",
@@ -272,13 +271,7 @@ def test_too_many_rows_are_refused_before_a_cell_is_read(tmp_path, monkeypatch, 
 HEADERS = ["", "0", ",0", "time", "# time_ms,qps", "time,requests", "date,time", '{"ts": 1}', "a;t"]
 CELLS = ["0", "1", "2", "2.5", "60", "-1e308", "1e308", "1e-320", "", '"', "#", "5ms", "2026-01-31"]
 ROWS = st.lists(st.sampled_from(CELLS), min_size=1, max_size=2).map(",".join)
-FORMS = [
-    {},
-    {"column": "2"},
-    {"count": "2"},
-    {"count": "2", "count_kind": "total"},
-    {"spread_s": 1},
-]
+FORMS = [{}, {"column": "2"}, {"count": "2"}, {"count": "2", "count_kind": "total"}, {"spread_s": 1}]
 
 
 @settings(max_examples=500)

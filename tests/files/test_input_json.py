@@ -65,15 +65,12 @@ def as_feed_dict(step):
 
 
 @pytest.mark.parametrize(
-    "document",
-    [[as_feed_dict(step) for step in STEPS], {"data": STEPS}, {"data": [STEPS[:2], STEPS[2:]]}],
+    "document", [[as_feed_dict(step) for step in STEPS], {"data": STEPS}, {"data": [STEPS[:2], STEPS[2:]]}]
 )
 def test_several_samples(machine, document):
     machine.write("in.json", json.dumps(document))
     arrays, run = machine.outputs("text", "--input", "in.json")
-    assert {name: y.tolist() for name, y in arrays.items()} == {
-        f"{index}/y": [ids] for index, ids in enumerate(IDS)
-    }
+    assert {name: y.tolist() for name, y in arrays.items()} == {f"{index}/y": [ids] for index, ids in enumerate(IDS)}
     assert run["dataset"]["samples"] == 3
 
 

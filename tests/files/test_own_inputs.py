@@ -26,9 +26,7 @@ def user(standin):
     for path in ("samples/a.npz", "stage.npz", "other.npz"):
         np.savez(folder / path, x=np.ones((2, 16), np.float32))
     (folder / "link.npz").symlink_to("samples/a.npz")
-    onnx.save(
-        small_models.mlp().model(), folder / "w.onnx", save_as_external_data=True, location="w.bin"
-    )
+    onnx.save(small_models.mlp().model(), folder / "w.onnx", save_as_external_data=True, location="w.bin")
     standin.write("p.toml", "[[stage]]\nmodel = 'm.engine'\ninput = 'stage.npz'")
     text = "[defaults]\nmodel = 'm.engine'\n[[case]]\nname = 'm'\narrivals = 'trace.csv'\n"
     standin.write("s.toml", text)
@@ -100,7 +98,5 @@ def test_a_report_beside_the_inputs_may_be_written_again(user):
 
 
 def test_a_pipeline_that_lacks_one_model_still_reads_the_others(tmp_path):
-    (tmp_path / "p.toml").write_text(
-        "[[stage]]\nmodel = 'gone.onnx'\n[[stage]]\nmodel = 'b.engine'"
-    )
+    (tmp_path / "p.toml").write_text("[[stage]]\nmodel = 'gone.onnx'\n[[stage]]\nmodel = 'b.engine'")
     assert tmp_path / "b.engine" in sources_of(tmp_path / "p.toml", RunSettings(), None)

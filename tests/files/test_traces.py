@@ -79,9 +79,7 @@ print(trtbench.run({engine!r}, trtbench.RunSettings(load=load)).runs[0].load.off
 
 
 def test_mooncakes_json_lines_are_in_milliseconds(host):
-    host.write(
-        "t.jsonl", "".join(f'{{"timestamp": {ms}, "input_length": 9}}\n' for ms in (0, 25, 80))
-    )
+    host.write("t.jsonl", "".join(f'{{"timestamp": {ms}, "input_length": 9}}\n' for ms in (0, 25, 80)))
     flags = ("--provider", "cpu", "--arrivals", "t.jsonl", "--iterations", "3")
     load = host.json("run", host.onnx("affine"), *flags)["runs"][0]["load"]
     assert (load["requests"], load["offered_per_s"]) == (3, 25)

@@ -114,11 +114,7 @@ def test_it_has_the_sizes_that_the_model_takes_and_builds(host, graph, flags):
 
 def test_init_writes_them_too(host):
     (host.folder / "models").mkdir()
-    for name, graph in (
-        ("speech", speech()),
-        ("digits", digits()),
-        ("tile", steered("Tile", [2], "x")),
-    ):
+    for name, graph in (("speech", speech()), ("digits", digits()), ("tile", steered("Tile", [2], "x"))):
         graph.save(host.folder / "models" / f"{name}.onnx")
     host.cli("init", "models", *CPU)
     runs = host.json("suite", "bench.toml", *QUICK, "--rounds", "1")["runs"]

@@ -68,8 +68,7 @@ def test_the_batch_must_agree_with_its_name(host):
 def test_without_onnx_the_rest_is_still_given(host):
     arguments = ["trtbench", "inspect", str(model(host, 4))]
     out = host.python(
-        f"import sys; sys.modules['onnx'] = None; sys.argv = {arguments}\n"
-        "from trtbench.cli.main import main; main()"
+        f"import sys; sys.modules['onnx'] = None; sys.argv = {arguments}\nfrom trtbench.cli.main import main; main()"
     )
     assert "pip install onnx" in one_line(out)
     assert "trtbench build" in out

@@ -19,9 +19,7 @@ def profile(layers):
 
 def measured(names, times):
     """A run whose processes took these times for their layers, and their sum in all."""
-    processes = [
-        Process(metrics={"gpu_ms": Summary(median=sum(row))}, layer_ms=list(row)) for row in times
-    ]
+    processes = [Process(metrics={"gpu_ms": Summary(median=sum(row))}, layer_ms=list(row)) for row in times]
     means = [statistics.fmean(column) for column in zip(*times, strict=True)]
     return Run(
         name="net",

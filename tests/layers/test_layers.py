@@ -23,12 +23,7 @@ def test_overlap_is_shared_and_gaps_are_idle():
         ("b", 0.003, ["pool"]),
     ]
     assert (profile.idle_ms, profile.unattributed_ms) == (0.0015, 0.0005)
-    assert [(span.stream, span.layer) for span in profile.timeline] == [
-        (0, 0),
-        (1, 1),
-        (0, None),
-        (0, 0),
-    ]
+    assert [(span.stream, span.layer) for span in profile.timeline] == [(0, 0), (1, 1), (0, None), (0, 0)]
 
 
 @given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 30)), min_size=1, max_size=20))

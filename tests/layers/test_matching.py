@@ -24,11 +24,7 @@ def added(base, new):
 
 
 def test_layers_match_by_their_nodes_across_fusions():
-    base = [
-        layer("f0", 3, "conv", "relu"),
-        layer("f1", 1, "pool", precision="int8"),
-        layer("f2", 1, "old"),
-    ]
+    base = [layer("f0", 3, "conv", "relu"), layer("f1", 1, "pool", precision="int8"), layer("f2", 1, "old")]
     new = [layer("g0", 4, "conv"), layer("g1", 2, "relu"), layer("g2", 2, "pool", precision="fp16")]
     rows = changes(base, [*new, layer("copy", 2, reformat=True)])
     assert [(row.status, row.new_layers, row.change_ms, row.share) for row in rows] == [
@@ -53,12 +49,7 @@ def test_without_nodes_layers_match_by_name():
 
 
 _LAYERS = st.lists(
-    st.builds(
-        layer,
-        st.sampled_from(["a", "b", "a + b", "c"]),
-        st.integers(0, 9),
-        *[st.sampled_from("vwxyz")] * 2,
-    ),
+    st.builds(layer, st.sampled_from(["a", "b", "a + b", "c"]), st.integers(0, 9), *[st.sampled_from("vwxyz")] * 2),
     min_size=1,
 )
 
@@ -79,12 +70,7 @@ def test_a_side_without_layers_is_an_error():
 
 def test_a_quantised_export_is_paired_with_the_float_one(host):
     sides = {
-        "float": {
-            "Conv_0 + Relu_1": 0.4,
-            "MaxPool_2": 0.1,
-            "Gemm_4": 0.1,
-            "reshape_after_Gemm_4": 0,
-        },
+        "float": {"Conv_0 + Relu_1": 0.4, "MaxPool_2": 0.1, "Gemm_4": 0.1, "reshape_after_Gemm_4": 0},
         "int8": {
             "QuantizeLinear_1": 0.05,
             "stem.weight + QuantizeLinear_3 + Conv_5": 0.2,
@@ -107,16 +93,11 @@ def test_a_quantised_export_is_paired_with_the_float_one(host):
     }
 
 
-@pytest.mark.parametrize(
-    "name", ["Conv_{}", "/Conv_{}", "node_conv2d_{}", "/features/features.{}/Conv"]
-)
+@pytest.mark.parametrize("name", ["Conv_{}", "/Conv_{}", "node_conv2d_{}", "/features/features.{}/Conv"])
 def test_a_layer_that_renumbers_those_after_it_is_the_one_that_was_added(name):
     def net(widths):
         names = map(name.format, range(len(widths)))
-        return [
-            layer(node, 1, node, shape=[1, width])
-            for node, width in zip(names, widths, strict=True)
-        ]
+        return [layer(node, 1, node, shape=[1, width]) for node, width in zip(names, widths, strict=True)]
 
     assert added(net([8, 16, 32, 64]), net([8, 12, 16, 32, 64])) == [name.format(1)]
 
@@ -196,14 +177,7 @@ def blocks(times, path="/blocks/blocks.{}"):
 
 
 @pytest.mark.parametrize(
-    ("new", "place"),
-    [
-        ([9, 1, 2, 4], 0),
-        ([1, 9, 2, 4], 1),
-        ([1, 2, 4, 9], 3),
-        ([1, 2.1, 4, 2], 3),
-        ([1, 2, 4, 4], 3),
-    ],
+    ("new", "place"), [([9, 1, 2, 4], 0), ([1, 9, 2, 4], 1), ([1, 2, 4, 9], 3), ([1, 2.1, 4, 2], 3), ([1, 2, 4, 4], 3)]
 )
 def test_with_no_shapes_the_times_tell_where_a_list_of_modules_grew(new, place):
     short, long = blocks([1, 2, 4]), blocks(new)
@@ -215,9 +189,7 @@ def test_with_no_shapes_the_times_tell_where_a_list_of_modules_grew(new, place):
 
 def test_a_block_that_slowed_is_not_taken_for_one_that_was_put_in():
     rows = changes(blocks([1, 2, 4, 8]), blocks([1, 3, 4, 8, 16]))
-    assert [row.new_layers[0] for row in rows[:2]] == [
-        f"/blocks/blocks.{i}/fc/MatMul" for i in (4, 1)
-    ]
+    assert [row.new_layers[0] for row in rows[:2]] == [f"/blocks/blocks.{i}/fc/MatMul" for i in (4, 1)]
 
 
 def test_alike_blocks_that_were_renamed_keep_their_numbers():
@@ -242,9 +214,7 @@ def test_blocks_that_were_put_in_at_two_places_are_found_by_their_shapes():
 
 
 def test_a_quantised_convolution_is_known_by_its_scope_if_its_node_is_named_for_its_bias():
-    new = layer(
-        "net/quant_conv1/Quant/ReadVariableOp:0 + QuantLinear__6 + net/quant_conv1/BiasAdd", 1
-    )
+    new = layer("net/quant_conv1/Quant/ReadVariableOp:0 + QuantLinear__6 + net/quant_conv1/BiasAdd", 1)
     assert [row.status for row in changes([layer("Conv__435", 1)], [new])] == ["matched"]
 
 

@@ -15,9 +15,7 @@ from trtbench.spec.result import LayerProfile, LayerTensor, Method, Roofs, Run, 
 from trtbench.trtexec_logs.exports import read_layer_info
 
 RATES = {"fp16": 500.0, "fp32": 250.0, "int8": 1000.0}
-ROOFS = Roofs(
-    tflops_per_s=RATES, memory_gb_per_s=2000, l2_gb_per_s=5000, l2_bytes=50 << 20, floor_ms=0.003
-)
+ROOFS = Roofs(tflops_per_s=RATES, memory_gb_per_s=2000, l2_gb_per_s=5000, l2_bytes=50 << 20, floor_ms=0.003)
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
@@ -144,18 +142,10 @@ def test_bounds():
         linear("/e/MatMul", 1, 4096, 4096, ms=0.02),  # its weights cannot stay in the cache
         linear("/sparse/MatMul", 8192, 8192, 8192, ms=1.5),
     )
-    assert [layer.bound for layer in run.layers] == [
-        "compute",
-        *["memory"] * 2,
-        "latency",
-        "memory",
-        None,
-    ]
+    assert [layer.bound for layer in run.layers] == ["compute", *["memory"] * 2, "latency", "memory", None]
     shares = [round(layer.roof_ms / layer.ms, 2) for layer in run.layers[:5]]
     assert shares == [0.92, 0.87, 0.75, 0, 0.69]
-    assert run.work.roof_ms == pytest.approx(
-        sum(layer.roof_ms or layer.ms for layer in run.layers), rel=1e-4
-    )
+    assert run.work.roof_ms == pytest.approx(sum(layer.roof_ms or layer.ms for layer in run.layers), rel=1e-4)
     assert run.work.tflops_per_s == pytest.approx(run.flops / run.median("gpu_ms") / 1e9, rel=1e-4)
 
 
@@ -193,18 +183,9 @@ def test_repeats_fold_and_unlike_modules_do_not():
     stages = [linear(f"/stage{i}/down/MatMul", 8, 64 << i, 64, ms=0.001) for i in range(2)]
     folding = Folding(explained(*blocks(), *stages).layers)
     repeated = [f"/blocks/*/{name} {TIMES}12" for name in ("attn/qkv", "mlp/fc1", "mlp/fc2")]
-    assert [row.label for row in folding.rows()] == [
-        *repeated,
-        *(stage["Name"] for stage in stages),
-    ]
+    assert [row.label for row in folding.rows()] == [*repeated, *(stage["Name"] for stage in stages)]
     names = [module.name for module in folding.modules()]
-    assert names == [
-        "/blocks/*/attn",
-        "/blocks/*/mlp/fc1",
-        "/blocks/*/mlp/fc2",
-        "/stage0",
-        "/stage1",
-    ]
+    assert names == ["/blocks/*/attn", "/blocks/*/mlp/fc1", "/blocks/*/mlp/fc2", "/stage0", "/stage1"]
 
 
 def test_fused_names_lie_in_their_modules():
@@ -215,9 +196,7 @@ def test_fused_names_lie_in_their_modules():
 
 
 def test_merged_products_lie_in_the_module_that_holds_them():
-    merged = linear("qkv", 8, 64, 192) | {
-        "Metadata": "[ONNX Layer: /a/q/Gemm]\x1f[ONNX Layer: /a/k/Gemm]"
-    }
+    merged = linear("qkv", 8, 64, 192) | {"Metadata": "[ONNX Layer: /a/q/Gemm]\x1f[ONNX Layer: /a/k/Gemm]"}
     modules = Folding(explained(merged, linear("/a/out/Gemm", 8, 64, 64)).layers).modules()
     assert [module.name for module in modules] == ["/a (the rest)", "/a/out"]
 
@@ -258,13 +237,8 @@ def test_advice_names_the_rewrite_that_applies(node, kind, data, weights, output
 
 def test_findings_are_ranked_and_a_healthy_engine_has_none():
     assert not explained(*blocks()).advice
-    assert not explained(
-        *(linear(f"/{i}/MatMul", 196, 384, 384, dtype="Float") for i in "ab")
-    ).advice
-    faults = [
-        fault | {"Name": f"{fault['Name']}_{i}", "ms": 0.1 * i}
-        for i, fault in enumerate(FAULTS.values(), 1)
-    ]
+    assert not explained(*(linear(f"/{i}/MatMul", 196, 384, 384, dtype="Float") for i in "ab")).advice
+    faults = [fault | {"Name": f"{fault['Name']}_{i}", "ms": 0.1 * i} for i, fault in enumerate(FAULTS.values(), 1)]
     codes = [advice.code for advice in explained(*blocks(), *faults).advice]
     assert codes == ["far-from-roof", "reformats", "misaligned"]
 
@@ -285,9 +259,7 @@ def test_copies_and_a_shape_far_from_opt():
 def test_a_cut_name_keeps_what_tells_it_apart():
     names = [f"/model/encoder/layer.{i}/attention/output/dense/MatMul" for i in (3, 4, 11)]
     cut = shortened([*names, "short"], 24)
-    assert all(
-        f"layer.{i}" in name and len(name) <= 24 for i, name in zip((3, 4, 11), cut, strict=False)
-    )
+    assert all(f"layer.{i}" in name and len(name) <= 24 for i, name in zip((3, 4, 11), cut, strict=False))
     assert cut[-1] == "short"
 
 
@@ -307,9 +279,7 @@ def test_an_odd_width_is_blamed_only_where_the_roofs_show_a_cost():
     assert not with_advice(with_work(replace(run, layers=unbounded))).advice
 
 
-@pytest.mark.parametrize(
-    ("ms", "kernel", "share"), [(2.75, "", 1), (0.55, "", 1), (2.75, "tf32", 0.2)]
-)
+@pytest.mark.parametrize(("ms", "kernel", "share"), [(2.75, "", 1), (0.55, "", 1), (2.75, "tf32", 0.2)])
 def test_fp32_is_held_to_the_roof_that_it_used(ms, kernel, share):
     product = linear("/a/MatMul", 4096, 4096, 4096, ms, "Float") | {"TacticName": kernel}
     run = with_bounds(explained(product), replace(ROOFS, tflops_per_s={"fp32": 50, "tf32": 250}))

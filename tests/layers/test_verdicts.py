@@ -182,9 +182,7 @@ def test_a_module_that_both_sides_have_is_neither_added_nor_removed():
     base = {"/a/Conv": 1, "/b/old/Softmax": 0.1, "/b/old/Exp": 0.1}
     result = live(0, {"/a/Conv": 1, "/b/new/Sin": 0.15, "/b/new/Cos": 0.1}, base)
     assert [label for _, label, _ in findings(result)] == ["/b/new", "/b/old"]
-    assert result.conclusion.endswith(
-        "/b/new (added) changed most, and other changes offset 80% of that."
-    )
+    assert result.conclusion.endswith("/b/new (added) changed most, and other changes offset 80% of that.")
 
 
 def test_a_layer_is_not_called_by_the_name_of_a_module_that_holds_others():

@@ -81,9 +81,7 @@ def test_the_longest_go_first_and_a_new_case_before_them(standin):
     assert [line.split()[3] for line in said.splitlines()] == list("dbca")
 
 
-@pytest.mark.parametrize(
-    ("kind", "fits"), [("l4", False), ("L40S", False), ("l40", True), ("NVIDIA L40", True)]
-)
+@pytest.mark.parametrize(("kind", "fits"), [("l4", False), ("L40S", False), ("l40", True), ("NVIDIA L40", True)])
 def test_a_kind_is_whole_words_in_any_case(kind, fits):
     assert is_of_kind("NVIDIA L40", kind) == fits and is_of_kind("A100-SXM4-80GB", "a100 80gb")
 
@@ -183,9 +181,7 @@ def test_live_cases_pair_off_by_their_wildcards(standin):
         standin.copy(standin.engine(name), f"{side}/slow.engine")
     for flags in (("--save-baseline", "base.json"), ("--devices", "0", "--baseline", "base.json")):
         result = standin.json("suite", "bench.toml", *flags, code=1)
-        rows = {
-            x["name"]: (x["verdict"], x["evidence"]) for x in result["comparisons"] if x["gated"]
-        }
+        rows = {x["name"]: (x["verdict"], x["evidence"]) for x in result["comparisons"] if x["gated"]}
         assert (rows["same"], rows["slow"]) == (("same", "rounds"), ("regressed", "rounds"))
         assert [x["name"] for x in result["failures"]] == ["gone"]
         assert [x["name"] for x in result["unjudged"]] == ["added"] * ("plain" not in rows)

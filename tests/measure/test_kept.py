@@ -49,9 +49,7 @@ for n in range(15):
     result = r.Result(runs=[r.Run(name=f"{sys.argv[2]}{n}")])
     tests.results.save_baseline(pathlib.Path(sys.argv[1]), result, names)
 """
-    shards = [
-        subprocess.Popen([sys.executable, "-c", source, tmp_path / "base.json", s]) for s in "abc"
-    ]
+    shards = [subprocess.Popen([sys.executable, "-c", source, tmp_path / "base.json", s]) for s in "abc"]
     assert [shard.wait() for shard in shards] == [0] * 3
     assert len(load(tmp_path / "base.json").runs) == 45
 
@@ -73,9 +71,7 @@ def test_a_full_cache_drops_its_oldest_files_but_not_the_one_in_use(tmp_path):
 
 
 def test_a_log_on_a_full_disk_costs_only_itself(standin):
-    assert "No space left" in message(
-        standin.run("mlp", "--log-file", "/dev/full"), "log-not-saved"
-    )
+    assert "No space left" in message(standin.run("mlp", "--log-file", "/dev/full"), "log-not-saved")
 
 
 def test_a_run_that_is_killed_leaves_its_log(standin):

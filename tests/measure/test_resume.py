@@ -28,14 +28,10 @@ def entries(machine):
 
 
 def reused(done):
-    return [
-        line.endswith("done before") for line in done.stderr.splitlines() if "Measuring" in line
-    ]
+    return [line.endswith("done before") for line in done.stderr.splitlines() if "Measuring" in line]
 
 
-@pytest.mark.parametrize(
-    "signals", [[signal.SIGKILL], [signal.SIGHUP], [signal.SIGINT, signal.SIGINT]], ids=str
-)
+@pytest.mark.parametrize("signals", [[signal.SIGKILL], [signal.SIGHUP], [signal.SIGINT, signal.SIGINT]], ids=str)
 def test_a_suite_loses_nothing_that_finished(machine, signals):
     engine, machine.cache = machine.engine("mlp"), machine.folder / "cache"
     text = f"[defaults]\nmodel = '{engine}'\niterations = 5\n[[case]]\nname = 'quick'\n"
@@ -116,9 +112,7 @@ def test_nothing_is_reused_unless_asked_and_a_torn_entry_is_dropped(user):
     assert reused(user.cli(*SWEEP, "--resume", "--timeout", "99s", code=3)) == [True, False, False]
 
 
-@pytest.mark.parametrize(
-    "change", ["engine", "input", "setting", "gpu", "tf32", "saved file", "replaced file"]
-)
+@pytest.mark.parametrize("change", ["engine", "input", "setting", "gpu", "tf32", "saved file", "replaced file"])
 def test_a_record_is_reused_only_for_the_same_trial(user, change):
     np.save(user.folder / "x.npy", np.ones((2, 16), np.float32))
     flags = ("--input", "x=x.npy", "--save-outputs", "y.npz", "--resume", "-o", "json:/dev/full")

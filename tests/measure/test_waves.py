@@ -47,13 +47,7 @@ def waves(calls):
 
 @pytest.mark.parametrize(
     ("cores", "mebibytes", "sizes"),
-    [
-        (8, 1024, [16, 2]),
-        (99, 1024, [18]),
-        (3, 1024, [6, 6, 6]),
-        (8, 60, [6, 6, 6]),
-        (8, 20, [2] * 9),
-    ],
+    [(8, 1024, [16, 2]), (99, 1024, [18]), (3, 1024, [6, 6, 6]), (8, 60, [6, 6, 6]), (8, 20, [2] * 9)],
 )
 def test_waves_fit_the_cores_and_the_memory_and_never_overlap(standin, cores, mebibytes, sizes):
     standin.world["memory"] = mebibytes << 20
@@ -85,8 +79,7 @@ def test_a_wave_that_runs_out_of_memory_is_made_smaller(standin):
 @pytest.mark.parametrize("why", ["no fork", "a thread", "CUDA fails"])
 def test_where_forks_do_not_work_workers_are_started_afresh(standin, why):
     prelude = {
-        "no fork": "import trtbench.measure.workspace as w, types; "
-        "w.sys = types.SimpleNamespace(platform='win32')",
+        "no fork": "import trtbench.measure.workspace as w, types; w.sys = types.SimpleNamespace(platform='win32')",
         "a thread": "import threading, trtbench.worker.backends.tensorrt.backend as o; "
         "o.preload = lambda *_: threading.Thread(target=threading.Event().wait).start()",
     }.get(why, "")
@@ -102,8 +95,7 @@ def test_nothing_is_left_when_a_process_is_killed(machine, victim):
     with machine.start("compare", engine, engine, "--rounds", "2", "--duration", "9h") as process:
         wait_until(lambda: len(machine.workers()) == 5)
         parents = {
-            pid: int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
-            for pid in machine.workers()
+            pid: int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1]) for pid in machine.workers()
         }
         fork = next(pid for pid, parent in parents.items() if parent != process.pid)
         log = machine.folder / ".device" / str(fork)
@@ -158,9 +150,7 @@ def test_a_round_is_not_left_to_the_luck_of_one_place_in_memory(standin, graph):
 @pytest.mark.parametrize("graph", [(), ("--require-graph",)])
 def test_the_other_places_are_not_counted_as_the_engine_s_memory(machine, graph):
     engine = machine.engine("branching" if machine.kind == "gpu" else "mlp")
-    (run,) = machine.json("compare", engine, engine, "--rounds", "2", *graph, "--fail-on=never")[
-        "runs"
-    ]
+    (run,) = machine.json("compare", engine, engine, "--rounds", "2", *graph, "--fail-on=never")["runs"]
     assert run["memory_bytes"]["total"] == machine.run(engine, *graph)["memory_bytes"]["total"]
 
 
@@ -174,12 +164,8 @@ def test_a_process_s_luck_with_launches_is_measured_and_taken_out(standin):
 def test_only_rounds_with_no_graph_time_a_launch(machine):
     engine = machine.engine("mlp")
     for flags, timed in (((), True), (("--cuda-graph",), False)):
-        result = machine.json(
-            "compare", engine, engine, "--rounds=2", *BRIEF, "--fail-on=never", *flags
-        )
-        assert [each.get("launch_us", 0) > 0 for each in result["runs"][0]["processes"]] == [
-            timed
-        ] * 2
+        result = machine.json("compare", engine, engine, "--rounds=2", *BRIEF, "--fail-on=never", *flags)
+        assert [each.get("launch_us", 0) > 0 for each in result["runs"][0]["processes"]] == [timed] * 2
 
 
 def test_a_full_gpu_leaves_a_round_where_it_was_loaded(standin):
@@ -207,9 +193,7 @@ def test_rounds_are_added_until_the_interval_is_as_narrow_as_asked(standin):
         (("--threshold", "0.01%"), 3, True),
     ],
 )
-def test_by_default_the_threshold_asks_for_rounds_and_the_time_bounds_them(
-    standin, flags, seconds, more
-):
+def test_by_default_the_threshold_asks_for_rounds_and_the_time_bounds_them(standin, flags, seconds, more):
     clock = f"""
 import itertools, types
 from trtbench.compare import live as c

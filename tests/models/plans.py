@@ -19,9 +19,7 @@ from trtbench.spec.plan import Plan
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 
 
-def plan_header(
-    size: int, version: tuple[int, ...] = (10, 3, 0, 26), magic: bytes = b"ftrt"
-) -> bytes:
+def plan_header(size: int, version: tuple[int, ...] = (10, 3, 0, 26), magic: bytes = b"ftrt") -> bytes:
     outer = struct.pack("<4sIQQ4B4s", magic, 0, 1, size, *version, b"rtrt")
     return outer + struct.pack("<4s4xQQ", b"NGNE", 56, size - 56)
 
@@ -45,10 +43,7 @@ def ultralytics(plan: bytes, metadata: dict[str, Any] | bytes) -> bytes:
 
 def context_node(name: str, cache: bytes | str, **attributes: Any) -> Any:
     helper = pytest.importorskip("onnx.helper")
-    attributes = {
-        "ep_cache_context": cache,
-        "embed_mode": int(isinstance(cache, bytes)),
-    } | attributes
+    attributes = {"ep_cache_context": cache, "embed_mode": int(isinstance(cache, bytes))} | attributes
     return helper.make_node("EPContext", ["x"], ["y"], name, domain="com.microsoft", **attributes)
 
 
@@ -75,9 +70,7 @@ def engine_state(name: str, plan: bytes) -> list[str]:
     return ["7", name, "0%8%9%0%NVIDIA L4", base64.b64encode(plan).decode(), "x", "y"]
 
 
-def torch_archive(
-    plans: dict[str, bytes], method: int = zipfile.ZIP_STORED, operations: tuple[str, ...] = ()
-) -> bytes:
+def torch_archive(plans: dict[str, bytes], method: int = zipfile.ZIP_STORED, operations: tuple[str, ...] = ()) -> bytes:
     targets = ["tensorrt.execute_engine.default"] * len(plans) + list(operations)
     graph = {"nodes": [{"target": f"torch.ops.{target}"} for target in targets]}
     members = {"m/archive_format": b"pt2", "m/models/model.json": json.dumps(graph).encode()}

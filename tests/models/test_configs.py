@@ -99,12 +99,7 @@ def repository(folder):
 
 @pytest.mark.parametrize(
     ("old", "new", "data"),
-    [
-        ("", "", B),
-        ("-1", "9", A),
-        ("triton {", "trt_is: {", B),
-        ('"../repo"', '["gs://models", "lost", "../repo"]', B),
-    ],
+    [("", "", B), ("-1", "9", A), ("triton {", "trt_is: {", B), ('"../repo"', '["gs://models", "lost", "../repo"]', B)],
 )
 def test_an_nvinferserver_config_leads_to_the_version_that_it_serves(tmp_path, old, new, data):
     repository(tmp_path)
@@ -116,9 +111,7 @@ def test_an_application_may_use_nvinferserver(tmp_path):
     repository(tmp_path)
     write(tmp_path / "configs" / "infer.txt", SERVED.encode())
     write(tmp_path / "a.engine", A)
-    text = (
-        b"[primary-gie]\nplugin-type=1\nmodel-engine-file=a.engine\nconfig-file=configs/infer.txt"
-    )
+    text = b"[primary-gie]\nplugin-type=1\nmodel-engine-file=a.engine\nconfig-file=configs/infer.txt"
     assert plan_bytes(find(write(tmp_path / "app.txt", text))) == B
 
 

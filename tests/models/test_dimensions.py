@@ -43,9 +43,7 @@ def test_any_name_is_read_without_an_error(text):
     assert (dimensions.value_of(text, sizes) is None) == (not text)
 
 
-@given(
-    st.dictionaries(st.from_regex(r"(a|ab|b)\.?\d{0,2}(\.k|\.v)?", fullmatch=True), st.booleans())
-)
+@given(st.dictionaries(st.from_regex(r"(a|ab|b)\.?\d{0,2}(\.k|\.v)?", fullmatch=True), st.booleans()))
 def test_folded_names_unfold_to_the_same(values):
     assert by_name(folded(values), list(values)) == values
 
@@ -79,10 +77,7 @@ def test_in_python_a_range_is_a_tuple_since_a_suite_s_list_sweeps():
 def test_shapes_may_use_names_that_the_model_lacks(host):
     flags = ("--shapes", "ids:[2, past+1],mask:[2,past+1]", "--dim", "past=3,6")
     runs = host.json("run", host.onnx("text"), *CPU, *QUICK, *flags)["runs"]
-    assert [(run["name"], run["shapes"]["mask"]) for run in runs] == [
-        ("text past=3", [2, 4]),
-        ("text past=6", [2, 7]),
-    ]
+    assert [(run["name"], run["shapes"]["mask"]) for run in runs] == [("text past=3", [2, 4]), ("text past=6", [2, 7])]
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,7 @@ def tensors(*types):
 
 def test_a_layer_keeps_its_tensors_dimensions():
     tensor = {"Name": "x", "Dimensions": [-1, 3, 8], "Format/Datatype": "Half"}
-    layer = layer_of(
-        Inputs=[tensor, {"Dimensions": "?"}], Constants=[{"Dimensions": []}], Outputs=[tensor]
-    )
+    layer = layer_of(Inputs=[tensor, {"Dimensions": "?"}], Constants=[{"Dimensions": []}], Outputs=[tensor])
     (timed,) = describe([Layer(name="a", ms=1.0)], [layer])
     assert timed.inputs == timed.outputs == [LayerTensor(shape=[-1, 3, 8], dtype="fp16", name="x")]
     assert timed.constants == [LayerTensor(shape=[])]
@@ -34,11 +32,7 @@ def test_a_detailed_layer():
         TacticName="sm89_fprop",
         Metadata="[ONNX Layer: /b[0]/Conv]\x1e[ONNX Layer: relu]\x1f[ONNX Layer: relu]",
     ) == Layer(
-        name="a",
-        type="correlation",
-        precision="fp16",
-        onnx_nodes=["/b[0]/Conv", "relu"],
-        kernels=["sm89_fprop"],
+        name="a", type="correlation", precision="fp16", onnx_nodes=["/b[0]/Conv", "relu"], kernels=["sm89_fprop"]
     )
 
 

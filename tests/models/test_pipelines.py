@@ -77,9 +77,7 @@ def test_tensors_pass_from_stage_to_stage_and_round_a_repeat(machine, flags):
 def check_hearing(machine, path, *flags):
     sound = np.random.default_rng(1).normal(size=(3, 12, 8)).astype(np.float32)
     outputs, run = machine.outputs(path, *FEW, *flags, input_features=sound, input_ids=PROMPT)
-    (heard,) = onnxruntime.InferenceSession(machine.onnx("encoder")).run(
-        None, {"input_features": sound}
-    )
+    (heard,) = onnxruntime.InferenceSession(machine.onnx("encoder")).run(None, {"input_features": sound})
     tokens = outputs["decoder.tokens"]
     assert_greedy(machine.onnx("listener"), PROMPT, tokens, encoder_hidden_states=heard)
     encoder, decoder = run["stages"]
@@ -107,15 +105,11 @@ def test_flags_go_to_the_stages_that_they_are_about(standin):
     assert [run["shapes"] for run in runs] == [
         {"encoder.input_features": [n, 12, 8], "decoder.input_ids": [n, 4]} for n in (1, 2)
     ]
-    assert "No stage has a dimension named 'batch'" in standin.error(
-        "run", path, "--dim", "batch=1"
-    )
+    assert "No stage has a dimension named 'batch'" in standin.error("run", path, "--dim", "batch=1")
 
 
 def test_compare_says_which_stage_moved(standin):
-    text = HEARING.replace(
-        "new-tokens = 24", "repeat = 2\ndim.sequence_length = 2\nopt-profile = 0"
-    )
+    text = HEARING.replace("new-tokens = 24", "repeat = 2\ndim.sequence_length = 2\nopt-profile = 0")
     base = pipeline(standin, text, name="base.toml")
     new = pipeline(standin, text.replace('"encoder.{', '"deep-encoder.{'), name="new.toml")
     standin.cli("run", base, *QUICK, "--cuda-graph", "-o", "base.json")

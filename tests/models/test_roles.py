@@ -39,9 +39,7 @@ def empty_cache(layer):
 
 SHERPA_CACHE = {f"in_n_layer_self_{kind}_cache": np.zeros((1, BATCH, 48, 32), "f") for kind in "kv"}
 FOLDED_CACHE = zeros(**{"0.key": (BATCH * 2, 16, 0), "0.value": (BATCH * 2, 0, 16)})
-HYBRID_CACHE = empty_cache(1) | zeros(
-    **{"0.conv_state": (BATCH, 32, 1), "0.recurrent_state": (BATCH, 2, 16, 16)}
-)
+HYBRID_CACHE = empty_cache(1) | zeros(**{"0.conv_state": (BATCH, 32, 1), "0.recurrent_state": (BATCH, 2, 16, 16)})
 
 
 def assert_as_a_plain_loop(machine, tokens, model, inputs_at, cache):
@@ -56,10 +54,7 @@ def assert_as_a_plain_loop(machine, tokens, model, inputs_at, cache):
         scores = outputs["logits"][:, -1]
         slack = 0.02 if machine.kind == "gpu" else 1e-5
         np.testing.assert_allclose(scores[range(BATCH), chosen], scores.max(1), atol=slack)
-        cache = {
-            name: outputs[name.replace("past_key_values", "present").replace("in_n", "out_n")]
-            for name in cache
-        }
+        cache = {name: outputs[name.replace("past_key_values", "present").replace("in_n", "out_n")] for name in cache}
         past += ids.shape[1]
         ids = chosen[:, None]
 
@@ -122,9 +117,7 @@ def test_an_offset_that_is_part_of_the_shapes_is_never_frozen_in_a_graph(machine
     outputs, run = machine.outputs(engine, *flags, tokens=PROMPT)
     assert_as_a_plain_loop(machine, outputs["tokens"], model, sherpa_inputs, SHERPA_CACHE)
     assert "every step has new shapes" in message(run, "graph-fallback")
-    assert "would reach 44 tokens" in machine.error(
-        "run", engine, "--input=in.npz", "--new-tokens=40"
-    )
+    assert "would reach 44 tokens" in machine.error("run", engine, "--input=in.npz", "--new-tokens=40")
 
 
 @pytest.mark.parametrize("role", ["start", "positions"])
@@ -207,8 +200,7 @@ def test_an_engine_knows_its_folded_heads(machine, has_names):
 
 
 @pytest.mark.parametrize(
-    ("rows", "words"),
-    [("batch_size x num_heads", "--dim num_heads=N"), (None, "batch times heads")],
+    ("rows", "words"), [("batch_size x num_heads", "--dim num_heads=N"), (None, "batch times heads")]
 )
 def test_a_missing_number_of_heads_is_named(host, rows, words):
     model = saved(host, decoders.folded(rows))
@@ -361,9 +353,7 @@ def test_roles_in_a_build_a_suite_a_pipeline_and_python(standin):
     (run,) = standin.json("suite", "suite.toml")["runs"]
     assert run["settings"]["roles"] == {"where": "start"}
     assert standin.run(standin.folder / "p.toml", *SHORT)["generation"]["new_tokens"] == 2
-    assert "No stage that generates has an input named 'w'" in standin.error(
-        "run", "p.toml", "--role", "w=start"
-    )
+    assert "No stage that generates has an input named 'w'" in standin.error("run", "p.toml", "--role", "w=start")
     printed = standin.python(
         "import trtbench\n"
         "settings = trtbench.RunSettings(new_tokens=3, iterations=2, roles={'where': 'start'})\n"

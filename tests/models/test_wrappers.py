@@ -112,8 +112,7 @@ def test_picking(tmp_path):
     ]
     assert [plan_bytes(find(path, pick)) for pick in ("1", "2", "decoder")] == [A, B, B]
     assert find(path, "1").metadata["note"] == (
-        "The model also holds 1 other plan and 1 operation outside TensorRT, "
-        "which will not be timed."
+        "The model also holds 1 other plan and 1 operation outside TensorRT, which will not be timed."
     )
     assert "Did you mean 'decoder'?" in refusal(path, "decodr")
     assert "an index from 1 to 2" in refusal(path, "0")
@@ -130,9 +129,7 @@ def test_a_large_file_is_not_read(tmp_path, embedded):
     prefix = b""
     if embedded:
         prefix = b"\x0a\x10ep_cache_context" + field(0x22, size)
-        prefix = (
-            b"\x22\x09EPContext\x3a\x0dcom.microsoft" + field(0x2A, len(prefix) + size) + prefix
-        )
+        prefix = b"\x22\x09EPContext\x3a\x0dcom.microsoft" + field(0x2A, len(prefix) + size) + prefix
         for key in (0x0A, 0x3A):
             prefix = field(key, len(prefix) + size) + prefix
     path = write(tmp_path / "large", prefix + plan_header(size))

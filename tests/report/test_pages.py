@@ -93,9 +93,7 @@ def test_a_history_s_dates_are_never_broken(others):
 
 
 def test_a_name_that_is_too_long_keeps_its_end(host):
-    rows = [
-        {"name": f"/{'encoder/' * 12}block{i}/Conv", "averageMs": 1, "timeMs": 1} for i in (1, 2)
-    ]
+    rows = [{"name": f"/{'encoder/' * 12}block{i}/Conv", "averageMs": 1, "timeMs": 1} for i in (1, 2)]
     (host.folder / "p.json").write_text(json.dumps([{"count": 1}, *rows]))
     lines = host.cli("show", "p.json").stdout.splitlines()
     assert sum(bool(re.search(r"\.\..*block\d/Conv$", line)) for line in lines) == 2

@@ -74,9 +74,7 @@ def test_no_layer_times():
 
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 20), st.integers(0, 1)), min_size=1))
 def test_no_track_overlaps_and_no_time_changes(kernels):
-    tracks = traced(
-        [Span(name="k", start_ms=at / 1e3, ms=us / 1e3, layer=layer) for at, us, layer in kernels]
-    )
+    tracks = traced([Span(name="k", start_ms=at / 1e3, ms=us / 1e3, layer=layer) for at, us, layer in kernels])
     for slices in tracks.values():
         for (_, start, length), (_, next_start, _) in itertools.pairwise(slices):
             assert start + length <= next_start

@@ -26,9 +26,7 @@ def private(path, name="net", host="alice-laptop", **fields):
     ],
 )
 def test_no_path_and_no_host(format, path):
-    warnings = [
-        notice("cache-not-saved", "Cannot write /home/alice/.cache/trtbench/a.cache: full.")
-    ]
+    warnings = [notice("cache-not-saved", "Cannot write /home/alice/.cache/trtbench/a.cache: full.")]
     run = private(path, warnings=warnings, settings={"inputs": ["x=/nfs/alice/x.npy"]})
     messages = [f"/any/alice smith/{name} does not exist." for name in ("b.engine", "samples")]
     messages += ["/any/alice smith/net.py raised KeyError.", "/builds/alice/set is empty."]

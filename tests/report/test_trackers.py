@@ -26,9 +26,7 @@ def test_github_entries_are_all_smaller_is_better():
         ("resnet18: ms_per_inference", 2.5, "ms", "interval 2 to 3.125"),
         ("resnet18: memory", 64, "MiB", None),
     ]
-    assert rows[0]["extra"] == (
-        "median of 1,000 samples\np99 2.600 ms\nTest GPU\ntensorrt 10.16.1\nx:1x3x224x224"
-    )
+    assert rows[0]["extra"] == ("median of 1,000 samples\np99 2.600 ms\nTest GPU\ntensorrt 10.16.1\nx:1x3x224x224")
 
 
 def test_github_leaves_out_what_is_absent_or_zero():

@@ -79,9 +79,7 @@ def test_a_batch_is_padded_only_as_far_as_the_engine_needs(standin):
     assert_each_is_its_own(outputs, samples)
     assert [row["name"] for row in run["dataset"]["by_shape"]] == ["ids:4x17", "ids:4x32"]
     assert "padding-unchecked" in codes(run)
-    assert "would run at 16" in standin.error(
-        "run", run["engine"]["path"], *TRAFFIC, "--buckets=8,32"
-    )
+    assert "would run at 16" in standin.error("run", run["engine"]["path"], *TRAFFIC, "--buckets=8,32")
     flags = ("--max-batch", "4", "--rate", "100/s")
     assert standin.run("pooled-by-4", *TRAFFIC[:2], *flags)["load"]["padded_to"] == 4
 
@@ -135,9 +133,7 @@ def test_each_bucket_has_a_queue_and_figures_of_its_own(machine):
     assert_each_is_its_own(outputs, samples)
     load = run["load"]
     assert (load["buckets"], load["requests"]) == ([8, 16, 32], 200)
-    assert [(row["name"], row["samples"]) for row in load["by_bucket"]] == [
-        *(("8", 80), ("16", 40), ("32", 80))
-    ]
+    assert [(row["name"], row["samples"]) for row in load["by_bucket"]] == [*(("8", 80), ("16", 40), ("32", 80))]
     assert load["padding_share"] == pytest.approx(1 - sum(LENGTHS) / 96, abs=0.01)
     means = [row["metrics"]["request_ms"]["mean"] * row["samples"] for row in load["by_bucket"]]
     assert run["metrics"]["request_ms"]["mean"] == pytest.approx(sum(means) / 200, rel=1e-3)

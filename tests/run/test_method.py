@@ -38,9 +38,7 @@ def test_l2_is_flushed_before_each_request(standin, streams):
     assert standin.calls("memset") == []
     standin.run(engine, "--streams", streams, "--flush-l2")
     calls = standin.calls("memset", "enqueue")
-    flushed = [
-        a["size"] for a, b in itertools.pairwise(calls) if a["call"] != b["call"] == "enqueue"
-    ]
+    flushed = [a["size"] for a, b in itertools.pairwise(calls) if a["call"] != b["call"] == "enqueue"]
     assert len(flushed) >= 20 + 20 * int(streams)
     assert set(flushed) == {2 << 16}
 
@@ -50,9 +48,7 @@ def test_idle_time_comes_before_each_request(standin):
     standin.world["log"] = True
     standin.run(engine, "--idle", "7ms")
     calls = standin.calls("sleep", "enqueue")
-    waits = [
-        a["seconds"] for a, b in itertools.pairwise(calls) if a["call"] != b["call"] == "enqueue"
-    ]
+    waits = [a["seconds"] for a, b in itertools.pairwise(calls) if a["call"] != b["call"] == "enqueue"]
     assert len(waits) >= 2 * 20
     assert set(waits) == {0.007}
 
@@ -88,9 +84,7 @@ def test_a_slow_model_s_copies_have_samples_enough(standin):
     assert run["metrics"]["h2d_ms"]["count"] >= 100
 
 
-@pytest.mark.parametrize(
-    ("flags", "level"), [((), "LAYER_NAMES_ONLY"), (("--nvtx", "detailed"), "DETAILED")]
-)
+@pytest.mark.parametrize(("flags", "level"), [((), "LAYER_NAMES_ONLY"), (("--nvtx", "detailed"), "DETAILED")])
 def test_nvtx_is_detailed_only_when_asked(standin, flags, level):
     engine = standin.onnx("mlp")
     standin.world["log"] = True

@@ -24,9 +24,9 @@ def test_each_sample_runs_at_its_own_shape(machine, flags):
     for name, ids in samples.items():
         np.testing.assert_array_equal(outputs[f"{name}/y"], ids)
     rows = run["dataset"]["by_shape"]
-    assert [
-        (row["name"], row["samples"], row["metrics"]["latency_ms"]["count"]) for row in rows
-    ] == [*(("ids:1x4", 2, 10), ("ids:1x9", 1, 5), ("ids:1x32", 1, 5))]
+    assert [(row["name"], row["samples"], row["metrics"]["latency_ms"]["count"]) for row in rows] == [
+        *(("ids:1x4", 2, 10), ("ids:1x9", 1, 5), ("ids:1x32", 1, 5))
+    ]
     assert "shape_change_ms" in run["dataset"] and "gpu_ms" in rows[0]["metrics"]
 
 
@@ -109,9 +109,7 @@ def test_an_onnx_model_is_built_for_them_all_and_many_shapes_are_grouped(standin
 def test_the_check_covers_every_sample_and_names_the_worst(host):
     (path := host.folder / "x").mkdir()
     for index in range(10):
-        np.save(
-            path / f"{index}.NPY.npy", np.random.default_rng(index).normal(size=(1, 16)).astype("f")
-        )
+        np.save(path / f"{index}.NPY.npy", np.random.default_rng(index).normal(size=(1, 16)).astype("f"))
     model, flags = host.onnx("classifier"), (*CPU, "--input", "x")
     saved, _ = host.outputs(model, *flags)
     (check,) = host.run(model, *flags, "--expect", "out.npz")["output_checks"]
@@ -119,9 +117,7 @@ def test_the_check_covers_every_sample_and_names_the_worst(host):
     saved["7.NPY/y"][0, saved["7.NPY/y"].argmin()] = 1
     np.savez(host.folder / "wrong.npz", **saved)
     np.savez(host.folder / "short.npz", **dict([*np.load(host.folder / "out.npz").items()][1:]))
-    assert "short.npz lacks '0." in host.error(
-        "run", model, *flags, *QUICK, "--expect", "short.npz"
-    )
+    assert "short.npz lacks '0." in host.error("run", model, *flags, *QUICK, "--expect", "short.npz")
     (check,) = host.run(model, *flags, "--expect", "wrong.npz", code=1)["output_checks"]
     assert (check["name"], check["worst_sample"], check["top1_agreement"]) == ("y", "7.NPY", 0.9)
     assert "1 of 10 samples fail" in check["problem"]
@@ -147,9 +143,7 @@ def test_folders_pair_off_by_name_and_prompts_keep_their_lengths(host):
             np.save(host.folder / name / f"p{length}.npy", np.ones((1, length), np.int64))
     flags = (*CPU, "--input", "ids=ids", "--input", "mask=mask")
     assert host.outputs(host.onnx("text"), *flags)[0]["p6/y"].shape == (1, 6)
-    outputs, run = host.outputs(
-        host.onnx("decoder"), *CPU, "--input", "input_ids=ids", "--new-tokens", "3"
-    )
+    outputs, run = host.outputs(host.onnx("decoder"), *CPU, "--input", "input_ids=ids", "--new-tokens", "3")
     assert outputs["p6/tokens"].shape == (1, 3) and "prompt_tokens" not in run["generation"]
     (host.folder / "mask" / "p3.npy").unlink()
     assert "'p3' is in only one of" in host.error("run", host.onnx("text"), *flags)
@@ -158,10 +152,7 @@ def test_folders_pair_off_by_name_and_prompts_keep_their_lengths(host):
 @pytest.mark.parametrize(
     ("arrays", "words"),
     [
-        (
-            {"ids": np.ones((1, 64), "q"), "mask": np.ones((1, 64), "q")},
-            "does not take 'ids' as 1x64",
-        ),
+        ({"ids": np.ones((1, 64), "q"), "mask": np.ones((1, 64), "q")}, "does not take 'ids' as 1x64"),
         ({"ids": np.ones((1, 4), "f"), "mask": np.ones((1, 4), "q")}, "wrong type"),
         ({"ids": np.ones((1, 4), "q")}, "Only one of it and 's8' has 'mask'"),
         ({"idz": np.ones((1, 4), "q")}, "Did you mean 'ids'?"),
@@ -176,6 +167,4 @@ def test_a_bad_sample_is_named(standin, arrays, words):
 
 def test_an_empty_folder(host):
     folder(host, [])
-    assert "holds no .npz or .npy" in host.error(
-        "run", host.onnx("text"), *CPU, "--input", "samples"
-    )
+    assert "holds no .npz or .npy" in host.error("run", host.onnx("text"), *CPU, "--input", "samples")

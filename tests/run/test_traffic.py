@@ -83,9 +83,7 @@ def test_with_fixed_dims_a_batch_closes_when_its_delay_is_over(standin, model, m
     """The third request comes after the second's delay, and before the first has ended."""
     standin.world |= {"node_us": 10_000, "poll_us": 100}
     flags = ("--max-batch", "4", "--max-delay", "1ms", "--require-graph")
-    assert served(standin, model, *stamps(standin, [0, 5, 9]), *flags)["load"]["mean_batch"] == (
-        mean_batch
-    )
+    assert served(standin, model, *stamps(standin, [0, 5, 9]), *flags)["load"]["mean_batch"] == (mean_batch)
 
 
 def ends(run, due):
@@ -137,9 +135,7 @@ def test_a_static_engine_pads(standin):
     run = served(standin, "mlp", "--rate", "100/s", "--arrivals", "constant")
     load = run["load"]
     assert (load["max_batch"], load["padded_to"], load["mean_batch"]) == (4, 4, 1)
-    assert run["metrics"]["service_ms"]["median"] == pytest.approx(
-        run["metrics"]["latency_ms"]["median"], rel=0.02
-    )
+    assert run["metrics"]["service_ms"]["median"] == pytest.approx(run["metrics"]["latency_ms"]["median"], rel=0.02)
     error = standin.error("run", standin.engine("mlp"), "--rate", "1/s", "--max-batch", "5")
     assert "--max-batch 5 needs an input whose first dimension is dynamic" in error
 
@@ -188,10 +184,7 @@ def test_a_sweep_is_judged_by_what_requests_wait(standin):
     assert large["limits"][0]["metric"] == "request_ms"
     assert "latency against rate" in standin.read("r.html")
     rows = list(csv.DictReader(io.StringIO(standin.read("r.csv"))))
-    assert [(row["status"], row["mean_batch"]) for row in rows] == [
-        ("ok", "4.0"),
-        ("over-limit", "32.0"),
-    ]
+    assert [(row["status"], row["mean_batch"]) for row in rows] == [("ok", "4.0"), ("over-limit", "32.0")]
 
 
 def test_a_limit_on_the_far_tail_gets_the_requests_that_it_needs(standin):

@@ -85,12 +85,7 @@ def test_quantities(parse, text, value):
 
 def test_constants_and_ranges():
     found = read_sources(["a=1.5", "b=-3..3", "c=ones", "d=9007199254740993"])
-    assert list(found.values()) == [
-        Values(1.5, 1.5),
-        Values(-3, 3),
-        Values(1, 1),
-        Values(2**53 + 1, 2**53 + 1),
-    ]
+    assert list(found.values()) == [Values(1.5, 1.5), Values(-3, 3), Values(1, 1), Values(2**53 + 1, 2**53 + 1)]
 
 
 @pytest.mark.parametrize(
@@ -175,19 +170,14 @@ _VALUES = st.text("x19:=,/%-.esmGiB ", max_size=8) | st.sampled_from(["nan", "1e
 @given(st.sampled_from(list(FLAGS.values())), _VALUES)
 def test_any_value_gives_settings_or_a_clear_error(flag, text):
     with contextlib.suppress(InputError):
-        for each in (
-            *flag_parsing.run_settings({flag: [text]}),
-            flag_parsing.compare_settings({flag: [text]}),
-        ):
+        for each in (*flag_parsing.run_settings({flag: [text]}), flag_parsing.compare_settings({flag: [text]})):
             assert codec.decode(type(each), codec.encode(each)) == each
             assert from_paths(type(each), changed(each)) == each
 
 
 @settings(max_examples=500)
 @given(
-    st.sampled_from(
-        ["memPoolSize", "loadInputs", "weightStreamingBudget", "duration", "percentile", "avgRuns"]
-    ),
+    st.sampled_from(["memPoolSize", "loadInputs", "weightStreamingBudget", "duration", "percentile", "avgRuns"]),
     _VALUES,
 )
 def test_any_trtexec_value_gives_settings_or_a_clear_error(name, text):

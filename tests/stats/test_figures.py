@@ -59,14 +59,7 @@ def test_trtexec_s_percentiles():
 
 def spent(pace_s, noise, name="gpu", needs_tail=False, **settings):
     gpu = Schedule(
-        name="gpu",
-        doing="",
-        order=1,
-        metrics=("gpu_ms",),
-        share=0.35,
-        fewest=10,
-        precision=0.002,
-        stretch=8,
+        name="gpu", doing="", order=1, metrics=("gpu_ms",), share=0.35, fewest=10, precision=0.002, stretch=8
     )
     schedule = gpu if name == "gpu" else LATENCY
     tails = ("latency_ms",) if needs_tail else ()

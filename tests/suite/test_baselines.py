@@ -155,9 +155,7 @@ def test_no_save_loses_a_case_that_it_was_not_asked_to_drop(tmp_path_factory, sa
     for suite, cases, measured, by_pattern, is_whole in saves:
         entry = Entry("", [path], [RunSettings()], CompareSettings(), by_pattern=by_pattern)
         entries = [replace(entry, name=name) for name in cases]
-        file = BaselineFile(
-            path, path.with_name(suite), entries, "removed" if is_whole else "nothing"
-        )
+        file = BaselineFile(path, path.with_name(suite), entries, "removed" if is_whole else "nothing")
         file.save(Result(runs=[results.run(name) for name in cases & measured]))
         taken_out = {name for name in listed_by.keys() - cases if listed_by[name] == suite}
         listed_by = {x: by for x, by in listed_by.items() if not (is_whole and x in taken_out)}

@@ -45,11 +45,7 @@ def test_the_command_line_wins(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        (
-            "threshold",
-            "treshold",
-            "'treshold' in case 'small' is not known.\nDid you mean 'threshold'?",
-        ),
+        ("threshold", "treshold", "'treshold' in case 'small' is not known.\nDid you mean 'threshold'?"),
         ("[defaults]", "[default]", "Did you mean 'defaults'?"),
         ("[defaults]", "", "Put it under [defaults]."),
         ("[[case]]", "[[cases]]", "Did you mean 'case'?"),

@@ -19,9 +19,7 @@ def test_show_reads_back_the_log_and_the_exports(machine, flags):
     exports = ("--exportTimes=./t.json", "--exportProfile=./p.json", "--exportLayerInfo=l.json")
     engine = f"--loadEngine={machine.engine('mlp')}"
     log = machine.cli("trtexec", engine, *BRIEF, *flags, "--dumpProfile", *exports).stdout
-    assert re.fullmatch(
-        r"&&&& PASSED TensorRT.trtexec \[TensorRT v\d+\] # .*", log.splitlines()[-1]
-    )
+    assert re.fullmatch(r"&&&& PASSED TensorRT.trtexec \[TensorRT v\d+\] # .*", log.splitlines()[-1])
     machine.write("run.log", log)
     printed = figures(log, "GPU Compute Time")
     copies = "--includeDataTransfers" in flags
@@ -34,25 +32,17 @@ def test_show_reads_back_the_log_and_the_exports(machine, flags):
         assert ("h2d_ms" in run["metrics"]) == copies
     assert summary["p99"] == printed["percentile(99%)"]
     assert run["throughput_per_s"] == float(re.search(r"Throughput: (\S+) qps", log)[1])
-    assert (run["method"]["graph"], run["shapes"]) == (
-        "off" if copies else "captured",
-        {"x": [4, 16]},
-    )
+    assert (run["method"]["graph"], run["shapes"]) == ("off" if copies else "captured", {"x": [4, 16]})
     assert any(layer["onnx_nodes"] and layer["ms"] for layer in run["layers"])
     first = machine.read_json("t.json")[0]
-    assert first["latencyMs"] == pytest.approx(
-        first["h2dMs"] + first["computeMs"] + first["d2hMs"], rel=1e-4
-    )
+    assert first["latencyMs"] == pytest.approx(first["h2dMs"] + first["computeMs"] + first["d2hMs"], rel=1e-4)
     assert len(first) == 12
 
 
 def test_the_command_lines_of_real_logs(machine):
     """Their inference flags, with trtexec's three-second default."""
     log = machine.cli(
-        "trtexec",
-        f"--loadEngine={machine.engine('odd-names')}",
-        "--shapes=[bold]in:0|<b>:2x16",
-        "--verbose",
+        "trtexec", f"--loadEngine={machine.engine('odd-names')}", "--shapes=[bold]in:0|<b>:2x16", "--verbose"
     ).stdout
     assert float(re.search(r"Total Host Walltime: (\S+) s", log)[1]) >= 3
     assert "[V] [TensorRT info]" in log
@@ -61,12 +51,7 @@ def test_the_command_lines_of_real_logs(machine):
 def test_building_saving_and_outputs(machine):
     np.arange(48, dtype=np.float32).tofile(machine.folder / "x.bin")
     shapes = ("--minShapes=x:1x16", "--optShapes=x:3x16", "--maxShapes=x:8x16")
-    flags = (
-        "--saveEngine=m.plan",
-        "--memPoolSize=workspace:64",
-        "--loadInputs=x:x.bin",
-        "--exposeDMA",
-    )
+    flags = ("--saveEngine=m.plan", "--memPoolSize=workspace:64", "--loadInputs=x:x.bin", "--exposeDMA")
     onnx = f"--onnx={machine.onnx('affine')}"
     machine.cli("trtexec", onnx, *shapes, *flags, *BRIEF, "--infStreams=2", "--exportOutput=y.json")
     (output,) = machine.read_json("y.json")
@@ -77,8 +62,7 @@ def test_building_saving_and_outputs(machine):
 
 
 @pytest.mark.parametrize(
-    ("release", "graph", "transfers"),
-    [("10.3.0.26", "Disabled", "Enabled"), ("11.0.0.1", "Enabled", "Disabled")],
+    ("release", "graph", "transfers"), [("10.3.0.26", "Disabled", "Enabled"), ("11.0.0.1", "Enabled", "Disabled")]
 )
 def test_the_defaults_are_the_installed_tensorrt_s(standin, release, graph, transfers):
     standin.world["tensorrt"] = release
@@ -135,9 +119,7 @@ def test_the_opt_shapes_that_are_run_are_trtexec_s(standin, flags, dimensions):
 
 @pytest.mark.parametrize("runtime", ["lean", "dispatch"])
 def test_the_smaller_runtimes_imply_version_compatible(standin, runtime):
-    standin.write(
-        f"modules/tensorrt_{runtime}.py", "from tensorrt import *\nfrom tensorrt import __version__"
-    )
+    standin.write(f"modules/tensorrt_{runtime}.py", "from tensorrt import *\nfrom tensorrt import __version__")
     paths = (standin.environment["PYTHONPATH"], str(standin.folder / "modules"))
     standin.variables["PYTHONPATH"] = os.pathsep.join(paths)
     engine = f"--loadEngine={standin.engine('hosted')}"
@@ -158,13 +140,7 @@ def test_the_native_form_of_a_build_is_build(standin, shapes):
 
 
 def test_every_refused_flag_is_named_at_once_as_it_was_typed(host):
-    typed = (
-        "--safe",
-        "--batch=8",
-        "--sparsity=maybe",
-        "--frobnicate",
-        "--preview=+aliasedPluginIO1003",
-    )
+    typed = ("--safe", "--batch=8", "--sparsity=maybe", "--frobnicate", "--preview=+aliasedPluginIO1003")
     stderr = host.cli("trtexec", "--onnx=m.onnx", "--fp16", *typed, code=2).stderr
     assert re.findall(r"\[E\] (\S+):", stderr) == list(typed)
 

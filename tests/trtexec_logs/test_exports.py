@@ -63,11 +63,7 @@ def test_a_profile_without_medians_gives_averages(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        layer_info(['a "b"', "c"]).replace('\\"', '"'),
-        '{"Layers": ["a "b""\n,"c"\n],\n"Bindings": ["x"\n]}',
-    ],
+    "text", [layer_info(['a "b"', "c"]).replace('\\"', '"'), '{"Layers": ["a "b""\n,"c"\n],\n"Bindings": ["x"\n]}']
 )
 def test_layer_information_alone_has_no_times(tmp_path, text):
     run = run_of(tmp_path, text)
@@ -113,9 +109,7 @@ def test_exports_that_cannot_be_used(tmp_path, text, words):
 PIECES = [b"", b"\n", b'"', b"\\", b"}", b"[", b",", b"-", b"0", b"nan", b"e999", b"9" * 5000]
 
 
-@pytest.mark.parametrize(
-    "make", [times, profile, layer_info, lambda: log(body=summary() + table())]
-)
+@pytest.mark.parametrize("make", [times, profile, layer_info, lambda: log(body=summary() + table())])
 @given(data=st.data())
 def test_damage_gives_a_sound_result_or_an_input_error(tmp_path_factory, make, data):
     content = make().encode()
@@ -140,9 +134,7 @@ def test_real_exports_agree_with_the_summary_that_trtexec_printed():
     kinds = ("layers", "times", "profile")
     (run,) = load(*(SAMPLES / f"trex_rtx3090.{kind}.json" for kind in kinds)).runs
     compute = run.metrics["pipelined_gpu_ms"]
-    assert [compute.min, compute.max, compute.mean, compute.median] == printed["GPU Compute Time"][
-        :4
-    ]
+    assert [compute.min, compute.max, compute.mean, compute.median] == printed["GPU Compute Time"][:4]
     assert run.throughput_per_s == pytest.approx(printed["Throughput"], rel=1e-5)
     assert {layer.precision for layer in run.layers} == {"fp32"}
     assert sum(layer.reformat for layer in run.layers) == 13
@@ -150,10 +142,7 @@ def test_real_exports_agree_with_the_summary_that_trtexec_printed():
 
 @needs_samples
 def test_real_files_of_different_runs_stay_apart():
-    outlines = [
-        (run.environment.runtime_version, run.main_metric, len(run.layers))
-        for run in load(SAMPLES).runs
-    ]
+    outlines = [(run.environment.runtime_version, run.main_metric, len(run.layers)) for run in load(SAMPLES).runs]
     assert outlines == [
         (None, None, 9),
         ("8.0.3", "pipelined_gpu_ms", 0),

@@ -2,17 +2,7 @@
 
 import pytest
 
-from tests.trtexec_samples import (
-    LAYERS,
-    layer_info,
-    listing,
-    log,
-    profile,
-    run_of,
-    summary,
-    table,
-    write,
-)
+from tests.trtexec_samples import LAYERS, layer_info, listing, log, profile, run_of, summary, table, write
 from trtbench.compare.command import compare
 from trtbench.compare.stored import load
 from trtbench.errors import InputError

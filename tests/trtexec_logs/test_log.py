@@ -89,10 +89,7 @@ def test_version_7(tmp_path):
     body = ["Host Latency", "median: 3 ms (end to end 6 ms)", "throughput: 0 qps", "GPU Compute"]
     body += ["min: 1 ms", "median: 2 ms", "percentile: 4 ms at 99%", "total compute time: 3 s"]
     run = run_of(tmp_path, log(body=body, version=None))
-    assert run.metrics == {
-        "pipelined_gpu_ms": Summary(min=1, median=2, p99=4),
-        "trtexec_latency_ms": Summary(median=3),
-    }
+    assert run.metrics == {"pipelined_gpu_ms": Summary(min=1, median=2, p99=4), "trtexec_latency_ms": Summary(median=3)}
     assert run.throughput_per_s is None
 
 
@@ -132,9 +129,7 @@ def prefixed(prefix):
         lambda text: "".join(f"{n}: {line}\n" for n, line in enumerate(text.split("\n"))),
         lambda text: text.replace("ms", "ms\x1b(B\x1b[m").replace("\n", "\x1b(B\x1b[m\n"),
         lambda text: '{"job": 7}\n' + text,
-        lambda text: re.sub(r"\[.*\] \[I\] ", "", text).replace(
-            "\n", "\n[03/14/2025-09:26:53] [W] x\n", 1
-        ),
+        lambda text: re.sub(r"\[.*\] \[I\] ", "", text).replace("\n", "\n[03/14/2025-09:26:53] [W] x\n", 1),
     ],
 )
 def test_what_consoles_and_ci_add_changes_nothing(tmp_path, dress):
@@ -142,9 +137,7 @@ def test_what_consoles_and_ci_add_changes_nothing(tmp_path, dress):
     assert run_of(tmp_path, dress(text)) == run_of(tmp_path, text)
 
 
-@pytest.mark.parametrize(
-    "labels", [("a-1  | ", "b-1  | "), (" 0: ", "10: "), ("[1,0]<stdout>:", "[1,1]<stdout>:")]
-)
+@pytest.mark.parametrize("labels", [("a-1  | ", "b-1  | "), (" 0: ", "10: "), ("[1,0]<stdout>:", "[1,1]<stdout>:")])
 def test_processes_that_take_turns(tmp_path, labels):
     first = prefixed(labels[0])(log("--loadEngine=a.plan", summary(1))).splitlines()
     second = prefixed(labels[1])(log("--loadEngine=b.plan", summary(4))).splitlines()

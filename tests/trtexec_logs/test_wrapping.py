@@ -5,17 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.trtexec_samples import (
-    LAYERS,
-    SET_UP,
-    listing,
-    log,
-    run_of,
-    runs_of,
-    summary,
-    table,
-    write,
-)
+from tests.trtexec_samples import LAYERS, SET_UP, listing, log, run_of, runs_of, summary, table, write
 from trtbench.compare.stored import load
 from trtbench.errors import InputError
 
@@ -47,9 +37,7 @@ def labelled(text, width):
     return folded("0: " + text.replace("\n", "\n0: "), width)
 
 
-@pytest.mark.parametrize(
-    ("wrap", "narrowest"), [(folded, 16), (trimmed, 30), (quoted, 16), (labelled, 20)]
-)
+@pytest.mark.parametrize(("wrap", "narrowest"), [(folded, 16), (trimmed, 30), (quoted, 16), (labelled, 20)])
 @pytest.mark.parametrize("name_first", [False, True])
 def test_a_log_reads_the_same_at_any_width(tmp_path, wrap, narrowest, name_first):
     body = [*listing(), *summary(2.125), *table(name_first=name_first)]

@@ -44,9 +44,7 @@ def test_gains_are_combined_confirmed_delivered_and_made_again(standin):
     said = standin.cli("tune", "m.onnx", *flags, *files, *TIMED, "-o", "r.csv").stdout
     result = standin.read_json("r.json")
     (run,), winner = result["runs"], rows(result)["patch-conv + opt-level 5"]
-    assert [row["outcome"] for row in result["candidates"]] == [
-        *("slower", "slower", "slower", "skipped", "chosen")
-    ]
+    assert [row["outcome"] for row in result["candidates"]] == [*("slower", "slower", "slower", "skipped", "chosen")]
     assert winner["ratio"] == pytest.approx(0.7 * rows(result)["patch-conv"]["ratio"], rel=0.05)
     assert winner["interval"][1] < 0.98 and result["tuning"]["confirmed"]
     assert one_line(said).startswith(result["conclusion"]) and "3 held-out" in one_line(said)

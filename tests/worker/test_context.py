@@ -43,13 +43,7 @@ def test_temporary_allocations_are_counted_apart_from_the_timing(standin):
 
 
 @pytest.mark.parametrize(
-    "flags",
-    [
-        ("--input-consumed",),
-        ("--flush-l2", "--idle", "1ms"),
-        ("--debug-sync",),
-        ("--nvtx", "names"),
-    ],
+    "flags", [("--input-consumed",), ("--flush-l2", "--idle", "1ms"), ("--debug-sync",), ("--nvtx", "names")]
 )
 def test_outputs_stay_right(machine, flags):
     outputs, run = machine.outputs("affine", *flags, x=X)

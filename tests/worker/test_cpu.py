@@ -99,9 +99,7 @@ def test_a_suite_against_its_baseline(host, suite):
 def test_shards_and_filters_keep_the_rest_of_the_baseline(host, suite):
     command = suite(*((name, "batch = 1") for name in ("net-a", "net-b", "other")))
     for shard in ("1/2", "2/2"):
-        host.cli(
-            *command, "--shard", shard, "--save-baseline", "base.json", "-o", f"{shard[0]}.json"
-        )
+        host.cli(*command, "--shard", shard, "--save-baseline", "base.json", "-o", f"{shard[0]}.json")
     assert names(host.json("show", "1.json", "2.json")["runs"]).count("net-b") == 1
     both = ("--baseline", "base.json", "--save-baseline", "base.json")
     assert names(host.json(*command, "--filter", "net", *both)["comparisons"]) == ["net-a", "net-b"]

@@ -85,20 +85,12 @@ def test_scores_may_have_their_steps_first_and_follow_other_logits(host):
     graph.output.insert(0, onnx.ValueInfoProto(name="router_logits", type=logits.type))
     logits.CopyFrom(helper.make_tensor_value_info("logits", 1, [None, None, 97]))
     onnx.save(model, host.folder / "m.onnx")
-    assert_greedy(
-        host.onnx("two-layers"),
-        PROMPT,
-        generated(host, host.folder / "m.onnx", "--provider", "cpu")[0],
-    )
+    assert_greedy(host.onnx("two-layers"), PROMPT, generated(host, host.folder / "m.onnx", "--provider", "cpu")[0])
 
 
 def test_the_figures_add_up(standin):
-    run = standin.run(
-        "decoder", *SHORT, "--prompt-tokens", "7", "--new-tokens", "17", "--batch", "2"
-    )
-    whole, first, step = (
-        run["metrics"][f"{name}_ms"] for name in ("latency", "first_token", "inter_token")
-    )
+    run = standin.run("decoder", *SHORT, "--prompt-tokens", "7", "--new-tokens", "17", "--batch", "2")
+    whole, first, step = (run["metrics"][f"{name}_ms"] for name in ("latency", "first_token", "inter_token"))
     assert (whole["count"], step["count"]) == (2, 32)
     assert whole["mean"] == pytest.approx(first["mean"] + 16 * step["mean"], rel=1e-3)
     assert run["tokens_per_s"] == pytest.approx(2 * 17 / whole["mean"] * 1e3, rel=1e-4)
@@ -159,11 +151,7 @@ def test_an_engine_with_no_names_and_no_empty_cache_masks_its_start(machine):
         ("decoder", "--prompt-tokens 16 --new-tokens 33", "context would reach 48 tokens"),
         ("decoder", "--prompt-tokens 17 --new-tokens 2", "prefill of 1 x 17 tokens does not fit"),
         ("decoder", "--batch 5 --new-tokens 2", "prefill of 5 x 16"),
-        (
-            "in-place",
-            "--prompt-tokens 60 --new-tokens 6",
-            "reach 65 tokens, and the model has room",
-        ),
+        ("in-place", "--prompt-tokens 60 --new-tokens 6", "reach 65 tokens, and the model has room"),
         ("decoder", "--prompt-tokens 4 --dim sequence_length=2", "--prompt-tokens is 4"),
         ("decoder", "--new-tokens 4 --streams 2", "--streams cannot be used with generation"),
         ("mlp", "--new-tokens 4", "no cache with a usual name"),
@@ -184,14 +172,9 @@ def test_a_streaming_model_carries_its_state_from_chunk_to_chunk(machine):
     (folder := machine.folder / "chunks").mkdir()
     for index in range(1, 12):
         np.save(folder / f"{index}.npy", np.full((1, 4), index, np.float32))
-    for flags in (
-        ("--feed", "state_out=state_in"),
-        ("--feed", "state_in=state_out", "--cuda-graph"),
-    ):
+    for flags in (("--feed", "state_out=state_in"), ("--feed", "state_in=state_out", "--cuda-graph")):
         outputs, run = machine.outputs("counter", *flags, "--input", "x=chunks")
-        assert [outputs[f"{n}/y"][0, 0] for n in range(1, 12)] == [
-            n * (n + 1) for n in range(1, 12)
-        ]
+        assert [outputs[f"{n}/y"][0, 0] for n in range(1, 12)] == [n * (n + 1) for n in range(1, 12)]
         assert "gpu_ms" in run["metrics"] and "state-copied" not in codes(run)
 
 
@@ -208,9 +191,7 @@ def test_a_slower_step_fails_the_default_gate_live_and_stored(standin):
     standin.cli("run", base, *flags, "-o", "base.json")
     for sides in ((base, new, *flags, "--rounds", "3"), ("base.json", new, "--noise", "5%")):
         rows = standin.json("compare", *sides, code=1)["comparisons"]
-        assert {row["metric"] for row in rows if row["failed"]} == {
-            *("latency_ms", "first_token_ms", "inter_token_ms")
-        }
+        assert {row["metric"] for row in rows if row["failed"]} == {*("latency_ms", "first_token_ms", "inter_token_ms")}
     standin.cli("run", base, *flags[:2], "--new-tokens", "5", *SHORT, "-o", "longer.json")
     assert "new_tokens: base 4, new 5" in standin.error("compare", "base.json", "longer.json")
 

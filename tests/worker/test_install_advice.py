@@ -46,9 +46,7 @@ def test_nothing_that_is_advised_on_cuda_12_brings_cuda_13(on, bindings, driver)
     assert "pip install" not in install_advice.cupti()
     assert install_advice.bindings().endswith(",<13'")
     assert install_advice.nvml().endswith("'cuda-bindings>=12.9.6,<13'")
-    assert install_advice.onnxruntime("tensorrt").endswith(
-        "'onnxruntime-gpu<1.27' 'tensorrt-cu12<11'"
-    )
+    assert install_advice.onnxruntime("tensorrt").endswith("'onnxruntime-gpu<1.27' 'tensorrt-cu12<11'")
     assert "-cu12<0.5" in install_advice.onnxruntime("tensorrt-rtx")
 
 

@@ -44,13 +44,8 @@ def test_several_can_fail_in_a_comparison(standin):
     engine = standin.engine("mlp")
     standin.world["crashes_in"] = ["allocator", "power", "hold", "kernel"]
     result = standin.json("compare", engine, engine, "--rounds", "3", *QUICK, "--fail-on=never")
-    assert (result["comparisons"][0]["metric"], result["comparisons"][0]["count"]) == (
-        "pipelined_gpu_ms",
-        3,
-    )
-    assert [warning["code"] for warning in result["runs"][0]["warnings"]].count(
-        "instrument-failed"
-    ) == 4
+    assert (result["comparisons"][0]["metric"], result["comparisons"][0]["count"]) == ("pipelined_gpu_ms", 3)
+    assert [warning["code"] for warning in result["runs"][0]["warnings"]].count("instrument-failed") == 4
 
 
 def test_a_limit_on_a_lost_figure_does_not_pass(standin):

@@ -51,10 +51,7 @@ def become(machine, files, **world):
         (rails(0, VDD_IN=9, VDD_CPU_GPU_CV=4, VDD_SOC=2), 9),
         (rails(0, VDD_GPU_SOC=20, VDD_CPU_CV=5, VIN_SYS_5V0=7) | rails(1, VDDQ_VDD2_1V8AO=3), 32),
         (rails(0, VDD_GPU_SOC=20), None),
-        (
-            THOR_RAILS | {"sys/bus/i2c/drivers/ina238/2-0044/hwmon/hwmon5/power1_input": 71250000},
-            71.25,
-        ),
+        (THOR_RAILS | {"sys/bus/i2c/drivers/ina238/2-0044/hwmon/hwmon5/power1_input": 71250000}, 71.25),
         (THOR_RAILS, None),
     ],
 )
@@ -84,11 +81,7 @@ def test_heat_is_warned_of_with_a_jetson_s_remedy(standin):
 @pytest.mark.parametrize(
     ("files", "world", "words"),
     [
-        (
-            {"proc/device-tree/model": "NVIDIA Jetson AGX Orin"},
-            {},
-            "board: base NVIDIA Jetson Orin",
-        ),
+        ({"proc/device-tree/model": "NVIDIA Jetson AGX Orin"}, {}, "board: base NVIDIA Jetson Orin"),
         ({"var/lib/nvpmodel/status": "pmode:0020"}, {}, "base 2 (MAXN_SUPER), new 20 (7W)"),
         ({}, {"sms": 16}, "sm_count: base 8, new 16"),
         ({}, {"memory": 2 << 30}, "gpu_memory: base 1.00 GiB, new 2.00 GiB"),

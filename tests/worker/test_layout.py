@@ -12,9 +12,7 @@ from trtbench.worker.runtime.layout import Layout
 def test_hwc8_pads_the_channels_and_puts_them_last():
     assert Layout("fp16", (1, 3, 224, 224), (50176, 1, 224, 1), 1, 8).size_bytes == 802_816
     values = np.arange(1, 13, dtype=np.float16).reshape(1, 3, 2, 2)
-    packed = np.frombuffer(
-        Layout("fp16", values.shape, (4, 1, 2, 1), 1, 8).pack(values), np.float16
-    )
+    packed = np.frombuffer(Layout("fp16", values.shape, (4, 1, 2, 1), 1, 8).pack(values), np.float16)
     assert packed[:16].tolist() == [1, 5, 9, 0, 0, 0, 0, 0, 2, 6, 10, 0, 0, 0, 0, 0]
 
 
@@ -26,9 +24,7 @@ def test_four_bit_values_fill_the_low_half_first():
 @pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp8", "fp4", "int4", "int64", "bool"])
 @given(shape=st.lists(st.integers(0, 5), max_size=4).map(tuple))
 def test_what_is_packed_unpacks(dtype, shape):
-    values = np.asarray(np.random.default_rng(0).integers(0, 4, shape)).astype(
-        dtypes.numpy_dtype(dtype)
-    )
+    values = np.asarray(np.random.default_rng(0).integers(0, 4, shape)).astype(dtypes.numpy_dtype(dtype))
     layout = Layout(dtype, shape)
     assert len(layout.pack(values)) == -(-values.size * dtypes.bits(dtype) // 8)
     np.testing.assert_array_equal(layout.unpack(layout.pack(values)), values)

@@ -34,8 +34,7 @@ def test_an_old_version_compatible_engine_gets_the_old_memory_calls(trt):
         return 0
 
     engine = SimpleNamespace(
-        get_device_memory_size_for_profile_v2=too_new,
-        get_device_memory_size_for_profile=lambda profile: 4096,
+        get_device_memory_size_for_profile_v2=too_new, get_device_memory_size_for_profile=lambda profile: 4096
     )
     assert trt.scratch_bytes(engine, 0) == 4096
     assert not trt.log.errors
@@ -43,8 +42,7 @@ def test_an_old_version_compatible_engine_gets_the_old_memory_calls(trt):
 
 def test_a_shape_tensor_s_cut_range_is_refused(trt):
     engine = SimpleNamespace(
-        get_profile_shape_input=lambda profile, name: [[1], [2], [3]],
-        get_tensor_shape=lambda name: (2,),
+        get_profile_shape_input=lambda profile, name: [[1], [2], [3]], get_tensor_shape=lambda name: (2,)
     )
     with pytest.raises(InputError, match="whole range of the shape tensor 'size'"):
         trt.shape_values(engine, "size", 0)

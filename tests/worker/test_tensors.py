@@ -17,9 +17,7 @@ def test_a_file_sets_the_values_and_the_shape(machine, flags):
 
 def test_raw_bytes_constants_and_ranges(machine):
     X[:2].tofile(machine.folder / "x.bin")
-    np.testing.assert_array_equal(
-        machine.outputs("affine", "--input", "x=x.bin")[0]["y"], 2 * X[:2] + 1
-    )
+    np.testing.assert_array_equal(machine.outputs("affine", "--input", "x=x.bin")[0]["y"], 2 * X[:2] + 1)
     assert (machine.outputs("affine", "--input", "x=1.5")[0]["y"] == 4).all()
     flags = ("--input", "ids=90..99", "--input", "mask=1", "--shapes", "*:8x32")
     assert set(machine.outputs("text", *flags)[0]["y"].flat) == set(range(90, 100))
@@ -38,9 +36,7 @@ def test_a_wrong_file_shows_expected_beside_found(standin):
     np.save(standin.folder / "double.npy", np.zeros((2, 16)))
     text = standin.error("run", engine, "--input", "x=double.bin")
     assert "expected 128 bytes (fp32 2x16), found 256. It is twice the size" in text
-    assert "expected float32, found float64" in standin.error(
-        "run", engine, "--input", "x=double.npy"
-    )
+    assert "expected float32, found float64" in standin.error("run", engine, "--input", "x=double.npy")
 
 
 def test_an_empty_tensor(machine):

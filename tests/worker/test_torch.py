@@ -58,9 +58,7 @@ def test_an_export_is_held_to_its_module(host):
     assert "export of m.py:two_faced is wrong" in host.error("debug", "m.py:two_faced", code=1)
     assert "x.sum() > 0" in host.error("tune", "m.py:branching")
     assert (host.folder / "m-text.engine").exists()
-    assert "is wrong" in host.error(
-        "build", "m.py:window", "--dim", "seq=2..30", *flags[:2], code=1
-    )
+    assert "is wrong" in host.error("build", "m.py:window", "--dim", "seq=2..30", *flags[:2], code=1)
     assert "is wrong" in host.error("build", "m.py:blank", code=1)
 
 
@@ -114,9 +112,7 @@ def test_the_fair_answer_on_the_cpu(host):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "flags", [(), ("--cuda-graph", "--streams", "2"), ("--provider", "torch-compile")]
-)
+@pytest.mark.parametrize("flags", [(), ("--cuda-graph", "--streams", "2"), ("--provider", "torch-compile")])
 def test_it_runs_on_our_stream_and_buffers(gpu, flags):
     name = Path("m.py:text")
     expected, _ = gpu.outputs(name, "--batch", "3", *CPU)

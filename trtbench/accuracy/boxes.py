@@ -44,8 +44,7 @@ class Boxes(Scorer):
         images = labels.reshape((1,) * (3 - labels.ndim) + labels.shape).astype(np.float64)
         if images.ndim != 3 or images.shape[::2] != (len(actual), 5):
             raise InputError(
-                f"The labels of the sample '{sample}' are {format_shape(labels.shape)}, not "
-                f"{len(actual)}xNx5.",
+                f"The labels of the sample '{sample}' are {format_shape(labels.shape)}, not {len(actual)}xNx5.",
                 "Give each box as x1, y1, x2, y2 and its class, in the model's own units.",
             )
         scores = []

@@ -45,8 +45,7 @@ def cosine_scorers(output: str | None, reference: Arrays) -> list[Scorer]:
     names = [name for name in names if reference[name].size != 1]
     if not names:
         raise InputError(
-            f"cosine needs an output of several floats, and the outputs are "
-            f"{described(reference)}.",
+            f"cosine needs an output of several floats, and the outputs are {described(reference)}.",
             "Leave out --accuracy to check each value, or give a metric of your own.",
         )
     return [Cosine(name) for name in names]

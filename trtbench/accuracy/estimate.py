@@ -36,9 +36,7 @@ class Estimate:
     The item is the unit of evidence, since its tokens or boxes are not independent.
     """
 
-    def __init__(
-        self, scorer: Scorer, scores: Sequence[Score], reference: Sequence[Score] = ()
-    ) -> None:
+    def __init__(self, scorer: Scorer, scores: Sequence[Score], reference: Sequence[Score] = ()) -> None:
         self._scorer = scorer
         self._is_ratio = bool(reference)
         self._items = len(scores)

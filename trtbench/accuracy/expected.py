@@ -4,14 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from trtbench.errors import InputError, suggest
-from trtbench.files.arrays import (
-    SavedArray,
-    find_arrays,
-    npz_comment,
-    read_npz,
-    write_npy,
-    write_npz,
-)
+from trtbench.files.arrays import SavedArray, find_arrays, npz_comment, read_npz, write_npy, write_npz
 from trtbench.files.dtypes import Array
 from trtbench.measure.harness import Harness
 from trtbench.spec.result import Run
@@ -31,9 +24,7 @@ class OutputFiles:
         self._settings = settings
         self._expected = find_arrays(Path(settings.expect)) if settings.expect else None
         if settings.expect and self._expected is None:
-            raise InputError(
-                f"{Path(settings.expect)} is not a NumPy file.", "--expect takes .npz or .npy."
-            )
+            raise InputError(f"{Path(settings.expect)} is not a NumPy file.", "--expect takes .npz or .npy.")
 
     def id_ranges(self, model: Path) -> list[str]:
         """`--input` values for generated ids: those that the reference had, or whole tables.
@@ -47,9 +38,7 @@ class OutputFiles:
             return []
         return id_ranges(harness, [model], settings)[0]
 
-    def save_and_check(
-        self, ranges: Sequence[str], run: Run, arrays: dict[str, Array]
-    ) -> OutputVerdict:
+    def save_and_check(self, ranges: Sequence[str], run: Run, arrays: dict[str, Array]) -> OutputVerdict:
         settings, expected = self._settings, self._expected
         if settings.save_outputs:
             _save(Path(settings.save_outputs), arrays, ranges)
@@ -74,14 +63,11 @@ def _check_samples(saved_keys: Iterable[str], output_keys: Iterable[str], origin
     else:
         problem = f"the folder lacks {listed(sorted(saved - ran))}"
     raise InputError(
-        f"Not every sample can be checked: {problem}.",
-        "Make the reference from the same folder, with --save-outputs.",
+        f"Not every sample can be checked: {problem}.", "Make the reference from the same folder, with --save-outputs."
     )
 
 
-def _reference(
-    saved: dict[str, SavedArray] | SavedArray, arrays: dict[str, Array], origin: str
-) -> dict[str, Array]:
+def _reference(saved: dict[str, SavedArray] | SavedArray, arrays: dict[str, Array], origin: str) -> dict[str, Array]:
     """What `--expect` gave, read only once it is sure to be about these outputs."""
     if isinstance(saved, SavedArray):
         if len(arrays) != 1:
@@ -93,9 +79,7 @@ def _reference(
     else:
         for name in saved:
             if name not in arrays:
-                raise InputError(
-                    f"{origin} holds '{name}', which is no output.", suggest(name, arrays)
-                )
+                raise InputError(f"{origin} holds '{name}', which is no output.", suggest(name, arrays))
         reference = read_npz(Path(origin))
     for name, array in reference.items():
         if array.dtype.kind not in "biuf":
@@ -113,6 +97,4 @@ def _save(path: Path, arrays: dict[str, Array], ranges: Sequence[str]) -> None:
     elif len(arrays) == 1:
         write_npy(path, *arrays.values())
     else:
-        raise InputError(
-            f"{path} can hold one array, but there are {len(arrays)} outputs.", "Use .npz."
-        )
+        raise InputError(f"{path} can hold one array, but there are {len(arrays)} outputs.", "Use .npz.")

@@ -16,10 +16,7 @@ _SHARE_IN_FP16 = 0.05
 
 
 def as_onnx(
-    harness: Harness,
-    model: Path,
-    settings: RunSettings,
-    examples: Literal["used", "unless blank", "unused"],
+    harness: Harness, model: Path, settings: RunSettings, examples: Literal["used", "unless blank", "unused"]
 ) -> tuple[Path, RunSettings, list[Notice]]:
     """What to build from, and how. Only a module needs an export.
 

@@ -43,9 +43,5 @@ class Sketch:
         sums = [float(f"{value:.4g}") for value in self._sums]
         spread = max(self._squares - self._total**2 / max(self._values, 1), 0) ** 0.5
         return Fingerprint(
-            values=self._values,
-            nan=self._nan,
-            infinite=self._infinite,
-            sums=sums,
-            spread=float(f"{spread:.4g}"),
+            values=self._values, nan=self._nan, infinite=self._infinite, sums=sums, spread=float(f"{spread:.4g}")
         )

@@ -23,9 +23,7 @@ from trtbench.spec.warnings import Notice, notice
 from trtbench.units import listed
 
 
-def id_ranges(
-    harness: Harness, models: Sequence[Path], settings: RunSettings
-) -> tuple[list[str], list[Notice]]:
+def id_ranges(harness: Harness, models: Sequence[Path], settings: RunSettings) -> tuple[list[str], list[Notice]]:
     """`--input` values that give each id input its whole table, and a warning of any others.
 
     Generated integers are otherwise 0 and 1. A table's size is known only if a graph shows it.

@@ -21,9 +21,7 @@ _SHARE_OF_PEAK = 0.04  # FP16 moves a trained ResNet-50's softmax by up to 3% of
 _FEWEST_FOR_A_PEAK = 16
 
 
-def warn_of_non_finite(
-    outputs: Mapping[str, Fingerprint], inputs_are_random: bool, warn: Warn
-) -> None:
+def warn_of_non_finite(outputs: Mapping[str, Fingerprint], inputs_are_random: bool, warn: Warn) -> None:
     bad = [name for name, output in outputs.items() if output.nan or output.infinite]
     cause = "`trtbench debug` looks for the cause. In FP16, `build --input` prevents overflows."
     if inputs_are_random:
@@ -44,11 +42,7 @@ def paired_by_name(outputs: Arrays, reference: Arrays) -> Arrays:
 
 
 def check(
-    outputs: Arrays,
-    reference: Arrays,
-    tolerance: Tolerance,
-    by_sample: bool = False,
-    by_value: bool = True,
+    outputs: Arrays, reference: Arrays, tolerance: Tolerance, by_sample: bool = False, by_value: bool = True
 ) -> list[OutputCheck]:
     """One check for each reference.
 
@@ -70,9 +64,7 @@ def check(
     return [_over_samples(name, samples, outputs, reference) for name, samples in by_output.items()]
 
 
-def _over_samples(
-    name: str, samples: list[OutputCheck], outputs: Arrays, reference: Arrays
-) -> OutputCheck:
+def _over_samples(name: str, samples: list[OutputCheck], outputs: Arrays, reference: Arrays) -> OutputCheck:
     """One check of an output, from those of its samples. It has the worst one's figures."""
 
     def gravity(sample: OutputCheck) -> tuple[bool, bool, float]:
@@ -91,9 +83,7 @@ def _over_samples(
     )
 
 
-def _top1_agreement(
-    name: str, samples: list[OutputCheck], outputs: Arrays, reference: Arrays
-) -> float | None:
+def _top1_agreement(name: str, samples: list[OutputCheck], outputs: Arrays, reference: Arrays) -> float | None:
     """The share of rows whose largest score is in the same place, if the output holds scores."""
     agrees = []
     for sample in samples:
@@ -113,9 +103,7 @@ def _are_scores(name: str, array: Array) -> bool:
     return array.ndim <= 2 and not re.search(r"embed|hidden|feat|box|pool|state", name, re.I)
 
 
-def _check(
-    name: str, actual: Array, expected: Array, tolerance: Tolerance, by_value: bool
-) -> OutputCheck:
+def _check(name: str, actual: Array, expected: Array, tolerance: Tolerance, by_value: bool) -> OutputCheck:
     if actual.shape != expected.shape:
         shapes = f"expected {format_shape(expected.shape)}, found {format_shape(actual.shape)}"
         return OutputCheck(name=name, passed=False, problem=shapes)

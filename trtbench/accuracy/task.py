@@ -76,9 +76,7 @@ def unjudged_outputs(results: Iterable[Accuracy], outputs: Iterable[str]) -> str
     return f"No metric judged {listed(unread)}, apart from NaN and infinity." if unread else None
 
 
-def _tallies(
-    settings: RunSettings, reference: Arrays, samples: Mapping[str, Sample]
-) -> list["_Tally"]:
+def _tallies(settings: RunSettings, reference: Arrays, samples: Mapping[str, Sample]) -> list["_Tally"]:
     tallies = []
     for goal in settings.goals:
         scorers = _scorers(goal, reference, samples)
@@ -90,17 +88,14 @@ def _tallies(
             )
         tallies += [_Tally(goal, scorer) for scorer in scorers]
     if settings.labels and not any(tally.scorer.takes_labels for tally in tallies):
-        raise InputError(
-            "No metric takes the --labels.", "A function does if its second parameter is `labels`."
-        )
+        raise InputError("No metric takes the --labels.", "A function does if its second parameter is `labels`.")
     return tallies
 
 
 def _scorers(goal: Goal, reference: Arrays, samples: Mapping[str, Sample]) -> list[Scorer]:
     if goal.output and goal.output not in reference:
         raise InputError(
-            f"--accuracy names '{goal.output}', which is no output of the reference.",
-            suggest(goal.output, reference),
+            f"--accuracy names '{goal.output}', which is no output of the reference.", suggest(goal.output, reference)
         )
     if goal.is_code:
         return [UserMetric(goal, reference, samples)]
@@ -150,9 +145,7 @@ class _Tally:
         self._reference_scores: list[Score] = []  # with labels
         self._faults: dict[str, str] = {}  # of the samples that could not be scored
 
-    def add(
-        self, name: str, new: Arrays, reference: Arrays, labels: Array | None, fault: str | None
-    ) -> None:
+    def add(self, name: str, new: Arrays, reference: Arrays, labels: Array | None, fault: str | None) -> None:
         try:
             if fault:
                 raise Unscorable(fault)

@@ -14,21 +14,16 @@ from . import outputs, task
 from .scorer import Arrays
 
 _ON_NOISE = notice(
-    "accuracy-on-noise",
-    "--accuracy judged generated inputs, which say little of real ones. Give some with --input.",
+    "accuracy-on-noise", "--accuracy judged generated inputs, which say little of real ones. Give some with --input."
 )
 
 
-def output_verdict(
-    harness: Harness, settings: RunSettings, run: Run, new: Arrays, reference: Arrays
-) -> OutputVerdict:
+def output_verdict(harness: Harness, settings: RunSettings, run: Run, new: Arrays, reference: Arrays) -> OutputVerdict:
     """The verdict on `new`, which are the outputs of the `run`."""
     by_sample = bool(run.dataset)
     if reference and outputs.has_nothing_finite(reference):
         problem = "the reference has only NaN or infinity, so nothing can be judged"
-        return OutputVerdict(
-            [OutputCheck(name=next(iter(reference)), passed=False, problem=problem)]
-        )
+        return OutputVerdict([OutputCheck(name=next(iter(reference)), passed=False, problem=problem)])
     checks = []
     if settings.checks_values or settings.tolerance.min_cosine is not None:
         tolerance = settings.tolerance
@@ -44,9 +39,7 @@ def output_verdict(
     return OutputVerdict(checks, results, _gaps(settings, results, () if checks else first_outputs))
 
 
-def _gaps(
-    settings: RunSettings, results: Sequence[Accuracy], unchecked: Collection[str]
-) -> list[Notice]:
+def _gaps(settings: RunSettings, results: Sequence[Accuracy], unchecked: Collection[str]) -> list[Notice]:
     """Warnings of what the metrics leave open. No other check covers the `unchecked` outputs."""
     notices = []
     if all(parse_values(split_input(text)[1]) for text in settings.inputs):

@@ -33,8 +33,7 @@ def remarks(result: Accuracy) -> list[str]:
     sentences = []
     if result.new_score is not None and result.reference_score is not None:
         sentences.append(
-            f"By the labels it scores {result.new_score:.4f}, and the reference "
-            f"{result.reference_score:.4f}."
+            f"By the labels it scores {result.new_score:.4f}, and the reference {result.reference_score:.4f}."
         )
     if result.more_samples:
         more = plural(result.more_samples, "more sample")

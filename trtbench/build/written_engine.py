@@ -17,9 +17,7 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.warnings import Notice, notice
 
 
-def check(
-    model: Path, settings: RunSettings, target: Path, save_onnx: Path | None, scratch: Path
-) -> None:
+def check(model: Path, settings: RunSettings, target: Path, save_onnx: Path | None, scratch: Path) -> None:
     """Refuse a model that cannot be built, and a file that cannot or must not be written."""
     if model_source(model).kind != "onnx":
         plan = locate(model, None, scratch)  # which says what else the file is

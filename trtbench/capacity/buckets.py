@@ -21,9 +21,7 @@ Cost = Callable[[float, int], float]  # of a bucket, by its share of the request
 Times = Mapping[int, Mapping[int, float]]  # the seconds of a batch, by its length and its size
 
 
-def cheapest(
-    lengths: Sequence[int], shares: Sequence[float], cost: Cost, most: int
-) -> list[Buckets]:
+def cheapest(lengths: Sequence[int], shares: Sequence[float], cost: Cost, most: int) -> list[Buckets]:
     """The cheapest set of one bucket, of two, and so on. Each ends at the last of the `lengths`."""
     below = [0.0, *itertools.accumulate(shares)]
 
@@ -53,12 +51,7 @@ class CostModel:
     """An estimate of what plans can serve. It only chooses: every figure is measured afterwards."""
 
     def __init__(
-        self,
-        lengths: Sequence[int],
-        shares: Sequence[float],
-        times: Times,
-        limit_s: float,
-        compiles: bool,
+        self, lengths: Sequence[int], shares: Sequence[float], times: Times, limit_s: float, compiles: bool
     ) -> None:
         self._lengths = lengths
         self._shares = shares

@@ -46,9 +46,7 @@ class Finalist:
         return with_setting(self.loaded, self.setting, rate)
 
 
-def start_search(
-    goal: Goal, serving: Serving, loaded: RunSettings, space: Space, counter: TrafficCount
-) -> Search:
+def start_search(goal: Goal, serving: Serving, loaded: RunSettings, space: Space, counter: TrafficCount) -> Search:
     """A search whose probes go to this worker."""
     fewest = goal.fewest_requests
 
@@ -76,9 +74,7 @@ def start_search(
 class Finalists:
     """The best settings of all the searches so far. Each space has the settings to load it with."""
 
-    def __init__(
-        self, harness: Harness, goal: Goal, spaces: Sequence[tuple[RunSettings, Space]]
-    ) -> None:
+    def __init__(self, harness: Harness, goal: Goal, spaces: Sequence[tuple[RunSettings, Space]]) -> None:
         self._harness = harness
         self._goal = goal
         self._spaces = spaces
@@ -121,16 +117,12 @@ class Finalists:
             except (GpuMemoryError, InputError) as error:
                 smaller = [(batch, streams) for batch, streams in pairs if streams < most_streams]
                 if not smaller and isinstance(error, GpuMemoryError):
-                    smaller = [
-                        (batch, streams) for batch, streams in pairs if batch < largest_batch
-                    ]
+                    smaller = [(batch, streams) for batch, streams in pairs if batch < largest_batch]
                 if not smaller:
                     raise
                 pairs = smaller
 
-    def _admitted(
-        self, loaded: RunSettings, pairs: Sequence[tuple[int, int]]
-    ) -> Sequence[tuple[int, int]]:
+    def _admitted(self, loaded: RunSettings, pairs: Sequence[tuple[int, int]]) -> Sequence[tuple[int, int]]:
         """The pairs that keep the limits on memory and on closed-loop figures, in a short run.
 
         If none keeps them, the nearest stands for all.

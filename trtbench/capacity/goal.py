@@ -26,9 +26,7 @@ class Goal:
         self.wanted_rate = wanted_rate
         bounds = settings.limits.bounds(under_load=True)
         # A probe can judge the first kind. The others, such as memory, take a run of their own.
-        self.request_bounds = [
-            (figure, bound) for figure, bound in bounds if figure.metric.of_requests
-        ]
+        self.request_bounds = [(figure, bound) for figure, bound in bounds if figure.metric.of_requests]
         self.limit_s = min((bound for _, bound in self.request_bounds), default=math.inf) / 1e3
         self.other_bounds = [pair for pair in bounds if pair not in self.request_bounds]
         judged = [figure for figure, _ in self.request_bounds]
@@ -43,9 +41,7 @@ class Goal:
             f"delay={format_delay(settings.load.max_delay_s)} streams={settings.streams}"
         )
 
-    def measure(
-        self, harness: Harness, settings: RunSettings, loaded: RunSettings, doing: str
-    ) -> Run:
+    def measure(self, harness: Harness, settings: RunSettings, loaded: RunSettings, doing: str) -> Run:
         """A run in a fresh worker, of the engine that was built for the `loaded` settings."""
         harness.models.share(self.model, settings, like=loaded)
         case = Case(self.run_name(settings), self.model, settings)

@@ -56,9 +56,7 @@ class SamplePlanner:
         kind = why_staged(goal.model, settings)
         if kind != FOLDER and (kind or not settings.load.trace):
             return []
-        leasts, mosts = zip(
-            *usable_ranges(self._harness, goal.model, settings, choices).values(), strict=True
-        )
+        leasts, mosts = zip(*usable_ranges(self._harness, goal.model, settings, choices).values(), strict=True)
         batches = batch_limits(min(leasts), max(mosts), choices.max_batch)
         try:
             mix = self._mix(with_setting(settings, Setting(1, 0.0, batches[-1])))
@@ -91,9 +89,7 @@ class SamplePlanner:
         load = dataclasses.replace(settings.load, timed_requests=requests)
         return dataclasses.replace(settings, load=load)
 
-    def _bucketed(
-        self, settings: RunSettings, mix: RequestMix, batches: list[int]
-    ) -> tuple[RunSettings, Space]:
+    def _bucketed(self, settings: RunSettings, mix: RequestMix, batches: list[int]) -> tuple[RunSettings, Space]:
         """One worker, which pads to the longest, times the grid and gives the rate to beat."""
         goal, choices = self._goal, self._choices
         load = dataclasses.replace(settings.load, timed_requests=_FEW_TIMED // 2)
@@ -135,20 +131,13 @@ class SamplePlanner:
         settings = dataclasses.replace(settings, buckets=plan.buckets)
         return self._timing(settings, round(min(max(rate / 2, _FEW_TIMED), 512))), space
 
-    def _space(
-        self, batches: Sequence[int], streams: Sequence[int], rate: float, seconds: float
-    ) -> Space:
+    def _space(self, batches: Sequence[int], streams: Sequence[int], rate: float, seconds: float) -> Space:
         mix = round(min(max(500, 0.15 * rate), seconds / 20 * rate))
         space = space_of(batches, streams, self._choices)
         return dataclasses.replace(space, mix=mix + 1, seconds=seconds)
 
     def _padded_rates(
-        self,
-        serving: Serving,
-        loaded: RunSettings,
-        model: CostModel,
-        batches: Sequence[int],
-        streams: Sequence[int],
+        self, serving: Serving, loaded: RunSettings, model: CostModel, batches: Sequence[int], streams: Sequence[int]
     ) -> PaddedToLongest:
         """Its capacity is absent unless the search had the time to come within a tenth of it."""
         plan = model.best(batches, loaded.buckets)
@@ -164,9 +153,7 @@ class SamplePlanner:
                 if min([ceiling, *failing]) <= ROUGHLY * rate:
                     capacity = rate
                     self.rivals = [Finalist(setting, rate, search, loaded)]
-        return PaddedToLongest(
-            length=loaded.buckets[0], ceiling_per_s=round_down(ceiling), capacity_per_s=capacity
-        )
+        return PaddedToLongest(length=loaded.buckets[0], ceiling_per_s=round_down(ceiling), capacity_per_s=capacity)
 
     def _steady(self, plan: Plan, model: CostModel, facts: list[object]) -> Plan:
         """The last command's plan if it is about as good, since its shapes are in the caches.

@@ -87,9 +87,7 @@ class Search:
     `bounds` are on the metrics of requests, and need the `fewest` requests to be judged.
     """
 
-    def __init__(
-        self, probe: Probe, space: Space, bounds: Sequence[tuple[Figure, float]], fewest: int
-    ) -> None:
+    def __init__(self, probe: Probe, space: Space, bounds: Sequence[tuple[Figure, float]], fewest: int) -> None:
         self._probe = probe
         self._space = space
         self._bounds = bounds
@@ -138,9 +136,7 @@ class Search:
     def _best_within(self, max_batch: int, max_streams: int) -> float:
         """The highest ceiling of the pairs that are no larger."""
         rates = [
-            rate
-            for (batch, streams), rate in self.ceilings.items()
-            if batch <= max_batch and streams <= max_streams
+            rate for (batch, streams), rate in self.ceilings.items() if batch <= max_batch and streams <= max_streams
         ]
         return max(rates, default=0)
 
@@ -170,8 +166,7 @@ class Search:
             served = self._probe(setting, rate, count, seconds)
             self._left_s -= served.load.requests / served.load.achieved_per_s
             passed = not served.load.overloaded and all(
-                figure.metric.keeps(bound, self._value(figure, served))
-                for figure, bound in self._bounds
+                figure.metric.keeps(bound, self._value(figure, served)) for figure, bound in self._bounds
             )
             typical_s = (served.metrics["request_ms"].p90 or math.inf) / 1e3
             if passed or served.load.overloaded or typical_s > self._budget_s / 2:

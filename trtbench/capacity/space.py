@@ -46,9 +46,7 @@ class Choices:
             delays.add(settings.load.max_delay_s)
         if not streams and settings.streams != 1:
             streams.add(settings.streams)
-        return Choices(
-            sorted(filter(None, batches)), sorted(delays), sorted(streams), self.choose_buckets
-        )
+        return Choices(sorted(filter(None, batches)), sorted(delays), sorted(streams), self.choose_buckets)
 
     def stream_counts(self, settings: RunSettings) -> Sequence[int]:
         return self.streams or (_STREAMS if "streams" in settings.backend.capabilities else (1,))
@@ -72,9 +70,7 @@ def spaces(
             yield dataclasses.replace(settings, opt_profile=profile), space
 
 
-def usable_ranges(
-    harness: Harness, model: Path, settings: RunSettings, choices: Choices
-) -> _Ranges:
+def usable_ranges(harness: Harness, model: Path, settings: RunSettings, choices: Choices) -> _Ranges:
     """Those of the profiles that take a batch that the user allows, or else of the smallest."""
     allowed = max(choices.max_batch, default=None)
     ranges = _ranges(inputs_of(harness, model, settings, allowed), settings, choices)
@@ -92,9 +88,7 @@ def usable_ranges(
     return usable or {smallest: ranges[smallest]}
 
 
-def inputs_of(
-    harness: Harness, model: Path, settings: RunSettings, max_batch: int | None
-) -> list[Tensor]:
+def inputs_of(harness: Harness, model: Path, settings: RunSettings, max_batch: int | None) -> list[Tensor]:
     """The model's inputs, with the batch axes that a worker will see under that limit."""
     tensors = harness.models.tensors(model, settings)
     traffic = dataclasses.replace(settings.load, max_batch=max_batch)
@@ -135,10 +129,7 @@ def _ranges(inputs: Sequence[Tensor], settings: RunSettings, choices: Choices) -
         return {wanted: (size, size)}
     if not batched[0].profiles:  # an ONNX model
         least = min(_batches_in(settings.build.min_shapes, axes), default=1)
-        most = max(
-            _batches_in(settings.build.max_shapes, axes) or choices.max_batch,
-            default=_LARGEST_FROM_ONNX,
-        )
+        most = max(_batches_in(settings.build.max_shapes, axes) or choices.max_batch, default=_LARGEST_FROM_ONNX)
         return {wanted: (max(least, 1), most)}
     ranges: _Ranges = {}
     seen = []  # TensorRT 8.6 has twin profiles, for its streams

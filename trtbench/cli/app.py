@@ -8,21 +8,7 @@ import typer
 
 from trtbench.version import __version__
 
-from . import (
-    build,
-    capacity,
-    compare,
-    debug,
-    doctor,
-    help,
-    init,
-    inspect,
-    run,
-    show,
-    suite,
-    trtexec,
-    tune,
-)
+from . import build, capacity, compare, debug, doctor, help, init, inspect, run, show, suite, trtexec, tune
 from .command import complain
 
 # The commands' modules, under the question by which --help groups them.
@@ -45,10 +31,7 @@ def _print_version(wanted: bool) -> None:
 
 def _root(
     version: Annotated[
-        bool,
-        typer.Option(
-            "--version", help="Print the version.", callback=_print_version, is_eager=True
-        ),
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
     """Time, check and tune TensorRT engines, and catch regressions.

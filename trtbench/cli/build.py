@@ -30,17 +30,12 @@ def build(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
     outputs: Annotated[
         list[Path] | None,
-        typer.Option(
-            "--output", "-o", metavar="PATH", help="The engine. Default: MODEL.engine, beside it."
-        ),
+        typer.Option("--output", "-o", metavar="PATH", help="The engine. Default: MODEL.engine, beside it."),
     ] = None,
     save_onnx: Annotated[
-        Path | None,
-        typer.Option("--save-onnx", metavar="FILE", help="Write the model that the builder got."),
+        Path | None, typer.Option("--save-onnx", metavar="FILE", help="Write the model that the builder got.")
     ] = None,
-    hold_out: Annotated[
-        bool, typer.Option("--hold-out", help="Leave out the samples that `tune` holds out.")
-    ] = False,
+    hold_out: Annotated[bool, typer.Option("--hold-out", help="Leave out the samples that `tune` holds out.")] = False,
 ) -> int:
     """Build an engine from an ONNX model, or from a PyTorch module as model.py:make.
 

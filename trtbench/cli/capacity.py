@@ -88,13 +88,9 @@ COMMAND = Command(
         "Output": flags.group("name"),
         "Limits": flags.group("limits"),
         "The search": _reworded(*_SEARCHED, *_REWORDED, "--arrivals", "--price"),
-        "Reading a trace": [
-            flag for flag in flags.group("load") if flag.name.startswith("--arrivals-")
-        ],
+        "Reading a trace": [flag for flag in flags.group("load") if flag.name.startswith("--arrivals-")],
         "Workload": [
-            flag
-            for flag in flags.group("workload")
-            if flag.name not in ("--batch", "--streams", "--buckets")
+            flag for flag in flags.group("workload") if flag.name not in ("--batch", "--streams", "--buckets")
         ],
         "The check of padding": flags.group("tolerance"),
         "Generation": flags.group("generation"),

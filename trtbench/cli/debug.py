@@ -36,19 +36,13 @@ def debug(
     ] = None,
     reproducer: Annotated[
         Path | None,
-        typer.Option(
-            "--reproducer", metavar="FILE", help="Write the smallest model that TensorRT fails on."
-        ),
+        typer.Option("--reproducer", metavar="FILE", help="Write the smallest model that TensorRT fails on."),
     ] = None,
     against: Annotated[
-        Path | None,
-        typer.Option("--against", metavar="MODEL", help="Another ONNX model as the reference."),
+        Path | None, typer.Option("--against", metavar="MODEL", help="Another ONNX model as the reference.")
     ] = None,
     format: Annotated[
-        str,
-        typer.Option(
-            "--format", metavar="NAME", help="table (the default), json, markdown, html or junit."
-        ),
+        str, typer.Option("--format", metavar="NAME", help="table (the default), json, markdown, html or junit.")
     ] = "table",
 ) -> int:
     """Say why an engine is wrong or does not build, and mend it.

@@ -11,8 +11,7 @@ from .output import PLAIN_FORMATS, PlainFormatOption, print_parts, print_text
 def doctor(
     format: PlainFormatOption = "table",
     self_test: Annotated[
-        bool,
-        typer.Option("--self-test", help="Build tiny models, and try each feature on this GPU."),
+        bool, typer.Option("--self-test", help="Build tiny models, and try each feature on this GPU.")
     ] = False,
 ) -> int:
     """Say what is installed, what is wrong, and how to mend it.

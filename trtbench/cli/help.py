@@ -61,9 +61,7 @@ class GroupHelp(TyperGroup):
         formatter.write("\n".join(_page(usage, self.help or "", panels, indent=12)))
 
 
-def _page(
-    usage: str, doc: str, panels: dict[str, list[Row]], indent: int = _INDENT
-) -> Iterator[str]:
+def _page(usage: str, doc: str, panels: dict[str, list[Row]], indent: int = _INDENT) -> Iterator[str]:
     """The lines of a page. `doc` is a summary, then examples, then any further paragraphs."""
     width = min(max(shutil.get_terminal_size().columns, 60), 100) - 1
     summary, examples, *notes = doc.split("\n\n")

@@ -18,14 +18,11 @@ from .output import print_text
 def init(
     typed: Given,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="PATH", help="Default: bench.toml.")
-    ] = Path("bench.toml"),
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PATH", help="Default: bench.toml.")] = Path(
+        "bench.toml"
+    ),
     base: Annotated[
-        Path | None,
-        typer.Option(
-            "--base", metavar="FOLDER", help="Compare each model live with its namesake there."
-        ),
+        Path | None, typer.Option("--base", metavar="FOLDER", help="Compare each model live with its namesake there.")
     ] = None,
 ) -> int:
     """Write a first suite file from a folder of engines.
@@ -52,9 +49,7 @@ def init(
             f"{command} --baseline baseline.json",
         ]
     if suite.guessed:
-        lines.append(
-            f"The sizes of {listed(suite.guessed)} are examples. Put yours in their place."
-        )
+        lines.append(f"The sizes of {listed(suite.guessed)} are examples. Put yours in their place.")
     print_text("".join(f"{visible(line)}\n" for line in lines), utf8=False)
     return 0
 

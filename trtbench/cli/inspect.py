@@ -26,9 +26,7 @@ def inspect(
     engine: Annotated[Path, typer.Argument(metavar="MODEL")],
     format: PlainFormatOption = "table",
     output: GraphFilesOption = None,
-    details: Annotated[
-        bool, typer.Option("--details", help="List every tensor and layer.")
-    ] = False,
+    details: Annotated[bool, typer.Option("--details", help="List every tensor and layer.")] = False,
 ) -> int:
     """Say what an engine or ONNX model is: its tensors, profiles, layers or FLOPs.
 
@@ -72,6 +70,4 @@ _SIZES = [
     replace(flags.BY_NAME["--dim"], help="A named dimension's size, as sequence_length=128."),
     replace(flags.BY_NAME["--batch"], help="The batch size. Default: 1.", metavar="N"),
 ]
-COMMAND = Command(
-    inspect, {"An ONNX model's FLOPs": _SIZES, "Runtime": flags.group("engine file", "runtime")}
-)
+COMMAND = Command(inspect, {"An ONNX model's FLOPs": _SIZES, "Runtime": flags.group("engine file", "runtime")})

@@ -51,9 +51,7 @@ def measure_and_write(
             write(result)
     except (KeyboardInterrupt, MachineError):
         if journal and journal.kept:
-            complain(
-                f"The same command with --resume keeps {plural(journal.kept, 'finished round')}."
-            )
+            complain(f"The same command with --resume keeps {plural(journal.kept, 'finished round')}.")
         raise
     if journal and all(failure.exit_code < InputError.exit_code for failure in result.failures):
         journal.clear()

@@ -39,15 +39,10 @@ FilesOption = Annotated[
     ),
 ]
 GraphFilesOption = Annotated[
-    list[str] | None,
-    typer.Option("--output", "-o", metavar="PATH", help="Also write its graph: .dot or .gv."),
+    list[str] | None, typer.Option("--output", "-o", metavar="PATH", help="Also write its graph: .dot or .gv.")
 ]
-DetailsOption = Annotated[
-    bool, typer.Option("--details", help="Print every run and layer in full.")
-]
-ResumeOption = Annotated[
-    bool, typer.Option("--resume", help="Measure only what an earlier try did not finish.")
-]
+DetailsOption = Annotated[bool, typer.Option("--details", help="Print every run and layer in full.")]
+ResumeOption = Annotated[bool, typer.Option("--resume", help="Measure only what an earlier try did not finish.")]
 PlainFormatOption = Annotated[
     str, typer.Option("--format", metavar="NAME", help="table (the default), json or markdown.")
 ]
@@ -60,18 +55,14 @@ class Output:
     It is made before any measuring, so that a path that cannot be written costs nothing.
     """
 
-    def __init__(
-        self, format: str, files: Sequence[str] | None, details: bool, inputs: Iterable[Path]
-    ) -> None:
+    def __init__(self, format: str, files: Sequence[str] | None, details: bool, inputs: Iterable[Path]) -> None:
         from trtbench.report.formats import registry
 
         self._format = registry.check_name(format)
         self._details = details
         self._files = [registry.destination(text) for text in files or ()]
         self._formats = [self._format, *(file.format for file in self._files)]
-        why_taken = {
-            os.path.realpath(path): "is also an input, or another flag's file" for path in inputs
-        }
+        why_taken = {os.path.realpath(path): "is also an input, or another flag's file" for path in inputs}
         for file in self._files:
             real = os.path.realpath(file.path)
             if real in why_taken:
@@ -150,8 +141,7 @@ class GraphFiles(Output):
         for file in self._files:
             if file.format != "dot":
                 raise InputError(
-                    "inspect writes only a graph to a file, "
-                    f"and {file.path} would be {file.format}.",
+                    f"inspect writes only a graph to a file, and {file.path} would be {file.format}.",
                     "End it in .dot or .gv. --format chooses what is printed.",
                 )
 

@@ -65,10 +65,7 @@ class _Live(Pace):
             from rich.live import Live
 
             self._display = Live(
-                console=Console(stderr=True),
-                get_renderable=self._picture,
-                transient=True,
-                redirect_stdout=False,
+                console=Console(stderr=True), get_renderable=self._picture, transient=True, redirect_stdout=False
             )
             self._stack.enter_context(self._display)
             self._display.refresh()

@@ -26,33 +26,20 @@ def suite(
     typed: Given,
     file: Annotated[Path, typer.Argument(metavar="FILE.toml")],
     baseline: Annotated[
-        list[Path] | None,
-        _option("--baseline", "PATH", "A stored result, or a folder of past ones. May repeat."),
+        list[Path] | None, _option("--baseline", "PATH", "A stored result, or a folder of past ones. May repeat.")
     ] = None,
     save_baseline: Annotated[
-        Path | None,
-        _option(
-            "--save-baseline", "FILE", "Store these runs, unless they fail against --baseline."
-        ),
+        Path | None, _option("--save-baseline", "FILE", "Store these runs, unless they fail against --baseline.")
     ] = None,
     prune: Annotated[
-        bool,
-        typer.Option(
-            "--prune",
-            help="In saving, drop every case that the suite lacks.",
-            rich_help_panel="Suite",
-        ),
+        bool, typer.Option("--prune", help="In saving, drop every case that the suite lacks.", rich_help_panel="Suite")
     ] = False,
     filter: Annotated[
-        list[str] | None,
-        _option("--filter", "TEXT", "Only cases whose name holds this; * matches anything."),
+        list[str] | None, _option("--filter", "TEXT", "Only cases whose name holds this; * matches anything.")
     ] = None,
-    shard: Annotated[
-        str, _option("--shard", "I/N", "Only every Nth case, from the Ith. I counts from 1.")
-    ] = "1/1",
+    shard: Annotated[str, _option("--shard", "I/N", "Only every Nth case, from the Ith. I counts from 1.")] = "1/1",
     ray: Annotated[
-        str | None,
-        _option("--ray", "ADDRESS", "Run on this Ray cluster. 'local' starts a private one."),
+        str | None, _option("--ray", "ADDRESS", "Run on this Ray cluster. 'local' starts a private one.")
     ] = None,
     format: FormatOption = "table",
     output: FilesOption = None,

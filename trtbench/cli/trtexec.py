@@ -11,8 +11,7 @@ from .output import print_text
 
 
 def trtexec(
-    context: typer.Context,
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="TRTEXEC_FLAGS...")] = None,
+    context: typer.Context, arguments: Annotated[list[str] | None, typer.Argument(metavar="TRTEXEC_FLAGS...")] = None
 ) -> int:
     """Take trtexec's own flags, and print and export what it would.
 

@@ -73,9 +73,7 @@ def tune(
         try:
             registry.destination(text)
         except InputError as error:
-            remedy = (
-                f"The winner ends in {', '.join(_WINNER_SUFFIXES)}. For a report: {error.remedy}"
-            )
+            remedy = f"The winner ends in {', '.join(_WINNER_SUFFIXES)}. For a report: {error.remedy}"
             raise InputError(error.message, remedy if error.remedy else None) from None
     winner = Path(winners[0]).expanduser() if winners else None
     targets = Targets.of(model, settings, winner, save_onnx)
@@ -83,16 +81,12 @@ def tune(
     out = Output(format, reports, details, [model, *named, *targets.paths])
     out.check_not_read([(model, settings)])
     out.refuse("perfetto", "layers-csv", "dot", "triton")
-    return measure_and_write(
-        lambda harness: tune_path(harness, model, settings, limits, targets), out, journal=None
-    )
+    return measure_and_write(lambda harness: tune_path(harness, model, settings, limits, targets), out, journal=None)
 
 
 _PANELS = {"The search": list(flags.TUNE)}
 for _title, _members in flags.FOR_TUNE.items():
-    _PANELS[_title] = [
-        dataclasses.replace(flag, help=_REWORDED.get(flag.name, flag.help)) for flag in _members
-    ]
+    _PANELS[_title] = [dataclasses.replace(flag, help=_REWORDED.get(flag.name, flag.help)) for flag in _members]
 COMMAND = Command(
     tune,
     _PANELS,

@@ -84,9 +84,7 @@ def _disturbed_base(pair: Pair, excused: set[str]) -> InputError:
     )
 
 
-def _rows(
-    pair: Pair, measures: Sequence[Measure], settings: CompareSettings, confidence: float
-) -> Rows:
+def _rows(pair: Pair, measures: Sequence[Measure], settings: CompareSettings, confidence: float) -> Rows:
     """A row for each measure that is shown, and for a guard or a hidden one that has regressed."""
     by_figure = {}
     guards = []
@@ -114,9 +112,7 @@ def _may_have_regressed(pair: Pair, measure: Measure) -> bool:
     return pair.live or max(known) > (1 + measure.threshold) * min(known)
 
 
-def _row(
-    pair: Pair, measure: Measure, settings: CompareSettings, confidence: float
-) -> tuple[Comparison, Weighed]:
+def _row(pair: Pair, measure: Measure, settings: CompareSettings, confidence: float) -> tuple[Comparison, Weighed]:
     figure = measure.figure
     threshold = measure.threshold
     weighed = weigh(pair, figure, settings, confidence, threshold)
@@ -125,9 +121,7 @@ def _row(
     outcome = verdict.judge((low, high), threshold, figure.metric.better == "higher")
     advice = verdict.advice(estimate, threshold) if outcome == "inconclusive" else None
     failed = gate.fails(outcome, settings.fail_on)
-    base_overloaded, new_overloaded = (
-        overloads(pair) if figure.metric.of_requests else (False, False)
-    )
+    base_overloaded, new_overloaded = overloads(pair) if figure.metric.of_requests else (False, False)
     if base_overloaded or new_overloaded:
         # The latency of a queue that keeps growing has no level, so its interval means nothing.
         outcome, advice = _OVERLOADS[base_overloaded, new_overloaded]
@@ -155,24 +149,18 @@ def _row(
 
 def hidden_regressions(pair: Pair, rows: Sequence[Comparison]) -> Iterator[Notice]:
     """A warning for each regression that the GPU's time, or the total of memory, does not show."""
-    outcomes = {
-        row.metric: row.verdict for row in rows if row.statistic in (None, "median", "mean")
-    }
+    outcomes = {row.metric: row.verdict for row in rows if row.statistic in (None, "median", "mean")}
     held = outcomes.get("gpu_ms", "regressed") != "regressed"
     if held and outcomes.get("latency_ms") == "regressed":
         bound = any(map(figure_warnings.is_launch_bound, pair.new))
         cause = "It is launch-bound, so look for added launches" if bound else "Look at its copies"
-        yield notice(
-            "latency-regressed",
-            f"The latency of '{pair.name}' got worse while its GPU time held. {cause}.",
-        )
+        yield notice("latency-regressed", f"The latency of '{pair.name}' got worse while its GPU time held. {cause}.")
     waits = [row for row in rows if row.metric == "request_ms" and not row.gated]
     waited_longer = any(row.verdict == "regressed" for row in waits)
     if waited_longer and not any(row.failed for row in rows):
         yield notice(
             "latency-regressed",
-            f"The requests of '{pair.name}' waited longer, but not so as to fail. "
-            "--gate latency,p99 fails on this.",
+            f"The requests of '{pair.name}' waited longer, but not so as to fail. --gate latency,p99 fails on this.",
         )
     held = outcomes.get("memory_bytes", "regressed") != "regressed"
     if held and outcomes.get("engine_memory_bytes") == "regressed":

@@ -73,9 +73,7 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
     "new_tokens": lambda run: run.generation.new_tokens if run.generation else "none",
     "past_tokens": lambda run: run.generation and run.generation.past_tokens,
     "carried_state": lambda run: bool(run.settings.get("feed") and not run.generation),
-    "samples": lambda run: (
-        f"{run.dataset.samples} ({run.dataset.digest})" if run.dataset else "one"
-    ),
+    "samples": lambda run: f"{run.dataset.samples} ({run.dataset.digest})" if run.dataset else "one",
     "stages": _stages,
     "cache": lambda run: run.generation and run.generation.cache,
     "specialization": lambda run: run.method.specialization,
@@ -85,9 +83,7 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
     "ranks": lambda run: len(run.ranks) or 1,
     "flush_l2": lambda run: run.method.flush_l2,
     "idle_ms": lambda run: run.method.idle_ms,
-    "rate": lambda run: (
-        format_rate(run.load.offered_per_s) if run.load and run.load.offered_per_s else "none"
-    ),
+    "rate": lambda run: format_rate(run.load.offered_per_s) if run.load and run.load.offered_per_s else "none",
     "arrivals": lambda run: run.load and run.load.arrivals,
     "max_batch": lambda run: run.load and run.load.max_batch,
     "max_delay_ms": lambda run: run.load and run.load.max_delay_ms,

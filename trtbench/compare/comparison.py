@@ -43,9 +43,7 @@ def compare_cases(
     The risk of a false alarm is shared equally among the `groups`: the sweeps and the lone cases,
     by default those that are here. So no case's settings move another's verdict.
     """
-    lists: dict[str, Any] = {
-        name: list(value) for name, value in vars(rest).items() if isinstance(value, list)
-    }
+    lists: dict[str, Any] = {name: list(value) for name, value in vars(rest).items() if isinstance(value, list)}
     result = dataclasses.replace(rest, trtbench_version=__version__, **lists)
     owner = owners(rest)
     sizes = Counter(owner.get(case.pair.name, case.pair.name) for case in cases)
@@ -142,9 +140,7 @@ def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
         )
         result.warnings.append(notice("layers-not-compared", message))
         return
-    evidence = LayerEvidence(
-        pair.base, pair.new, live=pair.live, threshold=settings.threshold, noise=between_jobs
-    )
+    evidence = LayerEvidence(pair.base, pair.new, live=pair.live, threshold=settings.threshold, noise=between_jobs)
     changes, findings = explain(pair.name, evidence, whole, settings.threshold)
     result.layer_changes.extend(changes)
     result.layer_findings.extend(findings)
@@ -169,9 +165,7 @@ def vanished(name: str, settings: CompareSettings, how: str = "has vanished from
 
 
 def left_out(names: Sequence[str], why: str) -> list[Notice]:
-    return [
-        notice("case-left-out", f"'{name}' of the base was not compared: {why}.") for name in names
-    ]
+    return [notice("case-left-out", f"'{name}' of the base was not compared: {why}.") for name in names]
 
 
 def unmatched(pairing: Pairing) -> list[Notice]:

@@ -40,9 +40,7 @@ _NOT_TAKEN = {"layers", "expect", "save_outputs", "devices", "opt_profile"}
 _ROUNDING = {"fp16": 0.05, "bf16": 0.1}  # the share of an output's size that its error may be
 
 
-def contest(
-    harness: Harness, module: Path, settings: RunSettings, verdict: CompareSettings
-) -> Result:
+def contest(harness: Harness, module: Path, settings: RunSettings, verdict: CompareSettings) -> Result:
     """Time every way to run the module, in turns. Only one whose outputs are right can win."""
     ways = _pytorch_ways(module, settings)
     _check(ways, settings, verdict)
@@ -73,8 +71,7 @@ def contest(
     runs = here.stamped([_checked(harness, contender, reference) for contender in contenders])
     if any(run.name != rival for run in runs):  # PyTorch has an answer without its other ways
         failures = [
-            failure if failure.name == rival else dataclasses.replace(failure, exit_code=0)
-            for failure in failures
+            failure if failure.name == rival else dataclasses.replace(failure, exit_code=0) for failure in failures
         ]
     outcome, conclusion = _outcome(runs, rival)
     is_on_rtx = any(run.environment.runtime == "rtx" for run in runs)
@@ -99,13 +96,9 @@ def _pytorch_ways(module: Path, settings: RunSettings) -> list[Case]:
         "compiled": {"provider": "torch-compile", "cuda_graph": True},
     }
     if settings.provider == "cpu":
-        changes = {
-            "eager": {"provider": "torch-cpu"},
-            "compiled": {"provider": "torch-compile-cpu"},
-        }
+        changes = {"eager": {"provider": "torch-cpu"}, "compiled": {"provider": "torch-compile-cpu"}}
     return [
-        Case(name, module, dataclasses.replace(plain, **change), _BY_LATENCY.gate)
-        for name, change in changes.items()
+        Case(name, module, dataclasses.replace(plain, **change), _BY_LATENCY.gate) for name, change in changes.items()
     ]
 
 
@@ -118,8 +111,7 @@ def _check(ways: list[Case], settings: RunSettings, verdict: CompareSettings) ->
         unused.add("provider")
     if unused:
         raise InputError(
-            f"One module is timed in every way and gates nothing, so it takes no "
-            f"{flags.flags_for(unused)}.",
+            f"One module is timed in every way and gates nothing, so it takes no {flags.flags_for(unused)}.",
             "Leave that out, or name a second side.",
         )
     if settings.rounds == 1:

@@ -29,11 +29,7 @@ class Weighed:
 
 
 def weigh(
-    pair: Pair,
-    figure: Figure,
-    settings: CompareSettings,
-    confidence: float,
-    threshold: float | None = None,
+    pair: Pair, figure: Figure, settings: CompareSettings, confidence: float, threshold: float | None = None
 ) -> Weighed:
     """Estimate a figure's change from the best evidence that the pair has: builds, rounds or jobs.
 
@@ -57,12 +53,7 @@ class _Evidence:
     """One figure's values on both sides of a pair, and each way to estimate its change."""
 
     def __init__(
-        self,
-        pair: Pair,
-        figure: Figure,
-        settings: CompareSettings,
-        confidence: float,
-        assumed: noise.Noise,
+        self, pair: Pair, figure: Figure, settings: CompareSettings, confidence: float, assumed: noise.Noise
     ) -> None:
         self._pair = pair
         self._figure = figure
@@ -161,9 +152,7 @@ class _Evidence:
         saved = self._pair.base[-1].saved
         return saved.accepted.get(self._figure.name) if saved and len(self._base) == 1 else None
 
-    def _with_assumed_noise(
-        self, base: list[float], new: list[float], has_outliers: bool
-    ) -> Estimate:
+    def _with_assumed_noise(self, base: list[float], new: list[float], has_outliers: bool) -> Estimate:
         change = verdict.assumed(base, new, self._assumed.fraction)
         if self._assumed in (noise.CPU, noise.SAME_FILE_ON_CPU):
             change = dataclasses.replace(change, half=change.half + self._contention())
@@ -228,9 +217,7 @@ def _by_process(figure: Figure, run: Run) -> list[float]:
     return values if all(values) else []
 
 
-def _history_notices(
-    name: str, figure: Figure, figures: list[float], past: levels.Levels
-) -> list[Notice]:
+def _history_notices(name: str, figure: Figure, figures: list[float], past: levels.Levels) -> list[Notice]:
     notices = []
     if past.earlier:
         message = (

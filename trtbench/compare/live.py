@@ -67,16 +67,12 @@ def compare_live(harness: Harness, sides: Sequence[Side], verdict: CompareSettin
     return _judged(pairs, verdict, sides[0].settings.wants_layers, warnings)
 
 
-def _judged(
-    pairs: Sequence[Pair], verdict: CompareSettings, layers: bool, warnings: list[Notice]
-) -> Result:
+def _judged(pairs: Sequence[Pair], verdict: CompareSettings, layers: bool, warnings: list[Notice]) -> Result:
     cases = [comparison.PairToJudge(pair, verdict, layers) for pair in pairs]
     return comparison.compare_cases(cases, Result(runs=[], warnings=warnings))
 
 
-def measure_live(
-    harness: Harness, sides: Sequence[Side], verdict: CompareSettings
-) -> tuple[list[Pair], list[Notice]]:
+def measure_live(harness: Harness, sides: Sequence[Side], verdict: CompareSettings) -> tuple[list[Pair], list[Notice]]:
     """A pair for each new side, which is not yet judged, and the warnings about them all."""
     sides = _changed(sides, _on_one_gpu)
     _check(sides, verdict)
@@ -115,8 +111,7 @@ def _check(sides: Sequence[Side], verdict: CompareSettings) -> None:
         raise InputError("--resolution and --rounds both set the number of rounds.", "Give one.")
     if verdict.resolution is not None and max(map(len, builds)) > 1:
         raise InputError(
-            "--resolution needs one model on each side: with a folder of builds, the interval is "
-            "over the builds.",
+            "--resolution needs one model on each side: with a folder of builds, the interval is over the builds.",
             "To narrow it, add builds.",
         )
     for settings in distinct:
@@ -132,13 +127,10 @@ def _names_of_new_sides(sides: Sequence[Side]) -> list[str]:
     return model_names([side.path for side in new], given)
 
 
-def _cases_by_side(
-    harness: Harness, sides: Sequence[Side], verdict: CompareSettings
-) -> list[list[Case]]:
+def _cases_by_side(harness: Harness, sides: Sequence[Side], verdict: CompareSettings) -> list[list[Case]]:
     """A case for each build of each side, with the flags that apply to its kind of model."""
     sources_by_side = [
-        [model_source(model, side.settings.provider) for model in builds_in(side.path)]
-        for side in sides
+        [model_source(model, side.settings.provider) for model in builds_in(side.path)] for side in sides
     ]
     all_sources = [source for sources in sources_by_side for source in sources]
     engines = [source for source in all_sources if source.is_engine]
@@ -178,11 +170,7 @@ class _LiveComparison:
     """
 
     def __init__(
-        self,
-        harness: Harness,
-        sides: Sequence[Side],
-        verdict: CompareSettings,
-        notices: Sequence[Notice],
+        self, harness: Harness, sides: Sequence[Side], verdict: CompareSettings, notices: Sequence[Notice]
     ) -> None:
         settings = sides[0].settings
         self._verdict = verdict
@@ -239,16 +227,12 @@ class _LiveComparison:
     def _rounds_needed(self) -> float:
         wanted = self._verdict.resolution or resolution.default(self._verdict.threshold)
         needed = 0.0
-        for row in _judged(
-            self._pairs(_plain_run, _plain_run), self._verdict, False, []
-        ).comparisons:
+        for row in _judged(self._pairs(_plain_run, _plain_run), self._verdict, False, []).comparisons:
             if row.gated and not row.fails_past and row.evidence == "rounds":
                 needed = max(needed, resolution.rounds_needed(row.count, row.interval, wanted))
         return min(needed, 1e12)
 
-    def _pairs(
-        self, base_run: Callable[[Contender, str], Run], new_run: Callable[[Contender, str], Run]
-    ) -> list[Pair]:
+    def _pairs(self, base_run: Callable[[Contender, str], Run], new_run: Callable[[Contender, str], Run]) -> list[Pair]:
         base_runs = [base_run(contender, self._names[0]) for contender in self._base]
         pairs = []
         for name, side in zip(self._names, self._new_sides, strict=True):

@@ -76,14 +76,10 @@ class OutputJudge:
 
 def on_the_cpu(settings: RunSettings, provider: str = "cpu") -> RunSettings:
     """The settings of a reference, which does the same work."""
-    return RunSettings(
-        provider=provider, **{name: getattr(settings, name) for name in _OF_THE_WORK}
-    )
+    return RunSettings(provider=provider, **{name: getattr(settings, name) for name in _OF_THE_WORK})
 
 
-def _blaming_renames(
-    verdict: OutputVerdict, base: Run, new: Run, settings: RunSettings
-) -> OutputVerdict:
+def _blaming_renames(verdict: OutputVerdict, base: Run, new: Run, settings: RunSettings) -> OutputVerdict:
     """Generated values go by an input's name, so a renamed one got other values."""
     new_names = renamed(base.shapes, new.shapes)
     lost = generated(list(new_names), settings)

@@ -56,9 +56,7 @@ def measures_of(pair: Pair, settings: CompareSettings, layers: bool) -> list[Mea
         figure = Figure(key, "median")
         if all(map(figure.of, runs)):
             is_gated[figure] = is_gated.get(figure) or "gpu" in gates or "latency" in gates
-    measures = {
-        figure: Measure(figure, settings.threshold, gated) for figure, gated in is_gated.items()
-    }
+    measures = {figure: Measure(figure, settings.threshold, gated) for figure, gated in is_gated.items()}
     if settings.gates_waits:
         _add_guards(pair, measures, settings.threshold)
     return list(measures.values())

@@ -40,10 +40,7 @@ def changes_of(pair: Pair) -> Iterator[ModelChange]:
     base, new = pair.base[-1], pair.new[-1]
     if all(is_same_file(base, run) for run in pair.new):
         yield ModelChange(name=pair.name, kind="same-file", message="both sides are the same file")
-    for noun, before, after in (
-        ("input", base.shapes, new.shapes),
-        ("output", base.output_shapes, new.output_shapes),
-    ):
+    for noun, before, after in (("input", base.shapes, new.shapes), ("output", base.output_shapes, new.output_shapes)):
         is_known = before and after and base.method.tool == new.method.tool
         if is_known and before.keys() != after.keys():
             yield ModelChange(name=pair.name, kind="names", message=_renaming(noun, before, after))

@@ -63,8 +63,7 @@ def pair_by_name(base: Sequence[Run], sides: Mapping[str, Sequence[Run]], strict
         if not strict and runs and not old.keys() & new.keys():
             if not (_is_one_case(base) and _is_one_case(runs)):
                 raise InputError(
-                    f"{label} has no case in common with the base.\n  base: {_listed(old)}\n"
-                    f"  new: {_listed(new)}",
+                    f"{label} has no case in common with the base.\n  base: {_listed(old)}\n  new: {_listed(new)}",
                     "Cases are matched by name, which `trtbench run --name` sets.",
                 )
             matches.append((label, Pair(runs[-1].name, list(base), list(runs))))

@@ -29,12 +29,7 @@ from .pairing import by_case
 
 
 def rerun(
-    harness: Harness,
-    template: Result,
-    path: Path,
-    given: RunSettings,
-    typed: Collection[str],
-    verdict: CompareSettings,
+    harness: Harness, template: Result, path: Path, given: RunSettings, typed: Collection[str], verdict: CompareSettings
 ) -> Result:
     """Run the model at `path` once for each case of `template` that is about it.
 
@@ -85,9 +80,7 @@ def _is_export_on_cpu(run: Run) -> bool:
     return run.environment.runtime == "onnxruntime" and is_function(Path(run.engine.path or ""))
 
 
-def _at_settings(
-    cases: dict[str, Run], given: RunSettings, typed: Collection[str]
-) -> dict[str, Run]:
+def _at_settings(cases: dict[str, Run], given: RunSettings, typed: Collection[str]) -> dict[str, Run]:
     """Of a sweep's cases, those that ran with the batch, shapes, streams and profile asked for."""
     asked = {*typed, *changed(given)}
     fitting = {name: run for name, run in cases.items() if not asked & _differences(run, given)}
@@ -115,9 +108,7 @@ def _differences(run: Run, given: RunSettings) -> set[str]:
     return {field for field in agrees if not agrees[field]}
 
 
-def _settings_like(
-    run: Run, model: Path, given: RunSettings, typed: Collection[str]
-) -> RunSettings:
+def _settings_like(run: Run, model: Path, given: RunSettings, typed: Collection[str]) -> RunSettings:
     """The run's workload, under whatever the user has set."""
     stored = {field: value for field, value in _stored_values(run).items() if field not in typed}
     overrides = changed(given)
@@ -148,8 +139,7 @@ def _settings_like(
     settings = from_paths(RunSettings, values | overrides)
     for loader in filter(None, map(loader_of, settings.inputs)):
         raise InputError(
-            f"The stored run '{run.name}' took its samples from {loader}, and a result never makes "
-            "Python run.",
+            f"The stored run '{run.name}' took its samples from {loader}, and a result never makes Python run.",
             "If you trust that file, name it with --input.",
         )
     return settings_for(model_source(model, settings.provider), settings)

@@ -28,15 +28,11 @@ def _as_runs(runs: Sequence[Run], name: str, figure: Figure) -> list[Run]:
         for stage in run.stages:
             if stage.name == name:
                 processes = [Process(metrics=figures) for figures in stage.by_process]
-                stage_runs.append(
-                    dataclasses.replace(run, metrics=stage.metrics, processes=processes)
-                )
+                stage_runs.append(dataclasses.replace(run, metrics=stage.metrics, processes=processes))
     return [run for run in stage_runs if figure.of(run)]
 
 
-def stage_changes(
-    pair: Pair, rows: Sequence[Comparison], settings: CompareSettings
-) -> list[StageChange]:
+def stage_changes(pair: Pair, rows: Sequence[Comparison], settings: CompareSettings) -> list[StageChange]:
     """The change in each stage that the newest run of either side has."""
     base_stages = [stage.name for stage in pair.base[-1].stages]
     new_stages = [stage.name for stage in pair.new[-1].stages]

@@ -199,8 +199,7 @@ def _read(path: Path) -> _Content:
         if line := kinds.line_of_late_json(text):
             raise InputError(
                 f"{path} has other text before its JSON, which starts at line {line}.",
-                "Remove that text. "
-                "`-o PATH` writes a result without what else goes to the console.",
+                "Remove that text. `-o PATH` writes a result without what else goes to the console.",
             )
         problem = "is empty" if not text or text.isspace() else "is not a result"
         raise InputError(f"{path} {problem}.", _WHAT_IS_READ)

@@ -41,9 +41,7 @@ def compare_results(
     rest = Result(
         runs=paired.added,
         failures=failures,
-        unjudged=[
-            comparison.unjudged(name, "it has no baseline", verdict) for name in without_base
-        ],
+        unjudged=[comparison.unjudged(name, "it has no baseline", verdict) for name in without_base],
         warnings=warnings,
         sweeps=sweeps,
         placements=placements + [placed for placed in base.placements if placed.name in unplaced],
@@ -53,10 +51,7 @@ def compare_results(
 
 
 def _failures(
-    sides: Iterable[Result],
-    just_failed: list[Failure],
-    vanished: set[str],
-    verdict: CompareSettings,
+    sides: Iterable[Result], just_failed: list[Failure], vanished: set[str], verdict: CompareSettings
 ) -> list[Failure]:
     """This command's own, and those that the new sides had stored."""
     known = set(just_failed)
@@ -73,9 +68,7 @@ def _failures(
     return [*just_failed, *stored, *interrupted]
 
 
-def _under_paired_names(
-    sides: Iterable[Result], pairs: Sequence[pairing.Pair]
-) -> tuple[list[Sweep], list[Placement]]:
+def _under_paired_names(sides: Iterable[Result], pairs: Sequence[pairing.Pair]) -> tuple[list[Sweep], list[Placement]]:
     """The sides' sweeps and placements, whose runs may have gained their side's label."""
     pair_names = {id(run): pair.name for pair in pairs for run in pair.new}
     sweeps, placements = [], []

@@ -99,11 +99,7 @@ def _result(diagnosis: Diagnosis, notices: list[Notice]) -> Result:
     if diagnosis.interrupted:
         sentences.append("It was interrupted, so this is the best answer so far.")
     return Result(
-        trtbench_version=__version__,
-        conclusion=" ".join(sentences),
-        warnings=notices,
-        runs=[],
-        diagnosis=diagnosis,
+        trtbench_version=__version__, conclusion=" ".join(sentences), warnings=notices, runs=[], diagnosis=diagnosis
     )
 
 
@@ -117,8 +113,7 @@ def _check_settings(task: DebugTask) -> None:
     if settings.provider and (task.engine or task.reproducer):
         flag = "-o ENGINE" if task.engine else "--reproducer"
         raise InputError(
-            f"--provider cpu builds no engine, so it cannot honour {flag}.",
-            "--save-onnx writes the repaired model.",
+            f"--provider cpu builds no engine, so it cannot honour {flag}.", "--save-onnx writes the repaired model."
         )
     if others := [name for name in settings.build.lower_precisions if name != "fp16"]:
         raise InputError(

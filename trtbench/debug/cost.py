@@ -11,9 +11,7 @@ from trtbench.spec.investigation import TimingPair
 from trtbench.spec.settings import RunSettings
 
 
-def with_cost(
-    harness: Harness, diagnosis: Diagnosis, pair: TimingPair, settings: RunSettings
-) -> Diagnosis:
+def with_cost(harness: Harness, diagnosis: Diagnosis, pair: TimingPair, settings: RunSettings) -> Diagnosis:
     """The diagnosis with the repaired engine's time over the faulty one's, or with why not."""
     from trtbench.compare.live import Side, compare_live  # late, since it needs NumPy
 
@@ -27,8 +25,7 @@ def with_cost(
         device=settings.device,
         share_gpu=settings.share_gpu,
         plugins=settings.plugins,
-        allow_host_code=settings.build.version_compatible
-        or bool(settings.build.serialized_plugins),
+        allow_host_code=settings.build.version_compatible or bool(settings.build.serialized_plugins),
         timeout_s=settings.timeout_s,
         context=settings.context,
     )

@@ -104,9 +104,7 @@ class CommandChecks:
         """The command itself holds each padded request to the outputs that it gives alone."""
         bench = self._bench
         model, samples = self_test_models.save_masked_mean(bench.folder)
-        settings = bench.settings(
-            inputs=[samples], buckets=(8, 32), limits=Limits(p99_ms=100), duration_s=0.2
-        )
+        settings = bench.settings(inputs=[samples], buckets=(8, 32), limits=Limits(p99_ms=100), duration_s=0.2)
         result = find_capacity(bench.harness, model, settings, Choices([2], [0.0], [1]))
         load = result.runs[0].load
         require(load and load.capacity_per_s and not result.exit_code, result.conclusion or "")

@@ -103,9 +103,7 @@ def find_arrays(path: Path) -> dict[str, SavedArray] | SavedArray | None:
 def _members(path: Path, names: list[str]) -> dict[str, SavedArray]:
     other = next((name for name in names if not name.endswith(".npy")), None)
     if other:
-        raise InputError(
-            f"{path} holds '{other}', which is not an array.", "Write it with numpy.savez."
-        )
+        raise InputError(f"{path} holds '{other}', which is not an array.", "Write it with numpy.savez.")
     if not names:
         raise InputError(f"{path} holds no arrays.")
     return {name[:-4]: SavedArray(path, name[:-4]) for name in names}

@@ -61,9 +61,7 @@ def cache_folder() -> Path:
     return Path(platformdirs.user_cache_dir("trtbench", appauthor=False))
 
 
-def prune(
-    files: Iterable[Path], most_bytes: int, spared: Path | None = None, most_s: float = math.inf
-) -> None:
+def prune(files: Iterable[Path], most_bytes: int, spared: Path | None = None, most_s: float = math.inf) -> None:
     """Remove a cache's files that are older than `most_s`, and the oldest until the rest fit."""
     statuses = {}
     for path in files:
@@ -151,9 +149,7 @@ def check_writable(path: Path, inputs: Iterable[Path | str] = ()) -> None:
         with contextlib.suppress(FileNotFoundError):
             path.stat()  # catches a name that is too long, or a file in a folder's place
         folder = next(parent for parent in path.resolve().parents if parent.exists())
-        probe = _temporary_path_in(
-            folder
-        )  # tempfile would retry for hours where Windows denies access
+        probe = _temporary_path_in(folder)  # tempfile would retry for hours where Windows denies access
         probe.open("xb").close()
         probe.unlink()
     except OSError as error:

@@ -45,9 +45,7 @@ def reading(path: Path) -> Iterator[dict[str, Any]]:
         raise InputError(f"{path}: {error.message}", error.remedy) from None
 
 
-def tables_in(
-    document: dict[str, Any], kind: str, keys: Collection[str] = ()
-) -> tuple[dict[str, Any], list[Any]]:
+def tables_in(document: dict[str, Any], kind: str, keys: Collection[str] = ()) -> tuple[dict[str, Any], list[Any]]:
     """The [defaults], and the tables of one `kind`. `keys` are those that belong in a table."""
     unknown = [key for key in document if key not in ("defaults", kind)]
     if unknown:
@@ -80,11 +78,7 @@ def plain_key(key: str) -> str:
 
 
 def read_table(
-    table: dict[str, Any],
-    keys: Mapping[str, Flag],
-    folder: Path,
-    where: str,
-    others: tuple[str, ...],
+    table: dict[str, Any], keys: Mapping[str, Flag], folder: Path, where: str, others: tuple[str, ...]
 ) -> dict[Flag, Sequence[str] | None]:
     """Each flag's texts. None is a switch that is off, which overrides a default that is on.
 
@@ -114,9 +108,7 @@ def read_table(
         if is_switch:
             typed[flag] = [] if value else None
         else:
-            typed[flag] = [
-                resolve_paths(flag, text, folder) for text in _texts(flag, value)
-            ] or None
+            typed[flag] = [resolve_paths(flag, text, folder) for text in _texts(flag, value)] or None
     return typed
 
 

@@ -126,8 +126,7 @@ def read_sources(inputs: Iterable[str], position: int = 0) -> dict[str, Source |
         name, value = split_input(text)
         if not value or name == "":
             raise InputError(
-                f"Cannot read the input '{text}'.",
-                "Write NAME=file.npy, NAME=1.5, NAME=0..100, or all.npz.",
+                f"Cannot read the input '{text}'.", "Write NAME=file.npy, NAME=1.5, NAME=0..100, or all.npz."
             )
         new_sources = _read_source(name, value, position)
         if name is None and "*" in new_sources:

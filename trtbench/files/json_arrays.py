@@ -97,8 +97,7 @@ class JsonTensor:
             dtype = dtypes.numpy_dtype(tensor.dtype)
             if len(data) % dtype.itemsize:
                 raise InputError(
-                    f"{self} has {plural(len(data), 'byte')}, which are no whole "
-                    f"number of {tensor.dtype} values."
+                    f"{self} has {plural(len(data), 'byte')}, which are no whole number of {tensor.dtype} values."
                 )
             return dtypes.portable(np.frombuffer(data, dtype), tensor.dtype)
         raise InputError(
@@ -124,8 +123,7 @@ class JsonTensor:
             whole = ()
         if not _holds(whole, values.size):
             raise InputError(
-                f"{self} has {plural(values.size, 'value')}, which do not make the shape "
-                f"{format_shape(whole)}.",
+                f"{self} has {plural(values.size, 'value')}, which do not make the shape {format_shape(whole)}.",
                 'Give it a "shape" beside its "content", or use --shapes.' if -1 in whole else None,
             )
         return values.reshape(whole), False

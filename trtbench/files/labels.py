@@ -56,9 +56,7 @@ def _read_labels(path: Path, samples: Sequence[Sample], may_lack: bool) -> dict[
         )
     missing = [sample.name for sample in samples if sample.name not in labels]
     if missing and (saved or not may_lack or len(missing) == len(samples)):
-        raise InputError(
-            f"{path} has no label for {listed(missing)}.", f"It names {listed(list(labels))}."
-        )
+        raise InputError(f"{path} has no label for {listed(missing)}.", f"It names {listed(list(labels))}.")
     return labels | {name: np.zeros(0) for name in missing}
 
 
@@ -72,8 +70,7 @@ def _in_order(path: Path, labels: Array, samples: Sequence[Sample]) -> dict[str,
     if sum(sizes) != len(labels) or not len(labels):
         items = f" with {sum(sizes):,} items in all" if sum(sizes) > len(samples) else ""
         raise InputError(
-            f"{path} has {plural(len(labels), 'label')}, for {plural(len(samples), 'sample')}"
-            f"{items}.",
+            f"{path} has {plural(len(labels), 'label')}, for {plural(len(samples), 'sample')}{items}.",
             f"Give one for each, in their order. {_BY_NAME}",
         )
     parts = np.split(labels, np.cumsum(sizes)[:-1])
@@ -205,8 +202,7 @@ def _numbers(path: Path, rows: list[_Row]) -> Array:
                 )
         if len(cells) != width or not cells:
             raise InputError(
-                f"Line {number:,} of {path} has {plural(len(cells), 'label')}, where "
-                f"{max(width, 1):,} would fit.",
+                f"Line {number:,} of {path} has {plural(len(cells), 'label')}, where {max(width, 1):,} would fit.",
                 f"Make the lines alike. {_BY_NAME}",
             )
     table = np.array([cells for _, cells in rows], np.float64)

@@ -22,8 +22,7 @@ def read_result(text: str) -> Result:
         version = re.fullmatch(r"trtbench\.result/(\d{1,9})", str(schema))
         if version and int(version[1]) > int(SCHEMA.rpartition("/")[2]):
             raise InputError(
-                f"a newer trtbench wrote it, as {schema}, and this one reads {SCHEMA}.",
-                "Upgrade trtbench to read it.",
+                f"a newer trtbench wrote it, as {schema}, and this one reads {SCHEMA}.", "Upgrade trtbench to read it."
             )
         raise InputError(f"its schema is not {SCHEMA}.", "Give a JSON result of trtbench's.")
     result = codec.decode(Result, document)

@@ -110,9 +110,7 @@ def files_in(folder: Path) -> dict[str, Path]:
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
     if not paths:
-        raise InputError(
-            f"{folder} holds no .npz or .npy files.", "Save each sample with numpy.savez."
-        )
+        raise InputError(f"{folder} holds no .npz or .npy files.", "Save each sample with numpy.savez.")
     check_size(folder, size)
     by_stem: dict[str, Path] = {}
     for path in paths:
@@ -153,8 +151,7 @@ def _folder_samples(inputs: Sequence[str], folders: dict[str, dict[str, Path]]) 
     for text, files in folders.items():
         if unpaired := files.keys() ^ first_files.keys():
             raise InputError(
-                f"The sample '{min(unpaired)}' is in only one of {folder_of(first)} and "
-                f"{folder_of(text)}.",
+                f"The sample '{min(unpaired)}' is in only one of {folder_of(first)} and {folder_of(text)}.",
                 "Give each folder a file of that name.",
             )
     for files in folders.values():
@@ -174,9 +171,7 @@ def _folder_samples(inputs: Sequence[str], folders: dict[str, dict[str, Path]]) 
     return samples
 
 
-def _json_samples(
-    inputs: Sequence[str], counts: dict[str, int], folders: list[str]
-) -> list[Sample]:
+def _json_samples(inputs: Sequence[str], counts: dict[str, int], folders: list[str]) -> list[Sample]:
     """A sample for each position, by which those of several JSON files pair off."""
     first, count = next(iter(counts.items()))
     for other in [*folders, *counts]:

@@ -34,8 +34,7 @@ def scratch_folder() -> Iterator[Path]:
             _mark(folder).touch()  # only now, or the folder would look abandoned for a moment
         except OSError as error:
             raise MachineError(
-                f"Cannot make a temporary folder: {error.strerror}.",
-                "Point TMPDIR at a folder that you can write to.",
+                f"Cannot make a temporary folder: {error.strerror}.", "Point TMPDIR at a folder that you can write to."
             ) from None
         yield folder
 

@@ -36,8 +36,7 @@ def inspect_path(harness: Harness, path: Path, settings: RunSettings) -> Inspect
         return inspect_onnx(path, settings)
     if settings.shapes or settings.dims or settings.batch:
         raise InputError(
-            "--shapes, --dim and --batch are for counting an ONNX model's FLOPs.",
-            "Leave them out for an engine.",
+            "--shapes, --dim and --batch are for counting an ONNX model's FLOPs.", "Leave them out for an engine."
         )
     plan = locate(path, settings.pick, harness.scratch)
     contents, warnings = _contents(harness, path, plan, settings)
@@ -54,9 +53,7 @@ def inspect_path(harness: Harness, path: Path, settings: RunSettings) -> Inspect
     )
 
 
-def _contents(
-    harness: Harness, path: Path, plan: Plan, settings: RunSettings
-) -> tuple[Contents | None, list[Notice]]:
+def _contents(harness: Harness, path: Path, plan: Plan, settings: RunSettings) -> tuple[Contents | None, list[Notice]]:
     """What loading the plan tells, or None with a warning that says why it was not loaded."""
     if is_tensorrt_llm(path):
         return None, [notice("not-loaded", str(needs_its_runtime(path)))]

@@ -69,9 +69,7 @@ def inspect_onnx(path: Path, settings: RunSettings) -> Inspection:
     )
 
 
-def _counted_at(
-    inputs: list[Tensor], settings: RunSettings
-) -> tuple[dict[str, Shape] | None, str | None]:
+def _counted_at(inputs: list[Tensor], settings: RunSettings) -> tuple[dict[str, Shape] | None, str | None]:
     """The shapes if the flags settle all but the batch, and what there is to say of them."""
     check_names(inputs, settings)
     check_batch(inputs, settings)
@@ -85,9 +83,7 @@ def _counted_at(
     return shapes, "Counted at batch 1; --batch sets another." if is_batch_assumed else None
 
 
-def _with_batch(
-    inputs: list[Tensor], given: PartialShapes, settings: RunSettings
-) -> tuple[PartialShapes, bool]:
+def _with_batch(inputs: list[Tensor], given: PartialShapes, settings: RunSettings) -> tuple[PartialShapes, bool]:
     """The given shapes with every batch axis set, and whether 1 had to be assumed for that."""
     open_axes = unsettled(inputs, given, settings.sizes())
     completed = complete(inputs, given, settings.sizes(), None)

@@ -89,9 +89,7 @@ class _Adviser:
     def _unblamed(self) -> list[Group]:
         return [row for row in self._rows if id(row) not in self._blamed and row.ms]
 
-    def _finding(
-        self, code: str, rows: Sequence[Group], saves_ms: float, what: str, remedy: str
-    ) -> Iterator[Advice]:
+    def _finding(self, code: str, rows: Sequence[Group], saves_ms: float, what: str, remedy: str) -> Iterator[Advice]:
         """Blame the rows, and give the advice, if it could save enough."""
         if not rows or saves_ms < _WORTH * self._total:
             return
@@ -107,9 +105,7 @@ class _Adviser:
 
     def _excess_ms(self, row: Group) -> float:
         """The time that neither its work nor its launches explain."""
-        return sum(
-            max((layer.ms or 0) - (layer.roof_ms or 0) - self._floor_ms, 0) for layer in row.layers
-        )
+        return sum(max((layer.ms or 0) - (layer.roof_ms or 0) - self._floor_ms, 0) for layer in row.layers)
 
     def _fp32(self) -> Iterator[Advice]:
         """Layers in FP32 in an engine of a lower precision, with the casts on either side."""
@@ -122,9 +118,7 @@ class _Adviser:
             return
         wide_tensors = _tensor_names(_layers_of(wide))
         casts = [
-            row
-            for row in self._unblamed()
-            if row.layers[0].reformat and _tensor_names(row.layers[:1]) & wide_tensors
+            row for row in self._unblamed() if row.layers[0].reformat and _tensor_names(row.layers[:1]) & wide_tensors
         ]
         usual = statistics.mode(low)
         rates = rates_of(self._run, self._roofs) if self._roofs else {}
@@ -222,8 +216,7 @@ class _Adviser:
                 code="copies",
                 evidence=f"Copies in and out take {format_ms(copies)} of each request, and the "
                 f"GPU's work {format_ms(gpu)}.",
-                remedy="Use smaller input and output types, or keep the data on the GPU: "
-                "--resident measures that.",
+                remedy="Use smaller input and output types, or keep the data on the GPU: --resident measures that.",
                 saves_ms=float(f"{copies:.4g}"),
             )
 
@@ -313,7 +306,4 @@ def _rewriting(layer: Layer) -> str:
             )
     if flag:
         return f"Its kernel suits it badly, and other operators compute the same.{flag}"
-    return (
-        "Its kernel suits it badly. Try a higher --opt-level or a newer TensorRT, or write "
-        "it with other operators."
-    )
+    return "Its kernel suits it badly. Try a higher --opt-level or a newer TensorRT, or write it with other operators."

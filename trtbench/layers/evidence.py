@@ -72,9 +72,7 @@ def _places_among(known: Sequence[Layer], layers: Sequence[Layer]) -> dict[int, 
     return places
 
 
-def _timed_processes(
-    base: list[_Unit], new: list[_Unit], live: bool
-) -> tuple[list[_Unit], list[_Unit]]:
+def _timed_processes(base: list[_Unit], new: list[_Unit], live: bool) -> tuple[list[_Unit], list[_Unit]]:
     """Without the empty units. Where the sides took turns, such a unit's whole round goes."""
     if not live:
         return [unit for unit in base if unit], [unit for unit in new if unit]
@@ -96,13 +94,7 @@ class LayerEvidence:
     """
 
     def __init__(
-        self,
-        base_runs: Sequence[Run],
-        new_runs: Sequence[Run],
-        *,
-        live: bool,
-        threshold: float,
-        noise: float,
+        self, base_runs: Sequence[Run], new_runs: Sequence[Run], *, live: bool, threshold: float, noise: float
     ) -> None:
         self.layers = [_all_layers(base_runs), _all_layers(new_runs)]
         self.matches = match(*self.layers)

@@ -44,9 +44,7 @@ def explain(
     findings = list(case.findings())
     left = round(total - sum(finding.change_ms for finding in findings), 7)
     if whole and left:
-        findings.append(
-            LayerFinding(name=name, kind="remainder", change_ms=left, status="matched", count=0)
-        )
+        findings.append(LayerFinding(name=name, kind="remainder", change_ms=left, status="matched", count=0))
 
     def blame(row: LayerChange) -> float:
         return row.change_ms if total < 0 else -row.change_ms
@@ -171,9 +169,7 @@ class _Case:
         is_operation = re.fullmatch(r"[A-Z][A-Za-z0-9]*(_\d+)?", last)
         return scope if is_operation and self._module_sizes[scope] == 1 else node
 
-    def _whole_modules(
-        self, left: dict[int, None]
-    ) -> Iterator[tuple[str, Literal["added", "removed"], list[int]]]:
+    def _whole_modules(self, left: dict[int, None]) -> Iterator[tuple[str, Literal["added", "removed"], list[int]]]:
         """Those that only one side has. A layer fused across the edge of one goes with it."""
         sides: dict[Literal["added", "removed"], int] = {"added": 1, "removed": 0}
         for status, side in sides.items():
@@ -199,9 +195,7 @@ class _Case:
             common.add(self._main_node(match, side) or "")
         return _modules_of(common)
 
-    def _moved_modules(
-        self, left: dict[int, None]
-    ) -> Iterator[tuple[str, Literal["matched"], list[int]]]:
+    def _moved_modules(self, left: dict[int, None]) -> Iterator[tuple[str, Literal["matched"], list[int]]]:
         """The outermost that moved evenly, short of the whole model."""
         members: defaultdict[str, list[int]] = defaultdict(list)
         submodules: defaultdict[str, set[str]] = defaultdict(set)

@@ -143,9 +143,7 @@ def _patterns(layers: Sequence[Layer], paths: Sequence[Path]) -> dict[Path, str]
     return patterns
 
 
-def _repeated_modules(
-    layers: Sequence[Layer], paths: Sequence[Path]
-) -> list[tuple[str, list[Path]]]:
+def _repeated_modules(layers: Sequence[Layer], paths: Sequence[Path]) -> list[tuple[str, list[Path]]]:
     """Each set of modules that repeat one another, after the pattern of their names."""
     arithmetic: defaultdict[Path, set[object]] = defaultdict(set)
     with_shapes: set[Path] = set()

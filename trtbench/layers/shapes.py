@@ -28,9 +28,7 @@ def at_run_shapes(run: Run) -> list[Layer]:
     for layer in run.layers:
         inputs = [sized(tensor) for tensor in layer.inputs]
         batches = {
-            tensor.shape[0]
-            for listed, tensor in zip(layer.inputs, inputs, strict=True)
-            if _lacks_its_batch(listed)
+            tensor.shape[0] for listed, tensor in zip(layer.inputs, inputs, strict=True) if _lacks_its_batch(listed)
         }
         follows = len(batches) == 1 and -1 not in batches and _keeps_the_batch(layer)
         batch = batches.pop() if follows else None

@@ -15,9 +15,7 @@ from trtbench.spec.settings import RunSettings
 NOT_FOR_ENGINES = ("builder", "provider")
 
 
-def settings_for(
-    source: ModelSource, settings: RunSettings, among: Sequence[ModelSource] = ()
-) -> RunSettings:
+def settings_for(source: ModelSource, settings: RunSettings, among: Sequence[ModelSource] = ()) -> RunSettings:
     """The settings that a model runs with. They name its backend, if the user did not.
 
     `among` models of other kinds, it takes only the flags that apply to it.
@@ -53,17 +51,13 @@ def check_backends(sources: Sequence[ModelSource], settings: RunSettings) -> Non
     if all(source.is_engine for source in sources):
         if unused := _needing(settings, NOT_FOR_ENGINES):
             check_is_a_model(sources[0].path)
-            raise InputError(
-                f"{flags_for(unused)} can only be used with an ONNX model, not with an engine."
-            )
+            raise InputError(f"{flags_for(unused)} can only be used with an ONNX model, not with an engine.")
         return
     if settings.pick is not None and not any(source.is_engine for source in sources):
         raise InputError("--pick chooses among the plans in a file, and an ONNX model has none.")
     taken = {source.backend.provider for source in sources}
     if settings.provider and not {settings.provider, f"torch-{settings.provider}"} & taken:
-        raise InputError(
-            f"--provider {settings.provider} cannot run {sources[0].path}.", "Leave that out."
-        )
+        raise InputError(f"--provider {settings.provider} cannot run {sources[0].path}.", "Leave that out.")
     for source in sources:
         own_settings = settings_for(source, settings, sources)
         if not source.backend.provider or not own_settings.provider:
@@ -97,8 +91,7 @@ def _check_cpu_types(settings: BuildSettings) -> None:
     for name in settings.lower_precisions:
         if name not in ("int8", "int4"):
             raise InputError(
-                f"--provider cpu cannot honour --precision {name}: it has no such kernels.",
-                "It takes int8 and int4.",
+                f"--provider cpu cannot honour --precision {name}: it has no such kernels.", "It takes int8 and int4."
             )
     if settings.layer_precisions and not settings.quantised_types:
         raise InputError("--provider cpu takes --layer-precisions only with int8 or int4.")

@@ -57,9 +57,7 @@ class PassProgress:
         self.pace_s = seconds / (count + lead_in)
         self.figures.append(figure)
 
-    def block_size(
-        self, seconds: float, longest_s: float = _LONGEST_BLOCK_S, largest: int = _LARGEST_BLOCK
-    ) -> int:
+    def block_size(self, seconds: float, longest_s: float = _LONGEST_BLOCK_S, largest: int = _LARGEST_BLOCK) -> int:
         """How many inferences fill `seconds`, and at least one."""
         wanted = min(seconds, longest_s) / max(self.pace_s, 1e-7)
         return min(max(math.ceil(wanted), 1), largest)
@@ -127,9 +125,7 @@ class Budget:
             return 0
         return size
 
-    def _size_and_least_time(
-        self, schedule: Schedule, progress: PassProgress, judged: bool
-    ) -> tuple[int, float]:
+    def _size_and_least_time(self, schedule: Schedule, progress: PassProgress, judged: bool) -> tuple[int, float]:
         """The size of a block, and the seconds before which the pass cannot end.
 
         In a round, a pass that is not `judged` gets one short block, unless a length was asked for.

@@ -34,12 +34,7 @@ class Builder:
     def build(self, source: ModelSource, recipe: Recipe) -> PreparedModel:
         """An engine or the CPU's model, in a scratch file. It comes from the cache if it can."""
         target = self._workspace.new_file(".onnx" if recipe.settings.provider else ".engine")
-        request = Build(
-            model=str(source.path),
-            target=str(target),
-            settings=recipe.settings,
-            linked=recipe.linked,
-        )
+        request = Build(model=str(source.path), target=str(target), settings=recipe.settings, linked=recipe.linked)
         source_digest = source.digest  # first, since the files may change during the build
         if not recipe.may_be_cached:
             return dataclasses.replace(self.run(request), source_digest=source_digest)

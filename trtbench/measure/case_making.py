@@ -21,9 +21,7 @@ from .harness import Harness
 Sweeps = dict[str, list[RunSettings]]  # by the name of the model
 
 
-def cases_by_model(
-    harness: Harness, models: Mapping[str, Path], sweep: Sequence[RunSettings]
-) -> dict[str, list[Case]]:
+def cases_by_model(harness: Harness, models: Mapping[str, Path], sweep: Sequence[RunSettings]) -> dict[str, list[Case]]:
     """The cases of each model, by its name."""
     sources = {name: model_source(path, sweep[0].provider) for name, path in models.items()}
     all_sources = list(sources.values())
@@ -47,9 +45,7 @@ def cases_by_model(
     return cases
 
 
-def _cases(
-    harness: Harness, name: str, source: ModelSource, sweep: Sequence[RunSettings]
-) -> list[Case]:
+def _cases(harness: Harness, name: str, source: ModelSource, sweep: Sequence[RunSettings]) -> list[Case]:
     """One case for each of the distinct settings, named by what sets it apart."""
     if any(settings.opt_profile == "all" for settings in sweep):
         sweep = _for_each_profile(sweep, _count_profiles(harness, source, sweep[0]))

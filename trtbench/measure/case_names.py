@@ -18,10 +18,7 @@ def model_names(models: Sequence[Path], given: str | None) -> list[str]:
         return [given]
     stems = [_stem(model) for model in models]
     stem_counts = Counter(stems)
-    names = [
-        stem if stem_counts[stem] == 1 else str(model)
-        for stem, model in zip(stems, models, strict=True)
-    ]
+    names = [stem if stem_counts[stem] == 1 else str(model) for stem, model in zip(stems, models, strict=True)]
     totals, seen = Counter(names), Counter[str]()
     for index, name in enumerate(names):
         seen[name] += 1

@@ -82,10 +82,7 @@ def _bottlenecks(run: Run) -> Iterator[tuple[Code, str]]:
     if run.generation and is_launch_bound(run):
         grows = run.generation.cache == "growing"
         remedy = "A cache of a fixed size would allow a graph." if grows else "Try --cuda-graph."
-        yield (
-            "launch-bound",
-            f"Launching takes most of each step, so the host sets the pace. {remedy}",
-        )
+        yield ("launch-bound", f"Launching takes most of each step, so the host sets the pace. {remedy}")
     gpu = run.median("gpu_ms") or run.median("pipelined_gpu_ms")
     copy = max(run.median("h2d_ms") or 0, run.median("d2h_ms") or 0)
     if gpu and copy >= gpu:

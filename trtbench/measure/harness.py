@@ -75,9 +75,7 @@ class Harness(contextlib.ExitStack):
             journalled = JournalledRounds(journal, self._workspace, self.models, cards)
         self._rounds = RoundRunner(self._workspace, self.models, journalled, meanwhile)
 
-    def branch(
-        self, progress: Progress, gpu: str | None, cards: Collection[str], stop: threading.Event
-    ) -> "Harness":
+    def branch(self, progress: Progress, gpu: str | None, cards: Collection[str], stop: threading.Event) -> "Harness":
         """One for another thread, whose workers see only this `gpu`, if any, and end at `stop`."""
         workspace = self._workspace.branch(progress, gpu, stop)
         return Harness(journal=self.journal, workspace=workspace, cards=cards)
@@ -95,11 +93,7 @@ class Harness(contextlib.ExitStack):
         return self._loaders.resolved(settings)
 
     def judge(
-        self,
-        settings: RunSettings,
-        new: "Mapping[str, Array]",
-        reference: "Mapping[str, Array]",
-        by_sample: bool,
+        self, settings: RunSettings, new: "Mapping[str, Array]", reference: "Mapping[str, Array]", by_sample: bool
     ) -> list[Accuracy]:
         """The settings' task metrics of these outputs, as a worker computes them."""
         from trtbench.files.arrays import write_npz
@@ -152,9 +146,7 @@ class Harness(contextlib.ExitStack):
         """The workers of one search of `debug`, which end with the block."""
         return contextlib.closing(Investigator(self._workspace, task))
 
-    def request_mix(
-        self, model: Path, inputs: Sequence[Tensor], settings: RunSettings
-    ) -> RequestMix | None:
+    def request_mix(self, model: Path, inputs: Sequence[Tensor], settings: RunSettings) -> RequestMix | None:
         """The lengths of the requests that the settings' samples or trace give, if any do."""
         with self._workspace.brief_worker(model, settings) as worker:
             return worker.ask(protocol.DescribeRequests(tuple(inputs), settings))
@@ -209,9 +201,7 @@ class Harness(contextlib.ExitStack):
             gate.check_sizes(run)
             yield Serving(Sampler(model), self.models, self.progress)
 
-    def trace(
-        self, model: PreparedModel, settings: RunSettings, overlap: bool, timed: bool, layers: bool
-    ) -> "Trace":
+    def trace(self, model: PreparedModel, settings: RunSettings, overlap: bool, timed: bool, layers: bool) -> "Trace":
         """Time a model by trtexec's method. `measure.trace` says what the switches mean."""
         from .trace import trace
 
@@ -222,11 +212,7 @@ class Harness(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _loaded(
-        self,
-        case: Case,
-        label: str,
-        without: tuple[Instrument, ...] = (),
-        only_compiles: bool = False,
+        self, case: Case, label: str, without: tuple[Instrument, ...] = (), only_compiles: bool = False
     ) -> Iterator[LoadedModel]:
         prepared = self.models.prepare(case.model, case.settings)
         self.progress.stage(self.modules.as_typed(label))
@@ -239,11 +225,7 @@ class Harness(contextlib.ExitStack):
             self._workspace.release_workers()
 
     def identify(
-        self,
-        subject: object,
-        settings: RunSettings,
-        header: Header | None = None,
-        with_device: bool = False,
+        self, subject: object, settings: RunSettings, header: Header | None = None, with_device: bool = False
     ) -> Environment:
         """The library that would load a plan with this header and, `with_device`, its machine."""
         with self._workspace.brief_worker(subject, settings) as worker:
@@ -259,9 +241,7 @@ class Harness(contextlib.ExitStack):
         gpus = []
         for shown in listed if has_slices else [None]:
             with self._workspace.branch(self.progress, shown) as branch:
-                for gpu in branch.worker("the list of GPUs", RunSettings()).ask(
-                    protocol.ListGpus()
-                ):
+                for gpu in branch.worker("the list of GPUs", RunSettings()).ask(protocol.ListGpus()):
                     name, uuid = gpu.gpu or "", gpu.gpu_uuid or ""
                     if " MIG " in name:
                         uuid = f"MIG{uuid[3:]}"
@@ -270,10 +250,7 @@ class Harness(contextlib.ExitStack):
 
     def examine(self, parts: Sequence[str], settings: RunSettings) -> list[Finding]:
         """What `doctor` is to say of these parts. Each has a worker, in case it crashes."""
-        answers = {
-            part: self._workspace.worker(part, settings).send(protocol.Examine(part))
-            for part in parts
-        }
+        answers = {part: self._workspace.worker(part, settings).send(protocol.Examine(part)) for part in parts}
         findings = []
         for part, answer in answers.items():
             try:

@@ -42,24 +42,18 @@ class Job:
         return not any(source.backend.uses_gpu for source in sources)
 
     def changed(
-        self,
-        change_settings: Callable[[RunSettings], RunSettings],
-        change_path: Callable[[str], str] = str,
+        self, change_settings: Callable[[RunSettings], RunSettings], change_path: Callable[[str], str] = str
     ) -> "Job":
         """A copy in which these functions have been applied to all its settings and models."""
         cases = []
         for case in self.cases:
             colocated = tuple(
-                ColocatedModel(
-                    other.name, change_path(other.model), change_settings(other.settings)
-                )
+                ColocatedModel(other.name, change_path(other.model), change_settings(other.settings))
                 for other in case.colocated
             )
             model = Path(change_path(str(case.model)))
             settings = change_settings(case.settings)
-            cases.append(
-                dataclasses.replace(case, model=model, settings=settings, colocated=colocated)
-            )
+            cases.append(dataclasses.replace(case, model=model, settings=settings, colocated=colocated))
         base = Path(change_path(str(self.base))) if self.base else None
         return dataclasses.replace(self, cases=cases, base=base)
 

@@ -66,9 +66,7 @@ class LoadedModel:
         without = trial.without if count_memory else (*trial.without, "counter")
         has_graph = settings.wants_graph or settings.context.rtx_graph
         probes = not has_graph and any("gpu_ms" in keys for keys in trial.judged)
-        load = protocol.Load(
-            self.prepared.source, settings, without, probes, self._stages, self._only_compiles
-        )
+        load = protocol.Load(self.prepared.source, settings, without, probes, self._stages, self._only_compiles)
         if not settings.ranks:
             self.worker = self._workspace.worker(path, settings, self._server)
             self._wait_for_answer = self.worker.send(load)

@@ -134,9 +134,7 @@ class ModelStore:
         settings = settings_for(source, settings)
         return self.contents(self._model(source, Recipe(settings)), settings)[0].tensors
 
-    def contents(
-        self, model: PreparedModel, settings: RunSettings
-    ) -> tuple[Contents, list[Notice]]:
+    def contents(self, model: PreparedModel, settings: RunSettings) -> tuple[Contents, list[Notice]]:
         """A model's tensors, profiles and layers, and the warnings that loading it gave."""
         with self._workspace.brief_worker(model.path, settings) as worker:
             return worker.ask(Inspect(model.source, settings)), worker.notices
@@ -147,17 +145,11 @@ class ModelStore:
         return (built and built.source_digest) or source.digest
 
 
-def _stage_sources(
-    entries: Sequence[StageEntry], models: Sequence[PreparedModel]
-) -> tuple[StageSource, ...]:
+def _stage_sources(entries: Sequence[StageEntry], models: Sequence[PreparedModel]) -> tuple[StageSource, ...]:
     """One for each of the first entries, as far as there are models."""
     return tuple(
         StageSource(
-            name=entry.name,
-            source=model.source,
-            settings=entry.settings,
-            repeat=entry.repeat,
-            links=entry.links,
+            name=entry.name, source=model.source, settings=entry.settings, repeat=entry.repeat, links=entry.links
         )
         for entry, model in zip(entries, models, strict=False)
     )

@@ -21,9 +21,7 @@ class Samples:
     def __init__(self) -> None:
         self.series: defaultdict[str, Series] = defaultdict(Series)
         self.streams: defaultdict[int, Series] = defaultdict(Series)
-        self.slices: defaultdict[str, defaultdict[str, Series]] = defaultdict(
-            lambda: defaultdict(Series)
-        )
+        self.slices: defaultdict[str, defaultdict[str, Series]] = defaultdict(lambda: defaultdict(Series))
         self._by_allocation: defaultdict[tuple[str, int], Series] = defaultdict(Series)
         self.inferences = 0
         self.busy_ms = 0.0
@@ -34,11 +32,7 @@ class Samples:
         self.readings: list[tuple[str | None, int, Reading]] = []
 
     def add(
-        self,
-        samples: Mapping[str, list[float]],
-        by_stream: Sequence[list[float]],
-        inferences: int,
-        busy_ms: float,
+        self, samples: Mapping[str, list[float]], by_stream: Sequence[list[float]], inferences: int, busy_ms: float
     ) -> None:
         for metric, values in samples.items():
             self.series[metric].add(values)
@@ -106,9 +100,7 @@ def record_of(run: Run, samples: Samples, processes: int) -> Record:
     """The record of one of this many processes, which share the room for stored samples."""
     readings = [
         dataclasses.replace(
-            reading,
-            metric=metric or "throughput_per_s",
-            progress=round(done / samples.count(metric), 4),
+            reading, metric=metric or "throughput_per_s", progress=round(done / samples.count(metric), 4)
         )
         for metric, done, reading in samples.readings
     ]
@@ -170,10 +162,7 @@ def with_figures(
     """Fill in its slices, given what each key's samples come to."""
 
     def filled(kind: Kind, slices: list[Slice]) -> list[Slice]:
-        return [
-            dataclasses.replace(part, metrics=figures(slice_key(kind, part.name)))
-            for part in slices
-        ]
+        return [dataclasses.replace(part, metrics=figures(slice_key(kind, part.name))) for part in slices]
 
     generation = run.generation
     if generation:

@@ -26,9 +26,7 @@ class JournalledRounds:
     Where a command is spread over several `cards`, a round that any of them ran can be resumed.
     """
 
-    def __init__(
-        self, journal: Journal, workspace: Workspace, store: ModelStore, cards: Collection[str]
-    ) -> None:
+    def __init__(self, journal: Journal, workspace: Workspace, store: ModelStore, cards: Collection[str]) -> None:
         self.is_resuming = journal.resuming
         self._journal = journal
         self._workspace = workspace

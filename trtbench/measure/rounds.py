@@ -25,11 +25,7 @@ class RoundRunner:
     """
 
     def __init__(
-        self,
-        workspace: Workspace,
-        store: ModelStore,
-        journal: JournalledRounds | None,
-        meanwhile: Callable[[], None],
+        self, workspace: Workspace, store: ModelStore, journal: JournalledRounds | None, meanwhile: Callable[[], None]
     ) -> None:
         self._workspace = workspace
         self._store = store
@@ -39,9 +35,7 @@ class RoundRunner:
         self._fallbacks: defaultdict[str, Fallback] = defaultdict(Fallback)
         self._rounds_in_a_wave: dict[str, int] = {}
 
-    def run(
-        self, rounds: Sequence[Round], on_outputs: OutputHook | None = None
-    ) -> list[list[Record]]:
+    def run(self, rounds: Sequence[Round], on_outputs: OutputHook | None = None) -> list[list[Record]]:
         """The records of as many of the first rounds as can share the GPU, and at least one."""
         journal = self._journal
         if journal is None:
@@ -61,10 +55,7 @@ class RoundRunner:
         return measured
 
     def _measure(
-        self,
-        rounds: Sequence[Round],
-        on_outputs: OutputHook | None,
-        on_loading: Callable[[int], object],
+        self, rounds: Sequence[Round], on_outputs: OutputHook | None, on_loading: Callable[[int], object]
     ) -> list[list[Record]]:
         """`on_loading` is called with the index of each round while its workers load."""
         start, progress = time.monotonic(), self._workspace.progress
@@ -138,7 +129,5 @@ class RoundRunner:
 
 
 def _with_wall_time(record: Record, seconds: float) -> Record:
-    processes = [
-        dataclasses.replace(process, wall_s=round(seconds, 3)) for process in record.run.processes
-    ]
+    processes = [dataclasses.replace(process, wall_s=round(seconds, 3)) for process in record.run.processes]
     return dataclasses.replace(record, run=dataclasses.replace(record.run, processes=processes))

@@ -52,12 +52,7 @@ class Sampler:
         return PassProgress(pace_s=self._request_s * self.settings.streams + self.settings.idle_s)
 
     def block(
-        self,
-        name: str,
-        count: int,
-        progress: PassProgress,
-        workers: int | None = None,
-        site: int = 0,
+        self, name: str, count: int, progress: PassProgress, workers: int | None = None, site: int = 0
     ) -> Block | None:
         """Time one block: a warm-up, unless `progress` is the pass's own. None ends the pass."""
         warming = progress is not self.progress_by_pass.get(name)
@@ -115,9 +110,7 @@ class Sampler:
 
     def _meter_energy(self, schedule: Schedule, progress: PassProgress, finished: bool) -> None:
         """Read the energy counter round the throughput pass, if that may last long enough."""
-        may_last = (
-            self.budget.settings.iterations or self.budget.seconds(schedule) >= ENERGY_NEEDS_S
-        )
+        may_last = self.budget.settings.iterations or self.budget.seconds(schedule) >= ENERGY_NEEDS_S
         if may_last and not progress.count:
             self._first_energy = self.worker.ask(protocol.ReadEnergy())
         elif finished and self._first_energy and progress.seconds >= ENERGY_NEEDS_S:

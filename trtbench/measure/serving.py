@@ -45,9 +45,7 @@ class Serving:
             _, largest_batch = self._batches[index]
             fewest = 1 if index else requests_for_tails(trial.needs_tail)
             seed = (trial.repeat, index)
-            traffics.append(
-                traffic_of(settings, largest_batch, trial.kind == "round", fewest, seed)
-            )
+            traffics.append(traffic_of(settings, largest_batch, trial.kind == "round", fewest, seed))
         return traffics
 
     def warm(self, traffics: Iterable[Traffic] | None = None) -> None:
@@ -61,9 +59,7 @@ class Serving:
             sizes = sorted({max(size, least) for size in made} - warm)
             for size in sizes:
                 self._progress.update(f"warming batch {size} of {largest}")
-                self._worker.ask(
-                    protocol.PrepareBatch(model, size, size == sizes[-1], traffic.buckets)
-                )
+                self._worker.ask(protocol.PrepareBatch(model, size, size == sizes[-1], traffic.buckets))
             warm.update(sizes)
 
     def _serve(self, traffics: list[Traffic], pools: bool) -> Served:

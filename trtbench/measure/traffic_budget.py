@@ -65,11 +65,7 @@ def _rate_of_first(count: int, trace: "Trace", duration_s: float | None) -> floa
 
 
 def traffic_of(
-    settings: RunSettings,
-    loaded_batch: int,
-    in_round: bool = False,
-    fewest: int = 1,
-    seed: tuple[int, ...] = (),
+    settings: RunSettings, loaded_batch: int, in_round: bool = False, fewest: int = 1, seed: tuple[int, ...] = ()
 ) -> Traffic:
     """The traffic that the settings ask for, with at least the `fewest` requests.
 
@@ -138,6 +134,4 @@ def _too_long(count: int, rate: float, is_replayed: bool) -> InputError:
     remedy = "Set the length with --duration, or raise --rate."
     if is_replayed:
         remedy += " If the stamps are in another unit, give that with --arrivals-unit."
-    return InputError(
-        f"{count:,} requests at {rate:.3g}/s would take {count / rate / 3600:,.1f} hours.", remedy
-    )
+    return InputError(f"{count:,} requests at {rate:.3g}/s would take {count / rate / 3600:,.1f} hours.", remedy)

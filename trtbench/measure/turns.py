@@ -69,9 +69,7 @@ def _is_judged(samplers: Sequence[Sampler], name: str) -> bool:
     return False
 
 
-def _time_pass(
-    samplers: Sequence[Sampler], name: str, progress: Progress, index: int, count: int
-) -> None:
+def _time_pass(samplers: Sequence[Sampler], name: str, progress: Progress, index: int, count: int) -> None:
     workers_on_gpu = sum(bool(sampler.run.environment.gpu) for sampler in samplers)
     judged = _is_judged(samplers, name)
 

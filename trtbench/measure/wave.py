@@ -60,9 +60,7 @@ def _prepare_layers(samplers: "Sequence[Sampler]") -> None:
 class Wave:
     """Rounds whose workers are on the GPU at once. Its caller releases the workers."""
 
-    def __init__(
-        self, workspace: Workspace, store: ModelStore, on_outputs: OutputHook | None
-    ) -> None:
+    def __init__(self, workspace: Workspace, store: ModelStore, on_outputs: OutputHook | None) -> None:
         self.rounds: list[list[LoadedModel]] = []  # those that have been started
         self._workspace = workspace
         self._store = store
@@ -72,9 +70,7 @@ class Wave:
         self._verdicts: dict[LoadedModel, OutputVerdict] = {}
         self._output_files: dict[LoadedModel, str] = {}
 
-    def load(
-        self, rounds: Sequence[Round], meanwhile: Callable[[], object], only_compiles: bool = False
-    ) -> None:
+    def load(self, rounds: Sequence[Round], meanwhile: Callable[[], object], only_compiles: bool = False) -> None:
         """Add these rounds. `meanwhile` is work for this process while their workers load.
 
         A load that `only_compiles` may share the GPU with other commands, until `claim_gpu`.
@@ -83,9 +79,7 @@ class Wave:
         for round in rounds:
             self.rounds.append([])
             for trial in round.trials:
-                prepared = self._store.prepare(
-                    Path(trial.model), trial.settings, trial.build_number
-                )
+                prepared = self._store.prepare(Path(trial.model), trial.settings, trial.build_number)
                 model = LoadedModel(self._workspace, self._store, prepared, trial, only_compiles)
                 self.rounds[-1].append(model)
                 started.append(model)

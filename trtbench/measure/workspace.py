@@ -36,9 +36,7 @@ class Workspace(contextlib.ExitStack):
         self._after_workers = self.enter_context(contextlib.ExitStack())
         self.callback(self._end_workers)
 
-    def branch(
-        self, progress: Progress, visible_gpu: str | None, stop: threading.Event | None = None
-    ) -> "Workspace":
+    def branch(self, progress: Progress, visible_gpu: str | None, stop: threading.Event | None = None) -> "Workspace":
         """One for another thread, whose workers see one GPU and end at `stop`. Logs are shared."""
         branch = Workspace(progress)
         branch.logs = self.logs
@@ -72,9 +70,7 @@ class Workspace(contextlib.ExitStack):
         for server in self._servers.values():
             server.usable()
 
-    def worker(
-        self, subject: object, settings: RunSettings, server: ForkServer | None = None
-    ) -> Worker:
+    def worker(self, subject: object, settings: RunSettings, server: ForkServer | None = None) -> Worker:
         """Start a worker, by a fork if there is a `server`. Its errors speak of the `subject`."""
         self._wait_for_leaving()
         forks = server and server.usable()

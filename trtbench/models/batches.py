@@ -20,9 +20,7 @@ from .sizing import dim_name
 
 _SHORT_FOR_BATCH = ("n", "b", "bs", "bsz")
 _NOT_A_BATCH = re.compile(
-    "seq|len|time|step|token|frame|samples|points|nodes|edges|layers|channel|height|width"
-    "|^[cthwls]$",
-    re.IGNORECASE,
+    "seq|len|time|step|token|frame|samples|points|nodes|edges|layers|channel|height|width|^[cthwls]$", re.IGNORECASE
 )
 # What tf2onnx, PyTorch's two exporters and Paddle2ONNX call a dimension that was given no name.
 _MADE_UP = re.compile(r"unk_+\d+|.*_dynamic_axes_\d+|s\d+|.*DynamicDimension\.\d+")
@@ -167,9 +165,7 @@ def _agree_on_first_axis(inputs: Sequence[Tensor]) -> bool:
     return len(firsts) == 1
 
 
-def _by_flags(
-    inputs: Sequence[Tensor], known: dict[str, BatchAxis], settings: RunSettings
-) -> dict[str, BatchAxis]:
+def _by_flags(inputs: Sequence[Tensor], known: dict[str, BatchAxis], settings: RunSettings) -> dict[str, BatchAxis]:
     """The first axes in doubt, if a batch was asked for. A batch limit of 1 asks for none."""
     has_batch = any(isinstance(axis, int) for axis in known.values())
     if not settings.batch and (has_batch or (settings.load.max_batch or 1) == 1):
@@ -253,6 +249,4 @@ def check_batch(inputs: Sequence[Tensor], settings: RunSettings) -> None:
                 f"Set its size with --shapes or --dim. For a batch, {remedy.lower()}",
             )
     fixed = ", ".join(f"'{tensor.name}' is {format_shape(tensor.shape)}" for tensor in inputs)
-    raise InputError(
-        f"{flag} {batch} needs an input whose first dimension is dynamic, but {fixed}.", remedy
-    )
+    raise InputError(f"{flag} {batch} needs an input whose first dimension is dynamic, but {fixed}.", remedy)

@@ -13,12 +13,7 @@ from .batches import may_be_batch
 from .sizing import PartialShapes, dim_name, dimension_names, sizes_in, unsettled
 
 _BATCH = (1, 1, 8)
-_BY_NAME = (
-    ("seq|token", (1, 128, 512)),
-    ("sample", (16000,) * 3),
-    ("channel", (3,) * 3),
-    ("height|width", (224,) * 3),
-)
+_BY_NAME = (("seq|token", (1, 128, 512)), ("sample", (16000,) * 3), ("channel", (3,) * 3), ("height|width", (224,) * 3))
 
 
 @dataclass

@@ -59,9 +59,7 @@ class Narrowing:
         self._unclaimed = _named(settings)
         self._names_by_kind: dict[str, list[str]] = {}  # all that the models have, for suggestions
 
-    def values_for(
-        self, tensors: Sequence[Tensor], prefix: str = "", takes_unnamed: bool = True
-    ) -> dict[str, Any]:
+    def values_for(self, tensors: Sequence[Tensor], prefix: str = "", takes_unnamed: bool = True) -> dict[str, Any]:
         """The settings of the model that has these tensors, by their dotted paths.
 
         A name may start with the `prefix`, to mean this model alone. Without `takes_unnamed`, it

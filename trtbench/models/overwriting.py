@@ -33,9 +33,7 @@ def check_not_read(written: Iterable[Path], sources: Iterable[Source]) -> None:
             if not os.path.isfile(file):
                 continue
             if path := existing.get(_identity(file)):
-                raise InputError(
-                    f"Cannot write {path}: it is also an input.", "Choose another path."
-                )
+                raise InputError(f"Cannot write {path}: it is also an input.", "Choose another path.")
 
 
 def _identity(path: Path) -> tuple[int, int]:

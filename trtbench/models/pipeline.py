@@ -37,9 +37,7 @@ def read_pipeline(path: Path) -> list[StageEntry]:
 
     with reading(path) as document:
         if "case" in document:
-            raise InputError(
-                "it is a suite, not a pipeline.", f"Run it with `trtbench suite {path}`."
-            )
+            raise InputError("it is a suite, not a pipeline.", f"Run it with `trtbench suite {path}`.")
         defaults, tables = tables_in(document, "stage")
         if len(tables) > MOST_STAGES:
             raise InputError(f"it has {len(tables):,} stages, and the most is {MOST_STAGES}.")
@@ -91,8 +89,7 @@ def _flags_given(
         is_flag = f"--{plain_key(key)}" in flags.BY_NAME
         if is_flag and plain_key(key) not in (*flags_by_key, "name"):
             raise InputError(
-                f"'{key}' in {where} is for the whole pipeline.",
-                "Give it on the command line, or in the suite's case.",
+                f"'{key}' in {where} is for the whole pipeline.", "Give it on the command line, or in the suite's case."
             )
     # As a table, `feed` links stages. As text, it is the flag.
     if isinstance(table.get("feed"), dict):
@@ -124,9 +121,7 @@ def _check_repeat(repeat: object, settings: RunSettings) -> None:
         )
 
 
-def _links(
-    feed: dict[str, Any], name: str, earlier: list[str]
-) -> tuple[tuple[tuple[str, str], ...], list[str]]:
+def _links(feed: dict[str, Any], name: str, earlier: list[str]) -> tuple[tuple[tuple[str, str], ...], list[str]]:
     """The links from earlier stages, and those from this stage itself as --feed takes them."""
     from .decoder.links import split_source
 

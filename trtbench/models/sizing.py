@@ -52,9 +52,7 @@ def sizes_in(inputs: Sequence[Tensor], shapes: PartialShapes, known: Sizes) -> d
     return solved(equations, known)
 
 
-def complete(
-    inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes, fallback: Shapes | None
-) -> dict[str, Shape]:
+def complete(inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes, fallback: Shapes | None) -> dict[str, Shape]:
     """Every input's shape. An open axis follows the names that are set, or `fallback`, or is 1."""
     names = dimension_names(inputs)
     fixed = sizes_in(inputs, given, sizes)
@@ -120,17 +118,13 @@ def check_names(inputs: Sequence[Tensor], settings: RunSettings) -> None:
                 "This model has no named dimensions: an engine keeps them only if trtbench built "
                 f"it. Name them yourself, as in --shapes 'ids:[1,{name}]'."
             )
-            raise InputError(
-                f"No dimension is named '{name}'.", suggest(name, names) if names else remedy
-            )
+            raise InputError(f"No dimension is named '{name}'.", suggest(name, names) if names else remedy)
     sizes = settings.sizes()
     for text, size in sizes.items():
         others = {name: sizes[name] for name in sizes if name != text}
         total = value_of(expanded(text, names), others)
         if text != OLD_MASK and total not in (None, size):
-            raise InputError(
-                f"--dim sets '{text}' to {size}, but its parts come to {total}.", "Leave it out."
-            )
+            raise InputError(f"--dim sets '{text}' to {size}, but its parts come to {total}.", "Leave it out.")
 
 
 def check_agreement(inputs: Sequence[Tensor], shapes: Shapes, sizes: Sizes) -> None:

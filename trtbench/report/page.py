@@ -7,12 +7,7 @@ from typing import Literal
 from trtbench.spec.warnings import Notice
 
 Tone = Literal["plain", "heading", "strong", "faint", "good", "warning", "bad", "command"]
-VERDICT_TONES: dict[str, Tone] = {
-    "regressed": "bad",
-    "improved": "good",
-    "same": "plain",
-    "inconclusive": "warning",
-}
+VERDICT_TONES: dict[str, Tone] = {"regressed": "bad", "improved": "good", "same": "plain", "inconclusive": "warning"}
 
 
 @dataclass(frozen=True)

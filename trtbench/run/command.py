@@ -20,10 +20,7 @@ from trtbench.stats import limits
 from .jobs import gathered, jobs_of, run_jobs
 
 
-def run(
-    model: PathLike | Sequence[PathLike],
-    settings: RunSettings | Sequence[RunSettings] | None = None,
-) -> Result:
+def run(model: PathLike | Sequence[PathLike], settings: RunSettings | Sequence[RunSettings] | None = None) -> Result:
     """Time one or more engines or ONNX models. A list of settings makes a sweep.
 
     Raises InputError or MachineError if nothing could be measured. Otherwise a case that failed
@@ -55,9 +52,7 @@ def run_models(harness: Harness, models: Sequence[Path], sweep: Sequence[RunSett
     def with_sweeps(result: Result) -> Result:
         sweeps = []
         for name, members in alternatives.items():
-            sweeps.append(
-                limits.sweep_of(name, [run for run in result.runs if run.name in members])
-            )
+            sweeps.append(limits.sweep_of(name, [run for run in result.runs if run.name in members]))
         return dataclasses.replace(result, sweeps=sweeps)
 
     with Interrupted.finishing(with_sweeps):

@@ -107,10 +107,7 @@ def gathered(outcomes: Sequence[Outcome]) -> Result:
         failures += outcome.failures
         warnings += outcome.warnings
     return Result(
-        trtbench_version=__version__,
-        runs=as_partial(runs) if failures else runs,
-        failures=failures,
-        warnings=warnings,
+        trtbench_version=__version__, runs=as_partial(runs) if failures else runs, failures=failures, warnings=warnings
     )
 
 

@@ -70,8 +70,6 @@ def check_goals(goals: list[Goal], has_labels: bool) -> None:
     for goal in goals:
         may_pass_one = has_labels and goal.metric != "cosine"  # it is then a ratio of two scores
         if not goal.is_code and goal.bound > (2 if may_pass_one else 1):
-            raise InputError(
-                f"{goal.metric} cannot reach {goal.bound:g}.", "Write a share as 0.99 or 99%."
-            )
+            raise InputError(f"{goal.metric} cannot reach {goal.bound:g}.", "Write a share as 0.99 or 99%.")
     if has_labels and all(goal.metric == "cosine" for goal in goals):
         raise InputError("--labels needs --accuracy with top1, top5, boxes or a function.")

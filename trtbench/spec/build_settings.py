@@ -7,15 +7,7 @@ from functools import partial
 from typing import Literal
 
 from trtbench.errors import InputError
-from trtbench.units import (
-    SIZES,
-    format_bytes,
-    parse_bytes,
-    parse_ints,
-    parse_pair,
-    parse_word,
-    parse_words,
-)
+from trtbench.units import SIZES, format_bytes, parse_bytes, parse_ints, parse_pair, parse_word, parse_words
 
 from .declaration import Flag, Settings, setting
 from .rewrites import EXACT_REWRITES
@@ -32,9 +24,7 @@ BuilderFlag = Literal[
 QUANTISED_TYPES: tuple[Precision, ...] = ("int8", "fp8", "int4")
 _TACTICS = ("cublas", "cublas_lt", "cudnn", "edge_mask_convolutions", "jit_convolutions")
 
-_build = partial(
-    setting, group="building", needs="builder", replay=True, comparability="shown", rebuild=True
-)
+_build = partial(setting, group="building", needs="builder", replay=True, comparability="shown", rebuild=True)
 _tuning = partial(_build, group="builder")  # the rarer options, which the help lists apart
 
 
@@ -92,8 +82,7 @@ class BuildSettings(Settings):
                    "TensorRT invent INT8 ranges."),
         replay=False, comparability="ignored")
     strongly_typed: bool = _build(
-        False, Flag("--strongly-typed", "Take each type from the model, as TensorRT 11 and "
-                    "TensorRT-RTX always do."))
+        False, Flag("--strongly-typed", "Take each type from the model, as TensorRT 11 and TensorRT-RTX always do."))
     tf32: bool = _build(
         True, Flag("--no-tf32", "Keep FP32 arithmetic exact. TensorRT-RTX ignores it."))
     workspace_bytes: int | None = _build(
@@ -105,16 +94,14 @@ class BuildSettings(Settings):
                    "SIZE,...", _sizes, sweeps="shared-memory", show=format_bytes),
         within=SIZES)
     opt_level: int | None = _build(
-        None, Flag("--opt-level", "Builder effort, 0 to 5. A list sweeps.", "N,...", parse_ints,
-                   sweeps="opt-level"),
+        None, Flag("--opt-level", "Builder effort, 0 to 5. A list sweeps.", "N,...", parse_ints, sweeps="opt-level"),
         within=(0, 5))
     max_aux_streams: int | None = _build(
         None, Flag("--max-aux-streams", "Streams for parallel branches. A list sweeps.", "N,...",
                    parse_ints, sweeps="aux-streams"),
         within=(0, 64))
     layer_details: bool = _build(
-        True, Flag("--no-layer-details", "Do without the layers' types and ONNX nodes, which "
-                   "take a second build."))
+        True, Flag("--no-layer-details", "Do without the layers' types and ONNX nodes, which take a second build."))
     embed_layer_details: bool = _build(
         False, Flag("--embed-layer-details", "Put those in the engine, for --layers on another "
                     "machine. It then launches more slowly."))
@@ -123,11 +110,9 @@ class BuildSettings(Settings):
     version_compatible: bool = _build(
         False, Flag("--version-compatible", "Needed for the lean and dispatch runtimes."))
     mark_debug: tuple[str, ...] = _build(
-        (), Flag("--mark-debug", "A tensor for --debug-tensors, or 'unfused'. May repeat.", "NAME",
-                 repeats=True))
+        (), Flag("--mark-debug", "A tensor for --debug-tensors, or 'unfused'. May repeat.", "NAME", repeats=True))
     timing_cache: str | None = _build(
-        None, Flag("--timing-cache", "TensorRT's timing cache. Default: in your cache folder.",
-                   "FILE", file="cache"),
+        None, Flag("--timing-cache", "TensorRT's timing cache. Default: in your cache folder.", "FILE", file="cache"),
         replay=False, comparability="ignored")
     use_timing_cache: bool = _build(
         True, Flag("--no-timing-cache", "Time every kernel afresh."),
@@ -137,8 +122,7 @@ class BuildSettings(Settings):
         (), Flag("--input-formats", "As fp16:chw, for all inputs or for each in order.",
                  "TYPE:FORMAT,...", parse_words, repeats=True))
     output_formats: tuple[str, ...] = _tuning(
-        (), Flag("--output-formats", "The same for the outputs.", "TYPE:FORMAT,...", parse_words,
-                 repeats=True))
+        (), Flag("--output-formats", "The same for the outputs.", "TYPE:FORMAT,...", parse_words, repeats=True))
     layer_output_types: Mapping[str, str] = _tuning(
         {}, Flag("--layer-output-types", "The types of some layers' outputs.", "NAME:TYPE,...",
                  parse_layer_types, repeats=True))
@@ -146,13 +130,11 @@ class BuildSettings(Settings):
         None, Flag("--precision-constraints", "Whether layers' types are a must (obey, the "
                    "default) or a wish.", "obey|prefer", parse_word))
     calibration_cache: str | None = _tuning(
-        None, Flag("--calibration-cache", "INT8 ranges from an earlier calibration.", "FILE",
-                   file="read"),
+        None, Flag("--calibration-cache", "INT8 ranges from an earlier calibration.", "FILE", file="read"),
         replay=False)
     sparsity: Literal["enable", "force"] | None = _tuning(
         None, Flag("--sparsity", "Use sparse kernels where the weights allow, or zero half of the "
-                   "weights so that they do. A list sweeps.", "enable|force", parse_words,
-                   sweeps="sparsity"))
+                   "weights so that they do. A list sweeps.", "enable|force", parse_words, sweeps="sparsity"))
     tactic_sources: tuple[str, ...] = _tuning(
         (), Flag("--tactic-sources", "Add or drop sources of kernels: +cublas,-cudnn.", "+NAME,...",
                  parse_words, repeats=True),

@@ -58,8 +58,7 @@ class Limits(Settings):
     p99_ms: float | None = _limit(
         None, Flag("--max-p99", "99th percentile of latency.", "TIME", parse_ms))
     throughput_per_s: float | None = _limit(
-        None, Flag("--min-throughput", "Inferences, that is batches, a second, as 1000/s.", "RATE",
-                   units.parse_rate))
+        None, Flag("--min-throughput", "Inferences, that is batches, a second, as 1000/s.", "RATE", units.parse_rate))
     samples_per_s: float | None = _limit(
         None, Flag("--min-sample-rate", "Samples a second, as 2000/s.", "RATE", units.parse_rate))
     memory_bytes: int | None = _limit(
@@ -77,8 +76,7 @@ class Limits(Settings):
             return metric.of_requests or metric.key == "memory_bytes"
 
         others = {name: bound for name, bound in self.others.items() if applies(name)}
-        return Limits(latency_ms=self.latency_ms, p99_ms=self.p99_ms,
-                      memory_bytes=self.memory_bytes, others=others)
+        return Limits(latency_ms=self.latency_ms, p99_ms=self.p99_ms, memory_bytes=self.memory_bytes, others=others)
 
     def bounds(self, under_load: bool = False) -> list[tuple[metrics.Figure, float]]:
         """Each bound that is set, with its figure. Under traffic, latency includes the queue."""
@@ -100,8 +98,7 @@ class Tolerance(Settings):
     """How far outputs may be from their reference: |error| <= atol + rtol * |reference|."""
 
     atol: float = _tolerance(
-        _ATOL, Flag("--atol", "Absolute error allowed. Default: by each output's scale.", "X",
-                    parse_float))
+        _ATOL, Flag("--atol", "Absolute error allowed. Default: by each output's scale.", "X", parse_float))
     rtol: float = _tolerance(
         _RTOL, Flag("--rtol", "Relative error allowed. Default: 0.01.", "X", parse_float))
     min_cosine: float | None = _tolerance(
@@ -129,8 +126,7 @@ class CompareSettings(Settings):
     """How a difference becomes a verdict. Percentages are fractions: 0.02 is 2%."""
 
     threshold: float = _verdict(
-        0.02, Flag("--threshold", "The change that matters. Default: 2%.", "PERCENT",
-                   parse_fraction),
+        0.02, Flag("--threshold", "The change that matters. Default: 2%.", "PERCENT", parse_fraction),
         within=(0, 100))
     gate: tuple[str, ...] = _verdict(
         _GATE, Flag("--gate", "What to judge: gpu, latency, p99, throughput, memory, "
@@ -150,8 +146,7 @@ class CompareSettings(Settings):
         group="check outputs")
     resolution: float | None = _verdict(
         None, Flag("--resolution", "Add rounds until each gated interval is this narrow either "
-                   "way. Default: a quarter of the threshold, if 3 s more allow.", "PERCENT",
-                   parse_fraction),
+                   "way. Default: a quarter of the threshold, if 3 s more allow.", "PERCENT", parse_fraction),
         group="resolution", within=(1e-5, 1))
     gates_waits: bool | None = derived()  # `gate` was not given, so what callers wait can fail too
 

@@ -9,9 +9,7 @@ from trtbench.units import COUNT, SIZES, parse_bytes, parse_fraction, parse_int,
 
 from .declaration import Flag, Settings, setting
 
-_context = partial(
-    setting, group="advanced", needs="engine", replay=True, comparability="shown", rebuild=False
-)
+_context = partial(setting, group="advanced", needs="engine", replay=True, comparability="shown", rebuild=False)
 
 
 # fmt: off
@@ -21,20 +19,16 @@ class ContextSettings(Settings):
 
     allocation: Literal["static", "profile", "shapes"] = _context(
         "static", Flag("--allocation", "Size activation memory for every profile (static, the "
-                       "default), this profile, or these shapes.", "static|profile|shapes",
-                       parse_word))
+                       "default), this profile, or these shapes.", "static|profile|shapes", parse_word))
     own_aux_streams: bool = _context(
-        False, Flag("--own-aux-streams", "Supply the auxiliary streams, rather than have TensorRT "
-                    "make them."))
+        False, Flag("--own-aux-streams", "Supply the auxiliary streams, rather than have TensorRT make them."))
     weight_budget: str | None = _context(
-        None, Flag("--weight-budget", "Streamed weights kept on the GPU: 50%, 2GiB or auto.",
-                   "AMOUNT", parse_word))
+        None, Flag("--weight-budget", "Streamed weights kept on the GPU: 50%, 2GiB or auto.", "AMOUNT", parse_word))
     persistent_l2_bytes: int | None = _context(
         None, Flag("--persistent-l2", "L2 cache set aside for activations.", "SIZE", parse_bytes),
         within=SIZES)
     input_consumed: bool = _context(
-        False, Flag("--input-consumed", "Start each copy in once the last inference has read its "
-                    "inputs."))
+        False, Flag("--input-consumed", "Start each copy in once the last inference has read its inputs."))
     debug_sync: bool = _context(
         False, Flag("--debug-sync", "First run once, synchronising after each layer."),
         replay=False)

@@ -15,9 +15,7 @@ from .settings import RunSettings
 
 _ALSO = ("--accuracy", "--labels", "--atol", "--rtol", "--min-cosine", "--seed", "--runtime")
 _TAKEN = (*flags.FOR_BUILD, *(flags.BY_NAME[name] for name in (*_ALSO, "--device", "--plugin")))
-_FAILED = re.compile(
-    r" could not build | cannot read the ONNX model | crashed \(| was stopped after "
-)
+_FAILED = re.compile(r" could not build | cannot read the ONNX model | crashed \(| was stopped after ")
 
 
 def is_failed_build(error: TrtbenchError) -> bool:

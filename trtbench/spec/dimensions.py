@@ -147,9 +147,7 @@ def sized(shapes: Mapping[str, Sequence[int | str]], sizes: Sizes) -> dict[str, 
         value = value_of(size, sizes)
         if value is None:
             name = next(name for name in names_in([size]) if name not in sizes)
-            raise InputError(
-                f"--shapes uses the name '{name}', which has no size.", f"Add --dim {name}=N."
-            )
+            raise InputError(f"--shapes uses the name '{name}', which has no size.", f"Add --dim {name}=N.")
         return value
 
     return {name: tuple(map(size_of, shape)) for name, shape in shapes.items()}

@@ -57,16 +57,9 @@ def run_settings(given: Given, spell: Spell = _as_flag) -> list[RunSettings]:
 def _for_other_precisions(precision: Sequence[str], axes: Mapping[str, Any]) -> set[str]:
     """The fields that are meant for other cases of a sweep of precisions."""
     swept = set(itertools.chain(*axes.get("build.precision", ())))
-    needs: dict[str, set[str]] = {
-        "calibration_cache": {"int8", "best"},
-        "weights_only": {*QUANTISED_TYPES},
-    }
+    needs: dict[str, set[str]] = {"calibration_cache": {"int8", "best"}, "weights_only": {*QUANTISED_TYPES}}
     needs |= dict.fromkeys(("layer_precisions", "layer_output_types"), swept - {"fp32"})
-    return {
-        f"build.{name}"
-        for name, types in needs.items()
-        if types & swept and types.isdisjoint(precision)
-    }
+    return {f"build.{name}" for name, types in needs.items() if types & swept and types.isdisjoint(precision)}
 
 
 def one_run_settings(given: Given, command: str) -> RunSettings:

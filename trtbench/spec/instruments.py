@@ -14,9 +14,6 @@ INSTRUMENTS: dict[Instrument, tuple[str, str]] = {
     "probe": ("timing an empty kernel", "a verdict with no graph takes more rounds"),
     "trial": ("trying a CUDA graph", "what a graph would gain is not told"),
     "gpm": ("reading the GPU's use", "the use of its SMs, tensor cores and memory is absent"),
-    "tracer": (
-        "tracing kernels with CUPTI",
-        "layers are left to the profiler, which inflates them",
-    ),
+    "tracer": ("tracing kernels with CUPTI", "layers are left to the profiler, which inflates them"),
     "profiler": ("profiling the layers", "there are no layer times"),
 }

@@ -98,6 +98,4 @@ def cost_text(run: "Run") -> str | None:
         return f"{number} {load.currency or ''}".rstrip()
 
     what = "tokens" if run.generation else "requests"
-    return (
-        f"{money(load.cost_per_million)} a million {what}, at {money(load.cost_per_hour)} an hour"
-    )
+    return f"{money(load.cost_per_million)} a million {what}, at {money(load.cost_per_hour)} an hour"

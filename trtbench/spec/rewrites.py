@@ -102,9 +102,7 @@ EXACT_REWRITES = {
         _is_misaligned,
     ),
     "patch-conv": ExactRewrite(
-        "A patch convolution as a reshape and a matrix product",
-        "Conv whose stride equals its kernel",
-        _is_patch_conv,
+        "A patch convolution as a reshape and a matrix product", "Conv whose stride equals its kernel", _is_patch_conv
     ),
     "space-to-depth": ExactRewrite(
         "A strided convolution on an image or a waveform, with its blocks folded into channels",

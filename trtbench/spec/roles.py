@@ -100,8 +100,7 @@ def can_take(tensor: Tensor, role: Role) -> bool:
 def check_role(tensor: Tensor, role: Role) -> None:
     if not can_take(tensor, role):
         raise InputError(
-            f"'{tensor.name}' is {tensor.dtype} {format_shape(tensor.shape)}, so its role cannot "
-            f"be {role}."
+            f"'{tensor.name}' is {tensor.dtype} {format_shape(tensor.shape)}, so its role cannot be {role}."
         )
     is_counter = role in COUNTERS and math.prod(tensor.shape) == 1
     if tensor.is_shape_tensor and role in ADVANCING and not is_counter:

@@ -107,8 +107,7 @@ class RunSettings(Settings):
         comparability="shown")
     inputs: tuple[str, ...] = _work(
         (), Flag("--input", "NAME=file.npy, NAME=raw.bin, NAME=1.5, NAME=0..100, all.npz, a "
-                 "folder, or loader.py. Default: seeded random values.", "NAME=VALUE",
-                 repeats=True),
+                 "folder, or loader.py. Default: seeded random values.", "NAME=VALUE", repeats=True),
         comparability="shown", rebuild=True)
     seed: int = _work(
         0, Flag("--seed", "Seed of the random inputs. Default: 0.", "N", parse_int),
@@ -141,8 +140,7 @@ class RunSettings(Settings):
     roles: Mapping[str, Role] = _generating(
         {}, Flag("--role", "What a decoder's input is for, if its name does not say: tokens, "
                  "embeddings, mask, positions, start, total, last, has-past, cache, state, "
-                 "encoder-cache, encoder-mask or data. May repeat.", "NAME=ROLE,...", _pairs,
-                 repeats=True),
+                 "encoder-cache, encoder-mask or data. May repeat.", "NAME=ROLE,...", _pairs, repeats=True),
         comparability="shown")
     streams: int = _work(
         1, Flag("--streams", "Contexts running at once. A list sweeps.", "N,...", units.parse_ints,
@@ -175,8 +173,7 @@ class RunSettings(Settings):
         False, Flag("--layers", "Time each layer, in a pass of its own."), replay=False,
         comparability="ignored")
     layer_method: Literal["cupti", "profiler"] | None = _timing(
-        None, Flag("--layer-method", "cupti or profiler. Default: cupti if installed.", "NAME",
-                   parse_word),
+        None, Flag("--layer-method", "cupti or profiler. Default: cupti if installed.", "NAME", parse_word),
         needs="engine", replay=False, comparability="as-run")
 
     limits: Limits = field(default_factory=Limits)  # the bounds that it must keep
@@ -184,14 +181,12 @@ class RunSettings(Settings):
         None, Flag("--save-outputs", "Write the outputs to an .npz file.", "FILE", file="written"),
         group="outputs")
     expect: str | None = check_setting(
-        None, Flag("--expect", "Exit 1 unless the outputs match this .npz file.", "FILE",
-                   file="read"),
+        None, Flag("--expect", "Exit 1 unless the outputs match this .npz file.", "FILE", file="read"),
         group="outputs")
     tolerance: Tolerance = field(default_factory=Tolerance)  # how closely outputs must match
     accuracy: tuple[str, ...] = check_setting(
         (), Flag("--accuracy", "Judge outputs by a metric, not value by value: cosine, top1, top5, "
-                 "boxes or FILE.py:FUNCTION, as top1=0.99. May repeat.", "METRIC[@OUT]=BOUND",
-                 _goal, repeats=True),
+                 "boxes or FILE.py:FUNCTION, as top1=0.99. May repeat.", "METRIC[@OUT]=BOUND", _goal, repeats=True),
         group="accuracy", rebuild=True)
     labels: str | None = check_setting(
         None, Flag("--labels", "The samples' right answers, as .npy, .npz, text or CSV. A metric "
@@ -216,15 +211,13 @@ class RunSettings(Settings):
         False, Flag("--share-gpu", "Do not take turns with other trtbench commands on the GPU."),
         needs=None, comparability="ignored")
     plugins: tuple[str, ...] = _loading(
-        (), Flag("--plugin", "Load a plugin library. May repeat.", "LIB", repeats=True,
-                 file="read"),
+        (), Flag("--plugin", "Load a plugin library. May repeat.", "LIB", repeats=True, file="read"),
         rebuild=True, comparability="ignored")
     timeout_s: float | None = _loading(
         None, Flag("--timeout", "Stop a worker that has worked this long.", "TIME", parse_seconds),
         needs=None, within=(0.001, _YEAR_S), comparability="ignored")
     log_level: LogLevel | None = _loading(
-        None, Flag("--log-level", "Show TensorRT's log: error, warning, info or verbose.", "LEVEL",
-                   parse_word),
+        None, Flag("--log-level", "Show TensorRT's log: error, warning, info or verbose.", "LEVEL", parse_word),
         needs=None, comparability="ignored")
     log_file: str | None = _loading(
         None, Flag("--log-file", "Write that log here, verbose by default.", "FILE", file="log"),
@@ -247,8 +240,7 @@ class RunSettings(Settings):
         group="runtime cache", needs=None, comparability="ignored")
     provider: str | None = _loading(
         None, Flag("--provider", "Run the ONNX model with ONNX Runtime: cpu, cuda, tensorrt or "
-                   "tensorrt-rtx. For MODEL.py:FUNCTION: torch, torch-compile or cpu.", "NAME",
-                   parse_word),
+                   "tensorrt-rtx. For MODEL.py:FUNCTION: torch, torch-compile or cpu.", "NAME", parse_word),
         group="provider", needs="provider", replay=True, comparability="as-run",
         choices=backends.providers)
     provider_options: Mapping[str, str] = _loading(

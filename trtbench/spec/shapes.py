@@ -76,8 +76,7 @@ def parse_shapes(text: str) -> dict[str, Shape]:
     shapes = combinations(choices)[0]
     if any(isinstance(size, str) for size in itertools.chain(*shapes.values())):
         raise InputError(
-            f"'{text}' has names, which only --shapes takes.",
-            "Give them a range with --dim NAME=MIN..OPT..MAX.",
+            f"'{text}' has names, which only --shapes takes.", "Give them a range with --dim NAME=MIN..OPT..MAX."
         )
     return {name: tuple(map(int, shape)) for name, shape in shapes.items()}
 
@@ -115,8 +114,7 @@ def with_size(shape: Sequence[T], axis: int, size: T) -> tuple[T, ...]:
 
 def misfit(name: str, shape: Sequence[int], declared: Sequence[int]) -> InputError:
     return InputError(
-        f"'{name}' is {format_shape(declared)} in the model (-1 is dynamic), so it cannot be "
-        f"{format_shape(shape)}."
+        f"'{name}' is {format_shape(declared)} in the model (-1 is dynamic), so it cannot be {format_shape(shape)}."
     )
 
 

@@ -18,9 +18,7 @@ RATES = (1e-3, 10**9)
 TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 COUNT_KINDS = ("row", "rate", "total")
 
-_traffic = partial(
-    setting, group="load", needs=None, replay=True, comparability="as-run", rebuild=False
-)
+_traffic = partial(setting, group="load", needs=None, replay=True, comparability="as-run", rebuild=False)
 # Two runs are judged by the arrivals that were read, however the file was to be read.
 _trace_form = partial(_traffic, comparability="ignored")
 
@@ -84,8 +82,7 @@ class LoadSettings(Settings):
 
     rate_per_s: float | Mapping[str, float] | None = _traffic(
         None, Flag("--rate", "Requests a second, as 2000/s, or one model's, as detector=30/s. A "
-                   "list sweeps.", "RATE,...", _rates, repeats=True, sweeps="rate",
-                   show=units.format_rate),
+                   "list sweeps.", "RATE,...", _rates, repeats=True, sweeps="rate", show=units.format_rate),
         within=RATES)
     arrivals: str = _traffic(
         "poisson", Flag("--arrivals", "poisson (the default), constant, or a file of time stamps "
@@ -94,20 +91,17 @@ class LoadSettings(Settings):
         None, Flag("--arrivals-column", "The file's column or key that holds the time, by its "
                    "name or its number from 1.", "COLUMN"))
     arrivals_unit: str | None = _trace_form(
-        None, Flag("--arrivals-unit", "That column's unit: ns, us, ms, s, min, h or d.", "UNIT",
-                   _time_unit),
+        None, Flag("--arrivals-unit", "That column's unit: ns, us, ms, s, min, h or d.", "UNIT", _time_unit),
         choices=lambda: tuple(TIME_UNITS))
     arrivals_count: str | None = _trace_form(
-        None, Flag("--arrivals-count", "The column that counts requests, or none if each row is "
-                   "one.", "COLUMN"))
+        None, Flag("--arrivals-count", "The column that counts requests, or none if each row is one.", "COLUMN"))
     arrivals_count_kind: str | None = _trace_form(
         None, Flag("--arrivals-count-kind", "What it holds: the requests of each row, a rate, or "
                    "a running total.", "row|rate|total", units.parse_word),
         choices=lambda: COUNT_KINDS)
     arrivals_spread_s: float | None = _trace_form(
         None, Flag("--arrivals-spread", "Place each request at random within this time from its "
-                   "stamp. 0s keeps bursts. Default: the step of coarse stamps.", "TIME",
-                   units.parse_seconds),
+                   "stamp. 0s keeps bursts. Default: the step of coarse stamps.", "TIME", units.parse_seconds),
         within=(0, 86400))
     arrivals_length: str | None = _trace_form(
         None, Flag("--arrivals-length", "The column with each request's number of tokens, or none. "
@@ -115,13 +109,11 @@ class LoadSettings(Settings):
         rebuild=True)
     max_batch: int | None = _traffic(
         None, Flag("--max-batch", "The most requests in a batch. Default: the engine's smallest "
-                   "batch. A list sweeps.", "N,...", units.parse_ints, repeats=True,
-                   sweeps="max-batch"),
+                   "batch. A list sweeps.", "N,...", units.parse_ints, repeats=True, sweeps="max-batch"),
         rebuild=True, within=(1, LARGEST_BATCH))
     max_delay_s: float = _traffic(
         0.0, Flag("--max-delay", "How long a request may wait for its batch to fill. Default: 0. "
-                  "A list sweeps.", "TIME,...", _times, repeats=True, sweeps="delay",
-                  show=units.format_delay),
+                  "A list sweeps.", "TIME,...", _times, repeats=True, sweeps="delay", show=units.format_delay),
         within=(0, 60))
     price: str | None = _traffic(
         None, Flag("--price", "What one GPU costs, as 2.50/h or '1800 EUR/month'. It gives the "

@@ -90,10 +90,7 @@ class OutputVerdict:
 
     def added_to(self, run: Run) -> Run:
         return replace(
-            run,
-            output_checks=list(self.checks),
-            accuracy=list(self.accuracy),
-            warnings=[*run.warnings, *self.notices],
+            run, output_checks=list(self.checks), accuracy=list(self.accuracy), warnings=[*run.warnings, *self.notices]
         )
 
 

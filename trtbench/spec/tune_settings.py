@@ -26,8 +26,7 @@ class TuneSettings(Settings):
         15, Flag("--max-builds", "The start counts too. Default: 15.", "N", parse_int),
         within=(1, 100))
     min_gain: float = _search(
-        0.02, Flag("--min-gain", "What the winner must surely gain. Default: 2%.", "PERCENT",
-                   parse_fraction),
+        0.02, Flag("--min-gain", "What the winner must surely gain. Default: 2%.", "PERCENT", parse_fraction),
         within=(0, 100))
     kinds: tuple[Kind, ...] = _search(
         get_args(Kind), Flag("--try", f"Only these: {', '.join(get_args(Kind))}.", "KIND,...",

@@ -44,10 +44,7 @@ def served(parts: Sequence[Part], due: Floats, traffic: Traffic, arrivals: str) 
     for name, own in by_bucket.items():
         slices.append(Slice(name=name, metrics=own.metrics, samples=own.load.requests))
     load = dataclasses.replace(
-        whole.load,
-        ceiling_per_s=ceiling and rounded(ceiling),
-        buckets=list(traffic.buckets),
-        by_bucket=slices,
+        whole.load, ceiling_per_s=ceiling and rounded(ceiling), buckets=list(traffic.buckets), by_bucket=slices
     )
     bucket_pools = {name: own.pools for name, own in by_bucket.items()}
     return dataclasses.replace(whole, load=load, bucket_pools=bucket_pools)

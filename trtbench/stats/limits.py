@@ -13,15 +13,7 @@ def check(run: Run, bounds: Iterable[tuple[metrics.Figure, float]]) -> list[Limi
     for figure, bound in bounds:
         value = figure.of(run)
         passed = value is not None and figure.metric.keeps(bound, value) and not run.overloaded
-        limits.append(
-            Limit(
-                metric=figure.key,
-                statistic=figure.statistic,
-                bound=bound,
-                value=value,
-                passed=passed,
-            )
-        )
+        limits.append(Limit(metric=figure.key, statistic=figure.statistic, bound=bound, value=value, passed=passed))
     return limits
 
 

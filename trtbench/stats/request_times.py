@@ -36,11 +36,7 @@ class Timeline:
 
 
 def served(
-    timeline: Timeline,
-    due: Floats | None,
-    traffic: Traffic,
-    arrivals: str,
-    overloaded: bool | None = None,
+    timeline: Timeline, due: Floats | None, traffic: Traffic, arrivals: str, overloaded: bool | None = None
 ) -> Served:
     """The figures of the requests that these batches served.
 
@@ -86,9 +82,7 @@ def served(
         metrics[metric] = summarize(values, deep=True)
         pools[metric] = pool_of(values)
     if timeline.first_token_ms:
-        request_ms += per_request(
-            np.asarray(timeline.first_token_ms)
-        )  # it holds the queue's by now
+        request_ms += per_request(np.asarray(timeline.first_token_ms))  # it holds the queue's by now
         metrics["request_first_token_ms"] = summarize(request_ms, deep=True)
         pools["request_first_token_ms"] = pool_of(request_ms)
     load = Load(

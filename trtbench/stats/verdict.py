@@ -54,9 +54,7 @@ def typical(figures: Sequence[float]) -> float:
     return figures[0] if len(set(figures)) == 1 else statistics.geometric_mean(figures)
 
 
-def paired(
-    base: Sequence[float], new: Sequence[float], confidence: float, sequential: bool = False
-) -> Estimate:
+def paired(base: Sequence[float], new: Sequence[float], confidence: float, sequential: bool = False) -> Estimate:
     """The estimate from one log ratio a round, so what the sides shared in a round drops out."""
     ratios = _log_ratios(base, new)
     half = student.half_width(ratios, confidence, resolution.DEGREES if sequential else None)
@@ -64,11 +62,7 @@ def paired(
 
 
 def paired_by_luck(
-    base: Sequence[float],
-    new: Sequence[float],
-    luck: Sequence[float],
-    confidence: float,
-    sequential: bool = False,
+    base: Sequence[float], new: Sequence[float], luck: Sequence[float], confidence: float, sequential: bool = False
 ) -> Estimate:
     """As `paired`, less what `luck` explains: in each round, how much worse the new process's was.
 
@@ -116,11 +110,7 @@ def along(trend: Creep, end: float, new: Sequence[float], confidence: float) -> 
 
 
 def least_change(
-    estimate: Callable[[list[float]], Estimate],
-    new: Sequence[float],
-    usual: Sequence[float],
-    worse: int,
-    noise: float,
+    estimate: Callable[[list[float]], Estimate], new: Sequence[float], usual: Sequence[float], worse: int, noise: float
 ) -> float:
     """The largest change for the worse, as a log, that is certain if the worst of `new` are capped.
 
@@ -130,10 +120,7 @@ def least_change(
     changes = [worse * math.log(after / before) for before, after in zip(usual, new, strict=True)]
 
     def certain(cap: float) -> float:
-        figures = [
-            before * math.exp(worse * min(change, cap))
-            for before, change in zip(usual, changes, strict=True)
-        ]
+        figures = [before * math.exp(worse * min(change, cap)) for before, change in zip(usual, changes, strict=True)]
         capped = estimate(figures)
         return worse * capped.centre - max(capped.half, math.log1p(noise))
 

@@ -155,8 +155,7 @@ class BaselineFile:
         if lacked and self._drops == "removed":
             yield notice(
                 "baseline-kept",
-                f"{self.path} keeps {listed(sorted(lacked))}, which this suite lacks. "
-                "To drop that, add --prune.",
+                f"{self.path} keeps {listed(sorted(lacked))}, which this suite lacks. To drop that, add --prune.",
             )
         if spoilt:
             yield notice(

@@ -107,9 +107,7 @@ class Suite:
             if settings.expect and Path(settings.expect).resolve() not in written:
                 self._files.append(Path(settings.expect))
             written |= {path.resolve() for path in written_by(settings)}
-        sources = (
-            (path, dataclasses.replace(settings, expect=None)) for path, settings in self.sources()
-        )
+        sources = ((path, dataclasses.replace(settings, expect=None)) for path, settings in self.sources())
         check_not_read(written, sources)
 
     def sources(self) -> Iterator[Source]:

@@ -79,10 +79,7 @@ class FirstSuite:
         lines += self._case_lines(folder, base, are_onnx=not engines)
         if self._unused:
             flag, text = min(self._unused, key=str)
-            raise InputError(
-                f"No model has all that {flag.name} {text} names.",
-                "Give the flag once for each model.",
-            )
+            raise InputError(f"No model has all that {flag.name} {text} names.", "Give the flag once for each model.")
         self.text = _HEAD + "".join(f"{line}\n" for line in lines)
 
     def _case_lines(self, folder: Path, base: Path | None, are_onnx: bool) -> Iterator[str]:

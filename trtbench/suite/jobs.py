@@ -26,9 +26,7 @@ def make_jobs(harness: Harness, entry: Entry, spread: bool, saving: bool) -> lis
     for settings in entry.settings:
         files = builds_in(entry.base) + builds_in(entry.models[0]) if entry.base else entry.models
         check_models(files, settings)
-    takes_a_gpu_to_list = any(
-        settings.load.together or settings.opt_profile == "all" for settings in entry.settings
-    )
+    takes_a_gpu_to_list = any(settings.load.together or settings.opt_profile == "all" for settings in entry.settings)
     jobs = []
     if entry.base:
         names = case_names(entry.name, entry.settings)
@@ -86,6 +84,4 @@ def _compared(harness: Harness, job: Job) -> Outcome:
     (pair,), warnings = measure_live(harness, sides, job.verdict)
     if not job.verdict.force:
         gate.check_sizes(pair.new[-1])
-    return Outcome(
-        runs=[*pair.new], base_runs=[*pair.base], sequential=pair.sequential, warnings=warnings
-    )
+    return Outcome(runs=[*pair.new], base_runs=[*pair.base], sequential=pair.sequential, warnings=warnings)

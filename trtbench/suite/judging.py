@@ -21,11 +21,7 @@ class Measured:
     """What the jobs gave, before it is judged. `failures` are the entries that gave no job."""
 
     def __init__(
-        self,
-        selection: Selection,
-        jobs: Sequence[Job],
-        outcomes: Sequence[Outcome],
-        failures: Sequence[Failure],
+        self, selection: Selection, jobs: Sequence[Job], outcomes: Sequence[Outcome], failures: Sequence[Failure]
     ) -> None:
         self._selection = selection
         self._chosen = {entry.name: entry for entry in selection.chosen}
@@ -38,9 +34,7 @@ class Measured:
             self._entry_of |= {run.name: entry for run in outcome.runs}
             if job.base and outcome.runs:
                 name = job.cases[0].name
-                pair = Pair(
-                    name, outcome.base_runs, outcome.runs, live=True, sequential=outcome.sequential
-                )
+                pair = Pair(name, outcome.base_runs, outcome.runs, live=True, sequential=outcome.sequential)
                 self._live.append(PairToJudge(pair, entry.verdict, job.settings.wants_layers))
         result = gathered(outcomes)
         self._result = dataclasses.replace(

@@ -47,14 +47,12 @@ class Selection:
         names = {run.name for run in baseline.runs} | {sweep.name for sweep in baseline.sweeps}
         if names.isdisjoint(entry.name for entry in self.entries):
             raise InputError(
-                f"{path} has no case in common with this suite.",
-                "Make a baseline for it with --save-baseline.",
+                f"{path} has no case in common with this suite.", "Make a baseline for it with --save-baseline."
             )
         if not any(entry.name in names or entry.base for entry in self._filtered):
             lacked = listed([entry.name for entry in self._filtered])
             raise InputError(
-                f"There is nothing to judge: {path} lacks {lacked}, "
-                "and --filter leaves no other case.",
+                f"There is nothing to judge: {path} lacks {lacked}, and --filter leaves no other case.",
                 "If a case is new or was renamed, save its baseline with no --baseline.",
             )
 

@@ -8,15 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.files.flag_tables import (
-    as_key,
-    beside,
-    count_tables,
-    layout_remedy,
-    read_table,
-    reading,
-    tables_in,
-)
+from trtbench.files.flag_tables import as_key, beside, count_tables, layout_remedy, read_table, reading, tables_in
 from trtbench.files.patterns import count_matches, matches
 from trtbench.files.user_code import output_stem
 from trtbench.spec import flag_parsing, flags
@@ -73,9 +65,7 @@ def read_suite(path: Path, overrides: Overrides) -> list[Entry]:
 
 def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> list[Entry]:
     if "stage" in document:
-        raise InputError(
-            "it is a pipeline, not a suite.", "Give it to `trtbench run`, or as a case's model."
-        )
+        raise InputError("it is a pipeline, not a suite.", "Give it to `trtbench run`, or as a case's model.")
     defaults, cases = tables_in(document, "case", _KEYS)
     _check_count(cases, defaults, folder)
     shared = read_table(defaults, _KEYS, folder, "[defaults]", _OWN_KEYS)
@@ -108,11 +98,7 @@ def _entries(document: dict[str, Any], folder: Path, overrides: Overrides) -> li
 
 
 def _merged(
-    shared: Overrides,
-    case: Overrides,
-    overrides: Overrides,
-    has_base: bool,
-    some_check_outputs: bool,
+    shared: Overrides, case: Overrides, overrides: Overrides, has_base: bool, some_check_outputs: bool
 ) -> flags.Given:
     """All the flags of a case. A default that only some cases can use is for those."""
     merged = {flag: texts for flag, texts in shared.items() if has_base or flag.group not in _LIVE}
@@ -171,9 +157,7 @@ def _entry(name: str, models: list[Path], typed: flags.Given, base: object) -> E
     return Entry(name, models, settings, verdict, verdict_flags)
 
 
-def _for_each_file(
-    entry: Entry, folder: Path, model: str, base: str | None, is_named: bool
-) -> Iterator[Entry]:
+def _for_each_file(entry: Entry, folder: Path, model: str, base: str | None, is_named: bool) -> Iterator[Entry]:
     """The entry for each file that its patterns match, or itself if it has none.
 
     Files pair off by what the patterns' wildcards stand for. One base may serve them all.

@@ -92,13 +92,7 @@ _VALUED = table.VALUED | table.BUILD_VALUED
 _SWITCHES = table.SWITCHES | table.BUILD_SWITCHES
 _REFUSED = table.REFUSED | table.BUILD_REFUSED
 _TAKE_A_VALUE = (*_VALUED, *table.SCRIPT_VALUED, *_SPECIAL, *_BUILD_SPECIAL, *profiles.SHAPE_FLAGS)
-_FOR_A_BUILD = (
-    *table.BUILD_VALUED,
-    *table.BUILD_SWITCHES,
-    *_BUILD_SPECIAL,
-    *table.BUILD_REFUSED,
-    "onnx",
-)
+_FOR_A_BUILD = (*table.BUILD_VALUED, *table.BUILD_SWITCHES, *_BUILD_SPECIAL, *table.BUILD_REFUSED, "onnx")
 ACCEPTED = (*_TAKE_A_VALUE, *_SWITCHES, *table.SCRIPT_SWITCHES, *table.HARMLESS, "profile")
 KNOWN = (*ACCEPTED, *_REFUSED)
 
@@ -200,9 +194,7 @@ def _settle_shapes(asked: Translation, arguments: Sequence[str]) -> None:
         _default_shapes_to(asked, opt_argument.partition("=")[2])
     if "loadEngine" in asked.script_flags:
         unused = [
-            argument
-            for argument in arguments
-            if argument != opt_argument and not argument.startswith("--profile")
+            argument for argument in arguments if argument != opt_argument and not argument.startswith("--profile")
         ]
         asked.harmless("the engine is built already", *unused)
         return

@@ -70,8 +70,7 @@ def _in_order(arguments: Sequence[str]) -> dict[int, Profile]:
         uses[name] += 1
     if len(set(uses.values())) > 1:
         raise InputError(
-            "The shape flags are given unequal numbers of times.",
-            "Put each profile's shape flags after a --profile=N.",
+            "The shape flags are given unequal numbers of times.", "Put each profile's shape flags after a --profile=N."
         )
     return given
 

@@ -153,11 +153,7 @@ class Script:
         self._print.say("I", [f"Plan was created with TensorRT version {plan.header.version}"])
 
     def _begin(
-        self,
-        harness: Harness,
-        asked: Translation,
-        model: PreparedModel | None,
-        settings: RunSettings,
+        self, harness: Harness, asked: Translation, model: PreparedModel | None, settings: RunSettings
     ) -> RunSettings:
         """Print the opening, and return the settings with the installed trtexec's defaults."""
         header = model.plan.header if model and model.plan else None
@@ -188,9 +184,7 @@ def _checked_settings(asked: Translation) -> RunSettings:
 
 def _report_times(printer: Printer, asked: Translation, trace: Trace) -> None:
     options = asked.script_flags
-    printer.say(
-        "I", write_log.summary_lines(trace, asked.percentiles, int(options.get("avgRuns", 10)))
-    )
+    printer.say("I", write_log.summary_lines(trace, asked.percentiles, int(options.get("avgRuns", 10))))
     if "dumpProfile" in options:
         printer.say("I", write_log.profile_lines(trace.run))
     if path := options.get("exportTimes"):
@@ -217,9 +211,7 @@ def _report_contents(printer: Printer, asked: Translation, trace: Trace, timed: 
         printer.say("W", [f"--{name} changes nothing here: nothing was timed." for name in idle])
 
 
-def _with_default_shapes(
-    contents: Contents, settings: RunSettings
-) -> tuple[RunSettings, list[Notice]]:
+def _with_default_shapes(contents: Contents, settings: RunSettings) -> tuple[RunSettings, list[Notice]]:
     """The settings with the least shapes for dynamic inputs that were left out, as in trtexec."""
     inputs = [tensor for tensor in contents.tensors if tensor.mode == "input"]
     given = by_name(settings.sized_shapes(), [tensor.name for tensor in inputs])

@@ -58,9 +58,7 @@ class Translation:
         """Add a notice that these arguments, if there are any, change nothing."""
         if arguments:
             verb = "change" if len(arguments) > 1 else "changes"
-            self.notices.append(
-                notice("no-effect", f"{', '.join(arguments)} {verb} nothing here: {why}.")
-            )
+            self.notices.append(notice("no-effect", f"{', '.join(arguments)} {verb} nothing here: {why}."))
 
     def as_typed(self, message: str) -> str:
         """A message about our flags, with each as the user spelled it."""
@@ -89,9 +87,7 @@ class Translation:
         graph = "useCudaGraph" in self.script_flags or (flipped and not self.has("--dla-core"))
         if graph and "noCudaGraph" not in self.script_flags and not self.has("--rtx-graph"):
             self.add("--cuda-graph")
-        if (
-            "noDataTransfers" in self.script_flags or flipped
-        ) and "includeDataTransfers" not in self.script_flags:
+        if ("noDataTransfers" in self.script_flags or flipped) and "includeDataTransfers" not in self.script_flags:
             self.add("--no-transfers")
         for name, text in _DEFAULTS.items():
             if not self.has(name):
@@ -101,10 +97,7 @@ class Translation:
 
     def native_arguments(self) -> list[str]:
         """The `trtbench run` or `trtbench build` command that does the same."""
-        only_builds = "onnx" in self.script_flags and self.script_flags.keys() & {
-            "skipInference",
-            "buildOnly",
-        }
+        only_builds = "onnx" in self.script_flags and self.script_flags.keys() & {"skipInference", "buildOnly"}
         words = ["trtbench", "build" if only_builds else "run", str(self.model)]
         if only_builds and "saveEngine" in self.script_flags:
             words += ["-o", self.script_flags["saveEngine"]]

@@ -100,12 +100,7 @@ def summary_lines(trace: Trace, percentiles: Sequence[float], per_average: int) 
 
 def _statistics(times: Array, percentiles: Sequence[float]) -> str:
     ordered = np.sort(times)
-    figures = {
-        "min": ordered[0],
-        "max": ordered[-1],
-        "mean": times.mean(),
-        "median": np.median(times),
-    }
+    figures = {"min": ordered[0], "max": ordered[-1], "mean": times.mean(), "median": np.median(times)}
     for percent in percentiles:
         figures[f"percentile({percent:g}%)"] = rank_percentile(ordered, percent)
     return ", ".join(f"{name} = {value:g} ms" for name, value in figures.items())

@@ -12,9 +12,7 @@ from trtbench.spec.result import LONGEST_MS, Layer, LayerProfile
 
 # Each pattern captures what comes before a name, the name, and what comes after it.
 _PROFILE_NAME = re.compile(r'(\{ ?"name" ?: ?)"(.*?)"(, ?"timeMs")')
-_LAYER_NAME = re.compile(
-    r'^( *"(?:Name|Metadata)": |(?:\{"Layers": \[|"Bindings": \[|,)(?!".*": ))"(.*)"(,?)$', re.M
-)
+_LAYER_NAME = re.compile(r'^( *"(?:Name|Metadata)": |(?:\{"Layers": \[|"Bindings": \[|,)(?!".*": ))"(.*)"(,?)$', re.M)
 # The share of a total of zero prints as nan.
 _NO_PERCENTAGE = re.compile(r'("percentage" ?: ?)-?(?:nan|inf)[\w()]*')
 

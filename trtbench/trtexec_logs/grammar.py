@@ -47,9 +47,7 @@ _DETAIL = re.compile(
 )
 LIST_END = re.compile(r"(?:Bindings|I/O Tensors):")
 _REPORT = re.compile("|".join([*_OPENINGS.values(), _DETAIL.pattern]))
-TOTAL_ROW = re.compile(
-    r"Total(?:\s+[\d.]+){2,3}\s+(?:100\.0|-?nan)$|(?:[\d.]+\s+){2,3}(?:100\.0|-?nan)\s+Total$"
-)
+TOTAL_ROW = re.compile(r"Total(?:\s+[\d.]+){2,3}\s+(?:100\.0|-?nan)$|(?:[\d.]+\s+){2,3}(?:100\.0|-?nan)\s+Total$")
 
 # These match text without its spaces, which wrapping adds and removes.
 _NUMBER = r"[\d.e+-]{1,40}"

@@ -39,9 +39,7 @@ _OBJECT = re.compile(r'\s*\{\s*"')
 _OPENING = re.compile(r"^[\[{]", re.M)
 _EXPORTS: dict[Kind, re.Pattern[str]] = {
     "times": re.compile(r'\s*\[\s*\{[^{}]*"(?:startEnqMs|computeMs)"'),
-    "profile": re.compile(
-        r'\s*\[\s*\{(?: "count" : |\s*"count"[^{}]*\}\s*,\s*\{.*?"timeMs")', re.DOTALL
-    ),
+    "profile": re.compile(r'\s*\[\s*\{(?: "count" : |\s*"count"[^{}]*\}\s*,\s*\{.*?"timeMs")', re.DOTALL),
     "layers": re.compile(r'\s*\{\s*"(?:Layers|Bindings|I/O Tensors)"\s*:\s*\['),
 }
 

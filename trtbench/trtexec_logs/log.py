@@ -18,22 +18,11 @@ from trtbench.spec.warnings import Notice, notice
 from . import figures, grammar
 from .kinds import Kind, is_timed
 from .listing import read_listing
-from .options import (
-    read_environment,
-    read_input_shapes,
-    read_method,
-    read_options,
-    read_output_shapes,
-    whole_number,
-)
+from .options import read_environment, read_input_shapes, read_method, read_options, read_output_shapes, whole_number
 from .table import read_table
 from .transcript import Transcript, quoted_errors, read_transcripts
 
-_EXPORT_FLAGS: dict[Kind, str] = {
-    "times": "exportTimes",
-    "profile": "exportProfile",
-    "layers": "exportLayerInfo",
-}
+_EXPORT_FLAGS: dict[Kind, str] = {"times": "exportTimes", "profile": "exportProfile", "layers": "exportLayerInfo"}
 _MODEL_FLAGS = ("loadEngine", "saveEngine", "onnx", "uff", "deploy")
 
 _WARM_UP = re.compile(r"Duration: .*\(\+ (\S+?) ?ms warm up\)")
@@ -154,9 +143,7 @@ def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
     memory = _memory(lines, gaps)
     spread = figures.first_capture(_UNSTEADY, transcript.warnings)
     if spread and figures.COMPUTE in metrics:
-        metrics[figures.COMPUTE] = dataclasses.replace(
-            metrics[figures.COMPUTE], cv_percent=figures.number(spread)
-        )
+        metrics[figures.COMPUTE] = dataclasses.replace(metrics[figures.COMPUTE], cv_percent=figures.number(spread))
     environment = read_environment(transcript, options)
     method = read_method(transcript, options, environment)
     if method.transfers is False:
@@ -200,9 +187,7 @@ def _uncut(lines: list[str], report: list[str]) -> list[str]:
     return [line for line in lines if len(line) < window_width]
 
 
-def _layers(
-    transcript: Transcript, has_metrics: bool, gaps: list[str]
-) -> tuple[list[Layer], LayerProfile | None]:
+def _layers(transcript: Transcript, has_metrics: bool, gaps: list[str]) -> tuple[list[Layer], LayerProfile | None]:
     """The timed layers with what the layer information tells of them, or else that alone."""
     try:
         layers, profile = read_table(transcript.info, gaps)
@@ -263,9 +248,7 @@ def _only_builds(flags: dict[str, str]) -> bool:
     return "skipInference" in flags or "buildOnly" in flags
 
 
-def _warnings(
-    transcript: Transcript, method: Method, source: Path, gaps: list[str]
-) -> list[Notice]:
+def _warnings(transcript: Transcript, method: Method, source: Path, gaps: list[str]) -> list[Notice]:
     warnings = []
     if transcript.is_pasted:
         message = (
@@ -277,9 +260,7 @@ def _warnings(
         message = "The log's start is cut off, so the GPU and the shapes may be unknown."
         warnings.append(notice("log-start-missing", message))
     if gaps:
-        message = (
-            f"What is at line {transcript.line} of {source} is not whole: {' Also, '.join(gaps)}"
-        )
+        message = f"What is at line {transcript.line} of {source} is not whole: {' Also, '.join(gaps)}"
         warnings.append(notice("log-incomplete", message))
     # A capture that fails logs errors too, and the method already records those.
     if transcript.errors and method.graph != "fell-back":

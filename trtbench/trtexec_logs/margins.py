@@ -9,8 +9,7 @@ _CLOCK = r"(?:\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d
 _SOURCE = r"([\w.-]{1,200}) +\|(?: |$)|(\d+):(?: |$)|(\[\d+,\d+\])<std\w+>: ?|(\[pod/\S+\]) "
 SOURCE = re.compile(rf"(?:^|(?<=[ >]))(?:{_SOURCE})")
 PREFIX = re.compile(
-    rf"^(?:\[{_CLOCK}\] ?|{_CLOCK}(?: \d\d[OE][ +]| |$)| {{0,8}}(?:{_SOURCE}|> ?)|#\d+ \d+\.\d+ )+",
-    re.M,
+    rf"^(?:\[{_CLOCK}\] ?|{_CLOCK}(?: \d\d[OE][ +]| |$)| {{0,8}}(?:{_SOURCE}|> ?)|#\d+ \d+\.\d+ )+", re.M
 )
 # `tput sgr0` selects a character set with ESC ( B, or with SI under screen and tmux.
 _CHARACTER_SET = re.compile(r"\x1b[()*+][0-~]|(?<=m)\x0f")

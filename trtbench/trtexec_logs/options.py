@@ -70,9 +70,7 @@ def _dotted(version: str) -> str:
     return f"{major}.{rest // 100}.{rest % 100}"
 
 
-def read_method(
-    transcript: Transcript, options: dict[str, str], environment: Environment
-) -> Method:
+def read_method(transcript: Transcript, options: dict[str, str], environment: Environment) -> Method:
     """What the option lines say, or failing those, the command line and its release's defaults."""
     switches = {"Enabled": True, "Disabled": False}
     printed = {

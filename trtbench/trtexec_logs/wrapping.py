@@ -125,10 +125,7 @@ def _find_wrap(lines: Sequence[str]) -> _Wrap | None:
     if all("&&&&" in line for line, _ in breaks) and not _banners_are_cut(lines):
         return None
     cuts_words = _cuts_words(lines, wrap)
-    leaves_room = any(
-        len(line) < width - 1 and (" = " in line or not _is_gap(line, rest))
-        for line, rest in breaks
-    )
+    leaves_room = any(len(line) < width - 1 and (" = " in line or not _is_gap(line, rest)) for line, rest in breaks)
     return dataclasses.replace(
         wrap,
         at_spaces=leaves_room and not cuts_words,

@@ -26,10 +26,7 @@ from .search import NO_BUILDS, Search
 from .workload import Workload
 from .workshop import NO_TIME, STOPPED, Workshop
 
-_OF_BUILD = (
-    *flags.FOR_BUILD,
-    *flags.named("--accuracy --labels --provider --runtime --device --plugin"),
-)
+_OF_BUILD = (*flags.FOR_BUILD, *flags.named("--accuracy --labels --provider --runtime --device --plugin"))
 _ENOUGH = 16  # held-out samples, or items of their batches
 _OF_THE_MACHINE = ("throttled", "shared-gpu", "unsettled", "graph-fallback", "data-dependent-work")
 # The caveats say these, or they are of flags that the search itself gave.
@@ -66,20 +63,13 @@ class Answer:
             interrupted=self.interrupted,
         )
         result = Result(
-            trtbench_version=__version__,
-            runs=[],
-            tuning=tuning,
-            candidates=list(map(self._candidate, search.entries)),
+            trtbench_version=__version__, runs=[], tuning=tuning, candidates=list(map(self._candidate, search.entries))
         )
         if not best:
             return self._without_winner(result)
         assert best.kept
         verdict = best.held_out or best.verdict
-        notices = [
-            *best.kept.notices,
-            *self.workload.notices,
-            *(verdict.notices if verdict else ()),
-        ]
+        notices = [*best.kept.notices, *self.workload.notices, *(verdict.notices if verdict else ())]
         if best.run:
             notices += [notice for notice in best.run.warnings if notice.code in _OF_THE_MACHINE]
         return dataclasses.replace(
@@ -158,9 +148,7 @@ class Answer:
 
     def _caveats(self) -> Iterator[str]:
         workload, best = self.workload, self.search.best
-        items = (
-            [result.samples for result in best.held_out.accuracy] if best and best.held_out else []
-        )
+        items = [result.samples for result in best.held_out.accuracy] if best and best.held_out else []
         if not workload.is_real:
             yield "Generated inputs say little of real ones. Give a folder of those with --input."
         elif not workload.held_out:
@@ -172,9 +160,7 @@ class Answer:
             yield f"So few samples prove little. Give --input {2 * _ENOUGH} or more."
         if workload.made_up:
             yield f"The values of {listed(workload.made_up)} were generated. Add them to --input."
-        notices = (
-            [*best.kept.notices, *best.run.warnings] if best and best.kept and best.run else []
-        )
+        notices = [*best.kept.notices, *best.run.warnings] if best and best.kept and best.run else []
         yield from [notice.message for notice in notices if notice.code == "shapes-guessed"][:1]
         if workload.is_timed_apart and best and best.run:
             shapes = format_shapes(best.run.shapes)
@@ -194,9 +180,7 @@ class Answer:
         if entry is best:
             outcome, reason = "chosen", "the best so far" if self.interrupted else "the fastest"
             if not entry.changes and not self.interrupted:
-                reason = (
-                    f"no other {'was shown to be' if self._cut_short() else 'is surely'} faster"
-                )
+                reason = f"no other {'was shown to be' if self._cut_short() else 'is surely'} faster"
         elif not entry.loss and entry.ratio is None:
             outcome, reason = "skipped", "the search was interrupted"
         elif not entry.loss and best and best.changes:

@@ -54,9 +54,7 @@ def tune(
         return tune_path(harness, as_path(model), settings, limits, targets)
 
 
-def tune_path(
-    harness: Harness, model: Path, settings: RunSettings, limits: TuneSettings, targets: Targets
-) -> Result:
+def tune_path(harness: Harness, model: Path, settings: RunSettings, limits: TuneSettings, targets: Targets) -> Result:
     """Ctrl-C delivers the best so far, if there is one, and raises Interrupted with its result."""
     clock = Clock(harness)
     notices: list[Notice] = []
@@ -97,22 +95,16 @@ def tune_path(
     return result
 
 
-def _why_no_start(
-    search: Search, workshop: Workshop, workload: Workload, model: Path
-) -> TrtbenchError:
+def _why_no_start(search: Search, workshop: Workshop, workload: Workload, model: Path) -> TrtbenchError:
     """The last start's error, with a remedy that names none of the search's scratch files."""
     start = search.entries[-1]
     error = start.error
     assert error
     remedy, has_command, _ = (error.remedy or "").partition("To find the cause: ")
     if has_command:
-        error.remedy = (
-            remedy + has_command + debug_command(str(model), as_typed(workshop.settings_of(start)))
-        )
+        error.remedy = remedy + has_command + debug_command(str(model), as_typed(workshop.settings_of(start)))
     if start.kept and workload.is_timed_apart:
-        error.remedy = (
-            "Give samples of those sizes, or a range that holds both: --dim batch=1..8..8."
-        )
+        error.remedy = "Give samples of those sizes, or a range that holds both: --dim batch=1..8..8."
     return error
 
 

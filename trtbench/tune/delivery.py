@@ -23,9 +23,7 @@ class Targets:
     model: Path | None  # the ONNX model that the engine was built from, or that the CPU runs
 
     @classmethod
-    def of(
-        cls, model: Path, settings: RunSettings, output: Path | None, save_onnx: Path | None
-    ) -> "Targets":
+    def of(cls, model: Path, settings: RunSettings, output: Path | None, save_onnx: Path | None) -> "Targets":
         if not settings.provider:
             if output and output.suffix.lower() == ".onnx":
                 raise InputError(

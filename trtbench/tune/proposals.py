@@ -23,12 +23,7 @@ class Proposals:
     """The changes that one search may try."""
 
     def __init__(
-        self,
-        model: Path,
-        limits: TuneSettings,
-        machine: Environment,
-        has_samples: bool,
-        settings: RunSettings,
+        self, model: Path, limits: TuneSettings, machine: Environment, has_samples: bool, settings: RunSettings
     ) -> None:
         self._model = model
         self._kinds = limits.kinds
@@ -65,10 +60,7 @@ class Proposals:
             if kind in self._kinds and (kind != "fp8" or self._has_fp8):
                 values = {"precision": (*start.precision, kind), "weights_only": weights_only}
                 name = f"{kind} weights" if weights_only else kind
-                yield (
-                    Change(name, values | self._unchecked),
-                    for_weights if weights_only else for_activations,
-                )
+                yield (Change(name, values | self._unchecked), for_weights if weights_only else for_activations)
         if "bf16" in self._kinds and self._machine.gpu:
             is_wide = run and any(advice.code == "fp32-layers" for advice in run.advice)
             why_not = "little runs in FP32" if start.allows("fp16") and not is_wide else None

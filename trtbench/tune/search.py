@@ -160,9 +160,7 @@ class Search:
                 changes.append(change)
                 rewritten |= change.nodes
         if changes[1:]:
-            return start.changed(
-                *sorted(changes, key=lambda change: (not change.nodes, change.name))
-            )
+            return start.changed(*sorted(changes, key=lambda change: (not change.nodes, change.name)))
         return gaining[0] if gaining else start
 
     def _partly_quantised(self, base: Entry, typed: Sequence[Entry]) -> list[Entry]:
@@ -197,9 +195,7 @@ class Search:
         """Those still in the running that seem to beat the start by the `margin`, best first."""
         running = [entry for entry in self.entries if not entry.loss and entry.changes]
         gaining = [entry for entry in running if entry.ratio and entry.ratio * (1 + margin) < 1]
-        return sorted(
-            gaining, key=lambda entry: (entry.ratio or 1) * _COST_OF_A_CHANGE ** len(entry.changes)
-        )
+        return sorted(gaining, key=lambda entry: (entry.ratio or 1) * _COST_OF_A_CHANGE ** len(entry.changes))
 
     def choose(self, start: Entry) -> Entry:
         """The winner. All that seemed faster than it have their `loss` afterwards.

@@ -61,9 +61,7 @@ class Timer:
         plain = self._workload.timing
         sides = (plain, dataclasses.replace(plain, cuda_graph=True))
         cases = [_case(entry, settings, "latency") for settings in sides]
-        base, run = self._rounds(
-            cases, min(plain.rounds or _FEWEST_ROUNDS, _FEWEST_ROUNDS), deadline
-        )
+        base, run = self._rounds(cases, min(plain.rounds or _FEWEST_ROUNDS, _FEWEST_ROUNDS), deadline)
         if run.method.graph != "captured":
             return None
         row = _rows(base, run, CompareSettings(gate=("latency",), force=True), shares=1)[0]
@@ -85,9 +83,7 @@ def _case(entry: Entry, settings: RunSettings, gate: str = "gpu") -> Case:
     return Case(entry.name, entry.kept.files[0], settings, (gate,))
 
 
-def _rows(
-    base: Run, new: Run, verdict: CompareSettings | None = None, shares: int = _RISK_SHARES
-) -> list[Comparison]:
+def _rows(base: Run, new: Run, verdict: CompareSettings | None = None, shares: int = _RISK_SHARES) -> list[Comparison]:
     pair = Pair(new.name, [base], [new], live=True)
     case = PairToJudge(pair, verdict or CompareSettings(force=True))
     return compare_cases([case], Result(runs=[]), groups=shares).comparisons

@@ -46,9 +46,7 @@ class Workload:
     notices: list[Notice]  # about the inputs
 
 
-def prepare_workload(
-    harness: Harness, model: Path, settings: RunSettings, scratch: Path
-) -> Workload:
+def prepare_workload(harness: Harness, model: Path, settings: RunSettings, scratch: Path) -> Workload:
     """Split the samples, and run the original on both parts."""
     if all(map(_is_generated, settings.inputs)):
         return _generated(harness, model, settings)
@@ -135,11 +133,7 @@ def _for_running(settings: RunSettings, bounds: tuple[Shapes, ...]) -> RunSettin
         shapes = bounds[0]
     has_host_code = settings.build.version_compatible or bool(settings.build.serialized_plugins)
     return dataclasses.replace(
-        settings,
-        shapes=shapes,
-        dims=settings.sizes(),
-        build=BuildSettings(),
-        allow_host_code=has_host_code,
+        settings, shapes=shapes, dims=settings.sizes(), build=BuildSettings(), allow_host_code=has_host_code
     )
 
 

@@ -66,9 +66,7 @@ class Workshop:
         build = entry.build
         if self._settings.provider and not build.changes_arithmetic:  # it is only a copy
             build = dataclasses.replace(build, check=False)
-        settings = dataclasses.replace(
-            given or self._settings, build=build, seed=0, tolerance=Tolerance()
-        )
+        settings = dataclasses.replace(given or self._settings, build=build, seed=0, tolerance=Tolerance())
         if self._workload.is_real and entry.build.lower_precisions:
             return settings
         return dataclasses.replace(settings, accuracy=(), labels=None)
@@ -126,9 +124,7 @@ class Workshop:
         if not entry.held_out.passed:
             entry.loss = "inaccurate", f"on the held-out samples, {fault_in(entry.held_out)}"
 
-    def _build(
-        self, harness: Harness, entry: Entry, files: Sequence[Path], key: str | None
-    ) -> kept.KeptBuild:
+    def _build(self, harness: Harness, entry: Entry, files: Sequence[Path], key: str | None) -> kept.KeptBuild:
         self._clock.update(f"building {entry.name}")
         self.built.append(entry)
         settings = self.settings_of(entry, self._workload.for_builds)

@@ -79,9 +79,7 @@ class Queue:
                 self.ready_at = math.inf
                 return
             # A trace starts at once, so its last request is due a gap before its lap ends.
-            self._lap_s += max(
-                due[self._head - 1], traffic.count / (traffic.rate_per_s or math.inf)
-            )
+            self._lap_s += max(due[self._head - 1], traffic.count / (traffic.rate_per_s or math.inf))
             self._head = 0
         last = self._head + self._most - 1
         full_at = due[last] if last < len(due) else math.inf

@@ -11,13 +11,7 @@ from . import install_advice
 from .backends.tensorrt import backend
 from .backends.tensorrt.builder import EngineBuilder
 from .build_types import quantises, with_half_type, without_quantising
-from .rewrites.building.finishing import (
-    KEEPS_ITS_TYPES,
-    NOT_ASKED,
-    keep_details,
-    refuse_unjudged,
-    unchecked,
-)
+from .rewrites.building.finishing import KEEPS_ITS_TYPES, NOT_ASKED, keep_details, refuse_unjudged, unchecked
 from .rewrites.catalog import rewrites_for
 from .runtime.worker_context import WorkerContext
 
@@ -76,9 +70,7 @@ def _cannot_change(missing: str) -> MachineError:
     )
 
 
-def _build_from_file(
-    worker: WorkerContext, builder: EngineBuilder, request: Build, why_unchecked: str
-) -> Engine:
+def _build_from_file(worker: WorkerContext, builder: EngineBuilder, request: Build, why_unchecked: str) -> Engine:
     """Hand the user's own file to the builder. An FP16 engine is then unchecked."""
     refuse_unjudged(worker, request.is_for_a_run, why_unchecked)
     target = Path(request.target)

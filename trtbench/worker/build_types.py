@@ -37,8 +37,7 @@ def quantises(worker: WorkerContext, model: Path, weakly_typed: bool) -> bool:
         )
     if not has_samples and not settings.weights_only and types != ["int4"]:
         raise InputError(
-            f"--precision {types[0]} needs real samples to calibrate on. Generated values would "
-            "give it wrong ranges.",
+            f"--precision {types[0]} needs real samples to calibrate on. Generated values would give it wrong ranges.",
             "Give some with --input, or quantise the weights alone with --weights-only.",
         )
     return True

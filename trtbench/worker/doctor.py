@@ -43,22 +43,16 @@ def _gpus() -> Iterator[Finding]:
         part = f"gpu {index}"
         sensors = Sensors(gpu)
         if index == 0:
-            detail = (
-                f"{sensors.driver_version() or 'version unknown'}, CUDA {driver_cuda_version()}"
-            )
+            detail = f"{sensors.driver_version() or 'version unknown'}, CUDA {driver_cuda_version()}"
             yield Finding(part="driver", status="ok", detail=detail)
         size = f"{format_bytes(gpu.memory_bytes)}, {gpu.sm_count} SMs"
         detail = f"{gpu.name}, {size}, compute {gpu.compute_capability}"
         yield Finding(part=part, status="ok", detail=detail)
         if gpu.is_integrated:
             mode = f"power mode {jetson.power_mode() or 'unknown'}"
-            yield Finding(
-                part="board", status="ok", detail=f"{jetson.board() or 'Unknown'}, {mode}"
-            )
+            yield Finding(part="board", status="ok", detail=f"{jetson.board() or 'Unknown'}, {mode}")
             if jetson.clock_can_move():
-                yield warning(
-                    part, "Its clock follows the load, so times move.", "sudo jetson_clocks"
-                )
+                yield warning(part, "Its clock follows the load, so times move.", "sudo jetson_clocks")
         if not sensors.available:
             cause, remedy = sensors.why_absent()
             yield warning(part, f"{cause} Runs will lack clocks and total memory.", remedy)
@@ -94,15 +88,11 @@ def _extras() -> Iterator[Finding]:
     if importlib.util.find_spec("nvtx"):
         yield Finding(part="nvtx", status="ok", detail="passes are marked for Nsight")
     else:
-        yield Finding(
-            part="nvtx", status="absent", detail="not installed", remedy="Run: pip install nvtx"
-        )
+        yield Finding(part="nvtx", status="absent", detail="not installed", remedy="Run: pip install nvtx")
     folder = cache_folder()
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if os.access(existing, os.W_OK):
         yield Finding(part="cache", status="ok", detail=str(folder))
     else:
         remedy = "Point XDG_CACHE_HOME at a folder that can be, or every start will be slow."
-        yield Finding(
-            part="cache", status="warning", detail=f"{folder} cannot be written.", remedy=remedy
-        )
+        yield Finding(part="cache", status="warning", detail=f"{folder} cannot be written.", remedy=remedy)

@@ -71,9 +71,7 @@ def tensorrt(module: str, version: str | None = None) -> str:
     package = module.replace("_", "-")
     if jetson.is_present():
         if version:
-            return (
-                "On a Jetson only JetPack's own TensorRT runs, so the engine must be built by it."
-            )
+            return "On a Jetson only JetPack's own TensorRT runs, so the engine must be built by it."
         return "Run: sudo apt install tensorrt (a venv needs --system-site-packages)"
     suffix = "-cu12" if is_on_cuda_12() else ""
     if version is None:

@@ -48,8 +48,7 @@ def _answer(service: Service, request: str, arguments: dict[str, Any]) -> Messag
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         failure = MachineError(
-            f"Unexpected {type(error).__name__} at {os.path.basename(place.filename)} line "
-            f"{place.lineno}: {error}",
+            f"Unexpected {type(error).__name__} at {os.path.basename(place.filename)} line {place.lineno}: {error}",
             "This may be a bug in trtbench. Please report it, with what `trtbench doctor` prints.",
         )
         failure.unexplained = True

@@ -57,9 +57,7 @@ def _load_model(worker: WorkerContext, source: Any) -> "LoadedModel":
     return cast("LoadedModel", _runtime(worker.settings.provider).load(worker, source))
 
 
-def _fixed_workload(
-    worker: WorkerContext, source: Any, probes_launches: bool = False
-) -> "ClosedLoopWorkload":
+def _fixed_workload(worker: WorkerContext, source: Any, probes_launches: bool = False) -> "ClosedLoopWorkload":
     model = _load_model(worker, source)
     from .workloads.closed_loop import ClosedLoopWorkload
     from .workloads.fixed_model import FixedModel
@@ -153,9 +151,7 @@ class Service:
         if request.settings.backend.owns_memory:  # which cannot be counted
             without = (*without, "counter")
         worker = self._worker(request.settings, without)
-        worker.barrier = RankBarrier(
-            request.barrier, request.rank, len(request.settings.held_devices)
-        )
+        worker.barrier = RankBarrier(request.barrier, request.rank, len(request.settings.held_devices))
         worker.only_compiles = request.only_compiles
         with worker.instruments.using("counter"):
             if request.stages:

@@ -61,10 +61,7 @@ assert sweep.sweeps[0].runs == [run.name for run in sweep.runs]
 
 strict = CompareSettings(threshold=0.01, gate=("gpu", "memory"), fail_on="inconclusive")
 live = trtbench.compare(
-    base="mlp.engine",
-    new=["deep.engine"],
-    settings=dataclasses.replace(quick, rounds=3),
-    compare_settings=strict,
+    base="mlp.engine", new=["deep.engine"], settings=dataclasses.replace(quick, rounds=3), compare_settings=strict
 )
 row = live.comparisons[0]
 assert isinstance(row, Comparison)

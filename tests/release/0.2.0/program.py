@@ -5,24 +5,12 @@ import sys
 from pathlib import Path
 
 import trtbench
-from trtbench import (
-    BuildSettings,
-    Built,
-    CompareSettings,
-    Inspection,
-    Limits,
-    LoadSettings,
-    RunSettings,
-)
+from trtbench import BuildSettings, Built, CompareSettings, Inspection, Limits, LoadSettings, RunSettings
 
 quick = RunSettings(warmup_s=0, iterations=5)
 
-half = BuildSettings(
-    precision=("fp16",), strongly_typed=True, layer_precisions={"/shift/*": "fp32"}
-)
-built = trtbench.build(
-    "affine.onnx", RunSettings(dims={"n": (1, 2, 8)}, build=half), output="h.plan"
-)
+half = BuildSettings(precision=("fp16",), strongly_typed=True, layer_precisions={"/shift/*": "fp32"})
+built = trtbench.build("affine.onnx", RunSettings(dims={"n": (1, 2, 8)}, build=half), output="h.plan")
 assert isinstance(built, Built) and built.path == Path("h.plan") and built.warnings == []
 assert built.size_bytes == built.path.stat().st_size
 assert (built.conversion.to, built.conversion.fp32_nodes) == ("fp16", ["/shift/Add"])
@@ -51,14 +39,9 @@ assert most.runs[0].load.capacity_per_s > 0
 
 tokens = dataclasses.replace(quick, prompt_tokens=4, new_tokens=3)
 assert trtbench.run("decoder.engine", tokens).runs[0].generation.new_tokens == 3
-assert [stage.name for stage in trtbench.run("repeated.toml", quick).runs[0].stages] == [
-    "first",
-    "counter",
-]
+assert [stage.name for stage in trtbench.run("repeated.toml", quick).runs[0].stages] == ["first", "counter"]
 
-checked = trtbench.suite(
-    "bench.toml", {"iterations": 4}, filter="placed", baseline="baseline.json", shard=(1, 1)
-)
+checked = trtbench.suite("bench.toml", {"iterations": 4}, filter="placed", baseline="baseline.json", shard=(1, 1))
 assert checked.is_suite and checked.placements[0].case == "placed" and checked.exit_code == 0
 
 assert not [name for name in sys.modules if name.startswith(("cuda.bindings", "tensorrt"))]

@@ -39,9 +39,7 @@ class ITensor:
         self._symbols = [dim.dim_param for dim in dims]
         self._is_weak = is_weak
         self._range = None
-        self._dtype = self._asked = DataType.__members__.get(
-            _TYPES[value.type.tensor_type.elem_type or 1], _INT64
-        )
+        self._dtype = self._asked = DataType.__members__.get(_TYPES[value.type.tensor_type.elem_type or 1], _INT64)
 
     def _set_dtype(self, dtype):
         assert self._is_weak
@@ -301,9 +299,7 @@ def _miscompile(network, config):
             name = node.output[0]
             node.output[0] = f"{name}:right"
             one = helper.make_tensor("one", {"HALF": 10, "FLOAT": 1}.get(stored.name, 7), [], [1])
-            graph.node.insert(
-                index + 1, helper.make_node("Add", [*node.output, f"{name}:1"], [name])
-            )
+            graph.node.insert(index + 1, helper.make_node("Add", [*node.output, f"{name}:1"], [name]))
             if is_racing:  # a weight that is also an input, so that a launch can set it
                 graph.input.append(helper.make_tensor_value_info("race", one.data_type, []))
                 graph.initializer.append(helper.make_tensor("race", one.data_type, [], [0]))

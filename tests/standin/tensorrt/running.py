@@ -16,14 +16,7 @@ from cuda.bindings import driver
 from world import SETTINGS
 
 from tensorrt.collectives import Collectives
-from tensorrt.kinds import (
-    _INT64,
-    _MAJOR,
-    DataType,
-    ProfilingVerbosity,
-    TensorIOMode,
-    TensorLocation,
-)
+from tensorrt.kinds import _INT64, _MAJOR, DataType, ProfilingVerbosity, TensorIOMode, TensorLocation
 
 __all__ = ["EngineInspector", "ICudaEngine", "IExecutionContext", "Refitter", "Runtime"]
 
@@ -389,9 +382,7 @@ class IExecutionContext(Collectives):
         for name in self._plan["marked"]:
             array = self._results[name]
             kind = DataType(_NUMPY.index(array.dtype.name))
-            self._listener.process_debug_tensor(
-                array.ctypes.data, 0, kind, array.shape, name, stream
-            )
+            self._listener.process_debug_tensor(array.ctypes.data, 0, kind, array.shape, name, stream)
 
     def execute_v2(self, addresses):
         assert len(addresses) == len(self._shapes)

@@ -54,8 +54,7 @@ def test_narrow_types_in_and_out(gpu, kind, choices, size):
 
 
 @pytest.mark.parametrize(
-    ("source", "target", "channels"),
-    [("HWC8", "LINEAR", 8 + 3), ("LINEAR", "HWC8", 3 + 8), ("CHW2", "CHW32", 4 + 32)],
+    ("source", "target", "channels"), [("HWC8", "LINEAR", 8 + 3), ("LINEAR", "HWC8", 3 + 8), ("CHW2", "CHW32", 4 + 32)]
 )
 def test_vectorised_formats(gpu, source, target, channels):
     engine = built(gpu, "negate", source, target)

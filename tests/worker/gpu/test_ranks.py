@@ -34,9 +34,7 @@ def test_a_real_plan_shows_its_ranks(host):
     assert host.python(program) == "7\n"
 
 
-@pytest.mark.parametrize(
-    ("layer", "ranks"), [("attention", 1), ("attention", 2), ("collective", 2)]
-)
+@pytest.mark.parametrize(("layer", "ranks"), [("attention", 1), ("attention", 2), ("collective", 2)])
 def test_a_real_network_shows_whether_it_spans_gpus(host, layer, ranks):
     pytest.importorskip("tensorrt_rtx")
     program = f"""

@@ -13,9 +13,7 @@ pytestmark = pytest.mark.gpu
 
 
 def test_resnet_18_matches_onnx_runtime_and_tensorrt_s_own_sizes(gpu):
-    gpu.run(
-        gpu.onnx("resnet18"), "--provider", "cpu", "--iterations", "1", "--save-outputs", "y.npz"
-    )
+    gpu.run(gpu.onnx("resnet18"), "--provider", "cpu", "--iterations", "1", "--save-outputs", "y.npz")
     run = gpu.run("resnet18", "--expect", "y.npz", "--min-cosine", "0.9999", "--atol", "0.05")
     assert run["output_checks"][0]["passed"]
     contents = gpu.json("inspect", gpu.engine("resnet18"))["contents"]
@@ -48,13 +46,7 @@ def test_auxiliary_streams_of_our_own(gpu):
 
 def test_allocation_by_shapes_needs_less(gpu):
     shapes = ("--min-shapes", "x:1x3x224x224", "--max-shapes", "x:16x3x224x224")
-    gpu.cli(
-        "build",
-        resnet(18, "n").save(gpu.folder / "m.onnx"),
-        *shapes,
-        "--opt-shapes",
-        "x:2x3x224x224",
-    )
+    gpu.cli("build", resnet(18, "n").save(gpu.folder / "m.onnx"), *shapes, "--opt-shapes", "x:2x3x224x224")
     whole, static = gpu.outputs(gpu.folder / "m.engine")
     tight, run = gpu.outputs(gpu.folder / "m.engine", "--allocation", "shapes")
     np.testing.assert_array_equal(tight["y"], whole["y"])
@@ -62,9 +54,7 @@ def test_allocation_by_shapes_needs_less(gpu):
     assert run["memory_bytes"]["activations"] < static["memory_bytes"]["activations"]
 
 
-@pytest.mark.parametrize(
-    "flags", [("--rtx-graph",), ("--specialization", "lazy"), ("--specialization", "none")]
-)
+@pytest.mark.parametrize("flags", [("--rtx-graph",), ("--specialization", "lazy"), ("--specialization", "none")])
 def test_its_own_modes_give_the_same_outputs(gpu, flags):
     outputs, run = gpu.outputs("affine", "--input", "x=3", *flags)
     assert (outputs["y"] == 7).all()
@@ -114,25 +104,13 @@ def test_a_damaged_engine_is_explained_in_tensorrt_s_words(gpu):
 
 def test_a_plugin_library_is_loaded_into_the_worker(gpu):
     source = '#include <stdio.h>\n__attribute__((constructor)) void f() { fopen("loaded", "w"); }'
-    subprocess.run(
-        ["cc", "-shared", "-xc", "-", "-o", gpu.folder / "p.so"],
-        input=source,
-        text=True,
-        check=True,
-    )
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", gpu.folder / "p.so"], input=source, text=True, check=True)
     gpu.run("mlp", "--plugin", "p.so")
     assert (gpu.folder / "loaded").exists()
 
 
 def test_running_out_of_memory(gpu):
-    shapes = (
-        "--min-shapes",
-        "size:1x1",
-        "--opt-shapes",
-        "size:2x3",
-        "--max-shapes",
-        "size:999999x999999",
-    )
+    shapes = ("--min-shapes", "size:1x1", "--opt-shapes", "size:2x3", "--max-shapes", "size:999999x999999")
     text = gpu.error("run", gpu.onnx("expand"), *shapes, "--shapes", "size:999999x999999", code=3)
     assert "out of memory" in text
 
@@ -151,9 +129,7 @@ def test_a_busy_neighbour_is_noticed(gpu):
     assert not gpu.leftovers()
 
 
-@pytest.mark.parametrize(
-    "model", [lambda **options: resnet(18, **options), bert, vit], ids=["resnet", "bert", "vit"]
-)
+@pytest.mark.parametrize("model", [lambda **options: resnet(18, **options), bert, vit], ids=["resnet", "bert", "vit"])
 def test_fp16_passes_for_fp32_by_default(gpu, model):
     exact = model(dtype=np.float32).save(gpu.folder / "fp32.onnx")
     gpu.run(exact, "--provider", "cpu", "--iterations", "1", "--save-outputs", "y.npz")

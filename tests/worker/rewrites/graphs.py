@@ -77,9 +77,7 @@ def convolutional(seed=0, opset=17):
             p = ReduceMean<axes = [2, 3], keepdims = 0>(o) ["head"] y = Gemm<transB = 1>(p, H, c)
         }""",
         opset,
-        **_weights(
-            seed, S=(16, 3, 3, 3), W=(64, 16, 1, 1), I=(64, 64, 3, 3), H=(32, 64), b=(64,), c=(32,)
-        ),
+        **_weights(seed, S=(16, 3, 3, 3), W=(64, 16, 1, 1), I=(64, 64, 3, 3), H=(32, 64), b=(64,), c=(32,)),
     )
 
 

@@ -5,15 +5,7 @@ import onnx
 import pytest
 
 from tests import small_models
-from tests.worker.rewrites.graphs import (
-    HARD_CASES,
-    compute,
-    convert,
-    parse,
-    random,
-    saved,
-    weight_types,
-)
+from tests.worker.rewrites.graphs import HARD_CASES, compute, convert, parse, random, saved, weight_types
 from trtbench.errors import InputError
 from trtbench.worker.rewrites import model_file
 
@@ -85,20 +77,12 @@ def test_an_input_or_a_weight_may_also_be_an_output(half):
     text = "(float[2] x) => (float[2] y, float[2] x, float[2] w) { y = Mul(x, w) }"
     model, _ = half(parse(text, w=[0.1, 0.2]))
     y, x, w = onnx.reference.ReferenceEvaluator(model).run(None, {"x": np.float32([1, 1])})
-    assert (y.dtype, x.dtype, w.tolist()) == (
-        np.float32,
-        np.float32,
-        np.float32([0.1, 0.2]).tolist(),
-    )
+    assert (y.dtype, x.dtype, w.tolist()) == (np.float32, np.float32, np.float32([0.1, 0.2]).tolist())
 
 
 def test_the_user_s_nodes_stay_in_fp32_and_the_narrower_name_wins(half):
-    model, record = half(
-        small_models.mlp(), layer_precisions={"/layer*": "fp32", "/layer1/*": "fp16"}
-    )
-    assert [dtype for _, dtype in sorted(weight_types(model).items())] == [
-        *("float32", "float16", "float32")
-    ]
+    model, record = half(small_models.mlp(), layer_precisions={"/layer*": "fp32", "/layer1/*": "fp16"})
+    assert [dtype for _, dtype in sorted(weight_types(model).items())] == [*("float32", "float16", "float32")]
     assert record.fp32_nodes == [f"/layer{n}/{op}" for n in (0, 2) for op in ("MatMul", "Tanh")]
     assert record.fp32_reasons == {"named": 4}
 
@@ -121,10 +105,7 @@ def test_only_its_full_name_forces_fp16_on_an_angle(half):
 
 @pytest.mark.parametrize(
     ("types", "words"),
-    [
-        ({"/layer9/*": "fp32"}, "No node is named '/layer9/\\*'"),
-        ({"*": "int8"}, "cannot make '/layer0/MatMul' int8"),
-    ],
+    [({"/layer9/*": "fp32"}, "No node is named '/layer9/\\*'"), ({"*": "int8"}, "cannot make '/layer0/MatMul' int8")],
 )
 def test_a_type_that_cannot_be_given_is_refused(half, types, words):
     with pytest.raises(InputError, match=words):

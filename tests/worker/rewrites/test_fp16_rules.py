@@ -3,15 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.worker.rewrites.graphs import (
-    HARD_CASES,
-    compute,
-    convert,
-    parse,
-    random,
-    saved,
-    weight_types,
-)
+from tests.worker.rewrites.graphs import HARD_CASES, compute, convert, parse, random, saved, weight_types
 
 RMS_NORM = "s = Pow(h, two) m = ReduceMean(s) r = Sqrt(m) y = Div(h, r)"
 HIDDEN = "a = MatMul(x, W1) r = Relu(a) h = MatMul(r, W2)"
@@ -68,11 +60,7 @@ def test_a_spectrum_s_power_passes_its_filter_whole(half):
         ("i = ArgMax(x) f = Cast<to = 1>(i) y = Identity(f)", 8079),
         ("i = ArgMax(x) y = Gather(labels, i)", 18079),
         ("m = ReduceMin(x) a = Add(m, tiny) y = Log(a)", np.log(1e-12)),
-        (
-            "m = ReduceMax(x) s = Shape(m) c = ConstantOfShape<value = float[1] {1e5}>(s) "
-            "y = Mul(m, c)",
-            1e5,
-        ),
+        ("m = ReduceMax(x) s = Shape(m) c = ConstantOfShape<value = float[1] {1e5}>(s) y = Mul(m, c)", 1e5),
     ],
 )
 def test_indices_and_extreme_constants_keep_their_values(half, nodes, expected):
@@ -199,9 +187,7 @@ def test_a_plugin_gets_fp32_and_what_it_gives_may_be_an_integer(half):
         p = Frobnicate(x) t = Transpose(p) h = Relu(t) {RMS_NORM} }}"""
     kept = half(parse(text, two=2.0), checked=False)[1].fp32_nodes
     assert (kept[:3], "Relu_2" in kept) == (["Frobnicate_0", "Transpose_1", "Pow_3"], False)
-    model, record = half(
-        parse(text, two=2.0), checked=False, layer_precisions={"Frobnicate_0": "fp16"}
-    )
+    model, record = half(parse(text, two=2.0), checked=False, layer_precisions={"Frobnicate_0": "fp16"})
     assert (model.graph.node[0].op_type, record.fp32_nodes[0]) == ("Cast", "Transpose_1")
 
 

@@ -38,9 +38,7 @@ def test_loops(tmp_path, node):
     model = parse(text, **weights, table=random(3, 5))
     x = random(3, scale=0.1)
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
-    assert [y.tolist() for y in run(model, tmp_path, x=x).values()] == [
-        y.tolist() for y in expected
-    ]
+    assert [y.tolist() for y in run(model, tmp_path, x=x).values()] == [y.tolist() for y in expected]
 
 
 def test_a_loop_that_never_ends_is_given_up(tmp_path):

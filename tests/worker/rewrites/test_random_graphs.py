@@ -32,9 +32,7 @@ steps = st.tuples(st.sampled_from(STEPS), st.sampled_from(SCALES))
 blocks = st.recursive(
     st.lists(steps, min_size=1, max_size=3),
     lambda inner: st.lists(
-        steps | st.tuples(st.just("If"), inner, inner) | st.tuples(st.just("Loop"), inner),
-        min_size=1,
-        max_size=3,
+        steps | st.tuples(st.just("If"), inner, inner) | st.tuples(st.just("Loop"), inner), min_size=1, max_size=3
     ),
     max_leaves=6,
 )

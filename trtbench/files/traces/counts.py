@@ -20,9 +20,7 @@ _COUNT_TITLE = re.compile(
 _TOTAL_TITLE = re.compile(r"\b(total|cum|cumsum|cumulative|running)\b")
 _RATE_TITLE = re.compile(r"\b(rate|throughput)\b")
 _PER_UNIT = re.compile(r"\b(?:per |[fqrt]p(?=[sm]\b))(\w+)")
-_OF_ONE_REQUEST = re.compile(
-    r"\b(id|index|length|len|tokens?|size|bytes|latency|status|duration)\b"
-)
+_OF_ONE_REQUEST = re.compile(r"\b(id|index|length|len|tokens?|size|bytes|latency|status|duration)\b")
 _OF_MANY_REQUESTS = re.compile(r"\b(requests|\d(\d\d|xx))\b|^(count|sum|num)\b.* id$")
 _NUMBER = re.compile(r"-?\d[\d., ]*(e[+-]?\d+|\w)?", re.I)
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -30,9 +28,7 @@ _ROWS_TO_JUDGE = 100_000
 _FEWEST_POLLS = 8
 
 
-def read_counts(
-    table: Table, time_column: int, seconds: Floats, form: TraceForm
-) -> Intervals | None:
+def read_counts(table: Table, time_column: int, seconds: Floats, form: TraceForm) -> Intervals | None:
     """The stretches of time that the rows count. None if each row is one request."""
     if form.count == "none":
         return None
@@ -139,8 +135,7 @@ def _values(table: Table, column: int) -> Floats:
             value = math.nan
         if not 0 <= value < math.inf:
             raise InputError(
-                f"line {line} has no count of requests, but '{cell[:40]}'.",
-                "Give each row a number that is 0 or more.",
+                f"line {line} has no count of requests, but '{cell[:40]}'.", "Give each row a number that is 0 or more."
             )
         values.append(value)
     return np.array(values)

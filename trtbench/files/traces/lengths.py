@@ -18,9 +18,7 @@ from .table import Table, read_table, words
 from .trace import SIZE_LIMIT, read_trace
 
 # Azure's is ContextTokens, Mooncake's input_length, and BurstGPT's Request tokens.
-_TITLE = re.compile(
-    r"((num|n) )?((context|input|prompt|request|seq|sequence) )?(tokens?|length|len)( count)?"
-)
+_TITLE = re.compile(r"((num|n) )?((context|input|prompt|request|seq|sequence) )?(tokens?|length|len)( count)?")
 
 
 def read_lengths(path: str, form: TraceForm) -> NDArray[np.int64] | None:

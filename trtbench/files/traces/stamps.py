@@ -64,9 +64,7 @@ def time_column(table: Table, named: str | None) -> int:
     if not titles:
         raise several_values(table.line_of(0))
     names = ", ".join(f"'{title[:30]}'" for title in table.titles[:20])
-    raise InputError(
-        "no column is headed as the time.", f"Name it with --arrivals-column. It has {names}."
-    )
+    raise InputError("no column is headed as the time.", f"Name it with --arrivals-column. It has {names}.")
 
 
 def unit_of_word(word: str) -> str | None:
@@ -227,8 +225,6 @@ def _unit_in(text: str, unix_unit: str | None) -> str | None:
     # A clock that counts µs or ns since the machine started can have as many digits as Unix time.
     if is_clear and unix_unit not in (None, unit) and unit not in ("us", "ns"):
         raise InputError(
-            f"'{text[:60]}' names the unit {unit}, but the stamps look like Unix time in "
-            f"{unix_unit}.",
-            _ASK_FOR_UNIT,
+            f"'{text[:60]}' names the unit {unit}, but the stamps look like Unix time in {unix_unit}.", _ASK_FOR_UNIT
         )
     return unit if is_clear else unix_unit

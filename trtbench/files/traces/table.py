@@ -23,9 +23,7 @@ DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:")
 _MOST_TITLES = 10  # rows of text above the values
 _SAMPLE_ROWS = 100
 _START_CHARACTERS = 1 << 16  # which are enough to show a file's format
-_VALUE = re.compile(
-    rf"{DATE.pattern}.*|nan|[+-]?inf|[+-]?[\d.,]*\d\.?(e[+-]?\d+)?\s*([nuµμm]?s)?", re.I
-)
+_VALUE = re.compile(rf"{DATE.pattern}.*|nan|[+-]?inf|[+-]?[\d.,]*\d\.?(e[+-]?\d+)?\s*([nuµμm]?s)?", re.I)
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # and no spreadsheet's error, such as #DIV/0!
 _SKIPPED_LINE = re.compile(r"\n(?=[ \t,;]*[\n#])")
 # A date and a time in two columns, and the comma before the milliseconds of Python's logging.
@@ -120,8 +118,7 @@ class JsonLines(Table):
                 record = None
             if not isinstance(record, dict):
                 raise InputError(
-                    f"line {line} is no whole JSON object.",
-                    "Write JSON Lines, with one object on each line, or CSV.",
+                    f"line {line} is no whole JSON object.", "Write JSON Lines, with one object on each line, or CSV."
                 )
             for key in [key for key, value in record.items() if isinstance(value, dict)]:
                 record |= {f"{key}.{inner}": value for inner, value in record.pop(key).items()}
@@ -156,9 +153,7 @@ class Csv(Table):
 
     def _every_row(self) -> Iterator[Row]:
         reader = csv.reader(
-            itertools.islice(self._lines(), self._skipped_lines, None),
-            delimiter=self._delimiter,
-            skipinitialspace=True,
+            itertools.islice(self._lines(), self._skipped_lines, None), delimiter=self._delimiter, skipinitialspace=True
         )
         for row in reader:
             cells = [cell.strip() for cell in row]
@@ -302,6 +297,4 @@ def read_table(text: str, time_column: str | None) -> Table:
 
 
 def too_many() -> InputError:
-    return InputError(
-        f"it has over {MOST_REQUESTS:,} requests, the most that are replayed.", "Keep a part of it."
-    )
+    return InputError(f"it has over {MOST_REQUESTS:,} requests, the most that are replayed.", "Keep a part of it.")

@@ -70,9 +70,7 @@ def _trace(path: str, changed: float | None, form: TraceForm, seed: int) -> Trac
 
 
 @functools.lru_cache(maxsize=2)
-def _read(
-    path: str, changed: float | None, form: TraceForm
-) -> tuple[Floats | Intervals, Notice | None]:
+def _read(path: str, changed: float | None, form: TraceForm) -> tuple[Floats | Intervals, Notice | None]:
     text = disk.read_text(Path(path), SIZE_LIMIT)
     try:
         with np.errstate(over="raise", invalid="raise"):

@@ -38,7 +38,5 @@ class Pool(Protocol):
     def slots(self, jobs: Sequence[Job]) -> list[DeviceSlot]:
         """Its devices, of the sorts that these jobs need."""
 
-    def run(
-        self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]
-    ) -> None:
+    def run(self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]) -> None:
         """Start them in their order, and call `done` once with the index of each."""

@@ -41,9 +41,7 @@ class LocalGpus:
         gpus = [DeviceSlot(name=name, index=index) for index, (name, _) in enumerate(self._gpus)]
         return [*gpus, DeviceSlot(name="CPU", index=None)]
 
-    def run(
-        self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]
-    ) -> None:
+    def run(self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]) -> None:
         self._run_job = run_job
         self._done = done
         used: set[DeviceSlot] = set()
@@ -79,9 +77,7 @@ class LocalGpus:
         with cores.held_to(share):
             while not self._stop.is_set() and (taken := self._take(slot)):
                 index, task = taken
-                with self._harness.branch(
-                    progress, cards[slot.index or 0], cards, self._stop
-                ) as harness:
+                with self._harness.branch(progress, cards[slot.index or 0], cards, self._stop) as harness:
                     outcome = self._run_job(harness, task.job.on_its_only_gpu())
                 with self._lock:
                     self._finish(index, task, dataclasses.replace(outcome, cores=share))
@@ -103,9 +99,7 @@ class LocalGpus:
         job = task.job
         if job.gpu_kind and not job.on_cpu:
             gpus = tuple(sorted(slot.index or 0 for slot in task.slots))
-            job = job.changed(
-                lambda settings: dataclasses.replace(settings, device=0, devices=gpus)
-            )
+            job = job.changed(lambda settings: dataclasses.replace(settings, device=0, devices=gpus))
         return self._run_job(self._harness, job)
 
 

@@ -21,12 +21,7 @@ Past = Mapping[str, Run]  # a baseline's latest run of each case, and one for ea
 
 
 def spread(
-    pool: Pool,
-    jobs: Sequence[Job],
-    run_job: RunJob,
-    past: Past,
-    progress: Progress,
-    outcomes: list[Outcome],
+    pool: Pool, jobs: Sequence[Job], run_job: RunJob, past: Past, progress: Progress, outcomes: list[Outcome]
 ) -> None:
     """Run the jobs in the pool, the longest first. Each fills in its outcome as it ends."""
     slots = pool.slots(jobs)
@@ -69,9 +64,7 @@ def is_of_kind(name: str, kind: str) -> bool:
     return words.issuperset(re.findall(r"[a-z0-9.]+", kind.lower()))
 
 
-def _slots_for(
-    job: Job, slots: Sequence[DeviceSlot], past: Past, in_sweep: bool
-) -> frozenset[DeviceSlot]:
+def _slots_for(job: Job, slots: Sequence[DeviceSlot], past: Past, in_sweep: bool) -> frozenset[DeviceSlot]:
     """Where there are several models of GPU, a case keeps to its baseline's, and a sweep to one."""
     on_cpu = job.on_cpu
     offered = [slot for slot in slots if (slot.index is None) == on_cpu]
@@ -83,9 +76,7 @@ def _slots_for(
     if not suited:
         wanted = f"GPU of the kind '{job.gpu_kind}'" if offered else "GPU"
         there = listed(sorted({slot.name for slot in offered})) or "none that trtbench can use"
-        raise MachineError(
-            f"There is no {'CPU' if on_cpu else wanted} to run it on.", f"There is: {there}."
-        )
+        raise MachineError(f"There is no {'CPU' if on_cpu else wanted} to run it on.", f"There is: {there}.")
     counts = Counter(slot.name for slot in suited)
     before = past.get(job.cases[0].name) or past.get(job.group)
     device = (before.environment.gpu or before.environment.cpu) if before else None

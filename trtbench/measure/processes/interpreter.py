@@ -38,9 +38,7 @@ class Started(NamedTuple):
 _early: list[Started] = []  # the worker that `head_start` started, until it is taken
 
 
-def spawn(
-    stderr: IO[bytes], descriptors: Sequence[int], for_gpu: bool, variables: dict[str, str]
-) -> Process:
+def spawn(stderr: IO[bytes], descriptors: Sequence[int], for_gpu: bool, variables: dict[str, str]) -> Process:
     return subprocess.Popen(
         [sys.executable, "-c", _BOOT.format(for_gpu), *sys.path],
         stdin=subprocess.PIPE,
@@ -52,9 +50,7 @@ def spawn(
     )
 
 
-def start(
-    descriptors: Sequence[int] = (), for_gpu: bool = False, visible: str | None = None
-) -> Started:
+def start(descriptors: Sequence[int] = (), for_gpu: bool = False, visible: str | None = None) -> Started:
     """A worker that has been asked nothing yet. It inherits the `descriptors`.
 
     If one GPU is named as `visible`, it is shown no other.

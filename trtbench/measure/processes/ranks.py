@@ -48,25 +48,17 @@ class Ranks:
         self._workers += map(self._start, range(1, len(self._gpus)))
         for worker in self._workers:
             worker.peers = self._workers
-        answers = self._ask_each(
-            lambda rank: dataclasses.replace(load, rank=rank, barrier=self._barrier)
-        )
+        answers = self._ask_each(lambda rank: dataclasses.replace(load, rank=rank, barrier=self._barrier))
         return dataclasses.replace(
             answers[0],
             run=self._join_runs([answer.run for answer in answers]),
             has_energy=all(answer.has_energy for answer in answers),
-            launch_us=max(
-                (answer.launch_us for answer in answers if answer.launch_us), default=None
-            ),
+            launch_us=max((answer.launch_us for answer in answers if answer.launch_us), default=None),
         )
 
-    def _ask_each(
-        self, request_for: Callable[[int], Request[T]], stall_s: float | None = STALL_S
-    ) -> list[T]:
+    def _ask_each(self, request_for: Callable[[int], Request[T]], stall_s: float | None = STALL_S) -> list[T]:
         """Each rank's answer. If one fails, all are killed, since they may be waiting for it."""
-        answers = [
-            worker.send(request_for(rank), stall_s) for rank, worker in enumerate(self._workers)
-        ]
+        answers = [worker.send(request_for(rank), stall_s) for rank, worker in enumerate(self._workers)]
         try:
             return [answer() for answer in answers]
         except TrtbenchError:
@@ -88,9 +80,7 @@ class Ranks:
         }
         return cast(T, joins[type(request)](answers) if type(request) in joins else answers[0])
 
-    def _join_blocks(
-        self, answers: Sequence[Block | Unavailable], warming: bool
-    ) -> Block | Unavailable:
+    def _join_blocks(self, answers: Sequence[Block | Unavailable], warming: bool) -> Block | Unavailable:
         """A block in which each sample is the slowest rank's. Each rank's own are kept too."""
         from trtbench.stats.summary import Series  # late, so that NumPy does not delay a load
 
@@ -105,9 +95,7 @@ class Ranks:
         return dataclasses.replace(
             blocks[0],
             samples={
-                metric: list(
-                    map(max, zip(*(block.samples[metric] for block in blocks), strict=True))
-                )
+                metric: list(map(max, zip(*(block.samples[metric] for block in blocks), strict=True)))
                 for metric in blocks[0].samples
             },
             busy_ms=max(block.busy_ms for block in blocks),
@@ -117,16 +105,13 @@ class Ranks:
             and dataclasses.replace(
                 slowest,
                 throttling=sorted({cause for reading in readings for cause in reading.throttling}),
-                other_processes=max(reading.other_processes or 0 for reading in readings)
-                or slowest.other_processes,
+                other_processes=max(reading.other_processes or 0 for reading in readings) or slowest.other_processes,
             ),
         )
 
     def _join_runs(self, runs: Sequence[Run]) -> Run:
         """The first rank's run, with the largest memory and the longest cold start of any."""
-        largest = max(
-            runs, key=lambda run: (run.total_memory_bytes or 0, run.engine_memory_bytes or 0)
-        )
+        largest = max(runs, key=lambda run: (run.total_memory_bytes or 0, run.engine_memory_bytes or 0))
         ranks = [
             Rank(
                 index=index,
@@ -137,12 +122,8 @@ class Ranks:
             )
             for index, (device, run) in enumerate(zip(self._gpus, runs, strict=True))
         ]
-        cold_start_ms = {
-            step: max(run.cold_start_ms[step] for run in runs) for step in runs[0].cold_start_ms
-        }
-        return dataclasses.replace(
-            runs[0], memory_bytes=largest.memory_bytes, cold_start_ms=cold_start_ms, ranks=ranks
-        )
+        cold_start_ms = {step: max(run.cold_start_ms[step] for run in runs) for step in runs[0].cold_start_ms}
+        return dataclasses.replace(runs[0], memory_bytes=largest.memory_bytes, cold_start_ms=cold_start_ms, ranks=ranks)
 
     def with_times(self, rank: Rank, metrics: Collection[str]) -> Rank:
         """The same rank, with the medians of its own samples."""
@@ -165,9 +146,7 @@ class Ranks:
 def _join_energies(energies: Sequence[Energy]) -> Energy:
     """The sum over the GPUs, which is unknown unless each has a counter."""
     joules = [energy.joules for energy in energies if energy.joules is not None]
-    return dataclasses.replace(
-        energies[0], joules=sum(joules) if len(joules) == len(energies) else None
-    )
+    return dataclasses.replace(energies[0], joules=sum(joules) if len(joules) == len(energies) else None)
 
 
 def _join_footprints(answers: Sequence[dict[str, Footprint]]) -> dict[str, Footprint]:
@@ -177,7 +156,6 @@ def _join_footprints(answers: Sequence[dict[str, Footprint]]) -> dict[str, Footp
         footprints = [answer[memory] for answer in answers if memory in answer]
         used = [footprint.used for footprint in footprints]
         joined[memory] = Footprint(
-            used=sum(used) if memory == "host" else max(used),
-            free=min(footprint.free for footprint in footprints),
+            used=sum(used) if memory == "host" else max(used), free=min(footprint.free for footprint in footprints)
         )
     return joined

@@ -22,9 +22,7 @@ from .interpreter import Started
 
 T = TypeVar("T")
 
-_ENDING_SIGNALS = [
-    number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")
-]
+_ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 # The warnings that trtbench made something up, which may be why a model fails.
 _MADE_UP = ("shapes-guessed", "inputs-generated", "inputs-not-advanced")
 STALL_S = 15 * 60  # with no --timeout, the longest wait for one answer
@@ -101,9 +99,7 @@ class Worker:
 
         def answer() -> T:
             value = self.wait(stall_s)
-            return cast(
-                T, None if value is None else codec.coerce(request.answer_type(), value, "answer")
-            )
+            return cast(T, None if value is None else codec.coerce(request.answer_type(), value, "answer"))
 
         return answer
 

@@ -26,9 +26,7 @@ def usual_links(inputs: Iterable[str], outputs: Iterable[str]) -> dict[str, str]
     return {name: by_stem[_stem(name)] for name in states if _stem(name) in by_stem}
 
 
-def paired(
-    source: str, target: str, outputs: Sequence[str], inputs: Sequence[str]
-) -> dict[str, str]:
+def paired(source: str, target: str, outputs: Sequence[str], inputs: Sequence[str]) -> dict[str, str]:
     """Each input that `target` matches, with the output in which `*` stands for the same text."""
     links = {}
     expression = re.compile("(.*)".join(map(re.escape, target.split("*"))), re.DOTALL)
@@ -49,9 +47,7 @@ def paired(
     return links
 
 
-def given_links(
-    feed: Mapping[str, str], inputs: Sequence[str], outputs: Sequence[str]
-) -> dict[str, str]:
+def given_links(feed: Mapping[str, str], inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:
     """For each input, its output by --feed OUTPUT=INPUT, even if typed the other way round."""
     links: dict[str, str] = {}
     for source, target in feed.items():
@@ -85,8 +81,5 @@ def split_source(source: str, stages: Iterable[str]) -> tuple[str, str]:
         if names and dot:
             message = f"neither it nor an earlier stage is named '{named}'."
             raise InputError(message, suggest(named, names))
-        raise InputError(
-            f"'{source}' is no output of this stage or of an earlier one.",
-            'Write it as "STAGE.OUTPUT".',
-        )
+        raise InputError(f"'{source}' is no output of this stage or of an earlier one.", 'Write it as "STAGE.OUTPUT".')
     return stage, source[len(stage) + 1 :]

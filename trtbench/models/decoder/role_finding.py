@@ -62,9 +62,7 @@ def usual_roles(inputs: Tensors) -> dict[str, Role]:
     return named
 
 
-def _links(
-    inputs: Tensors, outputs: Tensors, fed: Mapping[str, str], stated: Roles
-) -> dict[str, str]:
+def _links(inputs: Tensors, outputs: Tensors, fed: Mapping[str, str], stated: Roles) -> dict[str, str]:
     states = [name for name in inputs if name not in stated or stated[name] in roles.FED_BACK]
     links = usual_links(states, outputs) | dict(fed)
     for name, role in stated.items():
@@ -89,9 +87,7 @@ def _stated_as(role: Role, stated: Roles) -> str | None:
     return _first_as(role, stated)
 
 
-def _tokens(
-    inputs: Tensors, outputs: Tensors, links: Mapping[str, str], named: Roles, stated: Roles
-) -> str | None:
+def _tokens(inputs: Tensors, outputs: Tensors, links: Mapping[str, str], named: Roles, stated: Roles) -> str | None:
     """The input for tokens. An integer input that is fed with scores is it, whatever its name."""
     for name, output in links.items():
         is_chosen = named.get(name) == "tokens" or not roles.is_index(outputs[output])

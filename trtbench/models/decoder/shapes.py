@@ -3,14 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from trtbench.errors import InputError
-from trtbench.models.sizing import (
-    PartialShapes,
-    complete,
-    dim_name,
-    is_batched,
-    sizes_in,
-    unsettled,
-)
+from trtbench.models.sizing import PartialShapes, complete, dim_name, is_batched, sizes_in, unsettled
 from trtbench.spec import roles
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import Sizes, names_in
@@ -92,8 +85,7 @@ class Decoder(DecoderStructure):
         sequences = Sequences(batch, prompt, settings.new_tokens or max(new, 1), past, padding)
         if self.room and sequences.context > self.room:
             raise InputError(
-                f"The context would reach {sequences.context:,} tokens, and the model has room for "
-                f"{self.room:,}.",
+                f"The context would reach {sequences.context:,} tokens, and the model has room for {self.room:,}.",
                 "Lower --prompt-tokens or --new-tokens, or export it with a longer cache. A state "
                 "that never fills, as a recurrent one, takes --role NAME=state.",
             )
@@ -148,9 +140,7 @@ class Decoder(DecoderStructure):
                 shapes[name] = self._shape(tensor, sequences, step, room)
         return shapes
 
-    def _shape(
-        self, tensor: Tensor, sequences: Sequences, step: int, room: int
-    ) -> tuple[int | None, ...]:
+    def _shape(self, tensor: Tensor, sequences: Sequences, step: int, room: int) -> tuple[int | None, ...]:
         shape: list[int | None] = [None if size < 0 else size for size in tensor.shape]
         role = self.role(tensor.name)
         past = sequences.before(step)
@@ -171,9 +161,7 @@ class Decoder(DecoderStructure):
             shape[axis] = past if self.grows(tensor.name) else room
         return tuple(shape)
 
-    def with_given(
-        self, given: Shapes, sequences: Sequences, step: int, room: int
-    ) -> PartialShapes:
+    def with_given(self, given: Shapes, sequences: Sequences, step: int, room: int) -> PartialShapes:
         """The shapes at a step, with what they leave open taken from those that were given.
 
         A state's given shape is that of its start, and a role's that of the prefill.
@@ -222,9 +210,7 @@ class Decoder(DecoderStructure):
                 room = given[name][axis] if name in given else max(room, least)
                 room = sizes.get(dim_name(tensor, axis), room)
         if room < sequences.context:
-            raise InputError(
-                f"The context would reach {sequences.context:,} tokens, in a cache of {room:,}."
-            )
+            raise InputError(f"The context would reach {sequences.context:,} tokens, in a cache of {room:,}.")
         return room
 
 
@@ -249,9 +235,7 @@ def looks_like_decoder(tensors: Sequence[Tensor], settings: RunSettings | None =
         return False
 
 
-def usual_ranges(
-    tensors: Sequence[Tensor], batch: int | None = None, settings: RunSettings | None = None
-) -> Sequences:
+def usual_ranges(tensors: Sequence[Tensor], batch: int | None = None, settings: RunSettings | None = None) -> Sequences:
     """What to build a decoder for when nothing is asked: as much of the usual as it takes."""
     decoder = decoder_of(tensors, settings)
     room = decoder.room or 2 * _LONGEST_BUILT

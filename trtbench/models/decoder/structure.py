@@ -41,8 +41,7 @@ class DecoderStructure:
         self.roles = {name: role for name, role in wiring.roles.items() if role in roles.ADVANCING}
         if settings.generates and not self.links:
             raise InputError(
-                "The model has no cache with a usual name, so its steps would not follow from one "
-                "another.",
+                "The model has no cache with a usual name, so its steps would not follow from one another.",
                 "Say which output becomes which input, as in --feed 'state_out=state_in'. Optimum "
                 "exports a cache with --task text-generation-with-past.",
             )

@@ -16,8 +16,7 @@ from .role_finding import usual_roles
 from .shapes import Decoder
 
 _CONTROL_NAME = re.compile(
-    r"mask|bias|alibi|position|offset|rotary|freqs|past|cache|(?<![a-z])(pos|rope|cos|sin)(?![a-z])",
-    re.IGNORECASE,
+    r"mask|bias|alibi|position|offset|rotary|freqs|past|cache|(?<![a-z])(pos|rope|cos|sin)(?![a-z])", re.IGNORECASE
 )
 
 
@@ -75,9 +74,7 @@ def _is_data(tensor: Tensor, decoder: Decoder) -> bool:
     if roles.is_of_the_encoder(tensor.name):
         return "mask" not in tensor.name.lower()
     return not (
-        _CONTROL_NAME.search(tensor.name)
-        or _follows_the_context(tensor, decoder)
-        or _has_a_twin(tensor, decoder)
+        _CONTROL_NAME.search(tensor.name) or _follows_the_context(tensor, decoder) or _has_a_twin(tensor, decoder)
     )
 
 

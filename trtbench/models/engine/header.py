@@ -15,8 +15,7 @@ def parse_header(head: bytes) -> Header | None:
     if not head.startswith(MAGICS):
         return None
     return Header(
-        flavour="rtx" if head.startswith(b"vtrt") else "tensorrt",
-        version=".".join(map(str, _version(head))) or None,
+        flavour="rtx" if head.startswith(b"vtrt") else "tensorrt", version=".".join(map(str, _version(head))) or None
     )
 
 

@@ -15,25 +15,8 @@ from trtbench.spec.plan import Plan
 from trtbench.units import format_bytes, plural
 
 from .header import MAGICS, SHORTEST_HEADER, declared_size, parse_header
-from .wrappers import (
-    archive,
-    deepstream,
-    inferserver,
-    lookalikes,
-    onnxruntime,
-    torch_tensorrt,
-    triton,
-    ultralytics,
-)
-from .wrappers.extent import (
-    COPY_AGAIN,
-    DOWNLOAD_FAILED,
-    LARGEST_CONFIG,
-    Candidate,
-    Extent,
-    cut_short,
-    read_config,
-)
+from .wrappers import archive, deepstream, inferserver, lookalikes, onnxruntime, torch_tensorrt, triton, ultralytics
+from .wrappers.extent import COPY_AGAIN, DOWNLOAD_FAILED, LARGEST_CONFIG, Candidate, Extent, cut_short, read_config
 
 _HEAD = 4096  # the first bytes of a file, by which its kind is told
 _MOST_LISTED = 40
@@ -99,9 +82,7 @@ def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
             "`trtbench build` writes its engine and, with --save-onnx, its ONNX model.",
         )
     if is_pipeline(path):
-        raise InputError(
-            f"{path} is a pipeline or a suite, not one model.", "Name one of the models in it."
-        )
+        raise InputError(f"{path} is a pipeline or a suite, not one model.", "Name one of the models in it.")
     if configured := _configured(path):
         return unwrap(*configured)
     file = Extent.of_file(path)
@@ -112,16 +93,12 @@ def _locate(path: Path, pick: str | None, scratch: Path) -> Plan:
     if model:
         if not model.contexts:
             raise lookalikes.not_an_engine(
-                path,
-                "an ONNX model",
-                "Make an engine of it with `trtbench build`, or time it with `trtbench run`.",
+                path, "an ONNX model", "Make an engine of it with `trtbench build`, or time it with `trtbench run`."
             )
         return unwrap("onnxruntime", onnxruntime.find(path, model))
     plan = _from_engine_file(file)
     if pick is not None:
-        raise InputError(
-            f"{path} holds one plan, so there is nothing to pick.", "Leave out --pick."
-        )
+        raise InputError(f"{path} holds one plan, so there is nothing to pick.", "Leave out --pick.")
     return plan
 
 
@@ -190,8 +167,7 @@ def _unwrap(source: Path, wrapper: str, chosen: Candidate, scratch: Path) -> Pla
         plan = _from_engine_file(Extent.of_file(content))
     else:
         raise InputError(
-            f"{source} keeps its plan in {content}, which does not exist.",
-            "Copy that file along with the model.",
+            f"{source} keeps its plan in {content}, which does not exist.", "Copy that file along with the model."
         )
     metadata = plan.metadata | chosen.metadata
     return replace(plan, source=str(source), wrapper=wrapper, metadata=metadata)
@@ -215,15 +191,10 @@ def _checked(source: Path, extent: Extent, subject: str) -> Plan:
         raise cut_short(subject, declared - extent.size)
     if extent.size < SHORTEST_HEADER and any(magic.startswith(head[:4]) for magic in MAGICS):
         raise InputError(
-            f"{subject} is cut short: it ends after {plural(extent.size, 'byte')}.",
-            f"{DOWNLOAD_FAILED} {COPY_AGAIN}",
+            f"{subject} is cut short: it ends after {plural(extent.size, 'byte')}.", f"{DOWNLOAD_FAILED} {COPY_AGAIN}"
         )
     return Plan(
-        source=str(source),
-        path=str(extent.path.absolute()),
-        offset=extent.offset,
-        size=extent.size,
-        header=header,
+        source=str(source), path=str(extent.path.absolute()), offset=extent.offset, size=extent.size, header=header
     )
 
 
@@ -233,8 +204,7 @@ def _choose(source: Path, plans: Sequence[Candidate], pick: str | None) -> Candi
         if len(plans) == 1:
             return plans[0]
         raise InputError(
-            f"{source} holds {plural(len(plans), 'plan')}:\n{_listing(plans)}",
-            "Choose one with --pick NAME_OR_INDEX.",
+            f"{source} holds {plural(len(plans), 'plan')}:\n{_listing(plans)}", "Choose one with --pick NAME_OR_INDEX."
         )
     for index, plan in enumerate(plans, 1):
         if str(index) == pick:
@@ -255,9 +225,7 @@ def _choose(source: Path, plans: Sequence[Candidate], pick: str | None) -> Candi
 def _listing(plans: Sequence[Candidate]) -> str:
     shown = plans[:_MOST_LISTED]
     width = max(len(plan.name) for plan in shown)
-    lines = [
-        f"  {index:>2}  {plan.name:<{width}}  {_size(plan)}" for index, plan in enumerate(shown, 1)
-    ]
+    lines = [f"  {index:>2}  {plan.name:<{width}}  {_size(plan)}" for index, plan in enumerate(shown, 1)]
     if len(plans) > len(shown):
         lines.append(f"  and {len(plans) - len(shown):,} more")
     return "\n".join(lines)

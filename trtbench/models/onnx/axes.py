@@ -75,11 +75,7 @@ def _with_mixed_rows(step: Step, operands: Mapping[int, set[_Trace]]) -> set[str
     if step.operation != "MatMul" or len(step.shape(1) or ()) != 2:
         return set()
     summed = {trace.size for trace in operands[1] if trace.axis == trace.position == 0}
-    return {
-        trace.input
-        for trace in operands[0] | operands[1]
-        if not trace.axis and trace.size in summed
-    }
+    return {trace.input for trace in operands[0] | operands[1] if not trace.axis and trace.size in summed}
 
 
 def _verdict(step: Step, slot: int, position: int, reached: list[_Trace]) -> BatchAxis:

@@ -17,9 +17,7 @@ from .skeleton import operations_among, skeleton
 _TRIAL_SIZES = (2, 3, 64)  # for a dynamic first axis, a second, and any other
 
 
-def with_onnx_batch_axes(
-    model: Path, tensors: Sequence[Tensor], settings: RunSettings
-) -> list[Tensor]:
+def with_onnx_batch_axes(model: Path, tensors: Sequence[Tensor], settings: RunSettings) -> list[Tensor]:
     inputs = [tensor for tensor in tensors if tensor.mode == "input" and not tensor.is_shape_tensor]
     axes = _traced(model, inputs)
     traced = [replace(tensor, batch_axis=axes.get(tensor.name, "unknown")) for tensor in tensors]

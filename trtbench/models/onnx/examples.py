@@ -21,9 +21,7 @@ from .skeleton import skeleton
 _EXAMPLE_VALUES = (8, 2, 1)  # for all_sizes entry of a shape tensor
 
 
-def examples_for(
-    path: Path, inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes
-) -> Examples:
+def examples_for(path: Path, inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes) -> Examples:
     """Sizes for what `given` and `sizes` leave open. Without onnx, they go only by names."""
     examples = example_sizes(inputs, given, sizes)
     vectors = filter(_is_short_vector, inputs)
@@ -94,9 +92,7 @@ def _values_to_try(shape_inputs: Sequence[Tensor], shapes: Shapes) -> Iterator[d
         yield values
 
 
-def _fitted(
-    model: Any, inputs: Sequence[Tensor], given: PartialShapes, known: Sizes, examples: Examples
-) -> Examples:
+def _fitted(model: Any, inputs: Sequence[Tensor], given: PartialShapes, known: Sizes, examples: Examples) -> Examples:
     """The examples, changed until the model takes them, or else with their `misfit`."""
     from .fitting import Fitting
 

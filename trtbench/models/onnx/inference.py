@@ -30,9 +30,7 @@ class Inference:
                 self._opset = opset.version
         self._inferred = inferred  # a cache, since a model's blocks repeat one another
 
-    def flops_and_outputs(
-        self, operation: str, node: Any, operands: Operands
-    ) -> tuple[int | None, list[Value]]:
+    def flops_and_outputs(self, operation: str, node: Any, operands: Operands) -> tuple[int | None, list[Value]]:
         """The FLOPs are None if they are not known. An unknown operator has no outputs."""
         is_standard = "." not in operation and onnx.defs.has(operation)
         if is_standard and operation not in SHAPES and operation not in MULTIPLY_ADDS:
@@ -54,9 +52,7 @@ class Inference:
             multiply_adds = MULTIPLY_ADDS[operation](call)
         return (None if multiply_adds is None else 2 * multiply_adds), outputs
 
-    def _as_standard(
-        self, operation: str, node: Any, call: Call, operands: Operands
-    ) -> list[Value]:
+    def _as_standard(self, operation: str, node: Any, call: Call, operands: Operands) -> list[Value]:
         """The output of an operator in SHAPED_AS, by that of the standard one."""
         standard, slots = SHAPED_AS[operation]
         shapes = [operands.get(slot, UNKNOWN).shape for slot in slots]
@@ -82,9 +78,7 @@ class Inference:
                 self._work_out(operation, node, bare, self._inferred[key])
         return self._inferred[key]
 
-    def _work_out(
-        self, operation: str, node: Any, operands: Operands, outputs: list[Value]
-    ) -> None:
+    def _work_out(self, operation: str, node: Any, operands: Operands, outputs: list[Value]) -> None:
         """Fill `outputs` in place, so that the shapes are kept where the evaluation fails."""
         if operation in ("Shape", "Size") and (shape := operands[0].shape) is not None:
             bounds = {attribute.name: attribute.i for attribute in node.attribute}
@@ -108,9 +102,7 @@ class Inference:
             pairs = zip(arrays, dtypes, strict=True)
             outputs[:] = [of_array(np.asarray(array, dtype)) for array, dtype in pairs]
 
-    def _one_node_model(
-        self, operation: str, node: Any, operands: Operands, outputs: list[str]
-    ) -> Any:
+    def _one_node_model(self, operation: str, node: Any, operands: Operands, outputs: list[str]) -> Any:
         """A model of this node alone. Only operands whose values are not known are its inputs."""
         model = onnx.ModelProto(ir_version=onnx.IR_VERSION)
         model.opset_import.add(version=self._opset)

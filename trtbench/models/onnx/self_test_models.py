@@ -15,10 +15,7 @@ from trtbench.spec.shapes import Shape
 
 WIDTH, DEPTH = 512, 3
 _RANDOM = np.random.default_rng(0)
-WEIGHTS = {
-    f"w{index}": _RANDOM.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)).astype(np.float32)
-    for index in range(DEPTH)
-}
+WEIGHTS = {f"w{index}": _RANDOM.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)).astype(np.float32) for index in range(DEPTH)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,9 +54,7 @@ def import_onnx(doing: str = "--self-test") -> Any:
     try:
         import onnx.parser
     except ImportError as error:
-        raise MachineError(
-            f"{doing} writes its models with onnx: {error}.", "Run: pip install onnx"
-        ) from None
+        raise MachineError(f"{doing} writes its models with onnx: {error}.", "Run: pip install onnx") from None
     return onnx
 
 
@@ -80,9 +75,7 @@ def layers(batch: int, fp16: bool = False) -> Example:
     graph = f"""(float[n, {WIDTH}] x) => (float[n, {WIDTH}] y) {{
         a = MatMul(x, w0) b = Tanh(a) c = MatMul(b, w1) d = Tanh(c) e = MatMul(d, w2) y = Tanh(e)
     }}"""
-    build = _profiles(
-        "x", ((1, WIDTH), (4, WIDTH), (8, WIDTH)), ((16, WIDTH), (256, WIDTH), (256, WIDTH))
-    )
+    build = _profiles("x", ((1, WIDTH), (4, WIDTH), (8, WIDTH)), ((16, WIDTH), (256, WIDTH), (256, WIDTH)))
     build = dataclasses.replace(build, precision=("fp16",) if fp16 else ())
     return Example("layers-fp16" if fp16 else "layers", graph, build, {"x": x}, y, WEIGHTS)
 
@@ -90,33 +83,19 @@ def layers(batch: int, fp16: bool = False) -> Example:
 def static() -> Example:
     """A model of fixed shapes, the only kind whose profile TensorRT 8.6 lets contexts share."""
     x = np.arange(64, dtype=np.float32)
-    return Example(
-        "static",
-        "(float[64] x) => (float[64] y) { y = Add(x, x) }",
-        BuildSettings(),
-        {"x": x},
-        2 * x,
-    )
+    return Example("static", "(float[64] x) => (float[64] y) { y = Add(x, x) }", BuildSettings(), {"x": x}, 2 * x)
 
 
 def shape_tensor() -> Example:
     graph = "(float[1] x, int64[1] size) => (float[n] y) { y = Expand(x, size) }"
     inputs: dict[str, Array] = {"x": np.array([7], np.float32), "size": np.array([5], np.int64)}
-    return Example(
-        "shape-tensor",
-        graph,
-        _profiles("size", ((1,), (2,), (8,))),
-        inputs,
-        np.full(5, 7, np.float32),
-    )
+    return Example("shape-tensor", graph, _profiles("size", ((1,), (2,), (8,))), inputs, np.full(5, 7, np.float32))
 
 
 def data_dependent() -> Example:
     graph = "(float[6] x) => (float[1, found] y) { i = NonZero(x) y = Cast<to=1>(i) }"
     inputs = {"x": np.array([0, 3, 0, 0, 1, 2], np.float32)}
-    return Example(
-        "data-dependent", graph, BuildSettings(), inputs, np.array([[1, 4, 5]], np.float32)
-    )
+    return Example("data-dependent", graph, BuildSettings(), inputs, np.array([[1, 4, 5]], np.float32))
 
 
 def dense() -> Example:

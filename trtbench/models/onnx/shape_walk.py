@@ -91,9 +91,7 @@ def model_work(model: Any, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
     return ModelWork(nodes, _total(nodes), parameters)
 
 
-def steps(
-    model: Any, shapes: Mapping[str, Sequence[int]], inferred: dict[Any, Any] | None = None
-) -> Iterator[Step]:
+def steps(model: Any, shapes: Mapping[str, Sequence[int]], inferred: dict[Any, Any] | None = None) -> Iterator[Step]:
     """The nodes, with those of branches that may run. Each is worked out as it is asked for.
 
     Walks of one model are quicker if they share one `inferred`.
@@ -133,10 +131,7 @@ def _inputs(model: Any, shapes: Mapping[str, Sequence[int]], walk: "_Walk") -> S
             scope[value.name] = replace(declared, shape=tuple(given))
             dims = zip(value.type.tensor_type.shape.dim, given, strict=False)
             walk.sizes |= {dim.dim_param: size for dim, size in dims if dim.dim_param}
-        elif declared.dtype in (INT32, INT64) and declared.shape in (
-            (len(given),),
-            (1,) * (len(given) - 1),
-        ):
+        elif declared.dtype in (INT32, INT64) and declared.shape in ((len(given),), (1,) * (len(given) - 1)):
             # The shape that is given for a shape tensor is its values.
             array = np.array(given, helper.tensor_dtype_to_np_dtype(declared.dtype))
             scope[value.name] = of_array(array.reshape(declared.shape))
@@ -215,9 +210,7 @@ class _Walk:
         scope.update(zip(node.output, outputs + [UNKNOWN] * len(node.output), strict=False))
         return [*branch, _node_work(node, flops, operands, scope)]
 
-    def _weights(
-        self, operation: str, operands: Operands, attributes: Mapping[str, Any]
-    ) -> frozenset[int]:
+    def _weights(self, operation: str, operands: Operands, attributes: Mapping[str, Any]) -> frozenset[int]:
         """The stored tensors that a node takes as weights."""
         # An int32 tensor is a weight only as a quantised bias.
         is_qdq = operation.lower().endswith("quantizelinear")
@@ -250,9 +243,7 @@ class _Walk:
         flops = _total(else_nodes)
         return [], (flops if flops == _total(then_nodes) else None), outputs
 
-    def _loop(
-        self, node: Any, body: Any, operands: Operands, scope: Scope
-    ) -> tuple[int | None, list[Value]]:
+    def _loop(self, node: Any, body: Any, operands: Operands, scope: Scope) -> tuple[int | None, list[Value]]:
         """A loop's FLOPs and outputs, known if its count is and its state keeps its shape."""
         self.parameters |= self._weights(node.op_type, operands, {})
         iterations, states, body_inputs = _loop_start(node, body, operands)

@@ -14,7 +14,5 @@ def onnx_work(model: Path, shapes: Mapping[str, Sequence[int]]) -> ModelWork:
     try:
         from .shape_walk import model_work, parsed
     except ImportError:
-        raise MachineError(
-            "Counting FLOPs and parameters needs the onnx package.", "pip install onnx"
-        ) from None
+        raise MachineError("Counting FLOPs and parameters needs the onnx package.", "pip install onnx") from None
     return model_work(parsed(model, skeleton(model)), shapes)

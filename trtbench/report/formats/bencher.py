@@ -61,9 +61,7 @@ def _measures(run: Run) -> Measures:
     return {slug: metric for slug, metric in measures.items() if metric}
 
 
-def _metric(
-    value: float | None, interval: Interval | None = None, scale: float = 1
-) -> dict[str, float]:
+def _metric(value: float | None, interval: Interval | None = None, scale: float = 1) -> dict[str, float]:
     if value is None:
         return {}
     figures = {"value": value}

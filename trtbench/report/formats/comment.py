@@ -172,6 +172,4 @@ def _engines(result: Result) -> Table:
     for side, runs in sides.items():
         for run in runs:
             rows += [(side, file.path or "", (file.sha256 or "")[:12]) for file in engines(run)]
-    return Table(
-        words("Side", "File", "SHA-256"), list(dict.fromkeys(rows))
-    ).without_empty_columns()
+    return Table(words("Side", "File", "SHA-256"), list(dict.fromkeys(rows))).without_empty_columns()

@@ -7,18 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from trtbench.accuracy import wording
 from trtbench.compare.pairing import by_case
 from trtbench.spec import metrics
-from trtbench.spec.result import (
-    Comparison,
-    Failure,
-    Interval,
-    Limit,
-    Result,
-    Run,
-    Slice,
-    Stage,
-    StageChange,
-    Unjudged,
-)
+from trtbench.spec.result import Comparison, Failure, Interval, Limit, Result, Run, Slice, Stage, StageChange, Unjudged
 from trtbench.spec.tuning import Candidate
 from trtbench.text import visible
 from trtbench.units import format_shapes
@@ -27,10 +16,7 @@ _Row = dict[str, object]
 _Unjudged = dict[str, list[Unjudged]]
 
 # Columns keep their places, so a metric that is in neither of these lists comes last of all.
-_METRICS = (
-    *("gpu_ms", "pipelined_gpu_ms", "latency_ms", "enqueue_ms", "h2d_ms", "d2h_ms"),
-    "trtexec_latency_ms",
-)
+_METRICS = (*("gpu_ms", "pipelined_gpu_ms", "latency_ms", "enqueue_ms", "h2d_ms", "d2h_ms"), "trtexec_latency_ms")
 _LATER_METRICS = (
     *("first_token_ms", "inter_token_ms", "request_ms", "request_first_token_ms", "queue_ms"),
     *("service_ms", "gap_ms"),
@@ -183,10 +169,7 @@ def _buckets(run: Run) -> list[Slice]:
 def _part_row(run: Run, part: Slice) -> _Row:
     row = _statistics(part) | {"name": run.name, "created": run.created, "part_name": part.name}
     if not isinstance(part, Stage):
-        return row | {
-            "part": "bucket" if part in _buckets(run) else "shape",
-            "samples": part.samples,
-        }
+        return row | {"part": "bucket" if part in _buckets(run) else "shape", "samples": part.samples}
     return row | {
         "part": "stage",
         "engine": part.engine.path,
@@ -240,10 +223,7 @@ def _statistics(measured: Run | Slice) -> _Row:
 def _comparison_rows(result: Result, unjudged: _Unjudged) -> Iterator[_Row]:
     compared = by_case(result.comparisons)
     runs = by_case(result.runs)
-    outcomes = {
-        name: _outcome(result, runs.get(name, []), unjudged, rows)
-        for name, rows in compared.items()
-    }
+    outcomes = {name: _outcome(result, runs.get(name, []), unjudged, rows) for name, rows in compared.items()}
     for row in result.comparisons:
         yield vars(row) | _ends("ratio", row.interval) | outcomes[row.name]
     # A case with no baseline can still break a limit, so it must not drop out of the table.
@@ -252,9 +232,7 @@ def _comparison_rows(result: Result, unjudged: _Unjudged) -> Iterator[_Row]:
             yield {"name": run.name, **_outcome(result, [run], unjudged)}
 
 
-def _outcome(
-    result: Result, runs: Sequence[Run], by_name: _Unjudged, rows: Sequence[Comparison] = ()
-) -> _Row:
+def _outcome(result: Result, runs: Sequence[Run], by_name: _Unjudged, rows: Sequence[Comparison] = ()) -> _Row:
     """Where a case ran, how it ended, and which of its limits and outputs did not pass."""
     unjudged = by_name.get(runs[0].name, []) if runs else []
     broken_limits = []

@@ -52,9 +52,7 @@ def render_inspection(inspection: Inspection) -> str:
         name=inspection.path,
         layers=inspection.contents.layers,
         shapes={tensor.name: list(tensor.shape) for tensor in tensors if tensor.mode == "input"},
-        output_shapes={
-            tensor.name: list(tensor.shape) for tensor in tensors if tensor.mode == "output"
-        },
+        output_shapes={tensor.name: list(tensor.shape) for tensor in tensors if tensor.mode == "output"},
     )
     return render(Result(runs=[run]))
 
@@ -161,11 +159,7 @@ class _Graph:
 
     def _named(self, layer: Layer, tensors: list[LayerTensor]) -> list[tuple[str, LayerTensor]]:
         """The tensors with their names, after the stage's. A pipeline's stages may share names."""
-        prefixes = [
-            f"{stage.name}."
-            for stage in self._run.stages
-            if layer.name.startswith(f"/{stage.name}/")
-        ]
+        prefixes = [f"{stage.name}." for stage in self._run.stages if layer.name.startswith(f"/{stage.name}/")]
         prefix = max(prefixes, key=len, default="")
         return [(prefix + tensor.name, tensor) for tensor in tensors if tensor.name]
 

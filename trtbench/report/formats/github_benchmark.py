@@ -25,9 +25,7 @@ def _entries(name: str, run: Run) -> Iterator[dict[str, object]]:
     library = " ".join(filter(None, (environment.runtime, environment.runtime_version)))
     about = [environment.gpu, library, format_shapes(folded(run.shapes))]
 
-    def entry(
-        figure: str, value: float, unit: str, spread: str | None, *details: str | None
-    ) -> dict[str, object]:
+    def entry(figure: str, value: float, unit: str, spread: str | None, *details: str | None) -> dict[str, object]:
         fields = {
             "name": f"{name}: {figure}",
             "unit": unit,

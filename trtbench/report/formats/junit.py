@@ -49,9 +49,7 @@ def render(result: Result) -> str:
 
 def _element(test: _Test, name: str) -> ElementTree.Element:
     # Jenkins splits a class name at its dots, so no name of the user's goes there.
-    element = ElementTree.Element(
-        "testcase", classname=f"trtbench.{test.kind}", name=name, time="0"
-    )
+    element = ElementTree.Element("testcase", classname=f"trtbench.{test.kind}", name=name, time="0")
     text = "\n".join(filter(None, test.lines))
     if test.outcome == "passed":
         _add_output(element, text)
@@ -104,8 +102,7 @@ def _comparison(row: Comparison) -> _Test:
     low, high = (f"{end - 1:+.2%}" for end in row.interval)
     change = f"{row.verdict}: {figure} went from {base} to {new} ({row.ratio - 1:+.2%})."
     interval = (
-        f"The {row.confidence * 100:g}% interval is {low} to {high}, "
-        f"and the threshold is {row.threshold * 100:g}%."
+        f"The {row.confidence * 100:g}% interval is {low} to {high}, and the threshold is {row.threshold * 100:g}%."
     )
     advice = row.advice or ""
     name = f"{row.name}: {figure}"

@@ -120,11 +120,7 @@ def _kernel(span: Span, layer: Layer | None) -> _Slice:
 
 
 def _layer(layer: Layer, start: int, end: int) -> _Slice:
-    texts = {
-        "type": layer.type,
-        "precision": layer.precision,
-        "onnx_nodes": ", ".join(layer.onnx_nodes),
-    }
+    texts = {"type": layer.type, "precision": layer.precision, "onnx_nodes": ", ".join(layer.onnx_nodes)}
     details: dict[str, object] = {key: visible(text) for key, text in texts.items() if text}
     if layer.ms is not None:
         details["layer_ms"] = layer.ms

@@ -66,8 +66,7 @@ def destination(text: str) -> Destination:
         if text.lower().endswith(extension):
             return Destination(name, Path(text).expanduser())
     raise InputError(
-        f"Cannot tell a format from the name '{text}'.",
-        f"End it in {', '.join(_EXTENSIONS)}, or write -o FORMAT:PATH.",
+        f"Cannot tell a format from the name '{text}'.", f"End it in {', '.join(_EXTENSIONS)}, or write -o FORMAT:PATH."
     )
 
 

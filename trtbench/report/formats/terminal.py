@@ -128,8 +128,7 @@ def _table(table: Table, console: Console) -> list[Text]:
     lines = []
     for row in cells:
         wrapped_cells = [
-            _cell(cell, kind, width, console)
-            for cell, kind, width in zip(row, kinds, widths, strict=True)
+            _cell(cell, kind, width, console) for cell, kind, width in zip(row, kinds, widths, strict=True)
         ]
         for depth in range(max(map(len, wrapped_cells), default=0)):
             pieces = []

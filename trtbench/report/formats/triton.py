@@ -55,9 +55,7 @@ def write(result: Result, path: Path, taken: Sequence[str]) -> None:
         earlier = disk.read_text(path, 1 << 20).removeprefix(f"{_FIRST_LINE}\n")
         text += _EARLIER + earlier.rpartition(_EARLIER)[2]
     elif os.path.isfile(path):
-        for stale in set(path.parent.glob(f"{glob.escape(path.stem)}.bucket-*.pbtxt")) - set(
-            others
-        ):
+        for stale in set(path.parent.glob(f"{glob.escape(path.stem)}.bucket-*.pbtxt")) - set(others):
             with contextlib.suppress(InputError, OSError):
                 check_replaceable(stale)
                 stale.unlink()

@@ -24,11 +24,7 @@ def _shown(value: object) -> object:
 
 def render(result: Result) -> str:
     environment = jinja2.Environment(
-        autoescape=True,
-        finalize=_shown,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
+        autoescape=True, finalize=_shown, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     script = _read("tables.js") + _read("icicle.js")

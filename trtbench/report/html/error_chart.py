@@ -6,11 +6,7 @@ from .chart import Chart, axis
 
 _LEAST = 1e-5  # errors are drawn within these bounds, so that a log scale can hold them all
 _MOST = 10.0
-_SERIES = {
-    "simulation": ("c0", "simulated"),
-    "repair": ("c2", "repaired, simulated"),
-    "engine": ("c1", "the engine"),
-}
+_SERIES = {"simulation": ("c0", "simulated"), "repair": ("c2", "repaired, simulated"), "engine": ("c1", "the engine")}
 
 
 def error_chart(diagnosis: Diagnosis) -> Chart | None:

@@ -61,9 +61,7 @@ def icicle(layers: Sequence[Layer]) -> Icicle | None:
         label = clipped("".join(path[start:stop]).lstrip("/."), 60) if depth else "All layers"
         facts = f"{format_ms(ms)}, {ms / whole:.1%}, {plural(len(members), 'layer')}"
         name = clipped("".join(path[:stop]), 120) or label
-        chart.cells.append(
-            Cell(label, name, facts, depth, left, ms / whole, first, first + len(members))
-        )
+        chart.cells.append(Cell(label, name, facts, depth, left, ms / whole, first, first + len(members)))
         children: dict[str, list[int]] = {}
         for i in members:
             if paths[i][stop:] and depth < _DEEPEST:

@@ -6,12 +6,7 @@ from dataclasses import dataclass, replace
 from trtbench.report.page import GAP, Line, Part, Table, figures, names, words
 from trtbench.report.sections.cells import figure
 from trtbench.report.sections.layer_changes import every_change, finding_parts
-from trtbench.report.sections.layers import (
-    layers_heading,
-    time_outside_layers,
-    total_parts,
-    whole_ms,
-)
+from trtbench.report.sections.layers import layers_heading, time_outside_layers, total_parts, whole_ms
 from trtbench.spec.result import LayerChange, LayerFinding, Run
 from trtbench.text import clipped
 from trtbench.units import format_number

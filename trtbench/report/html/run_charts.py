@@ -190,9 +190,7 @@ def context_chart(run: Run) -> Chart | None:
     if len(points) < 2:
         return None
     lengths, times = zip(*points, strict=True)
-    chart = Chart(
-        "Time to the next token", axis("context", lengths), axis("median, ms", [0, *times])
-    )
+    chart = Chart("Time to the next token", axis("context", lengths), axis("median, ms", [0, *times]))
     chart.path(points, "c0 rule")
     for length, ms in points:
         chart.dot((length, ms), "c0 dot", f"{format_ms(ms)} from {length:,.0f} tokens")

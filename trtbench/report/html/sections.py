@@ -10,12 +10,7 @@ from trtbench.report.page import Line, Part, Table
 from trtbench.report.sections.diagnosis import debug_lines, diagnosis_parts
 from trtbench.report.sections.overview import grouped_warnings, overview_parts, sweep_lines
 from trtbench.report.sections.placements import placement_parts
-from trtbench.report.sections.result import (
-    broken_checks,
-    cases_without_verdict,
-    comparison_parts,
-    model_change_lines,
-)
+from trtbench.report.sections.result import broken_checks, cases_without_verdict, comparison_parts, model_change_lines
 from trtbench.report.sections.run import run_parts
 from trtbench.report.sections.title import context_lines
 from trtbench.report.sections.tuning import tuning_parts
@@ -27,14 +22,7 @@ from .chart import Chart, Charts
 from .error_chart import error_chart
 from .layers import MOST_ROWS, Sortable, change_blocks, layer_blocks, name_length
 from .result_charts import interval_chart, sweep_chart, trend_charts
-from .run_charts import (
-    charted_metrics,
-    context_chart,
-    distribution_chart,
-    memory_chart,
-    series_chart,
-    timeline_chart,
-)
+from .run_charts import charted_metrics, context_chart, distribution_chart, memory_chart, series_chart, timeline_chart
 from .traffic_chart import traffic_chart
 from .tuning_chart import tuning_chart
 

@@ -21,9 +21,7 @@ def tuning_chart(tuning: Tuning, candidates: Sequence[Candidate]) -> Chart | Non
     x = axis(f"time, % of {tuning.start}", [*times, 95, 105], log=True)
     y = axis(tuning.metric, [*scores, *bounds, min(scores) - 1e-4], pad=0.12)
     chart = Chart("Time against accuracy", x, y, 300)
-    chart.note = (
-        "On the tuning samples, unless it failed on the held-out ones. Best is at the upper left."
-    )
+    chart.note = "On the tuning samples, unless it failed on the held-out ones. Best is at the upper left."
     for bound in bounds:
         chart.line((x.low, bound), (x.high, bound), "bad rule p99")
         chart.legend["bad rule p99"] = "the bound"

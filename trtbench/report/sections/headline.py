@@ -14,15 +14,7 @@ from trtbench.spec.warnings import Notice
 from trtbench.units import format_bytes, format_number, format_time
 
 from .layers import layer_parts
-from .run import (
-    build_checks,
-    check_lines,
-    fact_lines,
-    memory_parts,
-    rank_parts,
-    setting_parts,
-    shape_texts,
-)
+from .run import build_checks, check_lines, fact_lines, memory_parts, rank_parts, setting_parts, shape_texts
 from .shortening import cut
 from .stages import KERNELS, stage_table, staged_parts, token_line
 from .traffic import bucket_table, traffic_parts

@@ -22,14 +22,9 @@ def inspection_parts(inspection: Inspection, details: bool) -> Iterator[Part]:
     if (inspection.build_command or inspection.run_command) and inspection.contents:
         yield from _onnx(inspection, inspection.contents, details)
         return
-    builder = (
-        f"{backends.title(inspection.runtime or '')} {inspection.tensorrt_version or ''}".strip()
-    )
+    builder = f"{backends.title(inspection.runtime or '')} {inspection.tensorrt_version or ''}".strip()
     yield Line(builder or "unknown", label="Built with")
-    yield Line(
-        f"{format_bytes(inspection.size_bytes)} ({inspection.size_bytes:,} bytes)",
-        label="Plan size",
-    )
+    yield Line(f"{format_bytes(inspection.size_bytes)} ({inspection.size_bytes:,} bytes)", label="Plan size")
     if inspection.wrapper:
         yield Line(f"{inspection.wrapper}, from which the plan was unwrapped", label="Wrapper")
     if inspection.metadata:
@@ -52,9 +47,7 @@ def _onnx(inspection: Inspection, contents: Contents, details: bool) -> Iterator
     if contents.parameters is not None:
         yield Line(format_count(contents.parameters), label="Parameters")
     flops = "Not known" if contents.flops is None else format_flops(contents.flops)
-    yield Line(
-        f"{flops}. {inspection.flops_note}" if inspection.flops_note else flops, label="Work"
-    )
+    yield Line(f"{flops}. {inspection.flops_note}" if inspection.flops_note else flops, label="Work")
     rows = list(map(_tensor_cells, _folded(contents.tensors, details)))
     yield from (GAP, Table(words("Tensor", "mode", "type", "shape"), rows), GAP)
     if inspection.dimensions:
@@ -131,11 +124,7 @@ def _contents(contents: Contents, details: bool) -> Iterator[Part]:
 
 def _profile_table(tensors: list[Tensor], activations_bytes: list[int]) -> Table:
     """Each profile's memory, and a row for the range of each dynamic input."""
-    dynamic = [
-        tensor
-        for tensor in tensors
-        if tensor.profiles and (tensor.is_shape_tensor or -1 in tensor.shape)
-    ]
+    dynamic = [tensor for tensor in tensors if tensor.profiles and (tensor.is_shape_tensor or -1 in tensor.shape)]
     rows = []
     for index, size in enumerate(activations_bytes):
         first_cells = [str(index), format_bytes(size)]

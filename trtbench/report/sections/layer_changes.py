@@ -25,15 +25,10 @@ def change_parts(result: Result, details: bool) -> Iterator[Part]:
             yield from (GAP, Line(f"Every layer of {name}", "heading"), every_change(changes))
 
 
-def finding_parts(
-    changes: Sequence[LayerChange], findings: Sequence[LayerFinding]
-) -> Iterator[Part]:
+def finding_parts(changes: Sequence[LayerChange], findings: Sequence[LayerFinding]) -> Iterator[Part]:
     """Where one case's time changed."""
     if not findings:  # release 0.1.0 stored none
-        findings = [
-            LayerFinding(**vars(replace(row, share=None)), kind="layer", label=_name(row))
-            for row in changes
-        ]
+        findings = [LayerFinding(**vars(replace(row, share=None)), kind="layer", label=_name(row)) for row in changes]
     name = changes[0].name
     is_judged = any(row.verdict for row in changes)
     yield GAP

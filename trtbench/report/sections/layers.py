@@ -117,10 +117,7 @@ def _group_table(run: Run, title: str, groups: Sequence[Group], details: bool) -
             rest += group.layers
         groups = [*groups[:_TOP_GROUPS], Group(f"({len(groups) - _TOP_GROUPS:,} more)", rest)]
     whole = whole_ms(run)
-    rows = [
-        [figure(group.ms), _percent(group.ms, whole), str(len(group.layers)), group.label]
-        for group in groups
-    ]
+    rows = [[figure(group.ms), _percent(group.ms, whole), str(len(group.layers)), group.label] for group in groups]
     return Table(figures("ms", "share", "layers") + names(title), rows)
 
 

@@ -50,9 +50,7 @@ def overview_parts(result: Result, runs: Sequence[Run]) -> Iterator[Part]:
     yield from sweep_lines(result)
 
 
-def _closed_loop_table(
-    result: Result, runs: Sequence[Run], prefix: str, dated: bool
-) -> Iterator[Part]:
+def _closed_loop_table(result: Result, runs: Sequence[Run], prefix: str, dated: bool) -> Iterator[Part]:
     measured: list[str] = []
     for run in runs:
         measured += run.metrics

@@ -15,12 +15,7 @@ from .cells import figure
 from .stages import staged_parts, token_line
 from .traffic import traffic_parts
 
-_GRAPHS = {
-    "off": "no graph",
-    "captured": "graph",
-    "fell-back": "graph failed",
-    "runtime": "own graph",
-}
+_GRAPHS = {"off": "no graph", "captured": "graph", "fell-back": "graph failed", "runtime": "own graph"}
 MEMORY_LABELS = {
     "weights": "weights",
     "activations": "activations",

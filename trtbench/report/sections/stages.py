@@ -128,9 +128,7 @@ def token_table(result: Result, runs: Sequence[Run], labels: Sequence[str]) -> I
     titles = figures("tokens/s", "first", "next", "p99", "Cache", "Memory")
     yield Table(words("Run") + titles + words("Limit"), rows).without_empty_columns()
     steps = dict.fromkeys(_STEPS[run.generation.chosen_by] for run in runs if run.generation)
-    yield Line(
-        f"Medians in ms, to the first token and to each next one. {' '.join(steps)}", "faint"
-    )
+    yield Line(f"Medians in ms, to the first token and to each next one. {' '.join(steps)}", "faint")
 
 
 def stage_change_parts(result: Result) -> Iterator[Part]:

@@ -137,11 +137,7 @@ def context_lines(result: Result) -> Iterator[Line]:
     paths = []
     for run in (*result.runs, *result.base_runs):
         paths += [engine.path or "" for engine in engines(run)]
-    texts = {
-        "Device": name_list(devices),
-        "Engines": name_list(paths, 8),
-        "Limits": name_list(_limit_texts(result), 8),
-    }
+    texts = {"Device": name_list(devices), "Engines": name_list(paths, 8), "Limits": name_list(_limit_texts(result), 8)}
     yield from (Line(text, label=label) for label, text in texts.items() if text)
 
 
@@ -166,9 +162,7 @@ def engines(run: Run) -> list[Engine]:
 def origin_lines(result: Result) -> Iterator[Line]:
     """When each side was measured, and at which commit. A live base has none of its own."""
     dates = {run.name: date_text(run) for run in result.runs}
-    stored = [
-        run for run in result.base_runs if run.commit or date_text(run) != dates.get(run.name)
-    ]
+    stored = [run for run in result.base_runs if run.commit or date_text(run) != dates.get(run.name)]
     for label, runs in (("Measured", result.runs), ("Baseline", stored)):
         facts = []
         if days := sorted(set(map(date_text, runs)) - {"undated"}):

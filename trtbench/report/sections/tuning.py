@@ -31,9 +31,7 @@ def tuning_parts(result: Result, tuning: Tuning, details: bool) -> Iterator[Part
     columns = words("Candidate") + figures("time", metric) + words("outcome")
     yield from (GAP, Table(columns, rows).without_empty_columns())
     if any(candidate.ratio for candidate in result.candidates):
-        yield Line(
-            f"Time is against {tuning.start}. Only finalists meet held-out samples.", "faint"
-        )
+        yield Line(f"Time is against {tuning.start}. Only finalists meet held-out samples.", "faint")
     yield GAP
     for run in result.runs:
         yield from run_parts(run) if details else accuracy_lines(run)

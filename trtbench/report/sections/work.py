@@ -10,10 +10,7 @@ _ALWAYS_BUSY = 0.9
 
 
 def work_cells(layer: Layer) -> tuple[str, str]:
-    return (
-        format_count(layer.flops) if layer.flops else "",
-        format_bytes(layer.bytes) if layer.bytes else "",
-    )
+    return (format_count(layer.flops) if layer.flops else "", format_bytes(layer.bytes) if layer.bytes else "")
 
 
 def share_of_roof(roof_ms: float, ms: float) -> str:
@@ -69,11 +66,7 @@ def _roofs(work: Work, roofs: Roofs) -> str:
 def _use(use: GpuUse, gpu_ms: float | None) -> str:
     """How much of the card was in use: over the GPU time, as the rates are, without the waits."""
     busy = min(use.inferences_per_s * gpu_ms / 1e3, 1) if use.inferences_per_s and gpu_ms else 1
-    shares = {
-        "the SMs": use.sms,
-        "the tensor cores": use.tensor_cores,
-        "the memory's bandwidth": use.memory_bandwidth,
-    }
+    shares = {"the SMs": use.sms, "the tensor cores": use.tensor_cores, "the memory's bandwidth": use.memory_bandwidth}
     known = {name: share for name, share in shares.items() if share is not None}
     if not known:
         return ""

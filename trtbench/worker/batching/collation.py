@@ -147,9 +147,7 @@ class Collation:
             )
         return routes
 
-    def _made(
-        self, bucket: int | None, rows: list[int], first_stream: int, streams: int
-    ) -> list[Collator]:
+    def _made(self, bucket: int | None, rows: list[int], first_stream: int, streams: int) -> list[Collator]:
         library = self.library
         model = self._resources.model
         is_ragged = not bucket and library.lengths_vary
@@ -157,8 +155,7 @@ class Collation:
         is_provider = self._resources.stream.is_gpu and model.runs_to_find_layouts
         if is_provider and is_ragged and shape_count > MOST_PREPARED:
             raise InputError(
-                f"--provider {model.settings.provider} cannot serve batches of {shape_count:,} "
-                "shapes.",
+                f"--provider {model.settings.provider} cannot serve batches of {shape_count:,} shapes.",
                 "Keep them few with --buckets.",
             )
         extent, profile, shapes = self._full_batch(bucket)
@@ -179,11 +176,7 @@ class Collation:
         library = self.library
         for bucket, collators in self.collators(buckets).items():
             all_lengths: Sequence[Lengths] = [collators[0].lengths]
-            if (
-                not bucket
-                and library.lengths_vary
-                and library.shapes_under_traffic <= MOST_PREPARED
-            ):
+            if not bucket and library.lengths_vary and library.shapes_under_traffic <= MOST_PREPARED:
                 all_lengths = list(itertools.product(*library.distinct_lengths))
             for collator, lengths in itertools.product(collators, all_lengths):
                 collator.prepare(Extent(size, lengths), self.under_graph)

@@ -32,12 +32,7 @@ class PaddedRows:
     """
 
     def __init__(
-        self,
-        library: SampleLibrary,
-        rows: Sequence[int],
-        lengths: Lengths,
-        shapes: Shapes,
-        are_ragged: bool,
+        self, library: SampleLibrary, rows: Sequence[int], lengths: Lengths, shapes: Shapes, are_ragged: bool
     ) -> None:
         self.lengths = lengths
         self.are_ragged = are_ragged

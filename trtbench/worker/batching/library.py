@@ -146,8 +146,7 @@ class SampleLibrary:
             longest = max(too_long, key=lambda row: row.lengths)
             what = "A request" if self.order is not None else f"The sample '{longest.sample}'"
             raise InputError(
-                f"{what} has a length of {longest.lengths[0]:,}, which is past the last bucket, "
-                f"{buckets[-1]:,}.",
+                f"{what} has a length of {longest.lengths[0]:,}, which is past the last bucket, {buckets[-1]:,}.",
                 f"Add a bucket of {longest.lengths[0]}, or cut the requests as your server would.",
             )
 
@@ -270,9 +269,7 @@ class SampleLibrary:
     def batch_axis(self, name: str) -> int | None:
         return self._batch_axes.get(name)
 
-    def collated(
-        self, rows: Sequence[int], name: str, layout: Layout, default: Values | None = None
-    ) -> Array:
+    def collated(self, rows: Sequence[int], name: str, layout: Layout, default: Values | None = None) -> Array:
         """One input of these rows, padded to the layout. Rows are repeated to fill its batch.
 
         A decoder's prompts are padded at their start, so that they all end together.
@@ -306,8 +303,7 @@ def library_of(
     if not any(feeds):
         if settings.buckets or settings.pad:
             raise InputError(
-                f"{'--buckets' if settings.buckets else '--pad'} needs requests of their own "
-                "lengths.",
+                f"{'--buckets' if settings.buckets else '--pad'} needs requests of their own lengths.",
                 "Give a folder with --input, or a trace that has token counts with --arrivals.",
             )
         return None
@@ -316,9 +312,7 @@ def library_of(
     return None
 
 
-def _are_regrouped(
-    inputs: Sequence[Tensor], settings: RunSettings, feeds: Mapping[str, Feed]
-) -> bool:
+def _are_regrouped(inputs: Sequence[Tensor], settings: RunSettings, feeds: Mapping[str, Feed]) -> bool:
     """Whether a batch is other than one whole sample."""
     size = settings.largest_batch
     if not size:

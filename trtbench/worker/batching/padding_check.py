@@ -115,9 +115,7 @@ class OwnOutputs:
             if problem := self._problem(actual[name], expected[name]):
                 raise self._refusal(place, name, problem)
 
-    def _learn_axes(
-        self, name: str, shape: Shape, extent: Extent, shape_alone: Shape, alone: _Place
-    ) -> None:
+    def _learn_axes(self, name: str, shape: Shape, extent: Extent, shape_alone: Shape, alone: _Place) -> None:
         extent_alone = alone.batch.extent
         sizes = list(zip(shape, shape_alone, strict=False))
         as_batch = extent.size, extent_alone.size
@@ -142,9 +140,7 @@ class OwnOutputs:
         declared = {tensor.name: tensor.shape for tensor in self._resources.model.outputs}[output]
         return declared[axis] < 0 if is_dynamic and declared else axis < len(shape) - 1
 
-    def of_request(
-        self, arrays: Mapping[str, Array], batch: BatchFeed, position: int
-    ) -> dict[str, Array]:
+    def of_request(self, arrays: Mapping[str, Array], batch: BatchFeed, position: int) -> dict[str, Array]:
         """The outputs of one of a batch's requests, cut to its length."""
         row = batch.rows[position]
         lengths = self._library.rows[row].lengths

@@ -55,8 +55,7 @@ def trace_samples(inputs: Sequence[Tensor], settings: RunSettings) -> TraceSampl
     distinct, order = np.unique(lengths, return_inverse=True)
     if distinct.size > MOST_SAMPLES:
         raise InputError(
-            f"{load.trace} has {distinct.size:,} different lengths, and the most is "
-            f"{MOST_SAMPLES:,}.",
+            f"{load.trace} has {distinct.size:,} different lengths, and the most is {MOST_SAMPLES:,}.",
             "Round them up in the file, as to multiples of 16.",
         )
     masks = [name for name in plain.generated if "mask" in name.lower()]

@@ -15,16 +15,11 @@ try:
         cuda.__path__ = pkgutil.extend_path([], "cuda")
     from cuda.bindings import driver
 except ImportError as error:
-    raise MachineError(
-        f"CUDA's Python bindings do not import: {error}.", install_advice.bindings()
-    ) from None
+    raise MachineError(f"CUDA's Python bindings do not import: {error}.", install_advice.bindings()) from None
 
 __all__ = ["DeviceBuffer", "Event", "PinnedBuffer", "Stream", "check", "driver"]
 
-MEMORY_REMEDY = (
-    "Try a smaller batch, fewer --streams or --allocation shapes, "
-    "or stop other processes on this GPU."
-)
+MEMORY_REMEDY = "Try a smaller batch, fewer --streams or --allocation shapes, or stop other processes on this GPU."
 _OUT_OF_MEMORY = 2
 _NOT_READY = driver.CUresult.CUDA_ERROR_NOT_READY
 _ILLEGAL_ADDRESS = 700
@@ -137,8 +132,7 @@ class DeviceBuffer:
         except GpuMemoryError:
             free = check(driver.cuMemGetInfo())
             raise GpuMemoryError(
-                f"The GPU is out of memory: {format_bytes(size)} more is needed "
-                f"and {format_bytes(free)} is free.",
+                f"The GPU is out of memory: {format_bytes(size)} more is needed and {format_bytes(free)} is free.",
                 MEMORY_REMEDY,
             ) from None
         self.address = int(self.pointer)
@@ -159,9 +153,7 @@ class PinnedBuffer:
             mapped = driver.CU_MEMHOSTALLOC_DEVICEMAP
             self.address = int(check(driver.cuMemHostAlloc(max(size, 1), mapped)))
         except GpuMemoryError:
-            raise MachineError(
-                f"Cannot pin {format_bytes(size)} of host memory.", "Try a smaller batch."
-            ) from None
+            raise MachineError(f"Cannot pin {format_bytes(size)} of host memory.", "Try a smaller batch.") from None
         self.bytes = memoryview((ctypes.c_ubyte * size).from_address(self.address)).cast("B")
 
     def close(self) -> None:

@@ -12,9 +12,7 @@ from .driver import check, driver
 
 
 def under_nsight() -> bool:
-    return any(
-        name in os.environ for name in ("NSYS_PROFILING_SESSION_ID", "CUDA_INJECTION64_PATH")
-    )
+    return any(name in os.environ for name in ("NSYS_PROFILING_SESSION_ID", "CUDA_INJECTION64_PATH"))
 
 
 class Markers:
@@ -28,8 +26,7 @@ class Markers:
         except ImportError:
             warn(
                 "no-nvtx-ranges",
-                "The passes have no NVTX ranges, because the nvtx package is missing. "
-                "Run: pip install nvtx",
+                "The passes have no NVTX ranges, because the nvtx package is missing. Run: pip install nvtx",
             )
 
     @contextlib.contextmanager

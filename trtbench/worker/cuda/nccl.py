@@ -38,8 +38,7 @@ def load() -> ctypes.CDLL:
     except OSError as error:
         package = f"nvidia-nccl-cu{driver_cuda_version().partition('.')[0]}"
         raise MachineError(
-            f"A multi-device engine needs NCCL, which does not load: {error}.",
-            f"On Linux, run: {pip(package)}",
+            f"A multi-device engine needs NCCL, which does not load: {error}.", f"On Linux, run: {pip(package)}"
         ) from None
     library.ncclGetErrorString.restype = library.ncclGetLastError.restype = ctypes.c_char_p
     return library

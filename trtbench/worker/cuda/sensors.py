@@ -19,13 +19,7 @@ _SM_CLOCK = 1
 _MEMORY_CLOCK = 2
 # NVML_FI_DEV_POWER_INSTANT, and the GPU as its scope, which the bindings would leave uninitialised.
 _POWER_INSTANT = (186, 0)
-_THROTTLES = {
-    0x04: "power cap",
-    0x08: "hardware slowdown",
-    0x20: "heat",
-    0x40: "heat",
-    0x80: "power brake",
-}
+_THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _PROBE_BYTES = 2 << 20  # the driver's unit of allocation
 
 
@@ -55,10 +49,7 @@ class Sensors:
     def why_absent(self) -> tuple[str, str]:
         """The cause and the remedy, where they are not `available`."""
         if self._nvml is None:
-            return (
-                f"cuda-bindings {install_advice.bindings_version()} has no NVML.",
-                install_advice.nvml(),
-            )
+            return (f"cuda-bindings {install_advice.bindings_version()} has no NVML.", install_advice.nvml())
         return "NVML cannot see this GPU.", "Check that nvidia-smi can."
 
     def _ask(self, function: str, *arguments: Any) -> Any:

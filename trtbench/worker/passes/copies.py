@@ -11,9 +11,7 @@ from .context import PassContext
 class Copies(Pass):
     """A pair of events round each copy, with the stream held where it can be."""
 
-    schedule = Schedule(
-        name="copies", doing="copies", order=30, metrics=("h2d_ms", "d2h_ms"), share=0.05, fewest=10
-    )
+    schedule = Schedule(name="copies", doing="copies", order=30, metrics=("h2d_ms", "d2h_ms"), share=0.05, fewest=10)
 
     def __init__(self, context: PassContext) -> None:
         super().__init__(context)

@@ -34,9 +34,7 @@ class Held(Pass):
         if context.model.is_fixed:
             # Its times agree so closely that they show the card's state. One that was idle is 1%
             # slow for up to 0.2 s, which in a comparison both sides share.
-            self.schedule = dataclasses.replace(
-                self.schedule, order_alone=55, stretch=8, warms_up=True, settles=True
-            )
+            self.schedule = dataclasses.replace(self.schedule, order_alone=55, stretch=8, warms_up=True, settles=True)
 
     @classmethod
     def applies(cls, context: PassContext) -> bool:

@@ -89,9 +89,7 @@ class OverlappedStream:
             stamps.d2h[1].record(self._out)
 
 
-def finished(
-    streams: Sequence[OverlappedStream], turns: int, lag: int = 1, idle_s: float = 0.0
-) -> Iterator[Stamps]:
+def finished(streams: Sequence[OverlappedStream], turns: int, lag: int = 1, idle_s: float = 0.0) -> Iterator[Stamps]:
     """Queue each inference, then wait for the one `lag` before it, as trtexec does."""
     samples = len(streams[0].requests)
     count = turns * samples

@@ -32,10 +32,7 @@ NORMALISATIONS = {
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization"),
     *("LpNormalization", "MeanVarianceNormalization", "RMSNormalization"),
 }
-RANDOM = {
-    *("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"),
-    "RandomUniformLike",
-}
+RANDOM = {*("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform"), "RandomUniformLike"}
 _STEPPED = {"Ceil", "Floor", "Hardmax", "Mod", "Round", "Sign"}
 # For these, the inputs from this one on give only a shape or a type.
 _UNREAD_FROM = {"CastLike": 1, "EyeLike": 0, "Shape": 0, "Size": 0}
@@ -147,9 +144,7 @@ class Dataflow:
         """The `starts`, and the floats that are computed from them by nodes that it `passes`."""
 
         def following(value: ir.Value) -> list[ir.Value]:
-            readers = [
-                node for node in value.consumers() if value in operands(node) and passes(node)
-            ]
+            readers = [node for node in value.consumers() if value in operands(node) and passes(node)]
             return [*self._becomes.get(value, ()), *results(readers)]
 
         return _closure(starts, following)
@@ -270,9 +265,7 @@ def _moved_inputs(node: ir.Node) -> Sequence[ir.Value | None]:
     return node.inputs[:1]
 
 
-def _closure(
-    starts: Iterable[ir.Value], neighbours: Callable[[ir.Value], Iterable[ir.Value]]
-) -> set[ir.Value]:
+def _closure(starts: Iterable[ir.Value], neighbours: Callable[[ir.Value], Iterable[ir.Value]]) -> set[ir.Value]:
     """The `starts`, and all that is reached from them through `neighbours`."""
     reached = set(starts)
     waiting = list(reached)

@@ -74,10 +74,7 @@ def save(model: ir.Model, path: Path) -> None:
         disk.write_bytes(path, ir.to_proto(model).SerializeToString())
         return
     data_name = f"{path.name}.data"
-    with (
-        disk.atomic_write(path) as file,
-        tempfile.TemporaryDirectory(prefix=".trtbench-", dir=path.parent) as folder,
-    ):
+    with disk.atomic_write(path) as file, tempfile.TemporaryDirectory(prefix=".trtbench-", dir=path.parent) as folder:
         ir.save(model, Path(folder, path.name), format="protobuf", external_data=data_name)
         file.write(Path(folder, path.name).read_bytes())
         os.replace(Path(folder, data_name), path.with_name(data_name))

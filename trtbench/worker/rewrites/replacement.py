@@ -69,9 +69,7 @@ class Replacement:
         return self.op("Constant", value=ir.tensor(np.ascontiguousarray(array)))
 
 
-def replace_nodes(
-    model: ir.Model, name: str, operation: str, write: Callable[[Replacement], ir.Value]
-) -> ChangedNodes:
+def replace_nodes(model: ir.Model, name: str, operation: str, write: Callable[[Replacement], ir.Value]) -> ChangedNodes:
     """Replace each node of this `operation` that the rewrite applies to, in every graph."""
     try:
         from onnxscript.rewriter import pattern

@@ -20,9 +20,7 @@ _ANY_BLOCK = ctypes.c_char * (1 << 48)  # one type for all sizes, since ctypes k
 
 @functools.lru_cache(1024)  # under traffic, a few sizes of batch keep coming back
 def _view(address: int, dtype: str, shape: Shape) -> Array:
-    return np.ndarray(
-        shape, dtypes.numpy_dtype(dtype), memoryview(_ANY_BLOCK.from_address(address))
-    )
+    return np.ndarray(shape, dtypes.numpy_dtype(dtype), memoryview(_ANY_BLOCK.from_address(address)))
 
 
 class ArrayRunner(Runner):

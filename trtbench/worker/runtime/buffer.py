@@ -22,11 +22,7 @@ class Buffer:
     """
 
     def __init__(
-        self,
-        stream: "WorkStream",
-        on_host: bool = False,
-        zeroed: bool = False,
-        shares: "Buffer | None" = None,
+        self, stream: "WorkStream", on_host: bool = False, zeroed: bool = False, shares: "Buffer | None" = None
     ) -> None:
         self.size = 0
         self.is_on_gpu = stream.is_gpu and not on_host

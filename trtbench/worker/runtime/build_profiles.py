@@ -10,14 +10,7 @@ from trtbench.errors import InputError
 from trtbench.models.batches import check_batch, dynamic_batch_axes, may_be_batch
 from trtbench.models.decoder.shapes import Decoder
 from trtbench.models.decoder.unknown_inputs import no_role
-from trtbench.models.sizing import (
-    OLD_MASK,
-    PartialShapes,
-    check_names,
-    complete,
-    sizes_in,
-    unsettled,
-)
+from trtbench.models.sizing import OLD_MASK, PartialShapes, check_names, complete, sizes_in, unsettled
 from trtbench.spec.description import Range, Tensor
 from trtbench.spec.dimensions import names_in
 from trtbench.spec.settings import RunSettings
@@ -87,9 +80,7 @@ def _for_batches(library: SampleLibrary, settings: RunSettings) -> tuple[RunSett
     return dataclasses.replace(library.settings, build=build), list(highs)
 
 
-def _sample_shapes(
-    inputs: Sequence[Tensor], settings: RunSettings, linked: Sequence[Shapes]
-) -> list[Shapes]:
+def _sample_shapes(inputs: Sequence[Tensor], settings: RunSettings, linked: Sequence[Shapes]) -> list[Shapes]:
     """Each sample's given and linked shapes. The shorter of those two lists is repeated."""
     given = []
     for name, feed in feeds_of(inputs, settings).items():
@@ -106,12 +97,7 @@ def _sample_shapes(
 
 
 def _as_stated(
-    inputs: Sequence[Tensor],
-    settings: RunSettings,
-    samples: Sequence[Shapes],
-    index: int,
-    pads: bool,
-    warn: Warn,
+    inputs: Sequence[Tensor], settings: RunSettings, samples: Sequence[Shapes], index: int, pads: bool, warn: Warn
 ) -> Profile:
     """The profile of this `index`, from --min-shapes, --opt-shapes and --max-shapes.
 
@@ -270,9 +256,7 @@ def _dimension_text(tensor: Tensor, axis: int) -> str:
     return tensor.dims[axis] if axis < len(tensor.dims) else ""
 
 
-def _flag_for_sizes(
-    open_axes: Sequence[tuple[Tensor, int]], inputs: Sequence[Tensor], profile: Profile
-) -> str | None:
+def _flag_for_sizes(open_axes: Sequence[tuple[Tensor, int]], inputs: Sequence[Tensor], profile: Profile) -> str | None:
     """What would give the guessed sizes, other than a batch's: 1 is a fine guess for that."""
     batch_names = set()
     for tensor in inputs:
@@ -308,9 +292,7 @@ def _check_shape(tensor: Tensor, shape: Shape) -> None:
     if tensor.is_shape_tensor:
         count = tensor.shape[0] if tensor.shape else 1
         if len(shape) != count:
-            raise InputError(
-                f"'{tensor.name}' holds {count} values, so it cannot be {format_shape(shape)}."
-            )
+            raise InputError(f"'{tensor.name}' holds {count} values, so it cannot be {format_shape(shape)}.")
     elif not fits(shape, tensor.shape) or not all(0 <= size <= COUNT for size in shape):
         raise misfit(tensor.name, shape, tensor.shape)
 

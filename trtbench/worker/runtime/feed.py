@@ -23,12 +23,7 @@ from trtbench.units import format_shape, listed
 from .layout import Layout
 
 # Wide integers are mostly indices, masks or segment IDs, and only 0 and 1 are valid as all three.
-_DEFAULTS = {
-    "uint8": Values(0, 255),
-    "int8": Values(0, 127),
-    "int4": Values(0, 7),
-    "e8m0": Values(1, 1),
-}
+_DEFAULTS = {"uint8": Values(0, 255), "int8": Values(0, 127), "int4": Values(0, 7), "e8m0": Values(1, 1)}
 
 
 def usual_values(dtype: str) -> Values:
@@ -162,8 +157,7 @@ def note_generated(names: Sequence[str], warn: Warn) -> None:
     """Note these inputs for the error message, should the model fail on them."""
     if names:
         warn(
-            "inputs-generated",
-            f"The values of {listed(names)} were generated at random. Give real ones with --input.",
+            "inputs-generated", f"The values of {listed(names)} were generated at random. Give real ones with --input."
         )
 
 
@@ -223,9 +217,7 @@ def check_bounds(values: Values, layout: Layout, name: str) -> None:
     least, most = dtypes.bounds(layout.dtype)
     for value in (values.low, values.high):
         if not least <= value <= most:
-            raise InputError(
-                f"'{name}' is {layout.dtype}, which holds {least:g} to {most:g}, not {value}."
-            )
+            raise InputError(f"'{name}' is {layout.dtype}, which holds {least:g} to {most:g}, not {value}.")
         if dtypes.is_integer(layout.dtype) and value != int(value):
             raise InputError(f"'{name}' is {layout.dtype}, which cannot hold {value}.")
 

@@ -18,11 +18,7 @@ class FixedRequest(Call, Request):
     """
 
     def __init__(
-        self,
-        runner: Runner,
-        ports: Mapping[str, Port],
-        uncopied: Collection[str],
-        shares_runner: bool,
+        self, runner: Runner, ports: Mapping[str, Port], uncopied: Collection[str], shares_runner: bool
     ) -> None:
         Request.__init__(self, runner.stream)
         layouts = {name: port.layout for name, port in ports.items()}
@@ -98,9 +94,7 @@ class IoBuffers:
         self.runner = runner
         self._buffers: dict[str, Buffer] = {}
 
-    def bind(
-        self, layouts: Layouts, uncopied: Collection[str] = (), shares_runner: bool = False
-    ) -> FixedRequest:
+    def bind(self, layouts: Layouts, uncopied: Collection[str] = (), shares_runner: bool = False) -> FixedRequest:
         """Give the runner a buffer for each of the layouts that it has just told.
 
         A buffer that is large enough stays where it is, with its values.

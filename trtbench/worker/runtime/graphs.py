@@ -58,10 +58,7 @@ def use_graphs(
         message = f"The CUDA graph could not be captured. {error.message}"
         if model.settings.require_graph:
             raise MachineError(message, "Leave out --require-graph to run without.") from None
-        model.worker.warn(
-            "graph-fallback",
-            f"{message}\n{subject} has no graph. --require-graph makes that an error.",
-        )
+        model.worker.warn("graph-fallback", f"{message}\n{subject} has no graph. --require-graph makes that an error.")
     if not model.worker.barrier.all(bool(graphs)):  # NCCL needs a graph on every rank or on none
         return "fell-back"
     for call, graph in zip(calls, graphs, strict=True):

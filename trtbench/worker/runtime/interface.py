@@ -103,9 +103,7 @@ class LoadedModel(abc.ABC):
     def describe(self) -> Run:
         """What it alone knows of the run, such as its library."""
         provider = self.settings.provider
-        return Run(
-            name="", environment=Environment(runtime=provider), method=Method(provider=provider)
-        )
+        return Run(name="", environment=Environment(runtime=provider), method=Method(provider=provider))
 
     def control_inputs(self) -> Collection[str]:
         """The inputs whose values may decide how much work it does."""

@@ -68,11 +68,7 @@ def _least_batch(inputs: Sequence[Tensor], profile: int) -> int:
 
 
 def shapes_at(
-    inputs: Sequence[Tensor],
-    given: PartialShapes,
-    sizes: Sizes,
-    batch: int | None,
-    fallback: Shapes,
+    inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes, batch: int | None, fallback: Shapes
 ) -> dict[str, Shape]:
     """Every input's shape. A `batch` sets each dynamic batch axis, and any of the same name."""
     if batch is None:
@@ -85,9 +81,7 @@ def opt_shapes(inputs: Sequence[Tensor], profile: int) -> dict[str, Shape]:
     return {tensor.name: tensor.profiles[profile].opt for tensor in inputs}
 
 
-def _following(
-    inputs: Sequence[Tensor], profile: int, given: Shapes, shapes: Shapes
-) -> dict[str, Shape]:
+def _following(inputs: Sequence[Tensor], profile: int, given: Shapes, shapes: Shapes) -> dict[str, Shape]:
     """`shapes`, with each left-out dimension following a given one that has the same range."""
 
     def axes(tensor: Tensor) -> list[tuple[int, ...]]:
@@ -108,11 +102,7 @@ def _following(
 
 
 def agreeing(
-    attempt: Callable[[Shapes], T],
-    inputs: Sequence[Tensor],
-    profile: int,
-    given: Shapes,
-    shapes: Shapes,
+    attempt: Callable[[Shapes], T], inputs: Sequence[Tensor], profile: int, given: Shapes, shapes: Shapes
 ) -> T:
     """Attempt these shapes and, if the model refuses them, those that follow the given ones.
 
@@ -140,8 +130,7 @@ def candidates(count: int, wanted: int | None) -> Sequence[int]:
     """The profiles to choose among."""
     if wanted is not None and wanted >= count:
         raise InputError(
-            f"There is no profile {wanted}: the engine has {plural(count, 'profile')}.",
-            "--opt-profile counts from 0.",
+            f"There is no profile {wanted}: the engine has {plural(count, 'profile')}.", "--opt-profile counts from 0."
         )
     return range(count) if wanted is None else [wanted]
 
@@ -203,9 +192,7 @@ def describe_range(allowed: Range) -> str:
     return f"{low} to {high} (opt {opt})"
 
 
-def _out_of_range(
-    inputs: Sequence[Tensor], count: int, options: Mapping[int, Sequence[Shapes]]
-) -> InputError:
+def _out_of_range(inputs: Sequence[Tensor], count: int, options: Mapping[int, Sequence[Shapes]]) -> InputError:
     misfits = {}
     for profile in options:
         for shapes, tensor in itertools.product(options[profile], inputs):

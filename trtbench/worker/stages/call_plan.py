@@ -37,9 +37,7 @@ class CallPlan(Request):
     one call, it is a whole request. Otherwise it is run by `begin`, `launch_all` and `end`.
     """
 
-    def __init__(
-        self, resources: StageResources, feed: Feed, linked: Mapping[str, Port], repeat: int
-    ) -> None:
+    def __init__(self, resources: StageResources, feed: Feed, linked: Mapping[str, Port], repeat: int) -> None:
         super().__init__(resources.stream)
         self.feed = feed
         self._resources = resources
@@ -85,11 +83,7 @@ class CallPlan(Request):
         """The first call's shapes, and its profile and that of the steps."""
         model = self._resources.model
         profile, shapes = profiles.choose(
-            self._resources.inputs,
-            model.profiles,
-            self.given,
-            self._resources.settings,
-            self._wanted_profile,
+            self._resources.inputs, model.profiles, self.given, self._resources.settings, self._wanted_profile
         )
         return shapes, [profile, profile]
 
@@ -102,9 +96,7 @@ class CallPlan(Request):
             layouts = layouts_at(self.shapes)
         else:
             inputs = self._resources.inputs
-            layouts = profiles.agreeing(
-                layouts_at, inputs, self.profiles[0], self.given, self.shapes
-            )
+            layouts = profiles.agreeing(layouts_at, inputs, self.profiles[0], self.given, self.shapes)
         for name, port in self._linked.items():
             _check_fit(f"The link to '{name}'", port.layout, layouts[name], same_shape=True)
         return layouts
@@ -126,9 +118,7 @@ class CallPlan(Request):
             if output not in before:
                 raise _cannot_be_fed(output)
             is_static = -1 not in self._decoder.inputs[name].shape
-            _check_fit(
-                f"Feeding '{output}' to '{name}'", before[output], self.first[name], is_static
-            )
+            _check_fit(f"Feeding '{output}' to '{name}'", before[output], self.first[name], is_static)
             shapes[name] = before[output].shape
         return shapes
 
@@ -181,8 +171,7 @@ class CallPlan(Request):
             steady = all(layouts[name].shape == shape for name, shape in last.items())
         if not steady:
             raise InputError(
-                "The state does not grow by the same amount at every step.",
-                "Start it at its full size, with --shapes.",
+                "The state does not grow by the same amount at every step.", "Start it at its full size, with --shapes."
             )
 
     def _most_bytes(self, name: str) -> int:

@@ -23,9 +23,7 @@ class Chain(Request):
     Only a pipeline has `stamps`. `generator` is the last stage that generates.
     """
 
-    def __init__(
-        self, stages: Sequence[Stage], sample: int, stamps: Stamps, generator: Stage | None
-    ) -> None:
+    def __init__(self, stages: Sequence[Stage], sample: int, stamps: Stamps, generator: Stage | None) -> None:
         super().__init__(stages[0].resources.stream)
         self._stage_names = [stage.source.name for stage in stages]
         self._call_plans = [stage.call_plan(sample) for stage in stages]

@@ -59,9 +59,7 @@ def batch(stage: Stage) -> int | None:
     return sizes.pop() if len(sizes) == 1 else None
 
 
-def stage_result(
-    stage: Stage, sample: int, graph: GraphState, memory: Mapping[str, int]
-) -> result.Stage:
+def stage_result(stage: Stage, sample: int, graph: GraphState, memory: Mapping[str, int]) -> result.Stage:
     call_plan = stage.call_plan(sample)
     resources = stage.resources
     resident = []
@@ -114,9 +112,7 @@ def _context_after_prefill(call_plan: CallPlan) -> int:
 def contexts(stage: Stage, sample: int) -> list[tuple[str, int, int]]:
     """Stretches of the context: each one's name, and its first and end among a sample's steps."""
     low = min(map(_context_after_prefill, stage.call_plans)) + 1
-    high = max(
-        _context_after_prefill(call_plan) + call_plan.count for call_plan in stage.call_plans
-    )
+    high = max(_context_after_prefill(call_plan) + call_plan.count for call_plan in stage.call_plans)
     edges = sorted({low + (high - low) * part // _CONTEXTS for part in range(_CONTEXTS + 1)})
     at_first_step = _context_after_prefill(stage.call_plan(sample)) + 1
     stretches = []
@@ -140,11 +136,7 @@ def generation(stage: Stage) -> Generation | None:
         cache = "in-place"
     chosen_by: Literal["model", "host"] | None = None
     if decoder.next_token_output:
-        chosen_by = (
-            "model"
-            if dtypes.is_integer(decoder.outputs[decoder.next_token_output].dtype)
-            else "host"
-        )
+        chosen_by = "model" if dtypes.is_integer(decoder.outputs[decoder.next_token_output].dtype) else "host"
     prompts = set()
     for call_plan in stage.call_plans:
         if isinstance(call_plan, TokenCallPlan):

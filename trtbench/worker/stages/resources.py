@@ -78,9 +78,7 @@ class StageResources:
     def _ranges(self, profile: int) -> list[Range]:
         return [tensor.profiles[profile] for tensor in self.inputs]
 
-    def buffer(
-        self, key: Hashable, size: int, on_host: bool = False, is_state: bool = False
-    ) -> Buffer:
+    def buffer(self, key: Hashable, size: int, on_host: bool = False, is_state: bool = False) -> Buffer:
         """The one that all samples use under this key. It is as large as any of them needs."""
         if key not in self._buffers:
             self._buffers[key] = Buffer(self.stream, on_host, zeroed=True)
@@ -90,9 +88,7 @@ class StageResources:
             self._state.add(buffer)
         return buffer
 
-    def filled(
-        self, key: Hashable, layout: Layout, values: Callable[[], Array], on_host: bool
-    ) -> Buffer:
+    def filled(self, key: Hashable, layout: Layout, values: Callable[[], Array], on_host: bool) -> Buffer:
         """A buffer of values that never change. Samples that have the same ones share it."""
         filled = self._host_values if on_host else self._buffers
         if key not in filled:

@@ -53,6 +53,4 @@ class ShapeMemory:
     def report(self, warn: Warn) -> None:
         whole = self._step_bytes * self._count
         if whole > _WORTH_SAYING:
-            warn(
-                "shapes-take-memory", f"{self._finding()} That is {format_bytes(whole)}. {_REMEDY}"
-            )
+            warn("shapes-take-memory", f"{self._finding()} That is {format_bytes(whole)}. {_REMEDY}")

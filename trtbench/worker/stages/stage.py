@@ -55,16 +55,11 @@ class Stage:
     def on(self, stream: WorkStream) -> "Stage":
         """The same on another stream, for a stage with no links and no tokens."""
         resources = self.resources.on(stream)
-        call_plans = [
-            CallPlan(resources, call_plan.feed, {}, self.source.repeat)
-            for call_plan in self.call_plans
-        ]
+        call_plans = [CallPlan(resources, call_plan.feed, {}, self.source.repeat) for call_plan in self.call_plans]
         return dataclasses.replace(self, resources=resources, call_plans=call_plans)
 
 
-def plan_stages(
-    sources: Sequence[StageSource], worker: WorkerContext, load: LoadModel
-) -> list[Stage]:
+def plan_stages(sources: Sequence[StageSource], worker: WorkerContext, load: LoadModel) -> list[Stage]:
     """Load them, and plan them on one stream."""
     return _plan(sources, worker, load, None)[0]
 
@@ -78,10 +73,7 @@ def linked_shapes(request: LinkedShapes, worker: WorkerContext, load: LoadModel)
 
 
 def _plan(
-    sources: Sequence[StageSource],
-    worker: WorkerContext,
-    load: LoadModel,
-    following: LinkedShapes | None,
+    sources: Sequence[StageSource], worker: WorkerContext, load: LoadModel, following: LinkedShapes | None
 ) -> tuple[list[Stage], list[Ports]]:
     """The stages, and what they give to a `following` one, which is not loaded."""
     stream = new_stream(worker)
@@ -192,19 +184,14 @@ def _check_folder_size(feeds: Mapping[str, Feed], inputs: Sequence[Tensor]) -> N
 
 
 def _planned(
-    source: StageSource,
-    resources: StageResources,
-    links: Links,
-    ports: Sequence[Ports],
-    earlier_samples: list[str],
+    source: StageSource, resources: StageResources, links: Links, ports: Sequence[Ports], earlier_samples: list[str]
 ) -> Stage:
     feeds = feeds_of(resources.inputs, source.settings)
     has_folder = any(feeds)
     samples = list(feeds) if has_folder else earlier_samples
     if any(earlier_samples) and samples != earlier_samples:
         raise InputError(
-            "Its folder has other samples than an earlier stage's.",
-            "Give every folder the same file names.",
+            "Its folder has other samples than an earlier stage's.", "Give every folder the same file names."
         )
     first = next(iter(feeds.values()))
     for name in links:

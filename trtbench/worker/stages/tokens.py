@@ -51,9 +51,7 @@ def _is_added(mask: Array) -> bool:
 class TokenCallPlan(CallPlan):
     """A prefill, and then a step for each further token."""
 
-    def __init__(
-        self, resources: StageResources, feed: Feed, linked: Mapping[str, Port], repeat: int
-    ) -> None:
+    def __init__(self, resources: StageResources, feed: Feed, linked: Mapping[str, Port], repeat: int) -> None:
         # Prompts of unlike lengths start with padding, which is masked out and takes no positions.
         self._row_padding = feed.padding(resources.decoder.prompt.name)
         super().__init__(resources, feed, linked, repeat)
@@ -66,8 +64,7 @@ class TokenCallPlan(CallPlan):
         self._rows = self._layout_of_rows()
         # The prefill's have a buffer of their own, where they stay for a check of the outputs.
         self._rows_buffers = [
-            resources.buffer(("scores", call), self._rows.size_bytes, on_host=True)
-            for call in ("prefill", "step")
+            resources.buffer(("scores", call), self._rows.size_bytes, on_host=True) for call in ("prefill", "step")
         ]
         self._tokens = Layout("int64", (self.sequences.batch, self.sequences.new))
         self._tokens_buffer = resources.buffer(TOKENS, self._tokens.size_bytes)
@@ -97,8 +94,7 @@ class TokenCallPlan(CallPlan):
             layout = self.first[name]
             if not np.array_equal(self.feed.array(layout, name), self._values(0, name, layout)):
                 raise InputError(
-                    f"Generation sets '{name}' itself at every step, and --input gives it other "
-                    "values.",
+                    f"Generation sets '{name}' itself at every step, and --input gives it other values.",
                     "Leave it out, or if it must stay as given, make its --role data. Prompts "
                     "must have no padding: give those of unlike lengths as a folder of samples.",
                 )
@@ -112,8 +108,7 @@ class TokenCallPlan(CallPlan):
             first = self._nearest(self._options(candidates, [0]))
         except InputError as error:
             raise InputError(
-                f"The prefill of {sequences.batch} x {sequences.prompt:,} tokens does not fit. "
-                f"{error.message}",
+                f"The prefill of {sequences.batch} x {sequences.prompt:,} tokens does not fit. {error.message}",
                 "Lower --prompt-tokens or --batch, or build it again with those flags.",
             ) from None
         step_options = self._options(candidates, [1, sequences.new - 1])
@@ -121,8 +116,7 @@ class TokenCallPlan(CallPlan):
             later = self._nearest(step_options) if sequences.new > 1 else first
         except InputError as error:
             raise InputError(
-                f"The context would reach {sequences.context:,} tokens, at batch "
-                f"{sequences.batch}. {error.message}",
+                f"The context would reach {sequences.context:,} tokens, at batch {sequences.batch}. {error.message}",
                 "Lower --prompt-tokens, --new-tokens or --batch, or build it with those flags.",
             ) from None
         return self._at_context(first, 0), [first, later]

@@ -41,12 +41,7 @@ class BatchedModel(StagedModel):
             under_graph = bool(self._calls[0][0].graph)
             more_streams = functools.partial(new_stream, worker)
             self.collation = Collation(
-                library,
-                stage.resources,
-                streams,
-                more_streams,
-                under_graph,
-                self._own_outputs.unbatched,
+                library, stage.resources, streams, more_streams, under_graph, self._own_outputs.unbatched
             )
 
     def _graph_obstacle(self, stage: Stage) -> str | None:
@@ -118,9 +113,7 @@ class BatchedModel(StagedModel):
         generation = run.generation
         if generation and library.lengths_vary:
             generation = dataclasses.replace(generation, prompt_tokens=None)
-        return dataclasses.replace(
-            run, shapes=shapes, batch=library.full_size, dataset=dataset, generation=generation
-        )
+        return dataclasses.replace(run, shapes=shapes, batch=library.full_size, dataset=dataset, generation=generation)
 
     def memory_bytes(self) -> dict[str, int]:
         """Under traffic, the inputs and outputs are those of the contexts that served it."""

@@ -7,16 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from trtbench.spec.protocol import (
-    Block,
-    Energy,
-    Finish,
-    Footprint,
-    Loaded,
-    PrepareLayers,
-    TakeBlock,
-    Unavailable,
-)
+from trtbench.spec.protocol import Block, Energy, Finish, Footprint, Loaded, PrepareLayers, TakeBlock, Unavailable
 from trtbench.spec.result import COUNTED_MEMORY, Layer, Reading, Run
 from trtbench.worker import host
 from trtbench.worker.passes import Pass, pass_classes
@@ -154,9 +145,7 @@ class ClosedLoopWorkload:
         if request.layer_iterations:
             layers, profile = self.model.layers(request.layer_iterations, context.hold)
             if not request.layer_details:
-                layers = [
-                    Layer(name=layer.name, ms=layer.ms, mean_ms=layer.mean_ms) for layer in layers
-                ]
+                layers = [Layer(name=layer.name, ms=layer.ms, mean_ms=layer.mean_ms) for layer in layers]
                 profile = dataclasses.replace(profile, timeline=[])
             run = dataclasses.replace(run, layers=layers, layer_profile=profile)
         memory = run.memory_bytes | self.model.last_memory_bytes()

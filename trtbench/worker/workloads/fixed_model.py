@@ -111,9 +111,7 @@ class FixedModel(ReadyModel):
             self._shapes = shapes
             return layouts
 
-        layouts = profiles.agreeing(
-            layouts_at, model.inputs, self._profile, self._given, self._shapes
-        )
+        layouts = profiles.agreeing(layouts_at, model.inputs, self._profile, self._given, self._shapes)
         buffers = IoBuffers(runner)
         call = buffers.bind(layouts, self._uncopied)
         for name, port in call.inputs.items():
@@ -249,11 +247,7 @@ class FixedModel(ReadyModel):
             method=method,
             shapes={name: list(shape) for name, shape in self._shapes.items()},
             output_shapes=self._output_shapes,
-            opt_shapes={
-                name: list(shape)
-                for name, shape in tuned_for.items()
-                if shape != self._shapes[name]
-            },
+            opt_shapes={name: list(shape) for name, shape in tuned_for.items() if shape != self._shapes[name]},
             batch=self.settings.batch or batch_of(model.inputs, self._shapes),
             cold_start_ms={step: round(ms, 3) for step, ms in self._cold_start_ms.items()},
             graph=_described_graph(self.calls),

@@ -55,9 +55,7 @@ class Timings:
 
     def __init__(self) -> None:
         self.whole: defaultdict[str, list[float]] = defaultdict(list)
-        self.slices: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
+        self.slices: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
 
 
 class ReadyModel(abc.ABC):

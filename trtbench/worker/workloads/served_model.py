@@ -89,9 +89,7 @@ def _label(traffic: Traffic) -> str:
     return trace.label
 
 
-def _serve(
-    models: Sequence[ServedModel], traffics: Sequence[Traffic], dues: Sequence[Floats | None]
-) -> Stretch:
+def _serve(models: Sequence[ServedModel], traffics: Sequence[Traffic], dues: Sequence[Floats | None]) -> Stretch:
     """Serve each model's traffic until the first one's is over, and give that one's stretch."""
     first = models[0]
     stretches = [
@@ -109,9 +107,7 @@ def _serve(
     return stretches[0]
 
 
-def measure(
-    models: Sequence[ServedModel], traffics: Sequence[Traffic], energy_j: Callable[[], float | None]
-) -> Served:
+def measure(models: Sequence[ServedModel], traffics: Sequence[Traffic], energy_j: Callable[[], float | None]) -> Served:
     """The first model's figures. The others serve their own traffic for as long as it does."""
     traffic = traffics[0]
     dues = list(map(_due, traffics))

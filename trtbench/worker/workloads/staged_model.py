@@ -206,8 +206,7 @@ class StagedModel(ReadyModel):
             size += sum(array.nbytes for array in outputs.values())
             if size > _MOST_OUTPUT_BYTES and self._samples[0]:
                 raise InputError(
-                    f"The samples' outputs take over {format_bytes(_MOST_OUTPUT_BYTES)}.",
-                    "Use fewer samples.",
+                    f"The samples' outputs take over {format_bytes(_MOST_OUTPUT_BYTES)}.", "Use fewer samples."
                 )
         return arrays
 
@@ -218,9 +217,7 @@ class StagedModel(ReadyModel):
         largest = sizes.index(max(sizes))
         stages = []
         for on_streams, graph in zip(self._by_stream, self._graphs, strict=True):
-            stages.append(
-                description.stage_result(on_streams[0], largest, graph, _memory(on_streams))
-            )
+            stages.append(description.stage_result(on_streams[0], largest, graph, _memory(on_streams)))
         last_outputs = stages[-1].output_shapes
         dataset = None
         if self.shape_groups:
@@ -231,9 +228,7 @@ class StagedModel(ReadyModel):
             engine=Engine() if self.stage_names else first.engine,
             method=self._method(first.method),
             shapes=description.as_lists(self._shapes[largest]),
-            output_shapes={
-                self._stages[-1].qualified(name): shape for name, shape in last_outputs.items()
-            },
+            output_shapes={self._stages[-1].qualified(name): shape for name, shape in last_outputs.items()},
             batch=self._batch,
             cold_start_ms={step: round(ms, 3) for step, ms in self._cold_start_ms().items()},
             generation=description.generation(self._generator) if self._generator else None,

@@ -35,12 +35,7 @@ class Stretch:
     """
 
     def __init__(
-        self,
-        model: ReadyModel,
-        copy_streams: CopyStreams,
-        traffic: Traffic,
-        due: Floats | None,
-        endless: bool,
+        self, model: ReadyModel, copy_streams: CopyStreams, traffic: Traffic, due: Floats | None, endless: bool
     ) -> None:
         self._model = model
         self._copy_streams = copy_streams
@@ -60,13 +55,9 @@ class Stretch:
             servers.append(self._server(requests[0].stream, model.batches(index), runners))
         in_turn = itertools.cycle([[sample] for sample in range(len(model.requests[0]))])
         due = None if self._due is None else self._due.data
-        return [
-            Queue(servers, due, self._traffic, endless, lambda head, size: next(in_turn) * size)
-        ]
+        return [Queue(servers, due, self._traffic, endless, lambda head, size: next(in_turn) * size)]
 
-    def _server(
-        self, stream: WorkStream, request_for: RequestFor, plain_runners: Sequence[Runner]
-    ) -> Server:
+    def _server(self, stream: WorkStream, request_for: RequestFor, plain_runners: Sequence[Runner]) -> Server:
         def run(samples: Sequence[int]) -> None:
             request = request_for(samples)
             request.run()

@@ -114,9 +114,7 @@ class _Relay(Progress):
         self._post("log", line)
 
 
-def run(
-    order_json: str, chunks: dict[str, list[Any]], news: Any, run_job: RunJob
-) -> tuple[str, str, Files]:
+def run(order_json: str, chunks: dict[str, list[Any]], news: Any, run_job: RunJob) -> tuple[str, str, Files]:
     """Run an Order, given as JSON. `chunks` are Ray's references to each file, by its digest.
 
     It returns the node's ID, the Outcome as JSON, and the files that the job wrote.
@@ -132,12 +130,7 @@ def run(
         store = Store()
         # Ray gives a job all the CPUs of the smallest node, so a larger one could take two.
         cpu_lock = contextlib.nullcontext() if held_gpus else store.lock(f"cpu-{node_id}")
-        with (
-            cpu_lock,
-            store.job_folder() as root,
-            _in_copy_of(order.folder, root),
-            cores.held_to(share),
-        ):
+        with cpu_lock, store.job_folder() as root, _in_copy_of(order.folder, root), cores.held_to(share):
             for path, digest in order.digests.items():
                 copy = Path(f"{root}{path}" if os.path.isabs(path) else path)
                 if store.place(digest, copy, map(ray.get, chunks[digest])):
@@ -181,8 +174,7 @@ def _perform(job: Job, root: Path, progress: Progress, run_job: RunJob) -> tuple
         for path in inputs:
             if not path.resolve().is_relative_to(root):
                 raise InputError(
-                    f"{path} is named inside another file by an absolute path, so a node would "
-                    "read its own.",
+                    f"{path} is named inside another file by an absolute path, so a node would read its own.",
                     "Make that path relative.",
                 )
         _copy_weights(inputs)

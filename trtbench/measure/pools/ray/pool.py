@@ -80,9 +80,7 @@ class Cluster:
         self.notices += [notice("node-refused", refusal) for refusal in refusals]
         return slots
 
-    def run(
-        self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]
-    ) -> None:
+    def run(self, tasks: Sequence[Task], run_job: RunJob, done: Callable[[int, Outcome], None]) -> None:
         self._run_job = run_job
         self._done = done
         self._news = Queue(actor_options=_ON_THE_HEAD)

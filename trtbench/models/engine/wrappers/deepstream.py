@@ -39,9 +39,7 @@ def find(config: Path) -> list[Candidate]:
             found = _served(inner, name)
         else:
             found = [_candidate(config, name, group, inner)]
-        plans += [
-            replace(plan, configs=(inner, *plan.configs)) if inner else plan for plan in found
-        ]
+        plans += [replace(plan, configs=(inner, *plan.configs)) if inner else plan for plan in found]
     return plans
 
 

@@ -87,9 +87,7 @@ def _explain_text(path: Path, text: str) -> InputError:
     if text.startswith("version https://git-lfs."):
         size = re.search(r"^size (\d{1,18})\s*$", text, re.MULTILINE)
         target = f" to a file of {format_bytes(int(size[1]))}" if size else ""
-        return not_an_engine(
-            path, f"a Git LFS pointer{target}", "Run `git lfs pull` in its repository."
-        )
+        return not_an_engine(path, f"a Git LFS pointer{target}", "Run `git lfs pull` in its repository.")
     if re.match(r"<(!doctype html|html|head|body)", text, re.IGNORECASE):
         return not_an_engine(path, "an HTML page", _DIRECT_LINK)
     if re.match(r'\{\s*["}]|\[\s*[\[{"\]]', text):

@@ -107,9 +107,7 @@ def _context(stream: BinaryIO, file: Extent, node: Field) -> ContextNode | None:
         return None  # spares parsing every node of a large ordinary model
     parts = list(children(stream, node))
     texts = {
-        part.number: _text(stream, part)
-        for part in parts
-        if part.number in (_NODE_NAME, _NODE_OP_TYPE, _NODE_DOMAIN)
+        part.number: _text(stream, part) for part in parts if part.number in (_NODE_NAME, _NODE_OP_TYPE, _NODE_DOMAIN)
     }
     if (texts.get(_NODE_OP_TYPE), texts.get(_NODE_DOMAIN)) != ("EPContext", "com.microsoft"):
         return None
@@ -148,7 +146,6 @@ def _beside(model: Path, cache: Extent) -> Path:
         or not any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in folders)
     ):
         raise InputError(
-            f"{model} names a plan outside its own folder: {name}.",
-            "If you trust that file, give its path instead.",
+            f"{model} names a plan outside its own folder: {name}.", "If you trust that file, give its path instead."
         )
     return path

@@ -29,11 +29,7 @@ _DEVICE = re.compile(r"\d+%(\d+)%(\d+)%\d+%(.+)")  # index, major, minor, kind, 
 
 # Pickle's opcodes for text and bytes, by the width of the length that follows them, with the
 # lengths that each is used for.
-_STRING_OPCODES = (
-    (8, b"\x8d\x8e", range(1 << 32, 1 << 40)),
-    (4, b"XB", range(1 << 32)),
-    (1, b"\x8cC", range(1 << 8)),
-)
+_STRING_OPCODES = ((8, b"\x8d\x8e", range(1 << 32, 1 << 40)), (4, b"XB", range(1 << 32)), (1, b"\x8cC", range(1 << 8)))
 _MEMO = re.compile(rb"|\x94|q.|r....", re.DOTALL)
 
 _CHUNK = 1 << 20  # a multiple of 4, as base64 needs

@@ -15,9 +15,7 @@ from . import text_proto
 from .extent import Candidate, printable, read_config
 
 _CONFIG = "config.pbtxt"
-_SETTING = re.compile(
-    r"""^(?:platform|backend|default_model_filename) *: *["']|^max_batch_size *: *\d""", re.M
-)
+_SETTING = re.compile(r"""^(?:platform|backend|default_model_filename) *: *["']|^max_batch_size *: *\d""", re.M)
 
 
 def find(folder: Path) -> list[Candidate]:
@@ -98,9 +96,7 @@ def _in_model(model: Path, versions: list[Path], config: Path | None = None) -> 
                 if capabilities := [key for key, file in by_capability.items() if file == name]:
                     metadata["compute_capabilities"] = capabilities
                 label = f"{_name(version)}/{name}"
-                plans.append(
-                    Candidate(name=label, content=path, metadata=metadata, configs=(config,))
-                )
+                plans.append(Candidate(name=label, content=path, metadata=metadata, configs=(config,)))
     return plans
 
 
@@ -124,8 +120,7 @@ def _model_without_plan(source: Path, model: Path, config: Path) -> InputError:
     settings, _ = _settings(config)
     if backend := _other_backend(settings):
         return InputError(
-            f"{source} is a Triton model for '{backend}', not for TensorRT.",
-            "Name an engine or an ONNX model.",
+            f"{source} is a Triton model for '{backend}', not for TensorRT.", "Name an engine or an ONNX model."
         )
     expected = model / "1" / (settings.get("default_model_filename") or "model.plan")
     return InputError(

@@ -26,8 +26,7 @@ def split(file: Extent) -> tuple[Extent, dict[str, Any]]:
         metadata = _strict(json.loads(file.read(4, length).decode()), _DEEPEST_METADATA)
     except (ValueError, RecursionError):
         raise InputError(
-            f"{file.path} begins like an Ultralytics export, but its metadata is damaged.",
-            "Export or copy it again.",
+            f"{file.path} begins like an Ultralytics export, but its metadata is damaged.", "Export or copy it again."
         ) from None
     return file.part(4 + length, file.size), metadata
 

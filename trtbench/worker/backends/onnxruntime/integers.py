@@ -17,7 +17,5 @@ def unsigned_scale(low: float, high: float) -> tuple[Array, Array]:
 def to_integers(array: Array, scale: Array, zero: Array, largest: int) -> Array:
     """The values in the type of `zero`, none of whose magnitudes is over `largest`."""
     kind = QuantType.QUInt8 if zero.dtype == np.uint8 else QuantType.QInt8
-    integers: Array = quant_utils.quantize_nparray(
-        kind.tensor_type, array, scale, zero, -largest, largest
-    )
+    integers: Array = quant_utils.quantize_nparray(kind.tensor_type, array, scale, zero, -largest, largest)
     return integers

@@ -80,9 +80,7 @@ class Provider:
         self.ort = import_onnxruntime()
         self.title = f"ONNX Runtime's {self.name} provider"
         if not is_available(self.name):
-            raise MachineError(
-                f"{self.title} is not available.", install_advice.onnxruntime(self.name)
-            )
+            raise MachineError(f"{self.title} is not available.", install_advice.onnxruntime(self.name))
         self._load_libraries()
         self._input_names: dict[str, str] = {}
 
@@ -99,9 +97,7 @@ class Provider:
                 importlib.import_module("tensorrt")
 
     @contextlib.contextmanager
-    def checked(
-        self, doing: str, kind: type[TrtbenchError] = MachineError, ran: bool = False
-    ) -> Iterator[None]:
+    def checked(self, doing: str, kind: type[TrtbenchError] = MachineError, ran: bool = False) -> Iterator[None]:
         try:
             yield
         except (TrtbenchError, MemoryError):
@@ -109,9 +105,7 @@ class Provider:
         except Exception as error:  # its exceptions share no base class
             raise self.failure(doing, error, kind, ran) from None
 
-    def failure(
-        self, doing: str, error: Exception, kind: type[TrtbenchError], ran: bool = True
-    ) -> TrtbenchError:
+    def failure(self, doing: str, error: Exception, kind: type[TrtbenchError], ran: bool = True) -> TrtbenchError:
         """An error in its own words. Only a model that `ran` can have failed on its inputs."""
         words = " ".join(str(error).split())[:600]
         if self.name != "cpu" and _OUT_OF_MEMORY.search(words):

@@ -45,9 +45,7 @@ class BoundRunner(Runner):
 
     model: "SessionModel"
 
-    def __init__(
-        self, model: "SessionModel", stream: WorkStream, session: Session, is_fixed: bool
-    ) -> None:
+    def __init__(self, model: "SessionModel", stream: WorkStream, session: Session, is_fixed: bool) -> None:
         super().__init__(model, stream)
         self._session = session
         self._provider = model.provider
@@ -131,9 +129,7 @@ class BoundRunner(Runner):
     @contextlib.contextmanager
     def capturing(self) -> Iterator[None]:
         if not self.model.allows_graph:
-            raise MachineError(
-                "A provider's graph keeps one shape and one address for each tensor."
-            )
+            raise MachineError("A provider's graph keeps one shape and one address for each tensor.")
         yield
 
     def layers(self, launch: Launch, iterations: int, hold: object) -> LayerTimes:

@@ -86,10 +86,7 @@ class Session:
     def _run(self, api: Any, inputs: Arrays) -> Arrays:
         names = [output.name for output in api.get_outputs()]
         renamed = {self.provider.input_name(name): array for name, array in inputs.items()}
-        with (
-            self._cold_start("first_inference"),
-            self.provider.checked(f"run {self._path}", InputError, ran=True),
-        ):
+        with self._cold_start("first_inference"), self.provider.checked(f"run {self._path}", InputError, ran=True):
             arrays = api.run(names, renamed, self.run_options(bound=False))
         outputs = dict(zip(names, arrays, strict=True))
         for name, value in outputs.items():

@@ -43,9 +43,7 @@ class SessionModel(LoadedModel):
     def runner(self, stream: WorkStream, usage: Usage) -> Runner:
         if usage.moves or usage.shapes != 1:
             self.allows_graph = False
-            self.provider.settings = dataclasses.replace(
-                self.settings, cuda_graph=False, require_graph=False
-            )
+            self.provider.settings = dataclasses.replace(self.settings, cuda_graph=False, require_graph=False)
         ranges = self._ranges(usage)
         options = self.provider.options(stream.address, ranges)
         is_new = repr(options) not in self._sessions
@@ -98,9 +96,7 @@ def tensors_of(path: Path, settings: RunSettings) -> list[Tensor]:
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]
     for tensor in inputs:
         if tensor.dtype not in NUMPY_DTYPES:
-            raise InputError(
-                f"--provider does not support the input '{tensor.name}', of type {tensor.dtype}."
-            )
+            raise InputError(f"--provider does not support the input '{tensor.name}', of type {tensor.dtype}.")
     given = by_name(settings.sized_shapes(), [tensor.name for tensor in inputs])
     marked = []
     for tensor in inputs:

@@ -80,9 +80,7 @@ def read_twin(worker: WorkerContext, engine_sha256: str) -> None:
         details_of(_tensorrt_on_gpu(worker, twin), engine_sha256, worker.settings)
 
 
-def engine_builder(
-    worker: WorkerContext, model: Path, linked: Sequence[Shapes], is_for_a_run: bool
-) -> "EngineBuilder":
+def engine_builder(worker: WorkerContext, model: Path, linked: Sequence[Shapes], is_for_a_run: bool) -> "EngineBuilder":
     from .builder import EngineBuilder
 
     trt = _tensorrt(worker, None)
@@ -105,9 +103,7 @@ def examine(part: str) -> Iterator[Finding]:
 
     flavour = cast(Flavour, part)
     if importlib.util.find_spec(MODULES[flavour]) is None:
-        yield Finding(
-            part=flavour, status="absent", detail="not installed", remedy=how_to_install(flavour)
-        )
+        yield Finding(part=flavour, status="absent", detail="not installed", remedy=how_to_install(flavour))
         return
     trt = TensorRT([flavour], Log(None, lambda line: None, lambda code, message, flag=None: None))
     yield Finding(part=flavour, status="ok", detail=trt.title)

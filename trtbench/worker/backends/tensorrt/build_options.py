@@ -41,9 +41,7 @@ class _Features:
         return getattr(owner, name) if self.has(owner, name, flag, is_hint) else None
 
 
-def configure(
-    trt: TensorRT, builder: Any, config: Any, settings: RunSettings, weakly_typed: bool
-) -> None:
+def configure(trt: TensorRT, builder: Any, config: Any, settings: RunSettings, weakly_typed: bool) -> None:
     """Put the options into a builder's `config`, and refuse those that this TensorRT lacks."""
     features = _Features(trt)
     options = settings.build
@@ -156,9 +154,7 @@ def _use_dla(trt: TensorRT, builder: Any, config: Any, core: int) -> None:
 class TimingCache:
     """Classic TensorRT's cache of kernel timings, attached to a `config` to speed up its build."""
 
-    def __init__(
-        self, trt: TensorRT, config: Any, options: BuildSettings, key: Sequence[object]
-    ) -> None:
+    def __init__(self, trt: TensorRT, config: Any, options: BuildSettings, key: Sequence[object]) -> None:
         self._config = config
         self._file: CacheFile | None = None
         self._cache: Any = None

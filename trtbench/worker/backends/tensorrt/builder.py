@@ -24,22 +24,14 @@ from .dimension_names import network_name
 from .engine import load_plugins
 from .flavour import TensorRT, dtype_name
 from .multi_device import allow_ranks
-from .network_types import (
-    check_precisions,
-    computed_in,
-    inputs_of,
-    keep_in_fp32,
-    set_formats,
-    set_precisions,
-)
+from .network_types import check_precisions, computed_in, inputs_of, keep_in_fp32, set_formats, set_precisions
 
 _QUANTISE = "Use the float model, or quantise it statically in the Q/DQ format, as symmetric INT8."
 # What the parser's errors hold, and the remedy. No plugin exists for ONNX Runtime's own operators.
 _UNREADABLE = (
     (
         r"\b(?:DynamicQuantize\w+|(?:MatMul|Conv)Integer\w*|QAttention)\b",
-        "The model was made by ONNX Runtime's dynamic quantisation, whose operators TensorRT "
-        f"lacks. {_QUANTISE}",
+        f"The model was made by ONNX Runtime's dynamic quantisation, whose operators TensorRT lacks. {_QUANTISE}",
     ),
     (
         r"\b(?:QLinear\w+|QGemm|MatMulNBits)\b",
@@ -144,9 +136,7 @@ class EngineBuilder:
         """The same engine, with its layers' details."""
         return self._build(source, fp32_layers, probes=False, detailed=True)
 
-    def _build(
-        self, source: Path, fp32_layers: Collection[str], probes: bool, detailed: bool
-    ) -> Any:
+    def _build(self, source: Path, fp32_layers: Collection[str], probes: bool, detailed: bool) -> Any:
         trt = self._trt
         options = self._options
         config = self._config()

@@ -22,9 +22,7 @@ class CacheFile:
     for (`key`), and ends in a checksum.
     """
 
-    def __init__(
-        self, kind: str, named: str | None, key: Sequence[object], warn: Warn, prefix: str = ""
-    ) -> None:
+    def __init__(self, kind: str, named: str | None, key: Sequence[object], warn: Warn, prefix: str = "") -> None:
         self._kind = kind
         self._warn = warn
         self._is_ours = named is None

@@ -25,8 +25,7 @@ def apply_options(runner: "EngineRunner", options: ContextSettings) -> None:
         if not runner.aux_streams:
             trt.log.warn(
                 "no-effect",
-                "--own-aux-streams did nothing: the engine uses no auxiliary streams. "
-                "Build it with --max-aux-streams.",
+                "--own-aux-streams did nothing: the engine uses no auxiliary streams. Build it with --max-aux-streams.",
             )
     if options.input_consumed:
         runner.input_consumed = Event(timing=False)

@@ -81,9 +81,7 @@ def load_failure(trt: TensorRT, plan: Plan, runtime: Any, data: memoryview) -> T
     return failure("is damaged", "Copy it again in binary mode, or build it again.", InputError)
 
 
-def _validity(
-    trt: TensorRT, runtime: Any, data: memoryview
-) -> tuple[str, str, type[TrtbenchError]] | None:
+def _validity(trt: TensorRT, runtime: Any, data: memoryview) -> tuple[str, str, type[TrtbenchError]] | None:
     """TensorRT-RTX's own check. It also faults engines that run well, so it only ever explains."""
     if not hasattr(runtime, "get_engine_validity"):
         return None

@@ -68,9 +68,7 @@ def details_of(trt: TensorRT, engine_sha256: str, settings: RunSettings) -> Any:
 class LoadedEngine:
     """An engine, of which `api` is TensorRT's object. A `counter` sees its allocations."""
 
-    def __init__(
-        self, trt: TensorRT, plan: Plan, settings: RunSettings, counter: AllocationCounter | None
-    ) -> None:
+    def __init__(self, trt: TensorRT, plan: Plan, settings: RunSettings, counter: AllocationCounter | None) -> None:
         self.trt = trt
         self.plan = plan
         self._settings = settings

@@ -31,9 +31,7 @@ class EngineModel(LoadedModel):
     has_limits = True
     runs_to_find_layouts = False
 
-    def __init__(
-        self, trt: TensorRT, worker: WorkerContext, plan: Plan, cache_key: Sequence[object]
-    ) -> None:
+    def __init__(self, trt: TensorRT, worker: WorkerContext, plan: Plan, cache_key: Sequence[object]) -> None:
         settings = worker.settings
         self.trt = trt
         self._counts = worker.instruments.allows("counter")
@@ -69,9 +67,7 @@ class EngineModel(LoadedModel):
     def runner(self, stream: object, usage: Usage) -> EngineRunner:
         """Each stream has one for each profile and each way of specialising kernels."""
         assert isinstance(stream, Stream)
-        specialization = self.specialization(
-            1 if usage.is_warmed else usage.shapes, _MOST_SPECIALIZED
-        )
+        specialization = self.specialization(1 if usage.is_warmed else usage.shapes, _MOST_SPECIALIZED)
         key = stream, usage.profiles[0], specialization
         if key not in self._runners:
             runner = EngineRunner(self, stream, specialization, usage.is_fixed)
@@ -91,8 +87,7 @@ class EngineModel(LoadedModel):
         asked = self.settings.context.specialization
         if asked == "eager" and shapes is None:
             raise InputError(
-                "--specialization eager would compile for seconds at every step, since the state "
-                "grows.",
+                "--specialization eager would compile for seconds at every step, since the state grows.",
                 "Leave it out, or use --specialization lazy.",
             )
         if asked:

@@ -52,11 +52,7 @@ class EngineRunner(Runner):
     activations: DeviceBuffer
 
     def __init__(
-        self,
-        model: "EngineModel",
-        stream: Stream,
-        specialization: str | None,
-        keeps_shape_tensors: bool,
+        self, model: "EngineModel", stream: Stream, specialization: str | None, keeps_shape_tensors: bool
     ) -> None:
         super().__init__(model, stream)
         self.specialization = specialization
@@ -73,11 +69,7 @@ class EngineRunner(Runner):
         # A decoding step may make hundreds of these calls, so no Python lies between.
         self.set_shape = self.api.set_input_shape  # type: ignore[method-assign]
         self.set_address = self.api.set_tensor_address  # type: ignore[method-assign]
-        self.shaped = {
-            tensor.name
-            for tensor in model.inputs
-            if -1 in tensor.shape and not tensor.is_shape_tensor
-        }
+        self.shaped = {tensor.name for tensor in model.inputs if -1 in tensor.shape and not tensor.is_shape_tensor}
         self.profile = 0
         self.aux_streams: list[int] = []
         self.data_dependent: dict[str, DataDependentOutput] = {}
@@ -250,10 +242,7 @@ class EngineRunner(Runner):
         is_capturable = getattr(self.api, "is_stream_capturable", None)
         try:
             if is_capturable and not is_capturable(self.stream.address):
-                raise MachineError(
-                    "TensorRT rules it out, as it does for weight streaming and data-dependent "
-                    "shapes."
-                )
+                raise MachineError("TensorRT rules it out, as it does for weight streaming and data-dependent shapes.")
             yield
         finally:
             self._errors.clear()
@@ -266,9 +255,7 @@ class EngineRunner(Runner):
 
         if options.debug_sync:
             ports = {name: output.port for name, output in self.data_dependent.items()}
-            held = {
-                name: port.buffer.address for name, port in (ports | self._shape_tensors).items()
-            }
+            held = {name: port.buffer.address for name, port in (ports | self._shape_tensors).items()}
             upload()
             debug.run_with_debug_sync(self, {**addresses, **held})
         if options.debug_tensors:
@@ -280,9 +267,7 @@ class EngineRunner(Runner):
 
         return LayerPass(self)
 
-    def prepare_layers(
-        self, step: LayerStep, launch: Launch, iterations: int, hold: "StreamHold | None"
-    ) -> None:
+    def prepare_layers(self, step: LayerStep, launch: Launch, iterations: int, hold: "StreamHold | None") -> None:
         self._layer_pass.take(step, launch, iterations, hold)
 
     def layers(self, launch: Launch, iterations: int, hold: "StreamHold | None") -> LayerTimes:

@@ -101,9 +101,7 @@ class TensorRT:
             getattr(engine, "has_implicit_batch_dimension", False)
         )
 
-    def scratch_bytes(
-        self, engine: Any, profile: int | None = None, streams_weights: bool = False
-    ) -> int:
+    def scratch_bytes(self, engine: Any, profile: int | None = None, streams_weights: bool = False) -> int:
         """Activation memory for one profile or, where that cannot be asked, for them all."""
         name = "get_device_memory_size_for_profile"
         if profile is not None and (hasattr(engine, name) or hasattr(engine, f"{name}_v2")):
@@ -151,8 +149,7 @@ class TensorRT:
             if not weakly_typed and not hasattr(flags, "STRONGLY_TYPED"):
                 raise InputError(
                     f"{self.title} cannot take a model's types as they are.",
-                    "--strongly-typed, --weights-only, weight streaming and `debug` in FP16 need "
-                    "TensorRT 10 or later.",
+                    "--strongly-typed, --weights-only, weight streaming and `debug` in FP16 need TensorRT 10 or later.",
                 )
             return 1 << int(flags.EXPLICIT_BATCH)  # 8.6; implied ever since
         return 0 if weakly_typed else 1 << int(flags.STRONGLY_TYPED)
@@ -180,9 +177,7 @@ def import_first(flavours: list[Flavour], built_with: str | None) -> tuple[Flavo
             module = importlib.import_module(MODULES[flavour])
         except Exception as error:  # a missing library surfaces as OSError or RuntimeError too
             if not (isinstance(error, ModuleNotFoundError) and error.name == MODULES[flavour]):
-                broken.append(
-                    f"{TENSORRT_TITLES[flavour]} is installed but does not import: {error}"
-                )
+                broken.append(f"{TENSORRT_TITLES[flavour]} is installed but does not import: {error}")
             continue
         if hasattr(module, "Runtime"):  # and not a folder that happens to have the name
             return flavour, module

@@ -17,9 +17,7 @@ from .engine import LoadedEngine
 class Jit:
     """The compiler's settings and cache. A TensorRT that compiles ahead of time has neither."""
 
-    def __init__(
-        self, engine: LoadedEngine, plan: Plan, settings: RunSettings, cache_key: Sequence[object]
-    ) -> None:
+    def __init__(self, engine: LoadedEngine, plan: Plan, settings: RunSettings, cache_key: Sequence[object]) -> None:
         self._cache: Any = None
         self._file: CacheFile | None = None
         self._reading_ms = 0.0
@@ -43,9 +41,7 @@ class Jit:
             self._cache = config.create_runtime_cache()
             # Kernels that were specialised earlier would be used whatever the strategy says.
             key = [*cache_key, options.specialization or "eager"]
-            self._file = CacheFile(
-                "runtime", settings.runtime_cache, key, trt.log.warn, fingerprint(plan)
-            )
+            self._file = CacheFile("runtime", settings.runtime_cache, key, trt.log.warn, fingerprint(plan))
             start = time.perf_counter()
             if self._file.load(self._cache.deserialize):
                 self._reading_ms = (time.perf_counter() - start) * 1e3

@@ -25,10 +25,7 @@ class Labels:
     """
 
     def __init__(
-        self,
-        operations: Sequence[Operation],
-        brackets: Sequence[Bracket],
-        reports: Sequence[tuple[str, float]],
+        self, operations: Sequence[Operation], brackets: Sequence[Bracket], reports: Sequence[tuple[str, float]]
     ) -> None:
         by_time: defaultdict[float, deque[Bracket]] = defaultdict(deque)
         for bracket in brackets:

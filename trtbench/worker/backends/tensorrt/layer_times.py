@@ -42,9 +42,7 @@ class LayerPass:
         self._tracing = contextlib.ExitStack()
         self._outcome: LayerTimes | MachineError | None = None
 
-    def take(
-        self, step: LayerStep, launch: Launch, iterations: int, hold: StreamHold | None
-    ) -> None:
+    def take(self, step: LayerStep, launch: Launch, iterations: int, hold: StreamHold | None) -> None:
         if step not in self._left:
             return
         self._left.remove(step)

@@ -48,11 +48,7 @@ class Log:
             self._emit(f"[TensorRT {level}] {message}")
         if level == "error":
             self.errors.append(message)
-        elif (
-            level == "warning"
-            and not _NEEDLESS.search(message)
-            and len(self._warned) < _MOST_WARNINGS
-        ):
+        elif level == "warning" and not _NEEDLESS.search(message) and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(message)
             self.warn("tensorrt", f"TensorRT says: {message}")
 
@@ -62,9 +58,7 @@ class Log:
         self.errors.clear()
         return "".join(f"\n  TensorRT says: {line}" for line in lines)
 
-    def failure(
-        self, message: str, kind: type[TrtbenchError], remedy: str | None = None
-    ) -> TrtbenchError:
+    def failure(self, message: str, kind: type[TrtbenchError], remedy: str | None = None) -> TrtbenchError:
         """An error in TensorRT's own words. A lack of memory or of ranks overrides `kind`."""
         words = self.words()
         if self.allocation_failure:

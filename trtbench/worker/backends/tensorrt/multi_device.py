@@ -39,10 +39,7 @@ def spans_gpus(api: Any, network: Any) -> bool:
 
 def world_size(plan: Plan) -> int | None:
     """A plan's ranks, for messages only. No API tells, but TensorRT-RTX's plans have it as text."""
-    with (
-        open_input(Path(plan.path)) as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-    ):
+    with open_input(Path(plan.path)) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
         match = _IN_THE_PLAN.search(mapped, plan.offset, plan.offset + plan.size)
         return int(match[1]) if match else None
 
@@ -63,8 +60,7 @@ def check_gpus(plan: Plan, settings: RunSettings) -> None:
     gpus += ", ".join(map(str, settings.held_devices))
     needs = f"{_needs(plan, size)}. " if size else ""
     raise MachineError(
-        f"{needs}--ranks {settings.ranks} would use {gpus}, "
-        f"but this machine shows {plural(count, 'GPU')}.",
+        f"{needs}--ranks {settings.ranks} would use {gpus}, but this machine shows {plural(count, 'GPU')}.",
         "Each rank needs a GPU of its own. `trtbench doctor` lists them.",
     )
 

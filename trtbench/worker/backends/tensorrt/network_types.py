@@ -77,8 +77,7 @@ def check_precisions(trt: TensorRT, network: Any, options: BuildSettings) -> Non
     quantised = [f"--precision {name}" for name in absent if name != "bf16"]
     if quantised:
         raise InputError(
-            f"{' and '.join(quantised)} cannot be honoured: {why}, and this one has no Q/DQ nodes "
-            "of that type.",
+            f"{' and '.join(quantised)} cannot be honoured: {why}, and this one has no Q/DQ nodes of that type.",
             QUANTISE,
         )
     lacks_bf16 = bool(absent) and (options.allows("fp16") or "fp16" in present)
@@ -92,9 +91,7 @@ def check_precisions(trt: TensorRT, network: Any, options: BuildSettings) -> Non
         trt.log.warn("no-effect", f"{flag} gives no more than FP16 here: {why}.")
 
 
-def keep_in_fp32(
-    trt: TensorRT, network: Any, config: Any, options: BuildSettings, names: Collection[str]
-) -> None:
+def keep_in_fp32(trt: TensorRT, network: Any, config: Any, options: BuildSettings, names: Collection[str]) -> None:
     """Pin these nodes to FP32 in a weakly typed network. A node's main layer has its name."""
     if not names:
         return
@@ -115,12 +112,7 @@ def _constrain(trt: TensorRT, config: Any, options: BuildSettings) -> None:
 
 
 def set_precisions(
-    trt: TensorRT,
-    network: Any,
-    config: Any,
-    options: BuildSettings,
-    compute_capability: str,
-    may_invent: bool,
+    trt: TensorRT, network: Any, config: Any, options: BuildSettings, compute_capability: str, may_invent: bool
 ) -> bool:
     """Tell the builder of a weakly typed network which precisions it may choose, and where.
 
@@ -192,15 +184,12 @@ def _set_ranges(trt: TensorRT, network: Any, cache: str | None, may_invent: bool
         ranges = read_ranges(Path(cache))
         for tensor in inputs_of(network):
             if _holds_reals(tensor) and tensor.name not in ranges:
-                raise InputError(
-                    f"The calibration cache {cache} is for another model: it lacks '{tensor.name}'."
-                )
+                raise InputError(f"The calibration cache {cache} is for another model: it lacks '{tensor.name}'.")
         if not any(tensor.name in ranges for tensor in tensors):
             raise InputError(f"The calibration cache {cache} names none of this model's tensors.")
     elif not may_invent:
         raise InputError(
-            "The model has no Q/DQ nodes and no calibration, so an INT8 engine would compute "
-            "nonsense.",
+            "The model has no Q/DQ nodes and no calibration, so an INT8 engine would compute nonsense.",
             f"{QUANTISE} For an engine that is only to be timed, add --no-check.",
         )
     else:

@@ -19,9 +19,7 @@ from trtbench.worker.runtime.layout import dtype_of
 _USUAL_NAMES = ("batch|^[nb]$", "seq|len|token|time", "height|^h$", "width|^w$")
 
 
-def tensors_of(
-    examples: Mapping[str, Array], outputs: Mapping[str, Array], settings: RunSettings
-) -> list[Tensor]:
+def tensors_of(examples: Mapping[str, Array], outputs: Mapping[str, Array], settings: RunSettings) -> list[Tensor]:
     inputs = [_tensor(name, "input", array) for name, array in examples.items()]
     is_from_trace = _has_lengths_from_trace(inputs, settings)
     if is_from_trace:
@@ -60,9 +58,7 @@ def _dimension_names(inputs: Sequence[Tensor], settings: RunSettings) -> dict[tu
     stated += [feed.given_shapes() for feed in feeds_of(inputs, settings).values()]
     stated += itertools.chain(*settings.build.shape_lists)
     leaders = {}  # names, by an axis and its size in the examples
-    asked = [
-        name for name in settings.dims if name not in itertools.chain(*settings.shapes.values())
-    ]
+    asked = [name for name in settings.dims if name not in itertools.chain(*settings.shapes.values())]
     if settings.largest_batch or settings.load.is_open:
         asked.append("batch")
     for name, (axis, pattern) in itertools.product(asked[::-1], enumerate(_USUAL_NAMES)):

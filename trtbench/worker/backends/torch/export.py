@@ -121,9 +121,7 @@ def _stretched(array: Array, shape: Shape) -> Array:
     return array
 
 
-def _dynamic_axes(
-    tensor: Tensor, all_shapes: Sequence[Shapes], settings: RunSettings
-) -> dict[int, str]:
+def _dynamic_axes(tensor: Tensor, all_shapes: Sequence[Shapes], settings: RunSettings) -> dict[int, str]:
     """Those that --dim names or that take several sizes. More modules export with fixed ones."""
     shapes = [shapes[tensor.name] for shapes in all_shapes if tensor.name in shapes]
     axes = {}
@@ -134,16 +132,10 @@ def _dynamic_axes(
 
 
 def _export(
-    module: UserModule,
-    inputs: dict[str, Array],
-    output_names: list[str],
-    dynamic: list[dict[int, str]],
-    target: str,
+    module: UserModule, inputs: dict[str, Array], output_names: list[str], dynamic: list[dict[int, str]], target: str
 ) -> None:
     if not importlib.util.find_spec("onnxscript"):
-        raise MachineError(
-            "PyTorch's exporter needs onnxscript.", "Install the [onnxruntime] extra."
-        )
+        raise MachineError("PyTorch's exporter needs onnxscript.", "Install the [onnxruntime] extra.")
     torch.backends.mha.set_fastpath_enabled(False)  # its fused operators have no ONNX form
     try:
         program = torch.onnx.export(
@@ -158,8 +150,6 @@ def _export(
         )
     except Exception as error:
         if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
-            raise InputError(
-                "PyTorch cannot export TorchScript.", "Give the plain module."
-            ) from None
+            raise InputError("PyTorch cannot export TorchScript.", "Give the plain module.") from None
         raise module.failure(f"PyTorch cannot export {module.name}. It", error) from None
     program.save(target, external_data=False)  # weights of over 2 GB go beside it all the same

@@ -48,9 +48,7 @@ class GpuRunner(Runner):
     def run_once(self, inputs: dict[str, Array]) -> dict[str, Array]:
         torch.cuda.set_stream(self._stream)
         model = self.model
-        arrays = model.arrays(
-            [as_tensor(inputs[tensor.name], model.device) for tensor in model.inputs]
-        )
+        arrays = model.arrays([as_tensor(inputs[tensor.name], model.device) for tensor in model.inputs])
         if model.is_compiled:  # what tuning the kernels took is not the model's
             torch.cuda.empty_cache()
         return arrays
@@ -63,16 +61,11 @@ class GpuRunner(Runner):
         torch.cuda.set_stream(self._stream)
         for buffer, result in zip(self._outputs, self.model.call(self._inputs), strict=True):
             if buffer.shape != result.shape:
-                raise InputError(
-                    "On a GPU, an output's shape must not vary with the inputs' values."
-                )
+                raise InputError("On a GPU, an output's shape must not vary with the inputs' values.")
             buffer.copy_(result.detach())
 
     def _views(self, tensors: list[Tensor]) -> list[Any]:
-        return [
-            _view(self.addresses[tensor.name], tensor.dtype, self.shapes[tensor.name])
-            for tensor in tensors
-        ]
+        return [_view(self.addresses[tensor.name], tensor.dtype, self.shapes[tensor.name]) for tensor in tensors]
 
     def capture(self, work: Launch) -> CudaGraph:
         try:

@@ -64,8 +64,7 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
             self.examples[input_name] = self._supported(input_name, tensor)
         if not self.examples or len(self.examples) != len(self._places):
             raise InputError(
-                f"The examples of {name} must be tensors, in plain tuples, lists or dictionaries.",
-                THREE_LINES,
+                f"The examples of {name} must be tensors, in plain tuples, lists or dictionaries.", THREE_LINES
             )
 
     def move(self, device: Any, half: Any = None) -> None:
@@ -128,9 +127,7 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
             error = error.__cause__
         reason = str(error).strip().partition("\n\n")[0][:800]
         if type(error).__name__ == "RecompileError":
-            reason = (
-                f"it is compiled again for each call: {reason.partition(': ')[2].split('#')[0]}"
-            )
+            reason = f"it is compiled again for each call: {reason.partition(': ')[2].split('#')[0]}"
         kind = MachineError if is_compiler else InputError
         return kind(f"{doing} raised {type(error).__name__}: {reason}", user_traceback(error))
 

@@ -32,9 +32,7 @@ class Attempt:
 class Attempts:
     """The maker of one model's engines. If that `is_unchanged`, it builds the user's own file."""
 
-    def __init__(
-        self, builder: EngineBuilder, model: ir.Model, folder: Path, is_unchanged: bool
-    ) -> None:
+    def __init__(self, builder: EngineBuilder, model: ir.Model, folder: Path, is_unchanged: bool) -> None:
         self.builder = builder
         self.folder = folder
         self._model = model

@@ -36,12 +36,7 @@ class Checker:
     """
 
     def __init__(
-        self,
-        worker: WorkerContext,
-        request: Build,
-        flow: Dataflow,
-        inputs: Callable[[], Sequence[Tensor]],
-        title: str,
+        self, worker: WorkerContext, request: Build, flow: Dataflow, inputs: Callable[[], Sequence[Tensor]], title: str
     ) -> None:
         self.worker = worker
         self.request = request
@@ -86,9 +81,7 @@ class Checker:
         refuse_unjudged(self.worker, self.request.is_for_a_run, why)
         return unchecked(self.worker, why, self.title)
 
-    def fault(
-        self, candidate: Candidate, samples: Sequence[Sample], with_margin: bool = False
-    ) -> Fault | None:
+    def fault(self, candidate: Candidate, samples: Sequence[Sample], with_margin: bool = False) -> Fault | None:
         return (self.task or self.reference).fault_in(candidate, samples, with_margin)
 
     def on_cpu(self, model: ir.Model) -> OnCpu:

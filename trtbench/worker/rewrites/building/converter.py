@@ -31,9 +31,7 @@ class ConvertedModel:
 class Converter:
     """A maker of converted copies. Its `rewrites` are "fp16" and those that follow it."""
 
-    def __init__(
-        self, selection: Fp32Selection, rewrites: Sequence[NamedRewrite], options: RewriteOptions
-    ) -> None:
+    def __init__(self, selection: Fp32Selection, rewrites: Sequence[NamedRewrite], options: RewriteOptions) -> None:
         self._selection = selection
         self._to_fp16, *self._later_rewrites = rewrites
         self._options = options

@@ -58,9 +58,7 @@ def build_for_cpu(worker: WorkerContext, request: Build, settings: BuildSettings
     return Engine(quantisation=record, rewrites=applied, check=check)
 
 
-def _check(
-    checker: Checker, quantiser: Quantiser | None, in_session: Callable[[ir.Model], InSession]
-) -> BuildCheck:
+def _check(checker: Checker, quantiser: Quantiser | None, in_session: Callable[[ir.Model], InSession]) -> BuildCheck:
     if why := checker.why_unchecked():
         return checker.unchecked(why)
     model = checker.flow.model

@@ -26,8 +26,7 @@ _SUMS = {"AveragePool", "GlobalAveragePool", "LogSoftmax", "ReduceMean", "Softma
 _MOST_TRIES = 40  # in one search for nodes to keep
 _OWN_FP16 = "The model's own FP16 is held to the same model in FP32."
 _FORCED = (
-    "All else was kept in FP32, so leave out the {} in --layer-precisions, --layer-output-types "
-    "or --output-formats."
+    "All else was kept in FP32, so leave out the {} in --layer-precisions, --layer-output-types or --output-formats."
 )
 
 
@@ -39,11 +38,7 @@ class Fp16Build:
     """
 
     def __init__(
-        self,
-        checker: Checker,
-        attempts: Attempts,
-        selection: Fp32Selection,
-        converter: Converter | None,
+        self, checker: Checker, attempts: Attempts, selection: Fp32Selection, converter: Converter | None
     ) -> None:
         self._checker = checker
         self._attempts = attempts
@@ -210,9 +205,7 @@ class Fp16Build:
                 yield nodes
 
 
-def fewest_to_keep(
-    nodes: Sequence[ir.Node], passes: Callable[[set[ir.Node]], bool]
-) -> set[ir.Node]:
+def fewest_to_keep(nodes: Sequence[ir.Node], passes: Callable[[set[ir.Node]], bool]) -> set[ir.Node]:
     """A few of the `nodes` with which the model `passes`, given that it does with them all.
 
     Groups go back to FP16 while it still passes, the costliest first. One that cannot is halved.

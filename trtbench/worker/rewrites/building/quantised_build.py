@@ -24,18 +24,12 @@ class QuantisedBuild:
     """The build of one model that is quantised. `converting` has "fp16" and the later rewrites."""
 
     def __init__(
-        self,
-        checker: Checker,
-        attempts: Attempts,
-        converting: list[NamedRewrite],
-        options: RewriteOptions,
+        self, checker: Checker, attempts: Attempts, converting: list[NamedRewrite], options: RewriteOptions
     ) -> None:
         self._checker = checker
         self._attempts = attempts
         has_int8_conv = attempts.builder.has_int8_conv
-        self._quantiser = Quantiser(
-            checker, options.settings, for_cpu=False, has_int8_conv=has_int8_conv
-        )
+        self._quantiser = Quantiser(checker, options.settings, for_cpu=False, has_int8_conv=has_int8_conv)
         self._base = checker.flow.model  # what is quantised, which may become its conversion
         self._converter: Converter | None = None
         settings = self._for_conversion(options.settings) if converting else BuildSettings()

@@ -38,9 +38,7 @@ _MEANINGS = {
 class Quantiser:
     """The quantising of one model. It must be made before its `checker` runs the original."""
 
-    def __init__(
-        self, checker: Checker, settings: BuildSettings, for_cpu: bool, has_int8_conv: bool = True
-    ) -> None:
+    def __init__(self, checker: Checker, settings: BuildSettings, for_cpu: bool, has_int8_conv: bool = True) -> None:
         (to,) = settings.quantised_types
         self._checker = checker
         self._scheme = Scheme(to, settings.weights_only or to == "int4", for_cpu, has_int8_conv)
@@ -69,8 +67,7 @@ class Quantiser:
         raise InputError(
             f"--precision {self._scheme.to} is never calibrated on generated values, and --input "
             f"gives no real ones for {listed(lacking)}.",
-            "Add them to the samples, or give a constant as in --input NAME=0. --weights-only "
-            "needs none.",
+            "Add them to the samples, or give a constant as in --input NAME=0. --weights-only needs none.",
         )
 
     def survey(self, in_fp32: Collection[ir.Node]) -> None:

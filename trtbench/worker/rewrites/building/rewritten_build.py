@@ -23,9 +23,7 @@ from .converter import Converter
 from .finishing import KEEPS_ITS_TYPES, NOT_ASKED, keep_details, refuse_unjudged, unchecked
 
 
-def build_rewritten(
-    worker: WorkerContext, builder: EngineBuilder, request: Build, settings: BuildSettings
-) -> Engine:
+def build_rewritten(worker: WorkerContext, builder: EngineBuilder, request: Build, settings: BuildSettings) -> Engine:
     """Rewrite the model for these `settings`, build and check the engine, and write it."""
     rewrites = rewrites_for(settings, builder.weakly_typed)
     model = model_file.load(builder.model)
@@ -60,12 +58,7 @@ def build_rewritten(
     if builder.needs_twin:
         keep_details(worker, Path(request.target), lambda: attempts.twin(attempt))
     applied += attempt.rewrites
-    return Engine(
-        conversion=attempt.conversion,
-        quantisation=attempt.quantisation,
-        rewrites=applied,
-        check=check,
-    )
+    return Engine(conversion=attempt.conversion, quantisation=attempt.quantisation, rewrites=applied, check=check)
 
 
 def _converts(model: ir.Model, settings: BuildSettings) -> bool:

@@ -54,9 +54,7 @@ def _definition(node: ir.Node, opset: int) -> ir.Function:
             ir.serde.serialize_type_into(type_proto, value.type)
         input_types.append(type_proto.SerializeToString())
     schema = onnx.defs.get_schema("Attention", opset)
-    serialised = schema.get_context_dependent_function(
-        ir.serde.serialize_node(node).SerializeToString(), input_types
-    )
+    serialised = schema.get_context_dependent_function(ir.serde.serialize_node(node).SerializeToString(), input_types)
     function = onnx.FunctionProto.FromString(serialised)
     function.opset_import[0].version = opset
     # It lists every output that the operator can have, and computes only those that are used.

@@ -49,9 +49,7 @@ class OnCpu:
 
     runs_as_original = True
 
-    def __init__(
-        self, model: ir.Model, kernels: Kernels, samples: Samples, original_turns: int
-    ) -> None:
+    def __init__(self, model: ir.Model, kernels: Kernels, samples: Samples, original_turns: int) -> None:
         # A loop that takes far more turns than the original's longest will never converge.
         self._interpreter = Interpreter(model, kernels, most_turns=4 * original_turns + 100)
         self._samples = samples
@@ -78,9 +76,7 @@ class InSession:
 
     runs_as_original = True
 
-    def __init__(
-        self, worker: WorkerContext, model: ir.Model, path: Path, samples: Samples, by_nodes: OnCpu
-    ) -> None:
+    def __init__(self, worker: WorkerContext, model: ir.Model, path: Path, samples: Samples, by_nodes: OnCpu) -> None:
         model_file.save(model, path)
         provider = Provider(worker.settings, worker.warn)
         self._session = Session(provider, path, worker, provider.options(0, [{}]), 1, None)

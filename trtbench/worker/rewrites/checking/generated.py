@@ -98,9 +98,7 @@ def loop_counts(flow: Dataflow) -> list[str]:
     return [str(value.name) for value in integers if controls & flow.affected_by([value])]
 
 
-def generate(
-    layout: Layout, table: Table | None, variant: int, rng: np.random.Generator
-) -> Array | None:
+def generate(layout: Layout, table: Table | None, variant: int, rng: np.random.Generator) -> Array | None:
     """Values of the kind that `variant` numbers, or None where a run's usual noise will do."""
     dtype = dtypes.numpy_dtype(layout.dtype)
     shape = layout.shape

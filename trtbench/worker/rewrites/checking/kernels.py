@@ -10,12 +10,7 @@ from onnx import TensorProto, helper
 
 from trtbench.files.dtypes import Array
 from trtbench.text import clipped
-from trtbench.worker.backends.onnxruntime.node_session import (
-    NodeSession,
-    OrtValue,
-    reason_of,
-    wrap_array,
-)
+from trtbench.worker.backends.onnxruntime.node_session import NodeSession, OrtValue, reason_of, wrap_array
 from trtbench.worker.rewrites.dataflow import MOVES, PRODUCTS
 
 _IR_VERSION = 10  # the newest that every supported ONNX Runtime loads

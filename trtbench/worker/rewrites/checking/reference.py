@@ -132,9 +132,7 @@ class Reference:
         numbers = samples.made_up_numbers(first)
         self.made_up_counts = [name for name in loop_counts(flow) if name in numbers]
         self._widen_ranges(first)
-        self.at_longest = peaks_at_longest(
-            flow, self.interpreter, samples.inputs, samples.arrays(first)
-        )
+        self.at_longest = peaks_at_longest(flow, self.interpreter, samples.inputs, samples.arrays(first))
         for value, peak in self.at_longest.items():
             self.ranges.add(value, np.array(peak), _GIVEN_MARGIN)
 
@@ -190,9 +188,7 @@ class Reference:
             return read_npz(self._stored[sample])
         return self.interpreter.run(self.samples.arrays(sample))
 
-    def fault_in(
-        self, candidate: Candidate, samples: Iterable[Sample], with_margin: bool = False
-    ) -> Fault | None:
+    def fault_in(self, candidate: Candidate, samples: Iterable[Sample], with_margin: bool = False) -> Fault | None:
         """The candidate's first fault on these samples, if it has any."""
         for sample in samples:
             expected = self.outputs(sample)
@@ -221,17 +217,13 @@ class Reference:
             return self._replay.first_wrong_node(candidate, sample, inputs, self._inner_allowance)
         return None
 
-    def _beyond_ties(
-        self, candidate: Candidate, faults: list[Fault], with_margin: bool
-    ) -> Fault | None:
+    def _beyond_ties(self, candidate: Candidate, faults: list[Fault], with_margin: bool) -> Fault | None:
         """A fault that near ties do not explain, in outputs that follow from choices."""
         sample = faults[0].sample
         names = {fault.output for fault in faults}
         inputs = self.samples.arrays(sample)
         try:
-            replayed = self._replay.with_choices_of(
-                candidate, sample, inputs, self._inner_allowance
-            )
+            replayed = self._replay.with_choices_of(candidate, sample, inputs, self._inner_allowance)
         except CannotRun:
             self.unjudged |= names
             return None
@@ -244,9 +236,7 @@ class Reference:
         remaining = self._faults(sample, replayed.actual, replayed.expected, with_margin)
         return next((fault for fault in remaining if fault.output not in hidden), None)
 
-    def _faults(
-        self, sample: Sample, actual: Arrays, expected: Arrays, with_margin: bool
-    ) -> list[Fault]:
+    def _faults(self, sample: Sample, actual: Arrays, expected: Arrays, with_margin: bool) -> list[Fault]:
         faults = []
         for name, share in self._allowances.items():
             if problem := rounding.fault(actual[name], expected[name], share, with_margin):

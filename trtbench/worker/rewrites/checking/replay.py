@@ -61,19 +61,12 @@ class Replay:
         affected = self._flow.affected_by(chosen)
         return {str(output.name) for output in self._flow.model.graph.outputs if output in affected}
 
-    def first_wrong_node(
-        self, candidate: Candidate, sample: Sample, inputs: Arrays, share: float
-    ) -> ir.Node | None:
+    def first_wrong_node(self, candidate: Candidate, sample: Sample, inputs: Arrays, share: float) -> ir.Node | None:
         sketched = self._flow.variable.intersection(results(self._flow.nodes))
         return self.with_choices_of(candidate, sample, inputs, share, sketched).first_wrong
 
     def with_choices_of(
-        self,
-        candidate: Candidate,
-        sample: Sample,
-        inputs: Arrays,
-        share: float,
-        sketched: Collection[ir.Value] = (),
+        self, candidate: Candidate, sample: Sample, inputs: Arrays, share: float, sketched: Collection[ir.Value] = ()
     ) -> Replayed:
         """Run the candidate and then the original. The `sketched` tensors are compared too."""
         judge = _TensorJudge(self._flow, self._choices, share)
@@ -138,9 +131,7 @@ class _TensorJudge:
             self.first_wrong = self.first_wrong or node
 
 
-def _scores_explain(
-    node: ir.Node, actual: Array, expected: Array, actual_scores: Array, scores: Array
-) -> bool:
+def _scores_explain(node: ir.Node, actual: Array, expected: Array, actual_scores: Array, scores: Array) -> bool:
     """Whether the error of the scores explains a choice, as far as that is easily told."""
     if actual.shape != expected.shape or actual_scores.shape != scores.shape:
         return True

@@ -32,9 +32,7 @@ class Rewriting:
         self._stages: list[ir.Model] = []  # copies, which share their weights
         self._changes: list[AppliedRewrite] = []
 
-    def apply(
-        self, rewrites: Sequence[NamedRewrite], model: ir.Model, options: RewriteOptions
-    ) -> list[AppliedRewrite]:
+    def apply(self, rewrites: Sequence[NamedRewrite], model: ir.Model, options: RewriteOptions) -> list[AppliedRewrite]:
         """Change the model in place, as `apply_rewrites` does."""
         applied = []
         for entry in rewrites:
@@ -112,8 +110,7 @@ class Rewriting:
             cause = f"With --rewrite {names}" if names else "At the opset that its types need"
             remedy = "Build without that rewrite" if names else "Export it at a later opset"
             raise WrongOutputs(
-                f"{cause}, the model gets the output '{fault.output}' wrong on "
-                f"{fault.sample}: {fault.problem}.",
+                f"{cause}, the model gets the output '{fault.output}' wrong on {fault.sample}: {fault.problem}.",
                 f"Nothing was written. {remedy}.",
             )
         given = {sample.name for sample in reference.usable if sample.is_given}

@@ -49,11 +49,7 @@ class Samples:
     """All the samples of one build. `inputs` are the engine's, with their profiles."""
 
     def __init__(
-        self,
-        inputs: Sequence[Tensor],
-        settings: RunSettings,
-        tables: Mapping[str, Table],
-        seed: int = 0,
+        self, inputs: Sequence[Tensor], settings: RunSettings, tables: Mapping[str, Table], seed: int = 0
     ) -> None:
         self.inputs = inputs
         self._tables = tables
@@ -111,10 +107,7 @@ class Samples:
         return [Sample(name, True, shapes, profile, variant, feed) for variant in range(variants)]
 
     def with_other_ids(self, sample: Sample) -> list[Sample]:
-        return [
-            dataclasses.replace(sample, variant=variant, has_other_ids=True)
-            for variant in range(_MOST_GENERATED)
-        ]
+        return [dataclasses.replace(sample, variant=variant, has_other_ids=True) for variant in range(_MOST_GENERATED)]
 
     def _fit_to_profile(self, given: Shapes) -> tuple[Shapes, int | None]:
         """Every input's shape in the first profile that takes them, if need be at another batch."""

@@ -14,11 +14,7 @@ from .task_check import TaskCheck
 
 
 def passed(
-    reference: Reference,
-    on: list[str],
-    task: TaskCheck | None,
-    why_not_on_gpu: str = "",
-    has_engine: bool = True,
+    reference: Reference, on: list[str], task: TaskCheck | None, why_not_on_gpu: str = "", has_engine: bool = True
 ) -> BuildCheck:
     """The record of a check that passed `on` the CPU, the GPU or both."""
     checked = reference.usable
@@ -45,8 +41,7 @@ def passed(
         sentences.append(f"The engine itself was not run. {why_not_on_gpu}.")
     elif outside and has_engine:
         sentences.append(
-            f"The engine does not take the shapes of {len(outside):,} of them, which only the "
-            "converted model ran."
+            f"The engine does not take the shapes of {len(outside):,} of them, which only the converted model ran."
         )
     sentences += gaps_of(reference, given)
     generated = sum(not sample.is_given for sample in checked)
@@ -100,9 +95,7 @@ def why_unusable(reference: Reference) -> str:
     return f"On {sample}, {reason}"
 
 
-def refusal(
-    subject: str, fault: Fault, first: ir.Node | None, remedy: str, was_searched: bool = True
-) -> WrongOutputs:
+def refusal(subject: str, fault: Fault, first: ir.Node | None, remedy: str, was_searched: bool = True) -> WrongOutputs:
     """The error for a fault that could not be mended, and that starts at the node `first`."""
     if first is None:
         where = "No single node is wrong once its output is looked at, which points to a fusion."

@@ -36,9 +36,7 @@ class TaskCheck:
                 return f"Even for the original, {wording.verdict(result)}"
         return None
 
-    def fault_in(
-        self, candidate: Candidate, samples: Sequence[Sample], with_margin: bool = False
-    ) -> Fault | None:
+    def fault_in(self, candidate: Candidate, samples: Sequence[Sample], with_margin: bool = False) -> Fault | None:
         """A metric that misses its bound, or else a fault on the samples that were generated."""
         given = [sample for sample in samples if sample.is_given]
         if not given:
@@ -59,9 +57,7 @@ class TaskCheck:
             self.results = results
         return fault
 
-    def _outputs(
-        self, candidate: Candidate | None, samples: Sequence[Sample]
-    ) -> Iterator[task.SampleOutputs]:
+    def _outputs(self, candidate: Candidate | None, samples: Sequence[Sample]) -> Iterator[task.SampleOutputs]:
         """With no candidate, the original is on both sides."""
         for sample in samples:
             expected = self._reference.outputs(sample)

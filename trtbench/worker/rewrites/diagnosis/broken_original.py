@@ -28,8 +28,7 @@ def refuse_broken_original(reference: Reference) -> None:
         )
     if len(samples) == len(reference.samples.all):
         raise InputError(
-            _where_it_starts(reference, samples[0]),
-            "Random inputs can cause that: give real ones with --input.",
+            _where_it_starts(reference, samples[0]), "Random inputs can cause that: give real ones with --input."
         )
 
 
@@ -49,9 +48,5 @@ def _where_it_starts(reference: Reference, sample: Sample) -> str:
     place = "in a weight"
     if first := next((value for value in bad if value in sources), None):
         node = first.producer()
-        place = (
-            f"at '{written_name(node)}' ({node.op_type})"
-            if node
-            else f"in its input '{first.name}'"
-        )
+        place = f"at '{written_name(node)}' ({node.op_type})" if node else f"in its input '{first.name}'"
     return f"On {sample}, the original itself gives {what} on the CPU, first {place}."

@@ -33,9 +33,7 @@ _MOST_SUSPECTS = 50
 class CompilerSearch:
     """The search in the engine of a `base` variant, whose simulation is right."""
 
-    def __init__(
-        self, lab: Lab, judge: Judge, base: Variant, wrong: Wrong, samples: Sequence[Sample]
-    ) -> None:
+    def __init__(self, lab: Lab, judge: Judge, base: Variant, wrong: Wrong, samples: Sequence[Sample]) -> None:
         self._lab = lab
         self._judge = judge
         self._base = base

@@ -54,9 +54,7 @@ class Curve:
             self._lab.simulation(variant).trace(self._sample, self._sketches, show)
         return errors
 
-    def points(
-        self, source: ErrorSource, errors: Mapping[str, float], named: Collection[str] = ()
-    ) -> list[NodeError]:
+    def points(self, source: ErrorSource, errors: Mapping[str, float], named: Collection[str] = ()) -> list[NodeError]:
         """The worst of each stretch of the network, and the nodes that are `named`."""
         positions = self._lab.subject.positions
         by_node: dict[ir.Node, float] = {}

@@ -32,9 +32,7 @@ class _Seen:
 class Cutter:
     """A maker of parts of one model, which it runs on the `samples` to learn its shapes."""
 
-    def __init__(
-        self, model: ir.Model, kernels: Kernels, samples: Iterable[Mapping[str, Array]]
-    ) -> None:
+    def __init__(self, model: ir.Model, kernels: Kernels, samples: Iterable[Mapping[str, Array]]) -> None:
         self.flow = Dataflow(model)
         self._kernels = kernels
         self._samples = list(samples)
@@ -196,9 +194,7 @@ class _Copy:
         inputs = [None if value is None else self._read(value) for value in node.inputs]
         written = node.outputs if live is None else [node.outputs[index] for index in live]
         outputs = [self._fresh(value) for value in written]
-        return ir.Node(
-            node.domain, node.op_type, inputs, attributes, outputs=outputs, name=node.name
-        )
+        return ir.Node(node.domain, node.op_type, inputs, attributes, outputs=outputs, name=node.name)
 
     def _body(self, body: ir.Graph, live: list[int] | None) -> ir.Graph:
         inputs = [self._fresh(value, value.shape) for value in body.inputs]

@@ -74,9 +74,7 @@ def profile_shapes(inputs: Sequence[Tensor], bound: str) -> tuple[Shapes, ...]:
     return tuple(profiles)
 
 
-def trial_settings(
-    settings: RunSettings, inputs: Sequence[Tensor], is_strongly_typed: bool
-) -> RunSettings:
+def trial_settings(settings: RunSettings, inputs: Sequence[Tensor], is_strongly_typed: bool) -> RunSettings:
     """Settings that hand a model with these inputs to the builder, and change nothing in it."""
     options = settings.build
     build = dataclasses.replace(

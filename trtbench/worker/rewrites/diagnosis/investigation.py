@@ -52,9 +52,7 @@ def investigate(task: DebugTask, folder: Path, warn: Warn, ask_parent: AskParent
     if task.reproducer and task.reproducer not in lab.diagnosis.files:
         lab.add("notes", "No reproducer was written, since no fault of TensorRT's was found.")
     if (task.engine or task.save_onnx) and not lab.diagnosis.passes:
-        lab.add(
-            "notes", f"{task.engine or task.save_onnx} was not written, since it is not mended."
-        )
+        lab.add("notes", f"{task.engine or task.save_onnx} was not written, since it is not mended.")
     return Step(diagnosis=lab.diagnosis, is_last=True, timing=timing)
 
 
@@ -203,9 +201,7 @@ class _Investigation:
             "order, so allow more, or try --no-tf32."
         )
 
-    def _mended_engine(
-        self, variant: Variant, wrong: Wrong, evidence: Sequence[Sample]
-    ) -> Variant | None:
+    def _mended_engine(self, variant: Variant, wrong: Wrong, evidence: Sequence[Sample]) -> Variant | None:
         lab = self._lab
         cause: Cause = "unstable" if wrong.is_unstable else "compiler"
         if lab.diagnosis and not self._miscompiled:
@@ -244,9 +240,7 @@ class _Investigation:
         lab.add("notes", f"{finding}. {remedy}")
         return True
 
-    def _name_cause(
-        self, wrong: Wrong, cause: Cause, suspects: list[Suspect], is_guess: bool = False
-    ) -> None:
+    def _name_cause(self, wrong: Wrong, cause: Cause, suspects: list[Suspect], is_guess: bool = False) -> None:
         text = f"{wrong}: {_CAUSES.get(cause, cause)}"
         if self._lab.simulates:
             text = f"Simulated, o{text[1:]}"
@@ -267,9 +261,7 @@ class _Investigation:
         lab.conclude(cause="none", summary=text, notes=self._gaps())
         for sample in () if self._judge.is_the_users or self._reference.with_nan else samples:
             if self._judge.misses_single_values(candidate, sample):
-                note = (
-                    "Single values miss the tolerance of `compare`, by no more than rounding can."
-                )
+                note = "Single values miss the tolerance of `compare`, by no more than rounding can."
                 lab.add("notes", f"{note} --atol or --rtol holds it to such a tolerance.")
                 break
         self._deliver(_AS_IT_IS)
@@ -324,10 +316,7 @@ class _Investigation:
     def _deliver(self, variant: Variant) -> None:
         lab, task = self._lab, self._lab.task
         if task.engine:
-            with (
-                disk.atomic_write(Path(task.engine)) as target,
-                lab.engine(variant, ()).path.open("rb") as plan,
-            ):
+            with disk.atomic_write(Path(task.engine)) as target, lab.engine(variant, ()).path.open("rb") as plan:
                 shutil.copyfileobj(plan, target)
             lab.add("files", task.engine)
         if task.save_onnx:

@@ -60,9 +60,7 @@ class Judge:
 
     def check_metrics(self) -> None:
         """Refuse `--accuracy` if it could judge nothing, or would fail the reference itself."""
-        if self._settings.accuracy and (
-            why := TaskCheck(self._settings, self.reference).why_futile()
-        ):
+        if self._settings.accuracy and (why := TaskCheck(self._settings, self.reference).why_futile()):
             raise InputError(f"--accuracy could judge nothing. {why}.")
 
     def gaps(self) -> list[str]:
@@ -76,9 +74,7 @@ class Judge:
         """The fewest samples that show a fault. A metric is a mean, and so needs them all."""
         return seen if self._settings.accuracy else [wrong.sample]
 
-    def wrong_in(
-        self, candidate: Candidate, samples: Sequence[Sample], with_margin: bool = False
-    ) -> Wrong | None:
+    def wrong_in(self, candidate: Candidate, samples: Sequence[Sample], with_margin: bool = False) -> Wrong | None:
         """The first fault, if any. To pass `with_margin`, it must be within half the allowance."""
         if not isinstance(candidate, Engine):
             try:
@@ -137,9 +133,7 @@ class Judge:
         self._scored = task.judge(self._settings, sides())
         return self._scored
 
-    def _wrong_in(
-        self, candidate: Candidate, samples: Sequence[Sample], with_margin: bool
-    ) -> Wrong | None:
+    def _wrong_in(self, candidate: Candidate, samples: Sequence[Sample], with_margin: bool) -> Wrong | None:
         for sample in samples:
             if self._has_tolerance:
                 actual, expected = candidate.run(sample), self.reference.outputs(sample)

@@ -197,13 +197,9 @@ class Lab:
         model_file.save(model, path)
         return path
 
-    def _trial(
-        self, model: Path, inputs: Sequence[Tensor], engine: Path, launches: Sequence[Launch]
-    ) -> EngineTrial:
+    def _trial(self, model: Path, inputs: Sequence[Tensor], engine: Path, launches: Sequence[Launch]) -> EngineTrial:
         settings = trial_settings(self.task.settings, inputs, bool(self.subject.half))
-        return EngineTrial(
-            model=str(model), engine=str(engine), settings=settings, launches=tuple(launches)
-        )
+        return EngineTrial(model=str(model), engine=str(engine), settings=settings, launches=tuple(launches))
 
     def _run(self, trial: EngineTrial, doing: str) -> TrialFailure | None:
         doing = "Running the other samples" if trial.is_built else f"Build {self.builds}: {doing}"

@@ -36,9 +36,7 @@ class Explanation:
 class PrecisionSearch:
     """The search for what a `base` variant lacks, by simulating it on `samples` that it fails."""
 
-    def __init__(
-        self, lab: Lab, judge: Judge, base: Variant, wrong: Wrong, samples: Sequence[Sample]
-    ) -> None:
+    def __init__(self, lab: Lab, judge: Judge, base: Variant, wrong: Wrong, samples: Sequence[Sample]) -> None:
         self._lab = lab
         self._subject = lab.subject
         self._judge = judge

@@ -110,9 +110,7 @@ class Reduction:
             present = set(self.nodes)
             dropped = present.intersection(nodes[max(end - size, 0) : end])
             if size > 1:  # an If goes only by itself, or with all that it holds
-                dropped = {
-                    node for node in dropped if present.intersection(within(node)) <= dropped
-                }
+                dropped = {node for node in dropped if present.intersection(within(node)) <= dropped}
             if dropped:
                 self._try(present - dropped)
         return len(self.nodes) < len(nodes)

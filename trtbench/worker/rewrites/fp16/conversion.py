@@ -91,9 +91,7 @@ def convert(
     for index, output in enumerate(model.graph.outputs):
         if output.name in half_outputs:
             output_types[model.graph][index] = half
-    converted = [
-        node for node in nodes if node.name not in kept and has_fp16_form(node, model, half)
-    ]
+    converted = [node for node in nodes if node.name not in kept and has_fp16_form(node, model, half)]
     for node in converted:
         for index in _halved_inputs(node, model, half):
             input_types[node][index] = half

@@ -9,15 +9,7 @@ from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.shapes import by_name
 from trtbench.spec.tensor_types import io_formats
 from trtbench.worker.rewrites import Fp16Options
-from trtbench.worker.rewrites.dataflow import (
-    FLOAT,
-    PRODUCTS,
-    Dataflow,
-    operands,
-    producers,
-    scanned_inputs,
-    within,
-)
+from trtbench.worker.rewrites.dataflow import FLOAT, PRODUCTS, Dataflow, operands, producers, scanned_inputs, within
 from trtbench.worker.rewrites.model_file import is_plugin, names_of, written_name
 
 from .conversion import computes_in_fp32, half_of, has_fp16_form
@@ -77,9 +69,7 @@ class Fp32Selection:
         named = named_types(flow.model, settings, possible={"fp32", self.to})
         self.forced = {node for node, dtype in named.items() if dtype == self.to}  # to be 16-bit
         full_names = {*settings.layer_precisions, *settings.layer_output_types}  # not patterns
-        self._half_plugins = {
-            node for node in self.forced if is_plugin(node) and written_name(node) in full_names
-        }
+        self._half_plugins = {node for node in self.forced if is_plugin(node) and written_name(node) in full_names}
         for node in self._float_nodes:
             if not has_fp16_form(node, flow.model, half) and node not in self._half_plugins:
                 self._kept[node] = "no-fp16-form"

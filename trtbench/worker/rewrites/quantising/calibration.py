@@ -55,9 +55,7 @@ def estimate_errors(
         inputs = [interpreter.read(operand) for operand in node.inputs]
         for position in (0, 1):
             array = kernels.to_array(inputs[position])
-            inputs[position] = kernels.from_array(
-                rounding(node, position, array).astype(array.dtype)
-            )
+            inputs[position] = kernels.from_array(rounding(node, position, array).astype(array.dtype))
         (result,) = kernels.bind(node, inputs)(inputs)
         channels = 1 if node.op_type == "Conv" else -1
         squares[node].append(_squared_share(kernels.to_array(result), exact, channels))

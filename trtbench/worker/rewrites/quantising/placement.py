@@ -156,10 +156,7 @@ class _Writer:
         assert value is not None
         key = (value, reader.graph)
         if key not in self._rounded:
-            operands = [
-                self._constant(reader, value, "scale", scale),
-                self._constant(reader, value, "zero", zero),
-            ]
+            operands = [self._constant(reader, value, "scale", scale), self._constant(reader, value, "zero", zero)]
             narrow = self._add(reader, "QuantizeLinear", value, [value, *operands], operands[1])
             inputs = [narrow, *operands]
             self._rounded[key] = self._add(reader, "DequantizeLinear", value, inputs, value)
@@ -216,7 +213,5 @@ class _Writer:
         assert reader.graph is not None
         name = unused_name(f"{owner.name}:{op_type}", self._taken)
         output = ir.Value(name=name, type=typed_like.type)
-        reader.graph.insert_before(
-            reader, ir.node(op_type, inputs, attributes, outputs=[output], name=name)
-        )
+        reader.graph.insert_before(reader, ir.node(op_type, inputs, attributes, outputs=[output], name=name))
         return output

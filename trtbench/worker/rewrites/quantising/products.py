@@ -92,18 +92,12 @@ def attention_blocks(flow: Dataflow) -> list[Block]:
         core = [node for node in (*scores, *contexts) if stored(node, 1) is None]
         if scores and contexts and len(core) > 1:
             cores.append(core)
-    return [
-        [*core, *_before(flow, core, _ROUND_ATTENTION), *_after(flow, core, MOVES)]
-        for core in cores
-    ]
+    return [[*core, *_before(flow, core, _ROUND_ATTENTION), *_after(flow, core, MOVES)] for core in cores]
 
 
 def gelu_blocks(flow: Dataflow) -> list[Block]:
     """The products on both sides of each GELU."""
-    return [
-        [*_before(flow, [gelu], _SCALING), *_after(flow, [gelu], _SCALING)]
-        for gelu in flow.of_kind("Erf", "Gelu")
-    ]
+    return [[*_before(flow, [gelu], _SCALING), *_after(flow, [gelu], _SCALING)] for gelu in flow.of_kind("Erf", "Gelu")]
 
 
 def joined(products: list[ir.Node], groups: Iterable[Block]) -> list[Block]:
