@@ -11,14 +11,14 @@ import time
 from pathlib import Path
 
 
-def _loaded(engine, graph=True):
+def _loaded(engine):
     from trtbench.models.engine.locate import locate
     from trtbench.spec.settings import RunSettings
     from trtbench.worker.backends.tensorrt import backend
     from trtbench.worker.runtime.worker_context import WorkerContext
     from trtbench.worker.workloads.fixed_model import FixedModel
 
-    worker = WorkerContext(RunSettings(require_graph=graph), print, lambda code, message: None)
+    worker = WorkerContext(RunSettings(require_graph=True), print, lambda code, message: None)
     return FixedModel(backend.load(worker, locate(Path(engine), None, Path())))
 
 
@@ -32,17 +32,6 @@ def c_loop(engine, library):
     period(*handles, count)
     print(period(*handles, count) * 1e6, flush=True)
     os._exit(0)
-
-
-def profiled(engine):
-    """One inference, within the range that a profiler watches."""
-    from cuda.bindings import driver
-
-    model = _loaded(engine, graph=False)
-    model.request()
-    driver.cuProfilerStart()
-    model.request()
-    driver.cuProfilerStop()
 
 
 def polygraphy(engine):
@@ -97,5 +86,5 @@ def loadgen(engine, rate, seconds):
 
 
 if __name__ == "__main__":
-    peers = {"c": c_loop, "polygraphy": polygraphy, "loadgen": loadgen, "profiled": profiled}
+    peers = {"c": c_loop, "polygraphy": polygraphy, "loadgen": loadgen}
     peers[sys.argv[1]](*sys.argv[2:])
