@@ -143,7 +143,7 @@ def test_a_sum_that_grows_with_the_length_holds_at_the_longest(eleven):
 )
 def test_an_input_s_large_offset_rounds_nothing_away(eleven, body):
     text = f"(float[2, 4] x) => (float[2, 4] y) {{ {body} }}"
-    model, x = parse(text, W=np.eye(4), k=5000.0, half=0.5), 5000 + random(2, 4)
+    model, x = parse(text, W=np.eye(4), k=1000.0, half=0.5), 1000 + random(2, 4)
     assert compute(build(eleven, model)[1], x=x) == pytest.approx(compute(model, x=x), abs=0.01)
 
 

@@ -13,12 +13,13 @@ from tests.worker.rewrites.graphs import saved
 FP16 = ("--precision", "fp16")
 TOY = '''
 """Subtracting what was added."""
+import onnx_ir as ir
 
 
 def rewrite(model, options):
     additions = [node for node in model.graph if node.op_type == "Add"]
     for node in additions:
-        node.op_type = "Sub"
+        node.inputs[1].const_value = ir.tensor(-node.inputs[1].const_value.numpy())
     return [node.name for node in additions]
 '''
 TOY_ENTRY = '    NamedRewrite("my-toy", lambda settings: settings.opt_level == 1),\n'
@@ -57,8 +58,7 @@ def test_a_new_rewrite_is_applied_and_recorded_where_it_is_asked_for(standin, po
 def test_one_before_fp16_changes_the_model_that_the_engine_is_held_to(standin):
     standin.world["tensorrt"] = "11.1.0.106"
     add_toy(standin, "first")
-    # What takes an offset from an input stays in FP32.
-    assert run_affine(standin, *ASK_FOR_TOY, *FP16) == ([("my-toy", 1), ("fp16", 0)], [5])
+    assert run_affine(standin, *ASK_FOR_TOY, *FP16) == ([("my-toy", 1), ("fp16", 2)], [5])
 
 
 def test_one_after_fp16_is_checked_with_the_conversion(standin):
