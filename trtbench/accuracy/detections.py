@@ -139,11 +139,15 @@ def _scoring(logits: Array) -> tuple[str, int | None]:
     if _are_shares(rows):
         return "probabilities", background if np.allclose(rows.sum(1), 1, atol=0.01) else None
     if background is not None:
-        powers = np.exp(rows - rows.max(1, keepdims=True))
-        is_sure = np.median(powers[:, background] / powers.sum(1)) > 0.5
+        is_sure = np.median(_softmax(rows)[:, background]) > 0.5
         if (background >= 10 and is_sure) or np.median(rows[:, background]) > 0:
             return "a softmax", background
     return "a sigmoid", None
+
+
+def _softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return np.asarray(powers / powers.sum(-1, keepdims=True))
 
 
 def _batched(array: Array, rank: int) -> Array:
@@ -181,8 +185,7 @@ def _read_queries(
 ) -> list[Detections]:
     boxes, scores = _batched(boxes, 3), _batched(logits, 3)
     if activation == "a softmax":
-        scores = np.exp(scores - scores.max(-1, keepdims=True))
-        scores = scores / scores.sum(-1, keepdims=True)
+        scores = _softmax(scores)
     elif activation == "a sigmoid":
         scores = (1 + np.tanh(scores / 2)) / 2
     if background is not None:

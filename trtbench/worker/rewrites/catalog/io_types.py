@@ -28,7 +28,7 @@ def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
             inner_type = value.dtype
             value.type = ir.TensorType(types[value.name])
             if uses:
-                inner = casts.before(graph[0], value, inner_type)
+                inner = casts.at_source(value, inner_type)
                 for reader, position in uses:
                     reader.replace_input_with(position, inner)
     for index in range(len(graph.outputs)):

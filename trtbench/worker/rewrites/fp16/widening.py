@@ -34,7 +34,7 @@ def widened(model: ir.Model) -> ir.Model:
     casts = Casts(wide)
     for value in half_inputs:
         if uses := value.uses():
-            in_fp32 = casts.before(wide.graph[0], value, FLOAT)
+            in_fp32 = casts.at_source(value, FLOAT)
             for reader, position in uses:
                 reader.replace_input_with(position, in_fp32)
     return wide
