@@ -14,7 +14,7 @@ import onnx_ir as ir
 from trtbench.files.dtypes import Array
 from trtbench.spec.description import Tensor
 from trtbench.worker.rewrites.dataflow import PRODUCTS, Dataflow, operands, producers, results
-from trtbench.worker.rewrites.fp16.rules import finite_peak
+from trtbench.worker.rewrites.fp16.constants import finite_peak
 
 from .candidates import Arrays
 from .interpreter import Interpreter

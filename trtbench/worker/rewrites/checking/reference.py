@@ -14,9 +14,9 @@ from trtbench.accuracy import rounding
 from trtbench.files.arrays import read_npz, write_npz
 from trtbench.files.dtypes import Array
 from trtbench.worker.rewrites.dataflow import FLOAT, PRODUCTS, Dataflow, producers
+from trtbench.worker.rewrites.fp16.constants import finite_peak
 from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
 from trtbench.worker.rewrites.fp16.rescale import can_rescale
-from trtbench.worker.rewrites.fp16.rules import finite_peak
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 from trtbench.worker.rewrites.model_file import values_in
 

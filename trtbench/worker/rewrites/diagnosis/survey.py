@@ -12,8 +12,8 @@ from trtbench.worker.backends.onnxruntime.node_session import OrtValue
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.dataflow import FLOAT, MOVES, operands
+from trtbench.worker.rewrites.fp16.constants import finite_peak
 from trtbench.worker.rewrites.fp16.conversion import LARGEST
-from trtbench.worker.rewrites.fp16.rules import finite_peak
 
 from .difference import relative_error
 from .subject import Subject

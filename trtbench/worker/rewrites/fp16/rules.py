@@ -3,13 +3,11 @@
 Whole normalisations and softmaxes are not among them: TensorRT accumulates those in FP32 itself.
 """
 
-import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
 import onnx_ir as ir
 
-from trtbench.files.dtypes import Array
 from trtbench.worker.rewrites.dataflow import (
     ACTIVATIONS,
     MOVES,
@@ -23,7 +21,8 @@ from trtbench.worker.rewrites.dataflow import (
 )
 from trtbench.worker.rewrites.model_file import is_plugin
 
-from .conversion import LARGEST, SMALLEST_NORMAL
+from .constants import constant_of, finite_peak, float_constants
+from .wide_values import SUMS, out_of_range
 
 _LAST_EXACT = 2048  # FP16 lacks some whole numbers past this
 _LEAST_OFFSET = 16  # a smaller constant that is added is a bias
@@ -38,20 +37,9 @@ _EXACT_INPUTS = {
     "Range": (0, 1, 2),
     "Resize": (1, 2),
 }
-_SUMS = ("Add", "Sub", "Sum")
 _LOGARITHMS = ("Log", "ReduceLogSum")
 # A logarithm undoes these, so their operands need no more precision than its result does.
 _EXPONENTIALS = {"Exp", "Sigmoid", "Softmax", "Softplus"}
-
-# These can make a value that does not fit, which then stays in FP32 for `_MOST_STEPS` more nodes.
-_WIDENING = {
-    *("Pow", "Exp", "Sinh", "Cosh", "CumSum"),
-    *("ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceLogSumExp"),
-}
-_MOST_STEPS = 8
-# These bring such a value back in range, at once or within so many nodes.
-_NARROWING = dict.fromkeys(("Div", "Log", "Tanh", "Sigmoid", "Softmax", "Sin", "Cos", "Erf"), 0)
-_NARROWING |= dict.fromkeys(("Attention", *NORMALISATIONS), 0) | {"Reciprocal": 1, "Sqrt": 3}
 
 
 def nodes_to_keep(flow: Dataflow) -> dict[ir.Node, str]:
@@ -65,31 +53,6 @@ def nodes_to_keep(flow: Dataflow) -> dict[ir.Node, str]:
 
 def _moves(node: ir.Node) -> bool:
     return node.op_type in MOVES
-
-
-def _constant(value: ir.Value | None) -> Array | None:
-    """The values of a constant, or the one that a ConstantOfShape repeats."""
-    if value is None:
-        return None
-    tensor = ir.convenience.get_const_tensor(value)
-    node = value.producer()
-    if node and node.op_type == "ConstantOfShape":
-        tensor = node.attributes.get_tensor("value")
-    return None if tensor is None else tensor.numpy()
-
-
-def finite_peak(array: Array) -> float:
-    """The largest magnitude but for NaN and infinity, which FP16 has too."""
-    peak = max(float(array.max(initial=0)), -float(array.min(initial=0)))
-    return peak if math.isfinite(peak) else finite_peak(array[np.isfinite(array)])
-
-
-def _constants(flow: Dataflow) -> Iterable[tuple[ir.Value, Array]]:
-    made = results(flow.of_kind("Constant", "ConstantOfShape"))
-    for value in (*flow.model.graph.initializers.values(), *made):
-        array = _constant(value) if is_float(value) else None
-        if array is not None:
-            yield value, array
 
 
 def _from_source(
@@ -151,20 +114,22 @@ def _offsets_of_inputs(flow: Dataflow) -> set[ir.Node]:
 
     given = flow.downstream(flow.model.graph.inputs, scales) - flow.after_product
     returned = flow.upstream(flow.model.graph.outputs, _moves)
+
+    def matters(node: ir.Node, others: list[ir.Value]) -> bool:
+        is_returned = node.outputs[0] in returned
+        if not flow.after_product.isdisjoint(others):
+            return is_returned
+        offset = constant_of(others[0])
+        is_large = offset is not None and finite_peak(offset) > _LEAST_OFFSET
+        return node.op_type != "Add" or is_large or (is_returned and not node.outputs[0].is_graph_output())
+
     kept: set[ir.Node] = set()
-    for node in flow.of_kind(*_SUMS, "BatchNormalization"):
-        sides = operands(node)
-        if others := [side for side in sides if side not in given]:
-            if not flow.after_product.isdisjoint(others):
-                matters = node.outputs[0] in returned
-            else:
-                offset = _constant(others[0])
-                is_small = offset is None or finite_peak(offset) <= _LEAST_OFFSET
-                is_passed_on = node.outputs[0] in returned and not node.outputs[0].is_graph_output()
-                matters = node.op_type != "Add" or not is_small or is_passed_on
-            if matters and len(others) < len(sides):
-                after = flow.downstream(node.outputs, _moves) & returned
-                kept |= {node, *producers(flow.upstream(given.intersection(sides), scales) | after)}
+    for node in flow.of_kind(*SUMS, "BatchNormalization"):
+        inputs = given.intersection(operands(node))
+        others = [side for side in operands(node) if side not in given]
+        if inputs and others and matters(node, others):
+            after = flow.downstream(node.outputs, _moves) & returned
+            kept |= {node, *producers(flow.upstream(inputs, scales) | after)}
     return kept
 
 
@@ -194,7 +159,7 @@ def _counts(flow: Dataflow) -> set[ir.Value]:
         else:
             activations += results([node])
     for node in flow.of_kind("Gather", "DequantizeLinear"):
-        table = _constant(node.inputs[0])
+        table = constant_of(node.inputs[0])
         if node.op_type != "Gather" or (table is not None and table.ndim > 1):
             activations += results([node])
     inexact = flow.downstream(activations) | flow.after_product
@@ -205,7 +170,7 @@ def _arithmetic_on_integers(flow: Dataflow) -> set[ir.Node]:
     """The nodes that compute counts, or hand an input, a table of ids or a count to an output."""
     counts = _counts(flow)
     ids = {*flow.model.graph.inputs, *counts}
-    for value, array in _constants(flow):
+    for value, array in float_constants(flow):
         if finite_peak(array) > _LAST_EXACT and (array == np.round(array)).all():
             ids.add(value)
 
@@ -217,7 +182,7 @@ def _integers_among_floats(flow: Dataflow) -> set[ir.Node]:
     """The nodes that join an input's integers, such as prices, to floats and scale them."""
 
     def carries(node: ir.Node) -> bool:
-        is_sum = node.op_type in (*_SUMS, "Abs", "Clip", "Max", "Min", "Neg")
+        is_sum = node.op_type in (*SUMS, "Abs", "Clip", "Max", "Min", "Neg")
         return _moves(node) or (is_sum and flow.after_product.isdisjoint(operands(node)))
 
     casts = flow.of_kind("Cast", "CastLike")
@@ -266,18 +231,18 @@ def _sums_with_masks(flow: Dataflow) -> set[ir.Node]:
     def is_mask(value: ir.Value) -> bool:
         if value in flow.variable:
             return value not in flow.after_product
-        arrays = map(_constant, flow.upstream([value]))
+        arrays = map(constant_of, flow.upstream([value]))
         return any(array is not None and finite_peak(array) >= _LEAST_MASK for array in arrays)
 
     def passes(node: ir.Node) -> bool:
-        return node.op_type in {*MOVES, *_SUMS, "Mul", "Div", "Max", "Clip"}
+        return node.op_type in {*MOVES, *SUMS, "Mul", "Div", "Max", "Clip"}
 
     def masks_of(node: ir.Node) -> list[ir.Value]:
         if node.op_type == "Where":  # which fills in a constant
             candidates = [value for value in operands(node) if value not in flow.variable]
         elif node.op_type == "Gemm":
             candidates = operands(node)[2:]
-        elif node.op_type in _SUMS:
+        elif node.op_type in SUMS:
             candidates = operands(node)
         else:
             candidates = []
@@ -308,82 +273,11 @@ def _quantised_products(flow: Dataflow) -> set[ir.Node]:
     for product in flow.of_kind(*PRODUCTS):
         sources = producers(flow.upstream(operands(product)[:2], _moves))
         restorers = [node for node in sources if node.op_type == "DequantizeLinear"]
-        scales = [_constant(node.inputs[1]) for node in restorers]
+        scales = [constant_of(node.inputs[1]) for node in restorers]
         if restorers[1:] and any(scale is None or scale.size > 1 for scale in scales):
             narrow = [node.inputs[0] for node in restorers if node.inputs[0]]
             kept |= {product, *sources, *producers(narrow)}
     return kept
-
-
-def _reads_out_of_range(node: ir.Node, constant: ir.Value, array: Array, peak: float) -> bool:
-    """Whether a constant is too large or too small for FP16, as this node uses it."""
-    if node.op_type in ("QuantizeLinear", "DequantizeLinear") and constant is node.inputs[1]:
-        return peak > LARGEST or bool((np.abs(array) < SMALLEST_NORMAL).any())
-    if peak > LARGEST:
-        return node.op_type not in ("Clip", "Min", "Max") or peak < 1e30  # which means no bound
-    # Tiny values do no harm in a bias, which has both signs. Others are an epsilon or a scale.
-    is_added = node.op_type in _SUMS or constant in node.inputs[2:]
-    return 0 < peak < SMALLEST_NORMAL and not (is_added and array.min() < 0 < array.max())
-
-
-def _out_of_range(flow: Dataflow) -> set[ir.Node]:
-    """The nodes that can make a value beyond FP16's range, and those that it passes through."""
-    waiting = _sources_of_wide_values(flow)
-    kept: dict[ir.Node, float] = {}
-    while waiting:
-        node, steps = waiting.pop()
-        if steps <= kept.get(node, -1):
-            continue
-        kept[node] = steps
-        if not steps:
-            continue
-        for value in results([node]):
-            for reader in flow.readers(value):
-                steps_left = _steps_after(flow, reader, value, steps)
-                if steps_left is not None:
-                    waiting.append((reader, steps_left))
-    return set(kept)
-
-
-def _sources_of_wide_values(flow: Dataflow) -> list[tuple[ir.Node, float]]:
-    """The nodes where a value can leave FP16's range, each with how many are kept after it."""
-    sources: list[tuple[ir.Node, float]] = []
-    subtracted = {node.inputs[1] for node in flow.of_kind("Sub")}
-    for node in flow.nodes:
-        squares = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
-        centres = node.op_type == "ReduceMean" and node.outputs[0] in subtracted  # as in a norm
-        floor = node.attributes.get_float("min", 0) if node.op_type == "Clip" else 0  # to opset 10
-        if node.op_type in _WIDENING or squares or centres or 0 < floor < SMALLEST_NORMAL:
-            sources.append((node, _MOST_STEPS))
-    for constant, array in _constants(flow):
-        peak = finite_peak(array)
-        for node in flow.readers(constant):
-            if not _reads_out_of_range(node, constant, array, peak):
-                continue
-            if node.op_type in NORMALISATIONS | PRODUCTS | {"DequantizeLinear"}:
-                sources.append((node, 0))  # its result has a size of its own
-            elif peak > LARGEST and node.op_type != "Div":
-                sources.append((node, math.inf))
-            else:
-                sources.append((node, _MOST_STEPS))
-            sources += [(maker, 0) for maker in producers([constant])]
-    return sources
-
-
-def _steps_after(flow: Dataflow, reader: ir.Node, wide: ir.Value, steps: float) -> float | None:
-    """For how many more nodes a `wide` value stays so. None if it is cast to FP16 before this."""
-    kind = reader.op_type
-    if kind in MOVES:
-        return steps
-    if kind == "Div" and reader.inputs[1] is not wide and reader.inputs[1] not in flow.variable:
-        return steps - 1
-    if kind == "Div" and reader.inputs[0] not in flow.variable:
-        kind = "Reciprocal"
-    if kind in _NARROWING:
-        return min(steps - 1, _NARROWING[kind])
-    if kind in PRODUCTS and (flow.is_learned(reader) or wide not in flow.after_product):
-        return None  # only a filter on a spectrum's power is kept
-    return steps - 1
 
 
 _RULES = (
@@ -396,6 +290,6 @@ _RULES = (
     ("exact", _after_plugins),
     ("logarithm", _logarithms),
     ("mask", _sums_with_masks),
-    ("range", _out_of_range),
+    ("range", out_of_range),
     ("range", _quantised_products),
 )
