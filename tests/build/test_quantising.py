@@ -44,7 +44,6 @@ def with_an_outlier():
     """One huge channel reaches the second product, which ignores it. INT8 loses the others."""
     weights = {name: random(32, 32, scale=0.2, seed=seed) for seed, name in enumerate("ABC")}
     weights["B"][0] = 0
-    weights["A"][1::2] = weights["C"][1::2] = 0  # so that no CPU's sum of two products saturates
     return parse(
         """(float[8, 32] x) => (float[8, 32] y) {
             ["first"] a = MatMul(x, A) b = Mul(a, gain) ["second"] c = MatMul(b, B)
@@ -109,6 +108,18 @@ def test_the_cpu_s_model_is_fused_into_integer_kernels(host, name, kernels):
     assert kernels <= {node.op_type for node in nodes}
     wide = [node for node in nodes if node.op_type.removeprefix("Fused") in ("Conv", "Gemm", "MatMul")]
     assert len(wide) == (1 if kernels else 2)  # the stem, or the products of two activations
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv"])
+def test_no_cpu_s_sum_of_two_products_saturates(host, op):
+    shape, weights = ("1, 32, 5, 5", random(32, 32, 3, 3)) if op == "Conv" else ("8, 32", random(32, 32))
+    model = parse(f"(float[{shape}] x) => (float[N, M] y) {{ a = {op}(x, W) y = Flatten(a) }}", W=abs(weights))
+    path, *given = prepare(host, model)
+    host.cli("build", path, *given, *CPU, *INT8, "--no-check", "-o", "q.onnx")
+    tensors = map(onnx.numpy_helper.to_array, onnx.load(host.folder / "q.onnx").graph.initializer)
+    narrow = next(array for array in tensors if array.shape == weights.shape).astype(int)
+    summed = narrow.transpose(2, 3, 1, 0).reshape(-1, 32) if op == "Conv" else narrow
+    assert 126 <= (summed[1:] + summed[:-1]).max() <= 32767 // 255
 
 
 def test_the_part_that_costs_most_stays_wide_and_a_run_times_the_very_file(host):

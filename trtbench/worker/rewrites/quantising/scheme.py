@@ -67,6 +67,8 @@ class Scheme:
             peaks = np.abs(blocks).max(axis + 1)
         else:
             peaks = np.abs(wide).max(tuple(other for other in range(wide.ndim) if other != axis))
+        if self.for_cpu and not self.weights_only:
+            peaks = np.maximum(peaks, _largest_pairs(wide, axis))
         scales = self._scales(peaks, array.dtype)
         if least is not None:
             scales = np.maximum(scales, least.astype(scales.dtype))
@@ -84,6 +86,16 @@ class Scheme:
             narrow: Array = np.clip(array / scale, -largest, largest).astype(_STORED["fp8"])
             return narrow
         return to_integers(array, scale, zero, largest)
+
+
+def _largest_pairs(weights: Array, channel_axis: int) -> Array:
+    """Each channel's largest sum of two neighbours, in the order of the CPU's kernels.
+
+    An x86 without VNNI adds their two products in 16 bits, which saturate unless that sum fits in INT8.
+    """
+    rows = np.moveaxis(np.moveaxis(weights, channel_axis, 0), 1, -1).reshape(weights.shape[channel_axis], -1)
+    largest: Array = np.abs(rows[:, 1:] + rows[:, :-1]).max(1)
+    return largest
 
 
 def _spread(scales: Array, axis: int, block: int, rank: int) -> Array:
