@@ -156,10 +156,12 @@ def _is_baseline(path: Path) -> bool:
     """Whether --save-baseline wrote it. A comparison's result only quotes such runs."""
     if not os.path.isfile(path):
         return False
+    from trtbench.files.results import SIZE_LIMIT
+
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(disk.read_text(path, SIZE_LIMIT))
         return any("saved" in run for run in document["runs"]) and not document.get("comparisons")
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+    except (InputError, ValueError, LookupError, TypeError, RecursionError):
         return False
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeAlias
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_paths
-from trtbench.files.results import read_result
+from trtbench.files.results import SIZE_LIMIT, read_result
 from trtbench.models.build_folders import is_plan_file
 from trtbench.models.overwriting import Source
 from trtbench.models.pipeline import is_pipeline
@@ -28,8 +28,6 @@ if TYPE_CHECKING:
 
 # What a file holds: a result of trtbench's, or parts of trtexec's runs that are yet to be joined.
 _Content: TypeAlias = "Result | list[RunPart]"
-
-SIZE_LIMIT = 512 << 20
 
 _DOCUMENT = re.compile(r"readme.*|.*\.(?:md|markdown|rst|adoc|html?)", re.IGNORECASE)
 

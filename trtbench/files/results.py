@@ -11,6 +11,8 @@ from trtbench.spec.result import LONGEST_MS, SCHEMA, Process, Result, Run
 
 from .json_text import parse_json
 
+SIZE_LIMIT = 512 << 20
+
 
 def read_result(text: str) -> Result:
     def refuse(word: str) -> NoReturn:
