@@ -149,8 +149,10 @@ def test_an_input_s_large_offset_rounds_nothing_away(eleven, body):
 
 def test_sure_scores_keep_their_order(eleven):
     text = """(float[1, 4] x) => (int64[1, 1] y) {
-        a = MatMul(x, W) s = Sigmoid(a) y = ArgMax<axis = 1>(s) }"""
+        a = MatMul(x, W) ["s"] s = Sigmoid(a) y = ArgMax<axis = 1>(s) }"""
     assert compute(build(eleven, parse(text, W=np.eye(4)))[1], x=np.float32([[9, 10, 12, 11]])) == 2
+    forced = ("--layer-precisions", "s:fp16", *write_samples(eleven, np.float32([[-9, 10, 12, 11]])))
+    assert "'y'" in build(eleven, parse(text, W=np.eye(4)), *forced, code=1)[0]
 
 
 def test_an_fp16_export_is_held_to_its_fp32_form(eleven):

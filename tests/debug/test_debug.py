@@ -121,6 +121,22 @@ def test_a_fault_of_the_engine_is_found_and_cut_out(standin, fault, cause, is_me
     assert again["diagnosis"]["cause"] == cause
 
 
+def test_of_two_faults_the_one_that_was_seen_leads(standin):
+    standin.world |= {"rounds": True, "misfuses": ["Cos", "Tanh"]}
+    model = network(lambda g, x: g.op("Tanh", g.op("Cos", PLANTED["a large product"][1](g, x), name="/cos")), 1)
+    found = diagnose(standin, model, *FP16, *TIMED)
+    assert (found["cause"], found["nodes"], found["repaired"]) == ("overflow", [NODE], True)
+    assert any("a second fault" in note and "compiler at /cos" in note for note in found["notes"])
+
+
+def test_a_sum_that_may_overflow_on_longer_inputs_is_named(host):
+    text = "(float[1, n, 4] x) => (float[1, 4, 4] y) { k = Abs(x) t = Transpose<perm = [0, 2, 1]>(k) y = MatMul(t, k) }"
+    onnx.save(parse(text), host.folder / "m.onnx")
+    np.save(host.folder / "x.npy", np.full((1, 16, 4), 8, np.float32))
+    said = host.cli("debug", "m.onnx", *FP16, *CPU, "--dim", "n=1..16..8192", "--input", "x.npy").stdout
+    assert "'y' may overflow on longer inputs" in said
+
+
 @pytest.mark.parametrize("how", ["error", "crash", "hang"])
 def test_a_failed_build_is_reduced(standin, how):
     standin.world["unbuildable"] = ["Sin", how]

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from trtbench.accuracy import rounding
 from trtbench.errors import InputError, WrongOutputs
 from trtbench.files import disk
-from trtbench.spec.diagnosis import Cause, Suspect
+from trtbench.spec.diagnosis import Cause, Diagnosis, Suspect
 from trtbench.spec.investigation import DebugTask, Step, TimingPair
 from trtbench.spec.warnings import Warn
 from trtbench.units import listed, plural
@@ -69,6 +69,7 @@ class _Investigation:
             self._samples = [sample for sample in reference.usable if sample.profile is not None]
         self._seen: list[Sample] = []
         self._miscompiled: tuple[Variant, Wrong, list[str]] | None = None  # and the nodes' names
+        self._first: Diagnosis | None = None  # of a fault in the model, whose repair showed one of TensorRT's
 
     def run(self) -> TimingPair | None:
         lab, samples = self._lab, self._samples
@@ -97,6 +98,9 @@ class _Investigation:
             self._conclude_repaired(repair)
         else:
             lab.conclude(repair="No repair was found.")
+        if (first := self._first) and lab.diagnosis:  # which is what the user has seen
+            lab.add("notes", f"Mending that showed a second fault. {lab.diagnosis.summary}")
+            lab.conclude(cause=first.cause, summary=first.summary, suspects=first.suspects)
         lab.add("notes", *self._gaps())
         self._draw(wrong.sample, repair)
         if self._miscompiled and lab.task.reproducer:
@@ -204,8 +208,8 @@ class _Investigation:
     def _mended_engine(self, variant: Variant, wrong: Wrong, evidence: Sequence[Sample]) -> Variant | None:
         lab = self._lab
         cause: Cause = "unstable" if wrong.is_unstable else "compiler"
-        if lab.diagnosis and not self._miscompiled:
-            lab.add("notes", f"A first fault hid this one. {lab.diagnosis.summary}")
+        if not self._miscompiled:
+            self._first = lab.diagnosis
         search = CompilerSearch(lab, self._judge, variant, wrong, evidence)
         self._name_cause(wrong, cause, search.suspects, is_guess=True)
         with contextlib.suppress(OutOfBuilds):
