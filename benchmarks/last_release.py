@@ -1,4 +1,4 @@
-"""The timed code beside the last release's, on the same engines and in turn."""
+"""Whether the timed code has got slower than the last release's, in turn."""
 
 import json
 import statistics

@@ -1,15 +1,10 @@
-"""Requests of different lengths: `capacity` on the GPU, and real batches of MiniLM on the CPU.
-
-`python -m benchmarks.lengths FOLDER [FLAG...]` runs the GPU's half alone, with its caches in FOLDER
-and those flags for `capacity`.
-"""
+"""Requests of different lengths: `capacity` on the GPU, and real batches of MiniLM on the CPU."""
 
 import dataclasses
 import itertools
 import json
 import os
 import re
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,19 +12,19 @@ from types import SimpleNamespace
 import numpy as np
 
 from benchmarks import models
-from benchmarks.harness import ROOT, Bench
+from benchmarks.harness import ROOT
 from trtbench import LoadSettings, RunSettings
 from trtbench.measure.case import Case
 from trtbench.measure.harness import Harness
 from trtbench.spec.traffic import Traffic
 
-_LIMIT_MS = 10
+_LIMIT_MS, _MAX_BATCH = 10, 16
 _GRID = ((64, 512), (32, 128, 512), (32, 64, 128, 256, 512))
 
 
-def measure(bench, *flags, make=models.masked_encoder):
+def measure(bench):
     bench.table("Log-normal lengths at a p99 of 10 ms", "Figure", "Target", "Measured")
-    model, folder = make().save(bench.folder / "masked.onnx"), bench.folder / "lengths"
+    model, folder = models.masked_encoder().save(bench.folder / "masked.onnx"), bench.folder / "lengths"
     folder.mkdir(exist_ok=True)
     rng = np.random.default_rng(0)
     for index, length in enumerate([512, *rng.lognormal(np.log(40), 0.8, 499).clip(8, 512)]):
@@ -39,7 +34,7 @@ def measure(bench, *flags, make=models.masked_encoder):
 
     def capacity():
         kept = f"--output={bench.results / 'lengths.txt'}"
-        done = bench.cli("capacity", *common, *flags, "--format", "json", kept)
+        done = bench.cli("capacity", *common, "--max-batch", _MAX_BATCH, "--format", "json", kept)
         return json.loads(done.stdout), done.seconds
 
     result, seconds = capacity()
@@ -65,18 +60,17 @@ def measure(bench, *flags, make=models.masked_encoder):
     bench.target("Time to choose, warm", "at most 180 s", f"{seconds:.0f} s", seconds <= 180)
 
     os.environ["XDG_CACHE_HOME"] = bench.environment["XDG_CACHE_HOME"]
-    most = int(flags[flags.index("--max-batch") + 1]) if "--max-batch" in flags else 64
-    load_settings = LoadSettings(rate_per_s=rate, max_batch=most)
+    load_settings = LoadSettings(rate_per_s=rate, max_batch=_MAX_BATCH)
     settings = RunSettings(inputs=(str(folder),), buckets=(512,), require_graph=True, streams=3, load=load_settings)
     with Harness() as harness, harness.serving(Case("", model, settings), "") as serving:
         for buckets in dict.fromkeys([tuple(load["buckets"]), *_GRID]):
-            better = "; ".join(_holding(serving, buckets, most, rate / 0.95))
+            better = "; ".join(_holding(serving, buckets, rate / 0.95))
             what = f"Settings of a grid that hold 5% more, with buckets of {buckets}"
             bench.target(what, "none", better or "none", not better)
 
 
-def _holding(serving, buckets, most, rate):
-    for batch, streams in itertools.product((most // 4, most // 2, most), (1, 2, 3)):
+def _holding(serving, buckets, rate):
+    for batch, streams in itertools.product((4, 8, _MAX_BATCH), (1, 2, 3)):
         full = Traffic(count=int(rate / 5), max_batch=batch, streams=streams, buckets=buckets)
         for delay in (0, 1, 2, 4) if serving.probe(full).load.achieved_per_s > 0.9 * rate else ():
             traffic = dataclasses.replace(full, rate_per_s=rate, count=int(rate))
@@ -143,7 +137,3 @@ def _on_the_cpu(bench):
 
 
 ON_THE_CPU = SimpleNamespace(measure=_on_the_cpu)
-
-if __name__ == "__main__":
-    (place := Path(sys.argv[1]).resolve()).mkdir(parents=True, exist_ok=True)
-    measure(Bench(place, place), *sys.argv[2:])

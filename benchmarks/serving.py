@@ -54,15 +54,9 @@ def dynamic_kernel(bench):
     return bench.engine("one kernel, dynamic", lambda: models.one_kernel("batch"), ranges)
 
 
-def warm(bench):
-    """TensorRT-RTX compiles each batch size once, and this fills its cache."""
-    _served(bench, bench.engine("ResNet-50"), 1000, "--max-batch", "32", "--iterations", "10")
-
-
-def capacity(bench, is_warm=False):
+def capacity(bench):
     engine, limit = bench.engine("ResNet-50"), ("--max-p99", f"{_LIMIT_MS}ms")
-    if not is_warm:
-        warm(bench)
+    _served(bench, engine, 1000, "--max-batch", "32", "--iterations", "10")  # which compiles each batch size
     kept = (f"--output={bench.results / f'capacity.{kind}'}" for kind in ("json", "html", "txt"))
     done = bench.cli("capacity", engine, *limit, _GRAPH, "--format", "json", *kept)
     result = json.loads(done.stdout)

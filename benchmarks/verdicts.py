@@ -1,4 +1,4 @@
-"""How soon `compare` reaches a resolution, and where its time goes."""
+"""How soon `compare` reaches a resolution, beside its floor."""
 
 import statistics
 
@@ -20,12 +20,8 @@ def measure(bench):
     bench.table(f"Speed of `compare`, median of {_REPEATS}", "Figure", "Target", "Measured")
     for name, graph, resolution, most_s in _CASES:
         _case(bench, name, graph, resolution, most_s)
-    bench.table("Seconds in a comparison of ResNet-18 under a graph at 0.2%", "Phase", "Seconds")
-    for line in bench.python("-m", "benchmarks.phases", bench.engine("ResNet-18")).stdout.split("\n"):
-        if line:
-            bench.row(*line.split("\t"))
     floor = bench.python("-m", "benchmarks.bare_processes", 34).stdout.strip()
-    bench.row("Beside that, 34 processes that only start CUDA and end", floor)
+    bench.row("34 processes that only start CUDA and end", "", f"{floor} s")
 
 
 def _case(bench, name, graph, resolution, most_s):
