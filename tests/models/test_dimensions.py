@@ -11,7 +11,9 @@ from benchmarks import decoders
 from benchmarks.graph import Graph
 from tests.machines import CPU, QUICK, codes, message, one_line
 from trtbench import InputError, RunSettings
+from trtbench.models.sizing import complete
 from trtbench.spec import dimensions
+from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import by_name, folded
 
 STEP = ("--dim", "sequence_length=1", "--dim", "batch_size=2")
@@ -35,6 +37,11 @@ STEP = ("--dim", "sequence_length=1", "--dim", "batch_size=2")
 )
 def test_a_sum_of_names(text, value):
     assert dimensions.value_of(text, {"past": 10, "n": 3, "seq-len": 7}) == value
+
+
+def test_a_guess_leaves_no_axis_empty():
+    x = Tensor(name="x", mode="input", dtype="fp32", shape=(-1, -1), dims=("n / 2", "past"))
+    assert complete([x], {}, {"past": 0}, None) == {"x": (1, 0)}
 
 
 @given(st.text("ab1 +-*/()", max_size=12))

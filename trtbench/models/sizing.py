@@ -65,9 +65,9 @@ def complete(inputs: Sequence[Tensor], given: PartialShapes, sizes: Sizes, fallb
         text = dim_name(tensor, axis)
         if text not in fixed:
             text = expanded(text, names)
-        follows_names = not fallback or any(name in fixed for name in (text, *names_in([text])))
-        if follows_names and (size := value_of(text, all_sizes)) is not None:
-            return size
+        is_set = any(name in fixed for name in (text, *names_in([text])))
+        if (is_set or not fallback) and (size := value_of(text, all_sizes)) is not None:
+            return size if is_set else max(size, 1)  # a guess leaves no tensor empty
         return fallback[tensor.name][axis] if fallback else 1
 
     def shape_of(tensor: Tensor) -> Shape:
