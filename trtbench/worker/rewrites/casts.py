@@ -34,6 +34,13 @@ class Casts:
             value.graph.insert_before(value.graph[0], cast)
         return cast.outputs[0]
 
+    def for_readers(self, value: ir.Value, dtype: ir.DataType) -> None:
+        """Have all its readers get `dtype`."""
+        if uses := value.uses():
+            cast = self.at_source(value, dtype)
+            for reader, position in uses:
+                reader.replace_input_with(position, cast)
+
     def after(self, node: ir.Node, dtype: ir.DataType) -> None:
         """Have the node write `dtype`, and cast that to the type that its readers have had."""
         inner = node.outputs[0]

@@ -24,13 +24,8 @@ def rewrite(model: ir.Model, options: RewriteOptions) -> ChangedNodes:
     casts = Casts(model)
     for value in graph.inputs:
         if value.name and value.name in types and value.dtype is not None:
-            uses = value.uses()
-            inner_type = value.dtype
+            casts.for_readers(value, value.dtype)
             value.type = ir.TensorType(types[value.name])
-            if uses:
-                inner = casts.at_source(value, inner_type)
-                for reader, position in uses:
-                    reader.replace_input_with(position, inner)
     for index in range(len(graph.outputs)):
         output = graph.outputs[index]
         dtype = types.get(str(output.name))

@@ -33,10 +33,7 @@ def widened(model: ir.Model) -> ir.Model:
                 node.attributes[name] = ir.AttrInt64(name, int(FLOAT))
     casts = Casts(wide)
     for value in half_inputs:
-        if uses := value.uses():
-            in_fp32 = casts.at_source(value, FLOAT)
-            for reader, position in uses:
-                reader.replace_input_with(position, in_fp32)
+        casts.for_readers(value, FLOAT)
     return wide
 
 
