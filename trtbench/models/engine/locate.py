@@ -1,5 +1,6 @@
 """Finding the plan in whatever a user brings, with no GPU and no TensorRT."""
 
+import contextlib
 import os
 import re
 import tempfile
@@ -28,27 +29,21 @@ def locate(path: Path, pick: str | None, scratch: Path) -> Plan:
     A plan is left where it is unless it has to be decoded. It then goes to a new file in the
     folder `scratch`, which the caller removes.
     """
-    try:
+    with _reading(path):
         return _locate(path, pick, scratch)
-    except OSError as error:
-        raise _read_error(path, error) from None
 
 
 def bare_plan(path: Path) -> Plan | None:
     """What `locate` gives for a file that is a plan and no more, which needs no scratch folder."""
-    try:
+    with _reading(path):
         file = Extent.of_file(path) if os.path.isfile(path) else None
         return _from_engine_file(file) if file and file.read(0, 4) in MAGICS else None
-    except OSError as error:
-        raise _read_error(path, error) from None
 
 
 def files_behind(path: Path) -> Iterator[Path]:
     """The plans and the other configs that a folder or a config leads to."""
-    try:
+    with _reading(path):
         _, candidates = _configured(path) or ("", [])
-    except OSError as error:
-        raise _read_error(path, error) from None
     for candidate in candidates:
         yield from candidate.configs
         if isinstance(candidate.content, Path):
@@ -59,7 +54,7 @@ def is_onnx_model(path: Path) -> bool:
     """Whether `path` is a sound ONNX model that has to be built, whatever it is named."""
     if os.path.isdir(path):
         return False
-    try:
+    with _reading(path):
         file = Extent.of_file(path)
         if _is_engine(file.read(0, _HEAD)):
             return False
@@ -67,8 +62,6 @@ def is_onnx_model(path: Path) -> bool:
             model = onnxruntime.read_model(file)
         except InputError:
             return False  # damaged, as `locate` will say
-    except OSError as error:
-        raise _read_error(path, error) from None
     return model is not None and not model.contexts
 
 
@@ -240,5 +233,9 @@ def _size(plan: Candidate) -> str:
     return format_bytes(torch_tensorrt.decoded_size(content) if plan.base64 else content.size)
 
 
-def _read_error(path: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.")
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
