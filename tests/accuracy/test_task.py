@@ -95,7 +95,7 @@ def test_an_image_s_classes_may_come_first_or_last(axes):
     assert result.value == 0.75
 
 
-@pytest.mark.parametrize("shape", [(1, 5, 100), (1, 150, 16, 32), (1, 9, 8, 7)])
+@pytest.mark.parametrize("shape", [(1, 5, 100), (1, 5, 16384), (1, 150, 16, 32), (1, 9, 8, 7)])
 def test_a_bias_on_the_classes_is_seen_whichever_axis_holds_them(shape):
     scores = np.random.default_rng(0).normal(size=shape)
     biased = scores.copy()

@@ -12,7 +12,6 @@ from trtbench.units import plural
 from .scorer import Arrays, Score, Scorer, Unscorable, by_item, check_shapes, described
 
 _NAMED_AS_SCORES = re.compile(r"logit|score|prob|softmax", re.IGNORECASE)
-_VOCABULARY = 10_000  # a last axis as long as this holds words
 
 
 class TopClasses(Scorer):
@@ -129,9 +128,8 @@ def _class_axes(name: str, example: Array) -> list[int]:
     if len(shape) < 3 or 1 in (shape[1], shape[-1]):
         return [axis]
     axes = [axis, -axis]
-    if shares := [axis for axis in axes if np.allclose(example.sum(axis), 1, atol=0.01)]:
-        return shares
-    return [axis] if len(shape) == 3 and shape[-1] >= _VOCABULARY else axes
+    shares = [axis for axis in axes if np.allclose(example.sum(axis), 1, atol=0.01)]
+    return shares or axes
 
 
 def _likeliest_axis(shape: tuple[int, ...]) -> int:
