@@ -12,7 +12,7 @@ from trtbench.spec.declaration import Flag
 from trtbench.spec.flags import Given
 
 from .command import Command
-from .output import Output
+from .output import OnnxOption, Output
 
 _FORMATS = ("table", "json", "markdown", "html", "junit")
 _ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -31,9 +31,7 @@ def debug(
             ".html, .xml, .txt). May repeat.",
         ),
     ] = None,
-    save_onnx: Annotated[
-        Path | None, typer.Option("--save-onnx", metavar="FILE", help="Write that engine's model.")
-    ] = None,
+    save_onnx: OnnxOption = None,
     reproducer: Annotated[
         Path | None,
         typer.Option("--reproducer", metavar="FILE", help="Write the smallest model that TensorRT fails on."),

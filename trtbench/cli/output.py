@@ -42,6 +42,7 @@ GraphFilesOption = Annotated[
     list[str] | None, typer.Option("--output", "-o", metavar="PATH", help="Also write its graph: .dot or .gv.")
 ]
 DetailsOption = Annotated[bool, typer.Option("--details", help="Print every run and layer in full.")]
+OnnxOption = Annotated[Path | None, typer.Option("--save-onnx", metavar="FILE", help="Write that engine's model.")]
 ResumeOption = Annotated[bool, typer.Option("--resume", help="Measure only what an earlier try did not finish.")]
 PlainFormatOption = Annotated[
     str, typer.Option("--format", metavar="NAME", help="table (the default), json or markdown.")

@@ -11,7 +11,7 @@ from trtbench.spec import flags
 from trtbench.spec.flags import Given
 
 from .command import Command
-from .output import DetailsOption, FormatOption, Output
+from .output import DetailsOption, FormatOption, OnnxOption, Output
 
 _WINNER_SUFFIXES = (".engine", ".plan", ".trt", ".onnx")
 _REWORDED = {
@@ -40,9 +40,7 @@ def tune(
             ".json or .html. May repeat. Default: MODEL.tuned.engine.",
         ),
     ] = None,
-    save_onnx: Annotated[
-        Path | None, typer.Option("--save-onnx", metavar="FILE", help="Write that engine's model.")
-    ] = None,
+    save_onnx: OnnxOption = None,
     format: FormatOption = "table",
     details: DetailsOption = False,
 ) -> int:
