@@ -424,3 +424,13 @@ def test_int8_of_tensorrt_s_own_is_called_unchecked(standin):
 def test_nan_is_not_blamed_on_random_inputs_if_there_were_none(standin):
     assert "Random" in message(standin.run("logarithm"), "non-finite-outputs")
     assert "Random" not in message(standin.run("logarithm", "--input", "x=-1"), "non-finite-outputs")
+
+
+def test_an_empty_constant_brings_no_warning(host):
+    model = parse("(float[1] x) => (float y) { y = Reshape(x, s) }", s=np.int64([]))
+    assert "warning" not in build(host, model)[0]
+
+
+def test_no_seed_changes_a_check_that_is_cached(broken):
+    command = ("run", saved(LOUD, broken.folder), *FP16, "--seed")
+    assert len({broken.error(*command, seed, code=1)[:150] for seed in "12"}) == 1

@@ -16,8 +16,8 @@ from . import multi_device
 _LEVELS: tuple[LogLevel, ...] = ("error", "error", "warning", "info", "verbose")  # by severity
 _OUT_OF_MEMORY = re.compile(r"out ?of ?memory|OUT_OF_MEMORY|allocation fail", re.IGNORECASE)
 # These are addressed to the calling code, and no user can act on them. Every buffer is given its
-# tensor's own type, and the memory that a plan is read from is a mapped file.
-_NEEDLESS = re.compile(r"has Int64 binding|user-owned deserialization memory")
+# tensor's own type, a plan is read from a mapped file, and an empty tensor has no data.
+_NEEDLESS = re.compile(r"has Int64 binding|user-owned deserialization memory|Empty initializer")
 _MOST_WARNINGS = 5
 
 
