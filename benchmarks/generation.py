@@ -40,7 +40,7 @@ def theirs(bench, strategy="none"):
     return json.loads(bench.python("-m", "benchmarks.decoding_loop", *arguments).stdout)
 
 
-def beside_a_loop(bench, turns=3):
+def beside_a_loop(bench, turns=9):
     pairs = [(ours(bench), theirs(bench)) for _ in range(turns)]
     same = all(tokens == peer["tokens"] for (_, tokens), peer in pairs)
     bench.target(f"{_NEW} tokens against the loop's", "equal", "equal" if same else "differ", same)
