@@ -17,7 +17,7 @@ def measure(bench):
         medians.append(median_us(json.loads(path.read_text())["runs"][0], "gpu_ms"))
     typical = f"{statistics.median(seconds):.2f} s"
     bench.row(f"Default run of ResNet-18, median of {_PROCESSES}", "", typical)
-    long = bench.run(engine, "--duration", "20s", "-o", bench.results / "resnet18-20s.json")
+    long = bench.run(engine, "--duration", "20s")
     gaps = [median / median_us(long, "gpu_ms") - 1 for median in medians]
     gap = max(gaps, key=abs)
     bench.target(

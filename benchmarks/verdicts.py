@@ -26,8 +26,7 @@ def measure(bench):
 
 def _case(bench, name, graph, resolution, most_s):
     engine, flags = bench.engine(name), ("--require-graph",) * graph
-    kept = bench.results / f"{engine.stem}-{'graph' if graph else 'plain'}-itself.json"
-    asked = ("--resolution", f"{resolution * 100:g}%", "-o", kept)
+    asked = ("--resolution", f"{resolution * 100:g}%")
     ours = [bench.compare(engine, engine, *flags, *asked) for _ in range(_REPEATS)]
     rows, seconds = [result["comparisons"][0] for result, _ in ours], [each for _, each in ours]
     typical, widest = statistics.median(seconds), max(map(half_width, rows))
