@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-BRIEF = ("--duration=0", "--warmUp=0", "--iterations=120")
+BRIEF = ("--duration=0", "--iterations=120")
 
 
 def figures(log, title):
@@ -56,7 +56,7 @@ def test_building_saving_and_outputs(machine):
     machine.cli("trtexec", onnx, *shapes, *flags, *BRIEF, "--infStreams=2", "--exportOutput=y.json")
     (output,) = machine.read_json("y.json")
     assert output == {"name": "y", "dimensions": "3x16", "values": list(range(1, 96, 2))}
-    done = machine.cli("trtexec", "--loadEngine=m.plan", "--fp16", *BRIEF)
+    done = machine.cli("trtexec", "--loadEngine=m.plan", "--fp16", *BRIEF, "--warmUp=0")
     assert "run as x:1x16" in done.stderr
     assert "--fp16 changes nothing here: the engine is built already" in done.stderr
 

@@ -43,6 +43,7 @@ def test_copies_that_were_not_made_are_absent(tmp_path):
 def test_warm_up_rows_are_dropped_unless_they_are_all_there_is(tmp_path, compute, kept):
     run = run_of(tmp_path, times(compute, copy=0, start=0))
     assert run.processes[0].samples["pipelined_gpu_ms"] == kept
+    assert bool(run.warnings) == (kept != compute)
 
 
 def test_the_key_names_of_early_releases(tmp_path):

@@ -5,6 +5,7 @@ import dataclasses
 from trtbench.layers.advice import with_advice
 from trtbench.layers.roofline import with_work
 from trtbench.spec.result import Process, Run, Summary
+from trtbench.spec.warnings import notice
 from trtbench.stats import summary
 
 from .figures import COPIES
@@ -25,7 +26,11 @@ def _with_samples(run: Run, group: RunFiles) -> Run:
     export = group["times"].times if "times" in group else None
     if export is None:
         return run
-    times = export.after_warm_up(leader(group).warm_up_in(export))
+    warm_up_ms = leader(group).warm_up_in(export)
+    times = export.after_warm_up(warm_up_ms)
+    if warm_up_ms is None and times is not export:
+        message = "The first 200 ms were taken for warm-up. Add the log to be sure."
+        run = dataclasses.replace(run, warnings=[*run.warnings, notice("log-start-missing", message)])
     samples = times.samples()
     transfers = run.method.transfers
     if transfers is None:
