@@ -25,7 +25,7 @@ def commands(bench):
         resnet, kernel, decoder, batched = threads.map(lambda build: build(), builds)
         by_name = {
             "default": (resnet,),
-            "graph": (resnet, *_GRAPH),
+            "graph": (resnet, *_GRAPH, "--runtime-cache", bench.folder / "kernels"),
             "kernel": (kernel, *_GRAPH),
             "tokens": (decoder, *_TOKENS),
             "traffic": (batched, *_GRAPH, *_TRAFFIC),
