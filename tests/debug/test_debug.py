@@ -121,6 +121,19 @@ def test_a_fault_of_the_engine_is_found_and_cut_out(standin, fault, cause, is_me
     assert again["diagnosis"]["cause"] == cause
 
 
+def test_an_error_that_builds_up_is_traced_to_its_start(standin):
+    standin.world["miscompiles"] = ["Gemm", ["HALF"]]  # by 1 in 300, too little to be wrong
+    g = Graph(np.float16)
+    x = g.op("LayerNormalization", g.input("x", [16, 64]), g.constant(np.ones(64)))
+    for step in range(14):
+        if step == 2:
+            x = g.op("Div", g.op("Gemm", x, g.constant(300 * np.eye(64)), name=NODE), g.constant(300))
+        x = g.op("MatMul", x, g.constant(np.eye(64) + (step > 1) / 128))  # which magnifies a mean
+    g.output(x, "y", [16, 64])
+    found = diagnose(standin, g, *TIMED)
+    assert (found["cause"], found["nodes"], found["fp32_nodes"]) == ("compiler", [NODE], [NODE])
+
+
 def test_of_two_faults_the_one_that_was_seen_leads(standin):
     standin.world |= {"rounds": True, "misfuses": ["Cos", "Tanh"]}
     model = network(lambda g, x: g.op("Tanh", g.op("Cos", PLANTED["a large product"][1](g, x), name="/cos")), 1)

@@ -2,6 +2,7 @@
 
 Such a mark shows its tensor, and also breaks any fusion across it. So a build either narrows down
 where the error starts, or loses the error, and then the marks are halved until one is left.
+An error that builds up has no first wrong tensor, and is found by how much FP32 stops it.
 """
 
 import contextlib
@@ -47,6 +48,7 @@ class CompilerSearch:
         self._witness = wrong.output  # the first tensor that is known to be wrong
         self._curing: list[str] = []  # the fewest marks that are known to cure the witness
         self._fused: list[str] = []  # those of them that are still suspected
+        self._wide_start: Variant | None = None  # the least that stops an error that builds up
         self.nodes = self._ancestors([wrong.output])  # where the fault may lie
 
     @property
@@ -57,20 +59,25 @@ class CompilerSearch:
         evidence = None
         if self._fused:
             evidence = "fused with its neighbour"
+        elif self._wide_start:
+            evidence = "FP32 here stops an error that builds up"
         elif len(self.nodes) == 1:
             evidence = "the first whose result is wrong"
         return [self._lab.subject.suspect(node, evidence) for node in self.nodes]
 
     def narrow(self) -> Iterator[None]:
         """Narrow the `nodes` down, with a pause after each build."""
-        lab = self._lab
-        while lab.most_builds - lab.builds > _BUILDS_FOR_REPAIRS:
+        while self._has_builds:
             has_progress = self._halve_marks() if self._fused else self._look_inside()
             if not has_progress:
                 break
             yield
         if not self._fused:  # a product's kernel is likelier than what is fused onto it
             self.nodes.sort(key=lambda node: node.op_type not in PRODUCTS)
+
+    @property
+    def _has_builds(self) -> bool:
+        return self._lab.most_builds - self._lab.builds > _BUILDS_FOR_REPAIRS
 
     def _look_inside(self) -> bool:
         marks = self._spread_marks()
@@ -82,17 +89,49 @@ class CompilerSearch:
         if self._wrong.output not in wrong:
             self._witness = self._wrong.output
         first = next((name for name in marks if name in wrong), None)
+        right = marks if first is None else marks[: marks.index(first)]
+        if self._builds_up(right, first) and self._widen_start(first or self._witness):
+            return False
         if self._witness not in wrong and (first is None or self._wrong.output not in wrong):
             self._curing = marks
             self._suspect_fusions(marks)
             return True
-        right = marks if first is None else marks[: marks.index(first)]
         self._witness = first or self._witness
         left = set(self._ancestors([self._witness])).difference(self._ancestors(right))
         narrowed = [node for node in self.nodes if node in left]
         has_progress = 0 < len(narrowed) < len(self.nodes)
         self.nodes = narrowed or self.nodes
         return has_progress
+
+    def _builds_up(self, right: list[str], first: str | None) -> bool:
+        """Whether tensors that pass already have much of the error, and more than is simulated."""
+        least = self.errors.get(first or self._witness, self._wrong.error) / _OVER_SIMULATION
+        drifts = (self.errors[name] > max(least, 2 * self._simulated.get(name, 0)) for name in right)
+        return not self._wrong.is_unstable and any(drifts)
+
+    def _widen_start(self, witness: str) -> bool:
+        """Find the first product up to which FP32 halves the error, since a bare pass can be luck.
+
+        Short starts are tried first: the earlier an error is, the more it is magnified.
+        """
+        nodes = [node for node in self._ancestors([witness]) if self._keeping([node]) != self._base]
+        ends = sorted({0, len(nodes), *(end for end, node in enumerate(nodes, 1) if node.op_type in PRODUCTS)})
+        failing, curing = 0, len(ends)
+        while curing - failing > 1 and self._has_builds:
+            count = (failing + curing) // 2 if self._wide_start else min(4 * failing or 1, curing - 1)
+            variant = self._keeping(nodes[: ends[count]])
+            engine = self._lab.engine(variant, self._samples, "widening the first nodes")
+            passes = not engine.failure and not self._judge.wrong_in(engine, self._samples)
+            if passes and 2 * self._judge.error_of(engine, self._wrong.sample) <= self._wrong.error:
+                curing, self._wide_start = count, variant
+            else:
+                failing = count
+        if self._wide_start:
+            self.nodes = nodes[ends[failing] : ends[curing]]
+        return bool(self._wide_start)
+
+    def _keeping(self, nodes: Sequence[ir.Node]) -> Variant:
+        return self._base.keeping(inner for node in nodes for inner in within(node) if inner in self._lab.subject.half)
 
     def _halve_marks(self) -> bool:
         middle = len(self._fused) // 2
@@ -180,7 +219,9 @@ class CompilerSearch:
 
     def _repairs(self) -> Iterator[Variant]:
         """FP32 comes first, since it adds no output. A fault in one block is likely in each."""
-        base, half = self._base, self._lab.subject.half
+        base = self._base
+        if self._wide_start:
+            yield from (self._keeping(self.nodes), self._wide_start)
         if self._fused:
             nodes = [self.curve.nodes[name] for name in self._fused]
         else:
@@ -188,14 +229,11 @@ class CompilerSearch:
         kinds = set(map(self._kind, nodes))
         alike = [node for node in self._flow.model.graph if self._kind(node) in kinds]
         for group in (nodes, alike):
-            inner = []
-            for node in group:
-                inner += within(node)
-            yield base.keeping(half.intersection(inner))
+            yield self._keeping(group)
             yield base.marking(self._edges_of(group))
         if self._witness == self._wrong.output:
             yield base.marking(self._curing)
-        yield base.keeping(half)
+        yield base.keeping(self._lab.subject.half)
 
     def _kind(self, node: ir.Node) -> tuple[str, ...]:
         readers = sorted(reader.op_type for reader in node.successors()) if self._fused else []
