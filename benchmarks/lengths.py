@@ -19,7 +19,7 @@ from trtbench.measure.harness import Harness
 from trtbench.spec.traffic import Traffic
 
 _LIMIT_MS, _MAX_BATCH = 10, 16
-_GRID = ((64, 512), (32, 128, 512), (32, 64, 128, 256, 512))
+_GRID = ((64, 512), (32, 128, 512), (32, 64, 128, 256, 512), (24, 48, 64, 128, 256, 512))
 
 
 def measure(bench):

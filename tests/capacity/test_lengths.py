@@ -61,8 +61,16 @@ def test_the_plan_that_is_compiled_is_kept_unless_another_is_clearly_better(host
     monkeypatch.setattr(disk, "cache_folder", lambda: host.folder)
     planner = SamplePlanner(None, Mock(model=host.onnx("pooled"), limit_s=1), None)
     plans = [Plan((first, 512), 8) for first in (100, 101, 150)]
-    model = Mock(worth=lambda plan: plan.buckets[0])
-    assert [planner._steady(plan, model, []).buckets[0] for plan in plans] == [100, 100, 150]
+    kept = [planner._steady(plan, lambda plan: plan.buckets[0], [1]) for plan in plans]
+    assert [plan.buckets[0] for plan in kept] == [100, 100, 150]
+
+
+@pytest.mark.parametrize(("memory", "buckets"), [(1 << 30, [4, 8, 16]), ((8 << 20) + 8000, [8, 16])])
+def test_buckets_that_overlap_beat_the_estimate_if_they_fit(slow, memory, buckets):
+    slow.world["memory"] = memory  # a launch is nearly all the cost, and streams never slow each other
+    folder(slow, [4, 8, 16])
+    result = slow.json("capacity", slow.onnx("pooled"), "--input", "samples", *FLAGS)
+    assert result["runs"][0]["load"]["buckets"] == buckets
 
 
 def test_it_chooses_buckets_and_its_command_builds_their_profiles(slow):

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 MOST_CHOSEN = 8
+_RIVALS = 4
 # What each of these must gain, as a share of the rate.
 _BUCKET = 0.005  # it holds execution contexts and their memory, and is a model to deploy
 _SHAPE = 0.00003  # it is warmed at every start, and may hold a graph
@@ -76,10 +78,17 @@ class CostModel:
             rate = 1 / sum(self._cost(plan.batch, rate, *bucket) for bucket in used)
         return rate
 
+    def charge(self, plan: Plan) -> float:
+        """The factor that its buckets and shapes cost."""
+        return math.exp(len(plan.buckets) * (_BUCKET + self._shape * plan.batch))
+
     def worth(self, plan: Plan) -> float:
-        """Its rate, less what its buckets and shapes cost."""
-        charge = len(plan.buckets) * (_BUCKET + self._shape * plan.batch)
-        return self.rate(plan) / math.exp(charge)
+        return self.rate(plan) / self.charge(plan)
+
+    def rivals(self, plan: Plan) -> list[Plan]:
+        """Those that pad least, with a few more buckets and then as many. Overlap hides a launch's cost."""
+        sets = cheapest(self._lengths, self._shares, operator.mul, MOST_CHOSEN)[len(plan.buckets) - 1 :]
+        return [Plan(buckets, plan.batch) for buckets in reversed(sets[:_RIVALS])]
 
     def best(self, batches: Sequence[int], given: Buckets = ()) -> Plan:
         plans = []

@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from trtbench.errors import GpuMemoryError, InputError, TrtbenchError, WrongOutputs
 from trtbench.files import disk
@@ -23,10 +23,11 @@ from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import RequestMix
 
 from .buckets import CostModel, Plan, Times
+from .contest import AS_GOOD, Contest
 from .finalists import CONFIRM_S, Finalist, start_search
 from .goal import Goal, with_setting
 from .progress import TrafficCount
-from .search import ROUGHLY, Setting, Space, round_down
+from .search import ROUGHLY, Search, Setting, Space, round_down
 from .space import Choices, batch_limits, inputs_of, space_of, usable_ranges
 
 _OF_BUILD = (*flags.FOR_BUILD, *flags.named("--runtime --device --plugin"))
@@ -34,9 +35,9 @@ _GRID_LENGTHS = 5
 _SLOW_BATCH_S = 0.15  # after which no larger one is timed
 _SEARCH_S = 45.0  # of traffic
 _PADDED_SEARCH_S = 15.0
+_CONTEST_S = 8.0  # for each set of buckets
 _CONTEXTS = 10  # of all the buckets together, unless each has only two
 _FEW_TIMED = 8  # requests in a closed loop, while their cost is unknown
-_AS_GOOD = 0.96  # of the best plan's worth, at which one that is compiled already is kept
 
 
 class SamplePlanner:
@@ -116,8 +117,9 @@ class SamplePlanner:
                 else:
                     raise
         plan = model.best(batches[-1:] if choices.max_batch[1:] else batches, settings.buckets)
-        if compiles and not settings.buckets:
-            plan = self._steady(plan, model, [mix.lengths, batches, serving.environment.gpu])
+        if not settings.buckets:
+            facts: list[object] = [mix.lengths, batches, serving.environment.gpu] if compiles else []
+            plan = self._chosen(plan, model, with_setting(loaded, Setting(streams[:2][-1], 0.0, batches[-1])), facts)
         if settings.buckets or not plan.buckets[1:]:
             self.rivals = []
         # Where shapes are cheap, the search may overrule the estimate.
@@ -130,6 +132,24 @@ class SamplePlanner:
             space = dataclasses.replace(space, overlaps=True)
         settings = dataclasses.replace(settings, buckets=plan.buckets)
         return self._timing(settings, round(min(max(rate / 2, _FEW_TIMED), 512))), space
+
+    def _chosen(self, estimate: Plan, model: CostModel, loaded: RunSettings, facts: list[object]) -> Plan:
+        """The estimate stands on the CPU, and where serving its rivals takes too long or too much memory."""
+        goal, rate = self._goal, model.rate(estimate)
+        counter = TrafficCount(self._harness.progress, 30, _SEARCH_S / 2 + CONFIRM_S, 3 * _CONTEST_S)
+
+        def search_of(plan: Plan) -> Search:
+            space = self._space([plan.batch], [loaded.streams], rate, _CONTEST_S)
+            space = dataclasses.replace(space, overlaps=not loaded.load.trace)
+            return start_search(goal, serving, dataclasses.replace(loaded, buckets=plan.buckets), space, counter)
+
+        is_quick = loaded.backend.uses_gpu and goal.fewest_requests / rate < _CONTEST_S / 16
+        if is_quick and model.rivals(estimate) != [estimate]:
+            case, doing = Case(goal.model.stem, goal.model, loaded), f"Trying buckets for {goal.name}"
+            with contextlib.suppress(GpuMemoryError, InputError), self._harness.serving(case, doing) as serving:
+                contest = Contest(model, search_of)
+                return self._steady(contest.best(estimate), contest.worth, facts)
+        return self._steady(estimate, model.worth, facts)
 
     def _space(self, batches: Sequence[int], streams: Sequence[int], rate: float, seconds: float) -> Space:
         mix = round(min(max(500, 0.15 * rate), seconds / 20 * rate))
@@ -155,19 +175,22 @@ class SamplePlanner:
                     self.rivals = [Finalist(setting, rate, search, loaded)]
         return PaddedToLongest(length=loaded.buckets[0], ceiling_per_s=round_down(ceiling), capacity_per_s=capacity)
 
-    def _steady(self, plan: Plan, model: CostModel, facts: list[object]) -> Plan:
+    def _steady(self, plan: Plan, worth: Callable[[Plan], float], facts: list[object]) -> Plan:
         """The last command's plan if it is about as good, since its shapes are in the caches.
 
         Noise would otherwise move a bucket now and then, and all would be compiled again.
+        There are no `facts` to know it by where nothing is compiled.
         """
-        facts += [model_source(self._goal.model).digest, self._goal.limit_s]
+        if not facts:
+            return plan
+        facts = [*facts, model_source(self._goal.model).digest, self._goal.limit_s]
         name = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
         path = disk.cache_folder() / "buckets" / f"{name}.json"
         with contextlib.suppress(TrtbenchError, OSError, ValueError, TypeError, IndexError):
             buckets, batch = json.loads(disk.read_text(path, 1000))
             last = Plan(tuple(buckets), batch)
             is_whole = buckets[-1] == plan.buckets[-1] and batch > 0
-            if is_whole and model.worth(last) > _AS_GOOD * model.worth(plan):
+            if is_whole and worth(last) > AS_GOOD * worth(plan):
                 return last
         with contextlib.suppress(TrtbenchError, OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
