@@ -89,7 +89,6 @@ class Machine:
         return done.stdout
 
     def error(self, *arguments, code=2):
-        """The message, on one line."""
         return one_line(self.cli(*arguments, code=code).stderr.partition("error: ")[2])
 
     def json(self, *arguments, code=0):
@@ -102,7 +101,6 @@ class Machine:
         return run
 
     def outputs(self, model, *arguments, **inputs):
-        """What a run computes from these inputs, and the run."""
         if inputs:
             np.savez(self.folder / "in.npz", **inputs)
             arguments += ("--input", "in.npz")

@@ -100,7 +100,6 @@ def _field_comments(cls):
 
 
 def _of(hint, definitions, key=None):
-    """The schema of a type hint, which is that of the field `key`."""
     origin = typing.get_origin(hint)
     arguments = typing.get_args(hint)
     if hint is Any:

@@ -31,7 +31,6 @@ def blocks(text, language):
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory, shared):
-    """The files that the examples speak of."""
     machine = Machine("standin", folder := tmp_path_factory.mktemp("examples"), shared)
     g = Graph(np.float32)
     g.output(g.op("GlobalAveragePool", g.input("x", ["n", 3, 224, 224])), "y", ["n", 3, 1, 1])

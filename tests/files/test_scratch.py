@@ -21,7 +21,6 @@ with scratch_folder() as folder:
 
 @pytest.fixture
 def holder(tmp_path, monkeypatch):
-    """A process that has a scratch folder, and that folder."""
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -89,7 +89,6 @@ def launch_luck_us():
 
 
 def risk(call):
-    """Crash, if the settings name this call."""
     if call in SETTINGS.crashes_in:
         signal.raise_signal(signal.SIGSEGV)
 

@@ -11,8 +11,6 @@ _MASKED = -9984  # -10,000 in BF16. A mask's values would outweigh all the other
 
 
 class Cosine(Scorer):
-    """The cosine similarity of one output."""
-
     limits = (-1.0, 1.0)
 
     def __init__(self, output: str) -> None:

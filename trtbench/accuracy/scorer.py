@@ -28,8 +28,6 @@ class Unscorable(Exception):
 
 
 class Scorer:
-    """One metric, fitted to the outputs of one model."""
-
     outputs: tuple[str, ...] = ()  # those that it reads
     reading: str | None = None  # how it takes them, where that had to be worked out
     is_share = False  # its value is the share of some things that are right
@@ -59,5 +57,4 @@ def check_shapes(name: str, new: Arrays, reference: Arrays) -> None:
 
 
 def described(outputs: Arrays) -> str:
-    """The outputs with their shapes, for a message."""
     return ", ".join(f"'{name}' ({format_shape(array.shape)})" for name, array in outputs.items())

@@ -19,7 +19,6 @@ _ON_NOISE = notice(
 
 
 def output_verdict(harness: Harness, settings: RunSettings, run: Run, new: Arrays, reference: Arrays) -> OutputVerdict:
-    """The verdict on `new`, which are the outputs of the `run`."""
     by_sample = bool(run.dataset)
     if reference and outputs.has_nothing_finite(reference):
         problem = "the reference has only NaN or infinity, so nothing can be judged"

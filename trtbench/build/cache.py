@@ -23,8 +23,6 @@ _KEPT_S = 30 * 86400
 
 @dataclass(frozen=True)
 class BuildReport:
-    """What a build said of its engine."""
-
     sha256: str  # of the plan
     engine: Engine  # how its model was rewritten and checked
     notices: list[Notice]  # the build's warnings

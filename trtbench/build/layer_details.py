@@ -49,7 +49,6 @@ def keep(engine_sha256: str, document: Any) -> None:
 
 
 def recall(engine_sha256: str) -> Any:
-    """The details that are stored for an engine, or None."""
     with contextlib.suppress(OSError, ValueError):
         path = _path(engine_sha256, ".json")
         os.utime(path)

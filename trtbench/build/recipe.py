@@ -21,8 +21,6 @@ _REBUILDING = [path for path, declared in declarations(RunSettings).items() if d
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to build an engine from a model."""
-
     settings: RunSettings  # of which those that are declared with `rebuild` shape the engine
     number: int = 0  # tells apart builds that are otherwise alike, since those differ in speed
     linked: tuple[Shapes, ...] = ()  # what earlier stages of a pipeline give it, for each sample

@@ -140,7 +140,6 @@ class Finalists:
         return kept or [min(excess, key=excess.__getitem__)]
 
     def _gather(self, search: Search, loaded: RunSettings, rate: float | None) -> None:
-        """Run the search, and add its best settings and its simplest."""
         best = search.lowest_latencies(rate) if rate else []
         finalists = self.holding
         if not best and not self.holding:

@@ -41,8 +41,6 @@ Probe = Callable[[Setting, float | None, int, float], Served]
 
 @dataclass(frozen=True)
 class Try:
-    """One probe of a setting."""
-
     rate: float  # the requests a second that were offered
     served: Served  # what came of them
     passed: bool  # it kept the limits, and was not overloaded

@@ -144,7 +144,6 @@ def _ranges(inputs: Sequence[Tensor], settings: RunSettings, choices: Choices) -
 
 
 def _batches_in(profiles: Sequence[Shapes], axes: Mapping[str, int]) -> list[int]:
-    """The sizes that a builder's shapes give to the batch axes."""
     sizes = []
     for shapes in profiles:
         for pattern, shape in shapes.items():

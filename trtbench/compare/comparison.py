@@ -27,8 +27,6 @@ _ONLY_LAYERS = "layer times alone give no verdict"
 
 @dataclass(frozen=True)
 class PairToJudge:
-    """A pair, and the rules by which it is judged."""
-
     pair: Pair  # the case's runs on both sides
     settings: CompareSettings  # its gates and its threshold
     layers: bool = False  # whether its layers are compared too

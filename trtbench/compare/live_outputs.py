@@ -35,14 +35,11 @@ _WRONG_BASE = notice(
 
 
 class OutputJudge:
-    """What checks the outputs of each new side of one comparison."""
-
     def __init__(self, harness: Harness, base: Contender) -> None:
         self._harness = harness
         self._base = base
 
     def checked(self, run: Run, new: Contender) -> Run:
-        """The run of `new`, with the checks of its outputs."""
         arrays, settings = read_npz(new.outputs), new.case.settings
 
         def against(reference: _Reference) -> OutputVerdict:

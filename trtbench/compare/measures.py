@@ -16,8 +16,6 @@ _WORTH_SAYING = 0.25
 
 @dataclass(frozen=True)
 class Measure:
-    """A figure to compare, and the change in it that matters."""
-
     figure: Figure  # a metric and its statistic
     threshold: float  # the fraction past which it has changed
     gated: bool = False  # whether it can fail the comparison
@@ -70,7 +68,6 @@ def overloads(pair: Pair) -> tuple[bool, bool]:
 
 
 def _shared_figure(pair: Pair, gate: str) -> Figure | None:
-    """The first of a gate's figures that every run has."""
     runs = [*pair.base, *pair.new]
     figures = gate_figures(gate)
     served = all(run.load for run in runs)

@@ -16,7 +16,6 @@ class Checkout:
     branch: str | None = None  # None if it is detached
 
     def stamped(self, runs: Sequence[Run]) -> list[Run]:
-        """The runs, with this commit and branch."""
         return [dataclasses.replace(run, commit=self.commit, branch=self.branch) for run in runs]
 
 

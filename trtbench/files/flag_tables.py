@@ -46,7 +46,6 @@ def reading(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def tables_in(document: dict[str, Any], kind: str, keys: Collection[str] = ()) -> tuple[dict[str, Any], list[Any]]:
-    """The [defaults], and the tables of one `kind`. `keys` are those that belong in a table."""
     unknown = [key for key in document if key not in ("defaults", kind)]
     if unknown:
         key = unknown[0]
@@ -146,7 +145,6 @@ def resolve_paths(flag: Flag, text: str, folder: Path, moved: Callable[[str], st
 
 
 def beside(folder: Path, path: str) -> str:
-    """The path as seen from `folder`."""
     if "\0" in path:
         raise InputError(f"the path {path} holds a NUL character.")
     return str(folder / os.path.expanduser(path))

@@ -12,7 +12,6 @@ from .user_code import file_of, split_function
 
 
 def files_named(settings: RunSettings, *kinds: str) -> list[str]:
-    """The paths of the flags whose `file` is one of these kinds."""
     paths = []
     for flag in flags.RUN:
         if flag.file not in kinds:

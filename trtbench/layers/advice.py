@@ -47,7 +47,6 @@ def _tensors(layer: Layer) -> tuple[LayerTensor, ...]:
 
 
 def _tensor_names(layers: Sequence[Layer]) -> set[str]:
-    """The names of all that these layers read or write."""
     tensor_names: set[str] = set()
     for layer in layers:
         tensor_names.update(tensor.name for tensor in _tensors(layer) if tensor.name)

@@ -64,7 +64,6 @@ def _all_layers(runs: Sequence[Run]) -> list[Layer]:
 
 
 def _places_among(known: Sequence[Layer], layers: Sequence[Layer]) -> dict[int, int]:
-    """From the index of each layer that has a match among the `known`, to that match's index."""
     places = {}
     for matched in match(known, layers):
         if matched.base:
@@ -81,7 +80,6 @@ def _timed_processes(base: list[_Unit], new: list[_Unit], live: bool) -> tuple[l
 
 
 def _sums(units: Sequence[_Unit], matches: Sequence[int]) -> list[float]:
-    """The time of these matches in each unit."""
     return [sum(map(unit.__getitem__, matches)) for unit in units]
 
 
@@ -145,7 +143,6 @@ class LayerEvidence:
         return totals
 
     def change(self, matches: Sequence[int]) -> Change:
-        """The change in the sum of these matches."""
         base, new = _sums(self._sides[0], matches), _sums(self._sides[1], matches)
         if not self.has_intervals:
             return Change(statistics.median(base), statistics.median(new))

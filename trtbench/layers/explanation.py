@@ -35,7 +35,6 @@ def explained(harness: Harness, run: Run, settings: RunSettings) -> Run:
 
 
 def _model_work(run: Run) -> ModelWork | None:
-    """The work of the run's ONNX model, where that is at hand."""
     if run.stages or run.generation:  # a generation's shapes are its prefill's, its layers a step's
         return None
     with contextlib.suppress(TrtbenchError):

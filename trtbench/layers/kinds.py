@@ -91,7 +91,6 @@ def _light(words: list[str]) -> str | None:
 
 
 def _of_steps(steps: list[str]) -> str:
-    """The kind of a compiled kernel, from the steps that its name lists."""
     stems = {step[:3] for step in steps}
     if {"Mea", "Sqr"} <= stems or {"Exp", "Sum"} <= stems:
         return "normalisation"

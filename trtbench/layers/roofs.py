@@ -59,8 +59,6 @@ def _gb_per_s(count: int, time_ms: float) -> float:
 
 
 class _Probes:
-    """The models of one layer that are timed to find a card's roofs."""
-
     def __init__(self, harness: Harness, card: Environment, like: RunSettings) -> None:
         self.disturbed = False  # another process was on the GPU during one of them
         self._harness = harness

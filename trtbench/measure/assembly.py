@@ -68,7 +68,6 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
 
 
 def _shared_keys(mappings: Sequence[Mapping[str, object]]) -> list[str]:
-    """The keys that all of them have, in the order of the first."""
     shared = set(mappings[0]).intersection(*mappings)
     return [key for key in mappings[0] if key in shared]
 
@@ -179,7 +178,6 @@ def _pooled(pools: Iterable[PooledSamples], deep: bool = False) -> Summary:
 
 
 def _summary(records: Sequence[Record], metric: str) -> Summary:
-    """One metric over all the processes."""
     summaries = [record.run.processes[0].metrics[metric] for record in records]
     if len(summaries) == 1:
         return summaries[0]

@@ -98,13 +98,11 @@ def _check_cpu_types(settings: BuildSettings) -> None:
 
 
 def _lacking(source: ModelSource) -> set[str]:
-    """The capabilities that this model does without."""
     if source.is_engine:
         return set(NOT_FOR_ENGINES)
     return set(get_args(Capability)) - {"provider", *source.backend.capabilities}
 
 
 def _needing(settings: RunSettings, capabilities: Collection[str]) -> list[str]:
-    """The settings that were changed, and that need one of these."""
     declared = [path for path in changed(settings) if path in DECLARED]
     return [path for path in declared if DECLARED[path].needs in capabilities]

@@ -25,8 +25,6 @@ _PASSING_TROUBLE = ("unchecked", "log-not-saved", "cache-not-saved", "cache-rebu
 
 
 class Builder:
-    """What builds a command's engines."""
-
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._identities: dict[tuple[str | None, str | None, int], list[str | None]] = {}

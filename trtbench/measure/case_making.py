@@ -22,7 +22,6 @@ Sweeps = dict[str, list[RunSettings]]  # by the name of the model
 
 
 def cases_by_model(harness: Harness, models: Mapping[str, Path], sweep: Sequence[RunSettings]) -> dict[str, list[Case]]:
-    """The cases of each model, by its name."""
     sources = {name: model_source(path, sweep[0].provider) for name, path in models.items()}
     all_sources = list(sources.values())
     sweeps: Sweeps = {}

@@ -33,7 +33,6 @@ def _stem(model: Path) -> str:
 
 
 def case_names(name: str, sweep: Sequence[RunSettings]) -> list[str]:
-    """A name for each of one model's settings."""
     given_names = {settings.name for settings in sweep} - {None}
     if len(given_names) == len(sweep) > 1:
         names = [name.replace(str(sweep[0].name), str(settings.name), 1) for settings in sweep]

@@ -26,7 +26,6 @@ def is_launch_bound(run: Run) -> bool:
 
 
 def warnings_of(run: Run) -> list[Notice]:
-    """The warnings that a run's figures call for."""
     notices = []
     for check in (_traffic, _bottlenecks, _state, _disturbances, _drift):
         notices += [notice(code, message) for code, message in check(run)]

@@ -64,8 +64,6 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """What came of a job."""
-
     runs: list[Run] = field(default_factory=list)
     base_runs: list[Run] = field(default_factory=list)  # of a live comparison
     sequential: bool = False  # the comparison's scatter set its number of rounds

@@ -59,7 +59,6 @@ class JournalledRounds:
                 self._journal.notices.append(notice("resumed-build", message))
 
     def _content(self, trial: Trial) -> list[str]:
-        """The digests of all the bytes that a trial reads."""
         digests = []
         for model, settings in trial.models:
             digests += self._digests(Path(model), settings, trial.build_number)

@@ -21,8 +21,6 @@ from .traffic_budget import requests_for_tails, trace_of, traffic_of
 
 
 class Serving:
-    """A loaded worker that serves traffic, with its co-located models."""
-
     def __init__(self, sampler: Sampler, store: ModelStore, progress: Progress) -> None:
         self._sampler = sampler
         self._worker = sampler.worker

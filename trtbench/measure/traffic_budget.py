@@ -53,7 +53,6 @@ def trace_of(settings: RunSettings) -> "Trace | None":
 
 
 def _rate_of_first(count: int, trace: "Trace", duration_s: float | None) -> float:
-    """The rate of a trace's first `count` requests."""
     seconds = trace.seconds
     if count == len(seconds):
         return trace.rate_per_s

@@ -37,7 +37,6 @@ def _timed_passes(sampler: Sampler) -> list[Schedule]:
 
 
 def _passes_in_order(samplers: Sequence[Sampler]) -> list[str]:
-    """The names of the passes that any of them times."""
     schedules = []
     for sampler in samplers:
         schedules += _timed_passes(sampler)

@@ -96,7 +96,6 @@ def _first_axis_is_kept(tensor: Tensor, outputs: Sequence[Tensor]) -> bool:
 
 
 def _by_shared_names(inputs: Sequence[Tensor], known: dict[str, BatchAxis]) -> dict[str, BatchAxis]:
-    """The axes that have the name of a batch axis that is `known`."""
     names = set()
     for tensor in inputs:
         if tensor.dims and isinstance(axis := known.get(tensor.name), int):
@@ -156,7 +155,6 @@ def _lies_steps_first(matrix: Tensor, others: Sequence[Tensor]) -> bool:
 
 
 def _agree_on_first_axis(inputs: Sequence[Tensor]) -> bool:
-    """Whether the inputs' first axes could all be one batch."""
     shapes = [tensor.shape for tensor in inputs if len(tensor.shape) > 1]
     firsts = {shape[0] for shape in shapes}
     if -1 in firsts:

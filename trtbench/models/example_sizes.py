@@ -18,8 +18,6 @@ _BY_NAME = (("seq|token", (1, 128, 512)), ("sample", (16000,) * 3), ("channel", 
 
 @dataclass
 class Examples:
-    """Sizes to suggest for what a model leaves open."""
-
     # of inputs with unnamed dimensions, which get names here
     shapes: dict[str, tuple[int | str, ...]] = field(default_factory=dict)
     values: dict[str, Shape] = field(default_factory=dict)  # of the shape tensors
@@ -29,7 +27,6 @@ class Examples:
     misfit: str | None = None  # a node that took no size that was tried
 
     def shapes_flag(self) -> str:
-        """The value for --shapes."""
         quoted = {}
         for name, shape in {**self.shapes, **self.values}.items():
             quoted[f"'{name}'" if "," in name else name] = shape

@@ -32,7 +32,6 @@ def _spelt_like(model: Path, path: Path) -> Path:
 
 
 def _named_by(model: Path, settings: RunSettings, scratch: Path | None) -> Iterator[Path]:
-    """The other files that a model's file leads to."""
     try:
         source = model_source(model)
     except InputError:  # it may be a pipeline that lacks one stage's model, and the rest count

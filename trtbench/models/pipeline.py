@@ -19,8 +19,6 @@ _STAGE_GROUPS = ("workload", "generation", "building", "builder", "advanced", "e
 
 @dataclass(frozen=True)
 class StageEntry:
-    """One [[stage]] table of a pipeline file."""
-
     name: str  # by default its model's stem
     model: Path  # as seen from the working folder
     settings: RunSettings  # their `feed` has the outputs that go back into this same stage

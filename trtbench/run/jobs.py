@@ -51,7 +51,6 @@ def measure_job(harness: Harness, job: Job) -> Outcome:
 
 
 def ran_here(outcome: Outcome, start: float) -> Outcome:
-    """The outcome of a job that ran on this host from `start` until now."""
     return dataclasses.replace(outcome, host=platform.node(), span_s=(start, time.time()))
 
 

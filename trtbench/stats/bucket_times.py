@@ -19,8 +19,6 @@ _COLUMNS = ("size", "ready", "free", "start", "end", "blind")
 
 
 class Part(NamedTuple):
-    """One bucket's share of the traffic."""
-
     bucket: int | None  # its length
     timeline: Timeline  # its batches
     requests: NDArray[np.intp]  # the numbers of its requests, among all

@@ -19,8 +19,6 @@ _PLAIN_ERRORS = 7  # for a spike, if it is as far beyond the assumed noise too
 
 @dataclass(frozen=True)
 class Levels:
-    """A history's jobs, by their indices, sorted into levels."""
-
     current: list[int]  # those of the newest level
     earlier: list[list[int]]  # those of each level before it
     odd: list[int]  # spikes, which belong to no level

@@ -106,7 +106,6 @@ class Series:
 
     @staticmethod
     def summary(parts: "Sequence[Series]", deep: bool = False) -> Summary:
-        """The summary of all the parts' samples together."""
         stride = max(part._stride for part in parts)
         values = np.concatenate([part.kept[:: stride // part._stride] for part in parts])
         kept = summarize(values, deep)

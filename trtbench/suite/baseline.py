@@ -29,8 +29,6 @@ Drops = Literal["nothing", "settings", "removed", "all"]
 
 
 class BaselineFile:
-    """The file in which the `suite` of these `entries` saves its runs."""
-
     def __init__(self, path: Path, suite: Path, entries: Sequence[Entry], drops: Drops) -> None:
         self.path = path
         self._entries = {entry.name: entry for entry in entries}
@@ -135,7 +133,6 @@ class BaselineFile:
         return self._drops == "all"
 
     def _stamped(self, result: Result) -> Iterator[Run]:
-        """Its runs, each with the record of how it came to be in the baseline."""
         owner = owners(result)
         rows = by_case(result.comparisons)
         base_runs = by_case(result.base_runs)
@@ -194,7 +191,6 @@ def _is_spoilt(new: Run, old: Run) -> bool:
 
 
 def _with_runs(runs: list[Run], old: Result, new: Result) -> Result:
-    """A result of these runs, with their sweeps and placements."""
     owner = owners(old, new)
     members: dict[str | None, list[str]] = {}
     for run in runs:

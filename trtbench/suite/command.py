@@ -111,7 +111,6 @@ class Suite:
         check_not_read(written, sources)
 
     def sources(self) -> Iterator[Source]:
-        """All that it reads."""
         yield from as_sources(self._files, RunSettings())
         for entry in self.entries:
             yield from itertools.product(entry.models_and_base, entry.settings)

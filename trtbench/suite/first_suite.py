@@ -94,7 +94,6 @@ class FirstSuite:
                 yield from self._size_lines(name, model)
 
     def _relative(self, path: Path | str) -> str:
-        """The path as it is written in the suite file."""
         text = disk.utf8_path(Path(os.path.relpath(path, self._home)).as_posix())
         return f"./{text}" if text.startswith("~") else text  # or it would mean a home folder
 
@@ -172,7 +171,6 @@ def _given_shapes(inputs: Sequence[Tensor], settings: RunSettings) -> Shapes:
 
 
 def _fits(flag: Flag, text: str, tensors: Sequence[Tensor]) -> bool:
-    """Whether a model with these tensors has all that the flag's text names."""
     texts = with_array_names([text]) if flag.field == "inputs" else [text]
     narrowing = Narrowing(flag_parsing.run_settings({flag: texts})[0], "model")
     narrowing.values_for(tensors)

@@ -20,8 +20,6 @@ _NATIVE_FLAG = re.compile(r"--[a-z][a-z0-9-]*(?![\w=-])")
 
 @dataclass
 class Translation:
-    """A trtexec command line, put into trtbench's flags."""
-
     typed: dict[Flag, list[str]] = field(default_factory=dict)  # our flags, with their values
     # trtexec's flags about files and reporting, which no setting stands for.
     script_flags: dict[str, str] = field(default_factory=dict)

@@ -54,7 +54,6 @@ def number(text: str) -> float:
 
 
 def first_capture(pattern: re.Pattern[str], lines: Iterable[str]) -> str | None:
-    """What `pattern` captures at the start of the first line that it matches."""
     for line in lines:
         if match := pattern.match(line):
             return match[1]

@@ -44,8 +44,6 @@ class Naming(enum.IntEnum):
 
 
 class _Claim(NamedTuple):
-    """A group's claim that a part belongs to it."""
-
     strength: tuple[int, ...]  # the greater wins
     part: RunPart  # the export that is claimed
     group_index: int  # of the group that claims it

@@ -30,8 +30,6 @@ Samples = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Times:
-    """The contents of a times export."""
-
     rows: Samples  # one for each inference, with a column for each of `_KEYS`
     # The results of `median_ms`, by its argument.
     _medians: dict[float | None, float] = field(default_factory=dict, init=False)

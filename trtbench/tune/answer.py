@@ -35,8 +35,6 @@ _SAID = ("accuracy-on-noise", "shapes-guessed", "no-effect")
 
 @dataclasses.dataclass(frozen=True)
 class Answer:
-    """What makes the result of a search that has ended."""
-
     model: Path  # as the user named it
     settings: RunSettings  # the user's own
     search: Search  # with all its entries

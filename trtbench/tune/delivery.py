@@ -17,8 +17,6 @@ from trtbench.spec.settings import RunSettings
 
 @dataclass(frozen=True)
 class Targets:
-    """The files that `tune` is to write."""
-
     engine: Path | None  # None on the CPU, where the model itself is delivered
     model: Path | None  # the ONNX model that the engine was built from, or that the CPU runs
 

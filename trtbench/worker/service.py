@@ -86,8 +86,6 @@ def _staged_workload(
 
 
 class Service:
-    """One worker's state, and its answer to each kind of request."""
-
     _workload: "ClosedLoopWorkload"
 
     def __init__(

@@ -222,8 +222,6 @@ class IBuilderConfig:
 
 
 class Builder:
-    """What writes a network as a plan."""
-
     num_DLA_cores = SETTINGS.dla_cores
 
     def __init__(self, logger):

@@ -176,8 +176,6 @@ class ICudaEngine:
 
 
 class EngineInspector:
-    """What lists an engine's layers: one for each node."""
-
     execution_context = None
 
     def __init__(self, plan):

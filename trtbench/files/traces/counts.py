@@ -151,7 +151,6 @@ def _rate_unit_s(title: str) -> float | None:
 
 
 def _kind(title: str, values: Floats) -> str:
-    """The --arrivals-count-kind that a column's title implies."""
     if _rate_unit_s(title):
         return "rate"
     steps = np.diff(values)

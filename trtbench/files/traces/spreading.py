@@ -15,8 +15,6 @@ _FEWEST_SHARED = 0.1
 
 @dataclass(frozen=True)
 class Intervals:
-    """Stretches of time, each with a number of requests."""
-
     starts: Floats  # in seconds from the first stamp
     widths: Floats  # in seconds
     counts: NDArray[np.int64]  # of the requests in each

@@ -25,8 +25,6 @@ _FORM = "Give one time stamp a line, in seconds or as 2026-01-31T12:00:00.250, o
 
 @dataclass(frozen=True)
 class Trace:
-    """The times at which a file says that requests arrived."""
-
     seconds: Floats  # from the first request to each
     rate_per_s: float  # the mean over the whole trace
     warning: Notice | None  # what had to be assumed

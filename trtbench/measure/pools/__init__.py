@@ -20,8 +20,6 @@ class DeviceSlot:
 
 @dataclass(frozen=True)
 class Task:
-    """A job that waits for a device."""
-
     job: Job  # what is to run
     slots: frozenset[DeviceSlot]  # those that suit it
 

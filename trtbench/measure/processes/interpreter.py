@@ -29,8 +29,6 @@ class Process(Protocol):
 
 
 class Started(NamedTuple):
-    """A worker's process that has been started."""
-
     process: Process  # requests go to its stdin, and answers come from its stdout
     stderr: IO[bytes]  # a temporary file, which is read only if it fails
 

@@ -7,8 +7,6 @@ from trtbench.spec.roles import Role
 
 @dataclass(frozen=True)
 class Sequences:
-    """The lengths of one request to a decoder."""
-
     batch: int  # how many sequences it has
     prompt: int  # the tokens that the prefill reads
     new: int  # the tokens to generate

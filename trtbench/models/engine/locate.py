@@ -148,7 +148,6 @@ def _from_archive(file: Extent, pick: str | None, scratch: Path) -> Plan:
 
 
 def _unwrap(source: Path, wrapper: str, chosen: Candidate, scratch: Path) -> Plan:
-    """The plan that a wrapper holds, or names by its path."""
     content = chosen.content
     subject = f"The plan in {source}"
     if isinstance(content, InputError):

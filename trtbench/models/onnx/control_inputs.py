@@ -23,7 +23,6 @@ Control = tuple[str, frozenset[str]]
 
 
 def control_inputs_of(graph: Any) -> set[str]:
-    """The names of a graph's control inputs."""
     names: set[str] = set()
     for _, inputs in _controls(graph):
         names |= inputs

@@ -21,8 +21,6 @@ _MOST_EVALUATED = 1024  # elements
 
 
 class Inference:
-    """The inference of one model's nodes, but for those that hold a graph."""
-
     def __init__(self, model: Any, inferred: dict[object, list[Value]]) -> None:
         self._opset = 1
         for opset in model.opset_import:

@@ -115,7 +115,6 @@ def _steps(walk: "_Walk", graph: Any, outer: Scope) -> Iterator[Step]:
 
 
 def _declared(graph: Any) -> dict[str, Any]:
-    """The types that a graph states for its tensors."""
     return {value.name: value.type for value in (*graph.value_info, *graph.output)}
 
 
@@ -150,7 +149,6 @@ class _Walk:
         self._inference = Inference(model, inferred)
 
     def graph(self, graph: Any, outer: Scope) -> tuple[list[NodeWork], list[Value]]:
-        """The work of a graph's nodes, and its outputs."""
         scope = outer | self.initializers(graph)
         declared = _declared(graph)
         nodes = []

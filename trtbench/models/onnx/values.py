@@ -20,8 +20,6 @@ FLOAT, INT32, INT64, BOOL = 1, 6, 7, 9  # element types, from onnx.proto
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor of the graph, as far as it is known."""
-
     dtype: int = 0  # ONNX's number for its element type, or 0
     shape: Shape | None = None  # None if even its rank is not known; an unknown size is -1
     data: bytes | None = None  # the tensor itself, serialised, if its values are known

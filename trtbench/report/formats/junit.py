@@ -16,8 +16,6 @@ _Outcome = Literal["passed", "failure", "error", "skipped"]
 
 @dataclass(frozen=True)
 class _Test:
-    """One <testcase>."""
-
     kind: str  # ends its class name: comparison, limit, output or run
     name: str  # CI tracks it by this, so it holds no figure
     outcome: _Outcome  # the tag of its child, unless it passed

@@ -40,8 +40,6 @@ _EXTENSIONS = {
 
 @dataclass(frozen=True)
 class Destination:
-    """A file that -o names."""
-
     format: str  # one of NAMES
     path: Path  # with ~ expanded
 

@@ -70,8 +70,6 @@ def _tick(value: float, step: float, largest: float) -> str:
 
 @dataclass(frozen=True)
 class Element:
-    """An SVG element."""
-
     tag: str  # such as rect or line
     attributes: dict[str, object]  # the template escapes them
     text: str = ""  # its content

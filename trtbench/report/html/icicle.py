@@ -14,8 +14,6 @@ _DEEPEST = 8
 
 @dataclass(frozen=True)
 class Cell:
-    """One module in an icicle chart."""
-
     label: str  # its name within its parent
     path: str  # its whole name
     facts: str  # its time, share and number of layers

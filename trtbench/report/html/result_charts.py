@@ -132,8 +132,6 @@ def _time_axis(runs: Sequence[Run]) -> tuple[Axis, list[float]]:
 
 
 class _TrendPoint(NamedTuple):
-    """One run's figure in a history."""
-
     run: Run  # for its date and commit
     at: float  # its place on the time axis
     value: float  # in the metric's own unit

@@ -92,7 +92,6 @@ def series_chart(run: Run, metric: str) -> Chart | None:
 
 
 def _draw_trace(chart: Chart, trace: plotting.InOrder, index: int, width: int) -> None:
-    """Draw the samples of the process at `index`."""
     lows, medians, highs = [], [], []
     for at, low, median, high in trace.columns:
         x = (index + at) * width

@@ -59,16 +59,12 @@ class PaddedRows:
 
 
 class _Gather(NamedTuple):
-    """How one input of a batch is filled."""
-
     port: Port  # where it goes
     rows: Array  # all of them, cut to the batch's lengths
     before: tuple[Any, ...]  # the axes before the batch's
 
 
 class _Batch(NamedTuple):
-    """One shape of batch."""
-
     request: FixedRequest  # which runs it
     gathers: list[_Gather]  # one for each input that has a batch axis
     extent: Extent  # with any padding that the model needs

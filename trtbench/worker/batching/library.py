@@ -151,7 +151,6 @@ class SampleLibrary:
             )
 
     def by_bucket(self, rows: Sequence[int], buckets: Sequence[int]) -> dict[int, list[int]]:
-        """The rows of each bucket that has any, by its length."""
         grouped: dict[int, list[int]] = {bucket: [] for bucket in buckets}
         for row in rows:
             grouped[buckets[bisect_left(buckets, self.rows[row].lengths[0])]].append(row)

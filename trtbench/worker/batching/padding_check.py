@@ -159,7 +159,6 @@ class OwnOutputs:
         return 0 if self._library.settings.generates else self._batch_axes.get(output)
 
     def joined(self, rows: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
-        """The outputs of a sample, from those of its rows."""
         arrays = dict(rows[0])
         for name in arrays if rows[1:] else ():
             arrays[name] = np.concatenate([row[name] for row in rows], self._batch_axis(name) or 0)

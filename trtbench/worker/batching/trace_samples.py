@@ -18,8 +18,6 @@ from trtbench.worker.runtime.feed import Feed
 
 
 class TraceSamples(NamedTuple):
-    """A sample for each length that a trace has."""
-
     feeds: dict[str, Feed]  # by name, shortest first
     order: NDArray[np.intp]  # the one that each request is
 

@@ -87,7 +87,6 @@ class Throughput(Pass):
 
 
 def _step(stream: OverlappedStream, request: Request) -> Launch:
-    """What queues one request."""
     return stream.queuer_with_copies(request) if stream.transfers else request.launch
 
 

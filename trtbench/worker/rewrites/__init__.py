@@ -34,8 +34,6 @@ class Fp16Options:
 
 @dataclass(frozen=True)
 class RewriteOptions:
-    """What a rewrite is told of the build."""
-
     settings: BuildSettings  # what the user asked for
     warn: Warn  # adds a warning to the result
     converts: bool  # whether this build converts the model to FP16 or BF16

@@ -257,7 +257,6 @@ class Dataflow:
 
 
 def _moved_inputs(node: ir.Node) -> Sequence[ir.Value | None]:
-    """The inputs that hold the data of one of the `MOVES`."""
     if node.op_type == "Concat":
         return node.inputs
     if node.op_type == "Where":

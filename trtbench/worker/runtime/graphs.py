@@ -16,7 +16,6 @@ _MOST_GRAPHS = 256  # on one stream
 
 
 def capture(runner: Runner, work: Launch) -> CudaGraph:
-    """The graph of what `work` queues on the runner's stream."""
     return runner.capture(work) or CudaGraph(cast(Stream, runner.stream), work)
 
 

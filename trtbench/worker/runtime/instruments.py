@@ -10,8 +10,6 @@ Announce = Callable[[list[Instrument]], None]
 
 
 class Instruments:
-    """The optional instruments of one worker, which does `without` some."""
-
     def __init__(self, without: Collection[Instrument], announce: Announce) -> None:
         self._without = without
         self._announce = announce

@@ -15,7 +15,6 @@ NUMPY_DTYPES = ("fp32", "uint8", "int8", "int16", "int32", "int64", "bool", "fp1
 
 
 def dtype_of(array: Array) -> str | None:
-    """trtbench's name for the array's type, if it has one."""
     return next((name for name in NUMPY_DTYPES if dtypes.numpy_dtype(name) == array.dtype), None)
 
 

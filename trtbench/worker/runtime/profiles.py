@@ -44,13 +44,11 @@ def _at_batch(shapes: Shapes, axes: Mapping[str, int], size: int) -> dict[str, S
 
 
 def _batched(inputs: Sequence[Tensor]) -> list[tuple[Tensor, int]]:
-    """The inputs whose batch is dynamic, each with its batch axis."""
     axes = dynamic_batch_axes(inputs)
     return [(tensor, axes[tensor.name]) for tensor in inputs if tensor.name in axes]
 
 
 def _batch_names(inputs: Sequence[Tensor]) -> list[str]:
-    """The names that the model gives to its batch."""
     texts = [tensor.dims[axis] for tensor, axis in _batched(inputs) if tensor.dims]
     return [text for text in texts if names_in([text]) == [text]]
 
@@ -122,7 +120,6 @@ def _fits(inputs: Sequence[Tensor], profile: int, shapes: Shapes) -> bool:
 
 
 def fitting(inputs: Sequence[Tensor], count: int, shapes: Shapes) -> list[int]:
-    """Those of this many profiles that hold these shapes."""
     return [profile for profile in range(count) if _fits(inputs, profile, shapes)]
 
 
@@ -159,7 +156,6 @@ def choose(
 
 
 def _stated_batch(inputs: Sequence[Tensor], given: Shapes, sizes: Sizes) -> int | None:
-    """The batch that a given shape or a named dimension has."""
     for tensor, axis in _batched(inputs):
         if axis < len(given.get(tensor.name, ())):
             return given[tensor.name][axis]

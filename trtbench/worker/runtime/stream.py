@@ -74,8 +74,6 @@ class _HostBlock:
 
 
 class _HostEvent:
-    """A reading of the host's clock."""
-
     at = 0.0
 
     def record(self, stream: object) -> None:

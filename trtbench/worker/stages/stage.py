@@ -60,7 +60,6 @@ class Stage:
 
 
 def plan_stages(sources: Sequence[StageSource], worker: WorkerContext, load: LoadModel) -> list[Stage]:
-    """Load them, and plan them on one stream."""
     return _plan(sources, worker, load, None)[0]
 
 

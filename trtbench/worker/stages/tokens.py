@@ -38,7 +38,6 @@ def largest(scores: Array) -> Array:
 
 
 def _view(buffer: Buffer, layout: Layout) -> Array:
-    """The host's side of a buffer, as an array."""
     dtype = dtypes.numpy_dtype(layout.dtype)
     return np.frombuffer(buffer.host.bytes, dtype, math.prod(layout.shape)).reshape(layout.shape)
 

@@ -19,8 +19,6 @@ _LARGEST_MOVED = 64 << 20  # more than this covers so many pages that their luck
 
 
 class _Site(NamedTuple):
-    """One place for the activations."""
-
     activations: DeviceBuffer  # their memory
     graph: CudaGraph | None  # which has that memory's address in it
 

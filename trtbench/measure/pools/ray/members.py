@@ -45,7 +45,6 @@ def on_nodes(ids: Sequence[str]) -> dict[str, str]:
 
 
 def alive() -> set[str]:
-    """The IDs of the nodes that are up."""
     return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
 

@@ -33,8 +33,6 @@ Files = dict[str, bytes]  # their contents, by their paths on the driver
 
 @dataclass(frozen=True, kw_only=True)
 class Inventory:
-    """What a node has to run jobs with."""
-
     gpus: list[str] = field(default_factory=list)  # each one's model
     ids: list[str] = field(default_factory=list)  # what Ray calls each of those
     cpu: str | None = None  # its model, if a case needs a CPU

@@ -46,8 +46,6 @@ class _JournalEntry:
 
 @dataclasses.dataclass
 class _SentTask:
-    """A task that is in Ray's hands."""
-
     number: int  # its index among the tasks
     task: Task  # the job, and the slots that suit it
     entry: Path  # where the journal is to keep its outcome

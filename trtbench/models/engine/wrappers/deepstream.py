@@ -63,7 +63,6 @@ def _group_name(match: re.Match[str]) -> str:
 
 
 def _read(config: Path) -> dict[str, Group]:
-    """A config's groups, by name."""
     # DeepStream's YAML is groups of keys too, so it is INI once its headings have brackets.
     text = _GROUP.sub(lambda match: f"[{_group_name(match)}]", read_config(config))
     parser = configparser.ConfigParser(strict=False, interpolation=None, allow_no_value=True)

@@ -48,8 +48,6 @@ class Extent:
 
 
 class ExtentReader(io.RawIOBase):
-    """An extent as a file of its own."""
-
     def __init__(self, extent: Extent) -> None:
         self._extent = extent
         self._position = 0
@@ -78,8 +76,6 @@ class ExtentReader(io.RawIOBase):
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """One of the plans in a wrapper."""
-
     name: str  # what --pick knows it by
     # A path is a file of its own, which is opened only if it is the one picked. For a plan that is
     # not there, this is the error that picking it raises.

@@ -26,8 +26,6 @@ _DESCRIPTIVE = ("source", "hardware_architecture", "onnx_model_filename", "ep_sd
 
 @dataclass(frozen=True)
 class ContextNode:
-    """An EPContext node."""
-
     name: str  # the node's
     embedded: bool  # whether the plan lies in the model itself
     cache: Extent | None  # the plan where it is embedded, and else a path to it

@@ -8,8 +8,6 @@ _FIXED_SIZES = {1: 8, 5: 4}
 
 
 class Field(NamedTuple):
-    """One field of a message."""
-
     number: int  # as in the .proto file
     kind: int  # its wire type, such as VARINT or BYTES
     offset: int  # where its bytes start in the file, or where a varint ends

@@ -38,7 +38,6 @@ def network_name(inputs: Sequence[Tensor], lacked_flag: str | None = None) -> st
 
 
 def remembered(name: str, inputs: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """The names of each input's dimensions, from the network's name."""
     return _stored(name, 0, dict[str, tuple[str, ...]], inputs)
 
 

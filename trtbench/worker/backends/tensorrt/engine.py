@@ -146,7 +146,6 @@ class LoadedEngine:
         )
 
     def _ranges(self, name: str, shape: Shape, is_shape_tensor: bool) -> list[Range]:
-        """An input's range in each profile."""
         ranges = []
         for profile in range(self.profiles):
             if is_shape_tensor:

@@ -24,7 +24,6 @@ def _layers(network: Any) -> list[Any]:
 
 
 def _outputs(owner: Any) -> list[Any]:
-    """The outputs of a network or of a layer."""
     tensors = (owner.get_output(index) for index in range(owner.num_outputs))
     return [tensor for tensor in tensors if tensor is not None]
 

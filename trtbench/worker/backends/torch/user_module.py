@@ -156,7 +156,6 @@ def _made(name: str) -> tuple[Any, tuple[Any, ...] | dict[str, Any]]:
 
 
 def _by_parameter(module: Any, examples: tuple[Any, ...] | dict[str, Any]) -> dict[str, Any]:
-    """The examples under the names that `forward` has for them."""
     if isinstance(examples, dict):
         return examples
     names = []

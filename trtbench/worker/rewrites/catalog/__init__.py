@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class NamedRewrite:
-    """An entry of the list of rewrites."""
-
     name: str  # as in `engine.rewrites`. Its file has the same name, with _ for -
     is_asked_for: Callable[[BuildSettings], bool]  # tells from the settings alone
     only_if_strongly_typed: bool = False  # a weakly typed builder is told the types instead
@@ -76,7 +74,6 @@ REWRITES = (
 
 
 def rewrites_for(settings: BuildSettings, weakly_typed: bool) -> list[NamedRewrite]:
-    """The rewrites that a build asks for, in order."""
     asked_for = [entry for entry in REWRITES if entry.is_asked_for(settings)]
     if weakly_typed:
         return [entry for entry in asked_for if not entry.only_if_strongly_typed]

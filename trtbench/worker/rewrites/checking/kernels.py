@@ -51,7 +51,6 @@ class Kernels:
         return array
 
     def bind(self, node: ir.Node, inputs: Sequence[OrtValue | None]) -> "Kernel":
-        """The node's kernel, for inputs of the types that these have."""
         model = self._model_of(node, inputs).SerializeToString()
         if model not in self._sessions:
             with _computing(node):

@@ -38,8 +38,6 @@ class Replayed:
 
 
 class Replay:
-    """A runner of the original, by its `interpreter`, that takes a candidate's choices."""
-
     def __init__(self, flow: Dataflow, interpreter: Interpreter) -> None:
         self._flow = flow
         self._interpreter = interpreter

@@ -240,7 +240,6 @@ class CompilerSearch:
         return (node.op_type, *readers)
 
     def _edges_of(self, nodes: Sequence[ir.Node]) -> Iterator[str]:
-        """The tensors that part these nodes from their neighbours."""
         values = results(nodes)
         for node in () if self._fused else nodes:
             values += operands(node)

@@ -27,8 +27,6 @@ from .lab import Engine, Lab
 
 @dataclass(frozen=True)
 class Wrong:
-    """An output that fails."""
-
     sample: Sample  # on which it does, or does worst
     output: str  # its name
     problem: str  # what is wrong with it, as a predicate

@@ -149,7 +149,6 @@ def _at(formals: list[bool], index: int) -> bool:
 
 
 def _halved_inputs(node: ir.Node, model: ir.Model, half: ir.DataType) -> list[int]:
-    """The positions of the inputs that a converted node reads in FP16."""
     allowed = _allowed_in(node, model, half)
     assert allowed
     half_inputs, _ = allowed

@@ -210,7 +210,6 @@ def _running_sums(flow: Dataflow) -> set[ir.Node]:
 
 
 def _logarithms(flow: Dataflow) -> set[ir.Node]:
-    """Logarithms, and the nodes that compute their operands."""
 
     def is_undone(node: ir.Node) -> bool:
         return node.op_type in _EXPONENTIALS and not flow.after_product.isdisjoint(operands(node))

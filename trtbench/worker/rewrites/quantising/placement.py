@@ -29,7 +29,6 @@ class Placement:
         self._weights: dict[tuple[object, ...], QuantisedWeights] = {}
 
     def quantised(self, base: ir.Model, products: Collection[ir.Node]) -> ir.Model:
-        """A copy of `base`, which is the model or its conversion, with these products quantised."""
         model = base.clone()
         writer = _Writer(model)
         twins = {node.name: node for node in model.graph.all_nodes()}

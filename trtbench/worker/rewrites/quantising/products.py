@@ -41,7 +41,6 @@ def count_weights(products: Iterable[ir.Node]) -> int:
 
 
 def channel_axis(product: ir.Node) -> int:
-    """The axis of its weights that has the channels of its result."""
     return 0 if product.op_type == "Conv" or product.attributes.get_int("transB") else 1
 
 
