@@ -121,6 +121,12 @@ def test_a_fault_of_the_engine_is_found_and_cut_out(standin, fault, cause, is_me
     assert again["diagnosis"]["cause"] == cause
 
 
+def test_a_race_that_only_gets_rarer_is_not_called_mended(standin):
+    standin.world |= {"races": NODE, "race_hides": True}
+    found = diagnose(standin, network(sine, 1), "-o", "new.engine", *TIMED, code=1)
+    assert found["cause"] == "unstable" and "probably" in found["summary"] and not found["files"]
+
+
 def test_an_error_that_builds_up_is_traced_to_its_start(standin):
     standin.world["miscompiles"] = ["Gemm", ["HALF"]]  # by 1 in 300, too little to be wrong
     g = Graph(np.float16)

@@ -61,6 +61,7 @@ SETTINGS = SimpleNamespace(
         "rounds": False,  # whether FP16 tensors are really rounded, by onnx's slow reference code
         "misfuses": None,  # [kind, kind]: the second gives one too many, if fused onto the first
         "races": None,  # the name of a node that gives one too many in every fifth launch
+        "race_hides": False,  # whether that is every 50th in an engine with several outputs
         "unbuildable": None,  # [kind, how]: such a node gives an "error", "crash" or "hang"
         "unique_builds": False,  # whether no two builds give the same bytes
         "dla_cores": 0,

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from pathlib import Path
 
 from trtbench.files import disk
@@ -49,7 +50,9 @@ class TrialRunner:
                 first = {name: array.copy() for name, array in outputs.items()}
                 write_npz(Path(launch.outputs), first)
                 farthest = 0.0
-                for _ in range(count - 1):
+                left, end = count - 1, time.monotonic() + self._trial.seconds / len(launches)
+                while left > 0 or time.monotonic() < end:
+                    left -= 1
                     outputs = inference.run(launch.profile, inputs)
                     distance = max(largest_error(outputs, first), largest_error(first, outputs))
                     if distance > farthest:

@@ -34,6 +34,7 @@ from .reduction import words_of
 from .subject import Subject, Variant
 
 _MOST_ROUNDS = 6  # of mending, since one fault can hide another
+_RACE_S = 5.0  # of launches, for which an unstable engine's repair must be right
 _LIKE_SIMULATION = 3  # times its error, within which the simulation explains an engine's
 _CAUSES = {"compiler": "a fault of TensorRT's compiler", "unstable": "an unstable kernel"}
 _AS_IT_IS = Variant()
@@ -69,7 +70,8 @@ class _Investigation:
             self._samples = [sample for sample in reference.usable if sample.profile is not None]
         self._seen: list[Sample] = []
         self._miscompiled: tuple[Variant, Wrong, list[str]] | None = None  # and the nodes' names
-        self._first: Diagnosis | None = None  # of a fault in the model, whose repair showed one of TensorRT's
+        self._first: Diagnosis | None = None  # of a fault whose repair showed one of TensorRT's
+        self._has_race = False
 
     def run(self) -> TimingPair | None:
         lab, samples = self._lab, self._samples
@@ -151,11 +153,16 @@ class _Investigation:
             if not wrong and self._unseen:
                 wrong = self._judge.wrong_in(candidate, self._unseen)
             if not wrong:
-                return variant
+                return variant if not self._has_race or self._stays_right(variant) else None
             del candidate
             if wrong.sample not in self._seen:
                 self._seen.append(wrong.sample)
         return None
+
+    def _stays_right(self, variant: Variant) -> bool:
+        """Any change may only make a race rarer."""
+        engine = self._lab.engine(variant, self._samples, seconds=_RACE_S)
+        return not engine.failure and not self._judge.wrong_in(engine, self._samples)
 
     @property
     def _unseen(self) -> list[Sample]:
@@ -208,18 +215,18 @@ class _Investigation:
     def _mended_engine(self, variant: Variant, wrong: Wrong, evidence: Sequence[Sample]) -> Variant | None:
         lab = self._lab
         cause: Cause = "unstable" if wrong.is_unstable else "compiler"
-        if not self._miscompiled:
-            self._first = lab.diagnosis
+        self._first = self._first or lab.diagnosis
+        self._has_race |= wrong.is_unstable
         search = CompilerSearch(lab, self._judge, variant, wrong, evidence)
         self._name_cause(wrong, cause, search.suspects, is_guess=True)
         with contextlib.suppress(OutOfBuilds):
             for _ in search.narrow():
                 self._name_cause(wrong, cause, search.suspects, is_guess=True)
-        self._miscompiled = (variant, wrong, [str(node.name) for node in search.nodes])
+        self._miscompiled = self._miscompiled or (variant, wrong, [str(node.name) for node in search.nodes])
         lab.conclude(errors=search.curve.points("engine", search.errors))
         repair = search.repair(self._seen, self._samples)
         is_confirmed = repair is not None and repair != variant.keeping(lab.subject.half)
-        self._name_cause(wrong, cause, search.suspects, is_guess=not is_confirmed)
+        self._name_cause(wrong, cause, search.suspects, is_guess=wrong.is_unstable or not is_confirmed)
         if not lab.task.reproducer:
             lab.add("notes", "--reproducer FILE writes a small model that shows it, to report.")
         return repair

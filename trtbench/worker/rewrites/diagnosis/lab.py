@@ -132,13 +132,13 @@ class Lab:
         model = self.subject.model_of(variant, simulated=True)
         return Simulation(model, self.kernels, self.samples, self.longest_loop)
 
-    def engine(self, variant: Variant, samples: Sequence[Sample], doing: str = "") -> Engine:
-        """The variant's engine, which is built once, with its outputs for these samples."""
+    def engine(self, variant: Variant, samples: Sequence[Sample], doing: str = "", seconds: float = 0) -> Engine:
+        """The variant's engine, which is built once, with its outputs. With `seconds`, it is launched anew."""
         is_built = variant in self._engines
         engine = self._engines.get(variant) or Engine(self, variant, self.new_file(".engine"))
         launches = {}
         for sample in samples:
-            if sample not in engine.launches:
+            if seconds or sample not in engine.launches:
                 launches[sample] = self.launch(self.input_file(sample), sample.profile or 0)
         if is_built and (engine.failure or not launches):
             return engine
@@ -151,7 +151,7 @@ class Lab:
         if variant.marked:
             trial = _without_formats(trial, "output_formats")
         if is_built:
-            trial = dataclasses.replace(trial, is_built=True)
+            trial = dataclasses.replace(trial, is_built=True, seconds=seconds)
         engine.failure = self._run(trial, doing or "with the scores behind near ties as outputs")
         engine.launches |= launches
         self._engines[variant] = engine
