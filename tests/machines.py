@@ -134,7 +134,6 @@ class Machine:
         return [*self.workers(), *self.scratch.glob("trtbench-*/")]
 
     def workers(self):
-        """The IDs of this test's worker processes."""
         found = []
         for process in Path("/proc").glob("[0-9]*"):
             try:

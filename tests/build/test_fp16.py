@@ -37,7 +37,6 @@ def eleven(standin):
 
 
 def build(machine, model, *flags, code=0):
-    """What it said, and the model that the builder got."""
     path = saved(model, machine.folder)
     done = machine.cli("build", path, *FP16, "--save-onnx", "half.onnx", *flags, code=code)
     half = onnx.load(machine.folder / "half.onnx") if code == 0 else None

@@ -71,7 +71,6 @@ def find_layout(reference: Arrays, output: str | None) -> Layout:
 
 
 def _joint_layout(name: str, array: Array) -> Layout | None:
-    """One output that holds it all."""
     if array.ndim in (2, 3) and array.shape[-1] == 6:
         if _are_whole(array[..., 5]) and _are_shares(array[..., 4]):
             return Layout((name,), "rows of x1, y1, x2, y2, score and class", _read_rows)

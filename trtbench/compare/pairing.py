@@ -33,8 +33,6 @@ class Pairing:
 
 
 class _Named(Protocol):
-    """Anything that has the name of its case."""
-
     @property
     def name(self) -> str: ...
 

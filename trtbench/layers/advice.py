@@ -289,7 +289,6 @@ def _cause(layer: Layer) -> tuple[str, str]:
 
 
 def _rewriting(layer: Layer) -> str:
-    """The remedy for a layer that is far from its roof."""
     node = convolution_of(layer)
     flag = flag_for(node)
     if node and node.operation == "Conv":

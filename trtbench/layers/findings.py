@@ -74,7 +74,6 @@ def _nodes_of(layers: Sequence[Layer]) -> list[str]:
 
 
 def _modules_of(nodes: Iterable[str | None]) -> list[str]:
-    """The modules that hold these nodes, each once for every node that it holds."""
     modules = []
     for node in nodes:
         modules += names.modules(node or "")

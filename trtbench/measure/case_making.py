@@ -45,7 +45,6 @@ def cases_by_model(harness: Harness, models: Mapping[str, Path], sweep: Sequence
 
 
 def _cases(harness: Harness, name: str, source: ModelSource, sweep: Sequence[RunSettings]) -> list[Case]:
-    """One case for each of the distinct settings, named by what sets it apart."""
     if any(settings.opt_profile == "all" for settings in sweep):
         sweep = _for_each_profile(sweep, _count_profiles(harness, source, sweep[0]))
     distinct = list({repr(settings): settings for settings in sweep}.values())

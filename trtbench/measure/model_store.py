@@ -146,7 +146,6 @@ class ModelStore:
 
 
 def _stage_sources(entries: Sequence[StageEntry], models: Sequence[PreparedModel]) -> tuple[StageSource, ...]:
-    """One for each of the first entries, as far as there are models."""
     return tuple(
         StageSource(
             name=entry.name, source=model.source, settings=entry.settings, repeat=entry.repeat, links=entry.links

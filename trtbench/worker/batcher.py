@@ -143,7 +143,6 @@ class Queue:
         return size if has_woken or now - self.ready_at > _BATCHER_SLEEP_S else closed - head
 
     def _end(self, server: Server, now: float) -> None:
-        """Note that the server's oldest batch has ended."""
         end, blind = now, now - server.asked_at
         # A launch may keep this thread away for longer than a batch takes.
         if blind > _AWAY_S and (seconds := server.seconds_between_ends()) is not None:

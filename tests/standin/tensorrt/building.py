@@ -177,8 +177,6 @@ class ITimingCache:
 
 
 class IBuilderConfig:
-    """A record of what the builder is told."""
-
     profiling_verbosity = builder_optimization_level = None
     tiling_optimization_level = hardware_compatibility_level = plugins_to_serialize = None
     default_device_type = DLA_core = None

@@ -113,7 +113,6 @@ def _layer(entry: Any, number: int) -> Layer:
 
 
 def _objects(value: Any) -> list[dict[str, Any]]:
-    """The JSON objects in what should be a list of them."""
     if not isinstance(value, list):
         return []
     return [item for item in value if isinstance(item, dict)]

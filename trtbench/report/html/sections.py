@@ -125,7 +125,6 @@ def _run(run: Run, longest_name: int) -> Iterator[Block]:
 
 
 def _by_name(runs: Sequence[Run]) -> dict[str, list[Run]]:
-    """Each case's runs, oldest first."""
     return {name: by_date(history) for name, history in by_case(runs).items()}
 
 

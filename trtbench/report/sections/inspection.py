@@ -66,7 +66,6 @@ def _onnx(inspection: Inspection, contents: Contents, details: bool) -> Iterator
 
 
 def _folded(tensors: Sequence[Tensor], details: bool) -> list[Tensor]:
-    """The tensors, with those that are alike given as one, with their number."""
     nameless = {tensor.name: replace(tensor, name="", aliases=None) for tensor in tensors}
     if details or len(nameless) < len(tensors):
         return list(tensors)

@@ -204,7 +204,6 @@ def _median(samples: Sequence[Shapes]) -> Shapes:
 
 
 def _spanning(lows: Sequence[Shapes], opt: Shapes, highs: Sequence[Shapes]) -> Profile:
-    """The profile from the least of the `lows` to the most of the `highs`, on each axis."""
     profile = {}
     for name, shape in opt.items():
         low_axes = zip(*(shapes[name] for shapes in lows), strict=True)

@@ -234,7 +234,6 @@ class CallPlan(Request):
             self._resets.append((other, None, first_bytes))
 
     def _buffers_at(self, step: int) -> dict[str, Buffer]:
-        """Those of a step after the first call."""
         buffers = dict(self._buffers)
         for name, (written, other) in self._state.items():
             swaps = step % 2 or self._decoder.is_set_once(name)

@@ -274,7 +274,6 @@ class StagedModel(ReadyModel):
 
 
 def _settled(on_streams: Sequence[Stage]) -> list[Call]:
-    """Settle one stage on every stream, and give its distinct calls."""
     calls = []
     for stage in on_streams:
         for call_plan in stage.call_plans:

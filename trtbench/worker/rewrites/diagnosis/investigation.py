@@ -58,8 +58,6 @@ def investigate(task: DebugTask, folder: Path, warn: Warn, ask_parent: AskParent
 
 
 class _Investigation:
-    """One search. It mends by the samples that it has `_seen`, and confirms on the others."""
-
     def __init__(self, lab: Lab) -> None:
         self._lab = lab
         self._judge = Judge(lab)
