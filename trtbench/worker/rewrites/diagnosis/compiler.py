@@ -121,7 +121,7 @@ class CompilerSearch:
             count = (failing + curing) // 2 if self._wide_start else min(4 * failing or 1, curing - 1)
             variant = self._keeping(nodes[: ends[count]])
             engine = self._lab.engine(variant, self._samples, "widening the first nodes")
-            passes = not engine.failure and not self._judge.wrong_in(engine, self._samples)
+            passes = self._judge.passes(engine, self._samples)
             if passes and 2 * self._judge.error_of(engine, self._wrong.sample) <= self._wrong.error:
                 curing, self._wide_start = count, variant
             else:
@@ -213,7 +213,7 @@ class CompilerSearch:
                 continue
             with contextlib.suppress(OutOfBuilds):  # a later one may have been built already
                 engine = self._lab.engine(variant, all_samples, "trying a repair")
-                if not engine.failure and not self._judge.wrong_in(engine, seen):
+                if self._judge.passes(engine, seen):
                     return variant
         return None
 

@@ -160,7 +160,7 @@ class _Investigation:
     def _stays_right(self, variant: Variant) -> bool:
         """Any change may only make a race rarer."""
         engine = self._lab.engine(variant, self._samples, seconds=_RACE_S)
-        return not engine.failure and not self._judge.wrong_in(engine, self._samples)
+        return self._judge.passes(engine, self._samples)
 
     @property
     def _unseen(self) -> list[Sample]:

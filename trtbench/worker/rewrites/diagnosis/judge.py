@@ -89,6 +89,9 @@ class Judge:
             return self._instability(candidate, varying) or wrong
         return None
 
+    def passes(self, engine: Engine, samples: Sequence[Sample]) -> bool:
+        return not engine.failure and not self.wrong_in(engine, samples)
+
     def error_of(self, candidate: Candidate, sample: Sample) -> float:
         try:
             return largest_error(candidate.run(sample), self.reference.outputs(sample))
