@@ -20,7 +20,6 @@ from benchmarks import (
     gate,
     generation,
     itself,
-    last_release,
     layers,
     lengths,
     many_gpus,
@@ -45,7 +44,6 @@ from benchmarks.harness import MODELS, ROOT, Bench
 SECTIONS = {
     "timing": timing,
     "default": default_run,
-    "last-release": last_release,
     "compare": verdicts,
     "planted": planted,
     "itself": itself,

@@ -11,7 +11,6 @@ from pathlib import Path
 from benchmarks import models
 
 ROOT = Path(__file__).parent.parent
-RELEASES = {"0.2.0": "9168858"}
 _IMAGES = [f"x:{batch}x3x224x224" for batch in (1, 32, 32)]
 MODELS = {
     "one kernel": (models.one_kernel, ()),
@@ -55,19 +54,6 @@ class Bench:
         self.lines, self.missed = [], 0
         self.environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
         self.environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has bytecode
-
-    def release(self, version):
-        """A folder with a release's source: the one in RELEASE_SOURCES, or a copy from git."""
-        if named := os.environ.get("RELEASE_SOURCES"):
-            return Path(named, version).resolve()
-        folder, commit = self.folder / f"release-{version}", RELEASES[version]
-        if not folder.exists():
-            archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-            if archive.returncode:
-                raise RuntimeError(f"git has no commit {commit}. Set RELEASE_SOURCES.")
-            folder.mkdir()
-            subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
-        return folder
 
     def python(self, *arguments, codes=(0,), source=ROOT, **variables):
         command = [sys.executable, "-c", _MEASURED, sys.executable, *map(str, arguments)]
