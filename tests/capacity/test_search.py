@@ -75,6 +75,17 @@ def test_the_claim_is_as_near_the_true_ceiling_as_probes_can_tell(has_buckets, l
     assert least < search.highest_rates()[0][1] < 50_400
 
 
+@pytest.mark.parametrize("most", [90_000, 91_000, 92_500])
+def test_heavy_traffic_is_claimed_closely(most):
+    def probe(setting, rate, count, seconds):  # only a long one shows the limit
+        return device(0, 0.02 if seconds > 1 and rate > most else 0.0105, 0)(setting, rate, 2000, 0)
+
+    search = Search(probe, Space([(16, 1)], delays=[0]), [(Figure("request_ms", "p99"), 10)], 100)
+    confirmer = Confirmer(None, Mock(wanted_rate=None), Mock(highest=[Mock(rate=search.highest_rates()[0][1])]))
+    confirmer._run = lambda _, rate: Mock(rate=rate, overloaded=False, limits=[])
+    assert 0.975 * most < confirmer.confirm_highest().run.rate < most
+
+
 def test_of_settings_with_one_capacity_the_quickest_wins():
     probe = device(0, 1, 0)
 

@@ -11,7 +11,7 @@ from trtbench.units import format_rate
 
 from .finalists import CONFIRM_MOST_S, CONFIRM_S, Finalist, Finalists
 from .goal import Goal
-from .search import CLOSE, FINALISTS, latency_of, round_down
+from .search import CLOSE, FINALISTS, HEAVY, latency_of, round_down
 
 _REQUESTS = 2000  # that a confirming run should have
 # Of the rate that the search found. The first leaves room for another process and other arrivals.
@@ -58,7 +58,8 @@ class Confirmer:
             return Confirmed(self._run(simplest, simplest.rate), [simplest])
         lowerings = dict.fromkeys(ranked, 0)
         is_hurried = self._goal.is_hurried
-        attempts = len(_SHARES) - 1 - self._runs_made // 2 if is_hurried else 2 * len(_SHARES) - 1
+        shares = (0.99, *_SHARES) if ranked[0].rate > HEAVY else _SHARES
+        attempts = len(shares) - 1 - self._runs_made // 2 if is_hurried else 2 * len(shares) - 1
         wanted = self._goal.wanted_rate or math.inf
         found = min(ranked[0].rate, wanted)
         for attempt in range(attempts):
@@ -66,13 +67,13 @@ class Confirmer:
             least_lowerings = attempt + 1 if is_hurried and attempt else attempt // 2
             claims = {}
             for finalist, count in lowerings.items():
-                if count < len(_SHARES):
+                if count < len(shares):
                     rate = min(finalist.rate, wanted)
-                    claims[finalist] = rate * _SHARES[max(count, least_lowerings)]
+                    claims[finalist] = rate * shares[max(count, least_lowerings)]
             if not claims:
                 break
             best = max(claims, key=claims.__getitem__) if attempt else ranked[0]
-            is_one_enough = not attempt and wanted <= _SHARES[0] * best.rate
+            is_one_enough = not attempt and wanted <= shares[0] * best.rate
             run = self._run(best, wanted if is_one_enough else round_down(claims[best]))
             if holds_traffic(run):
                 if is_one_enough:

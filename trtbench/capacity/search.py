@@ -14,6 +14,7 @@ FINALISTS = 3
 _GAIN = 1.03  # a setting that is larger must be this much better
 CLOSE = 1.02  # a rate is known well enough once one this much higher has failed
 ROUGHLY = 1.1  # the same, once a search has no time left
+HEAVY = 50_000  # requests a second, from which chance moves a long probe's answer by under 1%
 _STEEPNESS = 20  # about how many percent of latency one of rate adds, near saturation
 _MOST_SPARED = 0.03  # of the ceiling, where only a very long run would show the queue
 _FIRST_TRIES = (0.9, 0.7, 0.4, 0.15, 0.04)  # shares of the ceiling
@@ -179,7 +180,7 @@ class Search:
         value = getattr(served.metrics[figure.key], figure.statistic or "median")
         return math.inf if value is None else float(value)
 
-    def _highest(self, setting: Setting, passing: float = 0.0, failing: float = 0.0) -> float:
+    def _highest(self, setting: Setting, passing: float = 0.0, failing: float = 0.0, is_fine: bool = False) -> float:
         """The highest rate that passes, or 0. It is known to pass and to fail at these."""
         failing = failing or self._usable * self._ceiling(setting) * CLOSE
         if not passing:
@@ -192,8 +193,9 @@ class Search:
                     passing = tried.rate
                     break
                 failing = rate
-        while passing and failing > passing * (CLOSE * 1.01 if self._left_s > 0 else ROUGHLY):
-            tried = self._try(setting, math.sqrt(passing * failing))
+        step, seconds = (1.016, _LONG_S) if is_fine else (CLOSE * 1.01, _SHORT_S)
+        while passing and failing > passing * (step if self._left_s > 0 else ROUGHLY):
+            tried = self._try(setting, math.sqrt(passing * failing), seconds)
             if tried.passed:
                 passing = tried.rate
             else:
@@ -271,14 +273,15 @@ class Search:
 
     def _settled(self, setting: Setting, rate: float) -> float:
         """The rate that holds in longer probes. A short one flatters a nearly saturated queue."""
-        settled = rate
+        settled, failing = rate, min(_GAIN * rate, self._usable * self._ceiling(setting))
         for share in (1, 0.975, 0.95, 0.9):
             if self._left_s <= 0:
                 break
             tried = self._try(setting, rate * share, _LONG_S)
             settled = tried.rate
             if tried.passed:
-                break
+                return self._highest(setting, settled, failing, is_fine=True) if settled > HEAVY else settled
+            failing = settled
         return settled
 
     def lowest_latencies(self, rate: float) -> list[tuple[Setting, float]]:
