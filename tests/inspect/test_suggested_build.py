@@ -170,3 +170,8 @@ def test_a_quantised_form_that_tensorrt_refuses_gets_a_command_that_runs(host, g
 def test_a_symmetric_one_builds(host):
     quantised(np.int8(0), np.int8).save(host.folder / "m.onnx")
     host.cli(*shlex.split(host.json("inspect", "m.onnx")["build_command"])[1:], "--runtime", "rtx")
+
+
+def test_a_decoders_default_lengths_fit_its_positions(host):
+    model = short_decoder().save(host.folder / "m.onnx")
+    assert "up to 224 tokens and 224 new" in one_line(host.cli("build", model, "--runtime", "rtx").stderr)

@@ -8,8 +8,9 @@ from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.paths import files_named
 from trtbench.files.samples import list_samples, split_input
-from trtbench.models.decoder.shapes import decoder_of, looks_like_decoder, usual_ranges
+from trtbench.models.decoder.shapes import decoder_of, looks_like_decoder
 from trtbench.models.engine.locate import locate
+from trtbench.models.onnx.examples import lengths_for
 from trtbench.models.onnx.tensors import onnx_tensors
 from trtbench.models.onnx.weights import weight_files
 from trtbench.models.source import model_source
@@ -53,7 +54,7 @@ def with_default_ranges(model: Path, settings: RunSettings) -> tuple[RunSettings
     batch_name = decoder.batch_name
     if not settings.dims.keys() <= {batch_name, *decoder.names_beside_batch}:
         return settings, []
-    most = usual_ranges(tensors, settings.batch or settings.sizes(2).get(batch_name), settings)
+    most = lengths_for(model, decoder, settings.batch or settings.sizes(2).get(batch_name))
     settings = dataclasses.replace(settings, prompt_tokens=most.prompt, new_tokens=most.new)
     if batch_name and not settings.batch:  # tuned for one sequence
         dims = {batch_name: (1, 1, most.batch), **settings.dims}

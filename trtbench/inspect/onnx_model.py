@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trtbench.errors import MachineError
 from trtbench.models.batches import check_batch, may_be_batch
-from trtbench.models.decoder.shapes import Decoder, looks_like_decoder
+from trtbench.models.decoder.shapes import decoder_of, looks_like_decoder
 from trtbench.models.onnx.batches import with_onnx_batch_axes
 from trtbench.models.onnx.examples import examples_for, lengths_for
 from trtbench.models.onnx.tensors import onnx_tensors
@@ -166,10 +166,10 @@ def _build_command(path: Path, tensors: list[Tensor]) -> tuple[str, list[Notice]
     settled: PartialShapes = {}
     flags: list[object] = []
     if looks_like_decoder(tensors):
-        lengths = lengths_for(path, tensors)
+        decoder = decoder_of(tensors)
+        lengths = lengths_for(path, decoder)
         flags += ["--batch", lengths.batch]
         flags += ["--prompt-tokens", lengths.prompt, "--new-tokens", lengths.new]
-        decoder = Decoder(tensors, RunSettings(new_tokens=1))
         settled = decoder.shapes(lengths, 0, lengths.context)
     examples = examples_for(path, inputs, settled, {})
     if shapes := examples.shapes_flag():

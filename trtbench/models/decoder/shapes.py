@@ -235,9 +235,8 @@ def looks_like_decoder(tensors: Sequence[Tensor], settings: RunSettings | None =
         return False
 
 
-def usual_ranges(tensors: Sequence[Tensor], batch: int | None = None, settings: RunSettings | None = None) -> Sequences:
+def usual_ranges(decoder: Decoder, batch: int | None) -> Sequences:
     """What to build a decoder for when nothing is asked: as much of the usual as it takes."""
-    decoder = decoder_of(tensors, settings)
     room = decoder.room or 2 * _LONGEST_BUILT
     declared = decoder.prompt.shape[: decoder.prompt_axes]
     declared_batch, prompt = (1, 1, *declared)[-2:]  # an axis that it lacks counts as 1

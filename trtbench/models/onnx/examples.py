@@ -12,7 +12,6 @@ from trtbench.models.example_sizes import Examples, example_sizes
 from trtbench.models.sizing import PartialShapes, complete, sizes_in
 from trtbench.spec.description import Tensor
 from trtbench.spec.dimensions import Sizes, at_bound, sized
-from trtbench.spec.settings import RunSettings
 from trtbench.spec.shapes import Shape, Shapes
 
 from .control_inputs import shape_tensors
@@ -46,10 +45,9 @@ def examples_for(path: Path, inputs: Sequence[Tensor], given: PartialShapes, siz
     return attempts[0]
 
 
-def lengths_for(path: Path, tensors: Sequence[Tensor]) -> Sequences:
+def lengths_for(path: Path, decoder: Decoder, batch: int | None = None) -> Sequences:
     """What to build a decoder for: the usual, or as much as its table of positions holds."""
-    usual = usual_ranges(tensors)
-    decoder = Decoder(tensors, RunSettings(new_tokens=1))
+    usual = usual_ranges(decoder, batch)
     ids = decoder.input_with_role("tokens")
     inputs = list(decoder.inputs.values())
     if decoder.room or not ids or ids.shape[-1:] != (-1,):
