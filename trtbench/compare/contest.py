@@ -15,7 +15,7 @@ from trtbench.files.checkout import checkout
 from trtbench.files.dtypes import Array
 from trtbench.measure.backend_settings import for_pytorch
 from trtbench.measure.case import Case
-from trtbench.measure.case_checks import check_models
+from trtbench.measure.case_checks import check_models, check_rounds
 from trtbench.measure.comparison import Contender
 from trtbench.measure.harness import Harness
 from trtbench.spec import flags
@@ -114,8 +114,7 @@ def _check(ways: list[Case], settings: RunSettings, verdict: CompareSettings) ->
             f"One module is timed in every way and gates nothing, so it takes no {flags.flags_for(unused)}.",
             "Leave that out, or name a second side.",
         )
-    if settings.rounds == 1:
-        raise InputError("One round gives no interval.", "Use --rounds 2 or more.")
+    check_rounds(settings)
     check_models([ways[0].model], ways[0].settings)
 
 

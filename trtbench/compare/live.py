@@ -14,7 +14,7 @@ from trtbench.layers.node_paths import with_node_paths
 from trtbench.layers.roofline import with_work
 from trtbench.measure.backend_settings import for_pytorch, settings_for
 from trtbench.measure.case import Case
-from trtbench.measure.case_checks import check_models
+from trtbench.measure.case_checks import check_models, check_rounds
 from trtbench.measure.case_names import case_names, model_names
 from trtbench.measure.comparison import Contender
 from trtbench.measure.harness import Harness
@@ -99,8 +99,7 @@ def _on_one_gpu(settings: RunSettings) -> RunSettings:
 def _check(sides: Sequence[Side], verdict: CompareSettings) -> None:
     distinct = {repr(side.settings): side.settings for side in sides}.values()
     for settings in distinct:
-        if settings.rounds == 1:
-            raise InputError("One round gives no interval.", "Use --rounds 2 or more; 10 is usual.")
+        check_rounds(settings)
         if settings.opt_profile == "all" or settings.expect or settings.save_outputs:
             raise InputError(
                 "A comparison takes no --opt-profile all, --expect or --save-outputs.",

@@ -10,6 +10,7 @@ from trtbench.errors import InputError, expected
 from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_path
 from trtbench.files.user_code import is_function
+from trtbench.measure.case_checks import check_rounds
 from trtbench.measure.harness import Harness
 from trtbench.measure.progress import Interrupted
 from trtbench.models.engine.wrappers.lookalikes import if_pickle
@@ -122,8 +123,7 @@ def _check_settings(task: DebugTask) -> None:
         )
     if not settings.build.check:
         raise InputError("`debug` is a check, so it takes no --no-check.")
-    if settings.rounds == 1:
-        raise InputError("One round gives no interval.", "Use --rounds 2 or more; 10 is usual.")
+    check_rounds(settings)
 
 
 def _check_files(task: DebugTask) -> None:

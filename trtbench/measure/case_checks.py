@@ -23,6 +23,11 @@ from .stages import check_staged, why_staged
 from .traffic_budget import traffic_of
 
 
+def check_rounds(settings: RunSettings) -> None:
+    if settings.rounds == 1:
+        raise InputError("One round gives no interval.", "Use --rounds 2 or more; 10 is usual.")
+
+
 def check_models(models: Sequence[Path], settings: RunSettings) -> None:
     """Fail on a flag that no model can use, or on a path that is wrong."""
     for model in models:

@@ -10,7 +10,7 @@ from trtbench.files.disk import PathLike, as_path, open_input
 from trtbench.files.samples import as_typed
 from trtbench.files.user_code import is_function
 from trtbench.measure.backend_settings import check_backends
-from trtbench.measure.case_checks import check_metric_files
+from trtbench.measure.case_checks import check_metric_files, check_rounds
 from trtbench.measure.harness import Harness
 from trtbench.measure.progress import Interrupted
 from trtbench.models.engine.wrappers.lookalikes import if_pickle
@@ -130,8 +130,7 @@ def _check(model: Path, settings: RunSettings) -> None:
             f"`tune` cannot start from --precision {','.join(settings.build.precision)}.",
             "It tries the other types itself, and --try limits which.",
         )
-    if settings.rounds == 1:
-        raise InputError("One round gives no interval.", "Use --rounds 2 or more; 10 is usual.")
+    check_rounds(settings)
     if written_engine.with_default_ranges(model, settings)[1]:
         raise InputError(
             f"{model} is a decoder, and `tune` times one call of it.",
