@@ -46,6 +46,7 @@ def reading(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def tables_in(document: dict[str, Any], kind: str, keys: Collection[str] = ()) -> tuple[dict[str, Any], list[Any]]:
+    """The [defaults], and the tables of one `kind`. `keys` are those that belong in a table."""
     unknown = [key for key in document if key not in ("defaults", kind)]
     if unknown:
         key = unknown[0]

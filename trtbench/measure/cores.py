@@ -14,6 +14,7 @@ def usable() -> set[int]:
 
 
 def _core_of(cpu: int) -> tuple[int, int]:
+    """The socket and the physical core of a logical CPU."""
     folder = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology")
     try:
         socket = int((folder / "physical_package_id").read_bytes())

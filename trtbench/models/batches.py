@@ -155,6 +155,7 @@ def _lies_steps_first(matrix: Tensor, others: Sequence[Tensor]) -> bool:
 
 
 def _agree_on_first_axis(inputs: Sequence[Tensor]) -> bool:
+    """Whether the inputs' first axes could all be one batch."""
     shapes = [tensor.shape for tensor in inputs if len(tensor.shape) > 1]
     firsts = {shape[0] for shape in shapes}
     if -1 in firsts:

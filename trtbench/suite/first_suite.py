@@ -171,6 +171,7 @@ def _given_shapes(inputs: Sequence[Tensor], settings: RunSettings) -> Shapes:
 
 
 def _fits(flag: Flag, text: str, tensors: Sequence[Tensor]) -> bool:
+    """Whether a model with these tensors has all that the flag's text names."""
     texts = with_array_names([text]) if flag.field == "inputs" else [text]
     narrowing = Narrowing(flag_parsing.run_settings({flag: texts})[0], "model")
     narrowing.values_for(tensors)

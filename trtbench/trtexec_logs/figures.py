@@ -97,6 +97,7 @@ def has_summary(report: list[str]) -> bool:
 
 
 def _statistics(report: list[str]) -> tuple[dict[Part, Statistics], set[Part]]:
+    """The statistics of each metric, and the metrics that lack some of theirs."""
     by_part: dict[Part, Statistics] = {}
     cut: set[Part] = set()
     percentile_counts = {}
@@ -121,6 +122,7 @@ def _statistics(report: list[str]) -> tuple[dict[Part, Statistics], set[Part]]:
 
 
 def _in_line(line: str) -> tuple[Statistics, bool]:
+    """The statistics on a metric's line, and whether they are whole."""
     text = squeezed(line)
     statistics = {}
     for name, percent, value in _STATISTIC.findall(text):

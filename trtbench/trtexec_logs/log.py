@@ -81,6 +81,7 @@ def _with(logged: LoggedRun, **changes: Any) -> LoggedRun:
 
 
 def _only_lists(earlier: Run, run: Run) -> bool:
+    """Whether `earlier` only listed the layers of the engine that `run` times."""
     is_same = bool(earlier.engine.path) and earlier.engine.path == run.engine.path
     return is_same and is_timed(run) and not is_timed(earlier)
 

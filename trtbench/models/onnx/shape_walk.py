@@ -149,6 +149,7 @@ class _Walk:
         self._inference = Inference(model, inferred)
 
     def graph(self, graph: Any, outer: Scope) -> tuple[list[NodeWork], list[Value]]:
+        """The work of a graph's nodes, and its outputs."""
         scope = outer | self.initializers(graph)
         declared = _declared(graph)
         nodes = []

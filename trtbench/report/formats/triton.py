@@ -103,6 +103,7 @@ def _text(lines: Iterable[str]) -> str:
 
 
 def _shapes_vary(run: Run, route: Route) -> bool:
+    """Whether the requests of one queue differ in shape."""
     if run.load and run.load.routes:
         return bool(route.padded_axes) and not route.bucket
     return run.mixes_shapes

@@ -108,6 +108,7 @@ class Collation:
         return self._streams[number]
 
     def _full_batch(self, bucket: int | None) -> tuple[Extent, int, Shapes]:
+        """A bucket's largest extent, its profile, and the inputs' shapes."""
         library = self.library
         model = self._resources.model
         lengths = (bucket,) if bucket else library.longest(range(len(library.rows)))

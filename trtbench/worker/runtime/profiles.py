@@ -44,6 +44,7 @@ def _at_batch(shapes: Shapes, axes: Mapping[str, int], size: int) -> dict[str, S
 
 
 def _batched(inputs: Sequence[Tensor]) -> list[tuple[Tensor, int]]:
+    """The inputs whose batch is dynamic, each with its batch axis."""
     axes = dynamic_batch_axes(inputs)
     return [(tensor, axes[tensor.name]) for tensor in inputs if tensor.name in axes]
 
