@@ -121,10 +121,11 @@ def test_a_fault_of_the_engine_is_found_and_cut_out(standin, fault, cause, is_me
     assert again["diagnosis"]["cause"] == cause
 
 
-def test_a_race_that_only_gets_rarer_is_not_called_mended(standin):
-    standin.world |= {"races": NODE, "race_hides": True}
+@pytest.mark.parametrize("periods", [(5, 50), (200, 200)])
+def test_a_rare_race_is_not_called_healthy_or_mended(standin, periods):
+    standin.world |= {"races": NODE, "race_periods": periods}
     found = diagnose(standin, network(sine, 1), "-o", "new.engine", *TIMED, code=1)
-    assert found["cause"] == "unstable" and "probably" in found["summary"] and not found["files"]
+    assert found["cause"] == "unstable" and f"probably at {NODE}" in found["summary"] and not found["files"]
 
 
 def test_an_error_that_builds_up_is_traced_to_its_start(standin):

@@ -60,8 +60,8 @@ SETTINGS = SimpleNamespace(
         "miscompiles": None,  # [kind, types]: such a node is built to give one too many, in those
         "rounds": False,  # whether FP16 tensors are really rounded, by onnx's slow reference code
         "misfuses": None,  # [kind, kind]: the second gives one too many, if fused onto the first
-        "races": None,  # the name of a node that gives one too many in every fifth launch
-        "race_hides": False,  # whether that is every 50th in an engine with several outputs
+        "races": None,  # the name of a node that gives one too many now and then
+        "race_periods": [5, 5],  # in launches, in an engine with one output and with several
         "unbuildable": None,  # [kind, how]: such a node gives an "error", "crash" or "hang"
         "unique_builds": False,  # whether no two builds give the same bytes
         "dla_cores": 0,

@@ -45,7 +45,7 @@ class EngineTrial:
     settings: RunSettings  # with every profile spelled out
     is_built: bool = False  # the plan is there from an earlier trial
     launches: tuple[Launch, ...] = ()  # with none, it needs no GPU on TensorRT-RTX
-    seconds: float = 0.0  # the least to go on launching for
+    is_long: bool = False  # whether to launch it many times
 
 
 @dataclass(frozen=True, kw_only=True)

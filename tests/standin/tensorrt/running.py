@@ -303,7 +303,7 @@ class IExecutionContext(Collectives):
         for racing in self._session.get_overridable_initializers() if SETTINGS.races else ():
             self._launches += len(addresses) > 1
             dtype = np.float16 if "16" in racing.type else np.float32
-            period = 50 if SETTINGS.race_hides and len(addresses) > 2 else 5
+            period = SETTINGS.race_periods[len(addresses) > 2]
             feed[racing.name] = np.array(self._launches % period == 0, dtype)
         if self._fed is None or not all(map(_identical, feed.values(), self._fed)):
             names = [output.name for output in self._session.get_outputs()]

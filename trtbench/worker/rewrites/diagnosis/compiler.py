@@ -169,7 +169,7 @@ class CompilerSearch:
         """Those that are wrong, of the marks, the witness and the output. None if it fails."""
         sample = self._wrong.sample
         shown = {*marks, self._witness} - {self._wrong.output}
-        engine = self._lab.engine(self._base.marking(shown), self._samples, doing)
+        engine = self._lab.engine(self._base.marking(shown), self._samples, doing, self._wrong.is_unstable)
         if engine.failure:
             return None
         actual = engine.run(sample)

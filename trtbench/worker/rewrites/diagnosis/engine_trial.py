@@ -16,6 +16,7 @@ from .difference import largest_error
 
 _LAUNCHES = 24  # in all, since an unstable engine is right in some
 _FEWEST_LAUNCHES = 2  # of each sample
+_LONG_LAUNCHES, _LONG_S = 2000, 5.0  # in all. A long trial ends at the first of these
 
 
 class TrialRunner:
@@ -42,6 +43,7 @@ class TrialRunner:
             shapes.add(tuple(array.shape for array in read_npz(Path(launch.inputs)).values()))
         plan = locate(engine, None, engine.parent)
         count = max(math.ceil(_LAUNCHES / len(launches)), _FEWEST_LAUNCHES)
+        most = max(count, _LONG_LAUNCHES // len(launches)) if self._trial.is_long else count
         inference = backend.open_for_inference(self._worker, plan, len(shapes))
         with contextlib.closing(inference):
             for launch in launches:
@@ -50,9 +52,10 @@ class TrialRunner:
                 first = {name: array.copy() for name, array in outputs.items()}
                 write_npz(Path(launch.outputs), first)
                 farthest = 0.0
-                left, end = count - 1, time.monotonic() + self._trial.seconds / len(launches)
-                while left > 0 or time.monotonic() < end:
-                    left -= 1
+                end = time.monotonic() + _LONG_S / len(launches)
+                for done in range(1, most):
+                    if done >= count and time.monotonic() > end:
+                        break
                     outputs = inference.run(launch.profile, inputs)
                     distance = max(largest_error(outputs, first), largest_error(first, outputs))
                     if distance > farthest:

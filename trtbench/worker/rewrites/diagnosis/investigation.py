@@ -34,7 +34,6 @@ from .reduction import words_of
 from .subject import Subject, Variant
 
 _MOST_ROUNDS = 6  # of mending, since one fault can hide another
-_RACE_S = 5.0  # of launches, for which an unstable engine's repair must be right
 _LIKE_SIMULATION = 3  # times its error, within which the simulation explains an engine's
 _CAUSES = {"compiler": "a fault of TensorRT's compiler", "unstable": "an unstable kernel"}
 _AS_IT_IS = Variant()
@@ -74,7 +73,7 @@ class _Investigation:
     def run(self) -> TimingPair | None:
         lab, samples = self._lab, self._samples
         if not lab.simulates:
-            engine = lab.engine(_AS_IT_IS, samples, lab.subject.path.name)
+            engine = lab.engine(_AS_IT_IS, samples, lab.subject.path.name, is_long=True)
             if engine.failure:
                 failures.raise_unless_the_models(lab, engine.failure)
                 others = [sample for sample in lab.samples.all if sample not in samples]
@@ -131,7 +130,7 @@ class _Investigation:
     def _candidate(self, variant: Variant) -> Candidate:
         if self._lab.simulates:
             return self._lab.simulation(variant)
-        return self._lab.engine(variant, self._samples, "trying a repair")
+        return self._lab.engine(variant, self._samples, "trying a repair", is_long=True)
 
     def _repair(self, wrong: Wrong | None) -> Variant | None:
         """A variant that is right on every sample. One that it fails on counts as seen."""
@@ -151,16 +150,13 @@ class _Investigation:
             if not wrong and self._unseen:
                 wrong = self._judge.wrong_in(candidate, self._unseen)
             if not wrong:
-                return variant if not self._has_race or self._stays_right(variant) else None
+                return variant
+            if self._has_race and wrong.is_unstable:  # the change only made it rarer
+                return None
             del candidate
             if wrong.sample not in self._seen:
                 self._seen.append(wrong.sample)
         return None
-
-    def _stays_right(self, variant: Variant) -> bool:
-        """Any change may only make a race rarer."""
-        engine = self._lab.engine(variant, self._samples, seconds=_RACE_S)
-        return self._judge.passes(engine, self._samples)
 
     @property
     def _unseen(self) -> list[Sample]:

@@ -52,6 +52,7 @@ class Engine:
         self.path = path
         self.failure: TrialFailure | None = None  # if it did not build, or did not run
         self.launches: dict[Sample, Launch] = {}
+        self.has_run_long = False
         self._reads_other = False
 
     def run(self, sample: Sample) -> Arrays:
@@ -132,13 +133,15 @@ class Lab:
         model = self.subject.model_of(variant, simulated=True)
         return Simulation(model, self.kernels, self.samples, self.longest_loop)
 
-    def engine(self, variant: Variant, samples: Sequence[Sample], doing: str = "", seconds: float = 0) -> Engine:
-        """The variant's engine, which is built once, with its outputs. With `seconds`, it is launched anew."""
+    def engine(self, variant: Variant, samples: Sequence[Sample], doing: str = "", is_long: bool = False) -> Engine:
+        """The variant's engine, which is built once, with its outputs. `is_long` lets a rare race show."""
         is_built = variant in self._engines
         engine = self._engines.get(variant) or Engine(self, variant, self.new_file(".engine"))
+        is_long = is_long and not engine.has_run_long
+        engine.has_run_long |= is_long
         launches = {}
         for sample in samples:
-            if seconds or sample not in engine.launches:
+            if is_long or sample not in engine.launches:
                 launches[sample] = self.launch(self.input_file(sample), sample.profile or 0)
         if is_built and (engine.failure or not launches):
             return engine
@@ -150,8 +153,7 @@ class Lab:
         trial = self._trial(model, self.inputs, engine.path, list(launches.values()))
         if variant.marked:
             trial = _without_formats(trial, "output_formats")
-        if is_built:
-            trial = dataclasses.replace(trial, is_built=True, seconds=seconds)
+        trial = dataclasses.replace(trial, is_built=is_built, is_long=is_long)
         engine.failure = self._run(trial, doing or "with the scores behind near ties as outputs")
         engine.launches |= launches
         self._engines[variant] = engine
