@@ -128,6 +128,14 @@ def test_a_rare_race_is_not_called_healthy_or_mended(standin, periods):
     assert found["cause"] == "unstable" and f"probably at {NODE}" in found["summary"] and not found["files"]
 
 
+@pytest.mark.parametrize("command", ["run --expect out.npz", "build --precision fp16", "tune --try rewrites"])
+def test_other_checks_fail_on_a_race_too(standin, command):
+    standin.world["races"] = NODE
+    model = network(sine, 1).save(standin.folder / "m.onnx")
+    standin.outputs(model, *CPU, x=random(16, 64))
+    standin.cli(*command.split(), model, "--input", "in.npz", code=1)
+
+
 def test_an_error_that_builds_up_is_traced_to_its_start(standin):
     standin.world["miscompiles"] = ["Gemm", ["HALF"]]  # by 1 in 300, too little to be wrong
     g = Graph(np.float16)

@@ -46,6 +46,7 @@ Code = Literal[
     "tensorrt",  # One of TensorRT's own first five warnings.
     # Its outputs
     "non-finite-outputs",  # The outputs hold NaN or infinity.
+    "outputs-unstable",  # The outputs differ from launch to launch.
     "outputs-meaningless",  # The engine has invented ranges or zeroed weights.
     "unchecked",  # The build could not be checked against its model.
     "padding-unchecked",  # No sample could run unpadded, to show what padding changes.

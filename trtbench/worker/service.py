@@ -228,8 +228,13 @@ class Service:
         from trtbench.accuracy.outputs import warn_of_non_finite
         from trtbench.files.arrays import write_npz
 
-        model = self._workload.model
-        saved = model.outputs() if request.path else {}
+        from .launches import LAUNCHES, to_judge
+
+        model, settings = self._workload.model, self._workload.worker.settings
+        count = LAUNCHES if settings.backend.uses_gpu and not settings.ranks else 1  # ranks keep in step
+        saved, is_unstable = to_judge(model.outputs, count) if request.path else ({}, False)
+        if is_unstable:
+            self._warn("outputs-unstable", "The outputs differ from launch to launch, so an unusual launch was taken.")
         outputs = saved.items() if request.path else model.each_output()
         sketches: defaultdict[str, Sketch] = defaultdict(Sketch)
         for name, array in outputs:

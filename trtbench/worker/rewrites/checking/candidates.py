@@ -16,6 +16,7 @@ from trtbench.spec.settings import RunSettings
 from trtbench.worker.backends.onnxruntime.providers import Provider
 from trtbench.worker.backends.onnxruntime.session import Session
 from trtbench.worker.backends.tensorrt import backend
+from trtbench.worker.launches import LAUNCHES, to_judge
 from trtbench.worker.rewrites import model_file
 from trtbench.worker.runtime.worker_context import WorkerContext
 
@@ -118,8 +119,11 @@ class OnGpu:
         self._loaded: dict[str, Inference] = {}
 
     def run(self, sample: Sample) -> Arrays:
+        launch = functools.partial(self._infer, self._engine, sample)
         with _as_cannot_run():
-            return self._infer(self._engine, sample)
+            if not self._loaded:
+                launch()  # which compiles
+            return to_judge(launch, 1 + LAUNCHES // len(self._samples.all))[0]
 
     def can_show(self, value: ir.Value) -> bool:
         node = value.producer()

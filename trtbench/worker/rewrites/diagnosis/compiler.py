@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 import onnx_ir as ir
 
 from trtbench.accuracy import rounding
+from trtbench.accuracy.difference import disagreement, relative_error
 from trtbench.files.dtypes import Array
 from trtbench.spec.diagnosis import Suspect
 from trtbench.units import plural
@@ -19,7 +20,6 @@ from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.dataflow import PRODUCTS, operands, producers, results, within
 
 from .curve import Curve
-from .difference import disagreement, relative_error
 from .judge import Judge, Wrong
 from .lab import Lab, OutOfBuilds
 from .subject import Variant

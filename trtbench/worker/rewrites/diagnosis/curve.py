@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import onnx_ir as ir
 
+from trtbench.accuracy.difference import relative_error
 from trtbench.files.dtypes import Array
 from trtbench.spec.diagnosis import ErrorSource, NodeError
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
@@ -15,7 +16,6 @@ from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.dataflow import is_float
 from trtbench.worker.rewrites.model_file import written_name
 
-from .difference import relative_error
 from .lab import Lab
 from .subject import Variant
 

@@ -1,6 +1,7 @@
 """Building an engine and launching it, in a worker that holds nothing else of the search."""
 
 import contextlib
+import functools
 import math
 import time
 from pathlib import Path
@@ -10,11 +11,10 @@ from trtbench.files.arrays import read_npz, write_npz
 from trtbench.models.engine.locate import locate
 from trtbench.spec.investigation import EngineTrial, TrialStage
 from trtbench.worker.backends.tensorrt import backend
+from trtbench.worker.launches import least_alike
 from trtbench.worker.runtime.worker_context import WorkerContext
 
-from .difference import largest_error
-
-_LAUNCHES = 24  # in all, since an unstable engine is right in some
+_LAUNCHES = 24  # in all
 _FEWEST_LAUNCHES = 2  # of each sample
 _LONG_LAUNCHES, _LONG_S = 2000, 5.0  # in all. A long trial ends at the first of these
 
@@ -47,17 +47,8 @@ class TrialRunner:
         inference = backend.open_for_inference(self._worker, plan, len(shapes))
         with contextlib.closing(inference):
             for launch in launches:
-                inputs = read_npz(Path(launch.inputs))
-                outputs = inference.run(launch.profile, inputs)
-                first = {name: array.copy() for name, array in outputs.items()}
-                write_npz(Path(launch.outputs), first)
-                farthest = 0.0
+                run = functools.partial(inference.run, launch.profile, read_npz(Path(launch.inputs)))
+                write_npz(Path(launch.outputs), first := run())
                 end = time.monotonic() + _LONG_S / len(launches)
-                for done in range(1, most):
-                    if done >= count and time.monotonic() > end:
-                        break
-                    outputs = inference.run(launch.profile, inputs)
-                    distance = max(largest_error(outputs, first), largest_error(first, outputs))
-                    if distance > farthest:
-                        farthest = distance
-                        write_npz(Path(launch.other_outputs), outputs)
+                if other := least_alike(first, run, count - 1, most - 1, end):
+                    write_npz(Path(launch.other_outputs), other)

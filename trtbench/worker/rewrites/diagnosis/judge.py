@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtbench.accuracy import outputs, rounding, task
+from trtbench.accuracy.difference import disagreement, largest_error
 from trtbench.errors import InputError
 from trtbench.spec.result import Accuracy
 from trtbench.units import listed
@@ -21,7 +22,6 @@ from trtbench.worker.rewrites.checking.task_check import TaskCheck
 from trtbench.worker.rewrites.dataflow import RANDOM, Dataflow
 from trtbench.worker.rewrites.fp16.widening import widened
 
-from .difference import disagreement, largest_error
 from .lab import Engine, Lab
 
 

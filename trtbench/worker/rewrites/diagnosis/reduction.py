@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtbench.accuracy import rounding
+from trtbench.accuracy.difference import disagreement
 from trtbench.files.arrays import read_npz, write_npz
 from trtbench.models.onnx.tensors import ELEMENT_TYPES
 from trtbench.spec.debug_command import debug_command
@@ -23,7 +24,6 @@ from trtbench.worker.rewrites.checking.samples import Sample
 from trtbench.worker.rewrites.dataflow import PRODUCTS, Dataflow, is_float, subgraphs, within
 
 from .cutting import Cutter
-from .difference import disagreement
 from .inputs import profile_shapes, trial_settings
 from .lab import Lab, OutOfBuilds
 from .subject import Variant

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from trtbench.accuracy.difference import relative_error
 from trtbench.files.dtypes import Array
 from trtbench.worker.backends.onnxruntime.node_session import OrtValue
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
@@ -15,7 +16,6 @@ from trtbench.worker.rewrites.dataflow import FLOAT, MOVES, operands
 from trtbench.worker.rewrites.fp16.constants import finite_peak
 from trtbench.worker.rewrites.fp16.conversion import LARGEST
 
-from .difference import relative_error
 from .subject import Subject
 
 HARMFUL = 0.004  # of one node's error, where rounding its operands and results gives about 0.0004
