@@ -7,6 +7,7 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
+from trtbench.capacity import command
 from trtbench.capacity.confirmation import Confirmer
 from trtbench.capacity.search import Search, Setting, Space
 from trtbench.capacity.sentence import conclude
@@ -139,3 +140,12 @@ def test_one_device_that_holds_the_wanted_rate_at_last_is_enough():
     confirmer._run = lambda _, rate: Mock(rate=rate, overloaded=False, limits=[])
     confirmed = confirmer.confirm_highest()
     assert confirmed.holds_wanted_rate and confirmed.run.rate == 600.5
+
+
+@pytest.mark.parametrize(("rates", "best"), [([900, 1900], 1900), ([900, 900], 1000), ([1500], 1500)])
+def test_buckets_that_lose_to_padding_on_a_cpu_are_searched_again(monkeypatch, rates, best):
+    found, left = Mock(highest=[], holding=[]), iter(rates)
+    found.search = lambda _: found.highest.append(Mock(rate=next(left)))
+    monkeypatch.setattr(command, "Confirmer", Mock())
+    command._search_and_confirm(None, Mock(), found, [Mock(rate=1000)])
+    assert max(each.rate for each in found.highest) == best

@@ -17,7 +17,7 @@ from trtbench.spec.settings import RunSettings
 from trtbench.units import format_delay
 
 from .confirmation import Confirmed, Confirmer
-from .finalists import Finalists
+from .finalists import Finalist, Finalists
 from .goal import Goal
 from .result import result_of
 from .samples import SamplePlanner
@@ -76,20 +76,22 @@ def find_capacity(harness: Harness, model: Path, settings: RunSettings, choices:
     planner = SamplePlanner(harness, goal, choices)
     to_search = planner.spaces(settings) or list(spaces(harness, model, settings, choices))
     finalists = Finalists(harness, goal, to_search)
-    finalists.highest += planner.rivals
-    confirmed = _search_and_confirm(harness, goal, finalists)
+    confirmed = _search_and_confirm(harness, goal, finalists, planner.rivals)
     run = planner.explained(confirmed.run, confirmed.finalists[0].loaded)
     result = result_of(goal, confirmed._replace(run=run))
     return dataclasses.replace(result, runs=here.stamped(result.runs))
 
 
-def _search_and_confirm(harness: Harness, goal: Goal, finalists: Finalists) -> Confirmed:
+def _search_and_confirm(harness: Harness, goal: Goal, finalists: Finalists, rivals: list[Finalist]) -> Confirmed:
     confirmer = Confirmer(harness, goal, finalists)
+    finalists.highest += rivals
     finalists.search(goal.wanted_rate)
     if finalists.holding:
         if confirmed := confirmer.confirm_holder():
             return confirmed
         finalists.search(None)  # one GPU does not hold that rate after all
+    elif goal.is_hurried and rivals and rivals[0].rate >= max(each.rate for each in finalists.highest):
+        finalists.search(None)  # a CPU's slow spell is the likeliest reason for buckets to lose
     return confirmer.confirm_highest()
 
 
