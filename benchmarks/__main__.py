@@ -3,89 +3,31 @@
 It exits 1 if a target is missed. The tables and some results are left in build/bench.
 """
 
+import pkgutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import (
-    default_run,
-    faults,
-    files,
-    flops,
-    fp16,
-    fp16_cost,
-    fp16_real,
-    fp16_right,
-    gate,
-    generation,
-    itself,
-    layers,
-    lengths,
-    many_gpus,
-    noise,
-    planted,
-    pytorch,
-    quantising,
-    rewrites,
-    roofline,
-    scale,
-    serving,
-    suggested,
-    task_accuracy,
-    timing,
-    triton,
-    tune,
-    tune_honesty,
-    verdicts,
-)
 from benchmarks.harness import MODELS, ROOT, Bench
 
-SECTIONS = {
-    "timing": timing,
-    "default": default_run,
-    "compare": verdicts,
-    "planted": planted,
-    "itself": itself,
-    "gate": gate,
-    "fp16": fp16,
-    "fp16-real": fp16_real,
-    "fp16-right": fp16_right,
-    "fp16-cost": fp16_cost,
-    "accuracy": task_accuracy,
-    "quantising": quantising,
-    "faults": faults,
-    "rewrites": rewrites,
-    "tune": tune,
-    "tune-alike": tune_honesty.ALIKE,
-    "tune-planted": tune_honesty.PLANTED,
-    "pytorch": pytorch,
-    "serving": serving,
-    "lengths": lengths,
-    "lengths-cpu": lengths.ON_THE_CPU,
-    "triton": triton,
-    "generation": generation,
-    "layers": layers,
-    "roofline": roofline,
-    "flops": flops,
-    "scale": scale,
-    "noise": noise,
-    "files": files,
-    "suggested": suggested,
-    "many-gpus": many_gpus,
-}
 NEED_NO_GPU = (
-    "lengths-cpu",
-    "quantising",
-    "accuracy",
-    "files",
-    "suggested",
-    "many-gpus",
-    "fp16-right",
-    "fp16-cost",
-    "faults",
-    "triton",
+    *("lengths-cpu", "quantising", "accuracy", "files", "suggested", "many-gpus"),
+    *("fp16-right", "fp16-cost", "faults", "triton"),
 )
+SECTIONS = (
+    *("timing", "default", "compare", "planted", "itself", "gate", "fp16", "fp16-real", "rewrites"),
+    *("tune", "tune-alike", "tune-planted", "pytorch", "serving", "lengths", "generation"),
+    *("layers", "roofline", "flops", "scale", "noise", *NEED_NO_GPU),
+)
+_SOURCES = {  # of those whose module has another name
+    "default": "default_run",
+    "compare": "verdicts",
+    "accuracy": "task_accuracy",
+    "tune-alike": "tune_honesty:ALIKE",
+    "tune-planted": "tune_honesty:PLANTED",
+    "lengths-cpu": "lengths:ON_THE_CPU",
+}
 
 
 def main(names):
@@ -108,7 +50,7 @@ def main(names):
             bench.say("{gpu}, driver {driver}, TensorRT-RTX {runtime_version}, {cpu}".format(**found))
         for name in names:
             try:
-                SECTIONS[name].measure(bench)
+                pkgutil.resolve_name(f"benchmarks.{_SOURCES.get(name, name.replace('-', '_'))}").measure(bench)
             except RuntimeError as error:  # the other sections are still worth their time
                 bench.missed += 1
                 bench.say(f"\nThe {name} section failed: {error}")
