@@ -10,11 +10,6 @@ from trtbench.errors import InputError
 from trtbench.worker.rewrites import model_file
 
 
-@pytest.fixture
-def half(tmp_path):
-    return lambda model, **options: convert(saved(model, tmp_path), **options)
-
-
 def test_weights_are_halved_and_inputs_and_outputs_keep_their_types(half):
     model, record = half(small_models.mlp())
     actual = compute(model, x=random(4, 16))

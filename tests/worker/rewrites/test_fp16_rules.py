@@ -3,17 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.worker.rewrites.graphs import HARD_CASES, compute, convert, parse, random, saved, weight_types
+from tests.worker.rewrites.graphs import HARD_CASES, compute, parse, random, weight_types
 
 RMS_NORM = "s = Pow(h, two) m = ReduceMean(s) r = Sqrt(m) y = Div(h, r)"
 HIDDEN = "a = MatMul(x, W1) r = Relu(a) h = MatMul(r, W2)"
 LAYERS = {"W1": random(16, 16, scale=0.25), "W2": random(16, 16, scale=0.25, seed=1)}
 LOWEST = np.finfo(np.float32).min
-
-
-@pytest.fixture
-def half(tmp_path):
-    return lambda model, **options: convert(saved(model, tmp_path), **options)
 
 
 @pytest.mark.parametrize("name", HARD_CASES)
