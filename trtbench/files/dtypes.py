@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from trtbench.errors import MachineError
 
 Array = NDArray[Any]
+Arrays = dict[str, Array]
 
 _NUMPY = {
     "fp64": "float64", "fp32": "float32", "fp16": "float16", "bool": "bool",

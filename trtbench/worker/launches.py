@@ -6,9 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from trtbench.accuracy.difference import disagreement, largest_error
-from trtbench.files.dtypes import Array
-
-Arrays = dict[str, Array]
+from trtbench.files.dtypes import Arrays
 
 LAUNCHES = 32  # in a check
 _CHECK_S = 2.0  # after which it makes no more
@@ -29,7 +27,7 @@ def least_alike(first: Arrays, launch: Callable[[], Arrays], fewest: int, most: 
     return other
 
 
-def to_judge(launch: Callable[[], Arrays], count: int = LAUNCHES) -> tuple[Arrays, bool]:
+def to_judge(launch: Callable[[], Arrays], count: int) -> tuple[Arrays, bool]:
     """The first launch, or an unusual one if they disagree, and whether they do."""
     end = time.monotonic() + _CHECK_S
     first = launch()

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from trtbench.errors import InputError, MachineError
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.worker.runtime.array_runner import ArrayRunner
 from trtbench.worker.runtime.interface import Launch, LayerTimes, LoadedModel, Runner
 from trtbench.worker.runtime.layout import Layout, dtype_of
 from trtbench.worker.runtime.stream import WorkStream
 
-from .session import Arrays, Session
+from .session import Session
 
 if TYPE_CHECKING:
     from .session_model import SessionModel

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trtbench.errors import InputError
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.files.scratch import scratch_folder
 from trtbench.spec.result import Layer, LayerProfile
 from trtbench.units import plural
@@ -20,7 +20,6 @@ from trtbench.worker.runtime.worker_context import WorkerContext
 
 from .providers import NAMES, Provider
 
-Arrays = dict[str, Array]
 _PRECISIONS = {"float": "fp32", "float16": "fp16", "double": "fp64"}
 
 

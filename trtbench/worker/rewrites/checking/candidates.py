@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import onnx_ir as ir
 
 from trtbench.errors import TrtbenchError
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.context_settings import ContextSettings
 from trtbench.spec.plan import Plan
 from trtbench.spec.settings import RunSettings
@@ -27,7 +27,6 @@ from .samples import Sample, Samples
 if TYPE_CHECKING:
     from trtbench.worker.backends.tensorrt.inference import Inference
 
-Arrays = dict[str, Array]
 ShowTensor = Callable[[str, Array], None]  # it is given a tensor's name and its values
 
 

@@ -11,12 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.description import Tensor
 from trtbench.worker.rewrites.dataflow import PRODUCTS, Dataflow, operands, producers, results
 from trtbench.worker.rewrites.fp16.constants import finite_peak
 
-from .candidates import Arrays
 from .interpreter import Interpreter
 from .kernels import CannotRun
 

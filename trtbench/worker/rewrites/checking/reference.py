@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from trtbench.accuracy import rounding
 from trtbench.files.arrays import read_npz, write_npz
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.worker.rewrites.dataflow import FLOAT, PRODUCTS, Dataflow, producers
 from trtbench.worker.rewrites.fp16.constants import finite_peak
 from trtbench.worker.rewrites.fp16.conversion import LARGEST, SMALLEST_NORMAL
@@ -20,7 +20,7 @@ from trtbench.worker.rewrites.fp16.rescale import can_rescale
 from trtbench.worker.rewrites.fp16.selection import Fp32Selection
 from trtbench.worker.rewrites.model_file import values_in
 
-from .candidates import Arrays, Candidate
+from .candidates import Candidate
 from .generated import loop_counts, other_lookups
 from .growth import peaks_at_longest
 from .interpreter import Interpreter, Watcher

@@ -14,10 +14,10 @@ import numpy as np
 import onnx_ir as ir
 
 from trtbench.accuracy import rounding
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.worker.rewrites.dataflow import RANDOM, Dataflow, operands, results
 
-from .candidates import Arrays, Candidate
+from .candidates import Candidate
 from .interpreter import Interpreter
 from .samples import Sample
 

@@ -11,10 +11,11 @@ import onnx_ir as ir
 from trtbench.accuracy import outputs, rounding, task
 from trtbench.accuracy.difference import disagreement, largest_error
 from trtbench.errors import InputError
+from trtbench.files.dtypes import Arrays
 from trtbench.spec.result import Accuracy
 from trtbench.units import listed
 from trtbench.worker.rewrites import model_file
-from trtbench.worker.rewrites.checking.candidates import Arrays, Candidate
+from trtbench.worker.rewrites.checking.candidates import Candidate
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.reference import Reference
 from trtbench.worker.rewrites.checking.samples import Sample

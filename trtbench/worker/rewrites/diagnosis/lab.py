@@ -9,12 +9,12 @@ from typing import Any
 import onnx_ir as ir
 
 from trtbench.files.arrays import read_npz, write_npz
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.description import Tensor
 from trtbench.spec.diagnosis import Diagnosis
 from trtbench.spec.investigation import DebugTask, EngineTrial, Launch, Step, TrialFailure
 from trtbench.worker.rewrites import model_file
-from trtbench.worker.rewrites.checking.candidates import Arrays, OnCpu, ShowTensor
+from trtbench.worker.rewrites.checking.candidates import OnCpu, ShowTensor
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.checking.samples import Sample, Samples
 
