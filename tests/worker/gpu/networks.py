@@ -24,41 +24,31 @@ def _output(network, layer, name="y"):
     return tensor
 
 
-def cast(source, target, shape=(3, 5)):
+def cast(source, target):
     def define(network):
-        x = network.add_input("x", getattr(trt.DataType, source), shape)
+        x = network.add_input("x", getattr(trt.DataType, source), (3, 5))
         _output(network, network.add_cast(x, getattr(trt.DataType, target)))
 
     return define
 
 
-def dequantize(source, shape):
+def scaled(source, target, shape):
     """Narrow types can only be turned into wide ones by scaling. This scales by 2."""
 
     def define(network):
         x = network.add_input("x", getattr(trt.DataType, source), shape)
         two = np.array(2, np.float32)
         scale = network.add_constant((), trt.Weights(two)).get_output(0)
-        _output(network, network.add_dequantize(x, scale, trt.float32))
+        add = network.add_dequantize if target == "FLOAT" else network.add_quantize
+        _output(network, add(x, scale, getattr(trt.DataType, target)))
         return two
 
     return define
 
 
-def quantize(target, shape):
+def negate(input_format, output_format):
     def define(network):
-        x = network.add_input("x", trt.float32, shape)
-        two = np.array(2, np.float32)
-        scale = network.add_constant((), trt.Weights(two)).get_output(0)
-        _output(network, network.add_quantize(x, scale, getattr(trt.DataType, target)))
-        return two
-
-    return define
-
-
-def negate(input_format, output_format, shape=(2, 3, 4, 5)):
-    def define(network):
-        x = network.add_input("x", trt.float16, shape)
+        x = network.add_input("x", trt.float16, (2, 3, 4, 5))
         x.allowed_formats = 1 << int(getattr(trt.TensorFormat, input_format))
         y = _output(network, network.add_unary(x, trt.UnaryOperation.NEG))
         y.allowed_formats = 1 << int(getattr(trt.TensorFormat, output_format))

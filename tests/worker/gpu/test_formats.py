@@ -43,11 +43,11 @@ def test_whole_byte_types_in_and_out(gpu, kind, values):
 )
 def test_narrow_types_in_and_out(gpu, kind, choices, size):
     values = np.random.default_rng(0).choice(choices, (4, 16))
-    inward = built(gpu, "dequantize", kind, values.shape)
+    inward = built(gpu, "scaled", kind, "FLOAT", values.shape)
     outputs, run = gpu.outputs(inward, x=values)
     np.testing.assert_array_equal(outputs["y"], 2.0 * values)
     assert run["memory_bytes"]["io"] == size + 256
-    outward = built(gpu, "quantize", kind, values.shape)
+    outward = built(gpu, "scaled", "FLOAT", kind, values.shape)
     np.testing.assert_array_equal(gpu.outputs(outward, x=np.float32(2.0 * values))[0]["y"], values)
 
 
