@@ -28,7 +28,7 @@ def read(tmp_path, data, seed=0, **form):
         "time_ms\n0\n250\n250\n1500\n",
         "Arrival (microseconds)\n0\n2.5e5\n250000\n1500000\n",
         "time (msec)\n0\n250\n250\n1500\n",
-        "timeMs\n0\n250\n250\n1500\n",
+        *(f"{title}\n0\n250\n250\n1500\n" for title in ("timeMs", "TIMEMS", "timestampmillis")),
         "time_ms_since_start\n0\n250\n250\n1500\n",
         "time_min\n0\n0.004166667\n0.004166667\n0.025\n",
         "1.7672256E+12\n1.76722560025E+12\n1.76722560025E+12\n1.7672256015E+12\n",
@@ -122,8 +122,8 @@ LOCUST = lines(
     "Timestamp,User Count,Type,Name,Requests/s,Failures/s,50%,Total Request Count",
     (f"{1767225600 + i},10,,Aggregated,50.000000,0.000000,N/A,{50 * i}" for i in range(6)),
 )
-UNCLEAR_UNITS = dict.fromkeys(("TIMEMS", "ts_milli", "time (1e-3 s)", "# all in ms\ntime"), "")
-UNCLEAR_UNITS |= {"# unit: ms\ntime,model": ",a", "timestamp,input_length": ",9"}
+UNCLEAR_UNITS = dict.fromkeys(("TMS", "ts_milli", "time (1e-3 s)", "# all in ms\ntime"), "")
+UNCLEAR_UNITS |= {"# unit: ms\ntime,model": ",a", "TIMESTAMP,Input_Length": ",9"}
 UNCLEAR_UNITS["time,unit"] = ",ms"
 
 
@@ -197,6 +197,7 @@ def test_what_is_unclear_is_asked_for_and_its_flag_settles_it(tmp_path, data, fl
         ("timestamp,requests\n0,1.2E+02\n1,1.2E+02\n", 120, 240),
         ("timestamp;hits\n0;0\n1;30\n2;30\n3;30\n5;30\n6;0\n", 24, 120),
         ("time_min,count\n0,60\n1,180\n", 2, 240),
+        ("time,REQUESTSPERMINUTE\n0,600\n10,600\n", 10, 200),
         ("time,qps\n0,1.5\n60,2.5\n", 2, 240),
         ("time,requests/min\n0,600\n10,600\n", 10, 200),
         ('{"time_s": 0, "count": 5}\n{"time_s": 1, "count": 15}\n', 10, 20),

@@ -189,7 +189,7 @@ def test_a_suite_s_list_of_numbers_is_one_set_of_buckets(standin):
     assert run["settings"]["buckets"] == [8, 32]
 
 
-@pytest.mark.parametrize("title", ["ContextTokens", "input_length"])
+@pytest.mark.parametrize("title", ["CONTEXTTOKENS", "input_length"])
 def test_a_trace_gives_each_request_its_length(standin, title):
     lengths = [3, 30, 0, 12, 3]
     rows = "".join(f"{index**2 / 10},{length},9\n" for index, length in enumerate(lengths))

@@ -40,7 +40,7 @@ _FRACTION = re.compile(r"milli|micro|nano|\b[mnµμ]s\b", re.I)
 _UNIT_HINT = re.compile(r"[(\[].*([^ -~]|\d ?s\b|sec)|(t|time|stamp)[mnu]s$", re.I)
 _SPREADSHEET_DAYS = range(36526, 55000)  # from 2000 to 2050
 _CLOCK = re.compile(r"[012]?\d[0-5]\d[0-5]\d([.,]\d+)?")  # HHMMSS
-_MOONCAKE_KEYS = {"timestamp", "input_length"}
+_MOONCAKE_KEYS = {"timestamp", "input length"}
 _ASK_FOR_UNIT = "Give it with --arrivals-unit, as one of " + ", ".join(TIME_UNITS) + "."
 
 
@@ -195,7 +195,7 @@ def _unit(table: Table, column: int, first: float) -> str:
     if unix_unit:
         return unix_unit
     is_json = isinstance(table, JsonLines)
-    is_mooncake = title == "timestamp" and set(table.titles) >= _MOONCAKE_KEYS and are_whole
+    is_mooncake = words(title) == "timestamp" and set(map(words, table.titles)) >= _MOONCAKE_KEYS and are_whole
     if is_mooncake and is_json:
         return "ms"
     hints_at_a_unit = _UNIT_HINT.search(title) or any(map(_FRACTION.search, table.notes))

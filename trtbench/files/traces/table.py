@@ -33,12 +33,17 @@ _SPLIT_STAMP = re.compile(
 _TOTAL_ROW = re.compile(r'"?(grand )?(totals?|sum):?"?[,;\t]', re.I)
 _JSON_LINE = re.compile(r'\A\s*\{|^\{"[^"]', re.M)
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_WORD = re.compile(
+    "timestamp|time|arrival|context|input|prompt|generated|seq(?:uence)?|tokens?|len(?:gth)?|requests?|count|num|total"
+    "|rate|per|(?:milli|micro|nano)?sec(?:ond)?s?|millis|micros|nanos|[mnu]s(?:ecs?)?|min(?:ute)?s?"
+)
 
 
 def words(title: str) -> str:
-    """`timeMs` and `Time (ms)` are both `time ms`."""
+    """`timeMs`, `TIMEMS` and `Time (ms)` are all `time ms`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", title))
-    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+    runs = re.findall(r"[^\W_]+", spaced.lower())
+    return " ".join(run if _WORD.sub("", run) else " ".join(_WORD.findall(run)) for run in runs)
 
 
 class Table(abc.ABC):
