@@ -95,7 +95,7 @@ def test_damage_in_a_folder_is_an_error(tmp_path, content):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"),
+    "content, words",
     [
         (document().replace("result/1", "result/2"), r"(?s)newer trtbench.*Upgrade"),
         (document().replace("result/1", "result/x"), "schema is not"),

@@ -180,7 +180,7 @@ def test_cached_engines_and_resumed_rounds_follow_the_samples(standin):
 
 
 @pytest.mark.parametrize(
-    ("source", "said"),
+    "source, said",
     [
         ("def load_dta(): ...", "no function 'load_data'. Did you mean 'load_dta'?"),
         ("import sys\nsys.exit(0)", "SystemExit at line 2 of bad.py"),
@@ -208,7 +208,7 @@ def test_an_endless_loader_is_stopped(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("body", "code", "said"),
+    "body, code, said",
     [("None", 2, "returned None"), ("a['z']", 2, "KeyError"), ("float('nan')", 1, "returned NaN")],
 )
 def test_a_bad_metric_never_passes(cpu, body, code, said):
@@ -248,7 +248,7 @@ def test_a_miscompiled_engine_is_held_to_the_metric(standin):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    "flags, said",
     [
         (("--input=my.py",), "only a lower precision"),
         (("--precision=fp16",), "needs real samples"),

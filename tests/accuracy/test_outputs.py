@@ -25,7 +25,7 @@ def passes(actual, expected, **tolerance):
 
 
 @pytest.mark.parametrize(
-    ("actual", "expected"),
+    "actual, expected",
     [
         (softmax(LOGITS), np.zeros((1, 1000))),
         (softmax(LOGITS), softmax(OTHER)),
@@ -55,7 +55,7 @@ def test_tolerances_that_are_given_keep_their_meaning():
 
 
 @pytest.mark.parametrize(
-    ("tolerance", "scaled"),
+    "tolerance, scaled",
     [
         (Tolerance(), True),
         (Tolerance(atol=0.01), False),
@@ -70,7 +70,7 @@ def test_a_given_atol_is_told_from_the_default_through_every_copy(tolerance, sca
     assert from_paths(RunSettings, changed(settings)) == settings
 
 
-@pytest.mark.parametrize(("rows", "coordinates"), [(100, 14), (1, 14), (4, 14), (100, 136)])
+@pytest.mark.parametrize("rows, coordinates", [(100, 14), (1, 14), (4, 14), (100, 136)])
 def test_a_few_scores_are_not_lost_among_many_coordinates(rows, coordinates):
     expected = np.random.default_rng(1).uniform(20, 640, (rows, coordinates + 1))
     expected[:, -1] = np.linspace(0.9, 0.1, rows)

@@ -110,7 +110,7 @@ def test_floats_may_be_classes_and_bytes_may_be_scores():
 
 
 @pytest.mark.parametrize(
-    ("goal", "outputs", "said"),
+    "goal, outputs, said",
     [
         ("top5=0.9", {"y": np.ones((2, 5))}, "more than 5 classes"),
         ("top1=0.9", {"y": np.ones((2, 1))}, "more than 1 class"),
@@ -267,7 +267,7 @@ def test_labels_as_users_save_them(tmp_path, labels):
 
 
 @pytest.mark.parametrize(
-    ("labels", "said"),
+    "labels, said",
     [
         (b"3\n4\n", "2 labels, for 3 samples"),
         (b"3\n4\n10\n", "label 10, which is no class"),

@@ -81,7 +81,7 @@ def test_natively_a_layer_s_type_is_obeyed_and_a_pattern_passes_over_indices(sta
     assert "OBEY_PRECISION_CONSTRAINTS" in build["flags"]
 
 
-@pytest.mark.parametrize(("release", "flags"), [("10.3.0.26", ["BF16", "FP16", "INT8"]), ("8.6.1.6", ["FP16", "INT8"])])
+@pytest.mark.parametrize("release, flags", [("10.3.0.26", ["BF16", "FP16", "INT8"]), ("8.6.1.6", ["FP16", "INT8"])])
 def test_best_is_all_that_there_is_and_int8_invents_ranges(standin, release, flags):
     standin.world["tensorrt"] = release
     build, said = told(standin, "--best")
@@ -101,7 +101,7 @@ def test_best_has_no_int8_on_compute_capability_10_3(standin):
 
 
 @pytest.mark.parametrize(
-    ("flags", "verbosity"),
+    "flags, verbosity",
     [((), None), (("--profilingVerbosity=layer_names_only",), None), (("--profilingVerbosity=detailed",), "DETAILED")],
 )
 def test_trtexec_keeps_only_the_layers_names_unless_it_is_asked(standin, flags, verbosity):
@@ -120,7 +120,7 @@ def test_trtexec_keeps_timings_only_in_the_file_that_is_named(standin):
     assert list(standin.cache.rglob("*timing*"))
 
 
-@pytest.mark.parametrize(("size", "count"), [("1e3", 1000 << 20), ("2.5E-1G", 1 << 28), ("+1e6B", 10**6)])
+@pytest.mark.parametrize("size, count", [("1e3", 1000 << 20), ("2.5E-1G", 1 << 28), ("+1e6B", 10**6)])
 def test_a_pool_s_size_may_have_an_exponent(standin, size, count):
     assert told(standin, f"--memPoolSize=workspace:{size}")[0]["pools"] == {"WORKSPACE": count}
 
@@ -132,7 +132,7 @@ def shape_flags(line):
 
 
 @pytest.mark.parametrize(
-    ("line", "batches"),
+    "line, batches",
     [
         ("min=1 max=32 shapes=4", [[1, 32, 32]]),
         ("min=2", [[2, 2, 2]]),
@@ -153,7 +153,7 @@ def test_trtexec_s_profiles(standin, line, batches):
 
 
 @pytest.mark.parametrize(
-    ("line", "words"),
+    "line, words",
     [
         ("profile=1 opt=4", "Profile 0 has no shapes"),
         ("profile=0 opt=4 profile=1", "Profile 1 has no shapes"),
@@ -168,7 +168,7 @@ def test_profiles_that_trtexec_refuses(host, line, words):
 
 
 @pytest.mark.parametrize(
-    ("release", "operator", "previews"),
+    "release, operator, previews",
     [
         ("10.16.1.11", "DistCollective", {"MULTIDEVICE_RUNTIME_10_16": True}),
         ("10.16.1.11", "Tanh", {}),
@@ -190,7 +190,7 @@ def test_a_quantised_model_keeps_its_own_ranges(standin):
     assert (build["ranges"], said.count("[W]")) == ({}, 0)
 
 
-@pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-16")])
+@pytest.mark.parametrize("newline, encoding", [("\n", "utf-8"), ("\r\n", "utf-16")])
 def test_a_calibration_cache_gives_the_ranges(standin, newline, encoding):
     scales = {"x": 0.5, "/layer0/MatMul:0": 0.25}
     lines = [f"{name}: {struct.pack('>f', scale).hex()}" for name, scale in scales.items()]
@@ -202,7 +202,7 @@ def test_a_calibration_cache_gives_the_ranges(standin, newline, encoding):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    "text, words",
     [
         (None, "c.cache does not exist"),
         ("TRT-8601-MinMaxCalibration\n", "not a calibration cache"),

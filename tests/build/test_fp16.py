@@ -100,7 +100,7 @@ def test_generated_ids_reach_the_markers_and_the_largest_row_of_their_table(elev
 
 
 @pytest.mark.parametrize(
-    ("picks", "ids"), [("i = Identity(ids) j = Identity(ids)", [700, 700]), ("i, j = Split(ids)", [5, 700])]
+    "picks, ids", [("i = Identity(ids) j = Identity(ids)", [700, 700]), ("i, j = Split(ids)", [5, 700])]
 )
 def test_so_they_do_in_each_table_that_one_input_picks_from(eleven, picks, ids):
     short, long = random(10 if "Split" in picks else 900, 16, scale=0.01), np.zeros((5000, 16))
@@ -111,7 +111,7 @@ def test_so_they_do_in_each_table_that_one_input_picks_from(eleven, picks, ids):
     assert compute(build(eleven, model)[1], ids=np.array(ids)) == pytest.approx(1, abs=1e-3)
 
 
-@pytest.mark.parametrize(("count", "goes_on"), [("n", "Identity(c)"), ("", "Less(i, n)")])
+@pytest.mark.parametrize("count, goes_on", [("n", "Identity(c)"), ("", "Less(i, n)")])
 def test_a_loop_whose_count_is_generated_has_the_ranges_of_many_turns(eleven, count, goes_on):
     text = f"""(float[1, 4] x, int64 n) => (float[1, 4] y) {{ h = Loop({count}, yes, x) <
         body = b (int64 i, bool c, float[1, 4] s) => (bool d, float[1, 4] t) {{
@@ -195,7 +195,7 @@ def test_a_check_that_fails_keeps_little_more(strong):
 
 
 @pytest.mark.parametrize(
-    ("flags", "first"),
+    "flags, first",
     [(("--layer-precisions", "gain:fp16"), "'gain' (Mul)"), (("--layer-precisions", "*:fp16"), "'gain' (Mul)")],
 )
 def test_a_wrong_engine_is_not_written(host, flags, first):
@@ -214,7 +214,7 @@ def test_an_output_that_does_not_fit_its_type_is_refused(host):
 
 
 @pytest.mark.parametrize(
-    ("outputs", "ending"),
+    "outputs, ending",
     [
         ("float[64, 50] v, int64[64, 50] i", "v, i = TopK(s, k)"),
         ("float[64, 1] y", "i = ArgMax<axis = 1>(s) y = Gather(table, i)"),
@@ -285,7 +285,7 @@ def test_attention_keeps_a_row_that_is_all_masked(host):
     assert compute(half, x=x, mask=mask) == pytest.approx(uniform, abs=0.005)
 
 
-@pytest.mark.parametrize(("options", "heads"), [("scale = 0.7", 4), ("is_causal = 1", 2)])
+@pytest.mark.parametrize("options, heads", [("scale = 0.7", 4), ("is_causal = 1", 2)])
 def test_attention_that_is_written_out_scales_only_its_scores(host, options, heads):
     text = f"""(float[1, 4, 8, 16] x, float[1, {heads}, 8, 16] k, float[1, 1, 8, 8] mask)
         => (float[1, 4, 8, 16] y) {{ q = MatMul(x, W) y = Attention<{options}>(q, k, k, mask) }}"""
@@ -330,7 +330,7 @@ def test_it_says_what_the_samples_left_out(eleven):
 
 
 @pytest.mark.parametrize(
-    ("flags", "sizes"), [((), [2, 3, 3]), (("--shapes", "x:8x16"), [8, 8, 8]), (("--dim", "n=1..4..9"), [1, 4, 9])]
+    "flags, sizes", [((), [2, 3, 3]), (("--shapes", "x:8x16"), [8, 8, 8]), (("--dim", "n=1..4..9"), [1, 4, 9])]
 )
 def test_samples_size_the_engine_only_where_no_flag_does(eleven, flags, sizes):
     given = write_samples(eleven, random(2, 16), random(3, 16))
@@ -340,7 +340,7 @@ def test_samples_size_the_engine_only_where_no_flag_does(eleven, flags, sizes):
 
 
 @pytest.mark.parametrize(
-    ("array", "words"), [(np.ones((2, 16)), "wrong type for 'x'"), (np.ones((2, 5), np.float32), "2x5")]
+    "array, words", [(np.ones((2, 16)), "wrong type for 'x'"), (np.ones((2, 5), np.float32), "2x5")]
 )
 def test_a_bad_sample_is_bad_input(eleven, array, words):
     assert words in build(eleven, LOUD, *write_samples(eleven, array), "--batch", "2", code=2)[0]

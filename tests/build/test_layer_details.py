@@ -19,7 +19,7 @@ def build(machine, model, name, *flags):
 
 
 @pytest.mark.parametrize(
-    ("model", "flags"), [("mlp", ()), ("profiles", ("--opt-profile", "1")), ("decoder", ("--new-tokens", "4"))]
+    "model, flags", [("mlp", ()), ("profiles", ("--opt-profile", "1")), ("decoder", ("--new-tokens", "4"))]
 )
 def test_the_kept_details_are_those_that_the_engine_would_hold(machine, model, flags):
     plain = machine.run(build(machine, model, "plain.engine"), "--layers", *flags)

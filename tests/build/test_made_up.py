@@ -64,7 +64,7 @@ def test_shapes_do_not_steer_and_values_in_a_branch_do():
 
 
 @pytest.mark.parametrize(
-    ("operator", "inputs", "words"),
+    "operator, inputs, words",
     [
         ("DynamicQuantizeLinear", 1, "ONNX Runtime's dynamic quantisation"),
         ("MatMulInteger", 2, "ONNX Runtime's dynamic quantisation"),

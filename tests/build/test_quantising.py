@@ -93,7 +93,7 @@ def test_branches_may_share_an_activation_and_weights(host):
 
 
 @pytest.mark.parametrize(
-    ("name", "kernels"), [("convolutional", {"QLinearConv", "QLinearAdd", "QGemm"}), ("transformer", set())]
+    "name, kernels", [("convolutional", {"QLinearConv", "QLinearAdd", "QGemm"}), ("transformer", set())]
 )
 def test_the_cpu_s_model_is_fused_into_integer_kernels(host, name, kernels):
     path, *given = prepare(host, MODELS[name]())
@@ -177,7 +177,7 @@ def test_compare_sets_the_cpu_s_model_against_its_original(host):
 
 
 @pytest.mark.parametrize(
-    ("flags", "words"),
+    "flags, words",
     [
         ("int8", "needs real samples to calibrate on"),
         ("fp8 --input x=0..1 --no-check", "Give some with --input"),

@@ -40,7 +40,7 @@ def test_a_suite_takes_the_list_too(user):
 
 
 @pytest.mark.parametrize(
-    ("texts", "cases"),
+    "texts, cases",
     [
         (["fp16,int8"], [("fp16", "int8")]),
         (["fp16", "int8"], [("fp16", "int8")]),
@@ -105,7 +105,7 @@ def test_a_stored_sweep_is_rerun_at_the_level_that_is_named(user):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "words"),
+    "arguments, words",
     [
         (("compare", "m.onnx", "m.onnx", "--opt-level", "3,5"), "models or the values of a list"),
         (("compare", "m.onnx", "--batch", "1,2"), "not a sweep"),

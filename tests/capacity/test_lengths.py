@@ -65,7 +65,7 @@ def test_the_plan_that_is_compiled_is_kept_unless_another_is_clearly_better(host
     assert [plan.buckets[0] for plan in kept] == [100, 100, 150]
 
 
-@pytest.mark.parametrize(("memory", "buckets"), [(1 << 30, [4, 8, 16]), ((8 << 20) + 8000, [8, 16])])
+@pytest.mark.parametrize("memory, buckets", [(1 << 30, [4, 8, 16]), ((8 << 20) + 8000, [8, 16])])
 def test_buckets_that_overlap_beat_the_estimate_if_they_fit(slow, memory, buckets):
     slow.world["memory"] = memory  # a launch is nearly all the cost, and streams never slow each other
     folder(slow, [4, 8, 16])

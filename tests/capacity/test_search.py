@@ -50,7 +50,7 @@ def keeps(probe, setting, rate, limit_ms):
 
 
 @pytest.mark.parametrize(
-    ("costs", "limit_ms"), [((2, 0.25, 0), 40), ((2, 0.25, 0), 12), ((0.5, 1, 0.5), 20), ((8, 0.1, 0), 22)]
+    "costs, limit_ms", [((2, 0.25, 0), 40), ((2, 0.25, 0), 12), ((0.5, 1, 0.5), 20), ((8, 0.1, 0), 22)]
 )
 def test_a_full_grid_finds_nothing_a_tenth_better(costs, limit_ms):
     probe = device(*costs)
@@ -65,7 +65,7 @@ def test_a_full_grid_finds_nothing_a_tenth_better(costs, limit_ms):
 
 
 @pytest.mark.parametrize("has_buckets", [False, True])
-@pytest.mark.parametrize(("limit_ms", "least"), [(10, 48_500), (2000, 43_000)])
+@pytest.mark.parametrize("limit_ms, least", [(10, 48_500), (2000, 43_000)])
 def test_the_claim_is_as_near_the_true_ceiling_as_probes_can_tell(has_buckets, limit_ms, least):
     def probe(setting, *arguments):
         is_slowed = has_buckets and not setting.max_delay_s  # as by batches that are not full
@@ -121,7 +121,7 @@ def test_a_runner_up_that_is_quicker_at_the_confirmed_rate_wins():
     assert confirmer.confirm_highest().finalists[0] is quick
 
 
-@pytest.mark.parametrize(("holds", "opening"), [(300, "This CPU holds 250 "), (1, "No rate could be confirmed")])
+@pytest.mark.parametrize("holds, opening", [(300, "This CPU holds 250 "), (1, "No rate could be confirmed")])
 def test_a_machine_that_slows_after_the_search_is_not_said_to_hold_nothing(holds, opening):
     def run_of(_, rate):
         load = Mock(offered_per_s=rate, buckets=None, max_batch=1, cost_per_million=None)
@@ -142,7 +142,7 @@ def test_one_device_that_holds_the_wanted_rate_at_last_is_enough():
     assert confirmed.holds_wanted_rate and confirmed.run.rate == 600.5
 
 
-@pytest.mark.parametrize(("rates", "best"), [([900, 1900], 1900), ([900, 900], 1000), ([1500], 1500)])
+@pytest.mark.parametrize("rates, best", [([900, 1900], 1900), ([900, 900], 1000), ([1500], 1500)])
 def test_buckets_that_lose_to_padding_on_a_cpu_are_searched_again(monkeypatch, rates, best):
     found, left = Mock(highest=[], holding=[]), iter(rates)
     found.search = lambda _: found.highest.append(Mock(rate=next(left)))

@@ -16,7 +16,7 @@ def test_a_real_plan_is_built_and_inspected_without_a_gpu(host):
 
 
 @pytest.mark.parametrize(
-    ("model", "flags", "words"),
+    "model, flags, words",
     [
         ("unknown", (), "cannot read the ONNX model"),
         ("affine", ("--opt-shapes", "x:4x16", "--max-shapes", "x:2x16"), "out of order"),

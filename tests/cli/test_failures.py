@@ -35,7 +35,7 @@ def test_an_engine_from_another_release(standin):
 
 
 @pytest.mark.parametrize(
-    ("logged", "words", "code"),
+    "logged, words, code",
     [
         ("The engine plan file is generated on an incompatible device", "another GPU", 3),
         ("getPluginCreator could not find plugin: Foo version: 1", "--plugin LIB", 2),
@@ -65,7 +65,7 @@ def test_stripped_weights(standin):
 
 @pytest.mark.parametrize("command", ["run", "inspect"])
 @pytest.mark.parametrize(
-    ("content", "words"),
+    "content, words",
     [
         (None, "does not exist"),
         (b"", "empty"),

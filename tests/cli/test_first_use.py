@@ -10,7 +10,7 @@ from tests.machines import CPU, QUICK, ROOT, wait_until
 from trtbench.cli import pace, status
 
 
-@pytest.mark.parametrize(("line", "word"), [("ca", "capacity"), ("run --flu", "--flush-l2")])
+@pytest.mark.parametrize("line, word", [("ca", "capacity"), ("run --flu", "--flush-l2")])
 def test_completion(host, line, word):
     host.variables |= {"_TRTBENCH_COMPLETE": "complete_bash", "COMP_WORDS": f"trtbench {line}"}
     host.variables["COMP_CWORD"] = str(len(line.split()))
@@ -57,7 +57,7 @@ def test_init(standin):
 
 
 @pytest.mark.parametrize(
-    ("more", "code"), [("", 0), ("--max-p99 1ns", 1), ("'", 2), ("\\\n  --max-p99 \\ \n1ns\\\r\n \\ --details \\", 1)]
+    "more, code", [("", 0), ("--max-p99 1ns", 1), ("'", 2), ("\\\n  --max-p99 \\ \n1ns\\\r\n \\ --details \\", 1)]
 )
 def test_the_action(standin, more, code):
     import yaml

@@ -6,7 +6,7 @@ from tests.machines import QUICK
 
 
 @pytest.mark.parametrize(
-    ("command", "flag", "words"),
+    "command, flag, words",
     [
         ("run", ("--rtol", "0.5"), "need --expect"),
         ("compare", ("--min-cosine", "0.9"), "need --check-outputs"),

@@ -58,7 +58,7 @@ def test_a_stored_baseline_is_rerun_with_its_settings(machine):
 
 
 @pytest.mark.parametrize(
-    ("swept", "picked", "name"),
+    "swept, picked, name",
     [
         (("--batch", "1,2,4"), ("--batch", "2"), "affine batch=2"),
         (("--streams", "1,2"), ("--streams", "1"), "affine streams=1"),

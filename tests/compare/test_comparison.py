@@ -25,7 +25,7 @@ def compare(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gpu_ms", "sentence"),
+    "gpu_ms, sentence",
     [
         (2.2, "new is 10.0% slower (8.2 to 11.9%)."),
         (1.8, "new is 10.0% faster (8.5 to 11.5%)."),
@@ -71,7 +71,7 @@ def test_an_explicit_gate_leaves_worse_latency_to_a_warning(compare):
 
 
 @pytest.mark.parametrize(
-    ("change", "what"),
+    "change, what",
     [
         ({"environment": Environment(gpu="Other GPU")}, "gpu"),
         ({"shapes": {"x": [8, 3, 224, 224]}}, "shapes"),
@@ -185,9 +185,7 @@ def test_the_api_names_an_argument_of_the_wrong_type(call):
 
 
 @pytest.mark.parametrize("gate", ["gpu", "throughput"])
-@pytest.mark.parametrize(
-    ("gpu_ms", "verdict"), [(20, "regressed"), (4.4, "regressed"), (3.6, "same"), (0.9, "improved")]
-)
+@pytest.mark.parametrize("gpu_ms, verdict", [(20, "regressed"), (4.4, "regressed"), (3.6, "same"), (0.9, "improved")])
 def test_a_threshold_is_the_same_factor_for_a_time_and_a_rate(compare, gate, gpu_ms, verdict):
     result = compare([run()], [run(gpu_ms=gpu_ms)], gate=(gate,), threshold=1)
     assert result.comparisons[0].verdict == verdict
@@ -208,7 +206,7 @@ def test_cuda_s_overhead_does_not_hide_the_engine_s_own_growth(compare):
 
 
 @pytest.mark.parametrize(
-    ("gate", "enqueue_ms", "provider", "kind"),
+    "gate, enqueue_ms, provider, kind",
     [
         ("gpu", 0.2, None, noise.GPU),
         ("gpu", 3, None, noise.MANY_LAUNCHES),

@@ -164,7 +164,7 @@ def renamed_output():
 
 
 @pytest.mark.parametrize(
-    ("graph", "said"),
+    "graph, said",
     [
         (small_models.affine(), "Both sides are the same file."),
         (small_models.affine(scale=2.001), None),

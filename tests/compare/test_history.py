@@ -19,7 +19,7 @@ def warned(past, new):
 
 
 @pytest.mark.parametrize(
-    ("past", "new", "expected"),
+    "past, new, expected",
     [
         ([1, 1, 2, 1], 2, "regressed"),
         ([1, 1, 1.2, 1], 1.3, "regressed"),
@@ -48,7 +48,7 @@ def test_a_level_rules_until_two_jobs_agree_on_another(past, new, expected):
 
 
 @pytest.mark.parametrize(
-    ("last", "engines", "expected"),
+    "last, engines, expected",
     [(0.5, "aaaaba", "regressed"), (0.5, "abcdef", "regressed"), (0.5, "aaaaab", "same"),
      (0.5, "aaaabb", "same"), (2, "aaaaba", "same")],
 )  # fmt: skip
@@ -78,7 +78,7 @@ def test_a_creep_fails_from_its_start_and_an_improvement_hides_no_step():
 
 @pytest.mark.parametrize("steady", [0, 5, 40])
 @pytest.mark.parametrize(
-    ("step", "repeats", "threshold", "most"),
+    "step, repeats, threshold, most",
     [(0.015, 1, 0.02, 0.1), (0.005, 1, 0.02, 0.07), (0.04, 2, 0.05, 0.22), (0.03, 5, 0.05, 0.2)],
 )
 def test_small_steps_cannot_add_up(steady, step, repeats, threshold, most):

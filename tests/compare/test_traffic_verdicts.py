@@ -16,7 +16,7 @@ def test_the_gates_of_latency_judge_requests(standin):
 
 
 @pytest.mark.parametrize(
-    ("order", "rate", "code", "verdict", "said"),
+    "order, rate, code, verdict, said",
     [
         (1, "1800/s", 1, "regressed", "new is overloaded"),
         (-1, "1800/s", 0, "improved", "base is overloaded"),

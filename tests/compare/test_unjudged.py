@@ -99,7 +99,7 @@ def test_a_threshold_with_no_baseline(standin, suite):
 
 
 @pytest.mark.parametrize(
-    ("cases", "words"),
+    "cases, words",
     [
         ([("a", "streams = [1, 2]\nsave-outputs = 'y.npz'")], "would both write y.npz"),
         ([("a", "save-outputs = 'y.npz'"), ("b", "save-outputs = './y.npz'")], "would both write"),

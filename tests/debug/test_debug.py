@@ -39,7 +39,7 @@ def test_a_simulation_names_the_cause_and_mends_it(host, name):
 
 
 @pytest.mark.parametrize(
-    ("x", "said"),
+    "x, said",
     [
         ([1, -1], "'0', the original itself gives NaN on the CPU, first at '/root' (Sqrt)"),
         ([-1, -1], "first at '/root' (Sqrt)"),
@@ -72,7 +72,7 @@ def test_a_repair_also_mends_what_only_an_unseen_sample_shows(host):
     assert mended == pytest.approx(2, abs=0.01)
 
 
-@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("float16", np.float16)])
+@pytest.mark.parametrize("kind, dtype", [("float", np.float32), ("float16", np.float16)])
 def test_rounding_inside_an_attention_is_found(host, kind, dtype):
     text = f"""({kind}[1, 2, 8, 16] x, {kind}[1, 1, 8, 8] mask) => ({kind}[1, 2, 8, 16] y) {{
         ["a"] y = Attention(x, x, x, mask) }}"""
@@ -102,7 +102,7 @@ def test_a_healthy_engine_gives_none(machine):
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause", "is_mended"),
+    "fault, cause, is_mended",
     [
         ({"miscompiles": ["Sin", ["HALF"]]}, "compiler", True),
         ({"misfuses": ["Cos", "Sin"]}, "compiler", True),

@@ -72,7 +72,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, data):
 
 
 @pytest.mark.parametrize(
-    ("data", "words"),
+    "data, words",
     [
         ("", "it is empty"),
         ("time\n", "does not start with time stamps"),
@@ -135,7 +135,7 @@ LATE = lines(0, (100 + i / 10 for i in range(11)))
 
 
 @pytest.mark.parametrize(
-    ("data", "flag", "form", "rate"),
+    "data, flag, form, rate",
     [
         ("start,end\n0,9\n0.01,9\n0.1,9\n", "--arrivals-column", {"column": "Start"}, 20),
         ("7,0\n5,0.01\n3,0.1\n", "--arrivals-column", {"column": "2"}, 20),
@@ -190,7 +190,7 @@ def test_what_is_unclear_is_asked_for_and_its_flag_settles_it(tmp_path, data, fl
 
 
 @pytest.mark.parametrize(
-    ("data", "rate", "requests"),
+    "data, rate, requests",
     [
         ("timestamp,requests\n0,420\n1,420\n2,420\n", 420, 1260),
         ("timestamp,requests\n0,120.0\n1,120.0\n", 120, 240),
@@ -219,7 +219,7 @@ def test_counts_are_spread_within_their_rows_by_the_seed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "form", "words"),
+    "data, form, words",
     [
         ("time,requests\n0,5\n1,-5\n", {}, "line 3 has no count"),
         ("time,requests\n0,5\n1,\n", {}, "line 3 has no count"),
@@ -239,7 +239,7 @@ def test_bad_counts_and_names_are_refused(tmp_path, data, form, words):
     assert words in str(caught.value)
 
 
-@pytest.mark.parametrize(("tick", "rate"), [(1, 200), (1, 0.5), (60, 2), (3, 4), (0.1, 300)])
+@pytest.mark.parametrize("tick, rate", [(1, 200), (1, 0.5), (60, 2), (3, 4), (0.1, 300)])
 def test_coarse_stamps_are_spread_over_their_tick(tmp_path, tick, rate):
     exact_seconds = np.random.default_rng(0).exponential(1 / rate, 3000).cumsum()
     data = lines("time", (f"{stamp:.1f}" for stamp in exact_seconds // tick * tick))

@@ -82,7 +82,7 @@ def test_polygraphy_s_folder_of_iterations(host):
 
 
 @pytest.mark.parametrize(
-    ("document", "words"),
+    "document, words",
     [
         ([{"ids": {"tensor": "gAI=", "polygraphy_class": "Tensor"}}], "a PyTorch tensor"),
         ([{"ids": encoded(np.array([{}], object))}], "not numbers"),

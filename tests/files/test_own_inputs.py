@@ -42,7 +42,7 @@ def with_a_history(user):
 
 
 @pytest.mark.parametrize(
-    ("line", "file"),
+    "line, file",
     [
         (f"run m.engine {TRAFFIC} -o trace.csv", "trace.csv"),
         ("run m.engine --input samples --save-outputs samples/a.npz", "samples/a.npz"),

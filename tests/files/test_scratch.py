@@ -52,7 +52,7 @@ def test_a_folder_in_use_stays_be_it_this_process_s_or_another_s(holder):
     assert (holder[1] / "1.engine").exists()
 
 
-@pytest.mark.parametrize(("module", "name", "value"), [(os, "geteuid", 54321), (socket, "gethostname", "elsewhere")])
+@pytest.mark.parametrize("module, name, value", [(os, "geteuid", 54321), (socket, "gethostname", "elsewhere")])
 def test_another_user_s_or_host_s_folder_stays(abandoned, monkeypatch, module, name, value):
     monkeypatch.setattr(module, name, lambda: value)
     remove_abandoned()

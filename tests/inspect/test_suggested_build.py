@@ -85,7 +85,7 @@ def steered(operation, shape, *before, after=()):
 
 
 @pytest.mark.parametrize(
-    ("graph", "flags"),
+    "graph, flags",
     [
         (speech(), "batch_size=1..1..8 --dim feature_size=80 --dim encoder_sequence_length=3000"),
         (digits(), "--dim size1=1 --dim size2=28 --dim size3=28"),
@@ -150,7 +150,7 @@ def integer_product():
 
 
 @pytest.mark.parametrize(
-    ("graph", "cause"),
+    "graph, cause",
     [
         (quantised(np.int8(3), np.int8), "zero points other than 0"),
         (quantised(np.int8(0), np.uint8), "UINT8 weights"),

@@ -20,7 +20,7 @@ def text(host, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("leading", "flags", "rows", "note"),
+    "leading, flags, rows, note",
     [
         ((4,), "", 4, None),
         (("n",), "", 1, "at batch 1"),
@@ -47,7 +47,7 @@ def test_the_table_gives_both(host):
 
 
 @pytest.mark.parametrize(
-    ("flags", "words"),
+    "flags, words",
     [
         ("--batch 2", "--batch 2 needs an input whose first dimension is dynamic"),
         ("--dim seg=2", "Did you mean 'seq'"),

@@ -141,7 +141,7 @@ def test_opaque_names_are_paired_by_their_types_and_shapes():
 
 
 @pytest.mark.parametrize(
-    ("other", "changed"),
+    "other, changed",
     [
         ({}, []),
         ({"precision": "int8"}, ["precision"]),
@@ -177,7 +177,7 @@ def blocks(times, path="/blocks/blocks.{}"):
 
 
 @pytest.mark.parametrize(
-    ("new", "place"), [([9, 1, 2, 4], 0), ([1, 9, 2, 4], 1), ([1, 2, 4, 9], 3), ([1, 2.1, 4, 2], 3), ([1, 2, 4, 4], 3)]
+    "new, place", [([9, 1, 2, 4], 0), ([1, 9, 2, 4], 1), ([1, 2, 4, 9], 3), ([1, 2.1, 4, 2], 3), ([1, 2, 4, 4], 3)]
 )
 def test_with_no_shapes_the_times_tell_where_a_list_of_modules_grew(new, place):
     short, long = blocks([1, 2, 4]), blocks(new)

@@ -61,7 +61,7 @@ Q, K, V = [6, 10, 64], [6, 64, 30], [6, 30, 64]
 
 
 @pytest.mark.parametrize(
-    ("kind", "inputs", "constants", "output", "others", "products"),
+    "kind, inputs, constants, output, others, products",
     [
         ("correlation", [[2, 8, 9, 9]], [[16, 8, 3, 3], [1, 16, 1, 1]], [2, 16, 7, 7], {}, 112896),
         ("correlation", [[1, 32, 5, 5]], [[32, 1, 3, 3]], [1, 32, 5, 5], {}, 7200),
@@ -95,7 +95,7 @@ def test_flops(kind, inputs, constants, output, others, products):
 
 
 @pytest.mark.parametrize(
-    ("name", "nodes", "kind", "reformat"),
+    "name, nodes, kind, reformat",
     [
         ("__myl_Move_myl0_1", [], "copy", True),
         ("__myl_ReshTran_myl0_1", ["/a/Transpose"], "copy", True),
@@ -213,7 +213,7 @@ FAULTS = {
 REMEDIES = ["remove the casts", "Pad that width to 1,536", "Remove it from", "16x16 patches"]
 
 
-@pytest.mark.parametrize(("code", "remedy"), list(zip(FAULTS, REMEDIES, strict=True)))
+@pytest.mark.parametrize("code, remedy", list(zip(FAULTS, REMEDIES, strict=True)))
 def test_a_planted_fault_is_the_only_finding(code, remedy):
     (advice,) = explained(*blocks(), FAULTS[code]).advice
     assert (advice.code, advice.layers) == (code, [FAULTS[code]["Name"]])
@@ -222,7 +222,7 @@ def test_a_planted_fault_is_the_only_finding(code, remedy):
 
 
 @pytest.mark.parametrize(
-    ("node", "kind", "data", "weights", "output", "rewrite"),
+    "node, kind, data, weights, output, rewrite",
     [
         ("Conv", "correlation", [3, 230, 230], [384, 3, 14, 14], [384, 16, 16], "patch-conv"),
         ("Conv", "correlation", [96, 56, 56], [96, 1, 2, 2], [96, 28, 28], None),
@@ -279,7 +279,7 @@ def test_an_odd_width_is_blamed_only_where_the_roofs_show_a_cost():
     assert not with_advice(with_work(replace(run, layers=unbounded))).advice
 
 
-@pytest.mark.parametrize(("ms", "kernel", "share"), [(2.75, "", 1), (0.55, "", 1), (2.75, "tf32", 0.2)])
+@pytest.mark.parametrize("ms, kernel, share", [(2.75, "", 1), (0.55, "", 1), (2.75, "tf32", 0.2)])
 def test_fp32_is_held_to_the_roof_that_it_used(ms, kernel, share):
     product = linear("/a/MatMul", 4096, 4096, 4096, ms, "Float") | {"TacticName": kernel}
     run = with_bounds(explained(product), replace(ROOFS, tflops_per_s={"fp32": 50, "tf32": 250}))
@@ -308,7 +308,7 @@ def test_a_dynamic_batch_is_followed_until_a_layer_may_have_changed_it():
     assert run.layers[0].inputs[0].shape == [-1, 16]
 
 
-@pytest.mark.parametrize(("node", "codes"), [("/head/Add", ["misaligned"]), ("/head/Slice", [])])
+@pytest.mark.parametrize("node, codes", [("/head/Add", ["misaligned"]), ("/head/Slice", [])])
 def test_a_copy_that_undoes_tensorrt_s_own_padding_blames_the_width(node, codes):
     padded = [196, 1536], "Half", "padded"
     head = entry("/head/MatMul", "gemm", [[196, 384]], [[384, 1536]], padded, 0.006)

@@ -33,7 +33,7 @@ def test_the_roofs_are_measured_once_for_a_card(standin):
     assert "no-roofs" in codes(run) and run["flops"] and "roofs" not in run["work"]
 
 
-@pytest.mark.parametrize(("rested_ms", "tflops"), [(0.2, 687.19), (0.3, 549.76)])
+@pytest.mark.parametrize("rested_ms, tflops", [(0.2, 687.19), (0.3, 549.76)])
 def test_a_roof_is_the_better_of_a_busy_card_s_and_a_rested_one_s(rested_ms, tflops):
     probes = roofs._Probes(None, Environment(gpu_memory_bytes=80 << 30), RunSettings())
     probes._time = lambda what, graph, tf32, idle_s: Summary(count=1, min=rested_ms if idle_s else 2)

@@ -155,7 +155,7 @@ def scaled(**factors):
 
 
 @pytest.mark.parametrize(
-    ("factors", "first"),
+    "factors, first",
     [
         ({"layer2": 1.5}, "/layer2"),
         ({"layer2_1": 3, "layer2": 1.2}, "/layer2/layer2.1"),

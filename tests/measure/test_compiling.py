@@ -48,7 +48,7 @@ def test_two_commands_load_at_once_and_each_then_measures_alone(standin):
     assert not any("shared-gpu" in codes(run) for run in runs)
 
 
-@pytest.mark.parametrize(("command", "models", "loads"), [("run", 1, 2), ("compare", 2, 4)])
+@pytest.mark.parametrize("command, models, loads", [("run", 1, 2), ("compare", 2, 4)])
 def test_a_command_that_compiled_alone_does_not_load_again(standin, command, models, loads):
     engines = [standin.engine("mlp")] * models
     standin.world["log"] = True

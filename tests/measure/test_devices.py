@@ -81,7 +81,7 @@ def test_the_longest_go_first_and_a_new_case_before_them(standin):
     assert [line.split()[3] for line in said.splitlines()] == list("dbca")
 
 
-@pytest.mark.parametrize(("kind", "fits"), [("l4", False), ("L40S", False), ("l40", True), ("NVIDIA L40", True)])
+@pytest.mark.parametrize("kind, fits", [("l4", False), ("L40S", False), ("l40", True), ("NVIDIA L40", True)])
 def test_a_kind_is_whole_words_in_any_case(kind, fits):
     assert is_of_kind("NVIDIA L40", kind) == fits and is_of_kind("A100-SXM4-80GB", "a100 80gb")
 

@@ -67,7 +67,7 @@ def test_no_rank_starts_until_all_have_queued(standin, engine):
 
 
 @pytest.mark.parametrize(
-    ("odd", "flags", "warning"),
+    "odd, flags, warning",
     [
         ({"can_capture": False}, ["--cuda-graph"], "graph-fallback"),
         ({"can_hold": False}, [], "stream-not-held"),
@@ -85,7 +85,7 @@ def test_what_befalls_one_rank_holds_for_all(standin, engine, odd, flags, warnin
 
 
 @pytest.mark.parametrize(
-    ("odd", "words"),
+    "odd, words",
     [
         ({"on_load": "crash"}, "rank 1 of split.engine crashed"),
         ({"halt": [30, signal.SIGKILL]}, "rank 1 of split.engine crashed"),

@@ -46,7 +46,7 @@ def waves(calls):
 
 
 @pytest.mark.parametrize(
-    ("cores", "mebibytes", "sizes"),
+    "cores, mebibytes, sizes",
     [(8, 1024, [16, 2]), (99, 1024, [18]), (3, 1024, [6, 6, 6]), (8, 60, [6, 6, 6]), (8, 20, [2] * 9)],
 )
 def test_waves_fit_the_cores_and_the_memory_and_never_overlap(standin, cores, mebibytes, sizes):
@@ -185,7 +185,7 @@ def test_rounds_are_added_until_the_interval_is_as_narrow_as_asked(standin):
 
 
 @pytest.mark.parametrize(
-    ("flags", "seconds", "more"),
+    "flags, seconds, more",
     [
         (("--threshold", "20%"), 999, False),
         (("--threshold", "0.01%"), 0, False),
@@ -211,7 +211,7 @@ def test_a_resolution_that_is_out_of_reach_is_given_up_at_once(standin):
 
 
 @pytest.mark.parametrize(
-    ("sides", "flags", "words"),
+    "sides, flags, words",
     [
         (("m", "m"), ("--rounds", "5"), "both set the number of rounds"),
         (("r.json", "m"), (), "a stored result cannot be measured further"),
@@ -230,7 +230,7 @@ def test_a_load_is_not_kept_waiting_by_numpy(host):
     assert host.python(program + "print('numpy' in sys.modules)") == "False\n"
 
 
-@pytest.mark.parametrize(("gate", "servers"), [("latency", 1), ("memory", 0)])
+@pytest.mark.parametrize("gate, servers", [("latency", 1), ("memory", 0)])
 def test_on_the_cpu_workers_are_forked_unless_their_memory_is_judged(host, gate, servers):
     model = str(host.onnx("mlp"))
     said = host.python(f"""
@@ -244,7 +244,7 @@ print(len(forks))
     assert int(said) == 2 * servers
 
 
-@pytest.mark.parametrize(("flags", "t"), [((), 2.306), (("--rounds", "10"), 2.262)])
+@pytest.mark.parametrize("flags, t", [((), 2.306), (("--rounds", "10"), 2.262)])
 def test_only_rounds_whose_number_was_not_fixed_pay_for_that(standin, flags, t):
     result = compare(standin, *flags, *BRIEF, "--threshold", "20%")
     base, new = (

@@ -78,7 +78,7 @@ def pooled(points):
 
 
 @pytest.mark.parametrize(
-    ("graph", "axis"),
+    "graph, axis",
     [
         (lstm(50, 4), 1),
         (lstm(50, 1), "none"),
@@ -112,7 +112,7 @@ def test_the_graph_and_the_names_tell_the_axis(tmp_path, graph, axis):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "output", "batch"),
+    "inputs, output, batch",
     [
         ([[8, 3, 224, 224]], [8, 1000], 8),
         ([[8, 3, 224, 224]], [1, 400], None),
@@ -129,7 +129,7 @@ def test_what_shapes_alone_tell(inputs, output, batch):
 
 
 @pytest.mark.parametrize(
-    ("shape", "name", "other", "other_opt", "axis"),
+    "shape, name, other, other_opt, axis",
     [
         ((-1, -1), "src_len", (-1,), (4,), "unknown"),
         ((-1, -1), "src_len", (-1,), (35,), 0),
@@ -147,7 +147,7 @@ def test_another_tool_s_engine_may_show_steps_first(shape, name, other, other_op
 
 
 @pytest.mark.parametrize(
-    ("graph", "flags", "shape", "batch"),
+    "graph, flags, shape, batch",
     [
         (image(3, 8, 8), (), [3, 8, 8], 1),
         (lstm(50, 1), (), [50, 1, 16], 1),

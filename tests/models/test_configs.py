@@ -54,7 +54,7 @@ def test_an_application_has_several_engines(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "words"),
+    "content, words",
     [
         (INI, "a 1.engine, which does not exist"),
         ("[property]\nonnx-file=a.onnx\n", "a.onnx, which does not exist, to `trtbench run`"),
@@ -98,7 +98,7 @@ def repository(folder):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "data"),
+    "old, new, data",
     [("", "", B), ("-1", "9", A), ("triton {", "trt_is: {", B), ('"../repo"', '["gs://models", "lost", "../repo"]', B)],
 )
 def test_an_nvinferserver_config_leads_to_the_version_that_it_serves(tmp_path, old, new, data):
@@ -116,7 +116,7 @@ def test_an_application_may_use_nvinferserver(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    "old, new, words",
     [
         ("-1", "3", "version 3 of"),
         ('"det"', '"lost"', "the model 'lost', which was not found in"),
@@ -133,7 +133,7 @@ def test_an_nvinferserver_config_without_a_plan(tmp_path, old, new, words):
 
 
 @pytest.mark.parametrize(
-    ("content", "is_cut_off"),
+    "content, is_cut_off",
     [(B[:-100], True), (B[:6], True), (b"Notes on the model\n", False), (b"<html></html>", False)],
 )
 def test_only_a_file_that_is_cut_off_may_be_a_failed_download(tmp_path, content, is_cut_off):

@@ -20,7 +20,7 @@ STEP = ("--dim", "sequence_length=1", "--dim", "batch_size=2")
 
 
 @pytest.mark.parametrize(
-    ("text", "value"),
+    "text, value",
     [
         ("past + n", 13),
         ("past+1", 11),
@@ -88,7 +88,7 @@ def test_shapes_may_use_names_that_the_model_lacks(host):
 
 
 @pytest.mark.parametrize(
-    ("flags", "words"),
+    "flags, words",
     [
         (("--dim", "token=4"), "Did you mean 'tokens'?"),
         (("--dim", "tokens=4", "--shapes", "ids:1x8"), "--dim makes 'tokens' 4"),

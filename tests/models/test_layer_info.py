@@ -35,7 +35,7 @@ def test_a_detailed_layer():
 
 
 @pytest.mark.parametrize(
-    ("tensor", "precision"),
+    "tensor, precision",
     [
         ({"Format/Datatype": "Row major linear FP32"}, "fp32"),
         ({"Format/Datatype": "Channel major FP16 format where channel % 8 == 0"}, "fp16"),
@@ -53,7 +53,7 @@ def test_spellings_of_a_type(tensor, precision):
 
 
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "precision"),
+    "inputs, outputs, precision",
     [
         (["Int8"], ["Float"], "int8"),
         (["Int64"], ["Half"], "fp16"),

@@ -32,7 +32,7 @@ def work(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("node", "shapes", "multiply_adds"),
+    "node, shapes, multiply_adds",
     [
         ("Conv(a, b)", "2,3,10 4,3,3", 2 * 4 * 8 * 3 * 3),
         ("Conv<group = 2, strides = [2, 2]>(a, b)", "1,4,9,9 6,2,3,3", 6 * 4 * 4 * 2 * 9),
@@ -112,7 +112,7 @@ ROW = "body = b (float[3] r) => (float[3] t) { t = MatMul(r, x) }"
 
 
 @pytest.mark.parametrize(
-    ("node", "flops"),
+    "node, flops",
     [
         (f"{BRANCHES}(yes)", 54),
         (f"{BRANCHES}(asked)", None),

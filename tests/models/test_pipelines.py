@@ -133,7 +133,7 @@ def test_in_a_suite_and_under_traffic(standin):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    "old, new, words",
     [
         ('"affine.{kind}"\nfeed.x', '"mlp.{kind}"\nfeed.x', "fp32 2x16, and 'x' takes fp32 4x16"),
         ('"affine.{kind}"\nfeed.x', '"text.{kind}"\nfeed.ids', "'ids' takes int64"),

@@ -34,7 +34,7 @@ needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample plan
 
 
 @pytest.mark.parametrize(
-    ("data", "flavour", "version"),
+    "data, flavour, version",
     [
         (make_old_plan((7, 0, 0, 11)), "tensorrt", "7.0.0.11"),
         (make_old_plan((8, 5, 1, 7)), "tensorrt", "8.5.1.7"),
@@ -81,7 +81,7 @@ def test_unknown_binary_is_left_to_tensorrt(tmp_path):
 
 @needs_samples
 @pytest.mark.parametrize(
-    ("name", "version", "size"), [("plan_7.0.trt", "7.0.0.11", 4583), ("plan_10.0.plan", "10.0.1.6", 3308)]
+    "name, version, size", [("plan_7.0.trt", "7.0.0.11", 4583), ("plan_10.0.plan", "10.0.1.6", 3308)]
 )
 def test_real_plans(name, version, size):
     plan = find(SAMPLES / name)

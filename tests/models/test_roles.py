@@ -165,7 +165,7 @@ def test_embeddings(machine, generate):
 
 
 @pytest.mark.parametrize(
-    ("rows", "flags"),
+    "rows, flags",
     [
         ("batch_size * num_heads", ("--dim", "num_heads=2")),
         ("batch_size x num_heads", ("--dim", "num_heads=2")),
@@ -199,9 +199,7 @@ def test_an_engine_knows_its_folded_heads(machine, has_names):
     assert_as_a_plain_loop(machine, outputs["tokens"], model, optimum_inputs, FOLDED_CACHE)
 
 
-@pytest.mark.parametrize(
-    ("rows", "words"), [("batch_size x num_heads", "--dim num_heads=N"), (None, "batch times heads")]
-)
+@pytest.mark.parametrize("rows, words", [("batch_size x num_heads", "--dim num_heads=N"), (None, "batch times heads")])
 def test_a_missing_number_of_heads_is_named(host, rows, words):
     model = saved(host, decoders.folded(rows))
     assert words in host.error("run", model, *CPU, *FEW_TOKENS, "--batch", "2")
@@ -275,7 +273,7 @@ def with_input(host, name, shape, dtype, twin=False):
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "dtype", "twin"),
+    "name, shape, dtype, twin",
     [
         ("step", [1], np.int64, False),
         ("token_type_ids", [decoders.B, decoders.S], np.int64, False),
@@ -299,9 +297,7 @@ def test_an_unknown_input_may_be_given_or_called_data(host):
     assert "inputs-not-advanced" not in codes(host.run(*flags, "--role", "language=data"))
 
 
-@pytest.mark.parametrize(
-    ("name", "shape"), [("audio", [decoders.B, 7, 16]), ("n_layer_cross_k", [2, decoders.B, 7, 16])]
-)
+@pytest.mark.parametrize("name, shape", [("audio", [decoders.B, 7, 16]), ("n_layer_cross_k", [2, decoders.B, 7, 16])])
 def test_data_needs_no_role(host, name, shape):
     run = host.run(with_input(host, name, shape, np.float32), *CPU, *FEW_TOKENS, "--batch", "2")
     assert "inputs-not-advanced" not in codes(run)
@@ -330,7 +326,7 @@ def test_a_check_of_outputs_makes_up_only_tokens(host):
 
 
 @pytest.mark.parametrize(
-    ("flags", "words"),
+    "flags, words",
     [
         ("--role position_ids=position", "Did you mean 'positions'?"),
         ("--role position_id=start", "Did you mean 'position_ids'?"),

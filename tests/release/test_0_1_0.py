@@ -28,7 +28,7 @@ def test_a_stored_run_is_still_a_base_for_an_engine(user):
 
 
 @pytest.mark.parametrize(
-    ("line", "code"),
+    "line, code",
     [
         ("--version", 0),
         ("build affine.onnx -o built.engine --shapes x:2x16", 0),

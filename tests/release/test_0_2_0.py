@@ -23,7 +23,7 @@ def test_a_pipeline_file_means_what_it_did(user):
 
 
 @pytest.mark.parametrize(
-    ("base", "model"),
+    "base, model",
     [
         ("run.json", "affine.engine"),
         ("generation.json", "decoder.engine"),

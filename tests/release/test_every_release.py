@@ -33,7 +33,7 @@ def keys(value, path=""):
     return {(path, "number" if type(value) in (int, float) else type(value).__name__)}
 
 
-@pytest.mark.parametrize(("release", "name"), RESULTS)
+@pytest.mark.parametrize("release, name", RESULTS)
 def test_a_stored_result_opens_whole_in_every_format(host, release, name):
     unpack(release, host.folder)
     formats = ("table", "markdown", "csv", "junit", "github-benchmark", "bencher", "html")
@@ -42,7 +42,7 @@ def test_a_stored_result_opens_whole_in_every_format(host, release, name):
     assert all((host.folder / f"as-{each}").stat().st_size for each in formats)
 
 
-@pytest.mark.parametrize(("release", "name"), entries("written"))
+@pytest.mark.parametrize("release, name", entries("written"))
 def test_a_command_still_gives_its_keys_and_its_exit_code(standin, release, name):
     arguments, code = SURFACES[release]["written"][name]
     old = stored(release, name)
@@ -51,7 +51,7 @@ def test_a_command_still_gives_its_keys_and_its_exit_code(standin, release, name
     assert wanted - keys(user_of(release, standin).json(*arguments, code=code)) == set()
 
 
-@pytest.mark.parametrize(("release", "command"), entries("flags"))
+@pytest.mark.parametrize("release, command", entries("flags"))
 def test_every_flag_is_still_taken(host, release, command):
     """An unknown flag is refused while the line is parsed, which is before --help acts."""
     words = [word for each in SURFACES[release]["flags"][command] for word in each.split()]
@@ -68,7 +68,7 @@ def test_every_trtexec_flag_is_still_taken(host, release):
     assert not [flag for flag in flags if f"{flag.partition('=')[0]}:" in said]
 
 
-@pytest.mark.parametrize(("release", "line"), entries("columns"))
+@pytest.mark.parametrize("release, line", entries("columns"))
 def test_csv_columns_keep_their_places(standin, release, line):
     header = user_of(release, standin).cli(*line.split()).stdout.splitlines()[0]
     assert f"{header},".startswith(SURFACES[release]["columns"][line] + ",")

@@ -20,7 +20,7 @@ def suite(runs, **fields):
 
 
 @pytest.mark.parametrize(
-    ("result", "title", "phrase"),
+    "result, title, phrase",
     [
         (results.sweep(), "Sweep of net in 3 runs: passed", "Best: net batch=4"),
         (results.suite(), "Runs of good, slow, wrong and 2 more: error", "1 output is wrong"),
@@ -94,7 +94,7 @@ def commit(folder, branch):
 
 
 @pytest.mark.parametrize(
-    ("key", "variables", "branch"),
+    "key, variables, branch",
     [
         ("GITHUB_SHA", {"GITHUB_REF": "refs/pull/1/merge", "GITHUB_HEAD_REF": "a/b"}, "a/b"),
         ("GITHUB_SHA", {"GITHUB_REF": "refs/tags/v1", "GITHUB_HEAD_REF": ""}, None),

@@ -105,7 +105,7 @@ def test_layer_changes_keep_negative_numbers_as_numbers():
 
 
 @pytest.mark.parametrize(
-    ("name", "cell"),
+    "name, cell",
     [
         *((name, f"'{name}") for name in ("=1+1", "+1", "-1", "@SUM(A1)", " =1")),
         ("\t=1", "\\t=1"),

@@ -6,7 +6,7 @@ from tests.machines import QUICK
 
 
 @pytest.mark.parametrize(
-    ("model", "flags", "labels"),
+    "model, flags, labels",
     [
         ("mlp", "", "GPU time,Latency,Throughput,Memory"),
         ("text", "--cuda-graph", "GPU time,Latency,Throughput,Memory"),

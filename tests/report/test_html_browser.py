@@ -63,9 +63,7 @@ def browse(tmp_path):
     return visit
 
 
-@pytest.mark.parametrize(
-    ("example", "dark"), [(results.sweep, False), (results.comparison, True)], ids=["light", "dark"]
-)
+@pytest.mark.parametrize("example, dark", [(results.sweep, False), (results.comparison, True)], ids=["light", "dark"])
 def test_a_page_fits_a_narrow_window_in_its_colour_scheme(browse, example, dark):
     steps = """all("details").forEach((each) => each.open = true);
         const root = document.documentElement;

@@ -88,7 +88,7 @@ def test_the_schema_describes_the_keys_of_a_run_s_maps(standin, arguments):
 
 
 @pytest.mark.parametrize(
-    ("run", "valid"),
+    "run, valid",
     [
         ({"name": "a", "from_a_later_release": 1, "metrics": {"later_ms": {}}}, True),
         ({}, False),

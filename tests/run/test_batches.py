@@ -27,7 +27,7 @@ def sent(machine):
 
 
 @pytest.mark.parametrize(
-    ("flags", "batches", "padded"),
+    "flags, batches, padded",
     [
         (("--batch", "3"), 2, 3 * 32 + 2 * 17),
         (("--batch", "3", "--buckets", "8,32", "--require-graph"), 2, 2 * 8 + 3 * 32),
@@ -223,7 +223,7 @@ def test_prompts_of_unlike_lengths_generate_what_they_do_alone(machine, model):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    "flags, said",
     [
         ("--input samples --buckets 8,16", "'s9' has a length of 32, which is past the last"),
         ("--input samples --buckets 64", "does not take 'ids' as 1x64"),

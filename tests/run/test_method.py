@@ -84,7 +84,7 @@ def test_a_slow_model_s_copies_have_samples_enough(standin):
     assert run["metrics"]["h2d_ms"]["count"] >= 100
 
 
-@pytest.mark.parametrize(("flags", "level"), [((), "LAYER_NAMES_ONLY"), (("--nvtx", "detailed"), "DETAILED")])
+@pytest.mark.parametrize("flags, level", [((), "LAYER_NAMES_ONLY"), (("--nvtx", "detailed"), "DETAILED")])
 def test_nvtx_is_detailed_only_when_asked(standin, flags, level):
     engine = standin.onnx("mlp")
     standin.world["log"] = True

@@ -176,7 +176,7 @@ def test_energy_needs_a_long_run(standin):
 
 
 @pytest.mark.parametrize(
-    ("world", "code"),
+    "world, code",
     [
         ({"throttle": 4}, "throttled"),
         ({"strangers": 2}, "shared-gpu"),

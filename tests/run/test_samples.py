@@ -148,7 +148,7 @@ def test_folders_pair_off_by_name_and_prompts_keep_their_lengths(host):
 
 
 @pytest.mark.parametrize(
-    ("arrays", "words"),
+    "arrays, words",
     [
         ({"ids": np.ones((1, 64), "q"), "mask": np.ones((1, 64), "q")}, "does not take 'ids' as 1x64"),
         ({"ids": np.ones((1, 4), "f"), "mask": np.ones((1, 4), "q")}, "wrong type"),

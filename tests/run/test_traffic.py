@@ -23,7 +23,7 @@ def stamps(machine, milliseconds):
     return "--arrivals", "trace.txt"
 
 
-@pytest.mark.parametrize(("use", "requests"), [(0.3, 30_000), (0.6, 40_000), (0.9, 200_000)])
+@pytest.mark.parametrize("use, requests", [(0.3, 30_000), (0.6, 40_000), (0.9, 200_000)])
 def test_mean_waits_are_those_of_an_m_d_1_queue(standin, use, requests):
     engine = standin.engine("logarithm")
     standin.world |= {"node_us": 900, "poll_us": 1000}  # so that every service takes one poll
@@ -78,7 +78,7 @@ def test_a_batch_goes_when_it_is_full_or_its_oldest_has_waited(standin):
     assert run["load"]["offered_per_s"] == pytest.approx(30)
 
 
-@pytest.mark.parametrize(("model", "mean_batch"), [("batched", 1), ("text", 1.5)])
+@pytest.mark.parametrize("model, mean_batch", [("batched", 1), ("text", 1.5)])
 def test_with_fixed_dims_a_batch_closes_when_its_delay_is_over(standin, model, mean_batch):
     """The third request comes after the second's delay, and before the first has ended."""
     standin.world |= {"node_us": 10_000, "poll_us": 100}
@@ -91,7 +91,7 @@ def ends(run, due):
 
 
 @pytest.mark.parametrize(
-    ("flags", "batches"),
+    "flags, batches",
     [
         (("--require-graph",), [1, 4, 1]),
         (("--require-graph", "--streams", "2"), [1, 1, 4]),
@@ -251,7 +251,7 @@ print(run.load.offered_per_s, run.load.mean_batch, run.metrics["request_ms"].cou
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    "flags, said",
     [
         ("--rate 2000", "'2000' has no unit"),
         ("--rate 0/s", "must be at least 0.001"),

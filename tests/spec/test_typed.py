@@ -21,7 +21,7 @@ FLAGS = flags.BY_NAME
 
 
 @pytest.mark.parametrize(
-    ("text", "shapes"),
+    "text, shapes",
     [
         ("x:1x3x224x224", {"x": (1, 3, 224, 224)}),
         ("x=1,3,224,224", {"x": (1, 3, 224, 224)}),
@@ -68,7 +68,7 @@ def test_damaged_shapes_give_only_clear_errors(text):
 
 
 @pytest.mark.parametrize(
-    ("parse", "text", "value"),
+    "parse, text, value",
     [
         (units.parse_seconds, "200ms", 0.2),
         (units.parse_seconds, " 2 Min", 120),
@@ -89,7 +89,7 @@ def test_constants_and_ranges():
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "words"),
+    "name, text, words",
     [
         ("--duration", "3", "--duration: '3' has no unit.\nWrite it like 200ms or 3s."),
         ("--streams", "0", "--streams must be at least 1, not 0."),
@@ -107,7 +107,7 @@ def test_a_bad_value_names_its_flag(name, text, words):
 
 
 @pytest.mark.parametrize(
-    ("name", "texts", "values"),
+    "name, texts, values",
     [
         ("--batch", ["1", "8,1"], [1, 8]),
         ("--streams", ["1", "2"], [1, 2]),
@@ -124,7 +124,7 @@ def test_a_repeated_flag_sweeps(name, texts, values):
 
 
 @pytest.mark.parametrize(
-    ("name", "texts"),
+    "name, texts",
     [
         ("--shapes", ["a:1,b:1", "a:2"]),
         ("--shapes", ["a:1", "b:1", "a:2", "b:2"]),

@@ -87,7 +87,7 @@ def test_iterations_and_duration_are_both_lower_bounds():
 
 
 @pytest.mark.parametrize(
-    ("actual", "expected", "problem"),
+    "actual, expected, problem",
     [
         ([1.0, -np.inf], [1.005, -np.inf], None),
         ([0.0, 0.0], [0.0, 0.0], None),

@@ -41,7 +41,7 @@ def comparison(rng, noise, wanted, confidence):
                 return estimate
 
 
-@pytest.mark.parametrize(("wanted", "confidence"), [(0.005, 0.95), (0.002, 0.95), (0.003, 0.99)])
+@pytest.mark.parametrize("wanted, confidence", [(0.005, 0.95), (0.002, 0.95), (0.003, 0.99)])
 @pytest.mark.parametrize("noise", NOISES)
 def test_coverage(noise, wanted, confidence):
     rng = random.Random(0)

@@ -77,7 +77,7 @@ def test_paired_intervals_cover_under_drift(rounds):
     assert np.mean(covered) == pytest.approx(0.95, abs=0.013)
 
 
-@pytest.mark.parametrize(("past", "fresh"), [(4, 1), (20, 1), (3, 3)])
+@pytest.mark.parametrize("past, fresh", [(4, 1), (20, 1), (3, 3)])
 def test_intervals_between_jobs_cover(past, fresh):
     rng = np.random.default_rng(past)
     covered = []
@@ -113,7 +113,7 @@ def test_between_single_results_ten_percent_fails_and_another_card_does_not():
 
 
 @pytest.mark.parametrize(
-    ("interval", "expected"),
+    "interval, expected",
     [
         ((1.021, 1.2), "regressed"),
         ((1.019, 1.2), "inconclusive"),
@@ -142,7 +142,7 @@ def test_student_s_t_agrees_with_scipy(confidence, degrees):
     assert student.critical(confidence, degrees) == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize(("jobs", "noise"), [(4, 0.005), (4, 0.02), (12, 0.05)])
+@pytest.mark.parametrize("jobs, noise", [(4, 0.005), (4, 0.02), (12, 0.05)])
 def test_looking_for_steps_in_a_history_keeps_false_alarms_rare(jobs, noise):
     figures = np.random.default_rng(jobs).lognormal(0, noise, (1500, jobs + 1))
     rows = [judged(stored(history[1:], history[:1])).comparisons[0] for history in figures]

@@ -71,7 +71,7 @@ def test_a_deleted_case_fails_whatever_the_first_case_says(standin, suite):
     standin.cli(*command)
 
 
-@pytest.mark.parametrize(("flags", "code"), [(("--filter", "a"), 1), ((), 0)])
+@pytest.mark.parametrize("flags, code", [(("--filter", "a"), 1), ((), 0)])
 def test_only_whole_jobs_retire_a_case(standin, suite, flags, code):
     standin.cli(*suite(a="mlp", b="mlp"), "-o", "past/0.json")
     later = suite(a="mlp", b="mlp") if flags else suite(a="mlp")

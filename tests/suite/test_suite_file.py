@@ -43,7 +43,7 @@ def test_the_command_line_wins(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    "old, new, words",
     [
         ("threshold", "treshold", "'treshold' in case 'small' is not known.\nDid you mean 'threshold'?"),
         ("[defaults]", "[default]", "Did you mean 'defaults'?"),
@@ -83,7 +83,7 @@ def entries_of(folder, case, files=()):
 
 
 @pytest.mark.parametrize(
-    ("case", "names"),
+    "case, names",
     [
         ('model = "e/*.plan"', ["a2", "a10", "b[1]"]),
         ('model = "e/b[1].plan"', ["b[1]"]),
@@ -97,7 +97,7 @@ def test_a_pattern_makes_a_case_for_each_file(tmp_path, case, names):
 
 
 @pytest.mark.parametrize(
-    ("case", "words"),
+    "case, words",
     [
         ('model = "*.engine"', "no file matches"),
         ('model = "a.*"', "would both be named 'a'"),
@@ -114,7 +114,7 @@ def test_a_mistake_in_a_pattern_a_base_or_a_kind(tmp_path, case, words):
 
 
 @pytest.mark.parametrize(
-    ("case", "count"),
+    "case, count",
     [
         ('model = "a.engine"', 100_001),
         ('model = "a.engine"\ngpus = ["H100", "L4"]', 50_001),

@@ -62,7 +62,7 @@ def test_building_saving_and_outputs(machine):
 
 
 @pytest.mark.parametrize(
-    ("release", "graph", "transfers"), [("10.3.0.26", "Disabled", "Enabled"), ("11.0.0.1", "Enabled", "Disabled")]
+    "release, graph, transfers", [("10.3.0.26", "Disabled", "Enabled"), ("11.0.0.1", "Enabled", "Disabled")]
 )
 def test_the_defaults_are_the_installed_tensorrt_s(standin, release, graph, transfers):
     standin.world["tensorrt"] = release
@@ -81,7 +81,7 @@ def test_the_native_command_runs(standin):
 
 
 @pytest.mark.parametrize(
-    ("flag", "words"),
+    "flag, words",
     [
         ("--useManagedMemory", "--useManagedMemory: trtbench cannot honour"),
         ("--usecudagraph", "Did you mean 'useCudaGraph'?"),
@@ -105,7 +105,7 @@ def test_a_loaded_engine_runs_the_opt_shapes_that_are_given(standin):
 
 
 @pytest.mark.parametrize(
-    ("flags", "dimensions"),
+    "flags, dimensions",
     [
         ("--minShapes=x:1x16 --maxShapes=x:8x16", "8x16"),
         ("--profile=1 --optShapes=x:3x16 --profile=0 --optShapes=x:5x16", "5x16"),
@@ -153,7 +153,7 @@ def test_build_flags_beside_a_loaded_engine_are_harmless(standin):
     assert "Inference Streams: 2" in done.stdout
 
 
-@pytest.mark.parametrize(("flags", "code"), [(["--help"], 0), (["--fp16", "-h"], 0), ([], 2)])
+@pytest.mark.parametrize("flags, code", [(["--help"], 0), (["--fp16", "-h"], 0), ([], 2)])
 def test_the_banner_gives_scripts_the_version(standin, flags, code):
     first = standin.cli("trtexec", *flags, code=code).stdout.splitlines()[0]
     assert first.startswith("&&&& RUNNING TensorRT.trtexec [TensorRT v101601] # ")

@@ -39,7 +39,7 @@ def test_copies_that_were_not_made_are_absent(tmp_path):
     assert run.method.transfers is False
 
 
-@pytest.mark.parametrize(("compute", "kept"), [([150, 60, 4, 6], [4, 6]), ([9, 4], [9, 4])])
+@pytest.mark.parametrize("compute, kept", [([150, 60, 4, 6], [4, 6]), ([9, 4], [9, 4])])
 def test_warm_up_rows_are_dropped_unless_they_are_all_there_is(tmp_path, compute, kept):
     run = run_of(tmp_path, times(compute, copy=0, start=0))
     assert run.processes[0].samples["pipelined_gpu_ms"] == kept
@@ -88,7 +88,7 @@ def test_exports_survive_being_printed_and_saved_again(tmp_path, make, dress):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    "text, words",
     [
         (times()[:-3], "cut off"),
         (times()[:400], "cut off"),

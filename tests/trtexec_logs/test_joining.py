@@ -45,7 +45,7 @@ def test_exports_with_arbitrary_names_join_when_there_is_one_of_each(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("files", "count"),
+    "files, count",
     [
         ({"a": times(), "b": times(), "c": profile()}, 3),
         ({"base.times.json": times(), "new.profile.json": profile()}, 2),
@@ -71,7 +71,7 @@ def test_an_overwritten_export_is_the_last_runs(tmp_path):
     assert outline(tmp_path, files) == [("net", 2, False, None), ("net", 2, True, 0.75)]
 
 
-@pytest.mark.parametrize(("count", "kept"), [(3, [2, 2, 2]), (5, [300, 300, 2, 2, 2])])
+@pytest.mark.parametrize("count, kept", [(3, [2, 2, 2]), (5, [300, 300, 2, 2, 2])])
 def test_the_log_says_which_rows_are_warm_up(tmp_path, count, kept):
     text = log(EXPORTS, summary(count=count), set_up=["Duration: 3s (+ 500ms warm up)"])
     write(tmp_path, {"a.log": text, "t.json": times([300, 300, 2, 2, 2], start=0)})

@@ -86,7 +86,7 @@ CONTEXT = "Created execution context with device memory size: 1.17737 MiB"
 
 
 @pytest.mark.parametrize(
-    ("lines", "memory", "codes"),
+    "lines, memory, codes",
     [
         ([SMALL, WEIGHTS], {"weights": 8388608, "activations": 1234567}, []),
         ([SMALL, LARGE, CONTEXT, CONTEXT], {"activations": 2 * 1234567}, []),

@@ -40,7 +40,7 @@ def test_a_whole_log(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("banner", "line", "runtime", "version"),
+    "banner, line, runtime, version",
     [
         ("8003", "TensorRT version: 8003", "tensorrt", "8.0.3"),
         ("8601", "", "tensorrt", "8.6.1"),
@@ -55,7 +55,7 @@ def test_versions(tmp_path, banner, line, runtime, version):
 
 
 @pytest.mark.parametrize(
-    ("version", "flags", "lines", "graph", "transfers"),
+    "version, flags, lines, graph, transfers",
     [
         ("100300", "--useCudaGraph --noDataTransfers", [], "captured", False),
         ("110100", "", [], "captured", False),
@@ -93,7 +93,7 @@ def test_version_7(tmp_path):
     assert run.throughput_per_s is None
 
 
-@pytest.mark.parametrize(("name_first", "medians"), [(False, True), (True, True), (True, False)])
+@pytest.mark.parametrize("name_first, medians", [(False, True), (True, True), (True, False)])
 def test_the_table_of_layers(tmp_path, name_first, medians):
     run = run_of(tmp_path, log(body=table(name_first=name_first, medians=medians)))
     factor = 1 if medians else 2
@@ -169,7 +169,7 @@ def test_doubts_about_a_run_that_passed_are_warnings(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    "text, words",
     [
         (log(body=["[E] No such plugin"], status="FAILED"), r"failed.*\[E\] No such plugin"),
         (log(status=None), "the run is cut off"),

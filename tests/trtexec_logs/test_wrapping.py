@@ -35,7 +35,7 @@ def labelled(text, width):
     return folded("0: " + text.replace("\n", "\n0: "), width)
 
 
-@pytest.mark.parametrize(("wrap", "narrowest"), [(folded, 16), (trimmed, 30), (quoted, 16), (labelled, 20)])
+@pytest.mark.parametrize("wrap, narrowest", [(folded, 16), (trimmed, 30), (quoted, 16), (labelled, 20)])
 @pytest.mark.parametrize("name_first", [False, True])
 def test_a_log_reads_the_same_at_any_width(tmp_path, wrap, narrowest, name_first):
     body = [*listing(), *summary(2.125), *table(name_first=name_first)]
@@ -94,7 +94,7 @@ def test_runs_of_different_widths(tmp_path):
     assert runs_of(tmp_path, folded(texts[0], 60) + texts[1]) == runs_of(tmp_path, "".join(texts))
 
 
-@pytest.mark.parametrize(("status", "words"), [("FAILED", "failed"), (None, "cut off")])
+@pytest.mark.parametrize("status, words", [("FAILED", "failed"), (None, "cut off")])
 def test_a_wrapped_run_that_did_not_pass_is_an_error(tmp_path, status, words):
     for width in range(16, 100):
         write(tmp_path, {"job.txt": folded(log(body=["[E] No plugin"], status=status), width)})

@@ -88,7 +88,7 @@ def test_a_flag_that_did_nothing_says_so(machine, flags):
 
 
 @pytest.mark.parametrize(
-    ("flags", "words"),
+    "flags, words",
     [
         (("--dla-core", "0"), "DLA|dla-core"),
         (("--weight-budget", "50%"), "--weight-budget"),

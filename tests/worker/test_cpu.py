@@ -50,7 +50,7 @@ def test_compare(host):
 
 
 @pytest.mark.parametrize(
-    ("flags", "words", "code"),
+    "flags, words, code",
     [
         (("--provider", "cuda"), "cuda provider is not available. Run: pip", 3),
         ((*CPU, "--cuda-graph", "--nvtx", "names"), "cannot honour --cuda-graph, --nvtx", 2),

@@ -146,7 +146,7 @@ def test_an_engine_with_no_names_and_no_empty_cache_masks_its_start(machine):
 
 
 @pytest.mark.parametrize(
-    ("model", "flags", "words"),
+    "model, flags, words",
     [
         ("decoder", "--prompt-tokens 16 --new-tokens 33", "context would reach 48 tokens"),
         ("decoder", "--prompt-tokens 17 --new-tokens 2", "prefill of 1 x 17 tokens does not fit"),
@@ -330,7 +330,7 @@ def test_memory_that_the_runtime_keeps_for_each_length_is_told(standin):
     assert "keeps 4.0" in text and "That is 28" in text
 
 
-@pytest.mark.parametrize(("step_bytes", "stops_at"), [(2000, 66), (1000, None)])
+@pytest.mark.parametrize("step_bytes, stops_at", [(2000, 66), (1000, None)])
 def test_steps_that_would_fill_the_host_s_memory_stop_early(monkeypatch, step_bytes, stops_at):
     launches = []
     monkeypatch.setattr(device_host, "memory_bytes", lambda: step_bytes * len(launches))

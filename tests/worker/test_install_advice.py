@@ -18,7 +18,7 @@ def on(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("bindings", "driver", "module", "version", "wanted"),
+    "bindings, driver, module, version, wanted",
     [
         ("13.3.1", 13, "tensorrt", "10.3.0.26", "'tensorrt==10.3.0.*'"),
         ("12.9.6", 12, "tensorrt", "10.3.0.26", "'tensorrt-cu12==10.3.0.*'"),
@@ -40,7 +40,7 @@ def test_a_release_that_pip_lacks_is_not_advised(on, version):
     assert install_advice.tensorrt("tensorrt", version).startswith("pip has no tensorrt")
 
 
-@pytest.mark.parametrize(("bindings", "driver"), [("12.9.6", 12), ("12.9.4", 13), (None, 12)])
+@pytest.mark.parametrize("bindings, driver", [("12.9.6", 12), ("12.9.4", 13), (None, 12)])
 def test_nothing_that_is_advised_on_cuda_12_brings_cuda_13(on, bindings, driver):
     on(bindings, driver)
     assert "pip install" not in install_advice.cupti()

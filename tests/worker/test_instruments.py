@@ -21,7 +21,7 @@ def with_cupti(machine, flush):
 
 
 @pytest.mark.parametrize(
-    ("call", "doing", "absent", "present"),
+    "call, doing, absent, present",
     [
         ("allocator", "counting", {"weights", "temporary"}, {"total", "io", "gpu_ms"}),
         ("nvml", "sensors", {"total"}, {"weights", "gpu_ms"}),
@@ -56,7 +56,7 @@ def test_a_limit_on_a_lost_figure_does_not_pass(standin):
 
 
 @pytest.mark.parametrize(
-    ("flush", "code"),
+    "flush, code",
     [
         ("os.kill(os.getpid(), signal.SIGSEGV)", "instrument-failed"),
         ("raise KeyError", "layers-from-profiler"),
@@ -92,7 +92,7 @@ def test_the_power_and_the_temperature_are_read(machine):
     assert 1 < reading["power_w"] < 2000 and 0 < reading["temperature_c"] < 110
 
 
-@pytest.mark.parametrize(("lacked", "watts"), [("temperature_v", 100), ("instant power", None)])
+@pytest.mark.parametrize("lacked, watts", [("temperature_v", 100), ("instant power", None)])
 def test_an_older_driver_gives_what_it_has(standin, lacked, watts):
     standin.world["nvml_lacks"] = [lacked]
     reading = standin.run("mlp")["processes"][0]["readings"][0]

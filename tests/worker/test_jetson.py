@@ -46,7 +46,7 @@ def become(machine, files, **world):
 
 
 @pytest.mark.parametrize(
-    ("power", "watts"),
+    "power, watts",
     [
         (rails(0, VDD_IN=9, VDD_CPU_GPU_CV=4, VDD_SOC=2), 9),
         (rails(0, VDD_GPU_SOC=20, VDD_CPU_CV=5, VIN_SYS_5V0=7) | rails(1, VDDQ_VDD2_1V8AO=3), 32),
@@ -79,7 +79,7 @@ def test_heat_is_warned_of_with_a_jetson_s_remedy(standin):
 
 
 @pytest.mark.parametrize(
-    ("files", "world", "words"),
+    "files, world, words",
     [
         ({"proc/device-tree/model": "NVIDIA Jetson AGX Orin"}, {}, "board: base NVIDIA Jetson Orin"),
         ({"var/lib/nvpmodel/status": "pmode:0020"}, {}, "base 2 (MAXN_SUPER), new 20 (7W)"),

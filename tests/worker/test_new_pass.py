@@ -41,7 +41,7 @@ main()
 
 
 @pytest.mark.parametrize(
-    ("model", "flags"),
+    "model, flags",
     [
         ("text", ()),
         ("text", ("--input", "samples")),

@@ -48,7 +48,7 @@ def test_a_shape_tensor_s_cut_range_is_refused(trt):
         trt.shape_values(engine, "size", 0)
 
 
-@pytest.mark.parametrize(("name", "says_so"), [("cuda", True), ("tensorrt", False)])
+@pytest.mark.parametrize("name, says_so", [("cuda", True), ("tensorrt", False)])
 def test_each_provider_is_given_our_stream_in_its_own_way(monkeypatch, name, says_so):
     monkeypatch.setattr(providers, "import_onnxruntime", SimpleNamespace)
     monkeypatch.setattr(providers, "is_available", lambda name: True)

@@ -17,7 +17,7 @@ def built(gpu, network, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("kind", "values"),
+    "kind, values",
     [
         ("BF16", SMALL.astype(np.float32) - 7.5),
         ("INT64", SMALL - 7),
@@ -34,7 +34,7 @@ def test_whole_byte_types_in_and_out(gpu, kind, values):
 
 
 @pytest.mark.parametrize(
-    ("kind", "choices", "size"),
+    "kind, choices, size",
     [
         ("FP8", np.float32([-448, -1.5, 0, 0.25, 3, 240]), 64),
         ("INT4", np.arange(-8, 8, dtype=np.int8), 32),
@@ -52,7 +52,7 @@ def test_narrow_types_in_and_out(gpu, kind, choices, size):
 
 
 @pytest.mark.parametrize(
-    ("source", "target", "channels"), [("HWC8", "LINEAR", 8 + 3), ("LINEAR", "HWC8", 3 + 8), ("CHW2", "CHW32", 4 + 32)]
+    "source, target, channels", [("HWC8", "LINEAR", 8 + 3), ("LINEAR", "HWC8", 3 + 8), ("CHW2", "CHW32", 4 + 32)]
 )
 def test_vectorised_formats(gpu, source, target, channels):
     engine = built(gpu, "negate", source, target)

@@ -27,7 +27,7 @@ def test_resnet_18_against_its_engine(gpu, graph):
 
 
 @pytest.mark.parametrize(
-    ("rows", "flags"),
+    "rows, flags",
     [
         (3, ("--cuda-graph", "--streams", "2", "--runtime-cache", "kernels")),
         (40, (*DYNAMIC, *SECOND_PROFILE, "--workspace", "64MiB", "--shared-memory", "48KiB")),
@@ -45,7 +45,7 @@ def test_nodes_that_fall_back_to_the_cpu_are_reported(gpu):
     assert "Tanh x3" in message(run, "cpu-fallback")
 
 
-@pytest.mark.parametrize(("graph", "padded_to"), [((), None), (("--cuda-graph",), 3)])
+@pytest.mark.parametrize("graph, padded_to", [((), None), (("--cuda-graph",), 3)])
 def test_it_serves_batches_of_every_size(gpu, graph, padded_to):
     flags = ("--rate", "10000/s", "--max-batch", "3", "--max-delay", "0.2ms", "--iterations", "200")
     load = gpu.run(gpu.onnx("affine"), *PROVIDER, *flags, *graph)["load"]

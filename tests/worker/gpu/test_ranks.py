@@ -34,7 +34,7 @@ def test_a_real_plan_shows_its_ranks(host):
     assert host.python(program) == "7\n"
 
 
-@pytest.mark.parametrize(("layer", "ranks"), [("attention", 1), ("attention", 2), ("collective", 2)])
+@pytest.mark.parametrize("layer, ranks", [("attention", 1), ("attention", 2), ("collective", 2)])
 def test_a_real_network_shows_whether_it_spans_gpus(host, layer, ranks):
     pytest.importorskip("tensorrt_rtx")
     program = f"""
@@ -56,7 +56,7 @@ print(spans_gpus(trt, network))
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("flags", "code", "words"),
+    "flags, code, words",
     [
         ((), 2, (NEEDS, "Add --ranks 2.")),
         (("--ranks", "2"), 3, (NEEDS, "this machine shows 1 GPU")),

@@ -35,7 +35,7 @@ def test_a_quantised_model_keeps_its_scales(half, opset, scale):
     assert is_kept == [opset < 19 or scale < 1e-6] * 2
 
 
-@pytest.mark.parametrize(("data", "kept"), [("a", 5), ("x", 0)])
+@pytest.mark.parametrize("data, kept", [("a", 5), ("x", 0)])
 def test_quantised_activations_keep_fp32_scales_beside_weights_by_channel(half, data, kept):
     text = f"""(float[4, 8] x) => (float[4, 8] y) {{
         q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) w = DequantizeLinear(W, t)
@@ -99,7 +99,7 @@ def test_only_its_full_name_forces_fp16_on_an_angle(half):
 
 
 @pytest.mark.parametrize(
-    ("types", "words"),
+    "types, words",
     [({"/layer9/*": "fp32"}, "No node is named '/layer9/\\*'"), ({"*": "int8"}, "cannot make '/layer0/MatMul' int8")],
 )
 def test_a_type_that_cannot_be_given_is_refused(half, types, words):

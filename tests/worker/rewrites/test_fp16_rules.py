@@ -25,7 +25,7 @@ def test_the_hard_cases_have_their_known_values():
 
 
 @pytest.mark.parametrize(
-    ("nodes", "expected"),
+    "nodes, expected",
     [
         (RMS_NORM, 1),
         ("s = Mul(h, h) m = ReduceMean(s) r = Sqrt(m) i = Reciprocal(r) y = Mul(h, i)", 1),
@@ -49,7 +49,7 @@ def test_a_spectrum_s_power_passes_its_filter_whole(half):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "expected"),
+    "nodes, expected",
     [
         ("i = ArgMax(x) f = Cast<to = 1>(i) d = Div(f, k) r = Floor(d) y = Mul(r, k)", 8000),
         ("i = ArgMax(x) f = Cast<to = 1>(i) y = Identity(f)", 8079),
@@ -76,7 +76,7 @@ def test_sizes_that_pass_through_floats_stay_exact(half):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "expected"),
+    "nodes, expected",
     [
         ("a = Add(x, one) r = Neg(a) n = Neg(r) i = Cast<to = 7>(n) y = Gather(rows, i)", 5002 % 7),
         ("e = Equal(x, id) y = Cast<to = 1>(e)", 0),
@@ -105,7 +105,7 @@ def test_a_running_sum_in_a_loop_does_not_stall(half):
 
 
 @pytest.mark.parametrize(
-    ("ending", "kept"),
+    "ending, kept",
     [
         ("p = Softmax(h) y = Log(p)", ["Softmax_3", "Log_4"]),
         ("t = Mul(h, big) y = Sin(t)", ["Mul_3", "Sin_4"]),
@@ -120,7 +120,7 @@ def test_the_network_behind_a_learned_layer_is_converted(half, ending, kept):
 
 
 @pytest.mark.parametrize(
-    ("masking", "low", "given"),
+    "masking, low, given",
     [
         ("m = Mul(off, low) t = Add(h, m)", -1e4, 1),
         ("m = Mul(off, low) t = Sub(h, m)", 1e4, 1),
@@ -187,7 +187,7 @@ def test_a_plugin_gets_fp32_and_what_it_gives_may_be_an_integer(half):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "number", "expected"),
+    "nodes, number, expected",
     [
         ("c = Concat<axis = 1>(f, x) d = Sub(c, mean) y = MatMul(d, sum)", 5001, 1.5),
         ("h = MatMul(x, one) c = Concat<axis = 1>(f, h) y = MatMul(c, small)", 100_000, 100.5),

@@ -40,7 +40,7 @@ def test_an_input_that_is_also_an_output_has_one_type(built):
 
 
 @pytest.mark.parametrize(
-    ("name", "flags", "words"),
+    "name, flags, words",
     [
         ("mlp", "--layer-precisions *:fp16", "cannot make"),
         ("mlp", "--precision fp16 --input-formats int8:chw", "needs a scale"),

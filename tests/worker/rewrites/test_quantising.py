@@ -81,7 +81,7 @@ def test_a_product_in_fp16_gets_fp32_scales(tmp_path, body):
     assert compute(narrow, x=x) == pytest.approx(compute(model, x=x), abs=1.5)
 
 
-@pytest.mark.parametrize(("for_cpu", "narrow"), [(False, [False, True]), (True, [True, True])])
+@pytest.mark.parametrize("for_cpu, narrow", [(False, [False, True]), (True, [True, True])])
 def test_a_residual_sum_gets_what_its_runtime_fuses(tmp_path, for_cpu, narrow):
     model, x = convolutional(), random(2, 3, 8, 8)
     built = quantised(saved(model, tmp_path), Scheme("int8", False, for_cpu), x)
