@@ -175,6 +175,7 @@ def test_any_padding_of_the_same_requests_compares(standin):
     result = standin.json("compare", "a.json", "b.json", "--fail-on", "never")
     assert "buckets" in [row["what"] for row in result["differences"]]
     assert result["runs"][0]["fingerprints"] == result["base_runs"][0]["fingerprints"]
+    assert not result.get("model_changes")
     sides = ("--buckets", "32", "--buckets", "8,32", "--rounds", "2", "--fail-on", "never")
     result = standin.json("compare", *flags, *sides)
     runs = (*result["base_runs"], *result["runs"])

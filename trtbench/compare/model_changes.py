@@ -69,7 +69,8 @@ def _changed_outputs(base: Run, new: Run) -> list[str]:
     """The outputs whose shapes or values changed, which can be told only for the same inputs."""
     if _inputs_of(base) != _inputs_of(new):
         return []
-    shapes = new.output_shapes.items()
+    paddings = {run.dataset and run.dataset.padding_share for run in (base, new)}
+    shapes = new.output_shapes.items() if len(paddings) == 1 else ()  # which are padded
     reshaped = [name for name, shape in shapes if base.output_shapes.get(name, shape) != shape]
     pairs = _fingerprints(base, new)
     return reshaped or [name for name, before, after in pairs if before and _differ(before, after)]
