@@ -122,6 +122,8 @@ def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
     result = slow.json("capacity", *flags, "--buckets", "10,32", "--rate", "5000/s")
     load = result["runs"][0]["load"]
     assert (load["buckets"], load["padded_to_longest"]["length"]) == ([10, 32], 27)
+    assert load["requests"] > 150  # a short trace is repeated, at its rate
+    assert load["achieved_per_s"] == pytest.approx(load["capacity_per_s"], rel=0.1)
     assert load["cost_per_hour"] == 3 * load["gpus_needed"] > 3
     assert load["cost_per_million"] == pytest.approx(load["cost_per_hour"] / 18)
     assert "past the last bucket" in slow.error("capacity", *flags, "--buckets", "16")

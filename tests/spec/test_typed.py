@@ -191,7 +191,7 @@ def test_every_setting_has_a_flag():
             nested = dataclasses.is_dataclass(value)
             yield from (f"{name}.{path}" for path in paths(value)) if nested else [name]
 
-    derived = {"tolerance.scaled", "tolerance.rtol_given", "load.timed_requests"}
+    derived = {"tolerance.scaled", "tolerance.rtol_given", "load.timed_requests", "load.trace_laps"}
     assert sorted(flag.field for flag in flags.RUN) == sorted(set(paths(RunSettings())) - derived)
     assert sorted(flag.field for flag in flags.COMPARE) == sorted(
         set(paths(CompareSettings())) - {"gates_waits"}  # and this from --gate

@@ -10,7 +10,7 @@ from trtbench.spec.result import Run
 from trtbench.units import format_rate
 
 from .finalists import CONFIRM_MOST_S, CONFIRM_S, Finalist, Finalists
-from .goal import Goal
+from .goal import Goal, with_laps
 from .search import CLOSE, FINALISTS, HEAVY, latency_of, round_down
 
 _REQUESTS = 2000  # that a confirming run should have
@@ -104,11 +104,11 @@ class Confirmer:
         return Confirmed(run, [best, *runners_up])
 
     def _run(self, finalist: Finalist, rate: float) -> Run:
-        settings = finalist.settings(rate)
+        most_s = _HURRIED_S if self._goal.is_hurried else CONFIRM_MOST_S
+        seconds = finalist.loaded.duration_s or min(max(CONFIRM_S, _REQUESTS / rate), most_s)
+        settings = with_laps(finalist.settings(rate), rate * seconds)
         # A trace is replayed whole.
         if settings.duration_s is None and not settings.iterations and not settings.load.trace:
-            most_s = _HURRIED_S if self._goal.is_hurried else CONFIRM_MOST_S
-            seconds = min(max(CONFIRM_S, _REQUESTS / rate), most_s)
             settings = dataclasses.replace(settings, duration_s=round(seconds, 3))
         self._runs_made += 1
         self._finalists.traffic_count.confirming(settings.duration_s or CONFIRM_S)

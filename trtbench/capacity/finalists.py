@@ -14,7 +14,7 @@ from trtbench.spec.traffic import Served
 from trtbench.stats import limits
 from trtbench.stats.arrivals import busiest_start
 
-from .goal import Goal, with_setting
+from .goal import Goal, with_laps, with_setting
 from .progress import TrafficCount
 from .search import Search, Setting, Space, Try, round_down
 
@@ -56,7 +56,7 @@ def start_search(goal: Goal, serving: Serving, loaded: RunSettings, space: Space
             seconds *= _TRACE_TIMES
         count = min(max(count, round((rate or 0) * seconds)), _MOST_IN_A_PROBE)
         settings = dataclasses.replace(settings, iterations=count, duration_s=None)
-        traffic = traffic_of(settings, setting.max_batch, fewest=fewest)
+        traffic = traffic_of(with_laps(settings, count), setting.max_batch, fewest=fewest)
         if not rate:  # full batches, back to back
             traffic = dataclasses.replace(traffic, rate_per_s=None, seconds=seconds, count=count)
             return serving.probe(traffic)

@@ -54,7 +54,7 @@ def trace_of(settings: RunSettings) -> "Trace | None":
 
 def _rate_of_first(count: int, trace: "Trace", duration_s: float | None) -> float:
     seconds = trace.seconds
-    if count == len(seconds):
+    if count >= len(seconds):
         return trace.rate_per_s
     if seconds[count - 1]:
         return (count - 1) / float(seconds[count - 1])
@@ -107,7 +107,8 @@ def traffic_of(
                 f"{load.trace} has {len(trace.seconds):,} requests, and the percentile that is to "
                 f"be judged needs {fewest:,}."
             )
-        count = min(count, len(trace.seconds)) if has_length else len(trace.seconds)
+        whole = len(trace.seconds) * (load.trace_laps or 1)
+        count = min(count, whole) if has_length else whole
         # What is replayed has the rate that is reported: its own, or the one that was asked for.
         recorded_rate = _rate_of_first(count, trace, duration_s)
         if not load.rate_per_s:

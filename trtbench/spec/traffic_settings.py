@@ -123,6 +123,7 @@ class LoadSettings(Settings):
         False, Flag("--together", "Run the models at once in one process, and each alone."),
         group="together", replay=False)
     timed_requests: int | None = derived()  # that stand for all the samples in a closed loop
+    trace_laps: int | None = derived()  # how often it is replayed
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -7,7 +7,7 @@ from trtbench.spec.traffic import Traffic
 
 
 def due_times(traffic: Traffic, trace: NDArray[np.float64] | None) -> NDArray[np.float64]:
-    """The time of each request: from a `trace`, which starts at once, or else made up.
+    """The time of each request: from a `trace`, which starts at once and repeats, or else made up.
 
     In made-up traffic the last of the `count` is due at count / rate, so the rate is exact whatever
     the seed. It goes on for one batch more, or the last batch would wait for its whole delay.
@@ -15,8 +15,9 @@ def due_times(traffic: Traffic, trace: NDArray[np.float64] | None) -> NDArray[np
     assert traffic.rate_per_s
     count = traffic.count
     if trace is not None:
-        stamps = trace[traffic.first : traffic.first + count]
-        return (stamps - float(stamps[0])) / traffic.speed
+        lap = (trace[traffic.first : traffic.first + count] - trace[traffic.first]) / traffic.speed
+        starts = np.arange(0, count, trace.size) / traffic.rate_per_s
+        return np.asarray(starts[:, None] + lap).ravel()[:count]
     extra = traffic.max_batch - 1
     due: NDArray[np.float64]
     if traffic.arrivals == "constant":
