@@ -1,12 +1,13 @@
 """One number for how far a tensor is from another."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from trtbench.accuracy import rounding
 from trtbench.files.dtypes import Array
+
+from .scorer import Arrays
 
 
 def relative_error(actual: Array, expected: Array) -> float:
@@ -22,7 +23,7 @@ def relative_error(actual: Array, expected: Array) -> float:
     return error / size if size else float(error > 0)
 
 
-def largest_error(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
+def largest_error(actual: Arrays, expected: Arrays) -> float:
     errors = (relative_error(actual[name], array) for name, array in expected.items())
     return max(errors, default=0.0)
 

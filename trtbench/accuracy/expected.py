@@ -5,7 +5,7 @@ from pathlib import Path
 
 from trtbench.errors import InputError, suggest
 from trtbench.files.arrays import SavedArray, find_arrays, npz_comment, read_npz, write_npy, write_npz
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.measure.harness import Harness
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
@@ -38,7 +38,7 @@ class OutputFiles:
             return []
         return id_ranges(harness, [model], settings)[0]
 
-    def save_and_check(self, ranges: Sequence[str], run: Run, arrays: dict[str, Array]) -> OutputVerdict:
+    def save_and_check(self, ranges: Sequence[str], run: Run, arrays: Arrays) -> OutputVerdict:
         settings, expected = self._settings, self._expected
         if settings.save_outputs:
             _save(Path(settings.save_outputs), arrays, ranges)
@@ -67,7 +67,7 @@ def _check_samples(saved_keys: Iterable[str], output_keys: Iterable[str], origin
     )
 
 
-def _reference(saved: dict[str, SavedArray] | SavedArray, arrays: dict[str, Array], origin: str) -> dict[str, Array]:
+def _reference(saved: dict[str, SavedArray] | SavedArray, arrays: Arrays, origin: str) -> Arrays:
     """What `--expect` gave, read only once it is sure to be about these outputs."""
     if isinstance(saved, SavedArray):
         if len(arrays) != 1:
@@ -91,7 +91,7 @@ def _is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy"
 
 
-def _save(path: Path, arrays: dict[str, Array], ranges: Sequence[str]) -> None:
+def _save(path: Path, arrays: Arrays, ranges: Sequence[str]) -> None:
     if not _is_npy(path):
         write_npz(path, arrays, "\n".join(ranges))
     elif len(arrays) == 1:

@@ -15,7 +15,7 @@ from trtbench.spec.warnings import Warn
 from trtbench.stats.summary import rounded
 from trtbench.units import format_shape, listed
 
-Arrays = Mapping[str, Array]
+from .scorer import Arrays
 
 _SHARE_OF_PEAK = 0.04  # FP16 moves a trained ResNet-50's softmax by up to 3% of its peak
 _FEWEST_FOR_A_PEAK = 16

@@ -12,7 +12,7 @@ from trtbench.accuracy.verdict import output_verdict
 from trtbench.errors import InputError, TrtbenchError
 from trtbench.files.arrays import read_npz
 from trtbench.files.checkout import checkout
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.measure.backend_settings import for_pytorch
 from trtbench.measure.case import Case
 from trtbench.measure.case_checks import check_models, check_rounds
@@ -135,7 +135,7 @@ def _loads(harness: Harness, way: Case, failures: list[Failure]) -> bool:
     return True
 
 
-def _checked(harness: Harness, contender: Contender, reference: dict[str, Array]) -> Run:
+def _checked(harness: Harness, contender: Contender, reference: Arrays) -> Run:
     """Its run, held to the module on the CPU. In 16 bits, rounding is excused as in a build."""
     run, settings = contender.run(contender.case.name), contender.case.settings
     outputs = read_npz(contender.outputs)

@@ -8,7 +8,7 @@ from trtbench.accuracy.ids import generated
 from trtbench.accuracy.verdict import output_verdict
 from trtbench.errors import TrtbenchError
 from trtbench.files.arrays import read_npz
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.measure.case import Case
 from trtbench.measure.comparison import Contender
 from trtbench.measure.harness import Harness
@@ -20,7 +20,7 @@ from trtbench.units import listed
 
 from .model_changes import renamed
 
-_Reference = tuple[Run, dict[str, Array]]  # a run, and its outputs
+_Reference = tuple[Run, Arrays]  # a run, and its outputs
 
 # The settings that decide what a model computes, which its reference must share.
 _OF_THE_WORK = (

@@ -15,7 +15,7 @@ from trtbench.errors import InputError
 from trtbench.units import format_bytes
 
 from .disk import atomic_write, open_input
-from .dtypes import Array
+from .dtypes import Array, Arrays
 
 LARGEST_ARRAY = 16 << 30
 
@@ -109,14 +109,14 @@ def _members(path: Path, names: list[str]) -> dict[str, SavedArray]:
     return {name[:-4]: SavedArray(path, name[:-4]) for name in names}
 
 
-def take_npz(path: Path) -> dict[str, Array]:
+def take_npz(path: Path) -> Arrays:
     """The arrays that a worker saved, whose file is not needed after that."""
     arrays = read_npz(path)
     path.unlink()
     return arrays
 
 
-def read_npz(path: Path) -> dict[str, Array]:
+def read_npz(path: Path) -> Arrays:
     """Every array, from one opening of the archive, since each reads the list of its members."""
     members = find_arrays(path)
     if not isinstance(members, dict):

@@ -13,7 +13,7 @@ from trtbench.units import listed, plural
 
 from . import disk
 from .arrays import SavedArray, find_arrays, read_npz
-from .dtypes import Array
+from .dtypes import Array, Arrays
 from .inputs import read_sources
 from .samples import Sample, list_samples
 
@@ -27,7 +27,7 @@ _BY_NAME = "Or give each line its sample's name first."
 _Row = tuple[int, list[str]]  # a line's number, and its cells
 
 
-def labels_of(settings: RunSettings) -> dict[str, Array]:
+def labels_of(settings: RunSettings) -> Arrays:
     """The labels by the samples' names. There are none without `--labels`."""
     if not settings.labels:
         return {}
@@ -35,10 +35,10 @@ def labels_of(settings: RunSettings) -> dict[str, Array]:
     return _read_labels(Path(settings.labels), list_samples(settings.inputs), may_lack=are_boxes)
 
 
-def _read_labels(path: Path, samples: Sequence[Sample], may_lack: bool) -> dict[str, Array]:
+def _read_labels(path: Path, samples: Sequence[Sample], may_lack: bool) -> Arrays:
     """If a table `may_lack` a sample, that one has no labels, as an image with no boxes."""
     saved = find_arrays(path)
-    labels: Array | dict[str, Array]
+    labels: Array | Arrays
     if saved is None:
         labels = _read_table(path, {sample.name for sample in samples})
     elif isinstance(saved, SavedArray):
@@ -60,7 +60,7 @@ def _read_labels(path: Path, samples: Sequence[Sample], may_lack: bool) -> dict[
     return labels | {name: np.zeros(0) for name in missing}
 
 
-def _in_order(path: Path, labels: Array, samples: Sequence[Sample]) -> dict[str, Array]:
+def _in_order(path: Path, labels: Array, samples: Sequence[Sample]) -> Arrays:
     """Share out a row for each sample, or for each item of each sample's batch."""
     sizes = [len(labels) // len(samples)] * len(samples)
     if len(samples) > 1 and len(labels) != len(samples):
@@ -85,7 +85,7 @@ def _batch_size(sample: Sample) -> int:
     return shape[0] if shape else 0
 
 
-def _read_table(path: Path, sample_names: set[str]) -> Array | dict[str, Array]:
+def _read_table(path: Path, sample_names: set[str]) -> Array | Arrays:
     """Lines of numbers, each of which may start with its sample's name."""
     header, rows = _split_header(_read_rows(path))
     if not rows:

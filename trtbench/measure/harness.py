@@ -35,7 +35,7 @@ from .wave import OutputHook
 from .workspace import Workspace
 
 if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
-    from trtbench.files.dtypes import Array
+    from trtbench.files.dtypes import Array, Arrays
 
     from .comparison import Comparison
     from .serving import Serving
@@ -156,7 +156,7 @@ class Harness(contextlib.ExitStack):
         with self._loaded(case, f"Loading {case.model}", _FOR_FIGURES) as model:
             return model.answer.run
 
-    def infer(self, case: Case, only_compiles: bool = False) -> "tuple[Run, dict[str, Array]]":
+    def infer(self, case: Case, only_compiles: bool = False) -> "tuple[Run, Arrays]":
         """The same, and its outputs for the samples that its settings name.
 
         If it `only_compiles`, it shares the GPU with other commands that are timing nothing either.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtbench.files.arrays import take_npz
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.protocol import DescribeLayers
 from trtbench.spec.result import Run
 
@@ -27,10 +27,10 @@ class Trace:
     run: Run  # the model's description, and its summaries
     # `STEP_start` and `STEP_ms` for enqueue, h2d, pipelined_gpu and d2h. Starts count from the
     # beginning of the warm-up, and leave out the pauses between blocks.
-    columns: dict[str, Array]
+    columns: Arrays
     wall_ms: float  # how long the timed blocks took
     warm_up_count: int  # the inferences before those, on all streams
-    outputs: dict[str, Array]  # by their names
+    outputs: Arrays  # by their names
     layer_json: Any  # the inspector's document, if it was asked for
 
 

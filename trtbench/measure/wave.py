@@ -19,13 +19,13 @@ from .model_store import ModelStore
 from .workspace import Workspace
 
 if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
-    from trtbench.files.dtypes import Array
+    from trtbench.files.dtypes import Arrays
 
     from .sampler import Sampler
     from .serving import Serving
 
 # What is done with a run's outputs before it is timed.
-OutputHook = Callable[[Run, "dict[str, Array]"], OutputVerdict]
+OutputHook = Callable[[Run, "Arrays"], OutputVerdict]
 
 _WORKERS_A_CORE = 2  # only one works at a time once they are loaded
 _FREE_SHARE = 0.8  # the rest is for what a worker takes as it loads and traces, and for others

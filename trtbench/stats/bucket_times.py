@@ -12,8 +12,8 @@ from trtbench.spec.result import Slice
 from trtbench.spec.traffic import Served, Traffic
 
 from . import request_times
-from .request_times import Floats, Timeline
-from .summary import rounded
+from .request_times import Timeline
+from .summary import Floats, rounded
 
 _COLUMNS = ("size", "ready", "free", "start", "end", "blind")
 

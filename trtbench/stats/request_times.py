@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from trtbench.spec.result import Load
 from trtbench.spec.traffic import Served, Traffic
 
-from .summary import pool_of, rounded, summarize
-
-Floats = NDArray[np.float64]
+from .summary import Floats, pool_of, rounded, summarize
 
 _FEWEST_FOR_A_CEILING = 4
 

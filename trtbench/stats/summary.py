@@ -13,6 +13,7 @@ from trtbench.spec.trial import PooledSamples
 
 from . import student, verdict
 
+Floats = NDArray[np.float64]
 CONFIDENCE = 0.95
 STORED_SAMPLES = 10_000  # of each metric, over all of a run's processes
 _KEPT = 1 << 20  # in memory, of each metric in each process
@@ -59,7 +60,7 @@ class Series:
 
     def __init__(self) -> None:
         self.count = 0
-        self._blocks: list[NDArray[np.float64]] = []
+        self._blocks: list[Floats] = []
         self._stride = 1
         self._least, self._most = math.inf, -math.inf
         self._sum = self._squares = 0.0
@@ -79,7 +80,7 @@ class Series:
             self._stride *= 2
 
     @property
-    def kept(self) -> NDArray[np.float64]:
+    def kept(self) -> Floats:
         return np.concatenate(self._blocks)
 
     def pool(self) -> PooledSamples:
@@ -129,7 +130,7 @@ def _pooling_stride(count: int) -> int:
     return 1 << ((count - 1) // _POOLED).bit_length()
 
 
-def pool_of(values: NDArray[np.float64]) -> PooledSamples:
+def pool_of(values: Floats) -> PooledSamples:
     """One sample at random from each stride, since a fixed one could keep step with the batches."""
     stride = _pooling_stride(values.size)
     places = np.arange(0, values.size - stride + 1, stride)

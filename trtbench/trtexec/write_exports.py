@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.measure.trace import Trace
 from trtbench.spec.result import Run
 
 _STEPS = {"enqueue": "Enq", "h2d": "H2d", "pipelined_gpu": "Compute", "d2h": "D2h"}
 
 
-def durations(trace: Trace) -> dict[str, Array]:
+def durations(trace: Trace) -> Arrays:
     """Each step's times. As in trtexec, an unmade copy takes 0, and latency includes the copies."""
     zeros = np.zeros_like(trace.columns["pipelined_gpu_ms"])
     times = {step: trace.columns.get(f"{step}_ms", zeros) for step in _STEPS}
@@ -29,7 +29,7 @@ def times_json(trace: Trace) -> str:
     times = durations(trace)
     compute_start = trace.columns["pipelined_gpu_start"]
     compute_end = compute_start + times["pipelined_gpu"]
-    instants: dict[str, Array] = {}
+    instants: Arrays = {}
     for step, key in _STEPS.items():
         start_if_unmade = compute_end if step == "d2h" else compute_start
         start = trace.columns.get(f"{step}_start", start_if_unmade)
@@ -72,7 +72,7 @@ def profile_json(run: Run) -> str:
     return _array(map(json.dumps, layer_rows(run)))
 
 
-def output_json(outputs: dict[str, Array]) -> str:
+def output_json(outputs: Arrays) -> str:
     """The text of --exportOutput. JSON has no NaN or infinity, so those are null."""
     rows = []
     for name, array in outputs.items():

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.measure.trace import Trace
 from trtbench.spec.description import Contents
 from trtbench.spec.result import Environment, Run
@@ -118,7 +118,7 @@ def profile_lines(run: Run) -> Iterator[str]:
         yield _LAYER_ROW.format(**row)
 
 
-def output_lines(outputs: dict[str, Array]) -> Iterator[str]:
+def output_lines(outputs: Arrays) -> Iterator[str]:
     yield "Output Tensors:"
     for name, array in outputs.items():
         yield f"{name}: ({format_shape(array.shape)})"

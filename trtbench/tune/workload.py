@@ -7,7 +7,7 @@ from pathlib import Path
 from trtbench.accuracy.ids import id_ranges, with_ranges
 from trtbench.errors import InputError
 from trtbench.files import held_out
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.files.inputs import Values, parse_values, sources_for
 from trtbench.files.samples import Sample, list_samples, split_input
 from trtbench.measure.case import Case
@@ -26,7 +26,7 @@ class Part:
     """Some inputs, and the original's outputs for them on the CPU."""
 
     settings: RunSettings  # with which a candidate runs them
-    reference: dict[str, Array]  # by name, as a run gives them
+    reference: Arrays  # by name, as a run gives them
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from trtbench.errors import InputError
 from trtbench.files import user_code
 from trtbench.files.arrays import write_npz
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.files.samples import MOST_SAMPLES, check_size
 
 _FORM = "Yield a dictionary for each sample, from the inputs' names to their arrays."
@@ -51,7 +51,7 @@ def _samples(loader: str) -> Iterator[object]:
         yield sample
 
 
-def _arrays(sample: object, subject: str, path: Path) -> dict[str, Array]:
+def _arrays(sample: object, subject: str, path: Path) -> Arrays:
     if not isinstance(sample, Mapping):
         raise InputError(f"{subject} is a {type(sample).__name__}.", _FORM)
     if not sample or not all(isinstance(name, str) for name in sample):

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtbench.errors import MachineError
 from trtbench.files.arrays import write_npz
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.build_settings import BuildSettings
 from trtbench.spec.shapes import Shape
 
@@ -88,7 +88,7 @@ def static() -> Example:
 
 def shape_tensor() -> Example:
     graph = "(float[1] x, int64[1] size) => (float[n] y) { y = Expand(x, size) }"
-    inputs: dict[str, Array] = {"x": np.array([7], np.float32), "size": np.array([5], np.int64)}
+    inputs: Arrays = {"x": np.array([7], np.float32), "size": np.array([5], np.int64)}
     return Example("shape-tensor", graph, _profiles("size", ((1,), (2,), (8,))), inputs, np.full(5, 7, np.float32))
 
 
@@ -109,7 +109,7 @@ def dense() -> Example:
 def overflowing() -> Example:
     """An FP16 export whose product passes 65,504 before it is normalised."""
     x = _RANDOM.normal(0, 1, (16, 64)).astype(np.float16)
-    weights: dict[str, Array] = {
+    weights: Arrays = {
         "w": _RANDOM.normal(0, 8000, (64, 64)).astype(np.float16),
         "scale": np.ones(64, np.float16),
         "bias": np.zeros(64, np.float16),

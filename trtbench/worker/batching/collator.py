@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from trtbench.errors import InputError
 from trtbench.files import dtypes
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.models.lengths import Lengths
 from trtbench.spec.shapes import Shapes
 from trtbench.units import format_bytes
@@ -49,7 +49,7 @@ class PaddedRows:
                 f"{format_bytes(_MOST_BYTES)}.",
                 "Use fewer, or set the short ones apart with --buckets.",
             )
-        self.arrays: dict[str, Array] = {}
+        self.arrays: Arrays = {}
         for name, layout in layouts.items():
             if library.inputs[name].is_shape_tensor:
                 values = np.array(shapes[name], dtypes.numpy_dtype(layout.dtype))

@@ -8,7 +8,7 @@ import numpy as np
 
 from trtbench.accuracy import outputs, rounding
 from trtbench.errors import WrongOutputs
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.check_settings import Tolerance
 from trtbench.spec.shapes import Shape
 from trtbench.worker.stages.call_plan import CallPlan
@@ -140,7 +140,7 @@ class OwnOutputs:
         declared = {tensor.name: tensor.shape for tensor in self._resources.model.outputs}[output]
         return declared[axis] < 0 if is_dynamic and declared else axis < len(shape) - 1
 
-    def of_request(self, arrays: Mapping[str, Array], batch: BatchFeed, position: int) -> dict[str, Array]:
+    def of_request(self, arrays: Mapping[str, Array], batch: BatchFeed, position: int) -> Arrays:
         """The outputs of one of a batch's requests, cut to its length."""
         row = batch.rows[position]
         lengths = self._library.rows[row].lengths
@@ -158,7 +158,7 @@ class OwnOutputs:
     def _batch_axis(self, output: str) -> int | None:
         return 0 if self._library.settings.generates else self._batch_axes.get(output)
 
-    def joined(self, rows: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    def joined(self, rows: Sequence[Mapping[str, Array]]) -> Arrays:
         arrays = dict(rows[0])
         for name in arrays if rows[1:] else ():
             arrays[name] = np.concatenate([row[name] for row in rows], self._batch_axis(name) or 0)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtbench.files import dtypes
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.shapes import Shape
 
 from .interface import LoadedModel, Runner
@@ -28,7 +28,7 @@ class ArrayRunner(Runner):
 
     def __init__(self, model: LoadedModel, stream: WorkStream) -> None:
         super().__init__(model, stream)
-        self._inputs: dict[str, Array] = {}  # views of the caller's memory
+        self._inputs: Arrays = {}  # views of the caller's memory
         self._dtypes = {tensor.name: tensor.dtype for tensor in model.tensors}
         self._input_names = {tensor.name for tensor in model.inputs}
         self._output_names = [tensor.name for tensor in model.outputs]
@@ -36,10 +36,10 @@ class ArrayRunner(Runner):
         self._outputs: Sequence[Array] = ()
 
     @abc.abstractmethod
-    def compute(self, inputs: dict[str, Array]) -> Sequence[Array]:
+    def compute(self, inputs: Arrays) -> Sequence[Array]:
         """The outputs, in the order in which the model lists them."""
 
-    def run_once(self, inputs: dict[str, Array]) -> dict[str, Array]:
+    def run_once(self, inputs: Arrays) -> Arrays:
         start = time.perf_counter()
         self._outputs = self.compute(inputs)
         self.cold_start_ms.setdefault("first_inference", (time.perf_counter() - start) * 1e3)
@@ -54,7 +54,7 @@ class ArrayRunner(Runner):
             for index, view in self._bound_outputs.items():
                 view[...] = self._outputs[index]
 
-    def input_arrays(self) -> dict[str, Array]:
+    def input_arrays(self) -> Arrays:
         """The inputs, as it has last been told them."""
         if self.changed:
             self._bind()
@@ -71,6 +71,6 @@ class ArrayRunner(Runner):
                 self._bound_outputs[self._output_names.index(name)] = view
         self.changed.clear()
 
-    def own_outputs(self) -> dict[str, Array]:
+    def own_outputs(self) -> Arrays:
         outputs = zip(self._output_names, self._outputs, strict=True)
         return {name: np.array(array) for name, array in outputs if name not in self.addresses}

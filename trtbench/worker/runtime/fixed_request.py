@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 
 from .buffer import Buffer, Port
 from .calls import Call, Request
@@ -72,7 +72,7 @@ class FixedRequest(Call, Request):
                 self.runner.download(name, self.stream)
         self.stream.synchronize()
 
-    def infer(self) -> dict[str, Array]:
+    def infer(self) -> Arrays:
         self.run_with_copies(uncopied=self._own_names)
         arrays = {name: port.read() for name, port in self.outputs.items()} | self._own_outputs()
         return {name: arrays[name] for name in self._output_names}
@@ -83,7 +83,7 @@ class FixedRequest(Call, Request):
         shapes |= {name: array.shape for name, array in self._own_outputs().items()}
         return {name: list(shapes[name]) for name in self._output_names}
 
-    def _own_outputs(self) -> dict[str, Array]:
+    def _own_outputs(self) -> Arrays:
         return self.runner.own_outputs() if self._own_names else {}
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from trtbench.errors import InputError
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.description import Tensor
 from trtbench.spec.result import Environment, Layer, LayerProfile, Method, Run
 from trtbench.spec.shapes import Shape, Shapes
@@ -162,7 +162,7 @@ class Runner(abc.ABC):
     def launch(self) -> None:
         """Queue one inference, or on the CPU make it. This is the timed path."""
 
-    def run_once(self, inputs: dict[str, Array]) -> dict[str, Array]:
+    def run_once(self, inputs: Arrays) -> Arrays:
         """One inference from and to NumPy's arrays, which shows the outputs' shapes."""
         raise NotImplementedError
 
@@ -190,7 +190,7 @@ class Runner(abc.ABC):
         """
         return False
 
-    def own_outputs(self) -> dict[str, Array]:
+    def own_outputs(self) -> Arrays:
         """Those of the last launch, which has ended."""
         return {}
 

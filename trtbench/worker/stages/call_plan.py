@@ -12,7 +12,7 @@ import numpy as np
 
 from trtbench.errors import InputError
 from trtbench.files import dtypes
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.shapes import Shapes
 from trtbench.units import format_shape
 from trtbench.worker.runtime import profiles
@@ -335,7 +335,7 @@ class CallPlan(Request):
         call.bind()
         return call.runner, call.launch
 
-    def results(self) -> dict[str, Array]:
+    def results(self) -> Arrays:
         """The outputs of the request that has just ended."""
         resources = self._resources
         ports = {name: self.port(name) for name in resources.outputs if name in self._buffers}
@@ -350,7 +350,7 @@ class CallPlan(Request):
             arrays[name] = port.read()
         return {name: arrays[name] for name in resources.outputs}
 
-    def first_outputs(self) -> dict[str, Array]:
+    def first_outputs(self) -> Arrays:
         """Run as much of it as shows whether its inputs were read rightly, and give the outputs."""
         self.begin()
         self.launch_all(until=min(self.count, 2))

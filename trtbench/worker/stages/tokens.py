@@ -7,7 +7,7 @@ import numpy as np
 
 from trtbench.errors import InputError, MachineError
 from trtbench.files import dtypes
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.files.inputs import Values
 from trtbench.models.sizing import complete
 from trtbench.spec.roles import COUNTERS, PROMPTS, Role
@@ -68,7 +68,7 @@ class TokenCallPlan(CallPlan):
         self._tokens = Layout("int64", (self.sequences.batch, self.sequences.new))
         self._tokens_buffer = resources.buffer(TOKENS, self._tokens.size_bytes)
         self._is_first_request = True
-        self._not_finite: dict[str, Array] = {}
+        self._not_finite: Arrays = {}
         self._check_given()
 
     def _layout_of_rows(self) -> Layout:
@@ -346,7 +346,7 @@ class TokenCallPlan(CallPlan):
             buffer = self._tokens_buffer
             self.stream.copy_in(buffer.address, buffer.host.address, self._tokens.size_bytes)
 
-    def first_outputs(self) -> dict[str, Array]:
+    def first_outputs(self) -> Arrays:
         arrays = super().first_outputs()
         arrays[TOKENS] = arrays[TOKENS][:, :2]
         if "first_logits" in arrays and self.count > 1:
@@ -360,7 +360,7 @@ class TokenCallPlan(CallPlan):
         goes_on_alike = "second_logits" in ours and ours[TOKENS][0, 0] == theirs[TOKENS][0, 0]
         return ["first_logits", "second_logits"] if goes_on_alike else ["first_logits"]
 
-    def results(self) -> dict[str, Array]:
+    def results(self) -> Arrays:
         arrays = {TOKENS: self._chosen.copy()}
         if self._scores[0].dtype.kind != "i":
             arrays["first_logits"] = dtypes.portable(self._scores[0].copy(), self._rows.dtype)

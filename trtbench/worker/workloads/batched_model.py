@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.result import Run
 from trtbench.worker.batching.batch_feed import BatchFeed
 from trtbench.worker.batching.collation import MOST_PREPARED, Collation
@@ -57,7 +57,7 @@ class BatchedModel(StagedModel):
             )
         return super()._graph_obstacle(stage)
 
-    def _outputs_by_sample(self) -> Iterator[dict[str, Array]]:
+    def _outputs_by_sample(self) -> Iterator[Arrays]:
         """Each sample's own outputs. One that has several rows may lie in several batches."""
         rows = self._library.rows
         missing = {sample: self._library.size_of(sample) for sample in self._library.feeds}
@@ -76,7 +76,7 @@ class BatchedModel(StagedModel):
                 if not missing[sample]:
                     yield self._named(sample, parts.pop(sample))
 
-    def _named(self, sample: str, parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    def _named(self, sample: str, parts: Sequence[Mapping[str, Array]]) -> Arrays:
         joined = self._own_outputs.joined(parts)
         return {f"{sample}/{name}": array for name, array in joined.items()}
 
@@ -86,7 +86,7 @@ class BatchedModel(StagedModel):
         for outputs in itertools.islice(self._outputs_by_sample(), count):
             yield from outputs.items()
 
-    def outputs(self) -> dict[str, Array]:
+    def outputs(self) -> Arrays:
         """In the order of the samples, whatever their buckets."""
         places = {sample: index for index, sample in enumerate(self._library.feeds)}
         arrays = super().outputs().items()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.models.batches import batch_of
 from trtbench.models.lengths import open_axes
 from trtbench.spec.result import Graph, Run
@@ -100,7 +100,7 @@ class FixedModel(ReadyModel):
         model = self._model
         fitting = profiles.fitting(model.inputs, model.profiles, self._shapes)
         runner = model.runner(stream, Usage((self._profile, *fitting), is_fixed=True))
-        made: dict[str, Array] = {}  # the values that the runner has asked for
+        made: Arrays = {}  # the values that the runner has asked for
 
         def layouts_at(shapes: Shapes) -> Layouts:
             def values(name: str, layout: Layout) -> Array:
@@ -165,7 +165,7 @@ class FixedModel(ReadyModel):
     def request(self) -> None:
         self.calls[0].run_with_copies(self._resident)
 
-    def outputs(self) -> dict[str, Array]:
+    def outputs(self) -> Arrays:
         return self.calls[0].infer()
 
     @property

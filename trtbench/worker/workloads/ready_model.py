@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.result import Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.trial import LayerStep
@@ -91,7 +91,7 @@ class ReadyModel(abc.ABC):
         """One whole request on the first stream, waited for."""
 
     @abc.abstractmethod
-    def outputs(self) -> dict[str, Array]: ...
+    def outputs(self) -> Arrays: ...
 
     def each_output(self) -> Iterable[tuple[str, Array]]:
         """The outputs to look over, where those of many samples might not fit in memory at once."""

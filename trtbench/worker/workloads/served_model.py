@@ -12,8 +12,7 @@ from trtbench.spec.instruments import ENERGY_NEEDS_S
 from trtbench.spec.traffic import Served, Traffic
 from trtbench.spec.traffic_settings import PATTERNS
 from trtbench.stats import arrivals
-from trtbench.stats.request_times import Floats
-from trtbench.stats.summary import rounded
+from trtbench.stats.summary import Floats, rounded
 from trtbench.worker.batcher import serve
 
 from .ready_model import ReadyModel

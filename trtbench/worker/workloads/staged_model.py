@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from trtbench.errors import InputError
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.models.lengths import open_axes
 from trtbench.models.pipeline import naming_stage
 from trtbench.spec.result import Engine, LayerProfile, Method, Run
@@ -181,7 +181,7 @@ class StagedModel(ReadyModel):
     def without_sample(self, name: str) -> str:
         return name.partition("/")[2] if self._samples[0] else name
 
-    def _outputs_by_sample(self) -> Iterator[dict[str, Array]]:
+    def _outputs_by_sample(self) -> Iterator[Arrays]:
         """Run each in turn. Carried state starts afresh."""
         for stage in self._stages:
             stage.resources.turn = 0
@@ -189,7 +189,7 @@ class StagedModel(ReadyModel):
             request.run()
             yield self._results(sample)
 
-    def _results(self, sample: int) -> dict[str, Array]:
+    def _results(self, sample: int) -> Arrays:
         prefix = f"{self._samples[sample]}/" if self._samples[sample] else ""
         arrays = {}
         for stage in self._stages:
@@ -197,9 +197,9 @@ class StagedModel(ReadyModel):
                 arrays[prefix + stage.qualified(name)] = array
         return arrays
 
-    def outputs(self) -> dict[str, Array]:
+    def outputs(self) -> Arrays:
         """Each output of a folder's sample is named SAMPLE/OUTPUT."""
-        arrays: dict[str, Array] = {}
+        arrays: Arrays = {}
         size = 0
         for outputs in self._outputs_by_sample():
             arrays |= outputs

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trtbench.spec.traffic import Served, Traffic
 from trtbench.stats import bucket_times, request_times
-from trtbench.stats.request_times import Floats
+from trtbench.stats.summary import Floats
 from trtbench.worker.batcher import Queue, SamplesOf
 from trtbench.worker.runtime.interface import Runner
 from trtbench.worker.runtime.stream import WorkStream

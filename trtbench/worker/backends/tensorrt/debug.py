@@ -11,7 +11,7 @@ import numpy as np
 from trtbench.errors import InputError
 from trtbench.files import dtypes
 from trtbench.files.arrays import write_npy
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.worker.cuda.driver import check, driver
 from trtbench.worker.runtime.layout import Layout
 
@@ -36,7 +36,7 @@ def save_debug_tensors(runner: "EngineRunner", upload: Callable[[], None], folde
     """Run once, and save each tensor that the engine marks. `upload` queues the inputs' copies."""
     trt = runner.engine.trt
     flag = "--debug-tensors"
-    arrays: dict[str, Array] = {}
+    arrays: Arrays = {}
 
     class Listener(trt.require(trt.api, "IDebugListener", flag)):  # type: ignore[misc]
         def process_debug_tensor(

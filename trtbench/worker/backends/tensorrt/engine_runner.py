@@ -11,7 +11,7 @@ import numpy as np
 
 from trtbench.errors import InputError, MachineError
 from trtbench.files import dtypes
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shape, Shapes, folded
 from trtbench.spec.trial import LayerStep
@@ -226,7 +226,7 @@ class EngineRunner(Runner):
     def download(self, name: str, stream: "WorkStream") -> None:
         self.data_dependent[name].port.download(stream)
 
-    def own_outputs(self) -> dict[str, Array]:
+    def own_outputs(self) -> Arrays:
         arrays = {}
         for name, output in self.data_dependent.items():
             output.port.download(self.stream)

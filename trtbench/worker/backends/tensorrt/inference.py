@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from trtbench.files import dtypes
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.worker.cuda.driver import Stream
 from trtbench.worker.runtime.fixed_request import IoBuffers
 
@@ -22,7 +22,7 @@ class Inference:
         self._runner.allocate_activations("static")
         self._buffers = IoBuffers(self._runner)
 
-    def run(self, profile: int, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, profile: int, inputs: Mapping[str, Array]) -> Arrays:
         runner = self._runner
         shapes = {}
         for tensor in runner.model.inputs:

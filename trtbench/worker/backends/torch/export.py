@@ -12,7 +12,7 @@ import torch
 
 from trtbench.errors import InputError, MachineError
 from trtbench.files.arrays import write_npz
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.files.samples import EXAMPLES
 from trtbench.spec.description import Tensor
 from trtbench.spec.protocol import Export, Exported
@@ -60,7 +60,7 @@ def write_files(worker: WorkerContext, request: Export) -> Exported:
         shape = feeds[0].given_shapes().get(tensor.name, usual[tensor.name])
         sample[tensor.name] = feeds[0].array(Layout(tensor.dtype, shape), tensor.name)
 
-    def sample_at(shapes: Shapes) -> dict[str, Array]:
+    def sample_at(shapes: Shapes) -> Arrays:
         return {name: _stretched(array, shapes[name]) for name, array in sample.items()}
 
     traced = {}  # the exporter takes a size of 1 for a constant
@@ -83,7 +83,7 @@ def write_files(worker: WorkerContext, request: Export) -> Exported:
     return exported
 
 
-def _write_check(module: UserModule, sample: dict[str, Array], folder: Path, name: str) -> None:
+def _write_check(module: UserModule, sample: Arrays, folder: Path, name: str) -> None:
     write_npz(folder / "outputs" / f"{name}.npz", module.try_on(sample))
     write_npz(folder / "inputs" / f"{name}.npz", sample)
 
@@ -92,7 +92,7 @@ def _size(shapes: Shapes) -> int:
     return sum(map(math.prod, shapes.values())) or 1
 
 
-def _with_noise(sample: dict[str, Array]) -> dict[str, Array]:
+def _with_noise(sample: Arrays) -> Arrays:
     rng = np.random.default_rng(0)
     for name, array in sample.items():
         if array.dtype.kind == "f":
@@ -132,7 +132,7 @@ def _dynamic_axes(tensor: Tensor, all_shapes: Sequence[Shapes], settings: RunSet
 
 
 def _export(
-    module: UserModule, inputs: dict[str, Array], output_names: list[str], dynamic: list[dict[int, str]], target: str
+    module: UserModule, inputs: Arrays, output_names: list[str], dynamic: list[dict[int, str]], target: str
 ) -> None:
     if not importlib.util.find_spec("onnxscript"):
         raise MachineError("PyTorch's exporter needs onnxscript.", "Install the [onnxruntime] extra.")

@@ -10,7 +10,7 @@ import torch
 
 from trtbench.errors import InputError, MachineError
 from trtbench.files import dtypes
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Arrays
 from trtbench.spec.description import Tensor
 from trtbench.spec.shapes import Shape
 from trtbench.worker.cuda.driver import check, driver
@@ -45,7 +45,7 @@ class GpuRunner(Runner):
         self._stream = torch.cuda.ExternalStream(stream.address, model.device)
         self._pool = torch.cuda.graph_pool_handle()  # its graphs never run at the same time
 
-    def run_once(self, inputs: dict[str, Array]) -> dict[str, Array]:
+    def run_once(self, inputs: Arrays) -> Arrays:
         torch.cuda.set_stream(self._stream)
         model = self.model
         arrays = model.arrays([as_tensor(inputs[tensor.name], model.device) for tensor in model.inputs])

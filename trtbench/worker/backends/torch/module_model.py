@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from trtbench.errors import InputError, MachineError
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.result import Environment, Method, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.worker.runtime.array_runner import ArrayRunner
@@ -79,7 +79,7 @@ class ModuleModel(LoadedModel):
             self.cold_start_ms.setdefault("compile", (time.perf_counter() - start) * 1e3)
         return outputs
 
-    def arrays(self, tensors: Sequence[Any]) -> dict[str, Array]:
+    def arrays(self, tensors: Sequence[Any]) -> Arrays:
         """What a call gives, in the outputs' own types."""
         if self._may_recompile:
             self._refuse_recompiling(tensors)
@@ -123,11 +123,11 @@ class CpuRunner(ArrayRunner):
 
     model: ModuleModel
 
-    def run_once(self, inputs: dict[str, Array]) -> dict[str, Array]:
+    def run_once(self, inputs: Arrays) -> Arrays:
         names = self.model.module.examples
         return self.model.arrays([torch.from_numpy(inputs[name]) for name in names])
 
-    def compute(self, inputs: dict[str, Array]) -> Sequence[Array]:
+    def compute(self, inputs: Arrays) -> Sequence[Array]:
         return list(self.run_once(inputs).values())
 
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from trtbench.errors import GpuMemoryError, InputError, MachineError, TrtbenchError
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.files.user_code import blaming, file_of, load_function, user_traceback
 from trtbench.models.engine.wrappers.lookalikes import THREE_LINES
 from trtbench.worker.runtime.layout import dtype_of
@@ -59,7 +59,7 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
         self._places = [at for at, leaf in enumerate(self._leaves) if torch.is_tensor(leaf)]
         self._types = [self._leaves[place].dtype for place in self._places]
         self._changes_inputs = False
-        self.examples: dict[str, Array] = {}  # by the input's name
+        self.examples: Arrays = {}  # by the input's name
         for input_name, tensor in named_tensors(_by_parameter(self.module, examples), ""):
             self.examples[input_name] = self._supported(input_name, tensor)
         if not self.examples or len(self.examples) != len(self._places):
@@ -87,7 +87,7 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
     def forward(self, tensors: Sequence[Any]) -> list[Any]:
         return [tensor for _, tensor in named_tensors(self._result(tensors), "")]
 
-    def try_on(self, arrays: Mapping[str, Array], device: Any = "cpu") -> dict[str, Array]:
+    def try_on(self, arrays: Mapping[str, Array], device: Any = "cpu") -> Arrays:
         """Its outputs by name. This also finds whether it writes into its inputs."""
         try:
             tensors = [as_tensor(arrays[name], device) for name in self.examples]
@@ -101,7 +101,7 @@ class UserModule(torch.nn.Module):  # type: ignore[misc]
             raise self.failure(f"Running {self.name}", error) from None
         if not outputs:
             raise InputError(f"{self.name} gives no tensor, but a {type(result).__name__}.")
-        named: dict[str, Array] = {}
+        named: Arrays = {}
         for name, tensor in outputs:
             while name in self.examples or name in named:
                 name += "_out"

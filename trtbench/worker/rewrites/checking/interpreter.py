@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.worker.backends.onnxruntime.node_session import OrtValue
 from trtbench.worker.rewrites.dataflow import subgraphs, within
 
@@ -32,7 +32,7 @@ class Interpreter:
         self._borrowed: list[OrtValue] = []  # whose memory is an array's, and may be shared
         self._watch: Watcher | None = None
 
-    def run(self, inputs: Mapping[str, Array], watch: Watcher | None = None) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Array], watch: Watcher | None = None) -> Arrays:
         graph = self._graph
         self._watch = watch
         try:

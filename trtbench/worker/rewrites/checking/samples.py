@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtbench.files.arrays import SavedArray
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.files.inputs import Raw, Values
 from trtbench.models.batches import batch_of
 from trtbench.spec.description import Tensor
@@ -76,7 +76,7 @@ class Samples:
             if profile not in covered:
                 self.all += self._generated(profile, first_feed)
 
-    def arrays(self, sample: Sample) -> dict[str, Array]:
+    def arrays(self, sample: Sample) -> Arrays:
         with naming_sample(sample.name):
             return {tensor.name: self._array(sample, tensor) for tensor in self.inputs}
 

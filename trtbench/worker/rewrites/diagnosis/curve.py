@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtbench.accuracy.difference import relative_error
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.spec.diagnosis import ErrorSource, NodeError
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun
@@ -30,7 +30,7 @@ class Curve:
     def __init__(self, lab: Lab, reference: Interpreter, sample: Sample) -> None:
         self._lab = lab
         self._sample = sample
-        self._sketches: dict[str, Array] = {}
+        self._sketches: Arrays = {}
         self.sizes: dict[str, int] = {}
         self.nodes: dict[str | None, ir.Node] = {}  # of the subject, by the tensors that they write
         for node in lab.subject.flow.nodes:

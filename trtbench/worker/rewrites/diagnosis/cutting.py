@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from trtbench.files.dtypes import Array
+from trtbench.files.dtypes import Array, Arrays
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
 from trtbench.worker.rewrites.dataflow import Dataflow, operands, subgraphs, within
@@ -72,10 +72,10 @@ class Cutter:
                 return operand
         return None
 
-    def inputs_for(self, part: ir.Model) -> dict[str, Array]:
+    def inputs_for(self, part: ir.Model) -> Arrays:
         """What its inputs held in the whole model, or zeros where the CPU never got to them."""
         wanted = {str(value.name): value for value in part.graph.inputs}
-        arrays: dict[str, Array] = {}
+        arrays: Arrays = {}
 
         def watch(value: ir.Value, array: Array) -> None:
             if value.name in wanted and value.name not in arrays:
