@@ -13,6 +13,8 @@ from tests.machines import ROOT, one_line
 SCHEMA = ROOT / "build/triton/tritonclient/grpc/model_config_pb2.py"
 SHORT = ("--duration", "1s")
 
+ONE_SETTING = ("--max-batch", "1", "--streams", "1")
+
 
 @pytest.fixture
 def coarse(standin):
@@ -166,7 +168,7 @@ print(load.capacity_per_s == load.offered_per_s > 0, load.padded_to, result.conc
 def late_burst(machine):
     stamps = [i / 20 for i in range(1400)] + [70 + i / 1500 for i in range(300)]
     machine.write("late.csv", "\n".join(map(str, stamps)))
-    return "--arrivals", "late.csv", "--max-p99", "20ms", "--max-batch", "1", "--streams", "1"
+    return "--arrivals", "late.csv", "--max-p99", "20ms", *ONE_SETTING
 
 
 def test_a_burst_at_the_end_of_a_trace_sets_the_answer(coarse):
@@ -177,6 +179,14 @@ def test_a_burst_at_the_end_of_a_trace_sets_the_answer(coarse):
     coarse.cli("run", engine, *flags, "--rate", f"{load['capacity_per_s'] * 1.3}/s", code=1)
 
 
+def test_compare_replays_as_many_laps(coarse):
+    coarse.write("t.csv", "\n".join(map(str, range(101))))
+    engine = coarse.engine("pooled")
+    coarse.cli("capacity", engine, "--arrivals=t.csv", "--max-p99=60ms", *ONE_SETTING, "-o", "c.json")
+    result = coarse.json("compare", "c.json", engine, "--fail-on=never")
+    assert result["runs"][0]["load"]["requests"] == result["base_runs"][0]["load"]["requests"] > 101
+
+
 def test_a_cut_trace_says_so_and_is_not_compared_with_the_whole(coarse):
     engine, flags = coarse.engine("batched"), late_burst(coarse)[:2]
     coarse.cli("run", engine, *flags, "-o", "whole.json")
@@ -185,7 +195,7 @@ def test_a_cut_trace_says_so_and_is_not_compared_with_the_whole(coarse):
 
 
 def test_a_limit_near_one_request_s_time_is_kept_by_light_traffic(coarse):
-    flags = ("--max-p99", "4ms", "--max-batch", "1", "--streams", "1")
+    flags = ("--max-p99", "4ms", *ONE_SETTING)
     load = coarse.json("capacity", coarse.engine("batched"), *flags)["runs"][0]["load"]
     assert load["capacity_per_s"] < 0.04 * 1e3 / 2
 

@@ -5,12 +5,13 @@ import math
 from typing import NamedTuple
 
 from trtbench.measure.harness import Harness
+from trtbench.measure.traffic_budget import with_laps
 from trtbench.spec import metrics
 from trtbench.spec.result import Run
 from trtbench.units import format_rate
 
 from .finalists import CONFIRM_MOST_S, CONFIRM_S, Finalist, Finalists
-from .goal import Goal, with_laps
+from .goal import Goal
 from .search import CLOSE, FINALISTS, HEAVY, latency_of, round_down
 
 _REQUESTS = 2000  # that a confirming run should have

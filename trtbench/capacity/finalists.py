@@ -8,13 +8,13 @@ from trtbench.errors import GpuMemoryError, InputError
 from trtbench.measure.case import Case
 from trtbench.measure.harness import Harness
 from trtbench.measure.serving import Serving
-from trtbench.measure.traffic_budget import trace_of, traffic_of
+from trtbench.measure.traffic_budget import trace_of, traffic_of, with_laps
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import Served
 from trtbench.stats import limits
 from trtbench.stats.arrivals import busiest_start
 
-from .goal import Goal, with_laps, with_setting
+from .goal import Goal, with_setting
 from .progress import TrafficCount
 from .search import Search, Setting, Space, Try, round_down
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from trtbench.measure.case import Case
 from trtbench.measure.case_names import model_names
 from trtbench.measure.harness import Harness
-from trtbench.measure.traffic_budget import requests_for_tails, trace_of
+from trtbench.measure.traffic_budget import requests_for_tails
 from trtbench.run.case_run import run_case
 from trtbench.spec import metrics
 from trtbench.spec.result import Run
@@ -56,10 +56,3 @@ def with_setting(settings: RunSettings, setting: Setting, rate: float | None = N
         max_delay_s=setting.max_delay_s,
     )
     return dataclasses.replace(settings, streams=setting.streams, load=traffic)
-
-
-def with_laps(settings: RunSettings, requests: float) -> RunSettings:
-    """A short trace is repeated, or it would end before its queue had grown."""
-    trace = trace_of(settings)
-    laps = math.ceil(requests / trace.seconds.size) if trace else None
-    return dataclasses.replace(settings, load=dataclasses.replace(settings.load, trace_laps=laps))

@@ -13,6 +13,7 @@ from trtbench.measure.backend_settings import NOT_FOR_ENGINES, settings_for
 from trtbench.measure.case import Case
 from trtbench.measure.case_checks import check_models
 from trtbench.measure.harness import Harness
+from trtbench.measure.traffic_budget import with_laps
 from trtbench.models.build_folders import builds_in
 from trtbench.models.source import model_source
 from trtbench.run.command import run_cases
@@ -136,7 +137,7 @@ def _settings_like(run: Run, model: Path, given: RunSettings, typed: Collection[
         values["load.together"] = True
     if given.wants_layers and run.layer_profile and run.layer_profile.method == "profiler":
         values["layer_method"] = "profiler"
-    settings = from_paths(RunSettings, values | overrides)
+    settings = with_laps(from_paths(RunSettings, values | overrides), run.load.requests if run.load else 1)
     for loader in filter(None, map(loader_of, settings.inputs)):
         raise InputError(
             f"The stored run '{run.name}' took its samples from {loader}, and a result never makes Python run.",

@@ -1,5 +1,6 @@
 """How many requests a trial's traffic has."""
 
+import dataclasses
 import math
 from collections.abc import Collection
 from typing import TYPE_CHECKING, NamedTuple
@@ -50,6 +51,13 @@ def trace_of(settings: RunSettings) -> "Trace | None":
     from trtbench.files.traces.trace import read_trace  # late, since it needs numpy
 
     return read_trace(settings.load.trace, settings.load.trace_form, settings.seed)
+
+
+def with_laps(settings: RunSettings, requests: float) -> RunSettings:
+    """A short trace is repeated, or it would end before its queue had grown."""
+    trace = trace_of(settings)
+    laps = math.ceil(min(requests, MOST_REQUESTS) / trace.seconds.size) if trace else None
+    return dataclasses.replace(settings, load=dataclasses.replace(settings.load, trace_laps=laps))
 
 
 def _rate_of_first(count: int, trace: "Trace", duration_s: float | None) -> float:
