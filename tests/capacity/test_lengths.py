@@ -109,6 +109,12 @@ print(result.runs[0].load.buckets, result.exit_code)
     assert slow.python(source) == "[300] 0\n"
 
 
+def test_many_buckets_may_have_three_streams(slow):
+    folder(slow, [2, 4, 6, 8])
+    flags = ("--input=samples", "--buckets=2,4,6,8", "--max-batch=1", *FLAGS[:2], *FLAGS[6:])
+    assert slow.json("capacity", slow.onnx("pooled"), *flags)["runs"][0]["method"]["streams"] == 3
+
+
 def test_one_bucket_of_the_longest_is_not_set_against_itself(slow):
     folder(slow, [7, 30])
     said = slow.cli("capacity", slow.onnx("pooled"), "--input", "samples", *FLAGS, "--buckets=30")

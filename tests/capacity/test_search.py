@@ -100,6 +100,13 @@ def test_of_settings_with_one_capacity_the_quickest_wins():
     assert search.highest_rates()[0][0].max_batch == 4
 
 
+def test_queues_that_overlap_keep_a_stream_that_gains_little():
+    def probe(setting, *arguments):
+        return device(0, 1 - setting.streams / 100, 0)(setting, *arguments)
+
+    assert (1, 2) in Search(probe, Space([(1, 1), (1, 2)], overlaps=True), [], 1).ceilings
+
+
 def test_a_search_keeps_to_its_time():
     space = Space([(batch, 1) for batch in BATCHES], seconds=6)
     search = Search(device(5, 10, 0), space, [(Figure("request_ms", "p99"), 300)], 100)

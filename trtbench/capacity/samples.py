@@ -36,7 +36,6 @@ _SLOW_BATCH_S = 0.15  # after which no larger one is timed
 _SEARCH_S = 45.0  # of traffic
 _PADDED_SEARCH_S = 15.0
 _CONTEST_S = 8.0  # for each set of buckets
-_CONTEXTS = 10  # of all the buckets together, unless each has only two
 _FEW_TIMED = 8  # requests in a closed loop, while their cost is unknown
 
 
@@ -124,8 +123,8 @@ class SamplePlanner:
             self.rivals = []
         # Where shapes are cheap, the search may overrule the estimate.
         most = plan.batch if compiles else 2 * plan.batch
-        if not choices.streams:
-            streams = streams[: max(_CONTEXTS // len(plan.buckets), 2)]
+        if not choices.streams and plan.buckets[2:]:  # each bucket holds a context for each stream
+            streams = streams[:3]
         rate = model.rate(plan)
         space = self._space([batch for batch in batches if batch <= most], streams, rate, _SEARCH_S)
         if plan.buckets[1:] and settings.backend.uses_gpu and not settings.load.trace:

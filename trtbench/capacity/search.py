@@ -106,6 +106,7 @@ class Search:
         batches: defaultdict[int, list[int]] = defaultdict(list)
         for batch, streams in self._space.pairs:
             batches[streams].append(batch)
+        gain = 1 if self._space.overlaps else _GAIN  # their ceiling understates what they hold
         for streams in batches:
             known = len(self.ceilings)
             without_gain = 0
@@ -120,7 +121,7 @@ class Search:
                     paced = self._probe(Setting(streams, 0.0, batch), 1.2 * rate, count, 0).load
                     rate = max(rate, paced.achieved_per_s if paced.requests >= count else 0)
                 service_s = (served.metrics["service_ms"].median or 0) / 1e3
-                if rate > _GAIN * self._best_within(batch, streams) or not self._space.prunes:
+                if rate > gain * self._best_within(batch, streams) or not self._space.prunes:
                     self.ceilings[batch, streams] = rate
                     self._service_s[batch, streams] = service_s
                     without_gain = 0
