@@ -179,12 +179,15 @@ def test_a_burst_at_the_end_of_a_trace_sets_the_answer(coarse):
     coarse.cli("run", engine, *flags, "--rate", f"{load['capacity_per_s'] * 1.3}/s", code=1)
 
 
-def test_compare_replays_as_many_laps(coarse):
+def test_compare_replays_the_winner_with_its_laps(coarse):
     coarse.write("t.csv", "\n".join(map(str, range(101))))
-    engine = coarse.engine("pooled")
-    coarse.cli("capacity", engine, "--arrivals=t.csv", "--max-p99=60ms", *ONE_SETTING, "-o", "c.json")
-    result = coarse.json("compare", "c.json", engine, "--fail-on=never")
-    assert result["runs"][0]["load"]["requests"] == result["base_runs"][0]["load"]["requests"] > 101
+    engine = coarse.engine("batched")
+    flags = (engine, "--arrivals=t.csv", "--streams=1")
+    best, _ = coarse.json("capacity", *flags, "--max-p99=60ms", "--max-batch=1,2", "-o", "c.json")["runs"]
+    (run,) = coarse.json("compare", "c.json", engine, "--fail-on=never")["runs"]
+    assert run["load"]["requests"] == best["load"]["requests"] > 101
+    coarse.cli("run", *flags, f"--rate={best['load']['offered_per_s']}/s", "--max-batch=2", "-o", "r.json")
+    assert "repeated to" in coarse.error("compare", "c.json", "r.json")
 
 
 def test_a_cut_trace_says_so_and_is_not_compared_with_the_whole(coarse):

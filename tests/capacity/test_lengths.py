@@ -125,13 +125,16 @@ def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
     rows = "".join(f"{index / 99 + index % 3 / 999},{3 + index % 5 * 6}\n" for index in range(150))
     slow.write("t.csv", f"time,ContextTokens\n{rows}")
     flags = (slow.engine("pooled"), "--arrivals", "t.csv", *FLAGS, "--price", "3 EUR/h")
-    result = slow.json("capacity", *flags, "--buckets", "10,32", "--rate", "5000/s")
+    result = slow.json("capacity", *flags, "--buckets", "10,32", "--rate", "5000/s", "-o", "c.json")
     load = result["runs"][0]["load"]
     assert (load["buckets"], load["padded_to_longest"]["length"]) == ([10, 32], 27)
     assert load["requests"] > 150  # a short trace is repeated, at its rate
     assert load["achieved_per_s"] == pytest.approx(load["capacity_per_s"], rel=0.1)
     assert load["cost_per_hour"] == 3 * load["gpus_needed"] > 3
     assert load["cost_per_million"] == pytest.approx(load["cost_per_hour"] / 18)
+    slow.cli("compare", "c.json", flags[0], "--fail-on=never")
+    slow.cli("run", *flags, "--rate=50/s", "-o", "r.json")
+    assert "timed_requests" in slow.error("compare", "c.json", "r.json")
     assert "past the last bucket" in slow.error("capacity", *flags, "--buckets", "16")
 
 

@@ -171,7 +171,8 @@ def test_any_padding_of_the_same_requests_compares(standin):
     folder(standin, LENGTHS)
     flags = (standin.engine("pooled"), *TRAFFIC[:2], "--rate", "500/s", "--max-batch", "4", *QUICK)
     standin.cli("run", *flags, "-o", "a.json")
-    standin.cli("run", *flags, "--buckets", "8,32", "-o", "b.json")
+    for name in "bc":
+        standin.cli("run", *flags, "--buckets", "8,16,32", "-o", f"{name}.json")
     result = standin.json("compare", "a.json", "b.json", "--fail-on", "never")
     assert "buckets" in [row["what"] for row in result["differences"]]
     assert result["runs"][0]["fingerprints"] == result["base_runs"][0]["fingerprints"]
@@ -180,6 +181,9 @@ def test_any_padding_of_the_same_requests_compares(standin):
     result = standin.json("compare", *flags, *sides)
     runs = (*result["base_runs"], *result["runs"])
     assert [run["load"]["buckets"] for run in runs] == [[32], [8, 32]]
+    for sides, figure in (("ab", ("samples_per_s", None)), ("bc", ("gpu_ms", "mean"))):
+        row = standin.json("compare", *(f"{side}.json" for side in sides), "--fail-on=never")["comparisons"][0]
+        assert (row["metric"], row.get("statistic")) == figure
 
 
 def test_a_suite_s_list_of_numbers_is_one_set_of_buckets(standin):

@@ -19,7 +19,7 @@ from trtbench.spec.result import Result
 from trtbench.spec.settings import RunSettings, as_sweep
 
 from . import stored
-from .stored_sides import check_judged, compare_results
+from .stored_sides import check_judged, compare_results, without_runners_up
 
 
 def compare(
@@ -124,7 +124,7 @@ def _compare_with_stored(
             "Compare the engines themselves, or leave it out.",
         )
     paths = dict.fromkeys((base, *new))
-    results = {path: stored.load(path) for path in paths if stored.is_stored(path)}
+    results = {path: without_runners_up(stored.load(path)) for path in paths if stored.is_stored(path)}
     models = [path for path in paths if path not in results]
     unused = [path for path in changed(settings) if path != "layers"]
     if unused and not models:

@@ -74,6 +74,7 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
     "past_tokens": lambda run: run.generation and run.generation.past_tokens,
     "carried_state": lambda run: bool(run.settings.get("feed") and not run.generation),
     "samples": lambda run: f"{run.dataset.samples} ({run.dataset.digest})" if run.dataset else "one",
+    "timed_requests": lambda run: run.settings.get("load", {}).get("timed_requests", "all"),
     "stages": _stages,
     "cache": lambda run: run.generation and run.generation.cache,
     "specialization": lambda run: run.method.specialization,
@@ -101,7 +102,7 @@ _ASPECTS: dict[str, Callable[[Run], Any]] = {
 # The sides must agree in these two sets of aspects.
 _METHOD: tuple[str, ...] = ("gpu", "transfers", "streams", "flush_l2", "idle_ms", "layer_method")
 _METHOD += ("rate", "arrivals", "max_batch", "max_delay_ms", "shared_with", "new_tokens", "samples")
-_METHOD += ("past_tokens", "carried_state", "ranks")
+_METHOD += ("past_tokens", "carried_state", "ranks", "timed_requests")
 _HARDWARE = ("sm_count", "gpu_memory", "board", "power_mode")
 _MEMORY_APART = 1.1  # a driver, ECC or a Jetson's carve-outs change it by less
 _BUILDS_APART = 1.5

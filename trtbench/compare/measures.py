@@ -12,6 +12,7 @@ from .pairing import Pair
 
 REQUEST = Figure("request_ms", "median")
 _WORTH_SAYING = 0.25
+_OF_A_BATCH = ("gpu", "latency", "throughput")
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,12 @@ def _shared_figure(pair: Pair, gate: str) -> Figure | None:
         figures = [REQUEST] if any(overloads(pair)) else figures[:1]
     elif gate == "gpu" and all(run.method.shared_with for run in runs):
         figures = [REQUEST]
+    elif gate in _OF_A_BATCH and len({run.dataset and run.dataset.mean_batch for run in runs}) > 1:
+        figures = [Figure("samples_per_s")]  # buckets make more batches, so one stands for less work
     shared = next((figure for figure in figures if all(map(figure.of, runs))), None)
     if not shared or (shared.key == "memory_bytes" and len({run.on_cpu for run in runs}) > 1):
         return None  # the host's memory is no match for the GPU's
-    is_plain_median = shared.statistic == "median" and gate in GATES and not served
+    is_plain_median = shared.statistic == "median" and gate in GATES and not shared.metric.of_requests
     if is_plain_median and all(run.mixes_shapes for run in runs):
         return Figure(shared.key, "mean")  # the median says nothing of the longest samples
     return shared

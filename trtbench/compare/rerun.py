@@ -155,6 +155,7 @@ def _replayable(stored: dict[str, Any], is_engine: bool, keeps_provider: bool) -
             continue
         if not (is_engine and declaration.needs in NOT_FOR_ENGINES):
             values[field] = value
+    values["load.timed_requests"] = stored.get("load.timed_requests")
     safe = BY_PROVIDER[values.get("provider")].safe_options if keeps_provider else ()
     options = values.pop("provider_options", {})
     values["provider_options"] = {key: value for key, value in options.items() if key in safe}

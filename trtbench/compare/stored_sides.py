@@ -10,6 +10,16 @@ from trtbench.spec.result import Failure, Placement, Result, Sweep, Unjudged
 from . import case_identity, comparison, pairing
 
 
+def without_runners_up(result: Result) -> Result:
+    """Those of `capacity` were only probed, so they lack the figures that are judged."""
+    runs = [run for run in result.runs if run.latency_metric or not run.is_of_capacity]
+    dropped = {run.name for run in result.runs} - {run.name for run in runs}
+    sweeps = [
+        dataclasses.replace(sweep, runs=[name for name in sweep.runs if name not in dropped]) for sweep in result.sweeps
+    ]
+    return dataclasses.replace(result, runs=runs, sweeps=sweeps)
+
+
 def compare_results(
     base: Result,
     sides: dict[str, Result],

@@ -85,6 +85,8 @@ def _label(traffic: Traffic) -> str:
         return traffic.arrivals
     if traffic.count < len(trace.seconds):
         return f"{trace.label}, first {traffic.count}"
+    if traffic.count > len(trace.seconds):
+        return f"{trace.label}, repeated to {traffic.count}"
     return trace.label
 
 
