@@ -158,7 +158,8 @@ def format_shape(shape: Sequence[int | str]) -> str:
 
 
 def format_shapes(shapes: Mapping[str, Sequence[int | str]]) -> str:
-    return ",".join(f"{name}:{format_shape(shape)}" for name, shape in shapes.items())
+    quoted = {f"'{name}'" if "," in name else name: shape for name, shape in shapes.items()}
+    return ",".join(f"{name}:{format_shape(shape)}" for name, shape in quoted.items())
 
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:

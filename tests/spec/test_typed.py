@@ -51,7 +51,7 @@ def test_an_exact_name_beats_a_wildcard():
 
 @given(
     st.dictionaries(
-        st.from_regex(r"[a-z][\w/.]{0,5}(:\d)?", fullmatch=True).filter(str.isascii),
+        st.from_regex(r"[a-z][\w/.,]{0,5}(:\d)?", fullmatch=True).filter(str.isascii),
         st.lists(st.integers(0, 9999), max_size=5).map(tuple),
         min_size=1,
     )
@@ -143,7 +143,7 @@ def test_a_gate_spells_the_far_tail_as_a_limit_does():
 
 
 def test_a_value_that_a_later_one_replaces_is_warned_of(host):
-    said = host.cli("run", "m.engine", "--max-p99", "1ms", "--max-p99", "9ms", code=2).stderr
+    said = host.cli("run", "m.engine", "--max-p99=1ms", "--max-p99=9ms", code=2).stderr
     assert "warning: --max-p99 takes one value, so only the last counts: 9ms." in said
 
 

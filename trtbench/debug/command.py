@@ -1,20 +1,18 @@
 """`debug`: have a worker search, try the engines that it asks for, and time a repair."""
 
 import dataclasses
-import os
 from pathlib import Path
 
 from trtbench.accuracy.export import as_onnx
 from trtbench.build import written_engine
 from trtbench.errors import InputError, expected
-from trtbench.files import disk
 from trtbench.files.disk import PathLike, as_path
 from trtbench.files.user_code import is_function
 from trtbench.measure.case_checks import check_rounds
 from trtbench.measure.harness import Harness
 from trtbench.measure.progress import Interrupted
 from trtbench.models.engine.wrappers.lookalikes import if_pickle
-from trtbench.models.overwriting import check_not_read, written_by
+from trtbench.models.overwriting import check_writes, written_by
 from trtbench.models.source import model_source
 from trtbench.spec.diagnosis import Diagnosis
 from trtbench.spec.investigation import DebugTask
@@ -135,13 +133,7 @@ def _check_files(task: DebugTask) -> None:
                 f"{model} is not an ONNX model.",
                 f"`trtbench debug` takes the model that an engine is built from.{if_pickle(model)}",
             )
-    written = [*files_written(task), *written_by(task.settings)]
-    real_paths = list(map(os.path.realpath, written))
-    for path in written:
-        if real_paths.count(os.path.realpath(path)) > 1:
-            raise InputError(f"Two flags would both write {path}.", "Give each a path of its own.")
-        disk.check_writable(path)
-    check_not_read(written, [(model, task.settings) for model in models])
+    check_writes([*files_written(task), *written_by(task.settings)], [(model, task.settings) for model in models])
 
 
 def files_written(task: DebugTask) -> list[Path]:

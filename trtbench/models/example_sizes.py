@@ -27,10 +27,7 @@ class Examples:
     misfit: str | None = None  # a node that took no size that was tried
 
     def shapes_flag(self) -> str:
-        quoted = {}
-        for name, shape in {**self.shapes, **self.values}.items():
-            quoted[f"'{name}'" if "," in name else name] = shape
-        return format_shapes(quoted)
+        return format_shapes({**self.shapes, **self.values})
 
     def with_fixed(self, sizes: Sizes) -> "Examples":
         """With these numbers in the place of their names in `shapes`."""

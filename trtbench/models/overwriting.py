@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trtbench.errors import InputError
+from trtbench.files import disk
 from trtbench.files.paths import files_named
 from trtbench.files.samples import files_in
 from trtbench.spec.settings import RunSettings
@@ -19,6 +20,15 @@ Source = tuple[Path, RunSettings]  # a model, a folder of builds, or any other f
 
 def written_by(settings: RunSettings) -> list[Path]:
     return [Path(path) for path in files_named(settings, "written", "log", "cache")]
+
+
+def check_writes(written: list[Path], sources: Iterable[Source]) -> None:
+    real_paths = list(map(os.path.realpath, written))
+    for path in written:
+        if real_paths.count(os.path.realpath(path)) > 1:
+            raise InputError(f"Two flags would both write {path}.", "Give each its own path.")
+        disk.check_writable(path)
+    check_not_read(written, sources)
 
 
 def check_not_read(written: Iterable[Path], sources: Iterable[Source]) -> None:

@@ -209,10 +209,7 @@ def _default_shapes_to(asked: Translation, opt_shapes: str) -> None:
     """Run these for any input that --shapes leaves out, as trtexec does even in a loaded plan."""
     text = opt_shapes
     if given := asked.texts("--shapes"):
-        quoted = {}
-        for name, shape in (parse_shapes(opt_shapes) | parse_shapes(given[0])).items():
-            quoted[f"'{name}'" if "," in name else name] = shape
-        text = format_shapes(quoted)
+        text = format_shapes(parse_shapes(opt_shapes) | parse_shapes(given[0]))
     asked.typed[flags.BY_NAME["--shapes"]] = [text]
 
 

@@ -1,7 +1,6 @@
 """Where the winner's files go."""
 
 import contextlib
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from trtbench.build.kept import KeptBuild
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.files.user_code import output_stem
-from trtbench.models.overwriting import check_not_read, written_by
+from trtbench.models.overwriting import check_writes, written_by
 from trtbench.spec.settings import RunSettings
 
 
@@ -49,13 +48,7 @@ class Targets:
 
     def check(self, model: Path, settings: RunSettings) -> None:
         """Refuse a file that cannot or must not be written."""
-        written = [*self.paths, *written_by(settings)]
-        real_paths = list(map(os.path.realpath, written))
-        for path in written:
-            if real_paths.count(os.path.realpath(path)) > 1:
-                raise InputError(f"Two flags would both write {path}.", "Give each its own path.")
-            disk.check_writable(path)
-        check_not_read(written, [(model, settings)])
+        check_writes([*self.paths, *written_by(settings)], [(model, settings)])
 
     def deliver(self, build: KeptBuild, model: Path) -> list[str]:
         """Copy the very files that were measured. Each is replaced only once all are whole."""
