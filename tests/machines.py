@@ -18,9 +18,11 @@ from tests.small_models import MODELS
 ROOT = forking.ROOT
 STANDIN = ROOT / "tests" / "standin"
 QUICK = ("--warmup", "0s", "--iterations", "20")
-CPU = ("--provider", "cpu")
+TIMED, FEW = ("--rounds", "2", *QUICK), ("--rounds", "3", *QUICK)
+CPU, RTX, FP16 = ("--provider", "cpu"), ("--runtime", "rtx"), ("--precision", "fp16")
+UNGATED = ("--fail-on", "never")
 # For a comparison of outputs, whose times are not judged.
-OUTPUTS_ONLY = ("--rounds", "2", *QUICK, "--check-outputs", "--fail-on", "never")
+OUTPUTS_ONLY = (*TIMED, "--check-outputs", *UNGATED)
 ASCII_LOCALE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
 
 
@@ -32,6 +34,7 @@ class Machine:
         self.world = {"folder": str(folder / ".device")}
         self.scratch, self.cache = folder / ".scratch", shared / "cache"
         self.variables = {}
+        self.runtime = ("--runtime", "tensorrt" if kind == "standin" else "rtx")
         for path in (self.scratch, folder / ".device"):
             path.mkdir()
 
@@ -92,7 +95,7 @@ class Machine:
         return one_line(self.cli(*arguments, code=code).stderr.partition("error: ")[2])
 
     def json(self, *arguments, code=0):
-        return json.loads(self.cli(*arguments, "--format", "json", code=code).stdout)
+        return json.loads(self.cli(*arguments, "--format=json", code=code).stdout)
 
     def run(self, model, *arguments, code=0):
         """A quick run of a named model or a file."""
@@ -104,7 +107,7 @@ class Machine:
         if inputs:
             np.savez(self.folder / "in.npz", **inputs)
             arguments += ("--input", "in.npz")
-        run = self.run(model, "--save-outputs", "out.npz", *arguments)
+        run = self.run(model, "--save-outputs=out.npz", *arguments)
         with np.load(self.folder / "out.npz") as saved:
             return dict(saved), run
 
@@ -148,11 +151,10 @@ class Machine:
         return self._once(self._shared / f"{name}.onnx", lambda path: MODELS[name][0]().save(path))
 
     def engine(self, name):
-        flavour = ("--runtime", "tensorrt" if self.kind == "standin" else "rtx")
         release = self.world.get("tensorrt", "default")
         return self._once(
             self._shared / f"{'standin' if self.kind == 'standin' else 'rtx'}-{release}" / f"{name}.engine",
-            lambda path: self.cli("build", self.onnx(name), "-o", path, *flavour, *MODELS[name][1]),
+            lambda path: self.cli("build", self.onnx(name), "-o", path, *self.runtime, *MODELS[name][1]),
         )
 
     @staticmethod

@@ -93,7 +93,7 @@ def test_nothing_that_names_a_file_is_replayed_but_time_stamps():
 
 
 def test_an_older_result_has_the_default_of_a_setting_that_it_lacks(standin):
-    result = standin.json("run", standin.engine("mlp"), "--iterations", "3", "--warmup", "0s")
+    result = standin.json("run", standin.engine("mlp"), "--iterations=3", "--warmup=0s")
     del result["runs"][0]["settings"]["context"]["rtx_graph"]
     standin.write("old.json", json.dumps(result))
     assert standin.json("compare", "old.json", standin.engine("mlp"))["differences"] == []

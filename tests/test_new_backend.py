@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.machines import QUICK, ROOT
+from tests.machines import CPU, QUICK, ROOT, UNGATED
 
 BACKEND = '''
 """A `.toy` file holds a number, by which the model multiplies before it adds 1."""
@@ -36,7 +36,7 @@ def load(worker, path):
     return model
 '''
 DECLARATION = 'Backend(provider="toy", package="toy", accepts=("toy",), suffixes={".toy": "toy"}),'
-CHECKED = (*QUICK, "--rounds", "2", "--check-outputs", "--fail-on", "never")
+CHECKED = (*QUICK, "--rounds", "2", "--check-outputs", *UNGATED)
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def command(user, *arguments, code=0):
 
 
 def test_it_runs_with_no_flag_to_choose_it(user):
-    flags = ("--input", "x=5", "--batch", "3", "--save-outputs", "y.npy", "-o", "r.html")
+    flags = ("--input", "x=5", "--batch=3", "--save-outputs=y.npy", "-o", "r.html")
     (run,) = command(user, "run", "double.toy", *QUICK, *flags)["runs"]
     assert (run["method"]["provider"], run["metrics"]["latency_ms"]["count"]) == ("toy", 20)
     assert np.load(user.folder / "y.npy").tolist() == [[11] * 16] * 3
@@ -76,14 +76,14 @@ def test_it_compares_with_its_own_kind_and_with_a_stored_result(user):
     result = command(user, "compare", "double.toy", "triple.TOY", *CHECKED, code=1)
     assert [check["passed"] for check in result["runs"][0]["output_checks"]] == [False]
     command(user, "run", "double.toy", *QUICK, "-o", "old.json")
-    result = command(user, "compare", "old.json", "triple.TOY", "--fail-on", "never")
+    result = command(user, "compare", "old.json", "triple.TOY", *UNGATED)
     assert result["comparisons"][0]["metric"] == "latency_ms"
 
 
 @pytest.mark.parametrize("kind", ["onnx", "engine"])
 def test_it_compares_with_another_backend(user, kind):
     other = user.onnx("affine") if kind == "onnx" else user.engine("affine")
-    flags = ("--provider", "cpu") if kind == "onnx" else ()
+    flags = CPU if kind == "onnx" else ()
     result = command(user, "compare", other, "double.toy", *CHECKED, *flags)
     assert [check["passed"] for check in result["runs"][0]["output_checks"]] == [True]
     assert result["runs"][0]["shapes"] == result["base_runs"][0]["shapes"]
@@ -91,5 +91,5 @@ def test_it_compares_with_another_backend(user, kind):
 
 def test_what_it_does_not_declare_is_refused(user):
     assert "cannot honour --cuda-graph" in command(user, "run", "double.toy", "--cuda-graph", code=2)
-    assert "cannot run" in command(user, "run", "double.toy", "--provider", "cpu", code=2)
+    assert "cannot run" in command(user, "run", "double.toy", *CPU, code=2)
     assert "cannot run" in command(user, "run", user.onnx("mlp"), "--provider", "toy", code=2)

@@ -8,14 +8,13 @@ import numpy as np
 import pytest
 
 from benchmarks.graph import Graph
-from tests.machines import QUICK, codes, one_line
+from tests.machines import CPU, FP16, QUICK, UNGATED, codes, one_line
 from tests.small_models import affine, mlp
 from tests.test_docs import TEXT, blocks
 from trtbench import InputError
 from trtbench.worker import data_loader
 
-CPU = ("--provider", "cpu")
-PAIR = ("compare", "old.onnx", "new.onnx", *CPU, *QUICK, "--rounds", "2", "--fail-on", "never")
+PAIR = ("compare", "old.onnx", "new.onnx", *CPU, *QUICK, "--rounds", "2", *UNGATED)
 CODE = """
 import os
 import numpy as np
@@ -60,7 +59,7 @@ def calls(machine):
 
 def test_a_metric_replaces_the_elementwise_check_unless_a_tolerance_is_given(cpu):
     run = ("run", "new.onnx", *CPU, *QUICK, "--input", "my.py", "--expect", "ref.npz")
-    cpu.cli("run", "old.onnx", *CPU, *QUICK, "--input", "my.py", "--save-outputs", "ref.npz")
+    cpu.cli("run", "old.onnx", *CPU, *QUICK, "--input=my.py", "--save-outputs=ref.npz")
     said = one_line(cpu.cli(*run, code=1).stdout)
     assert "misses only the elementwise tolerance: --accuracy" in said
     (passed,) = cpu.json(*run, "--accuracy=top1=100%", "--rounds=2")["runs"]
@@ -75,7 +74,7 @@ def test_a_metric_replaces_the_elementwise_check_unless_a_tolerance_is_given(cpu
 
 def test_compare_judges_by_every_metric_in_every_format(cpu):
     goals = ("--accuracy", "cosine=0.9999", "--accuracy", "my.py:slope=0.4")
-    result = cpu.json(*PAIR, "--input", "my.py:load_data", *goals, "-o", "r.json", code=1)
+    result = cpu.json(*PAIR, "--input=my.py:load_data", *goals, "-o", "r.json", code=1)
     assert len(calls(cpu)) == 1
     cosine, slope = result["runs"][0]["accuracy"]
     old, new = 2 * SAMPLES + 1, 2.5 * SAMPLES + 1
@@ -96,7 +95,7 @@ def test_compare_judges_by_every_metric_in_every_format(cpu):
 
 
 def test_compare_says_what_it_did_not_judge(cpu):
-    result = cpu.json(*PAIR, "--accuracy", "top1=0.5")
+    result = cpu.json(*PAIR, "--accuracy=top1=0.5")
     assert result["conclusion"].endswith("holds (top1 1.0000) on generated inputs.")
     assert "accuracy-on-noise" in codes(result["runs"][0])
     conclusion = cpu.json(*PAIR, "--check-outputs", code=1)["conclusion"]
@@ -150,16 +149,16 @@ def test_a_pipeline_s_metric_judges_its_last_outputs_and_not_each_stage_s_build(
 
 
 def test_only_the_user_makes_a_loader_run(cpu):
-    cpu.cli("run", "old.onnx", *CPU, *QUICK, "--input", "my.py", "-o", "r.json")
+    cpu.cli("run", "old.onnx", *CPU, *QUICK, "--input=my.py", "-o", "r.json")
     assert "never makes Python run" in cpu.error("compare", "r.json", "new.onnx")
     cpu.write("p.toml", '[[stage]]\nname = "a"\nmodel = "old.onnx"\ninput = "my.py"\n')
     assert "cannot run Python" in cpu.error("run", "p.toml", *CPU)
-    cpu.cli("init", ".", "--input", "my.py", "-o", "s.toml")
+    cpu.cli("init", ".", "--input=my.py", "-o", "s.toml")
     assert 'input = "my.py"' in cpu.read("s.toml")
     for command in (("run", *CPU, "--save-outputs"), ("build", "-o")):
         assert "also an input" in cpu.error(*command, "my.py", "old.onnx", "--input=my.py")
     assert len(calls(cpu)) == 1
-    cpu.cli("compare", "r.json", "new.onnx", "--input", "my.py", "--fail-on", "never")
+    cpu.cli("compare", "r.json", "new.onnx", "--input=my.py", *UNGATED)
 
 
 def test_cached_engines_and_resumed_rounds_follow_the_samples(standin):
@@ -195,7 +194,7 @@ def test_cached_engines_and_resumed_rounds_follow_the_samples(standin):
 )
 def test_a_bad_loader_is_named(cpu, source, said):
     cpu.write("bad.py", source)
-    assert said in cpu.error("run", "old.onnx", *CPU, "--input", "bad.py")
+    assert said in cpu.error("run", "old.onnx", *CPU, "--input=bad.py")
 
 
 def test_an_endless_loader_is_stopped(tmp_path, monkeypatch):
@@ -213,11 +212,11 @@ def test_an_endless_loader_is_stopped(tmp_path, monkeypatch):
 )
 def test_a_bad_metric_never_passes(cpu, body, code, said):
     cpu.write("bad.py", f"def score(a, b): return {body}")
-    done = cpu.cli(*PAIR, "--accuracy", "bad.py:score=0", code=code)
+    done = cpu.cli(*PAIR, "--accuracy=bad.py:score=0", code=code)
     assert said in one_line(done.stdout + done.stderr)
 
 
-BUILD = ("build", "mlp.onnx", "--precision", "fp16", "--input", "my.py")
+BUILD = ("build", "mlp.onnx", *FP16, "--input", "my.py")
 
 
 @pytest.fixture
@@ -228,7 +227,7 @@ def builder(machine):
 
 
 def test_a_build_keeps_as_much_in_fp32_as_its_metric_needs(builder):
-    said = one_line(builder.cli(*BUILD, "--accuracy", "cosine=0.999").stdout)
+    said = one_line(builder.cli(*BUILD, "--accuracy=cosine=0.999").stdout)
     assert said.startswith("The engine keeps its accuracy. Its cosine of 'y' is 0.9999")
     assert "kept 0 nodes" in said
     if builder.kind == "gpu":

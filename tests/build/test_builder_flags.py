@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.graph import Graph
-from tests.machines import QUICK, codes, message
+from tests.machines import CPU, FP16, QUICK, codes, message
 
 ELEVEN = "11.1.0.106"
 
@@ -245,7 +245,7 @@ def test_a_version_compatible_engine_carries_its_plugins(standin, release):
 
 def test_fp16_is_a_conversion_where_types_come_from_the_model(machine):
     machine.world["tensorrt"] = ELEVEN
-    flags = ("--precision", "fp16", "--layer-precisions", "/layer2/*:fp32")
+    flags = (*FP16, "--layer-precisions", "/layer2/*:fp32")
     run = machine.run(machine.onnx("heavy"), *flags)
     assert run["engine"]["conversion"]["fp32_nodes"] == ["/layer2/MatMul", "/layer2/Tanh"]
     assert run["memory_bytes"]["weights"] == pytest.approx(6 << 20, rel=0.05)
@@ -258,7 +258,7 @@ def test_one_command_says_what_fp16_gains_and_whether_the_outputs_hold(machine, 
     if machine.kind == "gpu" and release != ELEVEN:
         pytest.skip("the release is the stand-in's")
     machine.world["tensorrt"] = release
-    flags = ("--precision", "fp16", "--rounds", "2", "--fail-on=never", *QUICK)
+    flags = (*FP16, "--rounds=2", "--fail-on=never", *QUICK)
     result = machine.json("compare", machine.onnx("heavy"), *flags)
     (base,), (new,) = result["base_runs"], result["runs"]
     assert [each["settings"]["build"]["precision"] for each in (base, new)] == [[], ["fp16"]]
@@ -271,24 +271,24 @@ def test_one_command_says_what_fp16_gains_and_whether_the_outputs_hold(machine, 
 
 def test_one_side_alone_is_refused(host):
     assert "nothing to compare" in host.error("compare", host.onnx("mlp"))
-    assert "nothing to compare" in host.error("compare", host.engine("mlp"), "--precision", "fp16")
+    assert "nothing to compare" in host.error("compare", host.engine("mlp"), *FP16)
 
 
 def test_int8_on_tensorrt_rtx_needs_a_quantised_model(host):
     said = told(host, "--int8", "--fp16", code=2)[1]
     assert re.search(r"--int8 cannot be honoured.*no Q/DQ nodes", said)
     assert "Model Optimizer" in said
-    host.cli("build", quantised(host.folder), "--precision", "int8,fp16")
-    done = host.cli("build", host.onnx("mlp"), "-o", "m.engine", "--precision", "best")
+    host.cli("build", quantised(host.folder), "--precision=int8,fp16")
+    done = host.cli("build", host.onnx("mlp"), "-o", "m.engine", "--precision=best")
     assert "no more than FP16" in done.stderr
 
 
 @pytest.mark.gpu
 def test_converted_models_compute_what_they_did(gpu):
     path = quantised(gpu.folder)
-    gpu.run(path, "--provider", "cpu", "--save-outputs", "y.npz")
-    gpu.run(path, "--precision", "int8,fp16", "--expect", "y.npz", "--atol", "0.03")
-    formats = ("--input-formats", "fp16:chw", "--output-formats", "fp16:chw", "--precision", "fp16")
+    gpu.run(path, *CPU, "--save-outputs=y.npz")
+    gpu.run(path, "--precision=int8,fp16", "--expect=y.npz", "--atol", "0.03")
+    formats = ("--input-formats", "fp16:chw", "--output-formats", "fp16:chw", *FP16)
     found, run = gpu.outputs(gpu.onnx("affine"), *formats, x=np.ones((2, 16), np.float16))
     assert (found["y"].dtype, found["y"].max(), run["memory_bytes"]["io"]) == (np.float16, 3, 128)
     forced = gpu.run(gpu.onnx("mlp"), "--sparsity", "force")
@@ -296,5 +296,5 @@ def test_converted_models_compute_what_they_did(gpu):
 
 
 def test_a_run_records_that_its_outputs_mean_nothing(standin):
-    run = standin.run(standin.onnx("mlp"), "--precision", "int8")
+    run = standin.run(standin.onnx("mlp"), "--precision=int8")
     assert "Model Optimizer" in message(run, "outputs-meaningless")

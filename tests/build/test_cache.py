@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.machines import QUICK, codes
+from tests.machines import FP16, QUICK, TIMED, UNGATED, codes
 from trtbench.build import cache
 from trtbench.spec.result import Engine
 
@@ -20,7 +20,7 @@ def user(standin):
 
 def engine_of(user, *flags, model="m.onnx"):
     """The digest of the engine that a run timed. No two builds of the stand-in share one."""
-    return user.run(user.folder / model, "--runtime", "tensorrt", *flags)["engine"]["sha256"]
+    return user.run(user.folder / model, "--runtime=tensorrt", *flags)["engine"]["sha256"]
 
 
 def entries(machine):
@@ -28,8 +28,7 @@ def entries(machine):
 
 
 def test_a_second_run_builds_nothing_and_says_all_that_the_first_did(machine):
-    runtime = "tensorrt" if machine.kind == "standin" else "rtx"
-    command = ("run", machine.onnx("affine"), "--runtime", runtime, "--precision", "fp16", *QUICK)
+    command = ("run", machine.onnx("affine"), *machine.runtime, *FP16, *QUICK)
     assert "Building" in machine.cli(*command, "-o", "1.json").stderr
     said = machine.cli(*command, "-o", "2.json").stderr
     assert "Using the cached engine" in said and "Building" not in said
@@ -109,7 +108,7 @@ def test_a_cache_that_cannot_be_written_fails_nothing(user):
 
 def test_two_sides_never_share_a_build(user):
     user.copy(user.folder / "m.onnx", "copy.onnx")
-    flags = ("--runtime", "tensorrt", "--rounds", "2", *QUICK, "--fail-on", "never")
+    flags = ("--runtime=tensorrt", *TIMED, *UNGATED)
 
     def engines(new):
         result = user.json("compare", "m.onnx", new, *flags)

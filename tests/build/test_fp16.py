@@ -4,11 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.machines import QUICK, codes, message, one_line
+from tests.machines import FP16, QUICK, UNGATED, codes, message, one_line
 from tests.worker.rewrites.graphs import HARD_CASES, compute, parse, random, saved, weight_types
 from tests.worker.rewrites.test_interpreter import run as interpret
 
-FP16 = ("--precision", "fp16")
 ELEVEN, TEN = "11.1.0.106", "10.16.1.11"
 # Its middle overflows only if the input is large, and nothing in the graph shows that.
 LOUD = parse(
@@ -38,7 +37,7 @@ def eleven(standin):
 
 def build(machine, model, *flags, code=0):
     path = saved(model, machine.folder)
-    done = machine.cli("build", path, *FP16, "--save-onnx", "half.onnx", *flags, code=code)
+    done = machine.cli("build", path, *FP16, "--save-onnx=half.onnx", *flags, code=code)
     half = onnx.load(machine.folder / "half.onnx") if code == 0 else None
     return one_line(done.stdout + done.stderr), half
 
@@ -381,7 +380,7 @@ def test_every_command_refuses_a_wrong_engine(broken, command):
 
 def test_a_suite_fails_on_it_and_keeps_its_baseline(broken):
     broken.write("s.toml", '[[case]]\nmodel = "m.onnx"\nprecision = "fp16"\nbatch = [1, 2]')
-    flags = ("suite", "s.toml", *QUICK, "--save-baseline", "b.json", "--no-engine-cache")
+    flags = ("suite", "s.toml", *QUICK, "--save-baseline=b.json", "--no-engine-cache")
     faults, broken.world["miscompiles"] = broken.world["miscompiles"], None
     broken.cli(*flags)
     broken.world["miscompiles"] = faults
@@ -409,13 +408,13 @@ def test_a_run_opens_with_what_was_checked(eleven):
 
 
 def test_so_does_a_comparison(eleven):
-    flags = (*FP16, *QUICK, "--rounds", "2", "--fail-on", "never")
+    flags = (*FP16, *QUICK, "--rounds=2", *UNGATED)
     said = one_line(eleven.cli("compare", saved(LOUD, eleven.folder), *flags).stdout)
     assert said.startswith("FP16 The engine agrees with the original on generated inputs only.")
 
 
 def test_int8_of_tensorrt_s_own_is_called_unchecked(standin):
-    run = standin.run(standin.onnx("mlp"), "--precision", "best")
+    run = standin.run(standin.onnx("mlp"), "--precision=best")
     assert "INT8" in message(run, "unchecked")
     assert "unchecked" not in codes(standin.run(standin.onnx("mlp"), *FP16, "--no-check"))
 

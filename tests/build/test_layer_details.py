@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 from tests import small_models
-from tests.machines import CPU, QUICK, codes, message
+from tests.machines import CPU, FP16, QUICK, codes, message
 from trtbench.build.layer_details import with_details
 
 
@@ -13,8 +13,7 @@ def described(run):
 
 
 def build(machine, model, name, *flags):
-    runtime = "tensorrt" if machine.kind == "standin" else "rtx"
-    machine.cli("build", machine.onnx(model), "-o", name, "--runtime", runtime, *small_models.MODELS[model][1], *flags)
+    machine.cli("build", machine.onnx(model), "-o", name, *machine.runtime, *small_models.MODELS[model][1], *flags)
     return machine.folder / name
 
 
@@ -35,7 +34,7 @@ def test_the_kept_details_are_those_that_the_engine_would_hold(machine, model, f
 def test_an_engine_built_with_no_gpu_is_explained_where_there_is_one(gpu):
     machine, gpu.cache = gpu, gpu.folder / "cache"
     machine.variables["CUDA_VISIBLE_DEVICES"] = ""
-    engine = build(machine, "mlp", "m.engine", "--precision", "fp16")
+    engine = build(machine, "mlp", "m.engine", *FP16)
     assert list(machine.cache.glob("trtbench/layers/*.twin"))
     del machine.variables["CUDA_VISIBLE_DEVICES"]
     assert any(layer["onnx_nodes"] for layer in machine.run(engine, "--layers")["layers"])
@@ -67,7 +66,7 @@ def test_the_dynamo_exporter_s_modules(standin):
         scopes = ["", "blocks", f"blocks.{index // 2}", module, node.name[5:]]
         node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(scopes))
     onnx.save(model, standin.folder / "m.onnx")
-    standin.cli("build", "m.onnx", "--runtime", "tensorrt")
+    standin.cli("build", "m.onnx", "--runtime=tensorrt")
     for command in (("m.engine",), ("m.onnx", *CPU)):
         said = standin.cli("run", *command, *QUICK, "--layers", "-o", "r.json").stdout
         assert "/blocks." in said and "node_linear" not in said

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from benchmarks.graph import Graph
-from tests.machines import CPU, codes, message
+from tests.machines import CPU, RTX, codes, message
 from trtbench.models.onnx.control_inputs import control_inputs_of
 
 
@@ -14,14 +14,14 @@ def saved(machine, g, last):
     return g.save(machine.folder / "m.onnx")
 
 
-@pytest.mark.parametrize("command", [("run", *CPU), ("build", "--runtime", "rtx")])
+@pytest.mark.parametrize("command", [("run", *CPU), ("build", *RTX)])
 def test_a_guessed_shape_is_named_in_the_error(host, command):
     g = Graph(np.float32)
     wave = g.input("wave", ["batch", 1, "samples"])
     model = saved(host, g, g.op("Conv", wave, g.constant(np.ones((2, 1, 9)))))
     said = host.error(command[0], model, *command[1:])
     assert "guessed and set to 1: wave:1x1x1. Give real sizes with --shapes" in said
-    host.cli(command[0], model, *command[1:], "--shapes", "wave:1x1x99")
+    host.cli(command[0], model, *command[1:], "--shapes=wave:1x1x99")
 
 
 def test_a_generated_input_is_named_in_the_error(host):

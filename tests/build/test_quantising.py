@@ -58,7 +58,7 @@ def with_an_outlier():
 @pytest.mark.parametrize("name", MODELS)
 def test_tensorrt_rtx_builds_each_type(host, name, flags):
     given = prepare(host, MODELS[name]())
-    quick = ("--no-layer-details", "--save-onnx", "q.onnx")
+    quick = ("--no-layer-details", "--save-onnx=q.onnx")
     said = host.cli("build", *given, "--precision", *flags.split(), *LOOSE, *quick).stdout
     assert "On the CPU, the converted model keeps its accuracy." in one_line(said)
     onnx.checker.check_model(model := onnx.load(host.folder / "q.onnx"), full_check=True)
@@ -125,14 +125,14 @@ def test_no_cpu_s_sum_of_two_products_saturates(host, op):
 def test_the_part_that_costs_most_stays_wide_and_a_run_times_the_very_file(host):
     flags = (*prepare(host, with_an_outlier()), *CPU, *INT8, "--accuracy", "cosine=0.99")
     host.cli("build", *flags, "-o", "q.onnx")
-    host.run(flags[0], *flags[1:4], "cpu", "--save-outputs", "y.npz")
-    engine = host.run(*flags, "--expect", "y.npz")["engine"]
+    host.run(flags[0], *flags[1:4], "cpu", "--save-outputs=y.npz")
+    engine = host.run(*flags, "--expect=y.npz")["engine"]
     record = engine["quantisation"]
     assert (record["nodes"], record["wide_nodes"]) == (["first", "third"], {"second": "check"})
     assert record["errors"]["second"] > 10 * record["errors"]["first"] > 0
     assert engine["rewrites"] == [{"name": "int8", "nodes": 2}]
     assert engine["sha256"] == host.run(host.folder / "q.onnx", *CPU)["engine"]["sha256"]
-    assert "Using the cached" in host.cli("run", *flags, *QUICK, "--expect", "y.npz").stderr
+    assert "Using the cached" in host.cli("run", *flags, *QUICK, "--expect=y.npz").stderr
     unchecked = host.run(*flags[:-2], "--no-check")["engine"]["quantisation"]
     assert len(unchecked["nodes"]) == 3
 

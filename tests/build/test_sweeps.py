@@ -3,12 +3,12 @@
 import pytest
 
 from benchmarks import models
-from tests.machines import QUICK
+from tests.machines import QUICK, RTX, UNGATED
 from trtbench.errors import InputError
 from trtbench.spec import flag_parsing, flags
 
 CLASSIC = ("--runtime", "tensorrt", *QUICK)
-TWO_ROUNDS = (*CLASSIC, "--rounds", "2", "--fail-on", "never")
+TWO_ROUNDS = (*CLASSIC, "--rounds", "2", *UNGATED)
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def sweep(flag, *texts):
 
 
 def test_a_list_of_levels_is_a_build_and_a_run_each(user):
-    result = user.json("run", "m.onnx", *CLASSIC, "--opt-level", "3,5")
+    result = user.json("run", "m.onnx", *CLASSIC, "--opt-level=3,5")
     assert [run["name"] for run in result["runs"]] == ["m opt-level=3", "m opt-level=5"]
     assert levels_built(user) == [3, 5]
     assert result["sweeps"][0]["runs"] == ["m opt-level=3", "m opt-level=5"]
@@ -72,7 +72,7 @@ def test_a_thousands_comma_is_no_list():
 
 
 def test_the_values_of_a_list_are_the_sides_of_a_comparison(user):
-    result = user.json("compare", "m.onnx", *TWO_ROUNDS, "--opt-level", "3,4,5")
+    result = user.json("compare", "m.onnx", *TWO_ROUNDS, "--opt-level=3,4,5")
     assert sorted(levels_built(user)) == [3, 4, 5]
     assert [(row["name"], row["base"], row["new"]) for row in result["differences"]] == [
         ("m opt-level=4", "3", "4"),
@@ -81,7 +81,7 @@ def test_the_values_of_a_list_are_the_sides_of_a_comparison(user):
 
 
 def test_fp32_can_be_either_side_and_the_outputs_are_checked(user):
-    result = user.json("compare", "m.onnx", *TWO_ROUNDS, "--precision", "fp16,fp32")
+    result = user.json("compare", "m.onnx", *TWO_ROUNDS, "--precision=fp16,fp32")
     assert sorted("FP16" in call["flags"] for call in user.calls("build")) == [False, True]
     assert result["runs"][0]["settings"]["build"]["precision"] == ["fp32"]
     assert [check["passed"] for check in result["runs"][0]["output_checks"]] == [True]
@@ -99,8 +99,8 @@ print([(row.base, row.new) for row in t.compare("m.onnx", settings=sides).differ
 
 
 def test_a_stored_sweep_is_rerun_at_the_level_that_is_named(user):
-    user.cli("run", "m.onnx", *CLASSIC, "--opt-level", "3,5", "-o", "old.json")
-    result = user.json("compare", "old.json", "m.onnx", *CLASSIC, "--opt-level", "5")
+    user.cli("run", "m.onnx", *CLASSIC, "--opt-level=3,5", "-o", "old.json")
+    result = user.json("compare", "old.json", "m.onnx", *CLASSIC, "--opt-level=5")
     assert [run["name"] for run in result["runs"]] == ["m opt-level=5"]
 
 
@@ -120,6 +120,6 @@ def test_a_list_that_cannot_apply_is_refused(user, arguments, words):
 
 def test_fp32_is_refused_for_a_model_that_is_not(host):
     models.one_kernel().save(host.folder / "half.onnx")
-    flags = ("--runtime", "rtx", "--precision", "fp32")
+    flags = (*RTX, "--precision=fp32")
     assert "this one computes in fp16" in host.error("build", "half.onnx", *flags)
     assert "Wrote" in host.cli("build", host.onnx("mlp"), "-o", "m.engine", *flags).stdout

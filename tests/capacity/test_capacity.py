@@ -8,7 +8,7 @@ import pytest
 from google.protobuf import text_format
 
 from benchmarks.graph import Graph
-from tests.machines import ROOT, one_line
+from tests.machines import CPU, ROOT, one_line
 
 SCHEMA = ROOT / "build/triton/tritonclient/grpc/model_config_pb2.py"
 SHORT = ("--duration", "1s")
@@ -33,7 +33,7 @@ def triton_config(text):
 def test_the_answer_holds_in_a_fresh_run_and_little_more_does(coarse):
     engine, flags = coarse.engine("batched"), ("--max-p99", "8ms", "--cuda-graph")
     outputs = ("-o", "r.json", "-o", "r.html", "-o", "config.pbtxt")
-    text = coarse.cli("capacity", engine, *flags, "--streams", "1,2", *outputs).stdout
+    text = coarse.cli("capacity", engine, *flags, "--streams=1,2", *outputs).stdout
     result = coarse.read_json("r.json")
     best, *others = result["runs"]
     load, rates = best["load"], [run["load"]["capacity_per_s"] for run in result["runs"]]
@@ -51,7 +51,7 @@ def test_the_answer_holds_in_a_fresh_run_and_little_more_does(coarse):
     assert html.count("<polyline") >= 3
 
     flags += ("--max-batch", "32", "--max-delay", f"{load['max_delay_ms']}ms", "--streams", "2")
-    coarse.cli("run", engine, *flags, "--rate", f"{rates[0] * 0.95}/s", "--seed", "7")
+    coarse.cli("run", engine, *flags, "--rate", f"{rates[0] * 0.95}/s", "--seed=7")
     coarse.cli("run", engine, *flags, "--rate", f"{rates[0] * 1.1}/s", code=1)
 
     config = triton_config(coarse.read("config.pbtxt"))
@@ -62,12 +62,12 @@ def test_the_answer_holds_in_a_fresh_run_and_little_more_does(coarse):
 
 
 def test_a_rate_gets_its_lowest_latency_or_its_number_of_gpus(coarse):
-    flags = (coarse.engine("batched"), "--max-p99", "10ms", "--streams", "1", *SHORT)
-    result = coarse.json("capacity", *flags, "--rate", "1234/s", "--cuda-graph")
+    flags = (coarse.engine("batched"), "--max-p99=10ms", "--streams=1", *SHORT)
+    result = coarse.json("capacity", *flags, "--rate=1234/s", "--cuda-graph")
     load = result["runs"][0]["load"]
     assert (load["offered_per_s"], load["gpus_needed"], load["max_delay_ms"]) == (1234, 1, 0)
     assert "capacity_per_s" not in load
-    result = coarse.json("capacity", *flags, "--rate", "25000/s", "--max-batch", "8")
+    result = coarse.json("capacity", *flags, "--rate=25000/s", "--max-batch=8")
     load = result["runs"][0]["load"]
     assert load["max_batch"] == 8
     gpus, each = load["gpus_needed"], load["capacity_per_s"]
@@ -76,7 +76,7 @@ def test_a_rate_gets_its_lowest_latency_or_its_number_of_gpus(coarse):
 
 
 def test_a_limit_that_nothing_keeps_fails(coarse):
-    flags = ("--max-p99", "1ms", "-o", "c.pbtxt", *SHORT)
+    flags = ("--max-p99=1ms", "-o", "c.pbtxt", *SHORT)
     result = coarse.json("capacity", coarse.engine("batched"), *flags, code=1)
     assert "capacity_per_s" not in result["runs"][0]["load"]
     assert result["conclusion"].startswith("No setting keeps the limits")
@@ -84,20 +84,20 @@ def test_a_limit_that_nothing_keeps_fails(coarse):
 
 
 def test_other_limits_narrow_the_search(coarse):
-    flags = ("--max-p99", "20ms", "--max-gpu-time", "2.4ms", "--streams", "1", *SHORT)
+    flags = ("--max-p99=20ms", "--max-gpu-time", "2.4ms", "--streams=1", *SHORT)
     (best, *_) = coarse.json("capacity", coarse.engine("batched"), *flags)["runs"]
     assert best["load"]["max_batch"] == 8  # 16 take 2.5 ms
 
 
 def test_each_profile_is_searched_and_named_for_triton(coarse):
-    flags = ("--max-p99", "20ms", "--streams", "1", "--format", "triton", *SHORT)
+    flags = ("--max-p99=20ms", "--streams=1", "--format=triton", *SHORT)
     config = triton_config(coarse.cli("capacity", coarse.engine("profiles"), *flags).stdout)
     assert (config.max_batch_size, list(config.instance_group[0].profile)) == (64, ["1"])
 
 
 def test_an_onnx_model_is_built_once_and_streams_that_do_not_load_are_left_out(coarse):
     coarse.world["tensorrt"] = "8.6.1.6"  # which wants a profile for each stream
-    flags = ("--max-p99", "20ms", "--max-batch", "2", "--runtime", "tensorrt", *SHORT)
+    flags = ("--max-p99=20ms", "--max-batch=2", "--runtime=tensorrt", *SHORT)
     done = coarse.cli("capacity", coarse.onnx("batched"), *flags)
     assert done.stderr.count("Building") == 1
     assert done.stdout.split()[-2:] == ["1", "stream."]
@@ -110,7 +110,7 @@ def served_config(machine, model, *flags):
 
 
 def test_triton_gets_a_graph_for_every_size_at_the_shapes_that_ran(standin):
-    flags = ("--max-batch", "3", "--cuda-graph", "--shapes", "ids:3x5,mask:3x5")
+    flags = ("--max-batch=3", "--cuda-graph", "--shapes=ids:3x5,mask:3x5")
     for _ in range(2):  # the second replaces the first
         text = served_config(standin, standin.engine("text"), *flags)
     assert "Replace these settings" in text
@@ -124,7 +124,7 @@ def test_triton_gets_a_graph_for_every_size_at_the_shapes_that_ran(standin):
 def test_triton_cannot_batch_a_model_with_an_input_that_has_no_batch(standin, scale):
     g = Graph(np.float32)
     g.output(g.op("Mul", g.input("x", ["n", 8]), g.input("scale", [scale])), "y", ["n", 8])
-    flags = ("--max-batch", "8", "--runtime", "tensorrt", "--cuda-graph")
+    flags = ("--max-batch=8", "--runtime=tensorrt", "--cuda-graph")
     text = served_config(standin, g.save(standin.folder / "scaled.onnx"), *flags)
     assert "the first dimension of 'scale' is no batch" in text
     config = triton_config(text)
@@ -134,17 +134,17 @@ def test_triton_cannot_batch_a_model_with_an_input_that_has_no_batch(standin, sc
 
 
 def test_triton_gets_no_settings_for_an_rtx_plan(standin):
-    flags = ("--rate", "100/s", "--iterations", "5", "--warmup", "0s")
+    flags = ("--rate=100/s", "--iterations=5", "--warmup=0s")
     result = standin.json("run", standin.engine("batched"), *flags)
     result["runs"][0]["environment"]["runtime"] = "rtx"
     standin.write("rtx.json", json.dumps(result))
-    text = standin.cli("show", "rtx.json", "--format", "triton").stdout
+    text = standin.cli("show", "rtx.json", "--format=triton").stdout
     assert "TensorRT-RTX plan" in text
     assert not triton_config(text).ListFields()
 
 
 def test_a_providers_padding_is_noted_for_triton(host):
-    text = served_config(host, host.onnx("mlp"), "--provider", "cpu")
+    text = served_config(host, host.onnx("mlp"), *CPU)
     assert "padded to 4, and Triton does not pad" in text
 
 
@@ -173,7 +173,7 @@ def late_burst(machine):
 
 def test_a_burst_at_the_end_of_a_trace_sets_the_answer(coarse):
     engine, flags = coarse.engine("batched"), late_burst(coarse)
-    load = coarse.json("capacity", engine, *flags, "--rate", "24/s")["runs"][0]["load"]
+    load = coarse.json("capacity", engine, *flags, "--rate=24/s")["runs"][0]["load"]
     assert (load["requests"], load["gpus_needed"] > 1) == (1700, True)
     coarse.cli("run", engine, *flags, "--rate", f"{load['capacity_per_s'] * 0.97}/s")
     coarse.cli("run", engine, *flags, "--rate", f"{load['capacity_per_s'] * 1.3}/s", code=1)
@@ -193,25 +193,25 @@ def test_compare_replays_the_winner_with_its_laps(coarse):
 def test_a_cut_trace_says_so_and_is_not_compared_with_the_whole(coarse):
     engine, flags = coarse.engine("batched"), late_burst(coarse)[:2]
     coarse.cli("run", engine, *flags, "-o", "whole.json")
-    assert "Only the first 101" in coarse.cli("run", engine, *flags, "--duration", "5s", "-o", "cut.json").stdout
+    assert "Only the first 101" in coarse.cli("run", engine, *flags, "--duration=5s", "-o", "cut.json").stdout
     assert "first 101" in coarse.error("compare", "whole.json", "cut.json")
 
 
 def test_a_limit_near_one_request_s_time_is_kept_by_light_traffic(coarse):
-    flags = ("--max-p99", "4ms", *ONE_SETTING)
+    flags = ("--max-p99=4ms", *ONE_SETTING)
     load = coarse.json("capacity", coarse.engine("batched"), *flags)["runs"][0]["load"]
     assert load["capacity_per_s"] < 0.04 * 1e3 / 2
 
 
 def test_values_that_cannot_be_an_answer_are_refused(coarse):
-    command = ("capacity", coarse.engine("batched"), "--max-p99", "5ms")
-    assert "light traffic would break" in coarse.error(*command, "--max-delay", "1ms,6ms")
-    assert "takes 32 at most" in coarse.error(*command, "--max-batch", "8,64")
-    assert "thousands comma" in coarse.error(*command, "--rate", "2,000/s")
+    command = ("capacity", coarse.engine("batched"), "--max-p99=5ms")
+    assert "light traffic would break" in coarse.error(*command, "--max-delay=1ms,6ms")
+    assert "takes 32 at most" in coarse.error(*command, "--max-batch=8,64")
+    assert "thousands comma" in coarse.error(*command, "--rate=2,000/s")
 
 
 def test_a_closed_loop_limit_that_nothing_keeps_shows_the_nearest(coarse):
-    flags = ("--min-sample-rate", "900000/s", "--streams", "1", "--max-batch", "4", *SHORT)
+    flags = ("--min-sample-rate", "900000/s", "--streams=1", "--max-batch=4", *SHORT)
     result = coarse.json("capacity", coarse.engine("batched"), *flags, code=1)
     assert result["runs"][0]["load"]["max_batch"] == 4
     assert "at best" in result["conclusion"]

@@ -69,7 +69,7 @@ def test_the_plan_that_is_compiled_is_kept_unless_another_is_clearly_better(host
 def test_buckets_that_overlap_beat_the_estimate_if_they_fit(slow, memory, buckets):
     slow.world["memory"] = memory  # a launch is nearly all the cost, and streams never slow each other
     folder(slow, [4, 8, 16])
-    result = slow.json("capacity", slow.onnx("pooled"), "--input", "samples", *FLAGS)
+    result = slow.json("capacity", slow.onnx("pooled"), "--input=samples", *FLAGS)
     assert result["runs"][0]["load"]["buckets"] == buckets
 
 
@@ -86,7 +86,7 @@ def test_it_chooses_buckets_and_its_command_builds_their_profiles(slow):
     assert load["build_command"] in text
     slow.cli(*shlex.split(load["build_command"])[1:], "-o", "made.engine")
     flags = ("--input", "samples", "--buckets", ",".join(map(str, load["buckets"])), *FLAGS)
-    text = slow.cli("run", "made.engine", *flags, "--rate", "100/s").stdout
+    text = slow.cli("run", "made.engine", *flags, "--rate=100/s").stdout
     assert f"{len(load['buckets'])} profiles" in one_line(text) and "Bucket, ms" in text
 
 
@@ -117,7 +117,7 @@ def test_many_buckets_may_have_three_streams(slow):
 
 def test_one_bucket_of_the_longest_is_not_set_against_itself(slow):
     folder(slow, [7, 30])
-    said = slow.cli("capacity", slow.onnx("pooled"), "--input", "samples", *FLAGS, "--buckets=30")
+    said = slow.cli("capacity", slow.onnx("pooled"), "--input=samples", *FLAGS, "--buckets=30")
     assert "Gain None: its one bucket pads to the longest." in one_line(said.stdout)
 
 
@@ -125,7 +125,7 @@ def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
     rows = "".join(f"{index / 99 + index % 3 / 999},{3 + index % 5 * 6}\n" for index in range(150))
     slow.write("t.csv", f"time,ContextTokens\n{rows}")
     flags = (slow.engine("pooled"), "--arrivals", "t.csv", *FLAGS, "--price", "3 EUR/h")
-    result = slow.json("capacity", *flags, "--buckets", "10,32", "--rate", "5000/s", "-o", "c.json")
+    result = slow.json("capacity", *flags, "--buckets=10,32", "--rate=5000/s", "-o", "c.json")
     load = result["runs"][0]["load"]
     assert (load["buckets"], load["padded_to_longest"]["length"]) == ([10, 32], 27)
     assert load["requests"] > 150  # a short trace is repeated, at its rate
@@ -135,21 +135,21 @@ def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
     slow.cli("compare", "c.json", flags[0], "--fail-on=never")
     slow.cli("run", *flags, "--rate=50/s", "-o", "r.json")
     assert "timed_requests" in slow.error("compare", "c.json", "r.json")
-    assert "past the last bucket" in slow.error("capacity", *flags, "--buckets", "16")
+    assert "past the last bucket" in slow.error("capacity", *flags, "--buckets=16")
 
 
 def test_a_model_with_no_mask_is_served_only_unpadded(slow):
     folder(slow, [4, 32])
     flags = (slow.engine("unmasked"), "--input", "samples", *FLAGS[:2], *FLAGS[4:])
     assert "--max-batch 1 --buckets none" in one_line(slow.error("capacity", *flags, code=1))
-    result = slow.json("capacity", *flags, "--max-batch", "1", "--buckets", "none")
+    result = slow.json("capacity", *flags, "--max-batch=1", "--buckets=none")
     assert "buckets" not in result["runs"][0]["load"]
 
 
 def test_a_suite_s_generation_costs_by_the_token(slow):
     case = f'name = "a"\nmodel = "{slow.engine("decoder")}"\nrate = "2/s"\niterations = 3\n'
     slow.write("s.toml", f'[[case]]\n{case}prompt-tokens = 4\nnew-tokens = 5\nprice = "3,60 €/h"')
-    row = next(csv.DictReader(io.StringIO(slow.cli("suite", "s.toml", "--format", "csv").stdout)))
+    row = next(csv.DictReader(io.StringIO(slow.cli("suite", "s.toml", "--format=csv").stdout)))
     assert (float(row["cost_per_million"]), row["currency"]) == (100, "€")
     assert "needs --rate" in slow.error("run", slow.engine("batched"), "--price", "1/h")
 

@@ -21,7 +21,7 @@ def test_the_wrong_device(standin):
 
 
 def test_no_tensorrt(standin):
-    said = standin.error("run", standin.engine("mlp"), "--runtime", "dispatch", code=3)
+    said = standin.error("run", standin.engine("mlp"), "--runtime=dispatch", code=3)
     assert "pip install 'tensorrt-dispatch==10.16.1.*'" in said
 
 
@@ -189,7 +189,7 @@ def test_a_full_disk_loses_no_other_output(standin):
 
 
 def test_a_closed_stdout_keeps_the_files_and_the_exit_code(standin):
-    flags = ("--max-latency", "1ns", "-o", "kept.json")
+    flags = ("--max-latency=1ns", "-o", "kept.json")
     with standin.start("run", standin.engine("mlp"), *QUICK, *flags) as process:
         process.stdout.close()
         said = process.stderr.read()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.machines import QUICK
+from tests.machines import QUICK, TIMED
 
 
 @pytest.mark.parametrize(
@@ -20,14 +20,14 @@ def test_a_flag_that_would_do_nothing(standin, command, flag, words):
 def test_different_models_in_a_folder_are_not_taken_for_builds(standin):
     for name in ("mlp", "deep"):
         standin.copy(standin.engine(name), f"both/{name}.engine")
-    said = standin.error("compare", "both", "both", "--rounds", "2", *QUICK)
+    said = standin.error("compare", "both", "both", *TIMED)
     assert "builds of one model, but both/deep.engine takes 4." in said
 
 
 def test_another_suite_s_baseline(standin):
     standin.cli("run", standin.engine("mlp"), *QUICK, "-o", "base.json")
     standin.write("s.toml", f"[[case]]\nmodel = '{standin.engine('deep')}'")
-    said = standin.error("suite", "s.toml", "--baseline", "base.json", "--shard", "2/2")
+    said = standin.error("suite", "s.toml", "--baseline=base.json", "--shard", "2/2")
     assert "no case in common" in said
 
 

@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.graph import Graph
-from tests.machines import CPU, OUTPUTS_ONLY, QUICK, codes, message, one_line
-
-FEW = ("--rounds", "3", *QUICK)
+from tests.machines import CPU, FEW, OUTPUTS_ONLY, QUICK, codes, message, one_line
 
 
 @pytest.mark.alone
@@ -26,7 +24,7 @@ def test_a_slower_engine_is_a_regression(machine):
 
 def test_several_engines_against_one_base(standin):
     engines = [standin.engine(name) for name in ("deep", "mlp", "deep")]
-    rows = standin.json("compare", *engines, "--rounds", "4", *QUICK)["comparisons"]
+    rows = standin.json("compare", *engines, "--rounds=4", *QUICK)["comparisons"]
     gated = [row for row in rows if row["gated"]]
     assert [(row["name"], row["verdict"]) for row in gated] == [("mlp", "improved"), ("deep", "same")]
     assert {row["confidence"] for row in gated} == {0.975}
@@ -44,14 +42,14 @@ def test_a_folder_of_builds_counts_each_build_once(standin):
 def test_engines_that_do_not_fit_together_take_turns(standin):
     engine = standin.engine("heavy")
     standin.world["memory"] = 26 << 20
-    result = standin.json("compare", engine, engine, *FEW, "--threshold", "10%")
+    result = standin.json("compare", engine, engine, *FEW, "--threshold=10%")
     assert "loaded-in-turn" in codes(result["runs"][0])
     assert (result["comparisons"][0]["verdict"], result["comparisons"][0]["count"]) == ("same", 3)
 
 
 def test_a_stored_baseline_is_rerun_with_its_settings(machine):
     engine = machine.engine("affine")
-    machine.cli("run", engine, *QUICK, "--batch", "5", "--cuda-graph", "-o", "base.json")
+    machine.cli("run", engine, *QUICK, "--batch=5", "--cuda-graph", "-o", "base.json")
     (new,) = machine.json("compare", "base.json", engine, "--fail-on=never", "--force")["runs"]
     assert (new["shapes"], new["method"]["graph"]) == ({"x": [5, 16]}, "captured")
     assert new["metrics"]["gpu_ms"]["count"] == 20
@@ -116,7 +114,7 @@ def test_added_layers_are_blamed(standin):
 @pytest.mark.parametrize("stored", [False, True])
 def test_the_closing_sentence_names_the_added_module(standin, stored):
     sides = [standin.engine("deep"), standin.engine("deeper")]
-    flags = ("--layers", "--rounds", "6", *QUICK)
+    flags = ("--layers", "--rounds=6", *QUICK)
     if stored:
         for side, path in zip(sides, ("a.json", "b.json"), strict=True):
             standin.cli("run", side, *flags, "-o", path)
@@ -136,7 +134,7 @@ def test_the_closing_sentence_names_the_added_module(standin, stored):
 
 def test_an_engine_against_itself_blames_no_layer_in_one_line(standin):
     engine = standin.engine("mlp")
-    said = standin.cli("compare", engine, engine, "--layers", "--rounds", "6", *QUICK).stdout
+    said = standin.cli("compare", engine, engine, "--layers", "--rounds=6", *QUICK).stdout
     assert "No layer moved enough to stand out, of the 6 in mlp." in said
     assert " share " not in said
 
@@ -154,7 +152,7 @@ def test_one_process_a_side_says_that_layers_have_no_interval(standin):
 
 def test_layers_are_set_against_the_gpu_time_whatever_is_gated(standin):
     sides = standin.engine("deep"), standin.engine("deeper")
-    result = standin.json("compare", *sides, *FEW, "--layers", "--gate", "memory")
+    result = standin.json("compare", *sides, *FEW, "--layers", "--gate=memory")
     whole = next(row for row in result["comparisons"] if row["metric"] == "gpu_ms")
     total = sum(each["change_ms"] for each in result["layer_findings"])
     assert total == pytest.approx(whole["new"] - whole["base"], abs=1e-6)
@@ -173,8 +171,8 @@ print(result.exit_code, result.comparisons[0].verdict)
 
 def test_flags_override_a_baseline_even_at_their_defaults(standin):
     engines = standin.engine("mlp"), standin.engine("deep")
-    standin.cli("run", *engines, *QUICK, "--seed", "7", "-o", "base.json")
-    result = standin.json("compare", "base.json", engines[0], "--seed", "0")
+    standin.cli("run", *engines, *QUICK, "--seed=7", "-o", "base.json")
+    result = standin.json("compare", "base.json", engines[0], "--seed=0")
     assert [(row["what"], row["new"]) for row in result["differences"]] == [("seed", "0")]
     assert "'deep' of the base was not compared" in message(result, "case-left-out")
 

@@ -8,12 +8,10 @@ import pytest
 import trtbench
 from benchmarks.graph import Graph
 from tests import results, small_models
-from tests.machines import CPU, OUTPUTS_ONLY, QUICK, one_line
+from tests.machines import CPU, FEW, OUTPUTS_ONLY, QUICK, UNGATED, one_line
 from trtbench.files import result_json
 from trtbench.spec.result import Engine, Load, Method, Result
 from trtbench.spec.warnings import Notice
-
-FEW = ("--rounds", "3", *QUICK)
 
 
 @pytest.fixture
@@ -118,7 +116,7 @@ def test_copies_that_slow_only_the_caller_fail_live_and_under_traffic(standin):
         g = Graph(np.float32)
         x = g.op("Expand", g.input("x", [1, 1]), g.constant([1, columns], np.int64))
         g.output(x, "y", [1, columns])
-        standin.cli("build", g.save(standin.folder / f"{name}.onnx"), "--runtime", "tensorrt")
+        standin.cli("build", g.save(standin.folder / f"{name}.onnx"), "--runtime=tensorrt")
         return f"{name}.engine"
 
     sides = model("old", 4), model("new", 1 << 20)
@@ -137,9 +135,9 @@ def test_outputs_that_are_no_longer_finite_fail_live_and_stored(host, scale):
         host.cli("run", save(host, name, small_models.affine(scale=each)), *CPU, *QUICK, "-o", f"{name}.json")
     live = ("old.onnx", "new.onnx", *CPU, *FEW)
     for sides in (live, ("old.json", "new.json"), ("old.json", "new.onnx")):
-        said = one_line(host.cli("compare", *sides, "--fail-on", "never", code=1).stdout)
+        said = one_line(host.cli("compare", *sides, *UNGATED, code=1).stdout)
         assert "16 of 16 values are NaN or infinite, where the base had 0" in said
-    host.cli("compare", "new.json", "new.onnx", "--fail-on", "never")
+    host.cli("compare", "new.json", "new.onnx", *UNGATED)
 
 
 @pytest.mark.parametrize("scale", [np.nan, np.inf])
@@ -153,7 +151,7 @@ def test_nan_in_one_sample_of_a_folder_is_seen(host):
     (host.folder / "samples").mkdir()
     for name, value in (("a", -1), ("b", 1)):
         np.save(host.folder / "samples" / name, np.full(64, value, np.float32))
-    run = host.run(host.onnx("logarithm"), *CPU, "--input", "samples")
+    run = host.run(host.onnx("logarithm"), *CPU, "--input=samples")
     assert run["fingerprints"]["y"]["nan"] == 64
 
 
@@ -176,7 +174,7 @@ def renamed_output():
 def test_the_first_lines_say_what_became_of_the_model(host, graph, said):
     for name, each in (("old", small_models.affine()), ("new", graph)):
         host.cli("run", save(host, "net", each), *CPU, *QUICK, "-o", f"{name}.json")
-    done = host.cli("compare", "old.json", "new.json", "--fail-on", "never", "-o", "c.md")
+    done = host.cli("compare", "old.json", "new.json", *UNGATED, "-o", "c.md")
     for text in (done.stdout, host.read("c.md").replace("\n\n", "\n")):
         assert [x for x in text.splitlines()[:6] if x.startswith(("Both", "The "))] == [said] * bool(said)
 
@@ -188,7 +186,7 @@ def test_what_all_values_share_hides_no_change(host):
         g.output(g.op("Sub", logits, g.constant(np.float32(40))), "y", [1000])
         host.cli("run", save(host, "net", g), *CPU, *QUICK, "-o", f"{name}.json")
     for name, is_changed in (("new", True), ("rounded", False)):
-        said = host.cli("compare", "old.json", f"{name}.json", "--fail-on", "never").stdout
+        said = host.cli("compare", "old.json", f"{name}.json", *UNGATED).stdout
         assert ("The outputs changed" in said) == is_changed
 
 
@@ -197,7 +195,7 @@ def test_a_renamed_input_is_named_as_the_cause(host):
     conclusion = host.json("compare", *sides, *CPU, *OUTPUTS_ONLY, code=1)["conclusion"]
     assert conclusion.endswith("1 output could not be checked; the input 'x' was renamed 'pixels'.")
     np.save(host.folder / "x.npy", np.ones((1, 16), np.float32))
-    host.cli("compare", *sides, *CPU, *OUTPUTS_ONLY, "--input", "x.npy")
+    host.cli("compare", *sides, *CPU, *OUTPUTS_ONLY, "--input=x.npy")
 
 
 def embedding(shift):
@@ -217,7 +215,7 @@ def test_ids_cover_their_table(standin):
         assert ("ids-not-covered" in str(standin.run(sides[0], *CPU, "--expect", name))) != code
         standin.run(sides[1], *CPU, "--expect", name, code=code)
     for side in sides:
-        standin.cli("build", side, "--runtime", "tensorrt")
+        standin.cli("build", side, "--runtime=tensorrt")
     engines = ("shift0.engine", "shift1.engine", *OUTPUTS_ONLY)
     standin.cli("compare", *engines, code=1)
     standin.cache = standin.folder / "elsewhere"  # which knows nothing of their models
@@ -232,8 +230,8 @@ def test_ids_that_were_only_0_and_1_are_owned_up_to(host):
     g.output(y, "y", [16])
     model = save(host, "two", g)
     assert "only ids of 0 and 1" in host.json("compare", model, model, *CPU, *OUTPUTS_ONLY)["conclusion"]
-    host.run(model, *CPU, "--save-outputs", "y.npz")
-    assert "were only 0 and 1" in one_line(host.cli("run", model, *CPU, *QUICK, "--expect", "y.npz").stdout)
+    host.run(model, *CPU, "--save-outputs=y.npz")
+    assert "were only 0 and 1" in one_line(host.cli("run", model, *CPU, *QUICK, "--expect=y.npz").stdout)
 
 
 def test_a_guessed_length_is_held_to_nothing(host):
@@ -254,14 +252,14 @@ def test_a_guessed_length_is_held_to_nothing(host):
     ):
         done = host.cli(*command, code=2)
         assert "Give --dim tokens=N" in one_line(done.stdout + done.stderr)
-    host.run(model, *CPU, "--max-latency", "1s", "--dim", "tokens=1")
-    host.run(host.onnx("affine"), *CPU, "--max-latency", "1s")  # only its batch is guessed
+    host.run(model, *CPU, "--max-latency=1s", "--dim", "tokens=1")
+    host.run(host.onnx("affine"), *CPU, "--max-latency=1s")  # only its batch is guessed
 
 
 def test_an_engine_remembers_that_its_length_was_guessed(standin):
     standin.cli("build", standin.onnx("text"), "-o", engine := standin.folder / "t.engine")
-    assert "--dim tokens=N to `build`" in standin.error("run", engine, "--max-latency", "1s")
-    standin.run(engine, "--max-latency", "1s", "--dim", "tokens=1")
+    assert "--dim tokens=N to `build`" in standin.error("run", engine, "--max-latency=1s")
+    standin.run(engine, "--max-latency=1s", "--dim", "tokens=1")
 
 
 def test_a_shared_base_passes_nothing_though_the_new_side_is_shared_too(compare):
@@ -280,12 +278,12 @@ def test_init_takes_a_run_s_flags_and_writes_the_sizes(host):
     g.output(g.op("Relu", g.input("image", [None, 3, None, None])), "y", [None, 3, None, None])
     host.copy(host.onnx("text"), "models/text.onnx")
     g.save(host.folder / "models" / "image.onnx")
-    flags = (*CPU, "--rounds", "1", "--iterations", "3", "--max-latency", "9s")
+    flags = (*CPU, "--rounds=1", "--iterations=3", "--max-latency=9s")
     assert "are examples" in host.cli("init", "models", *flags).stdout
     runs = host.json("suite", "bench.toml")["runs"]
     assert [run["shapes"] for run in runs] == [{"image": [1, 3, 224, 224]}, {"ids": [1, 128], "mask": [1, 128]}]
     np.savez(host.folder / "real.npz", ids=np.ones((2, 9), int), mask=np.ones((2, 9), int))
-    given = ("--input", "real.npz", "--shapes", "image:1x3x8x8", "-o", "ci/b.toml")
+    given = ("--input=real.npz", "--shapes=image:1x3x8x8", "-o", "ci/b.toml")
     assert "are examples" not in host.cli("init", "models", *flags, *given).stdout
     image, text = host.json("suite", "ci/b.toml")["runs"]
     assert (image["shapes"]["image"], text["shapes"]["ids"]) == ([1, 3, 8, 8], [2, 9])
@@ -296,12 +294,12 @@ def test_init_takes_a_run_s_flags_and_writes_the_sizes(host):
 def test_the_walk_through_s_gate_gives_clear_answers(standin, live):
     def build(layers, folder):
         model = save(standin, "net", small_models.mlp((64,) * layers))
-        standin.cli("build", model, "-o", f"{folder}/net.engine", "--runtime", "tensorrt")
+        standin.cli("build", model, "-o", f"{folder}/net.engine", "--runtime=tensorrt")
 
     build(10, "models"), build(10, "main")
     standin.cli("init", "models", *["--base", "main"] * live, *QUICK)
     gate = ("suite", "bench.toml", "-o", "comment.md", *["--baseline", "main.json"] * (not live))
-    standin.cli("suite", "bench.toml", "--save-baseline", "main.json")
+    standin.cli("suite", "bench.toml", "--save-baseline=main.json")
     standin.cli(*gate)
     assert standin.read("comment.md").startswith("### Suite of 1 case: passed\n")
     build(11, "models")
@@ -309,7 +307,7 @@ def test_the_walk_through_s_gate_gives_clear_answers(standin, live):
 
 
 def test_int8_ranges_are_not_invented_for_an_engine_to_keep(standin):
-    command = ("build", standin.onnx("mlp"), "-o", "m.engine", "--runtime", "tensorrt")
-    assert "nonsense" in standin.error(*command, "--precision", "int8")
+    command = ("build", standin.onnx("mlp"), "-o", "m.engine", "--runtime=tensorrt")
+    assert "nonsense" in standin.error(*command, "--precision=int8")
     assert not (standin.folder / "m.engine").exists()
-    standin.cli(*command, "--precision", "int8", "--no-check")
+    standin.cli(*command, "--precision=int8", "--no-check")

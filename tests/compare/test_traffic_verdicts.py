@@ -9,7 +9,7 @@ def rows(result):
 
 def test_the_gates_of_latency_judge_requests(standin):
     sides = standin.engine("batched"), standin.engine("batched-deep")
-    flags = ("--rate", "800/s", "--gate", "p99,latency", *ROUNDS)
+    flags = ("--rate=800/s", "--gate=p99,latency", *ROUNDS)
     found = rows(standin.json("compare", *sides, *flags, code=1))
     assert found.keys() == {("request_ms", "p99"), ("request_ms", "median")}
     assert found["request_ms", "p99"]["ratio"] > 2.2  # the service only doubles
@@ -25,7 +25,7 @@ def test_the_gates_of_latency_judge_requests(standin):
 )
 def test_overload_decides_whatever_the_gate(standin, order, rate, code, verdict, said):
     sides = [standin.engine("batched"), standin.engine("batched-deep")][::order]
-    flags = ("--rate", rate, "--gate", "memory", "--threshold", "50%", *ROUNDS)
+    flags = ("--rate", rate, "--gate=memory", "--threshold=50%", *ROUNDS)
     result = standin.json("compare", *sides, *flags, code=code)
     assert rows(result)["request_ms", "median"]["verdict"] == verdict
     assert said in result["conclusion"]
@@ -34,12 +34,12 @@ def test_overload_decides_whatever_the_gate(standin, order, rate, code, verdict,
 def test_a_stored_load_is_replayed_and_another_is_refused(standin):
     engine = standin.engine("batched")
     standin.write("trace.txt", "\n".join(str(i / 500) for i in range(200)))
-    flags = ("--arrivals", "trace.txt", "--max-batch", "4", "--max-delay", "3ms")
+    flags = ("--arrivals=trace.txt", "--max-batch=4", "--max-delay=3ms")
     standin.cli("run", engine, *flags, "-o", "base.json")
-    result = standin.json("compare", "base.json", engine, "--gate", "p99")
+    result = standin.json("compare", "base.json", engine, "--gate=p99")
     assert rows(result)["request_ms", "p99"]["ratio"] == pytest.approx(1, abs=0.01)
     assert result["runs"][0]["load"]["mean_batch"] == 2
-    standin.cli("run", engine, "--batch", "4", "-o", "closed.json")
+    standin.cli("run", engine, "--batch=4", "-o", "closed.json")
     assert "rate: base 500/s, new none" in standin.error("compare", "base.json", "closed.json")
     standin.write("trace.txt", "\n".join(str(i // 2 / 250) for i in range(201)))
     assert "arrivals: base trace" in standin.error("compare", "base.json", engine)
@@ -64,10 +64,10 @@ arrivals = "trace.txt"
 max-p99 = "0.6ms"
 """
     standin.write("suite/s.toml", text.format(standin.engine("batched")))
-    standin.cli("suite", "suite/s.toml", "--save-baseline", "base.json")
-    standin.cli("suite", "suite/s.toml", "--baseline", "base.json")
+    standin.cli("suite", "suite/s.toml", "--save-baseline=base.json")
+    standin.cli("suite", "suite/s.toml", "--baseline=base.json")
     standin.write("suite/s.toml", text.format(standin.engine("batched-deep")))
-    result = standin.json("suite", "suite/s.toml", "--baseline", "base.json", code=1)
+    result = standin.json("suite", "suite/s.toml", "--baseline=base.json", code=1)
     failed = [row["name"] for row in result["comparisons"] if row["failed"]]
     assert failed == ["swept rate=300/s", "swept rate=600/s", "replayed"]
     assert not result["runs"][2]["limits"][0]["passed"]

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from tests import results
-from tests.machines import OUTPUTS_ONLY, QUICK, message
+from tests.machines import OUTPUTS_ONLY, QUICK, UNGATED, message
 from tests.trtexec_samples import log, profile, times, write
 from trtbench.files import result_json as result_json
 from trtbench.spec.result import Failure, Result
@@ -25,7 +25,7 @@ def stored(*runs, **fields):
 @pytest.mark.parametrize("new", ["past/a.json", "past", "copy.json"])
 def test_a_run_against_itself_is_an_error(host, text, new):
     write(host.folder, {"past/a.json": text, "copy.json": text})
-    said = host.error("compare", "past", new, "--fail-on", "never")
+    said = host.error("compare", "past", new, *UNGATED)
     assert "nothing to judge" in said
     assert "the same measurement" in said
 
@@ -36,7 +36,7 @@ def test_a_case_that_was_only_carried_over_is_skipped(host):
     command = ("compare", *write(host.folder, sides), "-o", "j.xml")
     assert host.json(*command)["conclusion"].endswith("1 case was not judged.")
     assert outcomes(host.folder / "j.xml")["b"] == ["skipped"]
-    host.cli(*command, "--fail-on", "inconclusive", code=1)
+    host.cli(*command, "--fail-on=inconclusive", code=1)
 
 
 @pytest.mark.parametrize("gate", [("--gate", "gpu"), ("--threshold", "2%"), ("--fail-on", "inconclusive")])
@@ -49,7 +49,7 @@ def test_profiles_alone_cannot_be_gated(host, gate):
 
 def test_a_new_side_with_no_runs_is_an_error_even_if_nothing_may_fail(host):
     sides = write(host.folder, {"a.json": stored(results.run()), "b.json": stored()})
-    assert "nothing to judge" in host.error("compare", *sides, "--fail-on", "never")
+    assert "nothing to judge" in host.error("compare", *sides, *UNGATED)
 
 
 def test_an_interrupted_job_s_file_lacks_a_case_and_is_no_interruption(host):
@@ -80,13 +80,13 @@ def suite(standin):
 
 
 def test_a_shard_s_case_with_no_baseline(standin, suite):
-    standin.cli(*suite(("old", "")), "--save-baseline", "base.json")
-    command = (*suite(("old", ""), ("new", "")), "--baseline", "base.json", "--shard", "2/2")
+    standin.cli(*suite(("old", "")), "--save-baseline=base.json")
+    command = (*suite(("old", ""), ("new", "")), "--baseline=base.json", "--shard", "2/2")
     files = ("-o", "j.xml", "-o", "t.csv")
     assert "skipped: new: It was not judged: it has no baseline." in standin.cli(*command, *files).stdout
     assert outcomes(standin.folder / "j.xml") == {"new": ["skipped"]}
     assert "\nnew,not-judged," in standin.read("t.csv")
-    standin.cli(*command, *files, "--fail-on", "inconclusive", code=1)
+    standin.cli(*command, *files, "--fail-on=inconclusive", code=1)
     assert outcomes(standin.folder / "j.xml") == {"new": ["failure"]}
 
 
@@ -95,7 +95,7 @@ def test_a_threshold_with_no_baseline(standin, suite):
     result = standin.json(*command, code=1)
     assert [case["name"] for case in result["unjudged"]] == ["a"]
     assert "Without --baseline, --threshold" in message(result, "no-baseline")
-    assert standin.json(*command, "--save-baseline", "base.json")["unjudged"] == []
+    assert standin.json(*command, "--save-baseline=base.json")["unjudged"] == []
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_softmax_is_checked_against_its_own_scale(standin):
 
 def test_the_engine_s_own_memory_is_gated_live(standin):
     sides = standin.engine("mlp"), standin.engine("deep")
-    flags = ("--rounds", "2", "--gate", "engine-memory", "-o", "out.json")
+    flags = ("--rounds=2", "--gate=engine-memory", "-o", "out.json")
     assert "Engine memory" in standin.cli("compare", *sides, *QUICK, *flags, code=1).stdout
     row = standin.read_json("out.json")["comparisons"][0]
     assert (row["new"] - row["base"], row["evidence"]) == (9 * 64 * 64 * 4, "rounds")

@@ -9,11 +9,8 @@ import pytest
 
 from benchmarks.faults_models import NODE, PLANTED, network
 from benchmarks.graph import Graph
-from tests.machines import CPU, QUICK, one_line
+from tests.machines import CPU, FP16, QUICK, RTX, TIMED, one_line
 from tests.worker.rewrites.graphs import compute, parse, random
-
-FP16 = ("--precision", "fp16")
-TIMED = ("--rounds", "2", *QUICK)
 
 
 def diagnose(machine, model, *flags, code=0):
@@ -57,7 +54,7 @@ def test_nan_that_the_original_gives_too_is_not_called_healthy(host, x, said, sc
     for index, values in enumerate((x, [4, 4])):
         np.save(host.folder / f"{index}.npy", np.float32(values))
     model = g.save(host.folder / "m.onnx")
-    assert said in host.error("debug", model, *FP16, *CPU, "--input", ".", code=1)
+    assert said in host.error("debug", model, *FP16, *CPU, "--input=.", code=1)
 
 
 def test_a_repair_also_mends_what_only_an_unseen_sample_shows(host):
@@ -67,7 +64,7 @@ def test_a_repair_also_mends_what_only_an_unseen_sample_shows(host):
     quiet, loud = np.ones(16, np.float32), np.full(16, 900, np.float32)
     np.savez(host.folder / "0.npz", x=loud, z=quiet)
     np.savez(host.folder / "1.npz", x=quiet, z=loud)
-    host.cli("debug", "m.onnx", *FP16, *CPU, "--input", ".", "--save-onnx", "new.onnx")
+    host.cli("debug", "m.onnx", *FP16, *CPU, "--input=.", "--save-onnx=new.onnx")
     mended = compute(onnx.load(host.folder / "new.onnx"), x=loud, z=loud)
     assert mended == pytest.approx(2, abs=0.01)
 
@@ -79,7 +76,7 @@ def test_rounding_inside_an_attention_is_found(host, kind, dtype):
     onnx.save(parse(text, opset=23), host.folder / "m.onnx")
     given = {"x": dtype(random(1, 2, 8, 16)), "mask": np.full((1, 1, 8, 8), -1e4, dtype)}
     np.savez(host.folder / "0.npz", **given)
-    flags = (*FP16, *CPU, "--input", "0.npz", "--save-onnx", "new.onnx")
+    flags = (*FP16, *CPU, "--input=0.npz", "--save-onnx=new.onnx")
     found = host.json("debug", "m.onnx", *flags)["diagnosis"]
     assert (found["cause"], "a/Add" in str(found["nodes"][:3])) == ("rounding", True)
     wide = parse(text.replace("float16", "float"), opset=23)
@@ -133,7 +130,7 @@ def test_other_checks_fail_on_a_race_too(standin, command):
     standin.world["races"] = NODE
     model = network(sine, 1).save(standin.folder / "m.onnx")
     standin.outputs(model, *CPU, x=random(16, 64))
-    standin.cli(*command.split(), model, "--input", "in.npz", code=1)
+    standin.cli(*command.split(), model, "--input=in.npz", code=1)
 
 
 def test_an_error_that_builds_up_is_traced_to_its_start(standin):
@@ -161,7 +158,7 @@ def test_a_sum_that_may_overflow_on_longer_inputs_is_named(host):
     text = "(float[1, n, 4] x) => (float[1, 4, 4] y) { k = Abs(x) t = Transpose<perm = [0, 2, 1]>(k) y = MatMul(t, k) }"
     onnx.save(parse(text), host.folder / "m.onnx")
     np.save(host.folder / "x.npy", np.full((1, 16, 4), 8, np.float32))
-    said = host.cli("debug", "m.onnx", *FP16, *CPU, "--dim", "n=1..16..8192", "--input", "x.npy").stdout
+    said = host.cli("debug", "m.onnx", *FP16, *CPU, "--dim", "n=1..16..8192", "--input=x.npy").stdout
     assert "'y' may overflow on longer inputs" in said
 
 
@@ -182,10 +179,10 @@ def test_tensorrt_rtx_fails_on_a_node_in_a_branch(host):
         then_branch = t () => (float[2, 8] p) { b = Tanh(a) ["odd"] p = Unheard(b) },
         else_branch = e () => (float[2, 8] q) { q = Neg(a) }> }"""
     onnx.save(parse(text), host.folder / "m.onnx")
-    command = host.error("build", "m.onnx", "--runtime", "rtx").partition("cause: trtbench ")[2]
+    command = host.error("build", "m.onnx", *RTX).partition("cause: trtbench ")[2]
     found = host.json(*shlex.split(command), "--reproducer", "r.onnx", code=1)["diagnosis"]
     assert (found["cause"], found["nodes"]) == ("build", ["odd"])
-    assert "Unheard" in host.error("build", "r.onnx", "--runtime", "rtx")
+    assert "Unheard" in host.error("build", "r.onnx", *RTX)
     assert np.load(host.folder / "r.inputs.npz")["b"].shape == (2, 8)
 
 
@@ -204,7 +201,7 @@ def test_accuracy_and_against_decide_what_is_wrong(host):
     model = network(PLANTED["an offset"][1], 2)
     host.write("data.py", "import numpy as np\ndef load_data():\n  for i in range(4):\n"
                "    yield {'x': np.random.default_rng(i).random((16, 64), 'f')}")  # fmt: skip
-    flags = (*FP16, *CPU, "--input", "data.py", "--accuracy")
+    flags = (*FP16, *CPU, "--input=data.py", "--accuracy")
     assert diagnose(host, model, *flags, "cosine=0.5")["cause"] == "none"
     assert diagnose(host, model, *flags, "cosine=0.999")["cause"] == "rounding"
     network(sine, 2).save(host.folder / "other.onnx")
@@ -215,13 +212,13 @@ def test_accuracy_and_against_decide_what_is_wrong(host):
 def test_a_failed_check_names_the_command(standin):
     network(blocks=1).save(standin.folder / "m.onnx")
     np.savez(standin.folder / "y.npz", y=np.zeros((16, 64), np.float32))
-    said = standin.cli("run", "m.onnx", *QUICK, *FP16, "--expect", "y.npz", code=1).stdout
+    said = standin.cli("run", "m.onnx", *QUICK, *FP16, "--expect=y.npz", code=1).stdout
     assert "trtbench debug m.onnx --precision fp16\n" in said
 
 
 def test_refusals_and_the_api(host):
     network(PLANTED["a large scale"][1], 1).save(host.folder / "m.onnx")
-    assert "also an input" in host.error("debug", "m.onnx", "--save-onnx", "m.onnx")
+    assert "also an input" in host.error("debug", "m.onnx", "--save-onnx=m.onnx")
     assert "builds no engine" in host.error("debug", "m.onnx", *CPU, "-o", "m.engine")
     program = """import trtbench as t
 settings = t.RunSettings(provider="cpu", build=t.BuildSettings(precision=["fp16"]))

@@ -93,8 +93,8 @@ def test_a_report_beside_the_inputs_may_be_written_again(user):
     with_a_history(user)
     for _ in range(2):
         user.cli("show", "past", "-o", "past/trend.html")
-        user.cli("run", "m.engine", *QUICK, "--input", "samples", "-o", "samples/result.json")
-        user.cli("run", "w.onnx", *CPU, *QUICK, "--save-outputs", "out.npz")
+        user.cli("run", "m.engine", *QUICK, "--input=samples", "-o", "samples/result.json")
+        user.cli("run", "w.onnx", *CPU, *QUICK, "--save-outputs=out.npz")
 
 
 def test_a_pipeline_that_lacks_one_model_still_reads_the_others(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.machines import codes
+from tests.machines import CPU, codes
 from trtbench.spec.traffic import Traffic
 from trtbench.worker.batcher import Queue
 from trtbench.worker.servers import Server
@@ -72,15 +72,15 @@ load = trtbench.LoadSettings(
 print(trtbench.run({engine!r}, trtbench.RunSettings(load=load)).runs[0].load.offered_per_s)
 """
     assert standin.python(source) == "40.0\n"
-    search = ("--max-batch", "1", "--streams", "1", "--rate", "50/s")
+    search = ("--max-batch=1", "--streams=1", "--rate=50/s")
     standin.write("trace.csv", ODD.replace("30", "70"))
-    result = standin.json("capacity", engine, "--arrivals", "trace.csv", *flags, *search)
+    result = standin.json("capacity", engine, "--arrivals=trace.csv", *flags, *search)
     assert result["runs"][0]["load"]["offered_per_s"] == 50
 
 
 def test_mooncakes_json_lines_are_in_milliseconds(host):
     host.write("t.jsonl", "".join(f'{{"timestamp": {ms}, "input_length": 9}}\n' for ms in (0, 25, 80)))
-    flags = ("--provider", "cpu", "--arrivals", "t.jsonl", "--iterations", "3")
+    flags = (*CPU, "--arrivals=t.jsonl", "--iterations=3")
     load = host.json("run", host.onnx("affine"), *flags)["runs"][0]["load"]
     assert (load["requests"], load["offered_per_s"]) == (3, 25)
 

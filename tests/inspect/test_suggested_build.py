@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.graph import Graph
-from tests.machines import CPU, QUICK, codes, message, one_line
+from tests.machines import CPU, QUICK, RTX, codes, message, one_line
 from tests.models.test_batch_axis import lstm
 
 
@@ -108,7 +108,7 @@ def test_it_has_the_sizes_that_the_model_takes_and_builds(host, graph, flags):
     found = host.json("inspect", "m.onnx")
     assert found["build_command"].endswith(flags)
     assert not found["warnings"]
-    done = host.cli(*shlex.split(found["build_command"])[1:], "--runtime", "rtx")
+    done = host.cli(*shlex.split(found["build_command"])[1:], *RTX)
     assert "guessed" not in done.stderr
 
 
@@ -117,7 +117,7 @@ def test_init_writes_them_too(host):
     for name, graph in (("speech", speech()), ("digits", digits()), ("tile", steered("Tile", [2], "x"))):
         graph.save(host.folder / "models" / f"{name}.onnx")
     host.cli("init", "models", *CPU)
-    runs = host.json("suite", "bench.toml", *QUICK, "--rounds", "1")["runs"]
+    runs = host.json("suite", "bench.toml", *QUICK, "--rounds=1")["runs"]
     assert [run["shapes"] for run in runs] == [
         *({"x": [1, 1, 28, 28]}, {"x": [1, 80, 3000]}, {"x": [4, 6], "k": [8, 8]})
     ]
@@ -125,7 +125,7 @@ def test_init_writes_them_too(host):
 
 def test_a_scalar_that_is_left_out_is_asked_for_as_one_value(host):
     model = steered("Range", [], 0, after=[1]).save(host.folder / "m.onnx")
-    assert host.error("build", model, "--runtime", "rtx").endswith("--shapes k:8")
+    assert host.error("build", model, *RTX).endswith("--shapes k:8")
 
 
 def test_it_says_where_no_size_fits(host):
@@ -163,15 +163,15 @@ def test_a_quantised_form_that_tensorrt_refuses_gets_a_command_that_runs(host, g
     found = host.json("inspect", "m.onnx")
     assert (found["build_command"], codes(found)) == (None, {"not-buildable"})
     assert f"TensorRT refuses: {cause}" in one_line(host.cli("inspect", "m.onnx").stdout)
-    assert "symmetric INT8" in host.error("build", "m.onnx", "--runtime", "rtx")
+    assert "symmetric INT8" in host.error("build", "m.onnx", *RTX)
     host.cli(*shlex.split(found["run_command"])[1:], *QUICK)
 
 
 def test_a_symmetric_one_builds(host):
     quantised(np.int8(0), np.int8).save(host.folder / "m.onnx")
-    host.cli(*shlex.split(host.json("inspect", "m.onnx")["build_command"])[1:], "--runtime", "rtx")
+    host.cli(*shlex.split(host.json("inspect", "m.onnx")["build_command"])[1:], *RTX)
 
 
 def test_a_decoders_default_lengths_fit_its_positions(host):
     model = short_decoder().save(host.folder / "m.onnx")
-    assert "up to 224 tokens and 224 new" in one_line(host.cli("build", model, "--runtime", "rtx").stderr)
+    assert "up to 224 tokens and 224 new" in one_line(host.cli("build", model, *RTX).stderr)

@@ -84,4 +84,4 @@ def test_build_keeps_the_model_under_the_digest_of_a_run(standin):
     standin.cli("build", model(standin, 4), "-o", "m.engine")
     digest = standin.json("run", "m.engine")["runs"][0]["engine"]["sha256"]
     assert onnx_work(standin.cache / f"trtbench/models/{digest}.onnx", {}).flops == 4 * ROW
-    assert "for counting" in standin.error("inspect", "m.engine", "--batch", "4")
+    assert "for counting" in standin.error("inspect", "m.engine", "--batch=4")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.machines import QUICK, codes, message
+from tests.machines import QUICK, RTX, codes, message
 from trtbench import RunSettings, Summary
 from trtbench.layers import roofs
 from trtbench.spec.result import Environment
@@ -19,7 +19,7 @@ def test_an_engine_s_work_is_counted_at_the_shapes_that_ran(machine):
 
 def test_the_roofs_are_measured_once_for_a_card(standin):
     standin.cache = standin.folder / "cache"
-    flags = ("run", standin.onnx("mlp"), "--runtime", "tensorrt", *QUICK, "--layers")
+    flags = ("run", standin.onnx("mlp"), "--runtime=tensorrt", *QUICK, "--layers")
     first, second = standin.cli(*flags), standin.cli(*flags)
     assert "this card's fp32 roof" in first.stderr and "this card's" not in second.stderr
     assert "TFLOP/s in fp32" in second.stdout
@@ -43,7 +43,7 @@ def test_a_roof_is_the_better_of_a_busy_card_s_and_a_rested_one_s(rested_ms, tfl
 @pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "fp8"])
 def test_tensorrt_rtx_builds_each_roof_s_product(host, precision):
     model = roofs.save(roofs.product(precision, 256), host.folder / "m.onnx")
-    host.cli("build", model, "--runtime", "rtx")
+    host.cli("build", model, *RTX)
     assert model.with_suffix(".engine").stat().st_size
 
 

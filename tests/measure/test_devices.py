@@ -33,7 +33,7 @@ def logged(machine, call):
 
 def test_all_devices_run_every_case_once(machine):
     write_suite(machine, 'model = "*.engine"', engines="abc")
-    result = machine.json("suite", "bench.toml", "--devices", "all")
+    result = machine.json("suite", "bench.toml", "--devices=all")
     assert [run["name"] for run in result["runs"]] == list("abc")
     assert all(run["environment"]["host"] and run["metrics"] for run in result["runs"])
 
@@ -42,7 +42,7 @@ def test_each_gpu_measures_one_case_at_a_time_on_cores_of_its_own(standin):
     write_suite(standin, 'model = "*.engine"', engines="abcd")
     standin.world |= {"gpus": 4, "real_s": 0.5, "log": True}
     standin.variables["CUDA_VISIBLE_DEVICES"] = "3,0,2"
-    result, calls = standin.json("suite", "bench.toml", "--devices", "0,2"), {}
+    result, calls = standin.json("suite", "bench.toml", "--devices=0,2"), {}
     for call in standin.calls("working", "worked"):
         calls.setdefault(call["gpu"], []).append(call)
     assert set(cards(result).values()) == set(calls) == {3, 2}
@@ -66,7 +66,7 @@ def test_mig_slices_are_each_shown_to_their_own_workers(standin):
     write_suite(standin, 'model = "*.engine"', engines="ab")
     standin.world |= {"gpus": 3, "real_s": 0.3}
     standin.variables["CUDA_VISIBLE_DEVICES"] = "MIG-02aa,MIG-01bb"
-    assert {*cards(standin.json("suite", "bench.toml", "--devices", "all")).values()} == {1, 2}
+    assert {*cards(standin.json("suite", "bench.toml", "--devices=all")).values()} == {1, 2}
 
 
 def test_the_longest_go_first_and_a_new_case_before_them(standin):
@@ -77,7 +77,7 @@ def test_the_longest_go_first_and_a_new_case_before_them(standin):
         run["processes"][0]["wall_s"] = seconds
     standin.write("base.json", json.dumps(stored))
     write_suite(standin, 'model = "*.engine"', engines="d")
-    said = standin.cli("suite", "bench.toml", "--devices", "0", "--baseline", "base.json").stderr
+    said = standin.cli("suite", "bench.toml", "--devices=0", "--baseline=base.json").stderr
     assert [line.split()[3] for line in said.splitlines()] == list("dbca")
 
 
@@ -90,12 +90,12 @@ def test_a_case_is_judged_on_each_kind_and_others_keep_to_their_baseline_s(stand
     free = 'name = "free"\nmodel = "a.engine"'
     write_suite(standin, 'model = "a.engine"\ngpus = ["h100", "L4"]', free, engines="a")
     standin.world |= TWO_KINDS
-    first = standin.json("suite", "bench.toml", "--devices", "all", "--save-baseline", "base.json")
+    first = standin.json("suite", "bench.toml", "--devices=all", "--save-baseline=base.json")
     assert [*cards(first).items()][:2] == [("a on h100", 0), ("a on L4", 2)]
     assert "mixed-gpus" in codes(first)
     assert [(x["case"], x["gpu_kind"]) for x in first["placements"]] == [("a", "h100"), ("a", "L4")]
     standin.world["node_us"] = 150
-    flags = ("--devices", "all", "--baseline", "base.json")
+    flags = ("--devices=all", "--baseline=base.json")
     second = standin.json("suite", "bench.toml", *flags, code=1)
     assert cards(second) == cards(first) and "mixed-gpus" not in codes(second)
     assert [row["name"] for row in second["comparisons"] if row["failed"]] == [*cards(first)]
@@ -106,17 +106,17 @@ def test_a_case_is_judged_on_each_kind_and_others_keep_to_their_baseline_s(stand
 def test_a_sweep_keeps_to_one_model_of_gpu_and_profiles_are_counted_there(standin):
     standin.world |= {"gpus": 3, "name": ["L4", "H100", "H100"], "real_s": 0.2}
     engine = standin.engine("batched")
-    result = standin.json("run", engine, *QUICK, "--batch", "1,2,4", "--devices", "all")
+    result = standin.json("run", engine, *QUICK, "--batch=1,2,4", "--devices=all")
     assert {*cards(result).values()} == {1, 2} and result["sweeps"][0]["runs"] == [*cards(result)]
     write_suite(standin, f'name = "p"\nmodel = "{standin.engine("profiles")}"\nopt-profile = "all"')
-    spread = standin.json("suite", "bench.toml", "--devices", "1")
+    spread = standin.json("suite", "bench.toml", "--devices=1")
     assert [*cards(spread)] == [*cards(standin.json("suite", "bench.toml"))] and spread["sweeps"]
 
 
 def test_a_gpu_that_is_not_there_and_a_case_on_the_cpu(standin):
     cpu = f'name = "c"\nmodel = "{standin.onnx("mlp")}"\nprovider = "cpu"'
     write_suite(standin, 'model = "a.engine"', cpu, engines="a")
-    result = standin.json("suite", "bench.toml", "--devices", "0,5", code=3)
+    result = standin.json("suite", "bench.toml", "--devices=0,5", code=3)
     assert "There is no GPU 5" in result["failures"][0]["message"]
     assert [run["name"] for run in result["runs"]] == ["c"]
     for flags in (("--devices", "0,0"), ("--devices", "x"), ("--devices", "0", "--device", "1")):
@@ -132,7 +132,7 @@ def test_ctrl_c_ends_every_gpu_s_work_and_resume_does_the_rest(standin):
         finished = len(json.loads(process.communicate()[0])["runs"])
     assert process.returncode == 130 and 2 <= finished < 6 and not standin.leftovers()
     standin.calls()
-    assert len(standin.json("suite", "bench.toml", "--devices", "all", "--resume")["runs"]) == 6
+    assert len(standin.json("suite", "bench.toml", "--devices=all", "--resume")["runs"]) == 6
     assert logged(standin, "working") <= 6 - finished
 
 

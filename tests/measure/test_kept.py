@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests import results
-from tests.machines import ASCII_LOCALE, QUICK, message, wait_until
+from tests.machines import ASCII_LOCALE, QUICK, UNGATED, message, wait_until
 from trtbench import MachineError, RunSettings, load
 from trtbench.files import disk
 from trtbench.spec.description import Tensor
@@ -85,7 +85,7 @@ def test_a_run_that_is_killed_leaves_its_log(standin):
 
 
 def test_a_sweep_keeps_a_built_engine_only_while_it_needs_it(standin):
-    flags = ("--batch", "1,2", "--streams", "1,2")
+    flags = ("--batch=1,2", "--streams=1,2")
     builds, most = 0, 0
     with standin.start("run", standin.onnx("affine"), *QUICK, *flags) as process:
         for line in process.stderr:
@@ -108,7 +108,7 @@ def test_an_npz_s_unused_members_are_not_read(tmp_path, inputs):
 
 
 def test_progress_stays_out_of_stdout_when_stderr_is_closed(standin):
-    arguments = ("run", standin.engine("mlp"), *QUICK, "--format", "json")
+    arguments = ("run", standin.engine("mlp"), *QUICK, "--format=json")
     with standin.start(*arguments, stderr=None, preexec_fn=lambda: os.close(2)) as process:
         assert json.load(process.stdout)["runs"]
 
@@ -119,7 +119,7 @@ def test_names_and_paths_from_files_work_in_an_ascii_locale(standin):
     case = "[[case]]\nmodel = 'é.engine'\ninput = 'x=é.npy'"
     standin.write("s.toml", case)
     standin.variables |= ASCII_LOCALE
-    standin.cli("suite", "s.toml", *QUICK, "--filter", "é", "-o", "base.json")
+    standin.cli("suite", "s.toml", *QUICK, "--filter=é", "-o", "base.json")
     (run,) = standin.json("compare", "base.json", "é.engine")["runs"]
     assert (run["name"], run["batch"]) == ("é", 3)
 
@@ -128,7 +128,7 @@ def test_a_case_keeps_its_baseline_when_its_siblings_rename_it(standin):
     def suite(keys, *flags):
         case = f"[[case]]\nname = 'a'\nmodel = '{standin.engine('affine')}'\n{keys}"
         standin.write("s.toml", case)
-        result = standin.json("suite", "s.toml", *QUICK, *flags, "--save-baseline", "base.json")
+        result = standin.json("suite", "s.toml", *QUICK, *flags, "--save-baseline=base.json")
         return [row["name"] for row in result["comparisons"] if row["gated"]], result["failures"]
 
     suite("batch = 2")
@@ -140,5 +140,5 @@ def test_a_case_keeps_its_baseline_when_its_siblings_rename_it(standin):
 def test_each_new_side_may_have_its_own_name_for_a_case(standin):
     for path, batches in (("base.json", "1,2"), ("both.json", "1,2"), ("one.json", "1")):
         standin.cli("run", standin.engine("affine"), *QUICK, "--batch", batches, "-o", path)
-    result = standin.json("compare", "base.json", "both.json", "one.json", "--fail-on", "never")
+    result = standin.json("compare", "base.json", "both.json", "one.json", *UNGATED)
     assert len([row for row in result["comparisons"] if row["gated"]]) == 3

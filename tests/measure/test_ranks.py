@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.machines import CPU, QUICK, codes
+from tests.machines import CPU, QUICK, UNGATED, codes
 
 TWO = ("--ranks", "2", "--timeout", "30s")
 
@@ -16,7 +16,7 @@ def spanning(machine, text="header {\n  world_size = 2\n}"):
     model = onnx.load(machine.onnx("affine"))
     model.doc_string = text
     onnx.save(model, machine.folder / "split.onnx")
-    machine.cli("build", "split.onnx", "--shapes", "x:2x16", "--runtime", "tensorrt")
+    machine.cli("build", "split.onnx", "--shapes=x:2x16", "--runtime=tensorrt")
     return machine.folder / "split.engine"
 
 
@@ -103,7 +103,7 @@ def test_a_rank_that_fails_ends_them_all(standin, engine, odd, words):
 
 def test_adaptive_counts_keep_in_step_and_energy_is_summed(standin, engine):
     standin.world |= {"node_us": 5000, "on_gpu": {"1": {"drift": 0.01}}}
-    runs = standin.json("run", engine, *TWO, "--duration", "9s")["runs"]
+    runs = standin.json("run", engine, *TWO, "--duration=9s")["runs"]
     watts = runs[0]["energy_per_inference_j"] * runs[0]["throughput_per_s"]
     assert watts == pytest.approx(200, rel=0.05)
     (run,) = standin.json("run", engine, *TWO, "--flush-l2", "--idle", "1ms")["runs"]
@@ -115,7 +115,7 @@ def test_errors_say_what_the_engine_needs(standin, engine):
     assert f"{needs}, but --ranks is 3" in standin.error("run", engine, "--ranks", "3")
     said = standin.error("run", engine, *TWO, "--device", "3", code=3)
     assert f"{needs}. --ranks 2 would use GPUs 3, 4, but this machine shows 4 GPUs" in said
-    assert "--devices lists 1" in standin.error("run", engine, *TWO, "--devices", "1")
+    assert "--devices lists 1" in standin.error("run", engine, *TWO, "--devices=1")
     assert "built for one GPU, not 2" in standin.error("run", standin.engine("mlp"), *TWO)
     assert "no-effect" in codes(standin.run("mlp", "--ranks", "1"))
     program = (
@@ -158,20 +158,20 @@ def test_nccl_stays_on_loopback_unless_it_is_told(standin, engine):
 
 def test_a_comparison_gives_each_trial_its_own_ranks(standin, engine):
     standin.world |= {"log": True, "node_us": 5000}
-    flags = ("--rounds", "3", "--cuda-graph", "--fail-on", "never", "-o", "c.json")
+    flags = ("--rounds=3", "--cuda-graph", *UNGATED, "-o", "c.json")
     (run,) = standin.json("compare", engine, engine, *TWO, *flags)["runs"]
     assert (len(run["processes"]), len(run["ranks"]), run["method"]["graph"]) == (3, 2, "captured")
     assert "shared-gpu" not in codes(run)
     assert list(Counter(each["name"] for each in standin.calls("communicator")).values()) == [2] * 6
     standin.run("affine", "--cuda-graph", "--name", run["name"], "-o", "one.json")
     assert "ranks: base 1, new 2" in standin.error("compare", "one.json", "c.json")
-    (again,) = standin.json("compare", "c.json", engine, *QUICK, "--fail-on", "never")["runs"]
+    (again,) = standin.json("compare", "c.json", engine, *QUICK, *UNGATED)["runs"]
     assert len(again["ranks"]) == 2  # as the stored side had
 
 
 def test_devices_alone_give_a_multi_device_engine_its_ranks(standin, engine):
-    run = standin.run(engine, "--devices", "3,1,0")
+    run = standin.run(engine, "--devices=3,1,0")
     assert [rank["device"] for rank in run["ranks"]] == [3, 1]
-    compared = standin.json("compare", engine, engine, *QUICK, "--rounds", 2, "--devices", "all")
+    compared = standin.json("compare", engine, engine, *QUICK, "--rounds", 2, "--devices=all")
     assert len(compared["runs"][0]["ranks"]) == 2
-    assert "needs 2 ranks" in standin.error("run", engine, "--devices", "1")
+    assert "needs 2 ranks" in standin.error("run", engine, "--devices=1")

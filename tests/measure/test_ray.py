@@ -147,7 +147,7 @@ def test_bad_addresses(standin):
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         assert "No Ray cluster" in standin.error("suite", "bench.toml", "--ray", address, code=3)
-    assert "--devices" in standin.error("suite", "bench.toml", "--ray", "local", "--devices", "0")
+    assert "--devices" in standin.error("suite", "bench.toml", "--ray", "local", "--devices=0")
 
 
 def test_the_cache_drops_the_least_recently_used(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from tests.machines import CPU, QUICK, one_line, wait_until
+from tests.machines import CPU, QUICK, UNGATED, one_line, wait_until
 
 # The last case fails, so that the journal is kept.
 SWEEP = ("run", "m.engine", *QUICK, "--streams", "1,2,12")
@@ -50,7 +50,7 @@ def test_a_suite_loses_nothing_that_finished(machine, signals):
         assert machine.json("show", "first.json")["runs"][0]["name"] == "quick"
 
     machine.write("s.toml", text + "[[case]]\nname = 'last'\nseed = 1")
-    done = machine.cli("suite", "s.toml", "--resume", "--format", "json")
+    done = machine.cli("suite", "s.toml", "--resume", "--format=json")
     assert reused(done) == [True, False]
     assert json.loads(done.stdout)["runs"][0]["processes"] == kept["processes"]
     assert entries(machine) == []
@@ -75,7 +75,7 @@ def test_a_terminal_that_hangs_up_still_gets_its_files_written(user):
 
 
 def test_a_live_comparison_keeps_its_rounds_and_its_outputs(user):
-    flags = ("--rounds", "3", "--check-outputs", "--fail-on", "never", "--input", "x=4")
+    flags = ("--rounds=3", "--check-outputs", *UNGATED, "--input", "x=4")
     flags += ("--iterations", "1000")  # or the last round could end before the signal comes
     command = ("compare", "m.engine", user.engine("tripled"), *flags)
     user.world["memory"] = 20 << 20  # room for one round at a time
@@ -83,7 +83,7 @@ def test_a_live_comparison_keeps_its_rounds_and_its_outputs(user):
         next(line for line in process.stderr if "Round 3" in line)
         process.terminate()
         assert "--resume keeps 2 finished rounds" in process.communicate()[1]
-    done = user.cli(*command, "--resume", "--format", "json", code=1)
+    done = user.cli(*command, "--resume", "--format=json", code=1)
     assert done.stderr.count("done before") == 2
     result = json.loads(done.stdout)
     assert result["comparisons"][0]["count"] == 3
@@ -93,7 +93,7 @@ def test_a_live_comparison_keeps_its_rounds_and_its_outputs(user):
 
 def test_a_case_that_dies_does_not_lose_a_stored_sweep_s_comparison(user):
     little, user.world["memory"] = user.world["memory"], 1 << 30
-    brief = ("--warmup", "0s", "--iterations", "2")
+    brief = ("--warmup=0s", "--iterations=2")
     user.cli("run", "m.engine", *brief, "--streams=1,12", "-o", "base.json")
     plenty, user.world["memory"] = user.world["memory"], little
     result = user.json("compare", "base.json", "m.engine", "--force", code=3)  # a smaller GPU
@@ -115,7 +115,7 @@ def test_nothing_is_reused_unless_asked_and_a_torn_entry_is_dropped(user):
 @pytest.mark.parametrize("change", ["engine", "input", "setting", "gpu", "tf32", "saved file", "replaced file"])
 def test_a_record_is_reused_only_for_the_same_trial(user, change):
     np.save(user.folder / "x.npy", np.ones((2, 16), np.float32))
-    flags = ("--input", "x=x.npy", "--save-outputs", "y.npz", "--resume", "-o", "json:/dev/full")
+    flags = ("--input", "x=x.npy", "--save-outputs=y.npz", "--resume", "-o", "json:/dev/full")
     command = ["run", "m.engine", *QUICK, *flags]
     assert [reused(user.cli(*command, code=3)) for _ in range(2)] == [[False], [True]]
     if change == "engine":
@@ -130,7 +130,7 @@ def test_a_record_is_reused_only_for_the_same_trial(user, change):
     elif change == "tf32":
         user.variables["NVIDIA_TF32_OVERRIDE"] = "0"
     elif change == "replaced file":
-        user.run(user.engine("tripled"), "--save-outputs", "y.npz")
+        user.run(user.engine("tripled"), "--save-outputs=y.npz")
     else:
         (user.folder / "y.npz").unlink()
     assert reused(user.cli(*command, code=3)) == [False]
@@ -157,30 +157,30 @@ def test_what_was_never_resumed_goes_after_a_week(user):
     user.cli(*SWEEP, code=3)
     old, recent = entries(user)
     os.utime(old, (time.time() - 8 * 86400,) * 2)
-    user.run(user.folder / "m.engine", "--seed", "5")
+    user.run(user.folder / "m.engine", "--seed=5")
     assert entries(user) == [recent]
 
 
 def test_a_resumed_suite_is_judged_against_the_baseline_that_it_replaced(user):
     cases = "[[case]]\nname = 'a'\n[[case]]\nname = 'b'\nstreams = 12"
     user.write("s.toml", f"[defaults]\nmodel = 'm.engine'\n{cases}")
-    command = ("suite", "s.toml", *QUICK, "--save-baseline", "b.json")
+    command = ("suite", "s.toml", *QUICK, "--save-baseline=b.json")
     user.cli(*command, code=3)
     baseline = user.read_json("b.json")
     for each in (baseline["runs"][0], *baseline["runs"][0]["processes"]):
         each["metrics"]["gpu_ms"]["median"] /= 4
     user.write("b.json", json.dumps(baseline))
     for flags in ((), ("--resume",)):
-        user.cli(*command, "--baseline", "b.json", *flags, code=3)
+        user.cli(*command, "--baseline=b.json", *flags, code=3)
     user.world["memory"] = 1 << 30
-    result = user.json(*command, "--baseline", "b.json", "--resume", code=1)
+    result = user.json(*command, "--baseline=b.json", "--resume", code=1)
     assert [result["comparisons"][0][key] for key in ("name", "verdict")] == ["a", "regressed"]
 
 
 def test_a_model_that_changes_after_its_build_is_not_credited_with_that_build(user):
     user.copy(user.onnx("affine"), "m.onnx")
     other, user.world["memory"] = user.onnx("tripled"), 1 << 30
-    command = ("run", "m.onnx", "--runtime", "tensorrt", *QUICK, "--streams", "1,2")
+    command = ("run", "m.onnx", "--runtime=tensorrt", *QUICK, "--streams=1,2")
     with user.start(*command, "-o", "json:/dev/full") as process:
         next(line for line in process.stderr if "Measuring" in line)
         user.copy(other, "m.onnx")
@@ -191,7 +191,7 @@ def test_a_model_that_changes_after_its_build_is_not_credited_with_that_build(us
 
 @pytest.mark.parametrize("builds_again", [False, True])
 def test_a_resumed_run_builds_nothing_or_warns_of_its_second_build(user, builds_again):
-    command = ("run", user.onnx("affine"), "--runtime", "tensorrt", *QUICK, "--rounds", "2")
+    command = ("run", user.onnx("affine"), "--runtime=tensorrt", *QUICK, "--rounds=2")
     command += ("--no-engine-cache",) if builds_again else ()
     user.world["unique_builds"] = True
     assert "two builds" not in user.cli(*command, "-o", "json:/dev/full", code=3).stderr
@@ -204,7 +204,7 @@ def test_a_sweep_that_has_grown_keeps_the_old_run_that_it_could_not_repeat(user)
     def save(streams, code):
         case = f"[[case]]\nname = 'a'\nmodel = 'm.engine'\nstreams = {streams}"
         user.write("s.toml", case)
-        user.cli("suite", "s.toml", *QUICK, "--save-baseline", "b.json", code=code)
+        user.cli("suite", "s.toml", *QUICK, "--save-baseline=b.json", code=code)
         runs = user.read_json("b.json")["runs"]
         return sorted(run["settings"]["streams"] for run in runs)
 

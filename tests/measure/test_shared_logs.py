@@ -32,7 +32,7 @@ def test_a_readme_among_past_jobs_is_named_and_left_out(host):
 def test_a_log_s_part_of_the_memory_is_not_gated(host):
     memory = "[TRT] Total Weights Memory: 8388608 bytes"
     write(host, a_log=whole(2, memory), b_log=whole(2.1, memory))
-    assert "engine memory" in host.error("compare", "a.log", "b.log", "--gate", "engine-memory").replace("-", " ")
+    assert "engine memory" in host.error("compare", "a.log", "b.log", "--gate=engine-memory").replace("-", " ")
 
 
 def test_logs_of_two_orin_modules_are_unlike(host):

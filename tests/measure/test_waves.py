@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks.verdicts import half_width
-from tests.machines import QUICK, codes, message, wait_until
+from tests.machines import QUICK, UNGATED, codes, message, wait_until
 from trtbench.measure.wave import rounds_that_fit
 from trtbench.spec.protocol import Footprint
 
@@ -20,7 +20,7 @@ def compare(machine, *flags, model="mlp", prelude="", cores=8):
     """The result of an engine against itself, after `prelude` has run in the user's process."""
     engine = str(machine.engine(model))
     machine.world["log"] = True
-    words = ["trtbench", "compare", engine, engine, *flags, "--fail-on=never", "--format=json"]
+    words = ["trtbench", "compare", engine, engine, *flags, *UNGATED, "--format=json"]
     program = f"""
 import os, sys
 os.sched_getaffinity = lambda pid: range({cores})
@@ -115,7 +115,7 @@ def test_nothing_is_left_when_a_process_is_killed(machine, victim):
 def test_every_process_has_every_figure_and_a_round_is_spent_on_what_is_gated(machine):
     def counts(*flags):
         engine = machine.engine("mlp")
-        result = machine.json("compare", engine, engine, "--rounds", "2", *flags, "--fail-on=never")
+        result = machine.json("compare", engine, engine, "--rounds=2", *flags, *UNGATED)
         processes = result["runs"][0]["processes"]
         assert all(each["throughput_per_s"] and each["total_memory_bytes"] for each in processes)
         return {key: summary["count"] for key, summary in processes[1]["metrics"].items()}
@@ -150,7 +150,7 @@ def test_a_round_is_not_left_to_the_luck_of_one_place_in_memory(standin, graph):
 @pytest.mark.parametrize("graph", [(), ("--require-graph",)])
 def test_the_other_places_are_not_counted_as_the_engine_s_memory(machine, graph):
     engine = machine.engine("branching" if machine.kind == "gpu" else "mlp")
-    (run,) = machine.json("compare", engine, engine, "--rounds", "2", *graph, "--fail-on=never")["runs"]
+    (run,) = machine.json("compare", engine, engine, "--rounds=2", *graph, *UNGATED)["runs"]
     assert run["memory_bytes"]["total"] == machine.run(engine, *graph)["memory_bytes"]["total"]
 
 
@@ -164,7 +164,7 @@ def test_a_process_s_luck_with_launches_is_measured_and_taken_out(standin):
 def test_only_rounds_with_no_graph_time_a_launch(machine):
     engine = machine.engine("mlp")
     for flags, timed in (((), True), (("--cuda-graph",), False)):
-        result = machine.json("compare", engine, engine, "--rounds=2", *BRIEF, "--fail-on=never", *flags)
+        result = machine.json("compare", engine, engine, "--rounds=2", *BRIEF, *UNGATED, *flags)
         assert [each.get("launch_us", 0) > 0 for each in result["runs"][0]["processes"]] == [timed] * 2
 
 

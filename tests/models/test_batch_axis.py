@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.graph import Graph
-from tests.machines import CPU, QUICK, codes
+from tests.machines import CPU, QUICK, UNGATED, codes
 from trtbench import RunSettings
 from trtbench.models.batches import batch_in, with_batch_axes
 from trtbench.models.onnx.batches import with_onnx_batch_axes
@@ -166,7 +166,7 @@ def test_samples_and_requests_are_counted_along_it(host, graph, flags, shape, ba
 def test_batches_of_every_size_run_along_the_second_axis(host):
     np.save(host.folder / "x.npy", np.arange(80, dtype="f").reshape(5, 1, 16) / 80)
     model = lstm("t", "n", state=True).save(host.folder / "m.onnx")
-    flags = ("--input", "x=x.npy", "--input", "h=0", "--max-batch", "3")
+    flags = ("--input", "x=x.npy", "--input", "h=0", "--max-batch=3")
     outputs, run = host.outputs(model, *CPU, *LOAD, *flags)
     assert run["shapes"] == {"x": [5, 3, 16], "h": [1, 3, 8]}
     assert "padded_to" not in run["load"]
@@ -180,36 +180,35 @@ def test_steps_cannot_be_asked_for_as_a_batch(host, flags):
 
 
 def built(machine, graph, *flags):
-    runtime = "tensorrt" if machine.kind == "standin" else "rtx"
-    machine.cli("build", graph.save(machine.folder / "m.onnx"), "--runtime", runtime, *flags)
+    machine.cli("build", graph.save(machine.folder / "m.onnx"), *machine.runtime, *flags)
     return machine.folder / "m.engine"
 
 
 def test_an_engine_remembers_its_batch_axis(machine):
     engine = built(machine, lstm(None, None), "--shapes", "x:[t,n,16]", "--dim", "t=1..50,n=1..4")
     assert machine.run(engine)["batch"] == 4
-    run = machine.run(engine, *LOAD, "--max-batch", "2")
+    run = machine.run(engine, *LOAD, "--max-batch=2")
     assert (run["shapes"]["x"], run["batch"]) == ([50, 2, 16], 2)
 
 
 def test_capacity_batches_along_it_and_keeps_the_steps(standin):
     standin.world |= SLOW
     engine = built(standin, lstm("t", "n"), "--dim", "t=1..50,n=1..4")
-    best = standin.json("capacity", engine, "--streams", "1")["runs"][0]
+    best = standin.json("capacity", engine, "--streams=1")["runs"][0]
     assert 1 < best["load"]["max_batch"] <= 4
     assert best["shapes"]["x"] == [50, best["load"]["max_batch"], 16]
 
 
 def test_an_axis_in_doubt_counts_only_on_the_user_s_word(standin):
     standin.world |= SLOW
-    ranges = ("--min-shapes", "x:1x1x16", "--max-shapes", "x:50x1x16")
+    ranges = ("--min-shapes", "x:1x1x16", "--max-shapes=x:50x1x16")
     engine = built(standin, rectifier(None, 1, 16), *ranges)
     assert "samples_per_s" not in standin.run(engine)
-    best = standin.json("capacity", engine, "--streams", "1")["runs"][0]
+    best = standin.json("capacity", engine, "--streams=1")["runs"][0]
     assert (best["shapes"]["x"], best["load"]["max_batch"]) == ([50, 1, 16], 1)
     assert "batch-unknown" in codes(best)
-    assert standin.run(engine, "--batch", "8")["batch"] == 8
-    best = standin.json("capacity", engine, "--streams", "1", "--max-batch", "4")["runs"][0]
+    assert standin.run(engine, "--batch=8")["batch"] == 8
+    best = standin.json("capacity", engine, "--streams=1", "--max-batch=4")["runs"][0]
     assert best["shapes"]["x"] == [best["load"]["max_batch"], 1, 16]
     assert "batch-unknown" not in codes(best)
 
@@ -220,4 +219,4 @@ def test_a_stored_run_that_counted_otherwise_still_compares(host):
     result = host.json("run", model, *CPU, *QUICK)
     result["runs"][0]["batch"] = 3
     host.write("old.json", json.dumps(result))
-    host.cli("compare", "old.json", "new.json", "--fail-on", "never")
+    host.cli("compare", "old.json", "new.json", *UNGATED)

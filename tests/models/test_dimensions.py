@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks import decoders
 from benchmarks.graph import Graph
-from tests.machines import CPU, QUICK, codes, message, one_line
+from tests.machines import CPU, QUICK, RTX, codes, message, one_line
 from trtbench import InputError, RunSettings
 from trtbench.models.sizing import complete
 from trtbench.spec import dimensions
@@ -82,7 +82,7 @@ def test_in_python_a_range_is_a_tuple_since_a_suite_s_list_sweeps():
 
 
 def test_shapes_may_use_names_that_the_model_lacks(host):
-    flags = ("--shapes", "ids:[2, past+1],mask:[2,past+1]", "--dim", "past=3,6")
+    flags = ("--shapes=ids:[2, past+1],mask:[2,past+1]", "--dim", "past=3,6")
     runs = host.json("run", host.onnx("text"), *CPU, *QUICK, *flags)["runs"]
     assert [(run["name"], run["shapes"]["mask"]) for run in runs] == [("text past=3", [2, 4]), ("text past=6", [2, 7])]
 
@@ -121,7 +121,7 @@ def test_inspect_gives_a_command_that_builds_the_model(host, make):
     make().save(host.folder / "my model.onnx")
     inspection = host.json("inspect", "my model.onnx")
     assert inspection["build_command"] in host.cli("inspect", "my model.onnx").stdout
-    done = host.cli(*shlex.split(inspection["build_command"])[1:], "--runtime", "rtx")
+    done = host.cli(*shlex.split(inspection["build_command"])[1:], *RTX)
     assert "guessed" not in done.stderr
     assert b"trtbench dims" in (host.folder / "my model.engine").read_bytes()[:4096]
 

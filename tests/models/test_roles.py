@@ -202,7 +202,7 @@ def test_an_engine_knows_its_folded_heads(machine, has_names):
 @pytest.mark.parametrize("rows, words", [("batch_size x num_heads", "--dim num_heads=N"), (None, "batch times heads")])
 def test_a_missing_number_of_heads_is_named(host, rows, words):
     model = saved(host, decoders.folded(rows))
-    assert words in host.error("run", model, *CPU, *FEW_TOKENS, "--batch", "2")
+    assert words in host.error("run", model, *CPU, *FEW_TOKENS, "--batch=2")
 
 
 @pytest.mark.parametrize("name", ["recurrent_state", "value"])
@@ -220,7 +220,7 @@ def test_a_role_lifts_the_limit_of_what_is_named_as_a_cache(host):
     ids = g.op("Add", ids, g.op("Cast", g.input("position_ids", [1, 1], np.int64), to=1))
     total = g.output(g.op("Add", g.input("past_kv", [1, 2, 2]), ids), "present_kv", [1, 2, 2])
     g.output(g.op("Identity", total), "logits", [1, 2, 2])
-    flags = (saved(host, g), *CPU, "--new-tokens", "5", "--input", "input_ids=1")
+    flags = (saved(host, g), *CPU, "--new-tokens=5", "--input", "input_ids=1")
     assert "--role NAME=state" in host.error("run", *flags)
     outputs, _ = host.outputs(*flags, "--role", "past_kv=state")
     assert outputs["first_logits"].tolist() == [[1, 1]]
@@ -257,7 +257,7 @@ def test_a_fed_size_settles_the_name_that_it_is_half_of(host):
     host.copy(host.onnx("encoder"), "encoder.onnx")
     stages = '[[stage]]\nmodel = "encoder.onnx"\n[[stage]]\nmodel = "model.onnx"\n'
     pipeline = host.write("p.toml", stages + 'feed.x = "encoder.last_hidden_state"')
-    run = host.run(pipeline, *CPU, "--batch", "1")
+    run = host.run(pipeline, *CPU, "--batch=1")
     assert run["shapes"]["model.weights"] == [1, 24] and "shapes-guessed" not in codes(run)
 
 
@@ -299,7 +299,7 @@ def test_an_unknown_input_may_be_given_or_called_data(host):
 
 @pytest.mark.parametrize("name, shape", [("audio", [decoders.B, 7, 16]), ("n_layer_cross_k", [2, decoders.B, 7, 16])])
 def test_data_needs_no_role(host, name, shape):
-    run = host.run(with_input(host, name, shape, np.float32), *CPU, *FEW_TOKENS, "--batch", "2")
+    run = host.run(with_input(host, name, shape, np.float32), *CPU, *FEW_TOKENS, "--batch=2")
     assert "inputs-not-advanced" not in codes(run)
 
 
@@ -313,13 +313,13 @@ def test_a_fixed_cache_must_be_told_where_to_write(standin):
 
 def test_tokens_with_no_usual_name_are_not_taken_for_data(host):
     model = relabelled(saved(host, decoders.sliced()), tokens="words")
-    assert "--role words=ROLE" in host.error("run", model, *CPU, "--new-tokens", "3")
+    assert "--role words=ROLE" in host.error("run", model, *CPU, "--new-tokens=3")
     assert "--role NAME=tokens" in host.error("run", model, *CPU, *FEW_TOKENS)
 
 
 def test_a_check_of_outputs_makes_up_only_tokens(host):
     model = relabelled(saved(host, decoders.sliced()), offset="where")
-    flags = ("compare", model, model, *CPU, *FEW_TOKENS, "--rounds", "2", "--fail-on", "never")
+    flags = ("compare", model, model, *CPU, *FEW_TOKENS, "--rounds=2", "--fail-on=never")
     result = host.json(*flags, "--check-outputs", "--role", "where=start")
     assert all(check["passed"] for check in result["runs"][0]["output_checks"])
     assert "ids-not-covered" not in str(result)

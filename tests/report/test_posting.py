@@ -53,7 +53,7 @@ def test_a_path_within_the_project_and_a_layer_s_name_stay(tmp_path, monkeypatch
 
 def test_inspect_s_markdown(host, tmp_path_factory):
     model = host.copy(host.onnx("mlp"), tmp_path_factory.mktemp("alice") / "m.onnx")
-    assert "alice" not in host.cli("inspect", model, "--format", "markdown").stdout
+    assert "alice" not in host.cli("inspect", model, "--format=markdown").stdout
 
 
 @pytest.mark.parametrize("name", ["www.example.com", "WWW.example.com", "GH-3", "gh-3"])

@@ -16,7 +16,7 @@ def graphs(text):
 
 def test_each_bucket_gets_a_model_with_its_profile_and_graphs(standin):
     folder(standin, [4, 32, 5])
-    flags = (*SAMPLES, "--buckets", "8,16,32", "--pad", "ids=7", "-o", "r.json")
+    flags = (*SAMPLES, "--buckets=8,16,32", "--pad", "ids=7", "-o", "r.json")
     text = served_config(standin, standin.onnx("pooled"), *flags)
     assert "'ids' with 7: axis 1 to 32" in text and "'mask' with 0" in text
     models = {8: standin.read("c.bucket-8.pbtxt"), 16: standin.read("c.bucket-16.pbtxt"), 32: text}
@@ -24,7 +24,7 @@ def test_each_bucket_gets_a_model_with_its_profile_and_graphs(standin):
         assert triton_config(model).instance_group[0].profile == [str(profile)]
         assert graphs(model) == [(size, length) for size in (1, 2, 3)]
         assert ("NOT MEASURED" in model) == (length == 16)
-    printed = standin.cli("show", "r.json", "--format", "triton").stdout
+    printed = standin.cli("show", "r.json", "--format=triton").stdout
     assert triton_config(printed) == triton_config(text)
     stale = standin.copy(standin.folder / "c.bucket-8.pbtxt", "c.bucket-4.pbtxt")
     standin.cli("show", "r.json", "-o", "c.pbtxt")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.graph import Graph
-from tests.machines import CPU, QUICK, codes, one_line
+from tests.machines import CPU, QUICK, UNGATED, codes, one_line
 from tests.run.test_samples import folder
 
 LENGTHS = [4, 32, 9, 5, 17]
@@ -58,7 +58,7 @@ def test_an_embedding_as_wide_as_the_padding_is_not_cut(standin, length):
     y = g.op("Gather", g.constant(np.tri(100, 32, -1)), g.op("Mul", ids, mask))
     g.output(g.op("ReduceMax", y, axes=[1], keepdims=0), "pooled", ["batch", 32])
     g.output(g.op("Neg", y), "y", ["batch", length, 32])
-    flags = ("--input", "samples", "--batch=2", "--min-shapes=ids:1x32", "--max-shapes=ids:2x32")
+    flags = ("--input=samples", "--batch=2", "--min-shapes=ids:1x32", "--max-shapes=ids:2x32")
     outputs, _ = standin.outputs(g.save(standin.folder / "m.onnx"), *flags)
     assert [array.shape for array in outputs.values()][:2] == [(1, 32), (1, 4, 32)]
 
@@ -80,14 +80,14 @@ def test_a_batch_is_padded_only_as_far_as_the_engine_needs(standin):
     assert [row["name"] for row in run["dataset"]["by_shape"]] == ["ids:4x17", "ids:4x32"]
     assert "padding-unchecked" in codes(run)
     assert "would run at 16" in standin.error("run", run["engine"]["path"], *TRAFFIC, "--buckets=8,32")
-    flags = ("--max-batch", "4", "--rate", "100/s")
+    flags = ("--max-batch=4", "--rate=100/s")
     assert standin.run("pooled-by-4", *TRAFFIC[:2], *flags)["load"]["padded_to"] == 4
 
 
 @pytest.mark.parametrize("flags", [("--batch", "2"), ("--rate", "99/s", "--max-batch", "2")])
 def test_padding_that_changes_the_outputs_fails(machine, flags):
     folder(machine, [4, 32])
-    command = ("run", machine.engine("unmasked"), "--input", "samples", *flags, *QUICK)
+    command = ("run", machine.engine("unmasked"), "--input=samples", *flags, *QUICK)
     error = machine.error(*command, code=1)
     assert "Padding changes the outputs. For the sample 's8', padded from 4 to 32" in error
     machine.cli(*command, "--atol", "1000")
@@ -95,13 +95,13 @@ def test_padding_that_changes_the_outputs_fails(machine, flags):
 
 def test_traffic_is_checked_on_padding_that_the_folder_s_order_lacks(machine):
     folder(machine, [4, 4, 32, 32])
-    flags = ("--input", "samples", "--rate", "99/s", "--max-batch", "2", *QUICK)
+    flags = ("--input=samples", "--rate=99/s", "--max-batch=2", *QUICK)
     assert "padded from 4 to 32" in machine.error("run", machine.engine("unmasked"), *flags, code=1)
 
 
 def test_the_filler_is_the_one_that_is_given(standin):
     folder(standin, [2, 4])
-    command = ("run", standin.engine("pooled"), "--input", "samples", "--batch", "2", *QUICK)
+    command = ("run", standin.engine("pooled"), "--input=samples", "--batch=2", *QUICK)
     standin.world |= {"log": True, "log_inputs": True}
     standin.cli(*command, "--pad", "ids=7")
     assert sent(standin)[0][0, 2:].tolist() == [7, 7]
@@ -113,7 +113,7 @@ def test_under_traffic_a_batch_is_its_requests_padded_to_their_longest(standin, 
     samples = {ids.size: ids[0].tolist() for ids in folder(standin, LENGTHS).values()}
     engine = standin.engine("pooled")
     standin.world |= {"log": True, "log_inputs": True, "node_us": 10}
-    load = standin.run(engine, *TRAFFIC, "--max-batch", "4", *graph)["load"]
+    load = standin.run(engine, *TRAFFIC, "--max-batch=4", *graph)["load"]
     batches = sent(standin)[10 : round(400 / load["mean_batch"])]
     real = 0
     for batch in batches:
@@ -127,7 +127,7 @@ def test_under_traffic_a_batch_is_its_requests_padded_to_their_longest(standin, 
 
 def test_each_bucket_has_a_queue_and_figures_of_its_own(machine):
     samples = folder(machine, LENGTHS)
-    flags = ("--max-batch", "2", "--buckets", "8,32,16", "--require-graph", "--max-delay", "1ms")
+    flags = ("--max-batch=2", "--buckets=8,32,16", "--require-graph", "--max-delay=1ms")
     flags += ("--rate", "500/s", "--input", "samples", "--iterations", "100", "--rounds", "2")
     outputs, run = machine.outputs("pooled", *flags, "-o", "r.csv", "-o", "markdown:r.md")
     assert_each_is_its_own(outputs, samples)
@@ -144,7 +144,7 @@ def test_each_bucket_has_a_queue_and_figures_of_its_own(machine):
 
 def test_one_overloaded_bucket_overloads_the_run(standin):
     folder(standin, [4, 32, 32, 32])
-    flags = ("--input", "samples", "--buckets", "8,32", "--duration", "10s", "--rate")
+    flags = ("--input=samples", "--buckets=8,32", "--duration=10s", "--rate")
     assert not standin.run("pooled", *flags, "800/s")["load"]["overloaded"]
     load = standin.run("pooled", *flags, "2000/s")["load"]
     assert load["overloaded"] and load["requests"] < 2000
@@ -152,8 +152,8 @@ def test_one_overloaded_bucket_overloads_the_run(standin):
 
 def test_on_the_cpu_the_buckets_take_turns(host):
     folder(host, LENGTHS)
-    flags = (*CPU, *TRAFFIC, "--max-batch", "4", "--buckets", "8,40")
-    load = host.run(host.onnx("pooled"), *flags, "--rate", "20000/s")["load"]
+    flags = (*CPU, *TRAFFIC, "--max-batch=4", "--buckets=8,40")
+    load = host.run(host.onnx("pooled"), *flags, "--rate=20000/s")["load"]
     assert sum(row["samples"] for row in load["by_bucket"]) == load["requests"]
 
 
@@ -161,7 +161,7 @@ def test_on_the_cpu_the_buckets_take_turns(host):
 def test_an_onnx_model_gets_a_profile_for_each_bucket(standin, release):
     standin.world["tensorrt"] = release
     samples = folder(standin, LENGTHS)
-    flags = ("--max-batch", "4", "--buckets", "8,32", "--rate", "100/s", "--input", "samples")
+    flags = ("--max-batch=4", "--buckets=8,32", "--rate=100/s", "--input=samples")
     outputs, run = standin.outputs(standin.onnx("pooled"), *flags, "--runtime", "tensorrt")
     assert_each_is_its_own(outputs, samples)
     assert run["engine"]["profiles"] == 2
@@ -169,20 +169,20 @@ def test_an_onnx_model_gets_a_profile_for_each_bucket(standin, release):
 
 def test_any_padding_of_the_same_requests_compares(standin):
     folder(standin, LENGTHS)
-    flags = (standin.engine("pooled"), *TRAFFIC[:2], "--rate", "500/s", "--max-batch", "4", *QUICK)
+    flags = (standin.engine("pooled"), *TRAFFIC[:2], "--rate=500/s", "--max-batch=4", *QUICK)
     standin.cli("run", *flags, "-o", "a.json")
     for name in "bc":
-        standin.cli("run", *flags, "--buckets", "8,16,32", "-o", f"{name}.json")
-    result = standin.json("compare", "a.json", "b.json", "--fail-on", "never")
+        standin.cli("run", *flags, "--buckets=8,16,32", "-o", f"{name}.json")
+    result = standin.json("compare", "a.json", "b.json", *UNGATED)
     assert "buckets" in [row["what"] for row in result["differences"]]
     assert result["runs"][0]["fingerprints"] == result["base_runs"][0]["fingerprints"]
     assert not result.get("model_changes")
-    sides = ("--buckets", "32", "--buckets", "8,32", "--rounds", "2", "--fail-on", "never")
+    sides = ("--buckets=32", "--buckets=8,32", "--rounds=2", *UNGATED)
     result = standin.json("compare", *flags, *sides)
     runs = (*result["base_runs"], *result["runs"])
     assert [run["load"]["buckets"] for run in runs] == [[32], [8, 32]]
     for sides, figure in (("ab", ("samples_per_s", None)), ("bc", ("gpu_ms", "mean"))):
-        row = standin.json("compare", *(f"{side}.json" for side in sides), "--fail-on=never")["comparisons"][0]
+        row = standin.json("compare", *(f"{side}.json" for side in sides), *UNGATED)["comparisons"][0]
         assert (row["metric"], row.get("statistic")) == figure
 
 
@@ -199,16 +199,16 @@ def test_a_trace_gives_each_request_its_length(standin, title):
     lengths = [3, 30, 0, 12, 3]
     rows = "".join(f"{index**2 / 10},{length},9\n" for index, length in enumerate(lengths))
     standin.write("t.csv", f"TIMESTAMP,{title},GeneratedTokens\n{rows}")
-    command = ("run", standin.engine("pooled"), "--arrivals", "t.csv", "--warmup", "0s")
+    command = ("run", standin.engine("pooled"), "--arrivals=t.csv", "--warmup=0s")
     standin.world |= {"log": True, "log_inputs": True}
     standin.cli(*command)
     shapes = [batch.shape for batch in sent(standin)[:5]][::-1]
     assert shapes == [(1, 3), (1, 30), (1, 1), (1, 12), (1, 3)]
-    (run,) = standin.json(*command, "--buckets", "4,32", "--max-batch", "2")["runs"]
+    (run,) = standin.json(*command, "--buckets=4,32", "--max-batch=2")["runs"]
     assert [row["samples"] for row in run["load"]["by_bucket"]] == [3, 2]
     for flags in (("--arrivals-length", "none"), ("--shapes", "ids:1x8,mask:1x8")):
         assert "dataset" not in standin.json(*command, *flags)["runs"][0]
-    assert "A request has a length of 30" in standin.error(*command, "--buckets", "16")
+    assert "A request has a length of 30" in standin.error(*command, "--buckets=16")
 
 
 @pytest.mark.parametrize("model", ["decoder", "two-layers"])
@@ -217,7 +217,7 @@ def test_prompts_of_unlike_lengths_generate_what_they_do_alone(machine, model):
     for length in (3, 9, 6):
         prompt = np.random.default_rng(length).integers(97, size=(1, length))
         np.savez(machine.folder / "ids" / f"{length}.npz", input_ids=prompt)
-    flags = ("--input", "ids", "--new-tokens", "6", "--iterations", "1")
+    flags = ("--input=ids", "--new-tokens=6", "--iterations=1")
     alone, _ = machine.outputs(machine.onnx(model), *CPU, *flags)
     source = machine.onnx(model) if model == "two-layers" else model
     together, run = machine.outputs(source, *flags, "--batch", "2")

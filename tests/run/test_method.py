@@ -5,13 +5,13 @@ from collections import Counter
 
 import pytest
 
-from tests.machines import QUICK, codes
+from tests.machines import QUICK, UNGATED, codes
 
 
 def test_the_sides_take_turns_block_by_block(standin):
     sides = standin.engine("mlp"), standin.engine("deep")
     standin.world["log"] = True
-    standin.cli("compare", *sides, "--rounds", "2", "--warmup", "0s", "--no-transfers", code=1)
+    standin.cli("compare", *sides, "--rounds=2", "--warmup=0s", "--no-transfers", code=1)
     turns = itertools.groupby(call["process"] for call in standin.calls("hold"))
     each = Counter(process for process, _ in turns)
     assert len(each) == 4
@@ -21,7 +21,7 @@ def test_the_sides_take_turns_block_by_block(standin):
 def test_a_gpu_that_slows_as_it_works_favours_neither_side(standin):
     engine = standin.engine("mlp")
     standin.world["wear"] = 3
-    flags = ("--rounds", "2", "--warmup", "0s", "--fail-on", "never")
+    flags = ("--rounds=2", "--warmup=0s", *UNGATED)
     result = standin.json("compare", engine, engine, *flags)
     processes = [each for side in ("base_runs", "runs") for each in result[side][0]["processes"]]
     means = [process["metrics"]["gpu_ms"]["mean"] for process in processes]

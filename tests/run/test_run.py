@@ -30,7 +30,7 @@ def test_a_default_run_has_every_figure_and_fits_a_screen(machine):
 
 
 def test_iterations_set_the_count_and_few_samples_give_no_tail(machine):
-    run = machine.run("mlp", "--iterations", "15", "--no-transfers")
+    run = machine.run("mlp", "--iterations=15", "--no-transfers")
     assert set(run["metrics"]) == METRICS - {"h2d_ms", "d2h_ms"}
     for summary in run["metrics"].values():
         assert summary["count"] == 15
@@ -38,7 +38,7 @@ def test_iterations_set_the_count_and_few_samples_give_no_tail(machine):
 
 
 def test_rounds_are_processes_and_give_intervals(machine):
-    run = machine.run("mlp", "--rounds", "3")
+    run = machine.run("mlp", "--rounds=3")
     assert [len(process["samples"]["gpu_ms"]) for process in run["processes"]] == [20] * 3
     low, high = run["metrics"]["gpu_ms"]["interval"]
     assert low <= run["metrics"]["gpu_ms"]["median"] <= high
@@ -65,21 +65,21 @@ def test_the_profile_is_picked_to_fit_the_shapes(machine):
 
 
 def test_an_input_that_is_left_out_follows_the_one_that_is_given(machine):
-    assert machine.run("text", "--shapes", "ids:4x16")["shapes"]["mask"] == [4, 16]
+    assert machine.run("text", "--shapes=ids:4x16")["shapes"]["mask"] == [4, 16]
 
 
 def test_wrong_shapes_are_explained(standin):
     engine = standin.engine("profiles")
-    said = standin.error("run", engine, "--shapes", "x:99x16")
+    said = standin.error("run", engine, "--shapes=x:99x16")
     assert "1x16 to 8x16 (opt 2x16)" in said
     assert "8x16 to 64x16" in said
-    assert "Did you mean 'x'?" in standin.error("run", engine, "--shapes", "xx:1x16")
+    assert "Did you mean 'x'?" in standin.error("run", engine, "--shapes=xx:1x16")
     assert "no profile 2" in standin.error("run", engine, "--opt-profile", "2")
-    assert "dynamic" in standin.error("run", standin.engine("mlp"), "--batch", "7")
+    assert "dynamic" in standin.error("run", standin.engine("mlp"), "--batch=7")
 
 
 def test_an_onnx_model_is_built_on_the_spot(machine):
-    run = machine.run(machine.onnx("affine"), "--batch", "3", "--workspace", "64MiB")
+    run = machine.run(machine.onnx("affine"), "--batch=3", "--workspace", "64MiB")
     assert run["shapes"] == {"x": [3, 16]}
     assert run["engine"]["path"].endswith("affine.onnx")
 
@@ -91,7 +91,7 @@ def test_a_graph_s_bare_loop_launches_as_often_as_the_one_with_copies(machine):
 
 
 def test_a_dynamic_engine_has_both_its_layers_and_its_memory(machine):
-    run = machine.run("text", "--layers", "--cuda-graph", "--shapes", "ids:3x7")
+    run = machine.run("text", "--layers", "--cuda-graph", "--shapes=ids:3x7")
     assert sum(layer["ms"] for layer in run["layers"]) > 0
     memory = run["memory_bytes"]
     assert memory["activations_for_shapes"] <= memory["activations_for_profile"]
@@ -106,7 +106,7 @@ def test_the_profiler_s_layers_have_their_onnx_nodes(machine):
 
 def test_a_sweep_is_one_table_and_keeps_going(machine):
     engine = machine.engine("affine")
-    result = machine.json("run", engine, *QUICK, "--batch", "1,99,8", "--max-p99", "9s", code=2)
+    result = machine.json("run", engine, *QUICK, "--batch=1,99,8", "--max-p99=9s", code=2)
     assert [run["name"] for run in result["runs"]] == ["affine batch=1", "affine batch=8"]
     assert [failure["name"] for failure in result["failures"]] == ["affine batch=99"]
 
@@ -126,7 +126,7 @@ def test_inputs_that_share_a_dimension_are_swept_together(standin):
 
 def test_a_sweep_names_the_best_setting_within_the_limit(standin):
     # The stand-in takes 200 µs and 3.2 µs more for each sample, and 5 µs besides.
-    sweep = ("run", standin.engine("profiles"), *QUICK, "--batch", "1,8,64", "--max-latency")
+    sweep = ("run", standin.engine("profiles"), *QUICK, "--batch=1,8,64", "--max-latency")
     assert standin.json(*sweep, "300us")["sweeps"][0]["best"] == "profiles batch=8"
     assert "No setting of profiles" in standin.cli(*sweep, "1us", code=1).stdout
 
@@ -134,13 +134,13 @@ def test_a_sweep_names_the_best_setting_within_the_limit(standin):
 def test_a_sweep_survives_a_case_that_runs_out_of_memory(standin):
     engine = standin.engine("profiles")
     standin.world["memory"] = (8 << 20) + 40_000
-    result = standin.json("run", engine, *QUICK, "--streams", "1,4,2", code=3)
+    result = standin.json("run", engine, *QUICK, "--streams=1,4,2", code=3)
     assert [run["method"]["streams"] for run in result["runs"]] == [1, 2]
     assert "out of memory" in result["failures"][0]["message"]
 
 
 def test_a_broken_limit_exits_1(standin):
-    limits = ("--max-gpu-time", "1s", "--max-memory", "1MiB", "--min-throughput", "1/s")
+    limits = ("--max-gpu-time", "1s", "--max-memory=1MiB", "--min-throughput", "1/s")
     run = standin.run("mlp", *limits, code=1)
     assert [limit["passed"] for limit in run["limits"]] == [True, True, False]
 
@@ -171,7 +171,7 @@ def test_energy_needs_a_long_run(standin):
     standin.world["node_us"] = 10_000
     engine = standin.engine("mlp")
     assert "energy_per_inference_j" not in standin.run(engine)
-    run = standin.run(engine, "--duration", "10s")
+    run = standin.run(engine, "--duration=10s")
     assert run["energy_per_inference_j"] == pytest.approx(100 / run["throughput_per_s"], rel=0.02)
 
 
@@ -227,7 +227,7 @@ def test_names_stay_text(standin):
     engine = standin.engine("odd-names")
     assert "[bold]in:0|<b>:2x16" in standin.cli("run", engine, *QUICK).stdout
     assert "[bold]in:0|<b>" in standin.cli("inspect", engine).stdout
-    assert standin.run(engine, "--shapes", "[bold]in:0|<b>:2x16")["batch"] == 2
+    assert standin.run(engine, "--shapes=[bold]in:0|<b>:2x16")["batch"] == 2
 
 
 def test_the_python_api_keeps_cuda_out_of_the_caller(machine):
@@ -243,22 +243,22 @@ print([name for name in sys.modules if name.startswith(("cuda.bindings", "tensor
 
 def test_a_sweep_searches_in_run_and_is_a_gate_in_a_suite(standin):
     engine = standin.engine("affine")
-    standin.cli("run", engine, *QUICK, "--batch", "1,8", "--max-gpu-time", "215us")
+    standin.cli("run", engine, *QUICK, "--batch=1,8", "--max-gpu-time", "215us")
     case = f"[[case]]\nmodel = '{engine}'\nbatch = [1, 8]\nmax-gpu-time = '215us'"
     standin.write("s.toml", case)
     assert "affine batch=8: GPU time" in standin.cli("suite", "s.toml", *QUICK, code=1).stdout
 
 
 def test_a_limit_gets_its_samples_or_blames_the_machine(standin):
-    assert standin.run("mlp", "--max-p99", "1s")["metrics"]["latency_ms"]["count"] == 100
+    assert standin.run("mlp", "--max-p99=1s")["metrics"]["latency_ms"]["count"] == 100
     standin.world["nvml"] = False
-    assert not standin.run("mlp", "--max-memory", "1GiB", code=3)["limits"][0]["passed"]
+    assert not standin.run("mlp", "--max-memory=1GiB", code=3)["limits"][0]["passed"]
 
 
 def test_the_batch_ignores_an_input_that_is_broadcast(standin):
     g = Graph(np.float32)
     g.output(g.op("Add", g.input("x", ["n", 16]), g.input("bias", [1, 16])), "y", ["n", 16])
-    assert standin.run(g.save(standin.folder / "m.onnx"), "--shapes", "x:8x16")["batch"] == 8
+    assert standin.run(g.save(standin.folder / "m.onnx"), "--shapes=x:8x16")["batch"] == 8
 
 
 def test_settings_of_the_python_api_keep_their_own_names(standin):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.machines import CPU, QUICK, message, one_line
+from tests.machines import CPU, QUICK, UNGATED, message, one_line
 
 
 def folder(machine, lengths, name="samples"):
@@ -48,7 +48,7 @@ def test_every_pass_takes_them_on_every_stream(machine, flags):
 
 def test_a_second_stream_doubles_the_throughput_and_keeps_each_shape_s_latency(standin):
     folder(standin, [4, 32])
-    flags = ("--input", "samples", "--streams", "1,2", *QUICK)
+    flags = ("--input=samples", "--streams=1,2", *QUICK)
     one, two = standin.json("run", standin.engine("text"), *flags)["runs"]
     assert two["throughput_per_s"] == pytest.approx(2 * one["throughput_per_s"], rel=0.02)
     short, long = (row["metrics"]["latency_ms"]["mean"] for row in two["dataset"]["by_shape"])
@@ -57,7 +57,7 @@ def test_a_second_stream_doubles_the_throughput_and_keeps_each_shape_s_latency(s
 
 def test_a_copy_in_waits_for_the_inference_that_reads_the_sample_before(standin):
     folder(standin, [4, 32])
-    run = standin.run("text", "--input", "samples", "--iterations", "200")
+    run = standin.run("text", "--input=samples", "--iterations=200")
     gpu_ms, copy_ms = (run["metrics"][key]["mean"] for key in ("gpu_ms", "h2d_ms"))
     assert 1e3 / run["throughput_per_s"] - gpu_ms == pytest.approx(copy_ms, rel=0.2)
 
@@ -66,17 +66,17 @@ def test_traffic_takes_them_in_turn_on_every_stream(standin):
     samples = folder(standin, [4, 32, 9])
     engine = standin.engine("text")
     standin.world |= {"log": True, "log_inputs": True}
-    flags = ("--input", "samples", "--rate", "7000/s", "--iterations", "300")
+    flags = ("--input=samples", "--rate=7000/s", "--iterations=300")
     assert standin.run(engine, *flags)["load"]["overloaded"]
     served = [call["values"] for call in standin.calls("input")][-30:]
     assert all(served.count(ids.tolist()) == 10 for ids in samples.values())
-    assert not standin.run(engine, *flags, "--streams", "2")["load"]["overloaded"]
+    assert not standin.run(engine, *flags, "--streams=2")["load"]["overloaded"]
 
 
 def test_capacity_tries_the_streams_that_are_given(standin):
     folder(standin, [4, 32])
     standin.world |= {"poll_us": 500, "node_us": 2000}  # so that a search is few requests
-    flags = ("--input", "samples", "--streams", "1,2", "--max-p99", "100ms")
+    flags = ("--input=samples", "--streams=1,2", "--max-p99=100ms")
     result = standin.json("capacity", standin.engine("text"), *flags)
     assert result["runs"][0]["method"]["streams"] == 2
 
@@ -84,14 +84,14 @@ def test_capacity_tries_the_streams_that_are_given(standin):
 def test_a_graph_is_tried_if_they_wait_for_their_launches(standin):
     folder(standin, [4, 32])
     standin.world["launch_us"] = 200
-    run = standin.run("text", "--input", "samples")
+    run = standin.run("text", "--input=samples")
     assert "--cuda-graph gives" in message(run, "launch-bound")
 
 
 def test_what_a_change_of_shape_costs(standin):
     folder(standin, [4, 32])
     standin.world["reshape_us"] = 500
-    run = standin.run("text", "--input", "samples")
+    run = standin.run("text", "--input=samples")
     assert run["dataset"]["shape_change_ms"] == pytest.approx(0.5, rel=0.02)
     short, long = (row["metrics"]["gpu_ms"]["median"] for row in run["dataset"]["by_shape"])
     assert long / short == pytest.approx(1.032 / 1.004, rel=0.005)
@@ -99,7 +99,7 @@ def test_what_a_change_of_shape_costs(standin):
 
 def test_an_onnx_model_is_built_for_them_all_and_many_shapes_are_grouped(standin):
     folder(standin, range(1, 41))
-    dataset = standin.run(standin.onnx("text"), "--input", "samples", "--rounds", "2")["dataset"]
+    dataset = standin.run(standin.onnx("text"), "--input=samples", "--rounds=2")["dataset"]
     assert (dataset["shapes"], dataset["by_shape"][0]["name"]) == (40, "ids:1x1 to ids:1x3")
     assert sum(row["samples"] for row in dataset["by_shape"]) == 40
 
@@ -110,16 +110,16 @@ def test_the_check_covers_every_sample_and_names_the_worst(host):
         np.save(path / f"{index}.NPY.npy", np.random.default_rng(index).normal(size=(1, 16)).astype("f"))
     model, flags = host.onnx("classifier"), (*CPU, "--input", "x")
     saved, _ = host.outputs(model, *flags)
-    (check,) = host.run(model, *flags, "--expect", "out.npz")["output_checks"]
+    (check,) = host.run(model, *flags, "--expect=out.npz")["output_checks"]
     assert (check["passed"], check["samples"], check["top1_agreement"]) == (True, 10, 1)
     saved["7.NPY/y"][0, saved["7.NPY/y"].argmin()] = 1
     np.savez(host.folder / "wrong.npz", **saved)
     np.savez(host.folder / "short.npz", **dict([*np.load(host.folder / "out.npz").items()][1:]))
-    assert "short.npz lacks '0." in host.error("run", model, *flags, *QUICK, "--expect", "short.npz")
-    (check,) = host.run(model, *flags, "--expect", "wrong.npz", code=1)["output_checks"]
+    assert "short.npz lacks '0." in host.error("run", model, *flags, *QUICK, "--expect=short.npz")
+    (check,) = host.run(model, *flags, "--expect=wrong.npz", code=1)["output_checks"]
     assert (check["name"], check["worst_sample"], check["top1_agreement"]) == ("y", "7.NPY", 0.9)
     assert "1 of 10 samples fail" in check["problem"]
-    sides = (model, host.onnx("other-classifier"), "--rounds", "2", "--fail-on", "never")
+    sides = (model, host.onnx("other-classifier"), "--rounds=2", *UNGATED)
     text = host.cli("compare", *sides, *flags, *QUICK, "--check-outputs", code=1).stdout
     assert "top-1 agrees in 0.0%" in one_line(text)
 
@@ -128,10 +128,10 @@ def test_unlike_samples_are_judged_by_their_mean_and_must_be_the_same(standin):
     folder(standin, [4, 4, 32])
     folder(standin, [4, 8, 32], "others")
     engine = standin.engine("text")
-    standin.cli("run", engine, *QUICK, "--input", "samples", "-o", "base.json")
+    standin.cli("run", engine, *QUICK, "--input=samples", "-o", "base.json")
     row, _ = standin.json("compare", "base.json", engine)["comparisons"]
     assert (row["metric"], row["statistic"], row["gated"]) == ("gpu_ms", "mean", True)
-    assert "samples: base 3" in standin.error("compare", "base.json", engine, "--input", "others")
+    assert "samples: base 3" in standin.error("compare", "base.json", engine, "--input=others")
 
 
 def test_folders_pair_off_by_name_and_prompts_keep_their_lengths(host):
@@ -159,10 +159,10 @@ def test_folders_pair_off_by_name_and_prompts_keep_their_lengths(host):
 def test_a_bad_sample_is_named(standin, arrays, words):
     folder(standin, [4, 4])
     np.savez(standin.folder / "samples" / "s99.npz", **arrays)
-    error = standin.error("run", standin.engine("text"), "--input", "samples")
+    error = standin.error("run", standin.engine("text"), "--input=samples")
     assert "In the sample 's99'" in error and words in error
 
 
 def test_an_empty_folder(host):
     folder(host, [])
-    assert "holds no .npz or .npy" in host.error("run", host.onnx("text"), *CPU, "--input", "samples")
+    assert "holds no .npz or .npy" in host.error("run", host.onnx("text"), *CPU, "--input=samples")

@@ -14,7 +14,7 @@ EVENLY = ("--rate", "1000/s", "--arrivals", "constant")
 
 def served(machine, model, *flags, code=0):
     path = machine.engine(model) if isinstance(model, str) else model
-    (run,) = machine.json("run", path, "--warmup", "0s", *flags, code=code)["runs"]
+    (run,) = machine.json("run", path, "--warmup=0s", *flags, code=code)["runs"]
     return run
 
 
@@ -82,7 +82,7 @@ def test_a_batch_goes_when_it_is_full_or_its_oldest_has_waited(standin):
 def test_with_fixed_dims_a_batch_closes_when_its_delay_is_over(standin, model, mean_batch):
     """The third request comes after the second's delay, and before the first has ended."""
     standin.world |= {"node_us": 10_000, "poll_us": 100}
-    flags = ("--max-batch", "4", "--max-delay", "1ms", "--require-graph")
+    flags = ("--max-batch=4", "--max-delay=1ms", "--require-graph")
     assert served(standin, model, *stamps(standin, [0, 5, 9]), *flags)["load"]["mean_batch"] == (mean_batch)
 
 
@@ -108,7 +108,7 @@ def test_a_stream_that_has_consumed_its_inputs_takes_all_that_wait(standin, flag
 def test_streams_take_batches_in_turn_even_if_another_is_free_first(standin):
     standin.world["node_us"] = 1000
     due = [*[0] * 32, 0.1, 4.5]  # the second batch ends at about 4.2 ms, and the first at 6
-    flags = ("--max-batch", "32", "--streams", "2", "--require-graph")
+    flags = ("--max-batch=32", "--streams=2", "--require-graph")
     run = served(standin, "batched", *stamps(standin, due), *flags)
     *_, first, second, third = ends(run, due)
     assert second < 4.5 < first
@@ -126,7 +126,7 @@ def test_an_end_is_dated_rightly_while_the_next_launch_holds_the_thread(standin)
 
 @pytest.mark.parametrize("graph", [(), ("--require-graph",)])
 def test_a_batch_costs_what_its_size_does(standin, graph):
-    flags = (*stamps(standin, [0, *[50] * 32]), "--max-batch", "32", *graph)
+    flags = (*stamps(standin, [0, *[50] * 32]), "--max-batch=32", *graph)
     alone, *together = served(standin, "batched", *flags)["processes"][0]["samples"]["service_ms"]
     assert together[0] / alone == pytest.approx((1 + 0.512) / (1 + 0.016), rel=0.04)
 
@@ -136,7 +136,7 @@ def test_a_static_engine_pads(standin):
     load = run["load"]
     assert (load["max_batch"], load["padded_to"], load["mean_batch"]) == (4, 4, 1)
     assert run["metrics"]["service_ms"]["median"] == pytest.approx(run["metrics"]["latency_ms"]["median"], rel=0.02)
-    error = standin.error("run", standin.engine("mlp"), "--rate", "1/s", "--max-batch", "5")
+    error = standin.error("run", standin.engine("mlp"), "--rate=1/s", "--max-batch=5")
     assert "--max-batch 5 needs an input whose first dimension is dynamic" in error
 
 
@@ -147,7 +147,7 @@ def test_batches_under_a_profiles_least_are_padded_to_it(standin):
 
 @pytest.mark.parametrize("rate", ["2600/s", "10000/s", "900000000/s"])
 def test_overload_ends_soon_and_breaks_every_limit(standin, rate):
-    flags = ("--rate", rate, "--duration", "1h", "--max-p99", "1h", "--max-memory", "1TiB")
+    flags = ("--rate", rate, "--duration=1h", "--max-p99=1h", "--max-memory=1TiB")
     run = served(standin, "batched", *flags, code=1)
     assert run["load"]["overloaded"]
     assert run["load"]["requests"] < 3000
@@ -169,14 +169,14 @@ def test_arrivals_follow_the_seed(standin):
         run = served(standin, "batched", "--rate", "100/s", "--max-batch", "4", *flags)
         return np.array(run["processes"][0]["samples"]["queue_ms"])
 
-    flags = ("--max-delay", "20ms", "--iterations", "50")
+    flags = ("--max-delay=20ms", "--iterations=50")
     assert waits(*flags) == pytest.approx(waits(*flags), abs=0.05)
     assert waits(*flags) != pytest.approx(waits(*flags, "--seed", "1"), abs=0.05)
     assert set(waits(*flags, "--arrivals", "Constant").round()) <= {0, 10, 20}
 
 
 def test_a_sweep_is_judged_by_what_requests_wait(standin):
-    flags = ("--rate", "2000/s", "--max-batch", "4,32", "--max-delay", "1s", "--max-p99", "10ms")
+    flags = ("--rate=2000/s", "--max-batch=4,32", "--max-delay=1s", "--max-p99=10ms")
     result = standin.json("run", standin.engine("batched"), *flags, "-o", "r.html", "-o", "r.csv")
     small, large = result["runs"]
     assert result["sweeps"][0]["best"] == small["name"] == "batched max-batch=4"
@@ -193,7 +193,7 @@ def test_a_limit_on_the_far_tail_gets_the_requests_that_it_needs(standin):
 
 
 def test_the_closed_loop_sweep_says_what_it_assumes(standin):
-    flags = ("--batch", "1,8,32", "--min-sample-rate", "10000/s", "--max-p99", "0.6ms")
+    flags = ("--batch=1,8,32", "--min-sample-rate", "10000/s", "--max-p99=0.6ms")
     lines = standin.cli("run", standin.engine("batched"), *flags, "-o", "r.json").stdout
     text = one_line(lines)
     assert "full batches are always waiting" in text
@@ -212,7 +212,7 @@ def test_the_closed_loop_sweep_says_what_it_assumes(standin):
 @pytest.mark.parametrize("graph", [(), ("--require-graph",)])
 def test_it_runs_with_every_size_and_leaves_the_engine_whole(machine, graph):
     np.save(machine.folder / "x.npy", np.arange(32, dtype=np.float32).reshape(2, 16))
-    flags = ("--rate", "20000/s", "--max-batch", "3", "--max-delay", "0.1ms", "--streams", "2")
+    flags = ("--rate=20000/s", "--max-batch=3", "--max-delay=0.1ms", "--streams=2")
     flags += ("--iterations", "300", "--input", "x=x.npy", "--save-outputs", "y.npz", "--layers")
     run = served(machine, "affine", *flags, *graph)
     assert 1 < run["load"]["mean_batch"] <= 3
@@ -223,8 +223,7 @@ def test_it_runs_with_every_size_and_leaves_the_engine_whole(machine, graph):
 
 
 def test_an_onnx_model_is_built_for_every_size(machine):
-    runtime = ("--runtime", "tensorrt" if machine.kind == "standin" else "rtx")
-    flags = ("--rate", "200/s", "--max-batch", "2", "--iterations", "20", *runtime)
+    flags = ("--rate=200/s", "--max-batch=2", "--iterations=20", *machine.runtime)
     run = served(machine, machine.onnx("affine"), *flags)
     assert run["shapes"] == {"x": [2, 16]}
     assert "padded_to" not in run["load"]
@@ -232,7 +231,7 @@ def test_an_onnx_model_is_built_for_every_size(machine):
 
 
 def test_on_the_cpu(host):
-    flags = (*CPU, "--rate", "500/s", "--arrivals", "constant", "--iterations", "100")
+    flags = (*CPU, "--rate=500/s", "--arrivals=constant", "--iterations=100")
     run = served(host, host.onnx("batched"), *flags, "--max-batch", "4", "--max-delay", "1s")
     assert (run["load"]["mean_batch"], run["load"]["requests"]) == (4, 100)
     assert run["metrics"]["queue_ms"]["mean"] >= 3  # they wait 6, 4, 2 and 0 ms for their batch

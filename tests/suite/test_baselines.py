@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests import results
 from tests.compare.test_gate import served
-from tests.machines import one_line
+from tests.machines import UNGATED, one_line
 from tests.stats.test_verdict import judged
 from trtbench import CompareSettings, RunSettings, load
 from trtbench.compare.pairing import Pair
@@ -65,7 +65,7 @@ def test_a_deleted_case_fails_whatever_the_first_case_says(standin, suite):
     standin.cli(*suite(a="mlp fail-on = 'never'", b="mlp"), *SAVE)
     command = (*suite(a="mlp fail-on = 'never'"), *CHECK)
     standin.cli(*command, *SAVE, code=1)
-    standin.cli(*command, "--fail-on", "never", *SAVE)
+    standin.cli(*command, *UNGATED, *SAVE)
     assert stored(standin) == ["a", "b"]
     assert "Dropped" in standin.cli(*command[:2], *SAVE).stderr
     standin.cli(*command)
@@ -77,7 +77,7 @@ def test_only_whole_jobs_retire_a_case(standin, suite, flags, code):
     later = suite(a="mlp", b="mlp") if flags else suite(a="mlp")
     for job in (1, 2):
         standin.cli(*later, *flags, "-o", f"past/{job}.json")
-    standin.cli(*suite(a="mlp"), "--baseline", "past", code=code)
+    standin.cli(*suite(a="mlp"), "--baseline=past", code=code)
 
 
 def test_a_filter_cannot_hide_a_renamed_case(standin, suite):
@@ -94,13 +94,13 @@ def test_a_disturbed_run_replaces_no_good_one_and_excuses_no_slowdown(standin, s
     standin.world["throttle"] = 0x4
     assert "keeps its old runs" in one_line(standin.cli(*slow, *SAVE).stderr)
     assert standin.read_json("b.json")["runs"] == good
-    standin.cli(*slow, "--save-baseline", "past/disturbed.json")
-    standin.cli(*slow, "--baseline", "past")  # a card that is always throttled can still be gated
+    standin.cli(*slow, "--save-baseline=past/disturbed.json")
+    standin.cli(*slow, "--baseline=past")  # a card that is always throttled can still be gated
     del standin.world["throttle"]
-    said = standin.cli(*suite(a="mlp"), "--baseline", "past", code=2).stdout
+    said = standin.cli(*suite(a="mlp"), "--baseline=past", code=2).stdout
     assert "was throttled, and the new side was not" in one_line(said)
     standin.copy(standin.folder / "b.json", "past/good.json")
-    standin.cli(*suite(a="deep"), "--baseline", "past", code=1)
+    standin.cli(*suite(a="deep"), "--baseline=past", code=1)
 
 
 def test_nor_does_an_overloaded_run_replace_one(tmp_path):
@@ -123,13 +123,13 @@ def test_two_suites_may_share_a_file(standin, suite):
 def test_a_retry_fails_again_though_failed_jobs_join_the_history(standin, suite):
     standin.cli(*suite(a="mlp", b="mlp"), "-o", "past/0.json")
     for job in (1, 2, 3):
-        standin.cli(*suite(a="mlp"), "--baseline", "past", "-o", f"past/{job}.json", code=1)
+        standin.cli(*suite(a="mlp"), "--baseline=past", "-o", f"past/{job}.json", code=1)
 
 
 def test_a_sweep_loses_a_setting_only_when_that_is_accepted(standin, suite):
     standin.cli(*suite(a="affine batch = [1, 2, 8]"), *SAVE)
     fewer = suite(a="affine batch = [1, 2]")
-    standin.cli(*fewer, *CHECK, *SAVE, "--fail-on", "never")
+    standin.cli(*fewer, *CHECK, *SAVE, *UNGATED)
     assert len(stored(standin)) == 3
     assert "a batch=8" in standin.cli(*fewer, *SAVE).stderr
 

@@ -8,11 +8,10 @@ import onnx
 import pytest
 
 from benchmarks.tune_honesty import patched, with_wrong_rewrite
-from tests.machines import CPU, QUICK, one_line
+from tests.machines import CPU, FEW, TIMED, one_line
 from tests.small_models import mlp
 from tests.worker.rewrites.graphs import parse
 
-TIMED = ("--rounds", "2", *QUICK)
 REWRITES = ("tune", "m.onnx", "--try", "rewrites", *TIMED)
 
 
@@ -37,8 +36,8 @@ def digest(path):
 def test_gains_are_combined_confirmed_delivered_and_made_again(standin):
     prepare(standin, samples=6)
     standin.world["speeds"] = {"builder_optimization_level": 0.7}
-    flags = ("--input", "s", "--accuracy", "cosine=0.999", "--try", "rewrites,options,graph")
-    files = ("-o", "b.engine", "--save-onnx", "b.onnx", "-o", "r.json", "-o", "r.html")
+    flags = ("--input=s", "--accuracy", "cosine=0.999", "--try=rewrites,options,graph")
+    files = ("-o", "b.engine", "--save-onnx=b.onnx", "-o", "r.json", "-o", "r.html")
     said = standin.cli("tune", "m.onnx", *flags, *files, *TIMED, "-o", "r.csv").stdout
     result = standin.read_json("r.json")
     (run,), winner = result["runs"], rows(result)["patch-conv + opt-level 5"]
@@ -86,10 +85,10 @@ def test_a_failed_build_is_recorded_and_not_repeated(standin, how):
     prepare(standin)
     standin.world |= {"unbuildable": ["Transpose", how], "log": True}
     flags = ("--timeout", "6s") if how == "hang" else ()
-    first = standin.json(*REWRITES, *flags, "--save-onnx", "a.onnx")
+    first = standin.json(*REWRITES, *flags, "--save-onnx=a.onnx")
     assert [row["outcome"] for row in first["candidates"]] == ["chosen", "failed"]
     assert first["tuning"]["builds"] == 2 and standin.calls("build")
-    second = standin.json(*REWRITES, *flags, "--save-onnx", "b.onnx")
+    second = standin.json(*REWRITES, *flags, "--save-onnx=b.onnx")
     assert second["candidates"] == first["candidates"]
     assert second["tuning"]["builds"] == 0 and not standin.calls("build")
     assert digest(standin.folder / "a.onnx") == digest(standin.folder / "b.onnx")
@@ -98,7 +97,7 @@ def test_a_failed_build_is_recorded_and_not_repeated(standin, how):
 @pytest.mark.parametrize("limit", [("--time-limit", "1ms"), ("--max-builds", "1")])
 def test_at_a_limit_the_start_wins(standin, limit):
     prepare(standin, samples=1)
-    result = standin.json(*REWRITES, *limit, "--input", "s")
+    result = standin.json(*REWRITES, *limit, "--input=s")
     assert [row["outcome"] for row in result["candidates"]] == ["chosen", "skipped"]
     assert result["conclusion"].startswith("Nothing was shown to beat")
     assert "too few samples" in result["tuning"]["caveats"][0]
@@ -107,7 +106,7 @@ def test_at_a_limit_the_start_wins(standin, limit):
 def test_the_start_is_the_model_as_it_is_where_fp16_does_not_build(standin):
     prepare(standin)
     standin.world |= {"tensorrt": "11.1.0.106", "unbuildable": ["Cast", "error"]}
-    result = standin.json(*REWRITES, "--max-builds", "2")
+    result = standin.json(*REWRITES, "--max-builds=2")
     assert [row["outcome"] for row in result["candidates"]] == ["failed", "chosen", "skipped"]
     assert result["tuning"]["start"] == "the model as it is"
 
@@ -128,7 +127,7 @@ def test_nothing_is_written_if_the_start_fails_on_the_held_out_samples(standin):
     prepare(standin, samples=2)
     np.savez(standin.folder / "s" / "1.npz", x=np.zeros((1, 3, 8, 8), np.float32))
     standin.write("m.py", "def lit(new, reference, inputs):\n  return inputs['x'].any()")
-    result = standin.json(*REWRITES, "--input", "s", "--accuracy", "m.py:lit=1", code=1)
+    result = standin.json(*REWRITES, "--input=s", "--accuracy=m.py:lit=1", code=1)
     assert result["tuning"]["tuning_samples"] == ["0"] and not result["runs"]
     assert "even the model as it is breaks the bound: on the held-out" in result["conclusion"]
     assert not list(standin.folder.glob("*.engine"))
@@ -138,11 +137,11 @@ def test_only_the_blocks_that_gain_are_quantised(standin):
     """A product's time is that of reading its weights, and each Q/DQ node takes a little."""
     standin.world |= {"node_us": 10, "kind_us": {"QuantizeLinear": 30}}
     mlp((128, 128, 128, 128, 1024, 1024)).save(standin.folder / "m.onnx")
-    flags = ("--try", "int8", "--accuracy", "cosine=0.99", "--rounds", "3", *QUICK)
+    flags = ("--try=int8", "--accuracy", "cosine=0.99", *FEW)
     for index in range(4):
         x = np.random.default_rng(index).standard_normal((4, 16), np.float32)
         np.save(standin.folder / f"{index}.npy", x)
-    result = standin.json("tune", "m.onnx", "--input", ".", *flags)
+    result = standin.json("tune", "m.onnx", "--input=.", *flags)
     full, partial = rows(result)["int8"], rows(result)["int8 less 4 blocks"]
     assert partial["ratio"] < 0.95 * full["ratio"] < 0.9
     said = one_line(standin.cli(*shlex.split(partial["command"])[1:]).stdout)
@@ -151,7 +150,7 @@ def test_only_the_blocks_that_gain_are_quantised(standin):
 
 def test_renamed_samples_are_split_and_built_anew(standin):
     prepare(standin, samples=2)
-    flags = (*REWRITES, "--input", "s", "--max-builds", "1")
+    flags = (*REWRITES, "--input=s", "--max-builds=1")
     assert standin.json(*flags)["tuning"]["tuning_samples"] == ["0"]
     (standin.folder / "s" / "1.npz").rename(standin.folder / "s" / "9.npz")
     tuning = standin.json(*flags)["tuning"]
@@ -161,7 +160,7 @@ def test_renamed_samples_are_split_and_built_anew(standin):
 def test_a_wide_tolerance_admits_a_quantised_model(host):
     mlp((128, 128)).save(host.folder / "m.onnx")
     np.save(host.folder / "x.npy", np.random.default_rng(0).standard_normal((4, 16), np.float32))
-    flags = ("--input", "x.npy", "--atol", "1", "--try", "int8", "--max-builds", "2", *TIMED)
+    flags = ("--input=x.npy", "--atol", "1", "--try=int8", "--max-builds=2", *TIMED)
     result = host.json("tune", "m.onnx", *CPU, *flags, "--min-gain", "99%")
     assert rows(result)["int8"]["outcome"] == "slower" and rows(result)["int8"]["accuracy"] < 1
 

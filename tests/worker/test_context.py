@@ -18,8 +18,8 @@ def test_each_stream_has_its_own_buffers_and_latency(machine, flags):
 
 def test_an_old_tensorrt_needs_a_profile_for_each_stream(standin):
     standin.world["tensorrt"] = "8.6.2.3"
-    assert len(standin.run("twin-profiles", "--streams", "2")["stream_latency_ms"]) == 2
-    text = standin.error("run", standin.engine("affine"), "--streams", "2")
+    assert len(standin.run("twin-profiles", "--streams=2")["stream_latency_ms"]) == 2
+    text = standin.error("run", standin.engine("affine"), "--streams=2")
     assert "a profile for each stream" in text
 
 

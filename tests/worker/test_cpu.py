@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.machines import ASCII_LOCALE, CPU, QUICK
+from tests.machines import ASCII_LOCALE, CPU, QUICK, RTX, TIMED, UNGATED
 
 
 def test_run_has_only_the_host_s_figures(host):
@@ -20,7 +20,7 @@ def test_run_has_only_the_host_s_figures(host):
     assert run["samples_per_s"] == pytest.approx(3 * run["throughput_per_s"], rel=1e-5)
 
 
-@pytest.mark.parametrize("command", [("run", *CPU, *QUICK), ("build", "--runtime", "rtx")])
+@pytest.mark.parametrize("command", [("run", *CPU, *QUICK), ("build", *RTX)])
 def test_the_libraries_get_an_accented_path_in_an_ascii_locale(host, command):
     model = host.copy(host.onnx("mlp"), "é 1.onnx")
     host.variables |= ASCII_LOCALE
@@ -37,12 +37,12 @@ def test_an_input_may_be_an_output_too(host):
 
 
 def test_named_dimensions_carry_over(host):
-    assert host.run(host.onnx("text"), *CPU, "--shapes", "ids:3x7")["shapes"]["mask"] == [3, 7]
+    assert host.run(host.onnx("text"), *CPU, "--shapes=ids:3x7")["shapes"]["mask"] == [3, 7]
 
 
 def test_compare(host):
     sides = host.onnx("affine"), host.onnx("tripled")
-    flags = ("--rounds", "2", *QUICK, "--batch", "2", "--fail-on", "never", "--check-outputs")
+    flags = (*TIMED, "--batch=2", *UNGATED, "--check-outputs")
     result = host.json("compare", *sides, *CPU, *flags, code=1)
     (row,) = result["comparisons"]
     assert (row["metric"], row["evidence"], row["gated"]) == ("latency_ms", "rounds", True)
@@ -85,9 +85,9 @@ def names(items):
 
 def test_a_suite_against_its_baseline(host, suite):
     command = suite(("a", "batch = [1, 2]"), ("b", "batch = 4"), ("c", "batch = 4"))
-    host.cli(*command, "--save-baseline", "base.json")
+    host.cli(*command, "--save-baseline=base.json")
     suite(("a", "batch = [1, 2]"), ("b", "batch = 8"), ("broken", ""), ("d", "max-latency = '1ns'"))
-    result = host.json(*command, "--baseline", "base.json", "-o", "junit.xml", code=2)
+    result = host.json(*command, "--baseline=base.json", "-o", "junit.xml", code=2)
     assert names(result["comparisons"]) == ["a batch=1", "a batch=2"]
     reasons = {failure["name"]: failure["message"] for failure in result["failures"]}
     assert reasons.keys() == {"broken", "b", "c"}
@@ -99,14 +99,14 @@ def test_a_suite_against_its_baseline(host, suite):
 def test_shards_and_filters_keep_the_rest_of_the_baseline(host, suite):
     command = suite(*((name, "batch = 1") for name in ("net-a", "net-b", "other")))
     for shard in ("1/2", "2/2"):
-        host.cli(*command, "--shard", shard, "--save-baseline", "base.json", "-o", f"{shard[0]}.json")
+        host.cli(*command, "--shard", shard, "--save-baseline=base.json", "-o", f"{shard[0]}.json")
     assert names(host.json("show", "1.json", "2.json")["runs"]).count("net-b") == 1
-    both = ("--baseline", "base.json", "--save-baseline", "base.json")
-    assert names(host.json(*command, "--filter", "net", *both)["comparisons"]) == ["net-a", "net-b"]
+    both = ("--baseline=base.json", "--save-baseline=base.json")
+    assert names(host.json(*command, "--filter=net", *both)["comparisons"]) == ["net-a", "net-b"]
     assert sorted(names(host.json("show", "base.json")["runs"])) == ["net-a", "net-b", "other"]
     assert host.json(*command, "--shard", "9/9", *both)["runs"] == []
-    assert "Did you mean 'other'?" in host.error(*command, "--filter", "othre")
-    assert "no baseline" in host.error(*command, "--save-baseline", "bench.toml")
+    assert "Did you mean 'other'?" in host.error(*command, "--filter=othre")
+    assert "no baseline" in host.error(*command, "--save-baseline=bench.toml")
 
 
 def test_ctrl_c_keeps_what_finished(host, suite):

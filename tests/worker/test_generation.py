@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks import decoders
 from benchmarks.graph import Graph
-from tests.machines import codes, message
+from tests.machines import UNGATED, codes, message
 from trtbench.errors import MachineError
 from trtbench.worker import host as device_host
 from trtbench.worker.stages.shape_memory import ShapeMemory
@@ -89,7 +89,7 @@ def test_scores_may_have_their_steps_first_and_follow_other_logits(host):
 
 
 def test_the_figures_add_up(standin):
-    run = standin.run("decoder", *SHORT, "--prompt-tokens", "7", "--new-tokens", "17", "--batch", "2")
+    run = standin.run("decoder", *SHORT, "--prompt-tokens=7", "--new-tokens=17", "--batch=2")
     whole, first, step = (run["metrics"][f"{name}_ms"] for name in ("latency", "first_token", "inter_token"))
     assert (whole["count"], step["count"]) == (2, 32)
     assert whole["mean"] == pytest.approx(first["mean"] + 16 * step["mean"], rel=1e-3)
@@ -126,7 +126,7 @@ def test_feed_names_what_is_not_recognised(host):
     odd = {"past_key_values.0.key": "in1", "past_key_values.0.value": "in2", "logits": "out"}
     odd |= {"present.0.key": "b1", "present.0.value": "b2", "input_ids": "words"}
     model = renamed(host.onnx("decoder"), host.folder / "odd.onnx", **odd)
-    assert "--feed 'state_out=state_in'" in host.error("run", model, *CPU, "--new-tokens", "4")
+    assert "--feed 'state_out=state_in'" in host.error("run", model, *CPU, "--new-tokens=4")
     flags = ("--provider", "cpu", *SHORT, "--new-tokens", "24", "--feed", "b*=in*,out=words")
     tokens = host.outputs(model, *flags, words=PROMPT)[0]["tokens"]
     assert_greedy(host.onnx("decoder"), PROMPT, tokens)
@@ -192,13 +192,13 @@ def test_a_slower_step_fails_the_default_gate_live_and_stored(standin):
     for sides in ((base, new, *flags, "--rounds", "3"), ("base.json", new, "--noise", "5%")):
         rows = standin.json("compare", *sides, code=1)["comparisons"]
         assert {row["metric"] for row in rows if row["failed"]} == {*("latency_ms", "first_token_ms", "inter_token_ms")}
-    standin.cli("run", base, *flags[:2], "--new-tokens", "5", *SHORT, "-o", "longer.json")
+    standin.cli("run", base, *flags[:2], "--new-tokens=5", *SHORT, "-o", "longer.json")
     assert "new_tokens: base 4, new 5" in standin.error("compare", "base.json", "longer.json")
 
 
 def test_other_tokens_fail_the_output_check(host):
     sides = (host.onnx("decoder"), host.onnx("other-decoder"))
-    flags = (*CPU, "--new-tokens", "4", "--rounds", "2", "--check-outputs", "--fail-on", "never")
+    flags = (*CPU, "--new-tokens", "4", "--rounds", "2", "--check-outputs", *UNGATED)
     (run,) = host.json("compare", *sides, *flags, code=1)["runs"]
     assert [(check["name"], check["passed"]) for check in run["output_checks"]] == [
         *(("tokens", False), ("first_logits", False))
@@ -229,7 +229,7 @@ limit = {{ "inter_token_ms.p99" = "1s", tokens_per_s = "100000/s" }}
 
 
 def test_layers_are_those_of_one_step(machine):
-    run = machine.run("decoder", *SHORT, "--prompt-tokens", "4", "--new-tokens", "6", "--layers")
+    run = machine.run("decoder", *SHORT, "--prompt-tokens=4", "--new-tokens=6", "--layers")
     assert len(run["layers"]) > 3
     if machine.kind == "standin":
         step = run["metrics"]["inter_token_ms"]["median"]
@@ -244,7 +244,7 @@ def test_128_cache_tensors(standin):
     assert len(standin.json("inspect", "deep.engine")["dimensions"]) == 3
     text = standin.cli("run", "deep.engine", *flags, "--details").stdout
     assert "in 128 tensors that grow" in text
-    error = standin.error("run", "deep.engine", "--new-tokens", "4096")
+    error = standin.error("run", "deep.engine", "--new-tokens=4096")
     assert "'past_key_values.*'" in error and len(error) < 800
 
 
@@ -259,7 +259,7 @@ def test_a_tensorrt_llm_engine_is_recognised(host):
     config = {"build_config": {"plugin_config": {"gpt_attention_plugin": "auto"}}}
     host.write("llama/config.json", json.dumps(config))
     for path in (engine.parent, engine):
-        assert "built by TensorRT-LLM" in host.error("run", path, "--new-tokens", "4")
+        assert "built by TensorRT-LLM" in host.error("run", path, "--new-tokens=4")
     assert "trtllm-bench" in host.cli("inspect", engine).stdout
 
 

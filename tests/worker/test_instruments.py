@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.machines import QUICK, codes, message
+from tests.machines import FEW, QUICK, codes, message
 
 # A CUPTI that starts, and then does whatever is put here.
 _CUPTI = """
@@ -43,7 +43,7 @@ def test_a_crash_costs_only_that_instrument_s_figures(standin, call, doing, abse
 def test_several_can_fail_in_a_comparison(standin):
     engine = standin.engine("mlp")
     standin.world["crashes_in"] = ["allocator", "power", "hold", "kernel"]
-    result = standin.json("compare", engine, engine, "--rounds", "3", *QUICK, "--fail-on=never")
+    result = standin.json("compare", engine, engine, *FEW, "--fail-on=never")
     assert (result["comparisons"][0]["metric"], result["comparisons"][0]["count"]) == ("pipelined_gpu_ms", 3)
     assert [warning["code"] for warning in result["runs"][0]["warnings"]].count("instrument-failed") == 4
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.machines import CPU, OUTPUTS_ONLY, QUICK, codes, message
+from tests.machines import CPU, FP16, OUTPUTS_ONLY, QUICK, TIMED, UNGATED, codes, message
 from trtbench.models.onnx.tensors import onnx_tensors
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
@@ -50,7 +50,7 @@ def test_an_export_takes_its_turn_on_the_gpu(standin):
 
 def test_an_export_is_held_to_its_module(host):
     flags = ("--dim", "batch=1..4", "--shapes", "ids:[batch,5]", "--save-onnx", "m.onnx")
-    said = host.cli("build", "m.py:text", "--precision", "fp16", *flags).stdout
+    said = host.cli("build", "m.py:text", *FP16, *flags).stdout
     assert "export matches" in said
     assert "on 1 sample" in said  # the example
     shapes = {tensor.name: tensor.shape for tensor in onnx_tensors(host.folder / "m.onnx")}
@@ -64,7 +64,7 @@ def test_an_export_is_held_to_its_module(host):
 
 def test_a_module_cannot_change_its_inputs_or_where_they_are(host):
     assert host.outputs(Path("m.py:blank"), *CPU, x=np.float32([[4, 4]]))[0]["output"].min() == 2
-    assert "Recompil" in host.error("run", "m.py:blank", "--provider", "torch-compile-cpu")
+    assert "Recompil" in host.error("run", "m.py:blank", "--provider=torch-compile-cpu")
 
 
 def test_each_file_imports_its_own_sibling(host):
@@ -79,15 +79,15 @@ def test_each_file_imports_its_own_sibling(host):
 
 def test_a_stored_case_is_run_again_only_as_what_it_was(host):
     host.cli("run", "m.py:ids", "m.py:affine", *CPU, *QUICK, "-o", "r.json")
-    (run,) = host.json("compare", "r.json", "m.py:ids", "--fail-on", "never")["runs"]
+    (run,) = host.json("compare", "r.json", "m.py:ids", *UNGATED)["runs"]
     assert run["name"] == "m.py:ids"
 
 
 def test_a_trace_sets_its_lengths_and_its_result_is_a_base_for_onnx(host):
     host.write("t.csv", "TIMESTAMP,ContextTokens\n0,3\n0.01,20\n0.03,5\n")
-    assert host.run(Path("m.py:ids"), *CPU, "--arrivals", "t.csv")["shapes"] == {"input": [1, 20]}
+    assert host.run(Path("m.py:ids"), *CPU, "--arrivals=t.csv")["shapes"] == {"input": [1, 20]}
     host.cli("run", "m.py:affine", *CPU, *QUICK, "-o", "r.json")
-    host.cli("compare", "r.json", host.onnx("affine"), "--fail-on", "never")
+    host.cli("compare", "r.json", host.onnx("affine"), *UNGATED)
 
 
 def test_the_self_test_checks_an_export_where_pytorch_has_no_gpu(standin):
@@ -98,7 +98,7 @@ def test_the_self_test_checks_an_export_where_pytorch_has_no_gpu(standin):
 def test_the_fair_answer_on_the_cpu(host):
     host.variables["CXX"] = "/no/compiler"
     result = host.json("compare", "m.py:text", *CPU, *OUTPUTS_ONLY, "-o", "r.json")
-    (again,) = host.json("compare", "r.json", "m.py:text", "--fail-on", "never")["runs"]
+    (again,) = host.json("compare", "r.json", "m.py:text", *UNGATED)["runs"]
     assert again["name"] == "eager"
     assert {result["contest"]["winner"], result["contest"]["other"]} == {"eager", "ONNX Runtime"}
     assert result["contest"]["ratio"] >= 1
@@ -116,7 +116,7 @@ def test_the_fair_answer_on_the_cpu(host):
 def test_it_runs_on_our_stream_and_buffers(gpu, flags):
     name = Path("m.py:text")
     expected, _ = gpu.outputs(name, "--batch", "3", *CPU)
-    outputs, run = gpu.outputs(name, "--batch", "3", "--precision", "fp16", *flags)
+    outputs, run = gpu.outputs(name, "--batch", "3", *FP16, *flags)
     assert run["method"]["graph"] == ("captured" if flags[2:] else "off"), run["warnings"]
     assert not codes(run) & {"stream-not-held", "graph-trial-failed"}, run["warnings"]
     assert {"gpu_ms", "latency_ms", "h2d_ms"} <= run["metrics"].keys()
@@ -156,7 +156,7 @@ def test_a_module_that_waits_for_the_gpu_still_runs(gpu):
 
 @pytest.mark.gpu
 def test_the_fair_answer(gpu):
-    result = gpu.json("compare", "m.py:text", "--precision", "fp16", "--rounds", "2", *QUICK)
+    result = gpu.json("compare", "m.py:text", *FP16, *TIMED)
     graphs = {run["name"]: run["method"]["graph"] for run in result["runs"]}
     assert graphs.pop("eager") == "off"
     ways = ("eager graph", "compiled", "engine")

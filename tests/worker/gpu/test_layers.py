@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tests.machines import QUICK, message
+from tests.machines import QUICK, UNGATED, message
 
 pytestmark = [
     pytest.mark.gpu,
@@ -29,7 +29,7 @@ def test_every_kernel_is_charged_to_its_layer(gpu, graph):
 @pytest.mark.alone
 def test_a_widened_layer_comes_first(gpu):
     sides = gpu.engine("narrow"), gpu.engine("widened")
-    flags = ("--layers", "--cuda-graph", "--rounds", "6", "--fail-on", "never", *QUICK)
+    flags = ("--layers", "--cuda-graph", "--rounds=6", *UNGATED, *QUICK)
     result = gpu.json("compare", *sides, *flags)
     first, (run,) = result["layer_changes"][0], result["runs"]
     assert run["layer_profile"]["method"] == "cupti"

@@ -3,7 +3,7 @@ import importlib.util
 import numpy as np
 import pytest
 
-from tests.machines import QUICK, message
+from tests.machines import TIMED, UNGATED, message
 from tests.small_models import DYNAMIC, SECOND_PROFILE
 
 pytestmark = [
@@ -19,7 +19,7 @@ PROVIDER = ("--provider", "tensorrt-rtx")
 @pytest.mark.parametrize("graph", [(), ("--cuda-graph",)])
 def test_resnet_18_against_its_engine(gpu, graph):
     sides = gpu.onnx("resnet18"), gpu.engine("resnet18")
-    flags = ("--rounds", "2", *QUICK, "--check-outputs", "--atol", "0.05", "--fail-on", "never")
+    flags = (*TIMED, "--check-outputs", "--atol", "0.05", *UNGATED)
     result = gpu.json("compare", *sides, *PROVIDER, *graph, *flags)
     assert [row["metric"] for row in result["comparisons"]] == ["gpu_ms", "latency_ms"]
     assert result["base_runs"][0]["method"]["graph"] == ("runtime" if graph else "off")
@@ -47,7 +47,7 @@ def test_nodes_that_fall_back_to_the_cpu_are_reported(gpu):
 
 @pytest.mark.parametrize("graph, padded_to", [((), None), (("--cuda-graph",), 3)])
 def test_it_serves_batches_of_every_size(gpu, graph, padded_to):
-    flags = ("--rate", "10000/s", "--max-batch", "3", "--max-delay", "0.2ms", "--iterations", "200")
+    flags = ("--rate=10000/s", "--max-batch=3", "--max-delay=0.2ms", "--iterations=200")
     load = gpu.run(gpu.onnx("affine"), *PROVIDER, *flags, *graph)["load"]
     assert 1 < load["mean_batch"] <= 3
     assert load.get("padded_to") == padded_to

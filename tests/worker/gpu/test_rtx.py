@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from benchmarks.models import bert, resnet, vit
-from tests.machines import QUICK, codes, message
+from tests.machines import CPU, QUICK, codes, message
 
 pytestmark = pytest.mark.gpu
 
 
 def test_resnet_18_matches_onnx_runtime_and_tensorrt_s_own_sizes(gpu):
-    gpu.run(gpu.onnx("resnet18"), "--provider", "cpu", "--iterations", "1", "--save-outputs", "y.npz")
-    run = gpu.run("resnet18", "--expect", "y.npz", "--min-cosine", "0.9999", "--atol", "0.05")
+    gpu.run(gpu.onnx("resnet18"), *CPU, "--iterations=1", "--save-outputs=y.npz")
+    run = gpu.run("resnet18", "--expect=y.npz", "--min-cosine", "0.9999", "--atol", "0.05")
     assert run["output_checks"][0]["passed"]
     contents = gpu.json("inspect", gpu.engine("resnet18"))["contents"]
     assert run["memory_bytes"]["activations"] == contents["activations_bytes_by_profile"][0]
@@ -20,10 +20,10 @@ def test_resnet_18_matches_onnx_runtime_and_tensorrt_s_own_sizes(gpu):
 
 
 def test_the_held_stream_does_not_hang_on_a_long_queue(gpu):
-    run = gpu.run("long", "--iterations", "3")
+    run = gpu.run("long", "--iterations=3")
     assert "stream-not-held" in codes(run)
     assert "gpu_ms" not in run["metrics"]
-    assert "gpu_ms" in gpu.run("long", "--iterations", "3", "--cuda-graph")["metrics"]
+    assert "gpu_ms" in gpu.run("long", "--iterations=3", "--cuda-graph")["metrics"]
 
 
 def test_a_weight_budget_keeps_less_on_the_gpu(gpu):
@@ -43,7 +43,7 @@ def test_auxiliary_streams_of_our_own(gpu):
 
 
 def test_allocation_by_shapes_needs_less(gpu):
-    shapes = ("--min-shapes", "x:1x3x224x224", "--max-shapes", "x:16x3x224x224")
+    shapes = ("--min-shapes", "x:1x3x224x224", "--max-shapes=x:16x3x224x224")
     gpu.cli("build", resnet(18, "n").save(gpu.folder / "m.onnx"), *shapes, "--opt-shapes", "x:2x3x224x224")
     whole, static = gpu.outputs(gpu.folder / "m.engine")
     tight, run = gpu.outputs(gpu.folder / "m.engine", "--allocation", "shapes")
@@ -108,8 +108,8 @@ def test_a_plugin_library_is_loaded_into_the_worker(gpu):
 
 
 def test_running_out_of_memory(gpu):
-    shapes = ("--min-shapes", "size:1x1", "--opt-shapes", "size:2x3", "--max-shapes", "size:999999x999999")
-    text = gpu.error("run", gpu.onnx("expand"), *shapes, "--shapes", "size:999999x999999", code=3)
+    shapes = ("--min-shapes", "size:1x1", "--opt-shapes", "size:2x3", "--max-shapes=size:999999x999999")
+    text = gpu.error("run", gpu.onnx("expand"), *shapes, "--shapes=size:999999x999999", code=3)
     assert "out of memory" in text
 
 
@@ -130,8 +130,8 @@ def test_a_busy_neighbour_is_noticed(gpu):
 @pytest.mark.parametrize("model", [lambda **options: resnet(18, **options), bert, vit], ids=["resnet", "bert", "vit"])
 def test_fp16_passes_for_fp32_by_default(gpu, model):
     exact = model(dtype=np.float32).save(gpu.folder / "fp32.onnx")
-    gpu.run(exact, "--provider", "cpu", "--iterations", "1", "--save-outputs", "y.npz")
-    (check,) = gpu.run(model().save(gpu.folder / "fp16.onnx"), "--expect", "y.npz")["output_checks"]
+    gpu.run(exact, *CPU, "--iterations=1", "--save-outputs=y.npz")
+    (check,) = gpu.run(model().save(gpu.folder / "fp16.onnx"), "--expect=y.npz")["output_checks"]
     assert 0 < check["max_abs_error"] < 0.1
 
 

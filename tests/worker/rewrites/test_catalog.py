@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from tests import small_models
-from tests.machines import QUICK, ROOT, one_line
+from tests.machines import FP16, QUICK, ROOT, one_line
 from tests.worker.rewrites.graphs import saved
 
-FP16 = ("--precision", "fp16")
 TOY = '''
 """Subtracting what was added."""
 import onnx_ir as ir

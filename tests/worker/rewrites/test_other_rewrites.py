@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from tests import small_models
-from tests.machines import one_line
+from tests.machines import FP16, one_line
 from tests.worker.rewrites.graphs import compute, parse, saved
 
 
@@ -15,14 +15,14 @@ def built(standin):
 
     def built(model, *flags):
         path = saved(model, standin.folder)
-        stderr = standin.cli("build", path, "--save-onnx", "got.onnx", *flags).stderr
+        stderr = standin.cli("build", path, "--save-onnx=got.onnx", *flags).stderr
         onnx.checker.check_model(standin.folder / "got.onnx", full_check=True)
         return onnx.load(standin.folder / "got.onnx"), one_line(stderr)
 
     return built
 
 
-@pytest.mark.parametrize("precision", [("--precision", "fp16"), ()])
+@pytest.mark.parametrize("precision", [FP16, ()])
 def test_inputs_and_outputs_take_the_types_that_are_asked(built, precision):
     formats = ("--input-formats", "fp16:chw", "--output-formats", "fp16")
     model, _ = built(small_models.affine(2), *precision, *formats)
@@ -34,7 +34,7 @@ def test_inputs_and_outputs_take_the_types_that_are_asked(built, precision):
 
 def test_an_input_that_is_also_an_output_has_one_type(built):
     model = parse("(float[2] x) => (float[2] x, float[2] y) { y = Neg(x) }")
-    model, _ = built(model, "--precision", "fp16", "--input-formats", "fp16", "--no-check")
+    model, _ = built(model, *FP16, "--input-formats", "fp16", "--no-check")
     same, negated = onnx.reference.ReferenceEvaluator(model).run(None, {"x": np.float16([1, 1])})
     assert (same.dtype, negated.dtype, negated.tolist()) == (np.float16, np.float32, [-1, -1])
 
@@ -54,7 +54,7 @@ def test_what_cannot_be_done_is_refused(host, name, flags, words):
 
 def test_a_model_that_is_half_already_is_left_alone(built):
     original = small_models.convolutions((1,)).model()
-    model, stderr = built(original, "--precision", "fp16")
+    model, stderr = built(original, *FP16)
     assert "16-bit weights already" in stderr
     op_types = [node.op_type for node in original.graph.node]
     assert [node.op_type for node in model.graph.node] == op_types

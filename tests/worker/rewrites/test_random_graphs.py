@@ -10,7 +10,7 @@ import onnxruntime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.machines import Machine
+from tests.machines import FP16, Machine
 from tests.worker.rewrites.graphs import compute, parse, random, saved
 
 SCALES = (1e-7, 1e-3, 0.25, 1.0, 40.0, 3e3, 1e6)
@@ -77,7 +77,7 @@ def test_it_is_right_on_its_samples_or_refused(shared, block):
         original = model_of(block)
         x = random(4, 16)
         np.save(folder / "x.npy", x)
-        flags = ("--precision", "fp16", "--input", "x=x.npy", "--save-onnx", "half.onnx")
+        flags = (*FP16, "--input", "x=x.npy", "--save-onnx=half.onnx")
         machine.cli("build", saved(original, folder), *flags)  # nothing forces FP16 on it
         half = onnx.load(folder / "half.onnx")
         onnx.checker.check_model(half, full_check=True)
