@@ -1,0 +1,3 @@
+"""Hides an installed CUPTI, which needs a real driver."""
+
+raise ImportError(__name__)
