@@ -133,6 +133,9 @@ def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
     assert load["cost_per_hour"] == 3 * load["gpus_needed"] > 3
     assert load["cost_per_million"] == pytest.approx(load["cost_per_hour"] / 18)
     slow.cli("compare", "c.json", flags[0], "--fail-on=never")
+    call = f"t.compare('c.json', '{flags[0]}', settings=t.RunSettings(save_outputs='o.npz'))"
+    with pytest.raises(AssertionError, match="timed_requests: base"):
+        slow.python(f"import trtbench as t; {call}")
     slow.cli("run", *flags, "--rate=50/s", "-o", "r.json")
     assert "timed_requests" in slow.error("compare", "c.json", "r.json")
     assert "past the last bucket" in slow.error("capacity", *flags, "--buckets=16")

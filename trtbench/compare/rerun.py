@@ -135,6 +135,8 @@ def _settings_like(run: Run, model: Path, given: RunSettings, typed: Collection[
         values.pop("batch", None)
     if run.load and not run.load.offered_per_s:  # it was one of several that ran together
         values["load.together"] = True
+    if not (given.expect or given.save_outputs):  # which need every sample
+        values["load.timed_requests"] = stored.get("load.timed_requests")
     if given.wants_layers and run.layer_profile and run.layer_profile.method == "profiler":
         values["layer_method"] = "profiler"
     settings = with_laps(from_paths(RunSettings, values | overrides), run.load.requests if run.load else 1)
@@ -155,7 +157,6 @@ def _replayable(stored: dict[str, Any], is_engine: bool, keeps_provider: bool) -
             continue
         if not (is_engine and declaration.needs in NOT_FOR_ENGINES):
             values[field] = value
-    values["load.timed_requests"] = stored.get("load.timed_requests")
     safe = BY_PROVIDER[values.get("provider")].safe_options if keeps_provider else ()
     options = values.pop("provider_options", {})
     values["provider_options"] = {key: value for key, value in options.items() if key in safe}
