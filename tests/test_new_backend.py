@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.machines import CPU, QUICK, ROOT, UNGATED
+from tests.machines import CPU, OUTPUTS_ONLY, QUICK, ROOT, UNGATED
 
 BACKEND = '''
 """A `.toy` file holds a number, by which the model multiplies before it adds 1."""
@@ -36,7 +36,6 @@ def load(worker, path):
     return model
 '''
 DECLARATION = 'Backend(provider="toy", package="toy", accepts=("toy",), suffixes={".toy": "toy"}),'
-CHECKED = (*QUICK, "--rounds", "2", "--check-outputs", *UNGATED)
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +72,7 @@ def test_it_runs_with_no_flag_to_choose_it(user):
 
 
 def test_it_compares_with_its_own_kind_and_with_a_stored_result(user):
-    result = command(user, "compare", "double.toy", "triple.TOY", *CHECKED, code=1)
+    result = command(user, "compare", "double.toy", "triple.TOY", *OUTPUTS_ONLY, code=1)
     assert [check["passed"] for check in result["runs"][0]["output_checks"]] == [False]
     command(user, "run", "double.toy", *QUICK, "-o", "old.json")
     result = command(user, "compare", "old.json", "triple.TOY", *UNGATED)
@@ -84,7 +83,7 @@ def test_it_compares_with_its_own_kind_and_with_a_stored_result(user):
 def test_it_compares_with_another_backend(user, kind):
     other = user.onnx("affine") if kind == "onnx" else user.engine("affine")
     flags = CPU if kind == "onnx" else ()
-    result = command(user, "compare", other, "double.toy", *CHECKED, *flags)
+    result = command(user, "compare", other, "double.toy", *OUTPUTS_ONLY, *flags)
     assert [check["passed"] for check in result["runs"][0]["output_checks"]] == [True]
     assert result["runs"][0]["shapes"] == result["base_runs"][0]["shapes"]
 

@@ -17,7 +17,7 @@ def test_minilm_is_right_on_padded_sentences_that_its_build_did_not_see(host):
     from huggingface_hub import hf_hub_download
 
     path = hf_hub_download(MINILM, "onnx/model.onnx")
-    flags = ("--precision", "fp16", "--shapes", "4x32", "--save-onnx", "half.onnx")
+    flags = ("--precision=fp16", "--shapes=4x32", "--save-onnx", "half.onnx")
     said = host.cli("build", path, "-o", "m.engine", *flags).stdout
     assert "100.0% of the weights are in FP16" in said
     onnx.checker.check_model(host.folder / "half.onnx", full_check=True)

@@ -100,7 +100,7 @@ def test_on_the_cpu(host):
 
 def test_flags_go_to_the_stages_that_they_are_about(standin):
     path = pipeline(standin, HEARING.replace("new-tokens = 24", ""))
-    flags = ("--batch", "1,2", "--new-tokens", "3", "--dim", "sequence_length=4", *FEW)
+    flags = ("--batch=1,2", "--new-tokens=3", "--dim=sequence_length=4", *FEW)
     runs = standin.json("run", path, *flags)["runs"]
     assert [run["shapes"] for run in runs] == [
         {"encoder.input_features": [n, 12, 8], "decoder.input_ids": [n, 4]} for n in (1, 2)

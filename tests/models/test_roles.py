@@ -105,7 +105,7 @@ def test_an_offset_may_be_a_scalar(machine, generate):
     graph.inputs = [value for value in graph.inputs if value.name != "offset"]
     operands = graph.input("start_pos", [], np.int64), graph.constant([1], np.int64)
     graph.nodes.insert(0, onnx.helper.make_node("Reshape", operands, ["offset"]))
-    tokens, _ = generate(saved(machine, graph), "--role", "start_pos=start", tokens=PROMPT)
+    tokens, _ = generate(saved(machine, graph), "--role=start_pos=start", tokens=PROMPT)
     assert tokens.tolist() == expected.tolist()
 
 
@@ -124,14 +124,14 @@ def test_an_offset_that_is_part_of_the_shapes_is_never_frozen_in_a_graph(machine
 def test_roles_stand_in_for_names(machine, generate, role):
     model = saved(machine, decoders.sliced())
     odd = relabelled(model, offset="where", tokens="words")
-    tokens, _ = generate(odd, "--role", f"where={role}", "--role", "words=tokens", words=PROMPT)
+    tokens, _ = generate(odd, "--role", f"where={role}", "--role=words=tokens", words=PROMPT)
     assert_as_a_plain_loop(machine, tokens, model, sherpa_inputs, SHERPA_CACHE)
 
 
 def test_a_mask_and_positions_by_their_roles(machine, generate):
     model = saved(machine, decoders.growing(1))
     odd = relabelled(model, attention_mask="seen", position_ids="places")
-    tokens, _ = generate(odd, "--role", "seen=mask,pla*=positions", input_ids=PROMPT)
+    tokens, _ = generate(odd, "--role=seen=mask,pla*=positions", input_ids=PROMPT)
     assert_as_a_plain_loop(machine, tokens, model, optimum_inputs, empty_cache(0))
 
 
@@ -159,7 +159,7 @@ def test_embeddings(machine, generate):
     odd = relabelled(model, inputs_embeds="x")
     stages = f'[[stage]]\nmodel = "embed.onnx"\n[[stage]]\nmodel = "{odd.name}"\n'
     pipeline = machine.write("p.toml", stages + 'feed.x = "embed.embedded"')
-    tokens, run = generate(pipeline, "--role", "x=embeddings", rows=prompt)
+    tokens, run = generate(pipeline, "--role=x=embeddings", rows=prompt)
     assert_as_a_plain_loop(machine, tokens, model, inputs_at, empty_cache(0))
     assert "shapes-guessed" not in codes(run)
 

@@ -69,7 +69,7 @@ def test_the_tokens_are_those_of_the_whole_text(machine, name, graph):
 
 @pytest.mark.parametrize("name", ["two-layers", "in-place"])
 def test_on_the_cpu_from_onnx(host, name):
-    tokens, run = generated(host, host.onnx(name), "--provider", "cpu")
+    tokens, run = generated(host, host.onnx(name), "--provider=cpu")
     assert_greedy(host.onnx(name), PROMPT, tokens)
     assert (run["batch"], run["generation"]["prompt_tokens"]) == (3, 5)
     assert not codes(run) - {"unsettled"}
@@ -85,7 +85,7 @@ def test_scores_may_have_their_steps_first_and_follow_other_logits(host):
     graph.output.insert(0, onnx.ValueInfoProto(name="router_logits", type=logits.type))
     logits.CopyFrom(helper.make_tensor_value_info("logits", 1, [None, None, 97]))
     onnx.save(model, host.folder / "m.onnx")
-    assert_greedy(host.onnx("two-layers"), PROMPT, generated(host, host.folder / "m.onnx", "--provider", "cpu")[0])
+    assert_greedy(host.onnx("two-layers"), PROMPT, generated(host, host.folder / "m.onnx", "--provider=cpu")[0])
 
 
 def test_the_figures_add_up(standin):
@@ -101,7 +101,7 @@ def test_the_figures_add_up(standin):
 
 
 def test_a_step_that_waits_for_its_launches_says_so(standin):
-    flags = (*SHORT, "--new-tokens", "4")
+    flags = (*SHORT, "--new-tokens=4")
     assert "launch-bound" not in codes(standin.run("in-place", *flags))
     standin.world["launch_us"] = 200
     assert "--cuda-graph" in message(standin.run("in-place", *flags), "launch-bound")
@@ -127,7 +127,7 @@ def test_feed_names_what_is_not_recognised(host):
     odd |= {"present.0.key": "b1", "present.0.value": "b2", "input_ids": "words"}
     model = renamed(host.onnx("decoder"), host.folder / "odd.onnx", **odd)
     assert "--feed 'state_out=state_in'" in host.error("run", model, *CPU, "--new-tokens=4")
-    flags = ("--provider", "cpu", *SHORT, "--new-tokens", "24", "--feed", "b*=in*,out=words")
+    flags = ("--provider=cpu", *SHORT, "--new-tokens=24", "--feed=b*=in*,out=words")
     tokens = host.outputs(model, *flags, words=PROMPT)[0]["tokens"]
     assert_greedy(host.onnx("decoder"), PROMPT, tokens)
 
@@ -179,7 +179,7 @@ def test_a_streaming_model_carries_its_state_from_chunk_to_chunk(machine):
 
 
 def test_steps_with_no_tokens_start_afresh_for_each_request(host):
-    flags = ("--provider", "cpu", "--new-tokens", "5", "--input", "x=1", "--input", "state_in=10")
+    flags = ("--provider=cpu", "--new-tokens=5", "--input=x=1", "--input=state_in=10")
     outputs, run = host.outputs(host.onnx("counter"), *flags)
     assert (outputs["y"][0, 0], outputs["state_out"][0, 0]) == (30, 15)
     assert run["metrics"]["inter_token_ms"]["count"] == 80
@@ -187,18 +187,18 @@ def test_steps_with_no_tokens_start_afresh_for_each_request(host):
 
 def test_a_slower_step_fails_the_default_gate_live_and_stored(standin):
     base, new = standin.engine("decoder"), standin.engine("two-layers")
-    flags = ("--prompt-tokens", "4", "--new-tokens", "4", "--warmup", "0s", *SHORT)
+    flags = ("--prompt-tokens=4", "--new-tokens=4", "--warmup=0s", *SHORT)
     standin.cli("run", base, *flags, "-o", "base.json")
-    for sides in ((base, new, *flags, "--rounds", "3"), ("base.json", new, "--noise", "5%")):
+    for sides in ((base, new, *flags, "--rounds=3"), ("base.json", new, "--noise=5%")):
         rows = standin.json("compare", *sides, code=1)["comparisons"]
         assert {row["metric"] for row in rows if row["failed"]} == {*("latency_ms", "first_token_ms", "inter_token_ms")}
-    standin.cli("run", base, *flags[:2], "--new-tokens=5", *SHORT, "-o", "longer.json")
+    standin.cli("run", base, flags[0], "--new-tokens=5", *SHORT, "-o", "longer.json")
     assert "new_tokens: base 4, new 5" in standin.error("compare", "base.json", "longer.json")
 
 
 def test_other_tokens_fail_the_output_check(host):
     sides = (host.onnx("decoder"), host.onnx("other-decoder"))
-    flags = (*CPU, "--new-tokens", "4", "--rounds", "2", "--check-outputs", *UNGATED)
+    flags = (*CPU, "--new-tokens=4", "--rounds=2", "--check-outputs", *UNGATED)
     (run,) = host.json("compare", *sides, *flags, code=1)["runs"]
     assert [(check["name"], check["passed"]) for check in run["output_checks"]] == [
         *(("tokens", False), ("first_logits", False))
@@ -221,7 +221,7 @@ limit = {{ "inter_token_ms.p99" = "1s", tokens_per_s = "100000/s" }}
     assert [run["name"] for run in runs] == ["decoder prompt=4", "decoder prompt=8"]
     assert [limit["passed"] for limit in runs[0]["limits"]] == [True, False]
     assert runs[0]["metrics"]["inter_token_ms"]["count"] == 100
-    flags = ("--new-tokens", "2", "--prompt-tokens", "2", "--rate", "50/s", "--max-batch", "2")
+    flags = ("--new-tokens=2", "--prompt-tokens=2", "--rate=50/s", "--max-batch=2")
     run = standin.run("decoder", *flags)
     assert (run["load"]["requests"], run["load"]["padded_to"]) == (20, 2)
     service, whole = (run["metrics"][key]["median"] for key in ("service_ms", "latency_ms"))
@@ -239,7 +239,7 @@ def test_layers_are_those_of_one_step(machine):
 def test_128_cache_tensors(standin):
     decoders.growing(64, width=4).save(standin.folder / "deep.onnx")
     standin.world["queue"] = 10_000
-    flags = ("--prompt-tokens", "2", "--new-tokens", "4", "--iterations", "1", "--warmup", "0s")
+    flags = ("--prompt-tokens=2", "--new-tokens=4", "--iterations=1", "--warmup=0s")
     standin.cli("build", "deep.onnx")
     assert len(standin.json("inspect", "deep.engine")["dimensions"]) == 3
     text = standin.cli("run", "deep.engine", *flags, "--details").stdout
@@ -264,7 +264,7 @@ def test_a_tensorrt_llm_engine_is_recognised(host):
 
 
 def test_under_traffic_the_first_token_counts_from_when_its_request_was_due(standin):
-    flags = ("--new-tokens", "4", "--prompt-tokens", "2", "--rate", "45/s")
+    flags = ("--new-tokens=4", "--prompt-tokens=2", "--rate=45/s")
     run = standin.run("decoder", *flags, "--limit", "first_token_ms.mean=6ms", code=1)
     mean = {key: summary["mean"] for key, summary in run["metrics"].items()}
     assert mean["first_token_ms"] < 6 < mean["queue_ms"]
@@ -274,7 +274,7 @@ def test_under_traffic_the_first_token_counts_from_when_its_request_was_due(stan
 
 
 def test_another_starting_context_does_not_compare(host):
-    flags = ("run", host.onnx("decoder"), *CPU, "--prompt-tokens", "2", "--new-tokens", "2")
+    flags = ("run", host.onnx("decoder"), *CPU, "--prompt-tokens=2", "--new-tokens=2")
     host.cli(*flags, "-o", "a.json")
     text = host.cli(*flags, "-o", "b.json", "--dim", "past_sequence_length=900").stdout
     assert "and a context of 900" in text
@@ -282,7 +282,7 @@ def test_another_starting_context_does_not_compare(host):
 
 
 def test_a_mask_that_is_given_is_never_dropped(host):
-    flags = ("run", host.onnx("decoder"), *CPU, "--prompt-tokens", "2", "--new-tokens", "2")
+    flags = ("run", host.onnx("decoder"), *CPU, "--prompt-tokens=2", "--new-tokens=2")
     host.cli(*flags, "--input", "attention_mask=1")
     assert "sets 'attention_mask' itself" in host.error(*flags, "--input", "attention_mask=0")
 
@@ -301,7 +301,7 @@ def by_position(path, rows):
 
 def test_a_later_step_s_faults_are_found(host):
     model = by_position(host.folder / "m.onnx", [[0, 1], [1, -np.inf], [np.nan, 1], [0, 1]])
-    flags = (model, *CPU, "--prompt-tokens", "1", "--new-tokens")
+    flags = (model, *CPU, "--prompt-tokens=1", "--new-tokens")
     run = host.run(*flags, "2")
     assert "non-finite-outputs" not in codes(run)
     assert run["generation"]["cache"] == "growing"
@@ -315,9 +315,9 @@ def test_a_sum_must_agree_with_its_parts(host):
 
 
 def test_a_range_of_batches_alone_keeps_a_decoder_s_profiles(standin):
-    flags = ("--runtime", "tensorrt", "--dim", "batch_size=1..2..12", "-o", "m.engine")
+    flags = ("--runtime=tensorrt", "--dim=batch_size=1..2..12", "-o", "m.engine")
     standin.cli("build", standin.onnx("decoder"), *flags)
-    flags = (*SHORT, "--batch", "12", "--prompt-tokens", "4", "--new-tokens", "3")
+    flags = (*SHORT, "--batch=12", "--prompt-tokens=4", "--new-tokens=3")
     assert standin.run(standin.folder / "m.engine", *flags)["generation"]["opt_profiles"] == [0, 1]
 
 

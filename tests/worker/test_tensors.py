@@ -17,7 +17,7 @@ def test_raw_bytes_constants_and_ranges(machine):
     X[:2].tofile(machine.folder / "x.bin")
     np.testing.assert_array_equal(machine.outputs("affine", "--input", "x=x.bin")[0]["y"], 2 * X[:2] + 1)
     assert (machine.outputs("affine", "--input", "x=1.5")[0]["y"] == 4).all()
-    flags = ("--input", "ids=90..99", "--input", "mask=1", "--shapes=*:8x32")
+    flags = ("--input=ids=90..99", "--input=mask=1", "--shapes=*:8x32")
     assert set(machine.outputs("text", *flags)[0]["y"].flat) == set(range(90, 100))
 
 
@@ -64,7 +64,7 @@ def test_nan_in_the_outputs_is_warned_of(machine):
 def test_wrong_outputs_exit_1(machine):
     np.save(machine.folder / "x.npy", X)
     np.savez(machine.folder / "ref.npz", y=2 * X + 1)
-    flags = ("--input", "x=x.npy", "--expect=ref.npz")
+    flags = ("--input=x=x.npy", "--expect=ref.npz")
     (right,) = machine.run("affine", *flags)["output_checks"]
     assert (right["passed"], right["max_abs_error"], right["cosine"]) == (True, 0, 1)
     (wrong,) = machine.run("tripled", *flags, code=1)["output_checks"]

@@ -3,7 +3,7 @@ import importlib.util
 import numpy as np
 import pytest
 
-from tests.machines import TIMED, UNGATED, message
+from tests.machines import OUTPUTS_ONLY, message
 from tests.small_models import DYNAMIC, SECOND_PROFILE
 
 pytestmark = [
@@ -19,7 +19,7 @@ PROVIDER = ("--provider", "tensorrt-rtx")
 @pytest.mark.parametrize("graph", [(), ("--cuda-graph",)])
 def test_resnet_18_against_its_engine(gpu, graph):
     sides = gpu.onnx("resnet18"), gpu.engine("resnet18")
-    flags = (*TIMED, "--check-outputs", "--atol", "0.05", *UNGATED)
+    flags = (*OUTPUTS_ONLY, "--atol=0.05")
     result = gpu.json("compare", *sides, *PROVIDER, *graph, *flags)
     assert [row["metric"] for row in result["comparisons"]] == ["gpu_ms", "latency_ms"]
     assert result["base_runs"][0]["method"]["graph"] == ("runtime" if graph else "off")
