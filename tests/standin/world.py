@@ -40,6 +40,7 @@ SETTINGS = SimpleNamespace(
         "log_inputs": False,  # whether those include the first input of every inference
         "queue": 1000,  # the launches that a stream holds before it blocks
         "nvml": True,  # or False where it does not start, or "absent" where it does not import
+        "nvml_s": 0,  # the real time that it takes to start
         "gpm": {},  # the percentages that NVML's performance monitoring gives, by their IDs
         "cuda": 13000,
         "sms": 132,

@@ -31,7 +31,7 @@ def with_cupti(machine, flush):
 )
 def test_a_crash_costs_only_that_instrument_s_figures(standin, call, doing, absent, present):
     engine = standin.engine("mlp")
-    standin.world["crashes_in"] = [call]
+    standin.world.update(crashes_in=[call], nvml_s=0.15)
     run = standin.run(engine)
     figures = {*run["memory_bytes"], *run["metrics"]}
     assert (figures & absent, figures & present) == (set(), present)

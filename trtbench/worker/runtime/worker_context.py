@@ -67,7 +67,7 @@ class WorkerContext:
         return other
 
     @functools.cached_property
-    def _opening(self) -> "Future[tuple[Gpu, Future[Sensors]]]":
+    def _opening(self) -> "Future[tuple[Gpu, Sensors]]":
         from trtbench.worker.cuda.gpu import Gpu
         from trtbench.worker.cuda.sensors import Sensors
 
@@ -82,14 +82,15 @@ class WorkerContext:
                 self.warn("instrument-failed", f"{cause} So {loss}. {remedy}")
             return sensors
 
-        def open_gpu() -> "tuple[Gpu, Future[Sensors]]":
+        def open_gpu() -> tuple[Gpu, Sensors]:
             gpu = Gpu(self.settings.held_devices[self.barrier.index])
             if not self.settings.share_gpu and sys.platform != "win32":
                 # In one order, or two commands with ranks could each wait for the other's GPU.
                 for uuid in sorted(Gpu(index).uuid for index in self.settings.held_devices):
                     self._lock(uuid, gpu.name)
             sensors = self._threads.submit(open_sensors, gpu)
-            return gpu.use(), sensors
+            # Both end before a model loads, or its crash would be blamed on the sensors.
+            return gpu.use(), sensors.result()
 
         return self._threads.submit(open_gpu)
 
@@ -139,7 +140,7 @@ class WorkerContext:
 
     @property
     def sensors(self) -> "Sensors":
-        return self._opening.result()[1].result()
+        return self._opening.result()[1]
 
     def environment(self, library: Environment) -> Environment:
         """What a runtime says of itself, with the host and the GPU added."""

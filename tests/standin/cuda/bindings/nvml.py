@@ -1,5 +1,6 @@
 """NVML, as far as trtbench uses it."""
 
+from threading import Event
 from types import SimpleNamespace
 
 import world
@@ -12,6 +13,7 @@ if SETTINGS.nvml == "absent":
 
 
 def init_v2():
+    Event().wait(SETTINGS.nvml_s)
     world.risk("nvml")
     if not SETTINGS.nvml:
         raise RuntimeError("NVML is not on this platform")
