@@ -6,6 +6,7 @@ from onnx import TensorProto, helper
 
 from benchmarks.graph import Graph
 from tests.machines import CPU, RTX, codes, message
+from tests.run.test_samples import folder
 from trtbench.models.onnx.control_inputs import control_inputs_of
 
 
@@ -22,6 +23,17 @@ def test_a_guessed_shape_is_named_in_the_error(host, command):
     said = host.error(command[0], model, *command[1:])
     assert "guessed and set to 1: wave:1x1x1. Give real sizes with --shapes" in said
     host.cli(command[0], model, *command[1:], "--shapes=wave:1x1x99")
+
+
+def test_a_bucket_past_a_table_of_positions_is_named_in_the_error(host):
+    g = Graph(np.float32)
+    ids, mask = (g.input(name, ["batch", "tokens"], np.int64) for name in ("ids", "mask"))
+    start, axis = (g.constant([value], np.int64) for value in (0, 1))
+    places = g.op("Slice", g.constant(np.ones((1, 8)), np.int64), start, g.op("Shape", ids, start=1), axis)
+    folder(host, [3, 7])
+    flags = (saved(host, g, g.op("Cast", g.op("Mul", mask, places), to=1)), *CPU, "--input=samples")
+    assert "The longest request is 7" in host.error("run", *flags, "--buckets=9")
+    assert "long-bucket" not in codes(host.run(*flags, "--buckets=8"))
 
 
 def test_a_generated_input_is_named_in_the_error(host):

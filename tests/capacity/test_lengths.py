@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tests.machines import one_line
 from tests.run.test_samples import folder
+from trtbench.capacity import samples
 from trtbench.capacity.buckets import CostModel, Plan, cheapest
-from trtbench.capacity.samples import SamplePlanner
 from trtbench.errors import InputError
 from trtbench.files import disk
 from trtbench.spec.price import parse_price
@@ -59,7 +59,7 @@ def test_shapes_that_must_be_compiled_are_fewer():
 
 def test_the_plan_that_is_compiled_is_kept_unless_another_is_clearly_better(host, monkeypatch):
     monkeypatch.setattr(disk, "cache_folder", lambda: host.folder)
-    planner = SamplePlanner(None, Mock(model=host.onnx("pooled"), limit_s=1), None)
+    planner = samples.SamplePlanner(None, Mock(model=host.onnx("pooled"), limit_s=1), None)
     plans = [Plan((first, 512), 8) for first in (100, 101, 150)]
     kept = [planner._steady(plan, lambda plan: plan.buckets[0], [1]) for plan in plans]
     assert [plan.buckets[0] for plan in kept] == [100, 100, 150]
@@ -109,6 +109,15 @@ print(result.runs[0].load.buckets, result.exit_code)
     assert slow.python(source) == "[300] 0\n"
 
 
+def test_padding_is_a_rival_even_if_its_rate_is_rough(monkeypatch):
+    search = Mock(ceilings={0: 900}, tries={"setting": []}, highest_rates=lambda: [("setting", 50)])
+    monkeypatch.setattr(samples, "start_search", lambda *_: search)
+    planner = samples.SamplePlanner(Mock(), Mock(fewest_requests=100), None)
+    planner._space = lambda *_: Mock(seconds=1)
+    assert not planner._padded_rates(None, Mock(buckets=[8]), Mock(), [], []).capacity_per_s
+    assert planner.rivals[0].rate == 50
+
+
 def test_many_buckets_may_have_three_streams(slow):
     folder(slow, [2, 4, 6, 8])
     flags = ("--input=samples", "--buckets=2,4,6,8", "--max-batch=1", *FLAGS[:2], *FLAGS[6:])
@@ -138,7 +147,19 @@ def test_given_buckets_are_kept_and_a_rate_costs_the_gpus_that_it_needs(slow):
         slow.python(f"import trtbench as t; {call}")
     slow.cli("run", *flags, "--rate=50/s", "-o", "r.json")
     assert "timed_requests" in slow.error("compare", "c.json", "r.json")
+    slow.write("c.json", (slow.folder / "c.json").read_text().replace('"timed_requests": ', '"timed_requests": 999'))
+    assert "from 1 to 512" in slow.error("compare", "c.json", flags[0])
     assert "past the last bucket" in slow.error("capacity", *flags, "--buckets=16")
+
+
+@pytest.mark.parametrize("burst, gap, least", [(4, 3e-4, 550), (16, 0, 1800)])
+def test_a_delay_gathers_a_trace_s_bursts(slow, burst, gap, least):
+    slow.world["node_us"] = 1500
+    slow.write("t.csv", "".join(f"{n // burst / 30 + n % burst * gap:.6f}\n" for n in range(320)))
+    flags = (slow.engine("batched"), "--arrivals=t.csv", "--max-p99=8ms", "--streams=1")
+    load = slow.json("capacity", *flags)["runs"][0]["load"]
+    assert load["capacity_per_s"] > least
+    slow.cli("run", *flags, f"--max-batch={load['max_batch']}", f"--max-delay={load['max_delay_ms']}ms")
 
 
 def test_a_model_with_no_mask_is_served_only_unpadded(slow):

@@ -52,6 +52,7 @@ def served(request_ms, overloaded=False):
 def test_a_longer_wait_fails_though_the_gpu_time_held(compare):
     result = compare([waiting(2.5)], waiting(25))
     assert (result.exit_code, result.conclusion[:41]) == (1, "new is 10.0 times as slow for its callers")
+    assert "as fast for its callers" in compare([served(25)], served(2.5)).conclusion
     assert compare([waiting(2.5)], waiting(25), gate=("gpu",)).exit_code == 0
     assert compare([waiting(2.5)], waiting(25), threshold=10).exit_code == 0
     assert compare([results.run()], results.run(throughput_per_s=40)).exit_code == 1

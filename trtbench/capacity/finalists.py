@@ -67,6 +67,8 @@ def start_search(goal: Goal, serving: Serving, loaded: RunSettings, space: Space
         counter.probing(traffic.count / rate)
         return serving.probe(traffic)
 
+    if recorded := trace_of(loaded):
+        space = dataclasses.replace(space, trace_rate=recorded.rate_per_s)
     search = Search(probe, space, goal.request_bounds, fewest)
     return search
 

@@ -21,6 +21,7 @@ from trtbench.spec.declaration import changed
 from trtbench.spec.result import PaddedToLongest, Run
 from trtbench.spec.settings import RunSettings
 from trtbench.spec.traffic import RequestMix
+from trtbench.spec.traffic_settings import MOST_TIMED
 
 from .buckets import CostModel, Plan, Times
 from .contest import AS_GOOD, Contest
@@ -130,7 +131,7 @@ class SamplePlanner:
         if plan.buckets[1:] and settings.backend.uses_gpu and not settings.load.trace:
             space = dataclasses.replace(space, overlaps=True)
         settings = dataclasses.replace(settings, buckets=plan.buckets)
-        return self._timing(settings, round(min(max(rate / 2, _FEW_TIMED), 512))), space
+        return self._timing(settings, round(min(max(rate / 2, _FEW_TIMED), MOST_TIMED))), space
 
     def _chosen(self, estimate: Plan, model: CostModel, loaded: RunSettings, facts: list[object]) -> Plan:
         """The estimate stands on the CPU, and where serving its rivals takes too long or too much memory."""
@@ -171,7 +172,7 @@ class SamplePlanner:
                 failing = [tried.rate for tried in search.tries[setting] if not tried.passed]
                 if min([ceiling, *failing]) <= ROUGHLY * rate:
                     capacity = rate
-                    self.rivals = [Finalist(setting, rate, search, loaded)]
+                self.rivals = [Finalist(setting, rate, search, loaded)]
         return PaddedToLongest(length=loaded.buckets[0], ceiling_per_s=round_down(ceiling), capacity_per_s=capacity)
 
     def _steady(self, plan: Plan, worth: Callable[[Plan], float], facts: list[object]) -> Plan:

@@ -57,6 +57,7 @@ class Space:
     prunes: bool = True  # whether a pair is left out if a smaller one is as fast
     mix: int = 0  # how many requests make a fair mix, if they differ in cost
     overlaps: bool = False  # whether several queues share a GPU
+    trace_rate: float = 0.0  # as it was recorded, if the traffic is a trace
     seconds: float = math.inf  # of traffic, after which it makes only the probes that it must
 
 
@@ -241,17 +242,26 @@ class Search:
                 best = max(rates.values(), default=0)
                 most = self._usable * self.ceilings[pair]
                 is_new_pair = not any((other.max_batch, other.streams) == pair for other in rates)
-                if not best:
+                own = 0 if is_new_pair else self._near_trace_rate(setting)
+                if own > 2 * best and (tried := self._try(setting, own)).passed:
+                    rates[setting] = self._highest(setting, tried.rate)
+                elif not best:
                     if is_new_pair:
                         is_hopeless = bool(rates) and not self._holds_at_all(setting)
                         rates[setting] = 0.0 if is_hopeless else self._highest(setting)
                 elif best * _GAIN < most and (tried := self._try(setting, best * _GAIN)).passed:
-                    rates[setting] = self._highest(setting, tried.rate)
+                    if not 0 < own < best or self._try(setting, own).passed:
+                        rates[setting] = self._highest(setting, tried.rate)
                 elif is_new_pair:
                     is_wanted = sum(rate > 0 for rate in rates.values()) < FINALISTS
                     if is_wanted or best <= most * CLOSE < best * _GAIN * CLOSE:  # it may tie
                         rates[setting] = self._roughly(setting, min(best, most))
         return rates
+
+    def _near_trace_rate(self, setting: Setting) -> float:
+        """Where a delay shows whether it gathers a trace's bursts, which other rates stretch or squeeze."""
+        quick = max(self._space.trace_rate, self._fewest / (2 * _LONG_S))
+        return self._space.trace_rate and min(quick, 0.7 * self._ceiling(setting))
 
     def _roughly(self, setting: Setting, most: float) -> float:
         """A rate that passes and is not far below the `most`, or 0."""

@@ -274,7 +274,7 @@ def _direction(row: Comparison) -> str:
     speed = "slower" if rose else "faster"
     if metric.key in metrics.TOKENS:
         return f"{speed} to the {metric.noun}"
-    if metric.key in metrics.LATENCIES and row.gated and row.fails_past:
+    if metric.key == "request_ms" or (metric.key in metrics.LATENCIES and row.gated and row.fails_past):
         return f"{speed} for its callers"
     if metric.key in (*metrics.MAIN, *metrics.LATENCIES):
         return speed

@@ -14,6 +14,7 @@ from .price import parse_price
 PATTERNS = ("poisson", "constant")
 MOST_REQUESTS = 10_000_000
 LARGEST_BATCH = 1024
+MOST_TIMED = 512
 RATES = (1e-3, 10**9)
 TIME_UNITS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 COUNT_KINDS = ("row", "rate", "total")
@@ -127,6 +128,8 @@ class LoadSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if not 0 <= (self.timed_requests or 0) <= MOST_TIMED:
+            raise InputError(f"timed_requests must be from 1 to {MOST_TIMED}.")
         if self.price is not None:
             parse_price(self.price)
         if self.price and self.together:

@@ -38,6 +38,7 @@ Code = Literal[
     # The model and its inputs
     "shapes-guessed",  # A dynamic dimension had no size, so one was guessed.
     "inputs-generated",  # A model that failed had random inputs.
+    "long-bucket",  # A model that failed had padding past its longest request.
     "data-dependent-work",  # Random inputs set the amount of work.
     "inputs-not-advanced",  # Every step of a decoder gets the same values of an input.
     "unwrapped",  # The plan was taken out of another file.

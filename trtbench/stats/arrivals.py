@@ -16,6 +16,10 @@ def due_times(traffic: Traffic, trace: NDArray[np.float64] | None) -> NDArray[np
     count = traffic.count
     if trace is not None:
         lap = (trace[traffic.first : traffic.first + count] - trace[traffic.first]) / traffic.speed
+        if count > trace.size:
+            # A recording is likelier to end in a long gap. With the mean gap, two bursts would meet.
+            pause = np.square(np.diff(lap)).sum() / lap[-1]
+            lap *= trace.size / traffic.rate_per_s / (lap[-1] + pause)
         starts = np.arange(0, count, trace.size) / traffic.rate_per_s
         return np.asarray(starts[:, None] + lap).ravel()[:count]
     extra = traffic.max_batch - 1

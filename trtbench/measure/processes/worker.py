@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 _ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 # The warnings that trtbench made something up, which may be why a model fails.
-_MADE_UP = ("shapes-guessed", "inputs-generated", "inputs-not-advanced")
+_ONLY_ON_FAILURE = ("inputs-generated", "long-bucket")
+_MADE_UP = ("shapes-guessed", "inputs-not-advanced", *_ONLY_ON_FAILURE)
 STALL_S = 15 * 60  # with no --timeout, the longest wait for one answer
 _EXIT_WAIT_S = 30
 
@@ -133,8 +134,7 @@ class Worker:
         return value
 
     def add_warnings(self, notices: Sequence[Notice]) -> None:
-        """Keep them. That inputs were generated is worth saying only when the model fails."""
-        self.notices += [notice for notice in notices if notice.code != "inputs-generated"]
+        self.notices += [notice for notice in notices if notice.code not in _ONLY_ON_FAILURE]
         self._made_up += [notice for notice in notices if notice.code in _MADE_UP]
 
     def _next_line(self, stall_s: float | None) -> bytes:

@@ -225,6 +225,9 @@ def _in_batches(source: StageSource, resources: StageResources, library: SampleL
         )
     resources = StageResources("", resources.model, resources.stream, (), library.settings)
     _check_inputs(resources, next(iter(library.feeds.values())), {})
+    if library.buckets and library.buckets[-1] > (longest := library.distinct_lengths[0][-1]):
+        message = f"The last of --buckets may be too long for the model. The longest request is {longest}."
+        resources.model.worker.warn("long-bucket", message)
     feeds = [BatchFeed(library, rows, extent) for rows, extent in library.closed_loop()]
     resources.shapes = len({feed.extent for feed in feeds})
     if source.settings.load.is_open and library.lengths_vary and not library.buckets:
