@@ -15,8 +15,9 @@ HERE = Path(__file__).parent
 
 @functools.cache
 def _files(release):
-    with tarfile.open(HERE / release / "files.tar.xz") as archive:
-        return {member.name: archive.extractfile(member).read() for member in archive}
+    with tarfile.open(HERE / "files.tar.xz") as archive:
+        members = [member for member in archive if member.name.startswith(f"{release}/")]
+        return {member.name.partition("/")[2]: archive.extractfile(member).read() for member in members}
 
 
 def stored(release, name):
