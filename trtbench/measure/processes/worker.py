@@ -23,8 +23,8 @@ from .interpreter import Started
 T = TypeVar("T")
 
 _ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_ONLY_ON_FAILURE = ("inputs-generated", "long-bucket")  # warnings that are hidden if the model runs
 # The warnings that trtbench made something up, which may be why a model fails.
-_ONLY_ON_FAILURE = ("inputs-generated", "long-bucket")
 _MADE_UP = ("shapes-guessed", "inputs-not-advanced", *_ONLY_ON_FAILURE)
 STALL_S = 15 * 60  # with no --timeout, the longest wait for one answer
 _EXIT_WAIT_S = 30
