@@ -1,6 +1,6 @@
 """NVML, as far as trtbench uses it."""
 
-from threading import Event
+import threading
 from types import SimpleNamespace
 
 import world
@@ -13,7 +13,7 @@ if SETTINGS.nvml == "absent":
 
 
 def init_v2():
-    Event().wait(SETTINGS.nvml_s)
+    threading.Event().wait(SETTINGS.nvml_s)
     world.risk("nvml")
     if not SETTINGS.nvml:
         raise RuntimeError("NVML is not on this platform")
