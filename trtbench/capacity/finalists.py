@@ -49,10 +49,12 @@ class Finalist:
 def start_search(goal: Goal, serving: Serving, loaded: RunSettings, space: Space, counter: TrafficCount) -> Search:
     """A search whose probes go to this worker."""
     fewest = goal.fewest_requests
+    if trace := trace_of(loaded):
+        space = dataclasses.replace(space, trace_rate=trace.rate_per_s)
 
     def probe(setting: Setting, rate: float | None, count: int, seconds: float) -> Served:
         settings = with_setting(loaded, setting, rate)
-        if rate and settings.load.trace:
+        if rate and trace:
             seconds *= _TRACE_TIMES
         count = min(max(count, round((rate or 0) * seconds)), _MOST_IN_A_PROBE)
         settings = dataclasses.replace(settings, iterations=count, duration_s=None)
@@ -60,15 +62,13 @@ def start_search(goal: Goal, serving: Serving, loaded: RunSettings, space: Space
         if not rate:  # full batches, back to back
             traffic = dataclasses.replace(traffic, rate_per_s=None, seconds=seconds, count=count)
             return serving.probe(traffic)
-        if trace := trace_of(settings):
+        if trace:
             utilisation = rate / search.ceilings[setting.max_batch, setting.streams]
             first = busiest_start(trace.seconds, utilisation, traffic.count)
             traffic = dataclasses.replace(traffic, first=first, speed=rate / trace.rate_per_s)
         counter.probing(traffic.count / rate)
         return serving.probe(traffic)
 
-    if recorded := trace_of(loaded):
-        space = dataclasses.replace(space, trace_rate=recorded.rate_per_s)
     search = Search(probe, space, goal.request_bounds, fewest)
     return search
 

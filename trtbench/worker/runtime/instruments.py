@@ -1,7 +1,6 @@
 """Telling the parent which optional instruments are in use, so that it knows what to leave out."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Collection, Iterator
 
 from trtbench.spec.instruments import Instrument
@@ -14,7 +13,6 @@ class Instruments:
         self._without = without
         self._announce = announce
         self._in_use: list[Instrument] = []
-        self._lock = threading.Lock()  # the sensors start in a thread of their own
 
     def allows(self, instrument: Instrument) -> bool:
         return instrument not in self._without
@@ -29,6 +27,5 @@ class Instruments:
             self._note(self._in_use.remove, instrument)
 
     def _note(self, change: Callable[[Instrument], None], instrument: Instrument) -> None:
-        with self._lock:
-            change(instrument)
-            self._announce(self._in_use)
+        change(instrument)
+        self._announce(self._in_use)
