@@ -18,7 +18,7 @@ from trtbench.measure.case import Case
 from trtbench.measure.harness import Harness
 from trtbench.spec.traffic import Traffic
 
-_LIMIT_MS, _MAX_BATCH = 10, 16
+_LIMIT_MS, _MAX_BATCH = 10, 64
 _GRID = ((64, 512), (32, 128, 512), (32, 64, 128, 256, 512), (24, 48, 64, 128, 256, 512))
 
 
@@ -34,7 +34,7 @@ def measure(bench):
 
     def capacity():
         kept = f"--output={bench.results / 'lengths.txt'}"
-        done = bench.cli("capacity", *common, "--max-batch", _MAX_BATCH, "--format", "json", kept)
+        done = bench.cli("capacity", *common, "--format", "json", kept)
         return json.loads(done.stdout), done.seconds
 
     result, seconds = capacity()
@@ -70,7 +70,7 @@ def measure(bench):
 
 
 def _holding(serving, buckets, rate):
-    for batch, streams in itertools.product((4, 8, _MAX_BATCH), (1, 2, 3)):
+    for batch, streams in itertools.product((16, 32, _MAX_BATCH), (1, 2, 3)):
         full = Traffic(count=int(rate / 5), max_batch=batch, streams=streams, buckets=buckets)
         for delay in (0, 1, 2, 4) if serving.probe(full).load.achieved_per_s > 0.9 * rate else ():
             traffic = dataclasses.replace(full, rate_per_s=rate, max_delay_s=delay / 1e3)

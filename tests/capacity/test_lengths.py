@@ -4,7 +4,8 @@ import csv
 import io
 import itertools
 import shlex
-from unittest.mock import Mock
+from functools import cache
+from unittest.mock import MagicMock, Mock
 
 import pytest
 from hypothesis import given, settings
@@ -57,12 +58,16 @@ def test_shapes_that_must_be_compiled_are_fewer():
     assert 16 < shapes[0] < shapes[1]
 
 
-def test_the_plan_that_is_compiled_is_kept_unless_another_is_clearly_better(host, monkeypatch):
-    monkeypatch.setattr(disk, "cache_folder", lambda: host.folder)
-    planner = samples.SamplePlanner(None, Mock(model=host.onnx("pooled"), limit_s=1), None)
-    plans = [Plan((first, 512), 8) for first in (100, 101, 150)]
-    kept = [planner._steady(plan, lambda plan: plan.buckets[0], [1]) for plan in plans]
-    assert [plan.buckets[0] for plan in kept] == [100, 100, 150]
+@pytest.mark.parametrize("rate, served", [(1, []), (999, [90, 80, 100, 90, 100, 90, 100])])
+def test_the_compiled_plan_is_kept_unless_another_is_clearly_better(tmp_path, monkeypatch, rate, served):
+    monkeypatch.setattr(disk, "cache_folder", lambda: tmp_path)
+    seen, rivals = [], [Plan((90, 512), 8), Plan((80, 512), 8)]
+    model = Mock(rate=lambda _: rate, worth=lambda plan: plan.buckets[0], rivals=lambda _: rivals)
+    monkeypatch.setattr(samples.Contest, "worth", cache(lambda _, plan: seen.append(plan) or model.worth(plan)))
+    planner = samples.SamplePlanner(MagicMock(), Mock(fewest_requests=100), None)
+    kept = [planner._chosen(Plan((first, 512), 8), model, Mock(), samples.LastPlan()) for first in (100, 101, 150)]
+    assert [plan.buckets[0] for plan in kept] == [100, 100, 100 if served else 150]
+    assert [plan.buckets[0] for plan in seen] == served
 
 
 @pytest.mark.parametrize("memory, buckets", [(1 << 30, [4, 8, 16]), ((8 << 20) + 8000, [8, 16])])

@@ -25,6 +25,5 @@ class Contest:
             self._worths[plan] = rate / charge
         return self._worths[plan]
 
-    def best(self, estimate: Plan) -> Plan:
-        plans = [*self._model.rivals(estimate), estimate]
-        return max(plans, key=lambda plan: (self.worth(plan), plan == estimate))
+    def best(self, rivals: list[Plan], holder: Plan) -> Plan:
+        return max([*rivals, holder], key=lambda plan: (self.worth(plan), plan == holder))

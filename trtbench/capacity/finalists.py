@@ -46,7 +46,9 @@ class Finalist:
         return with_setting(self.loaded, self.setting, rate)
 
 
-def start_search(goal: Goal, serving: Serving, loaded: RunSettings, space: Space, counter: TrafficCount) -> Search:
+def start_search(
+    goal: Goal, serving: Serving, loaded: RunSettings, space: Space, counter: TrafficCount | None = None
+) -> Search:
     """A search whose probes go to this worker."""
     fewest = goal.fewest_requests
     if trace := trace_of(loaded):
@@ -66,7 +68,8 @@ def start_search(goal: Goal, serving: Serving, loaded: RunSettings, space: Space
             utilisation = rate / search.ceilings[setting.max_batch, setting.streams]
             first = busiest_start(trace.seconds, utilisation, traffic.count)
             traffic = dataclasses.replace(traffic, first=first, speed=rate / trace.rate_per_s)
-        counter.probing(traffic.count / rate)
+        if counter:
+            counter.probing(traffic.count / rate)
         return serving.probe(traffic)
 
     search = Search(probe, space, goal.request_bounds, fewest)

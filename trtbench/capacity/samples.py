@@ -2,13 +2,10 @@
 
 import contextlib
 import dataclasses
-import hashlib
-import json
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from trtbench.errors import GpuMemoryError, InputError, TrtbenchError, WrongOutputs
-from trtbench.files import disk
+from trtbench.errors import GpuMemoryError, InputError, WrongOutputs
 from trtbench.files.samples import as_typed
 from trtbench.measure.case import Case
 from trtbench.measure.harness import Harness
@@ -25,9 +22,9 @@ from trtbench.spec.traffic_settings import MOST_TIMED
 
 from .buckets import CostModel, Plan, Times
 from .contest import AS_GOOD, Contest
-from .finalists import CONFIRM_S, Finalist, start_search
+from .finalists import Finalist, start_search
 from .goal import Goal, with_setting
-from .progress import TrafficCount
+from .last_plan import LastPlan
 from .search import ROUGHLY, Search, Setting, Space, round_down
 from .space import Choices, batch_limits, inputs_of, space_of, usable_ranges
 
@@ -118,8 +115,10 @@ class SamplePlanner:
                     raise
         plan = model.best(batches[-1:] if choices.max_batch[1:] else batches, settings.buckets)
         if not settings.buckets:
-            facts: list[object] = [mix.lengths, batches, serving.environment.gpu] if compiles else []
-            plan = self._chosen(plan, model, with_setting(loaded, Setting(streams[:2][-1], 0.0, batches[-1])), facts)
+            contesting = with_setting(loaded, Setting(streams[:2][-1], 0.0, batches[-1]))
+            facts = mix, batches, contesting.streams, settings.build, settings.wants_graph, goal.limit_s
+            memory = LastPlan(facts, model_source(goal.model).digest, serving.environment.gpu) if compiles else None
+            plan = self._chosen(plan, model, contesting, memory)
         if settings.buckets or not plan.buckets[1:]:
             self.rivals = []
         # Where shapes are cheap, the search may overrule the estimate.
@@ -133,23 +132,33 @@ class SamplePlanner:
         settings = dataclasses.replace(settings, buckets=plan.buckets)
         return self._timing(settings, round(min(max(rate / 2, _FEW_TIMED), MOST_TIMED))), space
 
-    def _chosen(self, estimate: Plan, model: CostModel, loaded: RunSettings, facts: list[object]) -> Plan:
-        """The estimate stands on the CPU, and where serving its rivals takes too long or too much memory."""
+    def _chosen(self, estimate: Plan, model: CostModel, loaded: RunSettings, memory: LastPlan | None) -> Plan:
+        """The estimate stands on the CPU, and where serving its rivals takes too long or too much memory.
+
+        The last plan meets only the first rival, and stays if it is about as good, since it is compiled.
+        """
         goal, rate = self._goal, model.rate(estimate)
-        counter = TrafficCount(self._harness.progress, 30, _SEARCH_S / 2 + CONFIRM_S, 3 * _CONTEST_S)
 
         def search_of(plan: Plan) -> Search:
             space = self._space([plan.batch], [loaded.streams], rate, _CONTEST_S)
             space = dataclasses.replace(space, overlaps=not loaded.load.trace)
-            return start_search(goal, serving, dataclasses.replace(loaded, buckets=plan.buckets), space, counter)
+            return start_search(goal, serving, dataclasses.replace(loaded, buckets=plan.buckets), space)
 
-        is_quick = loaded.backend.uses_gpu and goal.fewest_requests / rate < _CONTEST_S / 16
-        if is_quick and model.rivals(estimate) != [estimate]:
-            case, doing = Case(goal.model.stem, goal.model, loaded), f"Trying buckets for {goal.name}"
-            with contextlib.suppress(GpuMemoryError, InputError), self._harness.serving(case, doing) as serving:
-                contest = Contest(model, search_of)
-                return self._steady(contest.best(estimate), contest.worth, facts)
-        return self._steady(estimate, model.worth, facts)
+        last = memory.read(estimate.buckets[-1]) if memory else None
+        plan, worth = estimate, model.worth
+        if loaded.backend.uses_gpu and goal.fewest_requests / rate < _CONTEST_S / 16:
+            rivals = model.rivals(estimate)
+            plan = last or estimate
+            if rivals := [rival for rival in (rivals[:1] if last else rivals) if rival != plan]:
+                case, doing = Case(goal.model.stem, goal.model, loaded), f"Trying buckets for {goal.name}"
+                with contextlib.suppress(GpuMemoryError, InputError), self._harness.serving(case, doing) as serving:
+                    contest = Contest(model, search_of)
+                    plan, worth = contest.best(rivals, plan), contest.worth
+        if last and worth(last) > AS_GOOD * worth(plan):
+            return last
+        if memory:
+            memory.write(plan)
+        return plan
 
     def _space(self, batches: Sequence[int], streams: Sequence[int], rate: float, seconds: float) -> Space:
         mix = round(min(max(500, 0.15 * rate), seconds / 20 * rate))
@@ -163,8 +172,7 @@ class SamplePlanner:
         plan = model.best(batches, loaded.buckets)
         worthwhile = [batch for batch in batches if batch <= plan.batch]
         space = self._space(worthwhile, streams, model.rate(plan), _PADDED_SEARCH_S)
-        counter = TrafficCount(self._harness.progress, 20, _SEARCH_S / 2 + CONFIRM_S, space.seconds)
-        search = start_search(self._goal, serving, loaded, space, counter)
+        search = start_search(self._goal, serving, loaded, space)
         ceiling = max(search.ceilings.values())
         capacity = None
         if self._goal.fewest_requests / ceiling < _PADDED_SEARCH_S / 6:
@@ -174,28 +182,6 @@ class SamplePlanner:
                     capacity = rate
                 self.rivals = [Finalist(setting, rate, search, loaded)]
         return PaddedToLongest(length=loaded.buckets[0], ceiling_per_s=round_down(ceiling), capacity_per_s=capacity)
-
-    def _steady(self, plan: Plan, worth: Callable[[Plan], float], facts: list[object]) -> Plan:
-        """The last command's plan if it is about as good, since its shapes are in the caches.
-
-        Noise would otherwise move a bucket now and then, and all would be compiled again.
-        There are no `facts` to know it by where nothing is compiled.
-        """
-        if not facts:
-            return plan
-        facts = [*facts, model_source(self._goal.model).digest, self._goal.limit_s]
-        name = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
-        path = disk.cache_folder() / "buckets" / f"{name}.json"
-        with contextlib.suppress(TrtbenchError, OSError, ValueError, TypeError, IndexError):
-            buckets, batch = json.loads(disk.read_text(path, 1000))
-            last = Plan(tuple(buckets), batch)
-            is_whole = buckets[-1] == plan.buckets[-1] and batch > 0
-            if is_whole and worth(last) > AS_GOOD * worth(plan):
-                return last
-        with contextlib.suppress(TrtbenchError, OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            disk.write_text(path, json.dumps(plan))
-        return plan
 
     def explained(self, run: Run, loaded: RunSettings) -> Run:
         """The confirmed run, with the rate to beat and the command that builds its engine."""
