@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.machines import CPU, QUICK, ROOT, wait_until
+from trtbench.capacity.progress import TrafficCount
 from trtbench.cli import pace, status
 
 
@@ -32,6 +33,24 @@ def test_a_long_job_logs_few_lines_with_the_time_left(monkeypatch, capsys):
     lines = capsys.readouterr().err.splitlines()
     assert lines[20] == "20 of 1,000 done, 60 s so far, about 49 min left"
     assert len(lines) < 40
+
+
+def test_compiling_does_not_slow_the_estimate_of_a_search(monkeypatch):
+    shown = pace.Pace()
+    counter = TrafficCount(shown, 10, 4, 45)
+    counter.probing(1)
+    monkeypatch.setattr(pace, "monotonic", lambda: shown.start + 70)
+    counter.probing(1)
+    assert shown.summary().endswith(("about 13 s left", "about 14 s left"))
+
+
+def test_nor_does_it_slow_that_of_a_run(monkeypatch):
+    now = 0
+    monkeypatch.setattr(pace, "monotonic", lambda: now)
+    (shown := pace.Pace()).wave(1)
+    for now in 60, 62:
+        shown.update("", (now - 58) / 8)
+    assert shown.summary() == "62 s so far, about 4 s left"
 
 
 def test_onnx_runtime_sends_no_telemetry(host, monkeypatch):

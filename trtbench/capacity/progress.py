@@ -22,5 +22,5 @@ class TrafficCount:
         self._begin(seconds, seconds)
 
     def _begin(self, seconds: float, left_s: float) -> None:
-        self._progress.steps(self._served_s, self._served_s + left_s)
+        self._progress.seconds(self._served_s, left_s)
         self._served_s += seconds

@@ -6,6 +6,8 @@ from time import monotonic
 
 from trtbench.measure.progress import Progress
 
+Mark = tuple[float, float]  # a time, and the share that was done by then
+
 
 def _format_span(seconds: float) -> str:
     if seconds < 90:
@@ -27,7 +29,8 @@ class Pace(Progress):
         self._steps_total = 1.0
         self._steps_in_wave = 0
         self._expected_end = 0.0
-        # Times with the share by then: only the latest, to forget cases that --resume passed over.
+        self._loaded: Mark | None = None  # when the first timing began
+        # Only the latest, to forget cases that --resume passed over.
         self._marks = deque([(self.start, 0.0)], maxlen=50)
 
     def stage(self, text: str) -> None:
@@ -37,7 +40,8 @@ class Pace(Progress):
     def update(self, text: str, fraction: float | None = None) -> None:
         if fraction:  # a stage's own pace is rough, so it is used only until a step has ended
             is_first_step = not self.done and not self._steps_done
-            self.advance(fraction * self._steps_in_wave, estimates=is_first_step)
+            self.advance(fraction * self._steps_in_wave, self._loaded if is_first_step else None)
+            self._loaded = self._loaded or (monotonic(), self.share)
 
     def count(self, done: int, total: int) -> None:
         self.done = done
@@ -48,18 +52,24 @@ class Pace(Progress):
     def steps(self, done: float, total: float) -> None:
         self._steps_done = done
         self._steps_total = total
-        self.advance(0)
+        self.advance(0, self._marks[0])
+
+    def seconds(self, done: float, left: float) -> None:
+        self._steps_done, self._steps_total = done, done + left
+        if self.total < 2:
+            self._expected_end = monotonic() + left
+        self.advance(0, None)
 
     def wave(self, rounds: int) -> None:
         self._steps_in_wave = rounds
 
-    def advance(self, steps: float, estimates: bool = True) -> None:
-        """Set the share to this many `steps` past those that have ended."""
+    def advance(self, steps: float, since: Mark | None) -> None:
+        """Set the share to this many `steps` past those that have ended, and judge the pace `since` then."""
         share_of_case = (self._steps_done + steps) / self._steps_total
         self.share = (self.done + share_of_case) / self.total
         now = monotonic()
-        then, share_then = self._marks[0]
-        if estimates and self.share > share_then and now - then >= 2:
+        then, share_then = since or (now, 1)
+        if self.share > share_then and now - then >= 2:
             self._expected_end = now + (now - then) * (1 - self.share) / (self.share - share_then)
 
     def summary(self) -> str:

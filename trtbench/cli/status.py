@@ -12,7 +12,7 @@ from trtbench.measure.progress import Progress
 from trtbench.text import visible, visible_lines
 
 from .command import complain
-from .pace import Pace
+from .pace import Mark, Pace
 
 
 class Plain(Pace):
@@ -34,8 +34,8 @@ class Plain(Pace):
         if text and is_stage:
             self.stage(f"{place}: {text} ({self.done} of {self.total} done)")
 
-    def advance(self, steps: float, estimates: bool = True) -> None:
-        super().advance(steps, estimates)
+    def advance(self, steps: float, since: Mark | None) -> None:
+        super().advance(steps, since)
         now = monotonic()
         if now >= self._summary_due:
             self._summary_due = now + min(max((now - self.start) / 4, 60), 600)

@@ -44,6 +44,9 @@ class Progress:
     def steps(self, done: float, total: float) -> None:
         """How far the present case is, as in rounds. `total` may be a guess."""
 
+    def seconds(self, done: float, left: float) -> None:
+        """The same in seconds of traffic. A pause, as to compile, says nothing of those left."""
+
     def wave(self, rounds: int) -> None:
         """How many of those rounds the stage measures at once."""
 
