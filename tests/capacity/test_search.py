@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from trtbench.capacity import command
-from trtbench.capacity.confirmation import Confirmer
+from trtbench.capacity.confirmation import Confirmed, Confirmer
 from trtbench.capacity.search import Search, Setting, Space
 from trtbench.capacity.sentence import conclude
 from trtbench.spec.metrics import Figure
@@ -140,6 +140,14 @@ def test_a_machine_that_slows_after_the_search_is_not_said_to_hold_nothing(holds
     confirmed = confirmer.confirm_highest()
     text = conclude(confirmed.run, None, confirmed.missed_rate)
     assert text.startswith(opening) and "The search had found 1,000 requests/s" in text
+
+
+def test_a_setting_that_failed_its_fresh_run_is_no_runner_up():
+    failing, *others = (Mock(rate=rate, search=1) for rate in (1000, 995, 900))
+    confirmer = Confirmer(None, Mock(wanted_rate=None, is_hurried=False), Mock(highest=[failing, *others]))
+    confirmer._run = lambda finalist, _: Mock(overloaded=finalist is failing, limits=[])
+    confirmer._quickest = lambda run, best, rest: Confirmed(run, [best, *rest])
+    assert confirmer.confirm_highest().finalists == others
 
 
 def test_one_device_that_holds_the_wanted_rate_at_last_is_enough():

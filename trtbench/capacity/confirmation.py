@@ -79,7 +79,7 @@ class Confirmer:
             if holds_traffic(run):
                 if is_one_enough:
                     return Confirmed(run, [best], holds_wanted_rate=True)
-                others = [finalist for finalist in ranked if finalist is not best]
+                others = [finalist for finalist in ranked if finalist is not best and not lowerings[finalist]]
                 confirmed = self._quickest(run, best, others[: FINALISTS - 1])
                 is_far = claims[best] < _FAR_SHORT * found
                 return confirmed._replace(missed_rate=found if is_far else None)
