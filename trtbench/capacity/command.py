@@ -1,7 +1,7 @@
 """`capacity`: search in one worker for the best way to serve a model, and confirm it in another."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +66,8 @@ def find_capacity(harness: Harness, model: Path, settings: RunSettings, choices:
         raise InputError("`capacity` judges no outputs.", "Give --accuracy to `run` or `compare`.")
     settings = harness.with_samples(settings)
     # Any rate will do to load with, since each probe brings its own.
-    traffic = dataclasses.replace(settings.load, rate_per_s=wanted_rate or 1000.0, max_batch=None)
-    settings = dataclasses.replace(settings, load=traffic)
+    traffic = replace(settings.load, rate_per_s=wanted_rate or 1000.0, max_batch=None)
+    settings = replace(settings, load=traffic)
     check_models([model], settings)
     settings = settings_for(model_source(model, settings.provider), settings)
     _check_delays(choices.max_delay_s, settings)
@@ -79,7 +79,7 @@ def find_capacity(harness: Harness, model: Path, settings: RunSettings, choices:
     confirmed = _search_and_confirm(harness, goal, finalists, planner.rivals)
     run = planner.explained(confirmed.run, confirmed.finalists[0].loaded)
     result = result_of(goal, confirmed._replace(run=run))
-    return dataclasses.replace(result, runs=here.stamped(result.runs))
+    return replace(result, runs=here.stamped(result.runs))
 
 
 def _search_and_confirm(harness: Harness, goal: Goal, finalists: Finalists, rivals: list[Finalist]) -> Confirmed:

@@ -1,7 +1,7 @@
 """Confirming a search's best claim in a fresh worker, on arrivals that the search did not see."""
 
-import dataclasses
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from trtbench.measure.harness import Harness
@@ -110,10 +110,10 @@ class Confirmer:
         settings = with_laps(finalist.settings(rate), rate * seconds)
         # A trace is replayed whole.
         if settings.duration_s is None and not settings.iterations and not settings.load.trace:
-            settings = dataclasses.replace(settings, duration_s=round(seconds, 3))
+            settings = replace(settings, duration_s=round(seconds, 3))
         self._runs_made += 1
         self._finalists.traffic_count.confirming(settings.duration_s or CONFIRM_S)
-        settings = dataclasses.replace(settings, seed=(settings.seed + self._runs_made) % 2**63)
+        settings = replace(settings, seed=(settings.seed + self._runs_made) % 2**63)
         doing = f"Confirming {format_rate(rate)} for"
         return self._goal.measure(self._harness, settings, finalist.loaded, doing)
 

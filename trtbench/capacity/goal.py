@@ -1,7 +1,7 @@
 """What `capacity` is asked, and the runs by which a setting is held to that."""
 
-import dataclasses
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.measure.case import Case
@@ -49,10 +49,10 @@ class Goal:
 
 
 def with_setting(settings: RunSettings, setting: Setting, rate: float | None = None) -> RunSettings:
-    traffic = dataclasses.replace(
+    traffic = replace(
         settings.load,
         rate_per_s=rate or settings.load.rate_per_s,
         max_batch=setting.max_batch,
         max_delay_s=setting.max_delay_s,
     )
-    return dataclasses.replace(settings, streams=setting.streams, load=traffic)
+    return replace(settings, streams=setting.streams, load=traffic)

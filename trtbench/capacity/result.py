@@ -1,7 +1,7 @@
 """The result of `capacity`: the confirmed run and the runners-up, each with its curve."""
 
-import dataclasses
 import math
+from dataclasses import replace
 
 from trtbench import codec
 from trtbench.files.samples import as_typed
@@ -20,7 +20,7 @@ from .search import FINALISTS
 def result_of(goal: Goal, confirmed: Confirmed) -> Result:
     # The conclusion says if it was overloaded, and that warning's advice is for `run`.
     warnings = [notice for notice in confirmed.run.warnings if notice.code != "overloaded"]
-    best = dataclasses.replace(confirmed.run, warnings=warnings)
+    best = replace(confirmed.run, warnings=warnings)
     winner, *others = confirmed.finalists
     # A run's name does not tell its buckets, so only those with the winner's are listed.
     alike = [other for other in others if other.loaded.buckets == winner.loaded.buckets]
@@ -65,12 +65,12 @@ def _probed_run(goal: Goal, finalist: Finalist, best: Run) -> Run:
         engine=best.engine,
         environment=best.environment,
         settings=codec.encode(as_typed(settings)),
-        method=dataclasses.replace(best.method, streams=settings.streams, opt_profile=profile),
+        method=replace(best.method, streams=settings.streams, opt_profile=profile),
         metrics=finalist.served.metrics,
         load=finalist.served.load,
         generation=best.generation,
     )
-    return dataclasses.replace(run, limits=limits.check(run, goal.request_bounds))
+    return replace(run, limits=limits.check(run, goal.request_bounds))
 
 
 def _with_curve(run: Run, finalist: Finalist, capacity: float | None, gpus: int | None) -> Run:
@@ -86,5 +86,5 @@ def _with_curve(run: Run, finalist: Finalist, capacity: float | None, gpus: int 
         )
         for tried in sorted(finalist.tries, key=lambda tried: tried.rate)
     ]
-    load = dataclasses.replace(run.load, capacity_per_s=capacity, gpus_needed=gpus, curve=curve)
-    return dataclasses.replace(run, load=load)
+    load = replace(run.load, capacity_per_s=capacity, gpus_needed=gpus, curve=curve)
+    return replace(run, load=load)

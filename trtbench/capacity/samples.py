@@ -1,9 +1,9 @@
 """`capacity` of requests with samples or lengths of their own: what to search, and the gain."""
 
 import contextlib
-import dataclasses
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trtbench.errors import GpuMemoryError, InputError, WrongOutputs
 from trtbench.files.samples import as_typed
@@ -72,7 +72,7 @@ class SamplePlanner:
         if mix.lengths and (settings.buckets or choices.choose_buckets):
             return [self._bucketed(settings, mix, batches)]
         space = space_of(batches, choices.stream_counts(settings), choices)
-        space = dataclasses.replace(space, mix=64 if mix.lengths else 0, seconds=_SEARCH_S)
+        space = replace(space, mix=64 if mix.lengths else 0, seconds=_SEARCH_S)
         return [(self._timing(settings, _FEW_TIMED), space)]
 
     def _mix(self, settings: RunSettings) -> RequestMix | None:
@@ -84,14 +84,14 @@ class SamplePlanner:
         """With a closed loop over only so many requests, unless something needs them all."""
         if self._goal.other_bounds or settings.expect or settings.save_outputs:
             return settings
-        load = dataclasses.replace(settings.load, timed_requests=requests)
-        return dataclasses.replace(settings, load=load)
+        load = replace(settings.load, timed_requests=requests)
+        return replace(settings, load=load)
 
     def _bucketed(self, settings: RunSettings, mix: RequestMix, batches: list[int]) -> tuple[RunSettings, Space]:
         """One worker, which pads to the longest, times the grid and gives the rate to beat."""
         goal, choices = self._goal, self._choices
-        load = dataclasses.replace(settings.load, timed_requests=_FEW_TIMED // 2)
-        wide = dataclasses.replace(settings, buckets=(mix.lengths[-1],), load=load)
+        load = replace(settings.load, timed_requests=_FEW_TIMED // 2)
+        wide = replace(settings, buckets=(mix.lengths[-1],), load=load)
         streams = list(choices.stream_counts(settings))
         while True:
             loaded = with_setting(wide, Setting(streams[-1], 0.0, batches[-1]))
@@ -128,8 +128,8 @@ class SamplePlanner:
         rate = model.rate(plan)
         space = self._space([batch for batch in batches if batch <= most], streams, rate, _SEARCH_S)
         if plan.buckets[1:] and settings.backend.uses_gpu and not settings.load.trace:
-            space = dataclasses.replace(space, overlaps=True)
-        settings = dataclasses.replace(settings, buckets=plan.buckets)
+            space = replace(space, overlaps=True)
+        settings = replace(settings, buckets=plan.buckets)
         return self._timing(settings, round(min(max(rate / 2, _FEW_TIMED), MOST_TIMED))), space
 
     def _chosen(self, estimate: Plan, model: CostModel, loaded: RunSettings, memory: LastPlan | None) -> Plan:
@@ -141,8 +141,8 @@ class SamplePlanner:
 
         def search_of(plan: Plan) -> Search:
             space = self._space([plan.batch], [loaded.streams], rate, _CONTEST_S)
-            space = dataclasses.replace(space, overlaps=not loaded.load.trace)
-            return start_search(goal, serving, dataclasses.replace(loaded, buckets=plan.buckets), space)
+            space = replace(space, overlaps=not loaded.load.trace)
+            return start_search(goal, serving, replace(loaded, buckets=plan.buckets), space)
 
         last = memory.read(estimate.buckets[-1]) if memory else None
         plan, worth = estimate, model.worth
@@ -163,7 +163,7 @@ class SamplePlanner:
     def _space(self, batches: Sequence[int], streams: Sequence[int], rate: float, seconds: float) -> Space:
         mix = round(min(max(500, 0.15 * rate), seconds / 20 * rate))
         space = space_of(batches, streams, self._choices)
-        return dataclasses.replace(space, mix=mix + 1, seconds=seconds)
+        return replace(space, mix=mix + 1, seconds=seconds)
 
     def _padded_rates(
         self, serving: Serving, loaded: RunSettings, model: CostModel, batches: Sequence[int], streams: Sequence[int]
@@ -197,8 +197,8 @@ class SamplePlanner:
                 if not loaded.build.changes_arithmetic:  # so there is nothing to check on them
                     values.pop("inputs", None)
             command = shlex.join(["trtbench", "build", str(model), *flag_words(values, _OF_BUILD)])
-        load = dataclasses.replace(run.load, padded_to_longest=self._padded, build_command=command)
-        return dataclasses.replace(run, load=load)
+        load = replace(run.load, padded_to_longest=self._padded, build_command=command)
+        return replace(run, load=load)
 
 
 def _grid(serving: Serving, lengths: Sequence[int], batches: Sequence[int]) -> Times:

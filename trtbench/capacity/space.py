@@ -1,9 +1,8 @@
 """What `capacity` may try: the batches that a model takes, and those that the user allows."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtbench.errors import InputError
@@ -67,7 +66,7 @@ def spaces(
         groups = [[batch] for batch in batches] if has_one_size else [batches]
         for group in groups:
             space = space_of(group, choices.stream_counts(settings), choices)
-            yield dataclasses.replace(settings, opt_profile=profile), space
+            yield replace(settings, opt_profile=profile), space
 
 
 def usable_ranges(harness: Harness, model: Path, settings: RunSettings, choices: Choices) -> _Ranges:
@@ -91,8 +90,8 @@ def usable_ranges(harness: Harness, model: Path, settings: RunSettings, choices:
 def inputs_of(harness: Harness, model: Path, settings: RunSettings, max_batch: int | None) -> list[Tensor]:
     """The model's inputs, with the batch axes that a worker will see under that limit."""
     tensors = harness.models.tensors(model, settings)
-    traffic = dataclasses.replace(settings.load, max_batch=max_batch)
-    settings = dataclasses.replace(settings, load=traffic)
+    traffic = replace(settings.load, max_batch=max_batch)
+    settings = replace(settings, load=traffic)
     if model_source(model, settings.provider).kind == "onnx":
         tensors = with_onnx_batch_axes(model, tensors, settings)
     else:

@@ -3,9 +3,9 @@
 Adding a batch size to a case, or another list to its sweep, renames its runs.
 """
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from trtbench.spec.flags import DECLARED
 from trtbench.spec.result import Result, Run
@@ -63,11 +63,10 @@ def _renamed(base: Result, names: dict[object, str]) -> Result:
     for run, identity in _identities(base):
         name = names.get(identity, run.name)
         new_names[run.name] = name
-        runs.append(dataclasses.replace(run, name=name))
+        runs.append(replace(run, name=name))
         members[owner.get(run.name)].append(name)
-    sweeps = [dataclasses.replace(sweep, runs=members[sweep.name]) for sweep in base.sweeps]
+    sweeps = [replace(sweep, runs=members[sweep.name]) for sweep in base.sweeps]
     placements = [
-        dataclasses.replace(placement, name=new_names.get(placement.name, placement.name))
-        for placement in base.placements
+        replace(placement, name=new_names.get(placement.name, placement.name)) for placement in base.placements
     ]
-    return dataclasses.replace(base, runs=runs, sweeps=sweeps, placements=placements)
+    return replace(base, runs=runs, sweeps=sweeps, placements=placements)

@@ -1,7 +1,7 @@
 """One case's verdicts: a row for each figure."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from trtbench.errors import InputError
 from trtbench.measure import figure_warnings
@@ -45,7 +45,7 @@ def rows_of(pair: Pair, measures: Sequence[Measure], settings: CompareSettings, 
         # Past jobs that disagree are no excuse for being slower than every one of them.
         against_jobs = []
         for job in sound_jobs or pair.base:
-            job_rows = _rows(dataclasses.replace(pair, base=[job]), measures, settings, confidence)
+            job_rows = _rows(replace(pair, base=[job]), measures, settings, confidence)
             if not _has_regressed(job_rows):
                 break
             against_jobs.append(job_rows)
@@ -64,7 +64,7 @@ def _in_doubt(row: Comparison, settings: CompareSettings) -> Comparison:
         return row
     advice = "The base shared its GPU, which can hide a slowdown. Compare live, or add --force."
     failed = row.failed or gate.fails("inconclusive", settings.fail_on)
-    return dataclasses.replace(row, verdict="inconclusive", advice=advice, failed=failed)
+    return replace(row, verdict="inconclusive", advice=advice, failed=failed)
 
 
 def _has_regressed(rows: Rows) -> bool:
@@ -93,7 +93,7 @@ def _rows(pair: Pair, measures: Sequence[Measure], settings: CompareSettings, co
             row_confidence = confidence if measure.gated else 1 - _RISK
             by_figure[measure.figure] = _row(pair, measure, settings, row_confidence)
         if measure.fails_past and not measure.gated:
-            guards.append(dataclasses.replace(measure, gated=True, threshold=measure.fails_past))
+            guards.append(replace(measure, gated=True, threshold=measure.fails_past))
     hidden = [measure for measure in measures if not measure.shown]
     for measure in guards + hidden:
         if not _has_regressed(dict(by_figure.values())) and _may_have_regressed(pair, measure):

@@ -1,8 +1,8 @@
 """`compare`: work out what each side is, get its runs, and have them judged."""
 
-import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError, expected
@@ -67,7 +67,7 @@ def compare_paths(
     if any(side.accuracy for side in sweep):
         if any(map(stored.is_stored, (base, *new))):
             raise InputError("--accuracy needs a model on each side: results hold no outputs.")
-        verdict = dataclasses.replace(verdict, check_outputs=True)
+        verdict = replace(verdict, check_outputs=True)
     if not all(map(stored.is_stored, (base, *new))):
         sweep = [harness.with_samples(side) for side in sweep]
         settings = sweep[0]
@@ -80,7 +80,7 @@ def compare_paths(
     else:
         sides = [(base, side) for side in _settings_of_one_model(base, sweep)]
         if len({side.build.precision for _, side in sides}) > 1:
-            verdict = dataclasses.replace(verdict, check_outputs=True)
+            verdict = replace(verdict, check_outputs=True)
     if settings.tolerance != Tolerance() and not verdict.check_outputs:
         raise InputError("--atol, --rtol and --min-cosine need --check-outputs.")
     check_not_read(written_by(settings), sources_of_sides([base, *new], settings))
@@ -104,7 +104,7 @@ def _settings_of_one_model(model: Path, sweep: Sequence[RunSettings]) -> Sequenc
             f"There is nothing to compare {model} with.",
             "Name a second side, or give an ONNX model and --precision fp16.",
         )
-    return [dataclasses.replace(settings, build=settings.build.at_full_precision()), settings]
+    return [replace(settings, build=settings.build.at_full_precision()), settings]
 
 
 def _compare_with_stored(

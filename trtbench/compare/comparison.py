@@ -1,9 +1,8 @@
 """Pairs of runs turned into a result with verdicts."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trtbench.errors import InputError
@@ -42,12 +41,12 @@ def compare_cases(
     by default those that are here. So no case's settings move another's verdict.
     """
     lists: dict[str, Any] = {name: list(value) for name, value in vars(rest).items() if isinstance(value, list)}
-    result = dataclasses.replace(rest, trtbench_version=__version__, **lists)
+    result = replace(rest, trtbench_version=__version__, **lists)
     owner = owners(rest)
     sizes = Counter(owner.get(case.pair.name, case.pair.name) for case in cases)
     for case in cases:
         name = case.pair.name
-        case = dataclasses.replace(case, pair=_prepared(case.pair, result.warnings))
+        case = replace(case, pair=_prepared(case.pair, result.warnings))
         result.runs.extend(_named(case.pair.new, name))
         try:
             _add_case(result, case, (groups or len(sizes)) * sizes[owner.get(name, name)])
@@ -56,11 +55,11 @@ def compare_cases(
                 raise
             result.failures.append(Failure.of(name, error))
     failed = gate.failed_cases(result)
-    runs = [dataclasses.replace(run, rejected=run.name in failed or None) for run in result.runs]
+    runs = [replace(run, rejected=run.name in failed or None) for run in result.runs]
     if any(failure.has_vanished and failure.exit_code for failure in result.failures):
-        runs = [dataclasses.replace(run, partial=True) for run in runs]  # so it retires no case
-    result = dataclasses.replace(result, runs=runs, warnings=list(dict.fromkeys(result.warnings)))
-    return dataclasses.replace(result, conclusion=conclusion.conclude(result))
+        runs = [replace(run, partial=True) for run in runs]  # so it retires no case
+    result = replace(result, runs=runs, warnings=list(dict.fromkeys(result.warnings)))
+    return replace(result, conclusion=conclusion.conclude(result))
 
 
 def _prepared(pair: Pair, warnings: list[Notice]) -> Pair:
@@ -77,8 +76,8 @@ def _prepared(pair: Pair, warnings: list[Notice]) -> Pair:
         checked = {check.name for check in run.output_checks}
         not_finite = model_changes.newly_not_finite(base, run)
         faults = [check for check in not_finite if check.name not in checked]
-        new.append(dataclasses.replace(run, output_checks=[*run.output_checks, *faults]))
-    return dataclasses.replace(pair, base=base, new=new)
+        new.append(replace(run, output_checks=[*run.output_checks, *faults]))
+    return replace(pair, base=base, new=new)
 
 
 def _add_case(result: Result, case: PairToJudge, cases: int) -> None:
@@ -119,7 +118,7 @@ def _with_layers(pair: Pair) -> Pair:
             f"The {'new' if base else 'base'} side of '{pair.name}' has no layer times.",
             "Measure it with --layers, or give trtexec's --exportProfile file.",
         )
-    return dataclasses.replace(pair, base=base, new=new)
+    return replace(pair, base=base, new=new)
 
 
 def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
@@ -130,7 +129,7 @@ def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
     if whole := headline(list(judged)):
         between_jobs = judged[whole].noise
         if level := {id(run) for run in judged[whole].level}:
-            pair = dataclasses.replace(pair, base=[run for run in pair.base if id(run) in level])
+            pair = replace(pair, base=[run for run in pair.base if id(run) in level])
     if not pair.base:
         message = (
             f"The layers of '{pair.name}' were not compared: no job at the history's present level "
@@ -147,7 +146,7 @@ def _add_layer_changes(result: Result, case: PairToJudge, judged: Rows) -> None:
 def _named(runs: Sequence[Run], name: str) -> Iterator[Run]:
     for run in runs:
         if run.name != name:
-            run = dataclasses.replace(run, name=name, original_name=run.name)
+            run = replace(run, name=name, original_name=run.name)
         yield run
 
 

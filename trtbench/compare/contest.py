@@ -1,8 +1,8 @@
 """`compare model.py:make`: whether an engine beats PyTorch at its best."""
 
-import dataclasses
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,15 +47,15 @@ def contest(harness: Harness, module: Path, settings: RunSettings, verdict: Comp
     if settings.provider != "cpu":
         harness.list_gpus()  # or else every way would fail in turn
     here = checkout()
-    exact = dataclasses.replace(ways[0].settings.build, precision=())  # it has the shapes' ranges
-    on_cpu = dataclasses.replace(on_the_cpu(settings, "torch-cpu"), build=exact)
+    exact = replace(ways[0].settings.build, precision=())  # it has the shapes' ranges
+    on_cpu = replace(on_the_cpu(settings, "torch-cpu"), build=exact)
     _, reference = harness.infer(Case(module.stem, module, on_cpu))
     rival = _ONNX_RUNTIME if settings.provider else _ENGINE
     failures: list[Failure] = []
     warnings: list[Notice] = []
     try:
         path, of_rival, warnings = as_onnx(harness, module, settings, "used")
-        of_rival = dataclasses.replace(of_rival, cuda_graph=settings.provider != "cpu")
+        of_rival = replace(of_rival, cuda_graph=settings.provider != "cpu")
         check_models([path], of_rival)
         harness.models.prepare(path, of_rival)
         ways.append(Case(rival, path, of_rival, _BY_LATENCY.gate))
@@ -70,9 +70,7 @@ def contest(harness: Harness, module: Path, settings: RunSettings, verdict: Comp
         contenders = _measured(harness, ways)
     runs = here.stamped([_checked(harness, contender, reference) for contender in contenders])
     if any(run.name != rival for run in runs):  # PyTorch has an answer without its other ways
-        failures = [
-            failure if failure.name == rival else dataclasses.replace(failure, exit_code=0) for failure in failures
-        ]
+        failures = [failure if failure.name == rival else replace(failure, exit_code=0) for failure in failures]
     outcome, conclusion = _outcome(runs, rival)
     is_on_rtx = any(run.environment.runtime == "rtx" for run in runs)
     if is_on_rtx and not settings.build.tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
@@ -89,7 +87,7 @@ def contest(harness: Harness, module: Path, settings: RunSettings, verdict: Comp
 
 
 def _pytorch_ways(module: Path, settings: RunSettings) -> list[Case]:
-    plain = dataclasses.replace(for_pytorch(settings), cuda_graph=False, require_graph=False)
+    plain = replace(for_pytorch(settings), cuda_graph=False, require_graph=False)
     changes: dict[str, dict[str, Any]] = {
         "eager": {"provider": "torch"},
         "eager graph": {"provider": "torch", "require_graph": True},
@@ -97,9 +95,7 @@ def _pytorch_ways(module: Path, settings: RunSettings) -> list[Case]:
     }
     if settings.provider == "cpu":
         changes = {"eager": {"provider": "torch-cpu"}, "compiled": {"provider": "torch-compile-cpu"}}
-    return [
-        Case(name, module, dataclasses.replace(plain, **change), _BY_LATENCY.gate) for name, change in changes.items()
-    ]
+    return [Case(name, module, replace(plain, **change), _BY_LATENCY.gate) for name, change in changes.items()]
 
 
 def _check(ways: list[Case], settings: RunSettings, verdict: CompareSettings) -> None:
@@ -148,9 +144,9 @@ def _checked(harness: Harness, contender: Contender, reference: Arrays) -> Run:
         names = [name for name in reference if check.name in (name, name.partition("/")[2])]
         faults = (rounding.fault(outputs[name], reference[name], share) for name in names)
         if check.only_tolerance and not any(faults):
-            check = dataclasses.replace(check, passed=True, problem=None, only_tolerance=None)
+            check = replace(check, passed=True, problem=None, only_tolerance=None)
         checks.append(check)
-    return dataclasses.replace(run, output_checks=checks)
+    return replace(run, output_checks=checks)
 
 
 def _outcome(runs: list[Run], rival_name: str) -> tuple[Contest, str]:

@@ -1,9 +1,8 @@
 """One figure of one case: what evidence the two sides hold, and the estimate that it supports."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trtbench.spec.check_settings import CompareSettings
 from trtbench.spec.metrics import Figure
@@ -36,10 +35,10 @@ def weigh(
     A `threshold` takes the place of the settings' own.
     """
     if threshold not in (None, settings.threshold):
-        settings = dataclasses.replace(settings, threshold=threshold)
+        settings = replace(settings, threshold=threshold)
     assumed = noise.between(figure, pair.base, pair.new)
     if settings.noise is not None:
-        assumed = dataclasses.replace(assumed, fraction=settings.noise)
+        assumed = replace(assumed, fraction=settings.noise)
     evidence = _Evidence(pair, figure, settings, confidence, assumed)
     before, after = _by_process(figure, pair.base[-1]), _by_process(figure, pair.new[-1])
     if pair.live and len(pair.base) + len(pair.new) > 2:
@@ -109,7 +108,7 @@ class _Evidence:
             return _at_least(change, math.log1p(self._settings.noise or 0))
 
         change = self._steadied(estimate, self._new, degrees >= verdict.FEWEST_DEGREES)
-        crept = dataclasses.replace(change, base=self._accepted() or change.base)
+        crept = replace(change, base=self._accepted() or change.base)
         if self._has_regressed(crept) and not self._has_regressed(change):
             change = crept
             notices.append(_creep_notice(name, figure, crept.base, self._base[-1]))
@@ -155,7 +154,7 @@ class _Evidence:
     def _with_assumed_noise(self, base: list[float], new: list[float], has_outliers: bool) -> Estimate:
         change = verdict.assumed(base, new, self._assumed.fraction)
         if self._assumed in (noise.CPU, noise.SAME_FILE_ON_CPU):
-            change = dataclasses.replace(change, half=change.half + self._contention())
+            change = replace(change, half=change.half + self._contention())
         before = _by_process(self._figure, self._pair.base[-1])
         new_processes = len(self._pair.new[-1].processes)
         if len(before) > 2 and new_processes:
@@ -187,18 +186,18 @@ class _Evidence:
     ) -> Estimate:
         """The `estimate` of `new`, unless a few far worse values make it miss a regression."""
         change = estimate(new)
-        is_past = self._has_regressed(dataclasses.replace(change, half=0))
+        is_past = self._has_regressed(replace(change, half=0))
         if len(new) < 2 or not is_past or self._has_regressed(change):
             return change
         usual = paired_with or [1.0] * len(new)
         floor = 0 if knows_noise else self._assumed.fraction
         least = verdict.least_change(estimate, new, usual, self._worse, floor)
-        steady = dataclasses.replace(change, half=max(self._worse * change.centre - least, 0))
+        steady = replace(change, half=max(self._worse * change.centre - least, 0))
         return steady if self._has_regressed(steady) else change
 
 
 def _at_least(estimate: Estimate, half: float) -> Estimate:
-    return estimate if estimate.half >= half else dataclasses.replace(estimate, half=half)
+    return estimate if estimate.half >= half else replace(estimate, half=half)
 
 
 def _launch_luck(base: Run, new: Run) -> list[float]:

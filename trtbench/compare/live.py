@@ -1,10 +1,9 @@
 """Comparing live models: what each side runs with, and how many rounds a verdict needs."""
 
-import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtbench.accuracy.ids import id_ranges, ids_not_covered, with_ranges
@@ -63,7 +62,7 @@ def compare_live(harness: Harness, sides: Sequence[Side], verdict: CompareSettin
     if devices and not sides[0].settings.ranks:
         message = "A comparison stays on one GPU, so only the first of --devices was used."
         warnings.append(notice("no-effect", message))
-    pairs = [dataclasses.replace(pair, new=here.stamped(pair.new)) for pair in pairs]
+    pairs = [replace(pair, new=here.stamped(pair.new)) for pair in pairs]
     return _judged(pairs, verdict, sides[0].settings.wants_layers, warnings)
 
 
@@ -92,7 +91,7 @@ def measure_live(harness: Harness, sides: Sequence[Side], verdict: CompareSettin
 
 def _on_one_gpu(settings: RunSettings) -> RunSettings:
     if isinstance(settings.devices, tuple) and not settings.ranks:
-        return dataclasses.replace(settings, device=settings.devices[0], devices=None)
+        return replace(settings, device=settings.devices[0], devices=None)
     return settings
 
 
@@ -141,10 +140,10 @@ def _cases_by_side(harness: Harness, sides: Sequence[Side], verdict: CompareSett
         shapes = {name: tuple(shape) for name, shape in harness.describe(engine).shapes.items()}
         if modules and len(shapes) == 1:  # whatever the module calls its input
             shapes = {"*": shapes.popitem()[1]}
-        sides = _changed(sides, lambda old: dataclasses.replace(old, shapes=shapes, dims={}))
+        sides = _changed(sides, lambda old: replace(old, shapes=shapes, dims={}))
     if modules and (verdict.check_outputs or len(modules) < len(all_sources)):
         examples = harness.modules.examples(modules[0].path, for_pytorch(sides[0].settings))
-        sides = _changed(sides, lambda old: dataclasses.replace(old, inputs=examples + old.inputs))
+        sides = _changed(sides, lambda old: replace(old, inputs=examples + old.inputs))
     cases: list[list[Case]] = []
     for side, sources in zip(sides, sources_by_side, strict=True):
         cases.append([])
@@ -247,11 +246,11 @@ class _LiveComparison:
             pair = Pair(name, [base.records[0].run], [run], live=True)
             comparability.differences(pair, self._verdict.force, layers=True)
             if base.case.settings.limits.bounds():
-                gate.check_sizes(dataclasses.replace(run, name=name))
+                gate.check_sizes(replace(run, name=name))
 
     def _finished_new_run(self, contender: Contender, name: str) -> Run:
         run = _whole_run(contender, name)
-        run = dataclasses.replace(run, warnings=[*run.warnings, *self._warnings(contender)])
+        run = replace(run, warnings=[*run.warnings, *self._warnings(contender)])
         return self._output_judge.checked(run, contender) if self._verdict.check_outputs else run
 
     def _warnings(self, new: Contender) -> Iterator[Notice]:

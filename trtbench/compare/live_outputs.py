@@ -1,8 +1,8 @@
 """`--check-outputs`: holding a new side's outputs to the base's, or to its model's on the CPU."""
 
 import contextlib
-import dataclasses
 import functools
+from dataclasses import replace
 
 from trtbench.accuracy.ids import generated
 from trtbench.accuracy.verdict import output_verdict
@@ -55,7 +55,7 @@ class OutputJudge:
             with contextlib.suppress(TrtbenchError):  # the CPU may be unable to run the model
                 second_verdict = against(self._base_on_the_cpu)
                 if second_verdict.passed:
-                    run = dataclasses.replace(run, warnings=[*run.warnings, _WRONG_BASE])
+                    run = replace(run, warnings=[*run.warnings, _WRONG_BASE])
                     return second_verdict.added_to(run)
         return verdict.added_to(run)
 
@@ -93,5 +93,5 @@ def _blaming_renames(verdict: OutputVerdict, base: Run, new: Run, settings: RunS
         blamed.append(check if check.passed else excused)
     results = []
     for result in verdict.accuracy:
-        results.append(result if result.passed else dataclasses.replace(result, problem=problem))
+        results.append(result if result.passed else replace(result, problem=problem))
     return OutputVerdict(blamed, results, verdict.notices)

@@ -1,7 +1,6 @@
 """Which figures of a pair are compared, and which of them can fail."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trtbench.errors import InputError
 from trtbench.spec.check_settings import CompareSettings
@@ -101,7 +100,7 @@ def _add_guards(pair: Pair, measures: dict[Figure, Measure], threshold: float) -
             continue
         measure = measures.get(figure, Measure(figure, max(threshold, _WORTH_SAYING), shown=False))
         if least and not measure.gated:
-            measure = dataclasses.replace(measure, fails_past=max(threshold, least))
+            measure = replace(measure, fails_past=max(threshold, least))
             if figure == REQUEST:
-                measure = dataclasses.replace(measure, gated=True, threshold=max(threshold, least))
+                measure = replace(measure, gated=True, threshold=max(threshold, least))
         measures[figure] = measure

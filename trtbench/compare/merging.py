@@ -1,8 +1,8 @@
 """Several results as one."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from trtbench.errors import InputError
@@ -35,4 +35,4 @@ def merged(results: Sequence[Result]) -> Result:
     del lists["candidates"]  # of several searches, only the winners are kept
     whole = Result(trtbench_version=version, is_suite=is_suite, **lists)
     judged = is_suite or whole.base_runs or whole.unjudged
-    return dataclasses.replace(whole, conclusion=conclude(whole) if judged else None)
+    return replace(whole, conclusion=conclude(whole) if judged else None)

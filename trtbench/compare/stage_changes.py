@@ -1,7 +1,7 @@
 """Which stage of a pipeline moved. Each is weighed as the whole is, on the same evidence."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trtbench.spec import metrics
 from trtbench.spec.check_settings import CompareSettings
@@ -28,7 +28,7 @@ def _as_runs(runs: Sequence[Run], name: str, figure: Figure) -> list[Run]:
         for stage in run.stages:
             if stage.name == name:
                 processes = [Process(metrics=figures) for figures in stage.by_process]
-                stage_runs.append(dataclasses.replace(run, metrics=stage.metrics, processes=processes))
+                stage_runs.append(replace(run, metrics=stage.metrics, processes=processes))
     return [run for run in stage_runs if figure.of(run)]
 
 
@@ -50,7 +50,7 @@ def stage_changes(pair: Pair, rows: Sequence[Comparison], settings: CompareSetti
         new_ms = figure.of(new[-1]) if new else None
         interval = None
         if base and new:
-            stage_pair = dataclasses.replace(pair, base=base, new=new)
+            stage_pair = replace(pair, base=base, new=new)
             estimate = weigh(stage_pair, figure, settings, 1 - _RISK / len(names)).estimate
             base_ms, new_ms = float(f"{estimate.base:.9g}"), float(f"{estimate.new:.9g}")
             interval = round(estimate.interval[0], 7), round(estimate.interval[1], 7)

@@ -1,9 +1,9 @@
 """`load`: trtbench's stored results and trtexec's, one at a time or by the folder."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
@@ -159,8 +159,8 @@ def _named_after_its_file(part: "RunPart") -> "RunPart":
     name = file.name if part.run.name == file.stem else f"{part.run.name} in {file.name}"
     message = f"{file.name} only quotes this run, so it is no job of a history."
     warnings = [*part.run.warnings, notice("quoted-run", message)]
-    run = dataclasses.replace(part.run, name=name, warnings=warnings)
-    return dataclasses.replace(part, run=run)
+    run = replace(part.run, name=name, warnings=warnings)
+    return replace(part, run=run)
 
 
 def _is_lost_result(path: Path) -> bool:

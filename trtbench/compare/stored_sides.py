@@ -1,7 +1,7 @@
 """Judging sides that are whole results, whose cases pair off by name."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from trtbench.errors import INTERRUPTED, InputError
 from trtbench.spec.check_settings import CompareSettings
@@ -14,10 +14,8 @@ def without_runners_up(result: Result) -> Result:
     """Those of `capacity` were only probed, so they lack the figures that are judged."""
     runs = [run for run in result.runs if run.latency_metric or not run.is_of_capacity]
     dropped = {run.name for run in result.runs} - {run.name for run in runs}
-    sweeps = [
-        dataclasses.replace(sweep, runs=[name for name in sweep.runs if name not in dropped]) for sweep in result.sweeps
-    ]
-    return dataclasses.replace(result, runs=runs, sweeps=sweeps)
+    sweeps = [replace(sweep, runs=[name for name in sweep.runs if name not in dropped]) for sweep in result.sweeps]
+    return replace(result, runs=runs, sweeps=sweeps)
 
 
 def compare_results(
@@ -87,11 +85,11 @@ def _under_paired_names(sides: Iterable[Result], pairs: Sequence[pairing.Pair]) 
         for sweep in side.sweeps:
             runs = [names.get(name, name) for name in sweep.runs]
             best = names.get(sweep.best or "", sweep.best)
-            sweeps.append(dataclasses.replace(sweep, runs=runs, best=best))
+            sweeps.append(replace(sweep, runs=runs, best=best))
         for placed in side.placements:
             name = names.get(placed.name, placed.name)
             case = placed.case + name.removeprefix(placed.name)
-            placements.append(dataclasses.replace(placed, name=name, case=case))
+            placements.append(replace(placed, name=name, case=case))
     return sweeps, placements
 
 

@@ -1,8 +1,8 @@
 """From the records of several processes to one run."""
 
-import dataclasses
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from trtbench.spec import metrics
@@ -30,14 +30,14 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
         if layers and len(timed) > 1:
             layer_ms = [layer.ms or 0.0 for layer in layers]
         process = _within_room(run.processes[0], len(runs))
-        processes.append(dataclasses.replace(process, layer_ms=layer_ms))
+        processes.append(replace(process, layer_ms=layer_ms))
     rates = [process.throughput_per_s for process in processes if process.throughput_per_s]
     rate, rate_interval = over_processes(rates) if rates else (None, None)
     launches = sum(run.graph.launches for run in runs if run.graph)
     streams = zip(*(record.stream_pools for record in records), strict=True)
     ranks = zip(*(run.ranks for run in runs), strict=True)
     shared_metrics = _shared_keys([process.metrics for process in processes])
-    run = dataclasses.replace(
+    run = replace(
         first,
         name=name,
         created=runs[-1].created,
@@ -48,7 +48,7 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
         tokens_per_s=tokens_per_s(first, rate),
         energy_per_inference_j=_energy(runs),
         stream_latency_ms=list(map(_pooled, streams)) or first.stream_latency_ms,
-        graph=first.graph and dataclasses.replace(first.graph, launches=launches),
+        graph=first.graph and replace(first.graph, launches=launches),
         layers=_mean_layers(timed) if len(timed) > 1 else first.layers,
         processes=processes,
         load=_mean_load([run.load for run in runs if run.load]) if first.load else None,
@@ -60,7 +60,7 @@ def assemble(name: str, records: Sequence[Record], bounds: Limits) -> Run:
     notices = []
     for record in records:
         notices += record.run.warnings
-    return dataclasses.replace(
+    return replace(
         run,
         limits=limits.check(run, bounds.bounds(under_load=bool(run.load))),
         warnings=list(dict.fromkeys([*notices, *figure_warnings.warnings_of(run)])),
@@ -107,8 +107,8 @@ def _with_pooled_slices(run: Run, records: Sequence[Record]) -> Run:
             if all(key in record.slice_pools for record in records):  # a rare one may have had none
                 pooled = figures(key)
                 count = pooled["request_ms"].count
-                buckets.append(dataclasses.replace(bucket, metrics=pooled, samples=count))
-        run = dataclasses.replace(run, load=dataclasses.replace(run.load, by_bucket=buckets))
+                buckets.append(replace(bucket, metrics=pooled, samples=count))
+        run = replace(run, load=replace(run.load, by_bucket=buckets))
     return with_figures(run, figures, by_process)
 
 
@@ -118,7 +118,7 @@ def _within_room(process: Process, processes: int) -> Process:
     samples = {}
     for metric, values in process.samples.items():
         samples[metric] = thinned(values, most) if len(values) > most else values
-    return dataclasses.replace(process, samples=samples)
+    return replace(process, samples=samples)
 
 
 def _in_order_of(first: Run, run: Run) -> list[Layer] | None:
@@ -145,7 +145,7 @@ def _mean_layers(timed: Sequence[Sequence[Layer]]) -> list[Layer]:
     for timings in zip(*timed, strict=True):
         ms = mean([layer.ms for layer in timings])
         mean_ms = mean([layer.mean_ms for layer in timings])
-        layers.append(dataclasses.replace(timings[0], ms=ms, mean_ms=mean_ms))
+        layers.append(replace(timings[0], ms=ms, mean_ms=mean_ms))
     return layers
 
 
@@ -157,7 +157,7 @@ def _mean_load(loads: Sequence[Load]) -> Load:
         return None if None in values else rounded(statistics.fmean(values))
 
     names = ("achieved_per_s", "mean_batch", "busy", "energy_per_request_j", "ceiling_per_s")
-    return dataclasses.replace(
+    return replace(
         loads[0],
         requests=sum(load.requests for load in loads),
         overloaded=2 * sum(load.overloaded for load in loads) >= len(loads),
@@ -170,7 +170,7 @@ def _mean_rank(ranks: Sequence[Rank]) -> Rank:
     medians = {}
     for metric in _shared_keys([rank.median_ms for rank in ranks]):
         medians[metric], _ = over_processes([rank.median_ms[metric] for rank in ranks])
-    return dataclasses.replace(ranks[0], median_ms=medians)
+    return replace(ranks[0], median_ms=medians)
 
 
 def _pooled(pools: Iterable[PooledSamples], deep: bool = False) -> Summary:
@@ -188,4 +188,4 @@ def _summary(records: Sequence[Record], metric: str) -> Summary:
 def _voted(summaries: Sequence[Summary], pooled: Summary) -> Summary:
     """The `pooled` summary, where each process has one vote for the median, whatever its count."""
     median, interval = over_processes([summary.median or 0.0 for summary in summaries])
-    return dataclasses.replace(pooled, median=median, interval=interval)
+    return replace(pooled, median=median, interval=interval)

@@ -1,7 +1,7 @@
 """Which settings apply to a model, given its kind and the backend that runs it."""
 
-import dataclasses
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import get_args
 
 from trtbench.errors import InputError
@@ -31,7 +31,7 @@ def settings_for(source: ModelSource, settings: RunSettings, among: Sequence[Mod
     if source.kind == "module" and settings.runtime and not settings.provider:
         return settings  # which ask for its engine
     if source.backend.provider and source.backend.provider != settings.provider:
-        return dataclasses.replace(settings, provider=source.backend.provider)
+        return replace(settings, provider=source.backend.provider)
     return settings
 
 

@@ -1,10 +1,9 @@
 """How long to warm up and to measure, and in blocks of what size."""
 
-import dataclasses
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from trtbench.spec.backends import is_on_cpu
@@ -79,7 +78,7 @@ class Budget:
     def __init__(self, trial: Trial, passes: Sequence[Schedule], has_energy: bool = False) -> None:
         self.settings = trial.settings
         if trial.settings.load.serves:  # the length that was asked for is the traffic's
-            self.settings = dataclasses.replace(trial.settings, duration_s=None, iterations=None)
+            self.settings = replace(trial.settings, duration_s=None, iterations=None)
         self._needs_tail = set(trial.needs_tail)
         self._meters_energy = trial.meters_energy and has_energy
         self._in_round = trial.kind == "round"

@@ -1,8 +1,8 @@
 """Having a worker build an engine, unless the cache has it."""
 
 import contextlib
-import dataclasses
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.build import cache
@@ -35,7 +35,7 @@ class Builder:
         request = Build(model=str(source.path), target=str(target), settings=recipe.settings, linked=recipe.linked)
         source_digest = source.digest  # first, since the files may change during the build
         if not recipe.may_be_cached:
-            return dataclasses.replace(self.run(request), source_digest=source_digest)
+            return replace(self.run(request), source_digest=source_digest)
         identity = self._identity(source, recipe.settings)
         key = recipe.key(source_digest, identity)
         if report := cache.fetch(key, target):
@@ -58,7 +58,7 @@ class Builder:
         scratch.mkdir()
         try:
             with workspace.brief_worker(model, request.settings) as worker:
-                request = dataclasses.replace(request, scratch=str(scratch))
+                request = replace(request, scratch=str(scratch))
                 answer = worker.send(request, stall_s=None)  # it can take hours
                 workspace.progress.stage(f"Building {model.name}")
                 engine = answer()
@@ -81,7 +81,7 @@ class Builder:
         plan = locate(Path(request.target), None, self._workspace.scratch)
         # An engine that is built only to be timed stands for the one that `build` would write.
         names_only = not request.settings.build.embed_layer_details
-        plan = dataclasses.replace(plan, source=request.model, names_only=names_only)
+        plan = replace(plan, source=request.model, names_only=names_only)
         return PreparedModel(Path(request.model), plan, notices, build=engine)
 
     def _identity(self, source: ModelSource, settings: RunSettings) -> list[str | None]:

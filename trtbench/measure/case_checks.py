@@ -1,8 +1,8 @@
 """Refusing cases that cannot work, before anything is measured."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError
@@ -43,7 +43,7 @@ def check_models(models: Sequence[Path], settings: RunSettings) -> None:
     for stage in stages:
         with naming_stage(stage.name):
             check_staged("a pipeline", stage.settings)
-            on_provider = dataclasses.replace(stage.settings, provider=settings.provider)
+            on_provider = replace(stage.settings, provider=settings.provider)
             check_models([stage.model], on_provider)
     has_ranges = any(isinstance(size, tuple) for size in settings.dims.values())
     if has_ranges and all(source.is_engine for source in sources):

@@ -1,7 +1,7 @@
 """Turning models and a sweep of settings into cases. Each model takes the flags that fit it."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError, suggest
@@ -38,7 +38,7 @@ def cases_by_model(harness: Harness, models: Mapping[str, Path], sweep: Sequence
         members = [ColocatedModel(name, str(models[name]), sweeps[name][index]) for name in models]
         for member in members:
             others = tuple(other for other in members if other is not member)
-            settings = dataclasses.replace(member.settings, limits=member.settings.limits.shared())
+            settings = replace(member.settings, limits=member.settings.limits.shared())
             name = f"{member.name} shared{labels}"
             cases[member.name].append(Case(name, Path(member.model), settings, colocated=others))
     return cases
@@ -58,7 +58,7 @@ def _for_each_profile(sweep: Sequence[RunSettings], count: int) -> list[RunSetti
     expanded = []
     for settings in sweep:
         if settings.opt_profile == "all":
-            expanded += [dataclasses.replace(settings, opt_profile=i) for i in range(count)]
+            expanded += [replace(settings, opt_profile=i) for i in range(count)]
         else:
             expanded.append(settings)
     return expanded
@@ -95,10 +95,10 @@ def _at_its_rate(name: str, names: Sequence[str], settings: RunSettings) -> RunS
         if not models_named(key):
             raise InputError(f"--rate names '{key}', which is no model here.", suggest(key, names))
     rate = next((rates[key] for key in rates if name in models_named(key)), rates.get("*"))
-    load = dataclasses.replace(settings.load, rate_per_s=rate)
+    load = replace(settings.load, rate_per_s=rate)
     if not load.is_open:
         load = LoadSettings(together=load.together)
-    return dataclasses.replace(settings, load=load)
+    return replace(settings, load=load)
 
 
 def _narrowed(harness: Harness, models: Mapping[str, Path], sweeps: Sweeps) -> Sweeps:

@@ -1,11 +1,10 @@
 """The rounds of a live comparison: fresh workers, one for each side, that take turns on the GPU."""
 
-import dataclasses
 import math
 import random
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trtbench.build.recipe import Recipe
@@ -107,7 +106,7 @@ class Comparison:
         builds = len(self.sides[contender.side])
         repeat = index // builds
         trial = contender.case.trial("round", repeat, math.ceil(self.first_rounds / builds))
-        return dataclasses.replace(
+        return replace(
             trial,
             side=contender.side,
             build_number=contender.build_number,

@@ -1,7 +1,7 @@
 """`--input FILE.py`: having a worker turn the user's data loader into a folder of samples."""
 
-import dataclasses
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.files import disk
@@ -30,7 +30,7 @@ class DataLoaders:
             inputs.append(text)
         if tuple(inputs) == settings.inputs:
             return settings
-        return dataclasses.replace(settings, inputs=tuple(inputs))
+        return replace(settings, inputs=tuple(inputs))
 
     def _folder(self, loader: str, settings: RunSettings) -> Path:
         if loader not in self._folders:

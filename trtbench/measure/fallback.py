@@ -1,6 +1,6 @@
 """Going on without an optional instrument that has failed or crashed its worker."""
 
-import dataclasses
+from dataclasses import replace
 
 from trtbench.errors import TrtbenchError
 from trtbench.spec.instruments import INSTRUMENTS, Instrument
@@ -34,7 +34,7 @@ class Fallback:
     def round(self, round: Round) -> Round:
         """The same round, without the instruments that were given up."""
         trials = [
-            dataclasses.replace(
+            replace(
                 trial,
                 without=(*trial.without, *self._without),
                 times_layers=trial.times_layers and "profiler" not in self._without,
@@ -46,4 +46,4 @@ class Fallback:
     def record(self, record: Record) -> Record:
         """The same record, with a warning for each of them."""
         warnings = [*record.run.warnings, *self._without.values()]
-        return dataclasses.replace(record, run=dataclasses.replace(record.run, warnings=warnings))
+        return replace(record, run=replace(record.run, warnings=warnings))

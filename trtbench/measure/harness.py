@@ -1,10 +1,10 @@
 """The one way from a feature to a worker."""
 
 import contextlib
-import dataclasses
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -140,7 +140,7 @@ class Harness(contextlib.ExitStack):
         with contextlib.suppress(InputError, OSError):  # the digest reads the engine back
             if built.plan:
                 built_from.remember(built.engine.sha256 or "", model)
-        return dataclasses.replace(built, notices=[*notices, *built.notices])
+        return replace(built, notices=[*notices, *built.notices])
 
     def investigate(self, task: DebugTask) -> contextlib.closing[Investigator]:
         """The workers of one search of `debug`, which end with the block."""
@@ -177,7 +177,7 @@ class Harness(contextlib.ExitStack):
             round = Round(round_label, [case.trial("run", index, rounds)])
             records += self._rounds.run([round], on_outputs)[0]
             if case.is_saved or case.settings.limits.bounds():
-                gate.check_sizes(dataclasses.replace(records[0].run, name=case.name))
+                gate.check_sizes(replace(records[0].run, name=case.name))
         from .assembly import assemble
 
         return assemble(case.name, records, case.settings.limits)
@@ -197,7 +197,7 @@ class Harness(contextlib.ExitStack):
         from .serving import Serving
 
         with self._loaded(case, label, without=("counter",)) as model:
-            run = dataclasses.replace(model.answer.run, name=case.name, warnings=model.warnings)
+            run = replace(model.answer.run, name=case.name, warnings=model.warnings)
             gate.check_sizes(run)
             yield Serving(Sampler(model), self.models, self.progress)
 

@@ -1,6 +1,6 @@
 """The workers of `debug`: one that holds the model throughout, and a fresh one for each engine."""
 
-import dataclasses
+from dataclasses import replace
 
 from trtbench.errors import TrtbenchError
 from trtbench.spec import protocol
@@ -17,7 +17,7 @@ class Investigator:
     def __init__(self, workspace: Workspace, task: DebugTask) -> None:
         self._workspace = workspace
         self._task = task
-        untimed = dataclasses.replace(task.settings, timeout_s=None)  # which is for each engine
+        untimed = replace(task.settings, timeout_s=None)  # which is for each engine
         self._worker = workspace.worker(task.model, untimed)
         self._first_notices: list[Notice] | None = None  # of the engine of the user's own model
 

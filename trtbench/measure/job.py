@@ -1,8 +1,7 @@
 """Whole cases, as they are handed to one of several GPUs. They are plain data, so they travel."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trtbench.errors import TrtbenchError
@@ -53,13 +52,13 @@ class Job:
             )
             model = Path(change_path(str(case.model)))
             settings = change_settings(case.settings)
-            cases.append(dataclasses.replace(case, model=model, settings=settings, colocated=colocated))
+            cases.append(replace(case, model=model, settings=settings, colocated=colocated))
         base = Path(change_path(str(self.base))) if self.base else None
-        return dataclasses.replace(self, cases=cases, base=base)
+        return replace(self, cases=cases, base=base)
 
     def on_its_only_gpu(self) -> "Job":
         """A copy for workers that are shown nothing but the GPUs that they are to use."""
-        return self.changed(lambda settings: dataclasses.replace(settings, device=0, devices=None))
+        return self.changed(lambda settings: replace(settings, device=0, devices=None))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,6 @@ mistaken for another's, whichever command left it, and a damaged one costs only 
 """
 
 import contextlib
-import dataclasses
 import functools
 import hashlib
 import itertools
@@ -13,6 +12,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import TypeVar
@@ -61,7 +61,7 @@ class Journal:
         """A round's file. `content` gives the digests of all that a trial reads."""
         described = []
         for trial in sorted(trials, key=lambda trial: trial.side):
-            bare_trial = dataclasses.replace(trial, settings=lasting_part(trial.settings))
+            bare_trial = replace(trial, settings=lasting_part(trial.settings))
             described.append([codec.encode(bare_trial), content(trial)])
         return self.entry_for(described)
 
@@ -127,7 +127,7 @@ class Journal:
                 if record.outputs:
                     copy = entry.with_suffix(f".{trial.side}.npz")
                     disk.write_bytes(copy, Path(record.outputs).read_bytes())
-                    record = dataclasses.replace(record, outputs=str(copy))
+                    record = replace(record, outputs=str(copy))
                 by_side[str(trial.side)] = record
             self.write(entry, by_side)
 
@@ -159,7 +159,7 @@ class Journal:
 
 def lasting_part(settings: RunSettings) -> RunSettings:
     """Without scratch paths, and without the diagnostics that a user adds to a job that failed."""
-    return dataclasses.replace(as_typed(settings), timeout_s=None, log_level=None, log_file=None)
+    return replace(as_typed(settings), timeout_s=None, log_level=None, log_file=None)
 
 
 def _are_as_left(written: Iterable[str], entry: Path) -> bool:

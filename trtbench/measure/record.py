@@ -1,9 +1,9 @@
 """From one process's samples to its record."""
 
-import dataclasses
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timezone
 
 from trtbench.spec.result import Process, Reading, Run, Slice, Summary
@@ -80,7 +80,7 @@ class Samples:
         if not parts:
             return whole
         median = statistics.fmean(statistics.median(series.kept.tolist()) for series in parts)
-        return dataclasses.replace(whole, median=rounded(median))
+        return replace(whole, median=rounded(median))
 
     def count(self, metric: str | None) -> int:
         """How many samples a metric has. None is the throughput, which counts inferences."""
@@ -99,9 +99,7 @@ class Samples:
 def record_of(run: Run, samples: Samples, processes: int) -> Record:
     """The record of one of this many processes, which share the room for stored samples."""
     readings = [
-        dataclasses.replace(
-            reading, metric=metric or "throughput_per_s", progress=round(done / samples.count(metric), 4)
-        )
+        replace(reading, metric=metric or "throughput_per_s", progress=round(done / samples.count(metric), 4))
         for metric, done, reading in samples.readings
     ]
     room = STORED_SAMPLES // processes
@@ -117,7 +115,7 @@ def record_of(run: Run, samples: Samples, processes: int) -> Record:
         readings=readings[:: len(readings) * processes // _STORED_READINGS + 1],
         launch_us=samples.launch_us,
     )
-    run = dataclasses.replace(
+    run = replace(
         run,
         created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
         energy_per_inference_j=samples.energy_j,
@@ -162,19 +160,19 @@ def with_figures(
     """Fill in its slices, given what each key's samples come to."""
 
     def filled(kind: Kind, slices: list[Slice]) -> list[Slice]:
-        return [dataclasses.replace(part, metrics=figures(slice_key(kind, part.name))) for part in slices]
+        return [replace(part, metrics=figures(slice_key(kind, part.name))) for part in slices]
 
     generation = run.generation
     if generation:
         by_context = filled("context", generation.by_context)
-        generation = dataclasses.replace(generation, by_context=by_context)
+        generation = replace(generation, by_context=by_context)
     dataset = run.dataset
     if dataset:
         change_ms = figures(SHAPE_CHANGE).get("latency_ms", Summary()).median
         by_shape = filled("shape", dataset.by_shape)
-        dataset = dataclasses.replace(dataset, by_shape=by_shape, shape_change_ms=change_ms)
+        dataset = replace(dataset, by_shape=by_shape, shape_change_ms=change_ms)
     stages = []
     for stage in run.stages:
         key = slice_key("stage", stage.name)
-        stages.append(dataclasses.replace(stage, metrics=figures(key), by_process=by_process(key)))
-    return dataclasses.replace(run, generation=generation, dataset=dataset, stages=stages)
+        stages.append(replace(stage, metrics=figures(key), by_process=by_process(key)))
+    return replace(run, generation=generation, dataset=dataset, stages=stages)

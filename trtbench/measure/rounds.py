@@ -1,10 +1,10 @@
 """Running rounds in waves of workers, and trying again where a smaller wave could succeed."""
 
-import dataclasses
 import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.build import kernel_cache
@@ -129,5 +129,5 @@ class RoundRunner:
 
 
 def _with_wall_time(record: Record, seconds: float) -> Record:
-    processes = [dataclasses.replace(process, wall_s=round(seconds, 3)) for process in record.run.processes]
-    return dataclasses.replace(record, run=dataclasses.replace(record.run, processes=processes))
+    processes = [replace(process, wall_s=round(seconds, 3)) for process in record.run.processes]
+    return replace(record, run=replace(record.run, processes=processes))

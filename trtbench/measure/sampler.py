@@ -1,11 +1,11 @@
 """One worker's measurement of one trial, block by block."""
 
-import dataclasses
 import math
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 from trtbench import codec
 from trtbench.files.samples import as_typed
@@ -134,7 +134,7 @@ class Sampler:
     def _may_gain_from_a_graph(self) -> bool:
         timed = {"gpu_ms", "enqueue_ms"} & self.samples.series.keys()
         summaries = {metric: self.samples.summary(metric) for metric in timed}
-        run = dataclasses.replace(self.run, metrics=summaries)
+        run = replace(self.run, metrics=summaries)
         # The trial goes on for a time, in which ranks would make different numbers of inferences.
         return run.method.graph == "off" and not run.ranks and is_launch_bound(run)
 
@@ -156,12 +156,12 @@ class Sampler:
         ranks = counted.ranks
         if isinstance(self.worker, Ranks):
             ranks = [self.worker.with_times(rank, self.samples.series) for rank in ranks]
-        self.run = dataclasses.replace(run, memory_bytes=counted.memory_bytes, ranks=ranks)
+        self.run = replace(run, memory_bytes=counted.memory_bytes, ranks=ranks)
 
     def record(self) -> Record:
         run, settings, prepared = self.run, self.settings, self.model.prepared
         on_gpu = bool(run.environment.gpu)
-        method = dataclasses.replace(
+        method = replace(
             run.method,
             transfers=settings.transfers if on_gpu else None,
             streams=settings.streams,
@@ -169,14 +169,11 @@ class Sampler:
             idle_ms=settings.idle_s * 1e3,
             shared_with=tuple(other.name for other in self.trial.colocated) or None,
         )
-        run = dataclasses.replace(
+        run = replace(
             run,
-            engine=dataclasses.replace(
-                prepared.engine, profiles=run.engine.profiles, aux_streams=run.engine.aux_streams
-            ),
+            engine=replace(prepared.engine, profiles=run.engine.profiles, aux_streams=run.engine.aux_streams),
             stages=[
-                dataclasses.replace(stage, engine=model.engine)
-                for stage, model in zip(run.stages, prepared.stages, strict=True)
+                replace(stage, engine=model.engine) for stage, model in zip(run.stages, prepared.stages, strict=True)
             ],
             settings=codec.encode(as_typed(settings)),
             fingerprints=self.model.fingerprints,

@@ -1,8 +1,8 @@
 """Having a loaded worker serve traffic: its co-located models, its batches and the requests."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.models.batches import unknown_batch_notices
@@ -88,8 +88,8 @@ class Serving:
         self._worker.add_warnings(unknown_batch_notices(self._sampler.run))
         reading = self._worker.ask(protocol.ReadSensors(workers))
         if reading and reading.other_processes:  # the counter is the whole card's
-            load = dataclasses.replace(served.load, energy_per_request_j=None)
-            served = dataclasses.replace(served, load=load)
+            load = replace(served.load, energy_per_request_j=None)
+            served = replace(served, load=load)
         self._sampler.samples.add_served(served, reading, alone=bool(self._sampler.passes))
 
 

@@ -1,7 +1,7 @@
 """What is run call by call, and each stage's share of a command's settings."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +58,8 @@ def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> lis
     entries = read_pipeline(pipeline)
     roles = _roles_by_generator(pipeline, entries, settings, tensors_of)
     inputs = tuple(with_array_names(settings.inputs))
-    settings = dataclasses.replace(settings, inputs=inputs, roles={})
-    settings = dataclasses.replace(settings, accuracy=(), labels=None)  # they judge the whole
+    settings = replace(settings, inputs=inputs, roles={})
+    settings = replace(settings, accuracy=(), labels=None)  # they judge the whole
     narrowing = Narrowing(settings, "stage")
     stages = []
     for entry in entries:
@@ -76,7 +76,7 @@ def stages_of(pipeline: Path, settings: RunSettings, tensors_of: Tensors) -> lis
         if entry.name in roles:
             values["roles"] = roles[entry.name]
         merged = from_paths(RunSettings, _merged(changed(entry.settings), values))
-        stages.append(dataclasses.replace(entry, settings=merged))
+        stages.append(replace(entry, settings=merged))
     narrowing.check()
     return stages
 

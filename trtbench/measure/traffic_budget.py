@@ -1,8 +1,8 @@
 """How many requests a trial's traffic has."""
 
-import dataclasses
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from trtbench.errors import InputError
@@ -57,7 +57,7 @@ def with_laps(settings: RunSettings, requests: float) -> RunSettings:
     """A short trace is repeated, or it would end before its queue had grown."""
     trace = trace_of(settings)
     laps = math.ceil(min(requests, MOST_REQUESTS) / trace.seconds.size) if trace else None
-    return dataclasses.replace(settings, load=dataclasses.replace(settings.load, trace_laps=laps))
+    return replace(settings, load=replace(settings.load, trace_laps=laps))
 
 
 def _rate_of_first(count: int, trace: "Trace", duration_s: float | None) -> float:

@@ -3,9 +3,9 @@
 The three never overlap, so nothing starts, compiles or exits while a worker measures.
 """
 
-import dataclasses
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -144,4 +144,4 @@ class Wave:
     def _record(self, model: LoadedModel) -> Record:
         record = self._samplers[model].record()
         run = self._verdicts.get(model, OutputVerdict()).added_to(record.run)
-        return dataclasses.replace(record, run=run, outputs=self._output_files.get(model))
+        return replace(record, run=run, outputs=self._output_files.get(model))

@@ -1,7 +1,7 @@
 """Making a suite's jobs, and running one on whichever GPU or node it has been given."""
 
-import dataclasses
 import time
+from dataclasses import replace
 
 from trtbench.errors import TrtbenchError
 from trtbench.measure.case import Case
@@ -19,7 +19,7 @@ from .suite_file import Entry
 
 def make_jobs(harness: Harness, entry: Entry, spread: bool, saving: bool) -> list[Job]:
     """The jobs of an entry, in a suite that may be `spread` over GPUs or `saving` a baseline."""
-    entry = dataclasses.replace(entry, settings=list(map(harness.with_samples, entry.settings)))
+    entry = replace(entry, settings=list(map(harness.with_samples, entry.settings)))
     models = dict(zip(model_names(entry.models, entry.name), entry.models, strict=True))
     gates = entry.verdict.gate
     is_saved = saving and not entry.verdict.force
@@ -43,9 +43,9 @@ def make_jobs(harness: Harness, entry: Entry, spread: bool, saving: bool) -> lis
         cases = []
         for model_cases in cases_by_model(harness, models, entry.settings).values():
             for case in model_cases:
-                cases.append(dataclasses.replace(case, gates=gates, is_saved=is_saved))
+                cases.append(replace(case, gates=gates, is_saved=is_saved))
         jobs = jobs_of(entry.name, cases, spread)
-    return [dataclasses.replace(job, gpu_kind=entry.gpu_kind) for job in jobs]
+    return [replace(job, gpu_kind=entry.gpu_kind) for job in jobs]
 
 
 def run_suite_job(harness: Harness, job: Job) -> Outcome:
@@ -54,7 +54,7 @@ def run_suite_job(harness: Harness, job: Job) -> Outcome:
         if job.base:
             outcome = _compared(harness, job)
         elif job.expands:
-            outcome = measure_job(harness, dataclasses.replace(job, cases=_expanded(harness, job)))
+            outcome = measure_job(harness, replace(job, cases=_expanded(harness, job)))
         else:
             outcome = measure_job(harness, job)
     except TrtbenchError as error:
@@ -70,7 +70,7 @@ def _expanded(harness: Harness, job: Job) -> list[Case]:
     cases = []
     for model_cases in cases_by_model(harness, models, sweep).values():
         for case in model_cases:
-            cases.append(dataclasses.replace(case, gates=first.gates, is_saved=first.is_saved))
+            cases.append(replace(case, gates=first.gates, is_saved=first.is_saved))
     return cases
 
 
@@ -79,7 +79,7 @@ def _compared(harness: Harness, job: Job) -> Outcome:
 
     (case,) = job.cases
     assert job.base and job.verdict
-    settings = dataclasses.replace(case.settings, name=case.name)
+    settings = replace(case.settings, name=case.name)
     sides = [Side(job.base, settings), Side(case.model, settings)]
     (pair,), warnings = measure_live(harness, sides, job.verdict)
     if not job.verdict.force:

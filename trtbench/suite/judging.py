@@ -1,8 +1,8 @@
 """Holding what a suite's jobs measured to its baseline, or to each case's own base."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from trtbench.compare import case_identity, comparison
 from trtbench.compare.comparison import PairToJudge
@@ -37,7 +37,7 @@ class Measured:
                 pair = Pair(name, outcome.base_runs, outcome.runs, live=True, sequential=outcome.sequential)
                 self._live.append(PairToJudge(pair, entry.verdict, job.settings.wants_layers))
         result = gathered(outcomes)
-        self._result = dataclasses.replace(
+        self._result = replace(
             result,
             is_suite=True,
             runs=[run for run in result.runs if not self._entry_of[run.name].base],
@@ -68,10 +68,10 @@ class Measured:
         for run in self._result.runs:
             if self._entry_of[run.name].lacks_base:
                 unjudged[run.name] = self._unjudged(run, "no file matches its base")
-        result = dataclasses.replace(self._result, unjudged=[*unjudged.values()], warnings=warnings)
+        result = replace(self._result, unjudged=[*unjudged.values()], warnings=warnings)
         if self._live:
             return self._compared(self._live, result)
-        return dataclasses.replace(result, conclusion=conclude(result))
+        return replace(result, conclusion=conclude(result))
 
     def _flags_for_a_baseline(self) -> list[str]:
         names: list[str] = []
@@ -88,7 +88,7 @@ class Measured:
         live = {name for name, entry in self._chosen.items() if entry.base}
         past = [run for run in baseline.runs if owners.get(run.name, run.name) not in live]
         pairing = pair_by_name(past, {"": result.runs}, strict=True)
-        rest = dataclasses.replace(
+        rest = replace(
             result,
             runs=pairing.added,
             failures=[*result.failures, *self._vanished(pairing.vanished, baseline)],

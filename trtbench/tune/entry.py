@@ -1,8 +1,7 @@
 """A candidate while the search goes on."""
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trtbench.build.kept import KeptBuild
@@ -28,7 +27,7 @@ class Change:
                 values[name] = {**value, **getattr(build, name)}
             elif name == "rewrites":
                 values[name] = (*build.rewrites, *value)
-        return dataclasses.replace(build, **values)
+        return replace(build, **values)
 
 
 @dataclass(eq=False)

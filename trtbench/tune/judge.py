@@ -1,6 +1,6 @@
 """Holding a built file's outputs to the bound."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.accuracy import rounding, wording
@@ -38,7 +38,7 @@ class Judge:
         if not self._is_only_rounded(run, outputs, part):
             return verdict
         self.forgiving.add(part)
-        return dataclasses.replace(verdict, checks=list(map(_forgiven, verdict.checks)))
+        return replace(verdict, checks=list(map(_forgiven, verdict.checks)))
 
     def _is_only_rounded(self, run: Run, outputs: Arrays, part: Part) -> bool:
         operations = [node.operation.lower() for node in onnx_work(self._model, run.shapes).nodes]
@@ -52,7 +52,7 @@ class Judge:
 
 
 def _forgiven(check: OutputCheck) -> OutputCheck:
-    return dataclasses.replace(check, passed=True, problem=None, only_tolerance=None)
+    return replace(check, passed=True, problem=None, only_tolerance=None)
 
 
 def fault_in(verdict: OutputVerdict) -> str:

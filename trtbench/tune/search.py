@@ -1,9 +1,9 @@
 """The search: changes that keep the mathematics, then types on top of those, then the winner."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trtbench.errors import TrtbenchError
 from trtbench.measure.progress import Progress
@@ -82,9 +82,9 @@ class Search:
 
     def _settle_start(self, build: BuildSettings, on_cpu: bool) -> Entry | None:
         """FP16, or the model as it is if that fails."""
-        starts = [Entry(AS_IT_IS, dataclasses.replace(build, precision=()))]
+        starts = [Entry(AS_IT_IS, replace(build, precision=()))]
         if not on_cpu and build.precision != ("fp32",):
-            starts = [Entry(PLAIN_FP16, dataclasses.replace(build, precision=("fp16",)))]
+            starts = [Entry(PLAIN_FP16, replace(build, precision=("fp16",)))]
             starts.append(Entry(AS_IT_IS, build.at_full_precision()))
         for start in starts:
             self._progress.stage(f"Starting from {start.name}")

@@ -1,7 +1,7 @@
 """Timing built candidates against each other, in fresh processes that take turns."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trtbench.compare.comparison import PairToJudge, compare_cases
 from trtbench.compare.pairing import Pair
@@ -32,7 +32,7 @@ class Timer:
 
     def alone(self, entry: Entry, layers: bool, deadline: float) -> Run:
         settings = self._workload.one_shape if layers else self._workload.timing
-        settings = dataclasses.replace(settings, layers=layers, rounds=None)
+        settings = replace(settings, layers=layers, rounds=None)
         with self._clock.until(deadline) as harness:
             return with_advice(with_work(harness.measure(_case(entry, settings), "")))
 
@@ -59,7 +59,7 @@ class Timer:
     def graph_gain(self, entry: Entry, deadline: float) -> GraphGain | None:
         """None if it cannot be captured."""
         plain = self._workload.timing
-        sides = (plain, dataclasses.replace(plain, cuda_graph=True))
+        sides = (plain, replace(plain, cuda_graph=True))
         cases = [_case(entry, settings, "latency") for settings in sides]
         base, run = self._rounds(cases, min(plain.rounds or _FEWEST_ROUNDS, _FEWEST_ROUNDS), deadline)
         if run.method.graph != "captured":

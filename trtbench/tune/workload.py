@@ -1,7 +1,6 @@
 """The inputs and sizes on which candidates are built, judged and timed."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtbench.accuracy.ids import id_ranges, with_ranges
@@ -56,21 +55,21 @@ def prepare_workload(harness: Harness, model: Path, settings: RunSettings, scrat
     try:
         tuning = _part(harness, model, judged)
     except InputError:
-        judged = dataclasses.replace(stated, shapes={}, dims={}, batch=None)
+        judged = replace(stated, shapes={}, dims={}, batch=None)
         if judged == stated:
             raise
         tuning = _part(harness, model, judged)
     unseen = None
     if unseen_samples:
         given = held_out.with_only(settings, unseen_samples, scratch / "held-out")
-        unseen_settings = dataclasses.replace(judged, inputs=given.inputs, labels=given.labels)
+        unseen_settings = replace(judged, inputs=given.inputs, labels=given.labels)
         unseen = _part(harness, model, unseen_settings)
-    untimed = dataclasses.replace(stated, accuracy=(), labels=None)
+    untimed = replace(stated, accuracy=(), labels=None)
     if judged == stated:
         timing, one_shape = _timed_samples(untimed, scratch / "timed")
     else:
         ranges = tuple(filter(_is_generated, settings.inputs))
-        timing = one_shape = dataclasses.replace(untimed, inputs=ranges)
+        timing = one_shape = replace(untimed, inputs=ranges)
     return Workload(
         tuning=tuning,
         held_out=unseen,
@@ -110,7 +109,7 @@ def _generated(harness: Harness, model: Path, settings: RunSettings) -> Workload
         tuning = _part(harness, model, with_ranges(plain, ranges))
     except InputError:  # the ids may also pick from a shorter table
         tuning = _part(harness, model, plain)
-    other_values = dataclasses.replace(tuning.settings, seed=settings.seed ^ 1)
+    other_values = replace(tuning.settings, seed=settings.seed ^ 1)
     return Workload(
         tuning=tuning,
         held_out=_part(harness, model, other_values),
@@ -132,9 +131,7 @@ def _for_running(settings: RunSettings, bounds: tuple[Shapes, ...]) -> RunSettin
     if bounds and not (shapes or settings.dims):
         shapes = bounds[0]
     has_host_code = settings.build.version_compatible or bool(settings.build.serialized_plugins)
-    return dataclasses.replace(
-        settings, shapes=shapes, dims=settings.sizes(), build=BuildSettings(), allow_host_code=has_host_code
-    )
+    return replace(settings, shapes=shapes, dims=settings.sizes(), build=BuildSettings(), allow_host_code=has_host_code)
 
 
 def _part(harness: Harness, model: Path, settings: RunSettings) -> Part:
@@ -150,7 +147,7 @@ def _timed_samples(settings: RunSettings, scratch: Path) -> tuple[RunSettings, R
         return list(held_out.sizes_of(sample).values())
 
     samples = sorted(list_samples(settings.inputs), key=size)
-    middle = dataclasses.replace(settings, inputs=samples[len(samples) // 2].inputs)
+    middle = replace(settings, inputs=samples[len(samples) // 2].inputs)
     if size(samples[0]) == size(samples[-1]):
         return middle, middle
     count = min(len(samples), _MOST_TIMED)

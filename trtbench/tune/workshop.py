@@ -1,10 +1,10 @@
 """Building candidates and judging their outputs, side by side where that does no harm."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.build import kept
@@ -65,11 +65,11 @@ class Workshop:
         """As `build` would have them, which has no seed or tolerance, and judges no noise."""
         build = entry.build
         if self._settings.provider and not build.changes_arithmetic:  # it is only a copy
-            build = dataclasses.replace(build, check=False)
-        settings = dataclasses.replace(given or self._settings, build=build, seed=0, tolerance=Tolerance())
+            build = replace(build, check=False)
+        settings = replace(given or self._settings, build=build, seed=0, tolerance=Tolerance())
         if self._workload.is_real and entry.build.lower_precisions:
             return settings
-        return dataclasses.replace(settings, accuracy=(), labels=None)
+        return replace(settings, accuracy=(), labels=None)
 
     def try_all(self, entries: Sequence[Entry], deadline: float, each_s: float) -> None:
         """Each gets `each_s` at most, so that one which hangs leaves time for the others."""

@@ -1,9 +1,9 @@
 """Jobs spread over this machine's GPUs, each of which has a thread that takes the next."""
 
-import dataclasses
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 
 from trtbench.errors import InputError, NeedsRanks, NoGpuError
 from trtbench.measure import cores
@@ -80,7 +80,7 @@ class LocalGpus:
                 with self._harness.branch(progress, cards[slot.index or 0], cards, self._stop) as harness:
                     outcome = self._run_job(harness, task.job.on_its_only_gpu())
                 with self._lock:
-                    self._finish(index, task, dataclasses.replace(outcome, cores=share))
+                    self._finish(index, task, replace(outcome, cores=share))
         progress.end()
 
     def _finish(self, index: int, task: Task, outcome: Outcome) -> None:
@@ -99,13 +99,13 @@ class LocalGpus:
         job = task.job
         if job.gpu_kind and not job.on_cpu:
             gpus = tuple(sorted(slot.index or 0 for slot in task.slots))
-            job = job.changed(lambda settings: dataclasses.replace(settings, device=0, devices=gpus))
+            job = job.changed(lambda settings: replace(settings, device=0, devices=gpus))
         return self._run_job(self._harness, job)
 
 
 def with_ranks(settings: RunSettings, needs: NeedsRanks, gpus: int) -> RunSettings:
     """For an engine that turned out to be multi-device, where only `--devices` was given."""
     try:
-        return dataclasses.replace(settings, ranks=needs.ranks or gpus)
+        return replace(settings, ranks=needs.ranks or gpus)
     except InputError as error:
         raise InputError(f"{needs.message}\n{error.message}") from None

@@ -1,12 +1,12 @@
 """Which devices suit a job, which jobs start first, and which ran at the same time."""
 
 import bisect
-import dataclasses
 import itertools
 import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from trtbench.errors import MachineError, TrtbenchError
 from trtbench.measure.job import Job, Outcome
@@ -134,13 +134,13 @@ def with_concurrent_cases(outcomes: Sequence[Outcome]) -> list[Outcome]:
         others = max(running[outcome.host][first:last], default=1) - 1
         runs = [_beside(run, others, outcome.cores) for run in outcome.runs]
         base_runs = [_beside(run, others, outcome.cores) for run in outcome.base_runs]
-        noted.append(dataclasses.replace(outcome, runs=runs, base_runs=base_runs))
+        noted.append(replace(outcome, runs=runs, base_runs=base_runs))
     return noted
 
 
 def _beside(run: Run, others: int, cores: tuple[int, ...] | None) -> Run:
-    method = dataclasses.replace(run.method, company=others if others > 0 else None, cores=cores)
-    return dataclasses.replace(run, method=method)
+    method = replace(run.method, company=others if others > 0 else None, cores=cores)
+    return replace(run, method=method)
 
 
 def crowding_notices(outcomes: Sequence[Outcome]) -> list[Notice]:

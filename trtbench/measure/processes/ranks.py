@@ -1,9 +1,9 @@
 """The workers of a multi-device engine, one for each rank, which are asked as if they were one."""
 
-import dataclasses
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from trtbench.errors import TrtbenchError
@@ -48,8 +48,8 @@ class Ranks:
         self._workers += map(self._start, range(1, len(self._gpus)))
         for worker in self._workers:
             worker.peers = self._workers
-        answers = self._ask_each(lambda rank: dataclasses.replace(load, rank=rank, barrier=self._barrier))
-        return dataclasses.replace(
+        answers = self._ask_each(lambda rank: replace(load, rank=rank, barrier=self._barrier))
+        return replace(
             answers[0],
             run=self._join_runs([answer.run for answer in answers]),
             has_energy=all(answer.has_energy for answer in answers),
@@ -92,7 +92,7 @@ class Ranks:
                 self._series_by_rank[rank].setdefault(metric, Series()).add(values)
         readings = [block.reading for block in blocks if block.reading]
         slowest = min(readings, key=lambda reading: reading.sm_clock_mhz or 0, default=None)
-        return dataclasses.replace(
+        return replace(
             blocks[0],
             samples={
                 metric: list(map(max, zip(*(block.samples[metric] for block in blocks), strict=True)))
@@ -102,7 +102,7 @@ class Ranks:
             seconds=max(block.seconds for block in blocks),
             # The slowest GPU's reading, with whatever has disturbed any of them.
             reading=slowest
-            and dataclasses.replace(
+            and replace(
                 slowest,
                 throttling=sorted({cause for reading in readings for cause in reading.throttling}),
                 other_processes=max(reading.other_processes or 0 for reading in readings) or slowest.other_processes,
@@ -123,7 +123,7 @@ class Ranks:
             for index, (device, run) in enumerate(zip(self._gpus, runs, strict=True))
         ]
         cold_start_ms = {step: max(run.cold_start_ms[step] for run in runs) for step in runs[0].cold_start_ms}
-        return dataclasses.replace(runs[0], memory_bytes=largest.memory_bytes, cold_start_ms=cold_start_ms, ranks=ranks)
+        return replace(runs[0], memory_bytes=largest.memory_bytes, cold_start_ms=cold_start_ms, ranks=ranks)
 
     def with_times(self, rank: Rank, metrics: Collection[str]) -> Rank:
         """The same rank, with the medians of its own samples."""
@@ -131,7 +131,7 @@ class Ranks:
 
         series = self._series_by_rank[rank.index]
         medians = {key: rounded(statistics.median(series[key].kept.tolist())) for key in metrics}
-        return dataclasses.replace(rank, median_ms=medians)
+        return replace(rank, median_ms=medians)
 
     def dismiss(self) -> None:
         for worker in self._workers:
@@ -146,7 +146,7 @@ class Ranks:
 def _join_energies(energies: Sequence[Energy]) -> Energy:
     """The sum over the GPUs, which is unknown unless each has a counter."""
     joules = [energy.joules for energy in energies if energy.joules is not None]
-    return dataclasses.replace(energies[0], joules=sum(joules) if len(joules) == len(energies) else None)
+    return replace(energies[0], joules=sum(joules) if len(joules) == len(energies) else None)
 
 
 def _join_footprints(answers: Sequence[dict[str, Footprint]]) -> dict[str, Footprint]:

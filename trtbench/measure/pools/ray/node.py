@@ -1,14 +1,13 @@
 """What runs on a node, as Ray's tasks. They start workers, and never load CUDA themselves."""
 
 import contextlib
-import dataclasses
 import importlib.metadata
 import json
 import os
 import platform
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +134,7 @@ def run(order_json: str, chunks: dict[str, list[Any]], news: Any, run_job: RunJo
                     progress.stage(f"Received {path}")
             job = job_files.moved_under(root, order.job)
             outcome, files = _perform(job, root, progress, run_job)
-            outcome_json = json.dumps(codec.encode(dataclasses.replace(outcome, cores=share)))
+            outcome_json = json.dumps(codec.encode(replace(outcome, cores=share)))
             # Without the root, its paths are the driver's again.
             escaped_root = json.dumps(str(root))[1:-1]
             return node_id, outcome_json.replace(escaped_root, ""), files
