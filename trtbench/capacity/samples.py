@@ -147,9 +147,9 @@ class SamplePlanner:
         last = memory.read(estimate.buckets[-1]) if memory else None
         plan, worth = estimate, model.worth
         if loaded.backend.uses_gpu and goal.fewest_requests / rate < _CONTEST_S / 16:
-            rivals = model.rivals(estimate)
             plan = last or estimate
-            if rivals := [rival for rival in (rivals[:1] if last else rivals) if rival != plan]:
+            candidates = model.rivals(estimate)[:1] if last else model.rivals(estimate)
+            if rivals := [rival for rival in candidates if rival != plan]:
                 case, doing = Case(goal.model.stem, goal.model, loaded), f"Trying buckets for {goal.name}"
                 with contextlib.suppress(GpuMemoryError, InputError), self._harness.serving(case, doing) as serving:
                     contest = Contest(model, search_of)

@@ -67,8 +67,10 @@ class Pace(Progress):
         """Set the share to this many `steps` past those that have ended, and judge the pace `since` then."""
         share_of_case = (self._steps_done + steps) / self._steps_total
         self.share = (self.done + share_of_case) / self.total
+        if not since:
+            return
         now = monotonic()
-        then, share_then = since or (now, 1)
+        then, share_then = since
         if self.share > share_then and now - then >= 2:
             self._expected_end = now + (now - then) * (1 - self.share) / (self.share - share_then)
 
