@@ -1,11 +1,11 @@
 """Requests of different lengths: `capacity` on the GPU, and real batches of MiniLM on the CPU."""
 
-import dataclasses
 import itertools
 import json
 import os
 import re
 import time
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -73,9 +73,9 @@ def _holding(serving, buckets, rate):
     for batch, streams in itertools.product((16, 32, _MAX_BATCH), (1, 2, 3)):
         full = Traffic(count=int(rate / 5), max_batch=batch, streams=streams, buckets=buckets)
         for delay in (0, 1, 2, 4) if serving.probe(full).load.achieved_per_s > 0.9 * rate else ():
-            traffic = dataclasses.replace(full, rate_per_s=rate, max_delay_s=delay / 1e3)
+            traffic = replace(full, rate_per_s=rate, max_delay_s=delay / 1e3)
             # A second flatters a full queue, so it must also last as long as the answer's own run.
-            probes = (serving.probe(dataclasses.replace(traffic, count=int(rate * seconds))) for seconds in (1, 4))
+            probes = (serving.probe(replace(traffic, count=int(rate * seconds))) for seconds in (1, 4))
             if all(not each.load.overloaded and each.metrics["request_ms"].p99 <= _LIMIT_MS for each in probes):
                 yield f"batch {batch}, {delay} ms, {streams} streams"
                 break

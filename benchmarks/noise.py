@@ -1,8 +1,8 @@
 """How far separate jobs of one unchanged model differ, beside what `compare` assumes."""
 
-import collections
 import itertools
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -25,12 +25,12 @@ def measure(bench):
         "ResNet-50": (bench.engine("ResNet-50"),),
         "ResNet-18, CPU": (onnx, "--provider", "cpu"),
     }
-    jobs = collections.defaultdict(list)
+    jobs = defaultdict(list)
     for _, (name, flags) in itertools.product(range(_JOBS), cases.items()):
         bench.cli("run", *flags, "-o", bench.folder / "job.json")
         jobs[name] += trtbench.load(bench.folder / "job.json").runs
 
-    gaps = collections.defaultdict(lambda: collections.defaultdict(list))
+    gaps = defaultdict(lambda: defaultdict(list))
     for (name, runs), figure in itertools.product(jobs.items(), _MEASURES):
         for pair in itertools.combinations(filter(figure.of, runs), 2):
             kind = noise.assumed(figure, pair)

@@ -1,6 +1,6 @@
 """Models in which a rewrite should matter. Their weights are random, and their shapes fixed."""
 
-import functools
+from functools import partial
 
 import numpy as np
 
@@ -81,10 +81,10 @@ def decoder_step(dtype=np.float32, batch=8, width=768, past=256):
 
 # Each gives a Graph, in FP32 unless it is given another `dtype`.
 MODELS = {
-    "ViT-B, batch 32": functools.partial(models.vit, dtype="f4", layers=12, batch=32, width=768),
-    "ViT-S, batch 8": functools.partial(models.vit, dtype="f4", layers=12, batch=8),
-    "ConvNeXt-T, batch 8": functools.partial(models.convnext, dtype="f4", batch=8),
-    "ResNet-18, batch 32": functools.partial(models.resnet, 18, batch=32, dtype="f4"),
+    "ViT-B, batch 32": partial(models.vit, dtype="f4", layers=12, batch=32, width=768),
+    "ViT-S, batch 8": partial(models.vit, dtype="f4", layers=12, batch=8),
+    "ConvNeXt-T, batch 8": partial(models.convnext, dtype="f4", batch=8),
+    "ResNet-18, batch 32": partial(models.resnet, 18, batch=32, dtype="f4"),
     "Vocos": vocos,
     "HiFi-GAN": hifi_gan,
     "speech encoder": speech_encoder,

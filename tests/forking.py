@@ -5,7 +5,6 @@ command, and that fork forks its workers. Pipes, signals and exits are all real.
 """
 
 import atexit
-import contextlib
 import ctypes
 import functools
 import gc
@@ -19,6 +18,7 @@ import sys
 import tempfile
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -66,7 +66,7 @@ def _fork(work, *descriptors, keep=()):
     except BaseException:
         traceback.print_exc()
     finally:
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             sys.stdout.flush()
         os._exit(code)
 
@@ -126,7 +126,7 @@ def _warm_up():
     sys.modules["cuda.bindings"] = sys.modules["pynvml"] = None  # which PyTorch would import
     files = (path.relative_to(ROOT) for path in ROOT.glob("trtbench/**/[a-z]*.py"))
     for name in (*_LIBRARIES, *(".".join(path.with_suffix("").parts) for path in files)):
-        with contextlib.suppress(Exception):
+        with suppress(Exception):
             importlib.import_module(name)
     for name in [name for name in sys.modules if name.partition(".")[0] in ("cuda", "pynvml")]:
         del sys.modules[name]
@@ -158,7 +158,7 @@ def _serve():
                 files = (nothing.fileno(), out.fileno(), err.fileno())
                 pid = _fork(functools.partial(_command, *json.loads(line)), *files)
                 code, left = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), False
-                with contextlib.suppress(ChildProcessError):
+                with suppress(ChildProcessError):
                     while os.wait():
                         left = True
                 out.seek(0)

@@ -1,6 +1,6 @@
 """The default tolerance goes by each output's own scale."""
 
-import dataclasses
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -59,8 +59,8 @@ def test_tolerances_that_are_given_keep_their_meaning():
     [
         (Tolerance(), True),
         (Tolerance(atol=0.01), False),
-        (dataclasses.replace(Tolerance(), rtol=0.1), True),
-        (dataclasses.replace(Tolerance(), atol=0.5), False),
+        (replace(Tolerance(), rtol=0.1), True),
+        (replace(Tolerance(), atol=0.5), False),
     ],
 )
 def test_a_given_atol_is_told_from_the_default_through_every_copy(tolerance, scaled):

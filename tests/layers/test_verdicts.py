@@ -1,8 +1,8 @@
 """Layers' verdicts, on seeded simulations whose truth is known."""
 
-import dataclasses
 import itertools
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -132,7 +132,7 @@ def test_builds_that_fuse_in_their_own_ways_each_count():
         first = [layer("x", a / 2, "/a/Conv"), layer("y", a / 2, "/a/Relu")]
         layers = first if split else [layer("xy", a, "/a/Conv", "/a/Relu")]
         whole = measured(["all"], [[a + b]])
-        return dataclasses.replace(whole, layers=[*layers, layer("z", b, "/b/Conv")])
+        return replace(whole, layers=[*layers, layer("z", b, "/b/Conv")])
 
     base = [build(1.0, 1.0, split=True), build(1.01, 1.2), build(0.99, 0.9)]
     new = [build(1.2, 1.1), build(1.21, 1.0, split=True), build(1.19, 1.3)]
@@ -203,7 +203,7 @@ def test_a_level_with_no_layer_times_is_not_explained_by_an_earlier_one():
     rng = random.Random(5)
     slower = {name: ms * 1.5 for name, ms in NET.items()}
     old = [processes(rng, NET, 1) for _ in range(4)]
-    level = [dataclasses.replace(processes(rng, slower, 1), layers=[]) for _ in range(3)]
+    level = [replace(processes(rng, slower, 1), layers=[]) for _ in range(3)]
     result = compared([*old, *level], [processes(rng, slower | {CULPRIT: 0.1}, 1)])
     assert (result.layer_changes, result.comparisons[0].verdict) == ([], "regressed")
     assert "layers-not-compared" in [warning.code for warning in result.warnings]

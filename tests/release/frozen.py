@@ -10,12 +10,10 @@ import numpy as np
 
 from tests.measure.test_ranks import spanning
 
-HERE = Path(__file__).parent
-
 
 @functools.cache
 def _files(release):
-    with tarfile.open(HERE / "files.tar.xz") as archive:
+    with tarfile.open(Path(__file__).with_name("files.tar.xz")) as archive:
         members = [member for member in archive if member.name.startswith(f"{release}/")]
         return {member.name.partition("/")[2]: archive.extractfile(member).read() for member in members}
 
@@ -25,7 +23,7 @@ def stored(release, name):
     return json.loads(_files(release)[name])
 
 
-SURFACES = {folder.name: stored(folder.name, "surface.json") for folder in sorted(HERE.glob("0.*"))}
+SURFACES = {release: stored(release, "surface.json") for release in ("0.1.0", "0.2.0")}
 
 
 def unpack(release, folder):

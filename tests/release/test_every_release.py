@@ -7,7 +7,7 @@ import re
 import pytest
 
 import trtbench
-from tests.release.frozen import HERE, SURFACES, holds, stored, unpack, user_of
+from tests.release.frozen import SURFACES, holds, stored, unpack, user_of
 
 
 def entries(part):
@@ -76,8 +76,8 @@ def test_csv_columns_keep_their_places(standin, release, line):
 
 @pytest.mark.parametrize("release", SURFACES)
 def test_the_program_runs(standin, release):
-    program = (HERE / release / "program.py").read_text()
-    assert user_of(release, standin).cli("-c", FORGET_RTX + program).stdout == "done\n"
+    user = user_of(release, standin)
+    assert user.cli("-c", FORGET_RTX + standin.read("program.py")).stdout == "done\n"
 
 
 @pytest.mark.parametrize("release", SURFACES)

@@ -1,7 +1,7 @@
 """What people type: shapes, quantities, inputs and flags."""
 
-import contextlib
 import dataclasses
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -63,7 +63,7 @@ def test_printed_shapes_read_back(shapes):
 @settings(max_examples=500)
 @given(st.text("x1:=,;/[]()'* -.Xs\n٣", max_size=20))
 def test_damaged_shapes_give_only_clear_errors(text):
-    with contextlib.suppress(InputError):
+    with suppress(InputError):
         assert all(isinstance(name, str) and name for name in parse_choices(text))
 
 
@@ -169,7 +169,7 @@ _VALUES = st.text("x19:=,/%-.esmGiB ", max_size=8) | st.sampled_from(["nan", "1e
 @settings(max_examples=1000)
 @given(st.sampled_from(list(FLAGS.values())), _VALUES)
 def test_any_value_gives_settings_or_a_clear_error(flag, text):
-    with contextlib.suppress(InputError):
+    with suppress(InputError):
         for each in (*flag_parsing.run_settings({flag: [text]}), flag_parsing.compare_settings({flag: [text]})):
             assert codec.decode(type(each), codec.encode(each)) == each
             assert from_paths(type(each), changed(each)) == each
@@ -181,7 +181,7 @@ def test_any_value_gives_settings_or_a_clear_error(flag, text):
     _VALUES,
 )
 def test_any_trtexec_value_gives_settings_or_a_clear_error(name, text):
-    with contextlib.suppress(InputError):
+    with suppress(InputError):
         assert flag_parsing.run_settings(translate(["--onnx=m.onnx", f"--{name}={text}"]).typed)
 
 

@@ -1,5 +1,5 @@
-import dataclasses
 import textwrap
+from dataclasses import replace
 
 import pytest
 
@@ -49,10 +49,10 @@ def test_a_log_reads_the_same_at_any_width(tmp_path, wrap, narrowest, name_first
 @pytest.mark.parametrize("wrap", [folded, trimmed, at_spaces, quoted])
 def test_a_pasted_block_reads_the_same_at_any_width(tmp_path, prefix, wrap):
     text = "".join(f"{prefix}{line}\n" for line in [*summary(2.125), *table()])
-    whole = dataclasses.replace(run_of(tmp_path, text), warnings=[])
+    whole = replace(run_of(tmp_path, text), warnings=[])
     for width in range(36, 180):
         run = run_of(tmp_path, f"{'Some prose. ' * 30}\n```\n{wrap(text, width)}\n```\n")
-        assert dataclasses.replace(run, warnings=[]) == whole, width
+        assert replace(run, warnings=[]) == whole, width
         assert [notice.code for notice in run.warnings] == ["log-start-missing"], width
 
 

@@ -1,8 +1,8 @@
 """`--accuracy`: judging outputs by what they are for, and not value by value."""
 
-import dataclasses
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -84,7 +84,7 @@ def _tallies(settings: RunSettings, reference: Arrays, samples: Mapping[str, Sam
             names = [scorer.outputs[0] for scorer in scorers]
             raise InputError(
                 f"The labels could be for any of {listed(names)}.",
-                f"Name one, as in {dataclasses.replace(goal, output=names[0])}.",
+                f"Name one, as in {replace(goal, output=names[0])}.",
             )
         tallies += [_Tally(goal, scorer) for scorer in scorers]
     if settings.labels and not any(tally.scorer.takes_labels for tally in tallies):
@@ -189,10 +189,10 @@ class _Tally:
         )
         if problem := self._problem():
             worst = [name for name in self._faults if name][:_WORST_SHOWN]
-            return dataclasses.replace(unscored, problem=problem, worst_samples=worst)
+            return replace(unscored, problem=problem, worst_samples=worst)
         estimate = Estimate(self.scorer, self._scores, self._reference_scores)
         value, interval = round(estimate.value, _DIGITS), estimate.interval()
-        result = dataclasses.replace(
+        result = replace(
             unscored,
             value=value,
             interval=interval and (round(interval[0], _DIGITS), round(interval[1], _DIGITS)),
@@ -202,7 +202,7 @@ class _Tally:
         )
         if not self._reference_scores:
             return result
-        return dataclasses.replace(
+        return replace(
             result,
             new_score=round(mean_of(self._scores) or 0.0, _DIGITS),
             reference_score=round(mean_of(self._reference_scores) or 0.0, _DIGITS),

@@ -4,10 +4,10 @@ An entry is one file: a line of JSON, and then the plan. Engines are copied in a
 command that prunes the cache cannot take away one that is in use.
 """
 
-import contextlib
 import json
 import os
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,12 +35,12 @@ def _entry(key: str) -> Path:
 
 def fetch(key: str, target: Path) -> BuildReport | None:
     """Copy the engine to `target`. None if the cache lacks it, or if it is damaged."""
-    with contextlib.suppress(OSError, ValueError, TrtbenchError), _entry(key).open("rb") as entry:
+    with suppress(OSError, ValueError, TrtbenchError), _entry(key).open("rb") as entry:
         report = codec.decode(BuildReport, json.loads(entry.readline()))
         with target.open("wb") as plan:
             shutil.copyfileobj(entry, plan)
         if disk.digest(target) == report.sha256:
-            with contextlib.suppress(OSError):  # a read-only cache still serves
+            with suppress(OSError):  # a read-only cache still serves
                 os.utime(entry.name)
             return report
     return None
@@ -49,7 +49,7 @@ def fetch(key: str, target: Path) -> BuildReport | None:
 def store(key: str, plan: Path, report: BuildReport) -> None:
     """Those that were used longest ago make room. A cache that fails costs only the next build."""
     path = _entry(key)
-    with contextlib.suppress(OSError, TrtbenchError):
+    with suppress(OSError, TrtbenchError):
         if plan.stat().st_size > MOST_BYTES:
             return
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # engines hold the weights

@@ -4,9 +4,9 @@ They come from a twin of the engine, which is built with details. Reading those 
 twin is kept until one is at hand.
 """
 
-import contextlib
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ def keep_twin(engine_sha256: str, twin: memoryview) -> None:
 
 def twin_of(engine_sha256: str) -> Plan | None:
     path = _path(engine_sha256, ".twin")
-    with contextlib.suppress(OSError), path.open("rb") as file:
+    with suppress(OSError), path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         header = parse_header(file.read(64))
         return Plan(source=str(path), path=str(path), size=size, header=header)
@@ -41,7 +41,7 @@ def twin_of(engine_sha256: str) -> Plan | None:
 
 def keep(engine_sha256: str, document: Any) -> None:
     """Store the details that were read from an engine's twin, and remove the twin."""
-    with contextlib.suppress(TrtbenchError, OSError):
+    with suppress(TrtbenchError, OSError):
         path = _path(engine_sha256, ".json")
         disk.write_text(path, json.dumps(document))
         _path(engine_sha256, ".twin").unlink(missing_ok=True)
@@ -49,7 +49,7 @@ def keep(engine_sha256: str, document: Any) -> None:
 
 
 def recall(engine_sha256: str) -> Any:
-    with contextlib.suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):
         path = _path(engine_sha256, ".json")
         os.utime(path)
         return json.loads(path.read_bytes())

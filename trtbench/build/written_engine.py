@@ -1,7 +1,7 @@
 """What an engine that is written to the user's own file needs, before it is built."""
 
-import dataclasses
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError
@@ -55,12 +55,12 @@ def with_default_ranges(model: Path, settings: RunSettings) -> tuple[RunSettings
     if not settings.dims.keys() <= {batch_name, *decoder.names_beside_batch}:
         return settings, []
     most = lengths_for(model, decoder, settings.batch or settings.sizes(2).get(batch_name))
-    settings = dataclasses.replace(settings, prompt_tokens=most.prompt, new_tokens=most.new)
+    settings = replace(settings, prompt_tokens=most.prompt, new_tokens=most.new)
     if batch_name and not settings.batch:  # tuned for one sequence
         dims = {batch_name: (1, 1, most.batch), **settings.dims}
-        settings = dataclasses.replace(settings, dims=dims)
+        settings = replace(settings, dims=dims)
     else:
-        settings = dataclasses.replace(settings, batch=most.batch)
+        settings = replace(settings, batch=most.batch)
     message = (
         f"This is a decoder, so it has profiles for a batch of up to {most.batch}, prompts of up "
         f"to {most.prompt:,} tokens and {most.new:,} new ones. Set those with --batch, "

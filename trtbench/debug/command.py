@@ -1,6 +1,6 @@
 """`debug`: have a worker search, try the engines that it asks for, and time a repair."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.accuracy.export import as_onnx
@@ -62,10 +62,10 @@ def diagnose(harness: Harness, task: DebugTask) -> Result:
     model, settings, notices = as_onnx(harness, Path(task.model), settings, "unless blank")
     settings, guesses = written_engine.with_default_ranges(model, settings)
     notices += guesses
-    task = dataclasses.replace(task, model=str(model))
+    task = replace(task, model=str(model))
     diagnosis = None
     try:
-        with harness.investigate(dataclasses.replace(task, settings=settings)) as investigator:
+        with harness.investigate(replace(task, settings=settings)) as investigator:
             step = investigator.start()
             while not step.is_last:
                 diagnosis = step.diagnosis or diagnosis
@@ -83,7 +83,7 @@ def diagnose(harness: Harness, task: DebugTask) -> Result:
     except KeyboardInterrupt:
         if diagnosis is None:
             raise
-        so_far = _result(dataclasses.replace(diagnosis, interrupted=True), [])
+        so_far = _result(replace(diagnosis, interrupted=True), [])
         raise Interrupted(harness.modules.as_typed(so_far)) from None
     return harness.modules.as_typed(_result(diagnosis, notices))
 

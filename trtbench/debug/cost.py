@@ -1,6 +1,6 @@
 """What a repair costs in time."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import TrtbenchError
@@ -34,6 +34,6 @@ def with_cost(harness: Harness, diagnosis: Diagnosis, pair: TimingPair, settings
         result = compare_live(harness, sides, CompareSettings(gate=("gpu",), force=True))
     except TrtbenchError as error:
         note = f"The repair's cost was not measured. {error.message}"
-        return dataclasses.replace(diagnosis, notes=[*diagnosis.notes, note])
+        return replace(diagnosis, notes=[*diagnosis.notes, note])
     row = next(row for row in result.comparisons if row.gated)
-    return dataclasses.replace(diagnosis, time_ratio=row.ratio, time_interval=row.interval)
+    return replace(diagnosis, time_ratio=row.ratio, time_interval=row.interval)

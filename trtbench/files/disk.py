@@ -1,7 +1,6 @@
 """Opening and writing files, with errors that name the file and the cause."""
 
 import codecs
-import contextlib
 import hashlib
 import io
 import json
@@ -10,6 +9,7 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -65,7 +65,7 @@ def prune(files: Iterable[Path], most_bytes: int, spared: Path | None = None, mo
     """Remove a cache's files that are older than `most_s`, and the oldest until the rest fit."""
     statuses = {}
     for path in files:
-        with contextlib.suppress(FileNotFoundError):  # another command may be pruning too
+        with suppress(FileNotFoundError):  # another command may be pruning too
             statuses[path] = path.stat()
     total_bytes = statuses.pop(spared).st_size if spared in statuses else 0
     for path in sorted(statuses, key=lambda path: statuses[path].st_mtime_ns, reverse=True):
@@ -146,7 +146,7 @@ def check_writable(path: Path, inputs: Iterable[Path | str] = ()) -> None:
     if _is_device(path):
         return
     try:
-        with contextlib.suppress(FileNotFoundError):
+        with suppress(FileNotFoundError):
             path.stat()  # catches a name that is too long, or a file in a folder's place
         folder = next(parent for parent in path.resolve().parents if parent.exists())
         probe = _temporary_path_in(folder)  # tempfile would retry for hours where Windows denies access
@@ -156,7 +156,7 @@ def check_writable(path: Path, inputs: Iterable[Path | str] = ()) -> None:
         raise _write_error(path, error) from None
 
 
-@contextlib.contextmanager
+@contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once it is whole. Missing folders are made."""
     try:
@@ -172,7 +172,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 temporary.chmod(stat.S_IMODE(target.stat().st_mode))
             temporary.replace(target)
         finally:

@@ -1,11 +1,11 @@
 """Splitting samples into a part to tune on, and a part that is held out."""
 
-import dataclasses
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.spec.settings import RunSettings
@@ -66,12 +66,12 @@ def with_only(settings: RunSettings, samples: Sequence[Sample], scratch: Path) -
                 document = {"data": [json_samples(path)[sample.position]]}
                 disk.write_text(part / f"{sample.name}.json", json.dumps(document))
         inputs.append(join_input(name, str(part)) if part.exists() else text)
-    settings_of_part = dataclasses.replace(settings, inputs=tuple(inputs))
+    settings_of_part = replace(settings, inputs=tuple(inputs))
     if not settings.labels:
         return settings_of_part
     labels = labels_of(settings)
     write_npz(scratch / "labels.npz", {sample.name: labels[sample.name] for sample in samples})
-    return dataclasses.replace(settings_of_part, labels=str(scratch / "labels.npz"))
+    return replace(settings_of_part, labels=str(scratch / "labels.npz"))
 
 
 def _link(file: Path, link: Path) -> None:

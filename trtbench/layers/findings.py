@@ -1,9 +1,9 @@
 """Where a change lies: the layers and modules that moved, in rows that add up to the whole."""
 
-import dataclasses
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, TypeVar
 
 from trtbench.spec import metrics
@@ -51,7 +51,7 @@ def explain(
 
     def with_share(row: Row, of: float, meaningful: bool) -> Row:
         share = round(row.change_ms / of, 4) if meaningful and abs(of) > 1e-9 else None
-        return dataclasses.replace(row, share=share)
+        return replace(row, share=share)
 
     findings.sort(key=lambda row: (row.kind == "remainder", row.kind == "rest", blame(row)))
     changes = [
@@ -142,7 +142,7 @@ class _Case:
             yield LayerFinding(**vars(self.rows[match]), kind="layer", label=self._label(match))
         if left:
             rest = self._finding(list(left), "rest", None, "matched")
-            yield dataclasses.replace(rest, base_layers=[], new_layers=[], onnx_nodes=[])
+            yield replace(rest, base_layers=[], new_layers=[], onnx_nodes=[])
 
     def _finding(
         self,
@@ -155,7 +155,7 @@ class _Case:
         changed = self.rows[matches[0]].changed
         for match in matches:
             changed = [aspect for aspect in changed if aspect in self.rows[match].changed]
-        row = dataclasses.replace(self._row(matches), status=status, changed=changed)
+        row = replace(self._row(matches), status=status, changed=changed)
         return LayerFinding(**vars(row), kind=kind, label=label, count=len(matches))
 
     def _label(self, match: int) -> str:

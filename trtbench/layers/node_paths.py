@@ -1,7 +1,7 @@
 """Giving layers the modules of their ONNX nodes, where the nodes' names do not tell those."""
 
 import contextlib
-import dataclasses
+from dataclasses import replace
 
 from trtbench.build import built_from
 from trtbench.errors import TrtbenchError
@@ -25,5 +25,5 @@ def with_node_paths(run: Run) -> Run:
         # ONNX Runtime adds to the name of a node that it has fused.
         names = [node.partition("/")[0] for node in nodes]
         known = [paths[name] for name in names if name in paths]
-        layers.append(dataclasses.replace(layer, node_paths=known or None))
-    return dataclasses.replace(run, layers=layers)
+        layers.append(replace(layer, node_paths=known or None))
+    return replace(run, layers=layers)

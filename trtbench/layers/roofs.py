@@ -1,11 +1,11 @@
 """A card's roofs: the best that TensorRT itself does on it with one large layer."""
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench import codec
@@ -75,8 +75,8 @@ class _Probes:
 
     def _time(self, what: str, graph: str, tf32: bool = True, idle_s: float = 0) -> Summary:
         """Build a graph, and return its GPU times."""
-        build = dataclasses.replace(self._settings.build, tf32=tf32)
-        settings = dataclasses.replace(self._settings, build=build, idle_s=idle_s)
+        build = replace(self._settings.build, tf32=tf32)
+        settings = replace(self._settings, build=build, idle_s=idle_s)
         with scratch_folder() as folder:
             model = save(graph, Path(folder, f"{what.replace(' ', '-')}.onnx"))
             label = f"Measuring this card's {what}, once"
@@ -153,7 +153,7 @@ def roofs_of(
             rates[precision] = probes.tflops_per_s(precision)
         except TrtbenchError as error:
             problems.append(f"The roof for {precision} was not measured. {error.message}")
-    roofs = dataclasses.replace(roofs, tflops_per_s=rates)
+    roofs = replace(roofs, tflops_per_s=rates)
     if roofs != cached and not probes.disturbed:
         with contextlib.suppress(TrtbenchError):
             disk.write_text(path, json.dumps(codec.encode(roofs)))

@@ -1,9 +1,9 @@
 """The one way from a feature to a worker."""
 
-import contextlib
 import os
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -44,7 +44,7 @@ if TYPE_CHECKING:  # these need NumPy, whose import must not delay a load
 _FOR_FIGURES: tuple[Instrument, ...] = ("sensors", "counter", "hold")
 
 
-class Harness(contextlib.ExitStack):
+class Harness(ExitStack):
     """What builds, runs and times models for one command. Leaving it ends all its workers.
 
     With a `journal`, what is measured can be resumed, also from the other `cards` that the command
@@ -98,7 +98,7 @@ class Harness(contextlib.ExitStack):
         """The settings' task metrics of these outputs, as a worker computes them."""
         from trtbench.files.arrays import write_npz
 
-        with contextlib.ExitStack() as stack:
+        with ExitStack() as stack:
             paths = []
             for arrays in (new, reference):
                 path = self._workspace.new_file(".npz")
@@ -137,14 +137,14 @@ class Harness(contextlib.ExitStack):
             only_compiles=only_compiles,
         )
         built = self._builder.run(request)
-        with contextlib.suppress(InputError, OSError):  # the digest reads the engine back
+        with suppress(InputError, OSError):  # the digest reads the engine back
             if built.plan:
                 built_from.remember(built.engine.sha256 or "", model)
         return replace(built, notices=[*notices, *built.notices])
 
-    def investigate(self, task: DebugTask) -> contextlib.closing[Investigator]:
+    def investigate(self, task: DebugTask) -> closing[Investigator]:
         """The workers of one search of `debug`, which end with the block."""
-        return contextlib.closing(Investigator(self._workspace, task))
+        return closing(Investigator(self._workspace, task))
 
     def request_mix(self, model: Path, inputs: Sequence[Tensor], settings: RunSettings) -> RequestMix | None:
         """The lengths of the requests that the settings' samples or trace give, if any do."""
@@ -190,7 +190,7 @@ class Harness(contextlib.ExitStack):
 
         return Comparison(self._rounds, self.progress, sides, rounds, keeps_outputs, label)
 
-    @contextlib.contextmanager
+    @contextmanager
     def serving(self, case: Case, label: str) -> "Iterator[Serving]":
         """A loaded model to send traffic to, for a search. It keeps no record."""
         from .sampler import Sampler
@@ -210,7 +210,7 @@ class Harness(contextlib.ExitStack):
         loaded.wait()
         return trace(loaded, overlap, timed, layers)
 
-    @contextlib.contextmanager
+    @contextmanager
     def _loaded(
         self, case: Case, label: str, without: tuple[Instrument, ...] = (), only_compiles: bool = False
     ) -> Iterator[LoadedModel]:

@@ -4,7 +4,6 @@ Each round is one file, named by a hash of all that its trials depend on. So an 
 mistaken for another's, whichever command left it, and a damaged one costs only itself.
 """
 
-import contextlib
 import functools
 import hashlib
 import itertools
@@ -12,6 +11,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -52,7 +52,7 @@ class Journal:
     @functools.cached_property
     def _folder(self) -> Path:
         folder = disk.cache_folder() / "journal"
-        with contextlib.suppress(OSError):  # what is old is measured again
+        with suppress(OSError):  # what is old is measured again
             most_bytes = sys.maxsize if self.resuming else _KEPT_BYTES
             disk.prune(folder.iterdir(), most_bytes, most_s=_KEPT_S)
         return folder
@@ -96,7 +96,7 @@ class Journal:
 
     def read(self, entry: Path, kind: type[T], written: Iterable[str]) -> T | None:
         """What an entry holds. None if it is damaged, or a `written` file has been replaced."""
-        with contextlib.suppress(OSError, ValueError, TrtbenchError):
+        with suppress(OSError, ValueError, TrtbenchError):
             if self.resuming and _are_as_left(written, entry):
                 return codec.decode(kind, json.loads(entry.read_bytes()), "entry")
         return None
@@ -136,7 +136,7 @@ class Journal:
             disk.write_text(entry, json.dumps(codec.encode(value)))
             self.kept += 1
 
-    @contextlib.contextmanager
+    @contextmanager
     def _saving(self) -> Iterator[None]:
         """Turn a failure to write into a warning, which is given once."""
         try:
@@ -153,7 +153,7 @@ class Journal:
         stems = {entry.stem for entry in self._entries}
         for path in self._folder.glob("*"):
             if path.name.partition(".")[0] in stems:
-                with contextlib.suppress(OSError):
+                with suppress(OSError):
                     path.unlink()
 
 
@@ -164,6 +164,6 @@ def lasting_part(settings: RunSettings) -> RunSettings:
 
 def _are_as_left(written: Iterable[str], entry: Path) -> bool:
     """Whether these files are all still there, and none is newer than the entry."""
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         return all(os.path.getmtime(path) <= os.path.getmtime(entry) for path in written)
     return False

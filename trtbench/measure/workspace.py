@@ -1,10 +1,10 @@
 """What one command holds while it measures: workers, logs and scratch files."""
 
-import contextlib
 import functools
 import sys
 import threading
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from trtbench.files.scratch import remove_abandoned, scratch_folder
@@ -18,14 +18,14 @@ from .processes.worker import Worker, uninterrupted
 from .progress import Progress
 
 
-class Workspace(contextlib.ExitStack):
+class Workspace(ExitStack):
     """The owner of a command's workers and scratch files. Leaving it ends and removes them all."""
 
     def __init__(self, progress: Progress | None = None) -> None:
         super().__init__()
         remove_abandoned()
         self.progress = progress or Progress()
-        self.logs = self.enter_context(contextlib.closing(LogFiles()))
+        self.logs = self.enter_context(closing(LogFiles()))
         self._workers: list[Worker] = []
         self._leaving: list[Worker] = []  # those that were released, and may not have gone yet
         self._servers: dict[Preload, ForkServer] = {}
@@ -33,7 +33,7 @@ class Workspace(contextlib.ExitStack):
         self._visible_gpu: str | None = None
         self._stop = threading.Event()
         self._file_count = 0
-        self._after_workers = self.enter_context(contextlib.ExitStack())
+        self._after_workers = self.enter_context(ExitStack())
         self.callback(self._end_workers)
 
     def branch(self, progress: Progress, visible_gpu: str | None, stop: threading.Event | None = None) -> "Workspace":
@@ -86,10 +86,10 @@ class Workspace(contextlib.ExitStack):
         worker.stop = self._stop
         return worker
 
-    @contextlib.contextmanager
+    @contextmanager
     def brief_worker(self, subject: object, settings: RunSettings) -> Iterator[Worker]:
         """A worker that ends with the block."""
-        with contextlib.closing(self.worker(subject, settings)) as worker:
+        with closing(self.worker(subject, settings)) as worker:
             yield worker
 
     def _say_once(self, why: str) -> None:
@@ -115,7 +115,7 @@ class Workspace(contextlib.ExitStack):
             self._leaving.pop()
 
     def _end_workers(self) -> None:
-        with contextlib.ExitStack() as servers:
+        with ExitStack() as servers:
             for server in self._servers.values():
                 servers.callback(server.close)
             self.release_workers()

@@ -1,8 +1,8 @@
 """One case from its settings to its finished run: measured, checked and explained."""
 
 import contextlib
-import dataclasses
 import functools
+from dataclasses import replace
 
 from trtbench.accuracy.export import as_onnx
 from trtbench.errors import InputError
@@ -16,8 +16,8 @@ def run_case(harness: Harness, case: Case, label: str) -> Run:
     """`label` is its line of progress. Imports are late, so that NumPy does not delay a load."""
     if is_function(case.model) and not case.settings.provider:  # its engine is asked for
         model, settings, notices = as_onnx(harness, case.model, case.settings, "used")
-        run = run_case(harness, dataclasses.replace(case, model=model, settings=settings), label)
-        return harness.modules.as_typed(dataclasses.replace(run, warnings=run.warnings + notices))
+        run = run_case(harness, replace(case, model=model, settings=settings), label)
+        return harness.modules.as_typed(replace(run, warnings=run.warnings + notices))
     settings = case.settings
     if settings.expect or settings.save_outputs:
         run = _run_with_outputs(harness, case, label)
@@ -39,9 +39,9 @@ def _run_with_outputs(harness: Harness, case: Case, label: str) -> Run:
     def measure(ranges: list[str]) -> Run:
         settings = with_ranges(case.settings, ranges)
         on_outputs = functools.partial(files.save_and_check, ranges)
-        run = harness.measure(dataclasses.replace(case, settings=settings), label, on_outputs)
+        run = harness.measure(replace(case, settings=settings), label, on_outputs)
         notices = ids_not_covered(harness, case.model, settings) if settings.expect else []
-        return dataclasses.replace(run, warnings=[*run.warnings, *notices])
+        return replace(run, warnings=[*run.warnings, *notices])
 
     ranges = files.id_ranges(case.model)
     if ranges and not case.settings.expect:

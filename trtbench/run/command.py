@@ -1,7 +1,7 @@
 """`run`: time each case in fresh workers."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.files.disk import PathLike, as_paths
@@ -46,14 +46,14 @@ def run_models(harness: Harness, models: Sequence[Path], sweep: Sequence[RunSett
         if len(model_cases) > 1 and not traffic.together:  # alone and shared are no alternatives
             alternatives[name] = [case.name for case in model_cases]
         meters_energy = name in alternatives and not traffic.serves
-        cases += [dataclasses.replace(case, meters_energy=meters_energy) for case in model_cases]
+        cases += [replace(case, meters_energy=meters_energy) for case in model_cases]
     check_apart(cases)
 
     def with_sweeps(result: Result) -> Result:
         sweeps = []
         for name, members in alternatives.items():
             sweeps.append(limits.sweep_of(name, [run for run in result.runs if run.name in members]))
-        return dataclasses.replace(result, sweeps=sweeps)
+        return replace(result, sweeps=sweeps)
 
     with Interrupted.finishing(with_sweeps):
         result = run_cases(harness, cases)
@@ -70,6 +70,6 @@ def run_cases(harness: Harness, cases: Sequence[Case]) -> Result:
         if not result.runs and len(problems) == len(outcomes):
             raise problems[0].error()
         runs = sorted(result.runs, key=lambda run: order[run.name])
-        return dataclasses.replace(result, runs=runs)
+        return replace(result, runs=runs)
 
     return run_jobs(harness, jobs_of("", cases, bool(cases[0].settings.devices)), finish)

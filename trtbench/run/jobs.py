@@ -1,10 +1,10 @@
 """Running jobs one after another, or spread over several GPUs, and gathering what they give."""
 
-import dataclasses
 import platform
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from trtbench.errors import INTERRUPTED, TrtbenchError
 from trtbench.files.checkout import checkout
@@ -51,7 +51,7 @@ def measure_job(harness: Harness, job: Job) -> Outcome:
 
 
 def ran_here(outcome: Outcome, start: float) -> Outcome:
-    return dataclasses.replace(outcome, host=platform.node(), span_s=(start, time.time()))
+    return replace(outcome, host=platform.node(), span_s=(start, time.time()))
 
 
 def run_jobs(
@@ -72,13 +72,13 @@ def run_jobs(
     outcomes = [_interrupted(job) for job in jobs]
 
     def result_so_far() -> Result:
-        stamped = [dataclasses.replace(out, runs=here.stamped(out.runs)) for out in outcomes]
+        stamped = [replace(out, runs=here.stamped(out.runs)) for out in outcomes]
         if not pool:
             return finish(stamped)
         stamped = placement.with_concurrent_cases(stamped)
         result = finish(stamped)
         warnings = [*pool.notices, *placement.crowding_notices(stamped), *result.warnings]
-        return dataclasses.replace(result, warnings=warnings)
+        return replace(result, warnings=warnings)
 
     try:
         if pool:
@@ -88,7 +88,7 @@ def run_jobs(
             for index, job in enumerate(jobs):
                 harness.progress.count(index, len(jobs))
                 position = f" ({index + 1} of {len(jobs)})" if jobs[1:] else ""
-                outcomes[index] = run_job(harness, dataclasses.replace(job, position=position))
+                outcomes[index] = run_job(harness, replace(job, position=position))
                 for key in _model_keys(job):
                     still_needed[key] -= 1
                     if not still_needed[key]:
@@ -112,7 +112,7 @@ def gathered(outcomes: Sequence[Outcome]) -> Result:
 
 def as_partial(runs: Sequence[Run]) -> list[Run]:
     """The runs, marked as those of a command that did not measure all its cases."""
-    return [dataclasses.replace(run, partial=True) for run in runs]
+    return [replace(run, partial=True) for run in runs]
 
 
 def _interrupted(job: Job) -> Outcome:

@@ -1,7 +1,7 @@
 """What a device costs, as people write it, and what its requests then cost."""
 
-import dataclasses
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from trtbench.errors import InputError
@@ -76,13 +76,13 @@ def priced(run: "Run", price: str | None, devices: int = 1, rate: float | None =
     rate = rate or (not load.overloaded and load.offered_per_s) or load.achieved_per_s
     if run.generation:
         rate *= run.generation.new_tokens
-    load = dataclasses.replace(
+    load = replace(
         load,
         cost_per_hour=float(f"{per_hour:.7g}"),
         cost_per_million=float(f"{per_hour / 3600 / rate * 1e6:.7g}"),
         currency=currency,
     )
-    return dataclasses.replace(run, load=load)
+    return replace(run, load=load)
 
 
 def cost_text(run: "Run") -> str | None:

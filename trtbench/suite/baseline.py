@@ -1,8 +1,8 @@
 """Saving a suite's runs as its baseline, without losing what it was not asked to drop."""
 
-import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -142,7 +142,7 @@ class BaselineFile:
             if run.name in rows and not entry.base:
                 accepted = _accepted(rows[run.name], base_runs[run.name][-1])
             saved = Saved(suite=self._suite, by_pattern=entry.by_pattern, accepted=accepted)
-            yield dataclasses.replace(run, saved=saved, rejected=None)
+            yield replace(run, saved=saved, rejected=None)
 
     def _notices(self, dropped: set[str], lacked: set[str], spoilt: set[str]) -> Iterator[Notice]:
         if dropped:
@@ -199,7 +199,7 @@ def _with_runs(runs: list[Run], old: Result, new: Result) -> Result:
     sweeps = []
     for name, sweep in latest.items():
         if name in members:
-            sweeps.append(dataclasses.replace(sweep, runs=members[name]))
+            sweeps.append(replace(sweep, runs=members[name]))
     placed = {placement.name: placement for placement in (*old.placements, *new.placements)}
     placements = [placed.pop(run.name) for run in runs if run.name in placed]
     version = new.trtbench_version

@@ -1,9 +1,9 @@
 """A suite from its file to its saved baseline, through its runs and their verdicts."""
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench import codec
@@ -58,7 +58,7 @@ def suite(
     try:
         with Harness(journal=journal if ray is not None else None) as harness:
             result = suite.run(harness, codec.coerce(str | None, ray, "ray"))
-        return dataclasses.replace(result, warnings=[*result.warnings, *suite.save(result)])
+        return replace(result, warnings=[*result.warnings, *suite.save(result)])
     finally:
         journal.clear()
 
@@ -107,7 +107,7 @@ class Suite:
             if settings.expect and Path(settings.expect).resolve() not in written:
                 self._files.append(Path(settings.expect))
             written |= {path.resolve() for path in written_by(settings)}
-        sources = ((path, dataclasses.replace(settings, expect=None)) for path, settings in self.sources())
+        sources = ((path, replace(settings, expect=None)) for path, settings in self.sources())
         check_not_read(written, sources)
 
     def sources(self) -> Iterator[Source]:
@@ -134,7 +134,7 @@ class Suite:
             else:
                 result = measured.without_baseline(saving=bool(self._save_to))
             if self._selection.patterns or any(failure.exit_code for failure in result.failures):
-                return dataclasses.replace(result, runs=as_partial(result.runs))
+                return replace(result, runs=as_partial(result.runs))
             return result
 
         past = _runs_by_name(self._baseline) if self._baseline else None

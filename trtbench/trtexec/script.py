@@ -1,11 +1,11 @@
 """The steps of `trtbench trtexec`, printed as trtexec prints them."""
 
 import contextlib
-import dataclasses
 import json
 import shlex
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError, TrtbenchError
@@ -125,7 +125,7 @@ class Script:
                 settings, notices = _with_default_shapes(contents, settings)
                 self._print.warn(notices)
         if model.plan and "detailed" not in options:  # as trtexec sets its contexts
-            model.plan = dataclasses.replace(model.plan, names_only=True)
+            model.plan = replace(model.plan, names_only=True)
         overlap = "exposeDMA" not in options
         trace = harness.trace(model, settings, overlap, timed, wants_layer_info)
         self._print.warn(trace.run.warnings)
@@ -229,5 +229,5 @@ def _with_default_shapes(contents: Contents, settings: RunSettings) -> tuple[Run
         f"--shapes leaves out dynamic inputs, so they run as {format_shapes(left_out)}. "
         "The native command would take their opt shapes."
     )
-    settings = dataclasses.replace(settings, shapes=given | left_out)
+    settings = replace(settings, shapes=given | left_out)
     return settings, [notice("shapes-guessed", message)]

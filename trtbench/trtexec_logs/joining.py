@@ -4,10 +4,10 @@ Content that disagrees keeps two files apart, whatever their names. Otherwise th
 evidence there is, and where two claims are equally good, on neither.
 """
 
-import dataclasses
 import enum
 import itertools
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,10 +71,10 @@ def described_run(group: RunFiles) -> Run:
     run = leader(group).run
     if profile := group.get("profile"):
         layers = describe(profile.run.layers, run.layers)
-        run = dataclasses.replace(run, layers=layers, layer_profile=profile.run.layer_profile)
+        run = replace(run, layers=layers, layer_profile=profile.run.layer_profile)
     if info := group.get("layers"):
         layers = describe(run.layers, info.run.layers) or info.run.layers
-        run = dataclasses.replace(run, layers=layers)
+        run = replace(run, layers=layers)
     return run
 
 

@@ -1,11 +1,10 @@
 """trtexec's console log, read as runs."""
 
-import dataclasses
 import itertools
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -77,7 +76,7 @@ def read_log(text: str, path: Path, default_name: str) -> list[LoggedRun]:
 
 
 def _with(logged: LoggedRun, **changes: Any) -> LoggedRun:
-    return dataclasses.replace(logged, run=dataclasses.replace(logged.run, **changes))
+    return replace(logged, run=replace(logged.run, **changes))
 
 
 def _only_lists(earlier: Run, run: Run) -> bool:
@@ -143,7 +142,7 @@ def _run(transcript: Transcript, source: Path, default_name: str) -> Run:
     memory = _memory(lines, gaps)
     spread = figures.first_capture(_UNSTEADY, transcript.warnings)
     if spread and figures.COMPUTE in metrics:
-        metrics[figures.COMPUTE] = dataclasses.replace(metrics[figures.COMPUTE], cv_percent=figures.number(spread))
+        metrics[figures.COMPUTE] = replace(metrics[figures.COMPUTE], cv_percent=figures.number(spread))
     environment = read_environment(transcript, options)
     method = read_method(transcript, options, environment)
     if method.transfers is False:

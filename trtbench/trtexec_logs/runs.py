@@ -1,6 +1,6 @@
 """trtexec's files, joined into runs that have their samples."""
 
-import dataclasses
+from dataclasses import replace
 
 from trtbench.layers.advice import with_advice
 from trtbench.layers.roofline import with_work
@@ -30,7 +30,7 @@ def _with_samples(run: Run, group: RunFiles) -> Run:
     times = export.after_warm_up(warm_up_ms)
     if warm_up_ms is None and times is not export:
         message = "The first 200 ms were taken for warm-up. Add the log to be sure."
-        run = dataclasses.replace(run, warnings=[*run.warnings, notice("log-start-missing", message)])
+        run = replace(run, warnings=[*run.warnings, notice("log-start-missing", message)])
     samples = times.samples()
     transfers = run.method.transfers
     if transfers is None:
@@ -45,9 +45,9 @@ def _with_samples(run: Run, group: RunFiles) -> Run:
             metrics[metric] = _as_logged(computed[metric], run.metrics.get(metric))
     rate = run.throughput_per_s or times.throughput_per_s()
     throughput = summary.rounded(rate) if rate else None
-    return dataclasses.replace(
+    return replace(
         run,
-        method=dataclasses.replace(run.method, transfers=transfers),
+        method=replace(run.method, transfers=transfers),
         metrics=metrics,
         throughput_per_s=throughput,
         samples_per_s=summary.rounded(rate * run.batch) if rate and run.batch else None,
@@ -60,4 +60,4 @@ def _as_logged(computed: Summary, logged: Summary | None) -> Summary:
     if logged is None:
         return computed
     printed = {name: value for name, value in vars(logged).items() if value is not None}
-    return dataclasses.replace(computed, **printed)
+    return replace(computed, **printed)

@@ -4,10 +4,10 @@ Wrapping leaves no line longer than some width, and unmarked pieces after those 
 """
 
 import dataclasses
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress, pairwise
 
 from . import grammar, margins
 
@@ -82,7 +82,7 @@ def unwrapped(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
     """Each whole line, with the index of its first piece."""
     # Each run of a log, and each block of a document, may come from a terminal of its own.
     starts = [i for i, line in enumerate(lines) if "&&&& RUNNING" in line or margins.is_fence(line)]
-    for start, end in itertools.pairwise([0, *starts, len(lines)]):
+    for start, end in pairwise([0, *starts, len(lines)]):
         passage = lines[start:end]
         wrap = _find_wrap(passage)
         if wrap:
@@ -110,11 +110,11 @@ def _is_open(head: str) -> bool:
 def _find_wrap(lines: Sequence[str]) -> _Wrap | None:
     """How the passage was wrapped. None if it was not."""
     is_trtexec = [bool(_MARK.search(line)) for line in lines]
-    bare = all("&&&&" in line for line in itertools.compress(lines, is_trtexec))
+    bare = all("&&&&" in line for line in compress(lines, is_trtexec))
     for index, line in enumerate(lines):
         if not is_trtexec[index]:
             is_trtexec[index] = _LISTED in line or (bare and _is_known(line))
-    trtexec_lines = list(itertools.compress(lines, is_trtexec))
+    trtexec_lines = list(compress(lines, is_trtexec))
     longest = max(trtexec_lines, key=len, default="")
     width = len(longest)
     if width < _NARROWEST:
@@ -141,7 +141,7 @@ def _indent_of(line: str) -> int:
 def _breaks(lines: Sequence[str], is_trtexec: list[bool], wrap: _Wrap) -> list[tuple[str, str]]:
     """The lines of trtexec's that seem to have been broken, each with its next piece."""
     breaks = []
-    for index, (line, following) in enumerate(itertools.pairwise(lines)):
+    for index, (line, following) in enumerate(pairwise(lines)):
         if not is_trtexec[index] or len(line) + len(following) + _WIDEST_GAP < wrap.width:
             continue
         if is_trtexec[index + 1] and _START.search(following):
@@ -154,7 +154,7 @@ def _breaks(lines: Sequence[str], is_trtexec: list[bool], wrap: _Wrap) -> list[t
 
 def _cuts_words(lines: Sequence[str], wrap: _Wrap) -> bool:
     """Whether a line of figures was broken within a word or a number."""
-    for line, following in itertools.pairwise(lines):
+    for line, following in pairwise(lines):
         if len(line) != wrap.width or " = " not in line:
             continue
         rest = wrap.rest(line, following)
@@ -171,7 +171,7 @@ def _banners_are_cut(lines: Sequence[str]) -> bool:
     """
     commands = []
     next_lines = []
-    for line, following in itertools.pairwise([*lines, ""]):
+    for line, following in pairwise([*lines, ""]):
         if "&&&& " in line:
             commands.append(line.partition("&&&& ")[2].split()[1:])
             next_lines.append(following.strip())
@@ -184,7 +184,7 @@ def _joined(lines: Sequence[str], wrap: _Wrap, offset: int) -> Iterator[tuple[in
     start = 0
     pieces = [lines[0]]
     head = lines[0]  # the pieces joined, but only so far that a very long line stays cheap
-    for index, (last, line) in enumerate(itertools.pairwise(lines), 1):
+    for index, (last, line) in enumerate(pairwise(lines), 1):
         rest = wrap.rest(lines[start], line)
         if rest and wrap.is_full(last, rest) and wrap.continues(head, rest):
             pieces.append(wrap.lost_spaces(last, pieces[-1]) + rest)

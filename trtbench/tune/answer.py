@@ -1,8 +1,8 @@
 """A search as a result: its winner, every candidate, and the answer in words."""
 
-import dataclasses
 import shlex
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtbench import codec
@@ -33,7 +33,7 @@ _OF_THE_MACHINE = ("throttled", "shared-gpu", "unsettled", "graph-fallback", "da
 _SAID = ("accuracy-on-noise", "shapes-guessed", "no-effect")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Answer:
     model: Path  # as the user named it
     settings: RunSettings  # the user's own
@@ -70,7 +70,7 @@ class Answer:
         notices = [*best.kept.notices, *self.workload.notices, *(verdict.notices if verdict else ())]
         if best.run:
             notices += [notice for notice in best.run.warnings if notice.code in _OF_THE_MACHINE]
-        return dataclasses.replace(
+        return replace(
             result,
             runs=[self._run_of(best)] if best.run else [],
             conclusion=f"{self._speed(best)}, {self._accuracy(best)}.",
@@ -82,20 +82,20 @@ class Answer:
         assert start.loss
         text = f"Nothing was written, since even {start.name} breaks the bound: {start.loss[1]}."
         failure = Failure(name=self.model.stem, message=text, exit_code=1, wrong_outputs=True)
-        return dataclasses.replace(result, conclusion=text, failures=[failure])
+        return replace(result, conclusion=text, failures=[failure])
 
     def _run_of(self, best: Entry) -> Run:
         """It names the delivered file and the user's samples, and not their scratch copies."""
         verdict = best.held_out or best.verdict
         assert best.run and best.kept and verdict
-        engine = dataclasses.replace(
+        engine = replace(
             best.kept.engine,
             path=str(self.targets.paths[0]),
             profiles=best.run.engine.profiles,
             aux_streams=best.run.engine.aux_streams,
         )
-        settings = codec.encode(as_typed(dataclasses.replace(self.settings, build=best.build)))
-        run = dataclasses.replace(best.run, name=self.model.stem, engine=engine, settings=settings)
+        settings = codec.encode(as_typed(replace(self.settings, build=best.build)))
+        run = replace(best.run, name=self.model.stem, engine=engine, settings=settings)
         return checkout().stamped([verdict.added_to(run)])[0]
 
     def _speed(self, best: Entry) -> str:

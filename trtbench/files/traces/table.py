@@ -3,11 +3,11 @@
 import abc
 import csv
 import io
-import itertools
 import json
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -72,10 +72,10 @@ class Table(abc.ABC):
 
     def sample(self, column: int) -> list[str]:
         """A column's first cells."""
-        return [cell for _, cell in itertools.islice(self.cells(column), _SAMPLE_ROWS)]
+        return [cell for _, cell in islice(self.cells(column), _SAMPLE_ROWS)]
 
     def line_of(self, row: int) -> int:
-        return next(itertools.islice(self.rows(), row, None))[0]
+        return next(islice(self.rows(), row, None))[0]
 
     @property
     def width(self) -> int:
@@ -158,7 +158,7 @@ class Csv(Table):
 
     def _every_row(self) -> Iterator[Row]:
         reader = csv.reader(
-            itertools.islice(self._lines(), self._skipped_lines, None), delimiter=self._delimiter, skipinitialspace=True
+            islice(self._lines(), self._skipped_lines, None), delimiter=self._delimiter, skipinitialspace=True
         )
         for row in reader:
             cells = [cell.strip() for cell in row]
@@ -208,7 +208,7 @@ class Csv(Table):
             return False
         if not cells[0] or named == "0":
             return True
-        first_cells = [row[0] for _, row in itertools.islice(self.rows(), 2)]
+        first_cells = [row[0] for _, row in islice(self.rows(), 2)]
         return first_cells[0] == "0" and _cannot_follow_zero(first_cells[-1])
 
     def plain_numbers(self, column: int) -> Floats | None:
@@ -231,7 +231,7 @@ class Csv(Table):
 
     def _values_offset(self) -> int:
         """How many bytes lie above the values."""
-        return sum(map(len, itertools.islice(io.BytesIO(self._data), self._skipped_lines)))
+        return sum(map(len, islice(io.BytesIO(self._data), self._skipped_lines)))
 
     def cells(self, column: int) -> Iterator[tuple[int, str]]:
         has_one_column = self.width == 1

@@ -1,6 +1,5 @@
 """A worker process as its parent sees it: start it, ask it things, and be sure that it ends."""
 
-import contextlib
 import json
 import math
 import os
@@ -10,6 +9,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 from trtbench import codec
@@ -30,7 +30,7 @@ STALL_S = 15 * 60  # with no --timeout, the longest wait for one answer
 _EXIT_WAIT_S = 30
 
 
-@contextlib.contextmanager
+@contextmanager
 def uninterrupted() -> Iterator[None]:
     """Put off the signals that end us, or a worker that is not yet listed would be lost."""
     handlers: dict[int, Any] = {}
@@ -94,7 +94,7 @@ class Worker:
         assert self._process.stdin
         line = json.dumps({"request": type(request).__name__, "arguments": codec.encode(request)})
         self._unanswered += 1
-        with contextlib.suppress(OSError):  # waiting explains a worker that has died
+        with suppress(OSError):  # waiting explains a worker that has died
             self._process.stdin.write(line.encode() + b"\n")
             self._process.stdin.flush()
 
@@ -147,7 +147,7 @@ class Worker:
             if self.stop.is_set():
                 raise KeyboardInterrupt
             self._raise_if_a_peer_failed()
-            with contextlib.suppress(queue.Empty):
+            with suppress(queue.Empty):
                 line = self._lines.get(timeout=0.05)  # on Windows, Ctrl-C cannot break a wait
                 if not line.endswith(b"\n"):
                     self._lines.put(b"")  # whoever asks next finds it dead too
@@ -193,7 +193,7 @@ class Worker:
     def _crash_error(self) -> TrtbenchError:
         """The error for a worker that has died: how it ended, and what it last said."""
         code = 0
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             code = self._process.wait(_EXIT_WAIT_S)
         lines = self._end_of_stderr().partition("Fatal Python error")[0].strip().splitlines()[-3:]
         cause, remedy = f"exit code {code}", "--log-level verbose shows what led up to it."
@@ -211,7 +211,7 @@ class Worker:
         assert self._process.stdin
         if self._unanswered:
             self.kill()
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             self._process.stdin.close()
 
     def kill(self) -> None:
@@ -221,7 +221,7 @@ class Worker:
         """Return once it is gone, and its GPU memory with it."""
         self.dismiss()
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with suppress(subprocess.TimeoutExpired):
                 self._process.wait(_EXIT_WAIT_S)
         finally:
             self.kill()

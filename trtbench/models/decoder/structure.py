@@ -1,9 +1,9 @@
 """What a decoder's inputs are: their roles, their axes, and the kind of its cache."""
 
-import functools
 import re
 import shlex
 from collections.abc import Sequence
+from functools import cached_property
 
 from trtbench.errors import InputError
 from trtbench.models.sizing import dim_name
@@ -63,7 +63,7 @@ class DecoderStructure:
         known = {*self._all_roles, *self.links}
         return [tensor for tensor in self.inputs.values() if tensor.name not in known]
 
-    @functools.cached_property
+    @cached_property
     def prompt(self) -> Tensor:
         """The input that takes the prompt. Only a model with `roles` has one."""
         tensor = self.input_with_role("tokens") or self.input_with_role("embeddings")
@@ -75,7 +75,7 @@ class DecoderStructure:
         """2 for a batch and a length, and 1 for a length alone. An embedding's width follows."""
         return len(self.prompt.shape) - (0 if self.input_with_role("tokens") else 1)
 
-    @functools.cached_property
+    @cached_property
     def batch_name(self) -> str:
         return dim_name(self.prompt, 0) if self.prompt_axes == 2 else ""
 
@@ -155,7 +155,7 @@ class DecoderStructure:
         keeps_its_length = bool(length) and output.dims[axis:][:1] == (length,)
         return not keeps_its_length
 
-    @functools.cached_property
+    @cached_property
     def is_growing(self) -> bool:
         return any(map(self.grows, self.links))
 
@@ -165,7 +165,7 @@ class DecoderStructure:
         has_counter = any(role in (*roles.COUNTERS, "mask") for role in self.roles.values())
         return has_counter or any(roles.is_index(self.inputs[name]) for name in self.links)
 
-    @functools.cached_property
+    @cached_property
     def _fixed_caches(self) -> dict[str, int]:
         """The caches of fixed size, each with how many tokens it holds.
 

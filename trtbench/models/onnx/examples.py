@@ -1,8 +1,8 @@
 """Example sizes that an ONNX model takes, for `inspect` and `init`."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ def examples_for(path: Path, inputs: Sequence[Tensor], given: PartialShapes, siz
     at_opt = complete(inputs, given, known | at_bound(examples.spans), None)
     attempts = []
     for values in _values_to_try(shape_inputs, at_opt):
-        attempt = dataclasses.replace(examples, values=values)
+        attempt = replace(examples, values=values)
         attempts.append(_fitted(model, inputs, given, known, attempt))
         if attempts[-1].misfit is None:
             return attempts[-1]
@@ -59,14 +59,14 @@ def lengths_for(path: Path, decoder: Decoder, batch: int | None = None) -> Seque
         return usual
 
     def prefill(sizes: Sizes) -> Shapes:
-        given = decoder.shapes(dataclasses.replace(usual, **sizes), 0, sizes["prompt"])
+        given = decoder.shapes(replace(usual, **sizes), 0, sizes["prompt"])
         return complete(inputs, given, at_bound(example_sizes(inputs, given, {}).spans), None)
 
     fitting = Fitting(parsed(path, skeleton(path)), prefill)
     longest = fitting.farthest({}, "prompt", range(1, usual.context + 1))
     if longest in (1, usual.context):  # at 1, it is not the length that the model refuses
         return usual
-    return dataclasses.replace(usual, prompt=longest // 2, new=longest - longest // 2)
+    return replace(usual, prompt=longest // 2, new=longest - longest // 2)
 
 
 def _is_short_vector(tensor: Tensor) -> bool:
@@ -107,4 +107,4 @@ def _fitted(model: Any, inputs: Sequence[Tensor], given: PartialShapes, known: S
     if unmet := fitting.first_unmet(at_bound(spans)):
         node = unmet.node
         misfit = f"the {node.op_type} node '{node.name or node.output[0]}'"
-    return dataclasses.replace(examples, spans=spans, misfit=misfit)
+    return replace(examples, spans=spans, misfit=misfit)

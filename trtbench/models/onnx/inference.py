@@ -4,8 +4,8 @@ Exporters compute the shapes for Reshape in the graph, and onnx's inference does
 far. So each node is inferred alone, and is evaluated if its operands are known and small.
 """
 
-import contextlib
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -46,7 +46,7 @@ class Inference:
         if outputs:
             call = replace(call, output=outputs[0].known_shape)
         multiply_adds = None
-        with contextlib.suppress(LookupError, ValueError, TypeError):
+        with suppress(LookupError, ValueError, TypeError):
             multiply_adds = MULTIPLY_ADDS[operation](call)
         return (None if multiply_adds is None else 2 * multiply_adds), outputs
 
@@ -71,7 +71,7 @@ class Inference:
         if key not in self._inferred:
             self._inferred[key] = [UNKNOWN] * max(len(node.output), 1)
             # A node that onnx rejects, with whatever error, has outputs that are not known.
-            with contextlib.suppress(Exception), warnings.catch_warnings():
+            with suppress(Exception), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 self._work_out(operation, node, bare, self._inferred[key])
         return self._inferred[key]
@@ -142,7 +142,7 @@ def _call(node: Any, operands: Operands) -> Call:
 def _by_formula(operation: str, call: Call, operands: Operands) -> list[Value]:
     """The outputs of an operator in SHAPES."""
     shape = None
-    with contextlib.suppress(LookupError, ValueError, TypeError, ZeroDivisionError):
+    with suppress(LookupError, ValueError, TypeError, ZeroDivisionError):
         shape = SHAPES[operation](call)
     changes_type = "quantizelinear" in operation.lower() or "Embed" in operation
     output = Value(0 if changes_type else operands.get(0, UNKNOWN).dtype, shape)

@@ -1,9 +1,9 @@
 """An ONNX model's inputs and outputs, read without its weights and without the onnx package."""
 
-import dataclasses
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -65,7 +65,7 @@ def _without_false_names(
             grown.add(name)
     corrected = []
     for output in outputs:
-        corrected.append(dataclasses.replace(output, dims=()) if output.name in grown else output)
+        corrected.append(replace(output, dims=()) if output.name in grown else output)
     return corrected
 
 
@@ -111,4 +111,4 @@ def _with_sizes(tensor: Tensor, sizes: dict[str, int]) -> Tensor:
     if sizes.keys().isdisjoint(tensor.dims):
         return tensor
     dims = tuple(str(sizes.get(name, name)) for name in tensor.dims)
-    return dataclasses.replace(tensor, dims=dims)
+    return replace(tensor, dims=dims)

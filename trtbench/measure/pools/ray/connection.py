@@ -1,6 +1,5 @@
 """Joining a Ray cluster, or starting a private one."""
 
-import contextlib
 import importlib
 import logging
 import os
@@ -12,6 +11,7 @@ import sys
 import tempfile
 import urllib.parse
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def _import_ray() -> Any:
         raise MachineError(f"--ray needs Ray: {error}.", remedy) from None
 
 
-@contextlib.contextmanager
+@contextmanager
 def _session(ray: Any, address: str, **options: Any) -> Iterator[Any]:
     """A connection to Ray, which leaves our handler of SIGTERM in place."""
     on_sigterm = signal.getsignal(signal.SIGTERM)
@@ -63,7 +63,7 @@ def _check_address(address: str) -> None:
         raise MachineError(f"No Ray cluster answers at {address}: {error}.") from None
 
 
-@contextlib.contextmanager
+@contextmanager
 def joined(address: str) -> Iterator[Any]:
     """A session on a cluster that is already running."""
     if address != "auto":
@@ -72,7 +72,7 @@ def joined(address: str) -> Iterator[Any]:
         yield context
 
 
-@contextlib.contextmanager
+@contextmanager
 def private(gpus: int, **options: Any) -> Iterator[Any]:
     """A cluster of our own: on loopback, with no dashboard, and with a token that others lack.
 
@@ -99,7 +99,7 @@ def private(gpus: int, **options: Any) -> Iterator[Any]:
             os.environ.update(real_home)
 
 
-@contextlib.contextmanager
+@contextmanager
 def connected(address: str, of_cases: Sequence[RunSettings], harness: Harness) -> Iterator[Pool]:
     """The pool that `--ray` names, for cases with these settings."""
     if any(settings.device or settings.devices for settings in of_cases):
@@ -115,7 +115,7 @@ def connected(address: str, of_cases: Sequence[RunSettings], harness: Harness) -
     else:
         session = joined(address)
     # Ray prints its news of retries on stdout, where it would spoil a result.
-    with contextlib.redirect_stdout(sys.stderr), session:
+    with redirect_stdout(sys.stderr), session:
         from .pool import Cluster
 
         yield Cluster(harness)

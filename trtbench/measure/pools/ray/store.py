@@ -1,11 +1,11 @@
 """A node's cache of the files that it has been sent, by their SHA-256."""
 
-import contextlib
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -29,7 +29,7 @@ class Store:
         for name in ("files", "jobs", "locks"):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
 
-    @contextlib.contextmanager
+    @contextmanager
     def job_folder(self) -> Iterator[Path]:
         try:
             with tempfile.TemporaryDirectory(dir=self.folder / "jobs") as folder:
@@ -45,8 +45,8 @@ class Store:
         cached = self.folder / "files" / digest
         path.parent.mkdir(parents=True, exist_ok=True)
         with self.lock(digest[:2]):
-            with contextlib.suppress(FileNotFoundError):
-                with contextlib.suppress(FileExistsError):  # it was named in two ways
+            with suppress(FileNotFoundError):
+                with suppress(FileExistsError):  # it was named in two ways
                     os.link(cached, path)
                 os.utime(path)
                 return False
@@ -60,6 +60,6 @@ class Store:
     def _prune(self) -> None:
         disk.prune((self.folder / "files").iterdir(), self._most_bytes)
         for path in (self.folder / "jobs").iterdir():
-            with contextlib.suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > _LEFT_BEHIND_S:
                     shutil.rmtree(path, ignore_errors=True)
