@@ -75,6 +75,21 @@ def test_a_rate_gets_its_lowest_latency_or_its_number_of_gpus(coarse):
     assert result["conclusion"].startswith(f"25,000 requests/s take {gpus} GPUs")
 
 
+@pytest.mark.parametrize("graph, wanted", [(True, None), (False, None), (False, 400.0)])
+def test_only_a_graph_s_rate_is_taken_on_trust(coarse, graph, wanted):
+    source = f"""
+import dataclasses, trtbench as t
+from trtbench.capacity.search import Search
+once = Search.try_once
+def in_a_spell(self, setting, rate, seconds):
+    return dataclasses.replace(once(self, setting, rate, seconds), passed=seconds != 1 or rate < 300)
+Search.try_once = in_a_spell
+settings = t.RunSettings(cuda_graph={graph}, duration_s=1, load=t.LoadSettings(rate_per_s={wanted}))
+print(t.capacity("{coarse.engine("batched")}", settings, max_batch=1, streams=1).runs[0].load.capacity_per_s)
+"""
+    assert (float(coarse.python(source)) > 300) == graph
+
+
 def test_a_limit_that_nothing_keeps_fails(coarse):
     flags = ("--max-p99=1ms", "-o", "c.pbtxt", *SHORT)
     result = coarse.json("capacity", coarse.engine("batched"), *flags, code=1)

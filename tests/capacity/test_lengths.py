@@ -115,7 +115,8 @@ print(result.runs[0].load.buckets, result.exit_code)
 
 
 def test_padding_is_a_rival_even_if_its_rate_is_rough(monkeypatch):
-    search = Mock(ceilings={0: 900}, tries={"setting": []}, highest_rates=lambda: [("setting", 50)])
+    search = Mock(ceilings={0: 900}, tries={"setting": []})
+    monkeypatch.setattr(samples, "steadied", lambda *_: [("setting", 50)])
     monkeypatch.setattr(samples, "start_search", lambda *_: search)
     planner = samples.SamplePlanner(Mock(), Mock(fewest_requests=100), None)
     planner._space = lambda *_: Mock(seconds=1)

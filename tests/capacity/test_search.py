@@ -1,7 +1,7 @@
 """The search against a full grid, on a made-up GPU whose streams slow each other."""
 
-import dataclasses
 import itertools
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -11,6 +11,7 @@ from trtbench.capacity import command
 from trtbench.capacity.confirmation import Confirmed, Confirmer
 from trtbench.capacity.search import Search, Setting, Space
 from trtbench.capacity.sentence import conclude
+from trtbench.capacity.steadiness import steadied
 from trtbench.spec.metrics import Figure
 from trtbench.spec.result import Summary
 from trtbench.spec.traffic import Traffic
@@ -82,9 +83,26 @@ def test_heavy_traffic_is_claimed_closely(most):
         return device(0, 0.02 if seconds > 1 and rate > most else 0.0105, 0)(setting, rate, 2000, 0)
 
     search = Search(probe, Space([(16, 1)], delays=[0]), [(Figure("request_ms", "p99"), 10)], 100)
-    confirmer = Confirmer(None, Mock(wanted_rate=None), Mock(highest=[Mock(rate=search.highest_rates()[0][1])]))
+    confirmer = Confirmer(
+        None, Mock(wanted_rate=None), Mock(found=0, highest=[Mock(rate=search.highest_rates()[0][1])])
+    )
     confirmer._run = lambda _, rate: Mock(rate=rate, overloaded=False, limits=[])
     assert 0.975 * most < confirmer.confirm_highest().run.rate < most
+
+
+@pytest.mark.parametrize("slower, has_graph, share", [(1.5, False, 0.6), (1, False, 1), (1.5, True, 1)])
+def test_a_rate_must_outlast_the_host_s_slow_spells(slower, has_graph, share):
+    paces = iter(())
+
+    def probe(*arguments):
+        return device(0, 2 * next(paces, 1), 0)(*arguments)
+
+    space = Space([(1, 1), (2, 1)], prunes=False, has_graph=has_graph)
+    search = Search(probe, space, [(Figure("request_ms", "p99"), 100)], 100)
+    best = search.highest_rates()
+    paces = itertools.cycle([slower, slower, slower, 1, slower, 1, 1, slower])
+    (_, rate), *others = steadied(search, best)
+    assert share * 0.99 <= rate / best[0][1] <= min(share + 0.1, 1) and bool(others) == (share == 1)
 
 
 def test_of_settings_with_one_capacity_the_quickest_wins():
@@ -93,8 +111,8 @@ def test_of_settings_with_one_capacity_the_quickest_wins():
     def slow_when_simple(setting, *arguments):
         served = probe(setting._replace(max_batch=1), *arguments)
         waits = served.metrics["request_ms"]
-        slower = dataclasses.replace(waits, p99=(waits.p99 or 0) + 400 / setting.max_batch)
-        return dataclasses.replace(served, metrics=served.metrics | {"request_ms": slower})
+        slower = replace(waits, p99=(waits.p99 or 0) + 400 / setting.max_batch)
+        return replace(served, metrics=served.metrics | {"request_ms": slower})
 
     search = Search(slow_when_simple, Space([(1, 1), (4, 1)], prunes=False), [], 100)
     assert search.highest_rates()[0][0].max_batch == 4
@@ -123,7 +141,7 @@ def test_a_runner_up_that_is_quicker_at_the_confirmed_rate_wins():
 
     slow, quick = (Mock(rate=rate, p99=p99, search=1) for rate, p99 in ((100, 491), (99, 120)))
     slow.served, quick.served = run_of(slow, 100), run_of(quick, 99)
-    confirmer = Confirmer(None, Mock(wanted_rate=None), Mock(highest=[slow, quick]))
+    confirmer = Confirmer(None, Mock(wanted_rate=None), Mock(found=0, highest=[slow, quick]))
     confirmer._run = run_of
     assert confirmer.confirm_highest().finalists[0] is quick
 
@@ -135,7 +153,7 @@ def test_a_machine_that_slows_after_the_search_is_not_said_to_hold_nothing(holds
         return Mock(load=load, overloaded=rate > holds, limits=[])
 
     goal = Mock(wanted_rate=None, is_hurried=True)
-    confirmer = Confirmer(None, goal, Mock(highest=[Mock(rate=1000)]))
+    confirmer = Confirmer(None, goal, Mock(found=0, highest=[Mock(rate=1000)]))
     confirmer._run = run_of
     confirmed = confirmer.confirm_highest()
     text = conclude(confirmed.run, None, confirmed.missed_rate)
@@ -144,14 +162,14 @@ def test_a_machine_that_slows_after_the_search_is_not_said_to_hold_nothing(holds
 
 def test_a_setting_that_failed_its_fresh_run_is_no_runner_up():
     failing, *others = (Mock(rate=rate, search=1) for rate in (1000, 995, 900))
-    confirmer = Confirmer(None, Mock(wanted_rate=None, is_hurried=False), Mock(highest=[failing, *others]))
+    confirmer = Confirmer(None, Mock(wanted_rate=None, is_hurried=False), Mock(found=0, highest=[failing, *others]))
     confirmer._run = lambda finalist, _: Mock(overloaded=finalist is failing, limits=[])
     confirmer._quickest = lambda run, best, rest: Confirmed(run, [best, *rest])
     assert confirmer.confirm_highest().finalists == others
 
 
 def test_one_device_that_holds_the_wanted_rate_at_last_is_enough():
-    confirmer = Confirmer(None, Mock(wanted_rate=600.5), Mock(highest=[Mock(rate=1000)]))
+    confirmer = Confirmer(None, Mock(wanted_rate=600.5), Mock(found=0, highest=[Mock(rate=1000)]))
     confirmer._run = lambda _, rate: Mock(rate=rate, overloaded=False, limits=[])
     confirmed = confirmer.confirm_highest()
     assert confirmed.holds_wanted_rate and confirmed.run.rate == 600.5

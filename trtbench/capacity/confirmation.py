@@ -10,9 +10,9 @@ from trtbench.spec import metrics
 from trtbench.spec.result import Run
 from trtbench.units import format_rate
 
-from .finalists import CONFIRM_MOST_S, CONFIRM_S, Finalist, Finalists
+from .finalists import CONFIRM_MOST_S, Finalist, Finalists
 from .goal import Goal
-from .search import CLOSE, FINALISTS, HEAVY, latency_of, round_down
+from .search import CLOSE, CONFIRM_S, FINALISTS, HEAVY, latency_of, round_down
 
 _REQUESTS = 2000  # that a confirming run should have
 # Of the rate that the search found. The first leaves room for another process and other arrivals.
@@ -30,7 +30,7 @@ class Confirmed(NamedTuple):
     run: Run
     finalists: list[Finalist]  # the run's own, and then the runners-up
     holds_wanted_rate: bool = False
-    missed_rate: float | None = None  # the search's own, if fresh runs fell far short of it
+    missed_rate: float | None = None  # the search's own, if later runs fell far short of it
 
 
 class Confirmer:
@@ -62,7 +62,7 @@ class Confirmer:
         shares = (0.99, *_SHARES) if ranked[0].rate > HEAVY else _SHARES
         attempts = len(shares) - 1 - self._runs_made // 2 if is_hurried else 2 * len(shares) - 1
         wanted = self._goal.wanted_rate or math.inf
-        found = min(ranked[0].rate, wanted)
+        found = min(max(ranked[0].rate, self._finalists.found), wanted)
         for attempt in range(attempts):
             # What has let one down twice is likely to let the others down too.
             least_lowerings = attempt + 1 if is_hurried and attempt else attempt // 2

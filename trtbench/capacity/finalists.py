@@ -1,8 +1,8 @@
 """Searching each space in a worker of its own, and gathering the best settings of them all."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from trtbench.errors import GpuMemoryError, InputError
 from trtbench.measure.case import Case
@@ -16,15 +16,15 @@ from trtbench.stats.arrivals import busiest_start
 
 from .goal import Goal, with_setting
 from .progress import TrafficCount
-from .search import Search, Setting, Space, Try, round_down
+from .search import CONFIRM_S, Search, Setting, Space, Try, round_down
+from .steadiness import is_steady, steadied
 
-CONFIRM_S = 4.0  # the least that a confirming run takes
 CONFIRM_MOST_S = 20.0
 _MOST_IN_A_PROBE = 200_000
 _TRACE_TIMES = 3  # how much longer a trace is replayed than other traffic
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Finalist:
     """A setting that a search puts forward."""
 
@@ -51,23 +51,24 @@ def start_search(
 ) -> Search:
     """A search whose probes go to this worker."""
     fewest = goal.fewest_requests
+    space = replace(space, has_graph=serving.has_graph, confirm_s=loaded.duration_s or CONFIRM_S)
     if trace := trace_of(loaded):
-        space = dataclasses.replace(space, trace_rate=trace.rate_per_s)
+        space = replace(space, trace_rate=trace.rate_per_s)
 
     def probe(setting: Setting, rate: float | None, count: int, seconds: float) -> Served:
         settings = with_setting(loaded, setting, rate)
         if rate and trace:
             seconds *= _TRACE_TIMES
         count = min(max(count, round((rate or 0) * seconds)), _MOST_IN_A_PROBE)
-        settings = dataclasses.replace(settings, iterations=count, duration_s=None)
+        settings = replace(settings, iterations=count, duration_s=None)
         traffic = traffic_of(with_laps(settings, count), setting.max_batch, fewest=fewest)
         if not rate:  # full batches, back to back
-            traffic = dataclasses.replace(traffic, rate_per_s=None, seconds=seconds, count=count)
+            traffic = replace(traffic, rate_per_s=None, seconds=seconds, count=count)
             return serving.probe(traffic)
         if trace:
             utilisation = rate / search.ceilings[setting.max_batch, setting.streams]
             first = busiest_start(trace.seconds, utilisation, traffic.count)
-            traffic = dataclasses.replace(traffic, first=first, speed=rate / trace.rate_per_s)
+            traffic = replace(traffic, first=first, speed=rate / trace.rate_per_s)
         if counter:
             counter.probing(traffic.count / rate)
         return serving.probe(traffic)
@@ -86,6 +87,7 @@ class Finalists:
         self.holding: list[Finalist] = []  # those that keep the limits at the wanted rate
         self.highest: list[Finalist] = []  # each with the highest rate at which it keeps them
         self.simplest: list[Finalist] = []  # to show how far off it is, if none keeps them
+        self.found = 0.0  # the highest rate that held at all, steady or not
 
     def search(self, rate: float | None) -> None:
         """Look for settings that hold this rate. With none, or failing that, find the highest."""
@@ -97,7 +99,7 @@ class Finalists:
         refusals = []
         for settings, space in self._spaces:
             try:
-                timed = dataclasses.replace(space, seconds=share * space.seconds)
+                timed = replace(space, seconds=share * space.seconds)
                 self._search_space(settings, timed, rate)
             except InputError as error:  # the given shapes may fit another profile
                 refusals.append(error)
@@ -113,7 +115,7 @@ class Finalists:
             most_streams = max(streams for _, streams in pairs)
             loaded = with_setting(settings, Setting(most_streams, 0.0, largest_batch))
             try:
-                admitted = dataclasses.replace(space, pairs=self._admitted(loaded, pairs))
+                admitted = replace(space, pairs=self._admitted(loaded, pairs))
                 case = Case(goal.model.stem, goal.model, loaded)
                 with self._harness.serving(case, f"Searching {goal.name}") as serving:
                     search = start_search(goal, serving, loaded, admitted, self.traffic_count)
@@ -138,7 +140,7 @@ class Finalists:
         excess = {}
         for batch, streams in pairs:
             settings = with_setting(loaded, Setting(streams, 0.0, batch))
-            settings = dataclasses.replace(settings, duration_s=0.0, rounds=None)
+            settings = replace(settings, duration_s=0.0, rounds=None)
             run = self._goal.measure(self._harness, settings, loaded, "Measuring")
             excess[batch, streams] = max(map(limits.excess, limits.check(run, bounds)))
         kept = [pair for pair in pairs if not excess[pair]]
@@ -146,9 +148,13 @@ class Finalists:
 
     def _gather(self, search: Search, loaded: RunSettings, rate: float | None) -> None:
         best = search.lowest_latencies(rate) if rate else []
+        if best and 2 * best[0][1] > search.ceiling(best[0][0]) and not is_steady(search, *best[0]):
+            best = []
         finalists = self.holding
         if not best and not self.holding:
             best = search.highest_rates()
+            self.found = max([self.found, *(found for _, found in best)])
+            best = steadied(search, best)
             finalists = self.highest
         for setting, claimed_rate in best:
             search.fill_curve(setting, claimed_rate)

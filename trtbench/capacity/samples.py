@@ -27,6 +27,7 @@ from .goal import Goal, with_setting
 from .last_plan import LastPlan
 from .search import ROUGHLY, Search, Setting, Space, round_down
 from .space import Choices, batch_limits, inputs_of, space_of, usable_ranges
+from .steadiness import steadied
 
 _OF_BUILD = (*flags.FOR_BUILD, *flags.named("--runtime --device --plugin"))
 _GRID_LENGTHS = 5
@@ -176,7 +177,7 @@ class SamplePlanner:
         ceiling = max(search.ceilings.values())
         capacity = None
         if self._goal.fewest_requests / ceiling < _PADDED_SEARCH_S / 6:
-            for setting, rate in search.highest_rates()[:1]:
+            for setting, rate in steadied(search, search.highest_rates())[:1]:
                 failing = [tried.rate for tried in search.tries[setting] if not tried.passed]
                 if min([ceiling, *failing]) <= ROUGHLY * rate:
                     capacity = rate

@@ -11,6 +11,7 @@ from trtbench.spec.result import Summary
 from trtbench.spec.traffic import Served
 
 FINALISTS = 3
+CONFIRM_S = 4.0  # the least that a confirming run takes
 _GAIN = 1.03  # a setting that is larger must be this much better
 CLOSE = 1.02  # a rate is known well enough once one this much higher has failed
 ROUGHLY = 1.1  # the same, once a search has no time left
@@ -59,6 +60,8 @@ class Space:
     overlaps: bool = False  # whether several queues share a GPU
     trace_rate: float = 0.0  # as it was recorded, if the traffic is a trace
     seconds: float = math.inf  # of traffic, after which it makes only the probes that it must
+    has_graph: bool = False  # whether a batch takes the host only one launch
+    confirm_s: float = CONFIRM_S  # how long a confirming run is
 
 
 def latency_of(metrics: Mapping[str, Summary]) -> float:
@@ -89,7 +92,7 @@ class Search:
 
     def __init__(self, probe: Probe, space: Space, bounds: Sequence[tuple[Figure, float]], fewest: int) -> None:
         self._probe = probe
-        self._space = space
+        self.space = space
         self._bounds = bounds
         self._fewest = fewest
         on_service = [bound for figure, bound in bounds if figure.key != "queue_ms"]
@@ -98,38 +101,42 @@ class Search:
         self.tries: defaultdict[Setting, list[Try]] = defaultdict(list)
         self.ceilings: dict[tuple[int, int], float] = {}
         self._service_s: dict[tuple[int, int], float] = {}
-        self._left_s = space.seconds
+        self.spent_s = 0.0  # of traffic so far
         self._slowest_s = min(_SLOWEST_S, space.seconds / 3)
         self._survey()
+
+    @property
+    def _left_s(self) -> float:
+        return self.space.seconds - self.spent_s
 
     def _survey(self) -> None:
         """Measure the ceilings in a closed loop. Rule out what is larger and no faster."""
         batches: defaultdict[int, list[int]] = defaultdict(list)
-        for batch, streams in self._space.pairs:
+        for batch, streams in self.space.pairs:
             batches[streams].append(batch)
-        gain = 1 if self._space.overlaps else _GAIN  # their ceiling understates what they hold
+        gain = 1 if self.space.overlaps else _GAIN  # their ceiling understates what they hold
         for streams in batches:
             known = len(self.ceilings)
             without_gain = 0
             for batch in batches[streams]:
-                count = batch * max(4 * streams, self._space.mix // batch)
+                count = batch * max(4 * streams, self.space.mix // batch)
                 served = self._probe(Setting(streams, 0.0, batch), None, count, 0.06)
                 load = served.load
-                rate = (not self._space.mix and load.ceiling_per_s) or load.achieved_per_s
-                self._left_s -= load.requests / load.achieved_per_s
-                if self._space.overlaps:
+                rate = (not self.space.mix and load.ceiling_per_s) or load.achieved_per_s
+                self.spent_s += load.requests / load.achieved_per_s
+                if self.space.overlaps:
                     # Queues that all start full run dry one by one, and the last runs alone.
                     paced = self._probe(Setting(streams, 0.0, batch), 1.2 * rate, count, 0).load
                     rate = max(rate, paced.achieved_per_s if paced.requests >= count else 0)
                 service_s = (served.metrics["service_ms"].median or 0) / 1e3
-                if rate > gain * self._best_within(batch, streams) or not self._space.prunes:
+                if rate > gain * self._best_within(batch, streams) or not self.space.prunes:
                     self.ceilings[batch, streams] = rate
                     self._service_s[batch, streams] = service_s
                     without_gain = 0
                 else:
                     without_gain += 1
                 # The first that is too slow when full stays, since its batches need not fill.
-                if self._space.prunes and (without_gain == 2 or service_s > self._budget_s):
+                if self.space.prunes and (without_gain == 2 or service_s > self._budget_s):
                     break
             if len(self.ceilings) == known:
                 break
@@ -141,15 +148,15 @@ class Search:
         ]
         return max(rates, default=0)
 
-    def _ceiling(self, setting: Setting) -> float:
+    def ceiling(self, setting: Setting) -> float:
         return self.ceilings[setting.max_batch, setting.streams]
 
     def _settings(self, batch: int, streams: int) -> list[Setting]:
         """The pair with each delay that is worth a try."""
-        delays = self._space.delays
+        delays = self.space.delays
         if delays is None:
             spare_s = max(self._budget_s - self._service_s[batch, streams], self._budget_s / 3)
-            longest_s = self._space.longest_delay_s
+            longest_s = self.space.longest_delay_s
             delays = [0.0]
             if batch > 1 and min(spare_s, longest_s) < math.inf:
                 delays += [min(float(f"{share * spare_s:.0e}"), longest_s) for share in _DELAYS]
@@ -160,18 +167,21 @@ class Search:
 
     def _try_exactly(self, setting: Setting, rate: float, seconds: float = 2 * _SHORT_S) -> Try:
         """Probe a rate. A failure far from saturation may be one stall, and is tried once more."""
+        tried = self.try_once(setting, rate, seconds)
+        typical_s = (tried.served.metrics["request_ms"].p90 or math.inf) / 1e3
+        if tried.passed or tried.served.load.overloaded or typical_s > self._budget_s / 2:
+            return tried
+        return self.try_once(setting, rate, seconds)
+
+    def try_once(self, setting: Setting, rate: float, seconds: float) -> Try:
         if self._bounds and seconds > _CURVE_S:
             seconds = max(seconds, min(30 * self._budget_s, _LONG_S))
         count = max(round(min(_WANTED, rate * 2 * _LONG_S)), self._fewest, 20)
-        for _ in range(2):
-            served = self._probe(setting, rate, count, seconds)
-            self._left_s -= served.load.requests / served.load.achieved_per_s
-            passed = not served.load.overloaded and all(
-                figure.metric.keeps(bound, self._value(figure, served)) for figure, bound in self._bounds
-            )
-            typical_s = (served.metrics["request_ms"].p90 or math.inf) / 1e3
-            if passed or served.load.overloaded or typical_s > self._budget_s / 2:
-                break
+        served = self._probe(setting, rate, count, seconds)
+        self.spent_s += served.load.requests / served.load.achieved_per_s
+        passed = not served.load.overloaded and all(
+            figure.metric.keeps(bound, self._value(figure, served)) for figure, bound in self._bounds
+        )
         tried = Try(rate, served, passed)
         self.tries[setting] = [other for other in self.tries[setting] if other.rate != rate]
         self.tries[setting].append(tried)
@@ -184,10 +194,10 @@ class Search:
 
     def _highest(self, setting: Setting, passing: float = 0.0, failing: float = 0.0, is_fine: bool = False) -> float:
         """The highest rate that passes, or 0. It is known to pass and to fail at these."""
-        failing = failing or self._usable * self._ceiling(setting) * CLOSE
+        failing = failing or self._usable * self.ceiling(setting) * CLOSE
         if not passing:
             for share in _FIRST_TRIES:
-                rate = share * self._ceiling(setting)
+                rate = share * self.ceiling(setting)
                 if self.tries[setting] and self._fewest / rate > self._slowest_s:
                     break
                 tried = self._try(setting, rate)
@@ -206,7 +216,7 @@ class Search:
 
     def _holds_at_all(self, setting: Setting) -> bool:
         """One probe, in place of the many that a hopeless setting would take."""
-        rate = max(_FIRST_TRIES[-1] * self._ceiling(setting), self._fewest / self._slowest_s)
+        rate = max(_FIRST_TRIES[-1] * self.ceiling(setting), self._fewest / self._slowest_s)
         return self._try(setting, rate).passed
 
     def highest_rates(self) -> list[tuple[Setting, float]]:
@@ -260,8 +270,8 @@ class Search:
 
     def _near_trace_rate(self, setting: Setting) -> float:
         """Where a delay shows whether it gathers a trace's bursts, which other rates stretch or squeeze."""
-        quick = max(self._space.trace_rate, self._fewest / (2 * _LONG_S))
-        return self._space.trace_rate and min(quick, 0.7 * self._ceiling(setting))
+        quick = max(self.space.trace_rate, self._fewest / (2 * _LONG_S))
+        return self.space.trace_rate and min(quick, 0.7 * self.ceiling(setting))
 
     def _roughly(self, setting: Setting, most: float) -> float:
         """A rate that passes and is not far below the `most`, or 0."""
@@ -274,7 +284,7 @@ class Search:
         """A limit close to one request's own time holds only while requests seldom meet."""
         quickest = min(self._service_s, key=self._service_s.__getitem__)
         setting = self._settings(*quickest)[0]
-        rate = _FIRST_TRIES[-1] * self._ceiling(setting) / 4
+        rate = _FIRST_TRIES[-1] * self.ceiling(setting) / 4
         while self._fewest / rate <= self._slowest_s and self._left_s > 0:
             tried = self._try(setting, rate)
             if tried.passed:
@@ -284,7 +294,7 @@ class Search:
 
     def _settled(self, setting: Setting, rate: float) -> float:
         """The rate that holds in longer probes. A short one flatters a nearly saturated queue."""
-        settled, failing = rate, min(_GAIN * rate, self._usable * self._ceiling(setting))
+        settled, failing = rate, min(_GAIN * rate, self._usable * self.ceiling(setting))
         for share in (1, 0.975, 0.95, 0.9):
             if self._left_s <= 0:
                 break
@@ -299,7 +309,7 @@ class Search:
         """The best few settings that keep the limits at this rate, best first."""
         figure = self._bounds[0][0] if self._bounds else Figure("request_ms", "p99")
         tries: dict[Setting, Try] = {}
-        spared_s = self._space.seconds / 2  # to find the highest rate, should none hold this one
+        spared_s = self.space.seconds / 2  # to find the highest rate, should none hold this one
 
         def latency(setting: Setting) -> float:
             return self._value(figure, tries[setting].served)

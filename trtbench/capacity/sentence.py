@@ -9,7 +9,7 @@ from .confirmation import holds_traffic
 
 
 def conclude(best: Run, wanted: float | None, missed_rate: float | None) -> str:
-    """The answer, where the user may have `wanted` a rate, and fresh runs missed the search's."""
+    """The answer, where the user may have `wanted` a rate, and later runs missed the search's."""
     if not best.overloaded and all(limit.passed for limit in best.limits):
         text = _holding(best, wanted)
     elif missed_rate and not holds_traffic(best):
@@ -18,7 +18,7 @@ def conclude(best: Run, wanted: float | None, missed_rate: float | None) -> str:
         text = f"No setting keeps the limits: {_shortfall(best)}."
     if missed_rate:
         text += (
-            f" The search had found {_count(missed_rate)} requests/s, which fresh runs did not "
+            f" The search had found {_count(missed_rate)} requests/s, which later runs did not "
             "hold, so on a steadier machine it may hold more."
         )
     return text
