@@ -105,6 +105,12 @@ def test_a_rate_must_outlast_the_host_s_slow_spells(slower, has_graph, share):
     assert share * 0.99 <= rate / best[0][1] <= min(share + 0.1, 1) and bool(others) == (share == 1)
 
 
+def test_a_rate_that_was_never_steady_is_not_claimed_when_time_runs_out():
+    search = Mock(spent_s=0, space=Space([], confirm_s=20))
+    search.try_once = lambda *_: setattr(search, "spent_s", search.spent_s + 20) or Mock(passed=False)
+    assert steadied(search, [(Setting(1, 0, 1), 1000)])[0][1] == 500
+
+
 def test_of_settings_with_one_capacity_the_quickest_wins():
     probe = device(0, 1, 0)
 

@@ -3,8 +3,8 @@
 from .search import Search, Setting, round_down
 
 _PROBES = 3  # that must pass in a row, each as long as a confirming run
-_SHARES = (1, 0.96, 0.9, 0.8, 0.7, 0.6, 0.5)  # of the rate. A spell has made launches 1.7 times as slow
-_MOST_S = 36.0  # of traffic, after which the last rate stands
+_SHARES = (1, 0.95, 0.85, 0.75, 0.65, 0.57, 0.5)  # of the rate. A spell has made launches 1.7 times as slow
+_MOST_S = 36.0  # of traffic, after which it takes the last share
 _BUSY_HOST = 10_000  # batches a second, from which it sets the pace even of a graph
 
 
@@ -25,9 +25,11 @@ def steadied(search: Search, best: list[tuple[Setting, float]]) -> list[tuple[Se
     if not best:
         return best
     (setting, found), *others = best
-    until_s = search.spent_s + min(_MOST_S, search.space.seconds)
+    until_s = search.spent_s + _MOST_S
     for share in _SHARES:
         rate = round_down(share * found)
-        if is_steady(search, setting, rate) or search.spent_s > until_s:
+        if share == _SHARES[-1]:
+            search.try_once(setting, rate, search.space.confirm_s)  # for its figures
+        elif search.spent_s < until_s and is_steady(search, setting, rate):
             break
     return [(setting, rate), *(other for other in others if share == 1 or other[1] <= rate)]
