@@ -105,6 +105,13 @@ def test_a_rate_must_outlast_the_host_s_slow_spells(slower, has_graph, share):
     assert share * 0.99 <= rate / best[0][1] <= min(share + 0.1, 1) and bool(others) == (share == 1)
 
 
+@pytest.mark.parametrize("rate, steady", [(19_000, 19_000), (21_000, 19_900)])
+def test_a_graph_hides_the_host_only_below_so_many_batches(rate, steady):
+    search = Mock(spent_s=0, space=Space([], has_graph=True))
+    search.try_once.return_value.passed = False
+    assert steadied(search, [(Setting(1, 0, 2), rate)])[0][1] == steady
+
+
 def test_a_rate_that_was_never_steady_is_not_claimed_when_time_runs_out():
     search = Mock(spent_s=0, space=Space([], confirm_s=20))
     search.try_once = lambda *_: setattr(search, "spent_s", search.spent_s + 20) or Mock(passed=False)

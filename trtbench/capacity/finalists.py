@@ -66,7 +66,7 @@ def start_search(
             traffic = replace(traffic, rate_per_s=None, seconds=seconds, count=count)
             return serving.probe(traffic)
         if trace:
-            utilisation = rate / search.ceilings[setting.max_batch, setting.streams]
+            utilisation = rate / search.ceiling(setting)
             first = busiest_start(trace.seconds, utilisation, traffic.count)
             traffic = replace(traffic, first=first, speed=rate / trace.rate_per_s)
         if counter:

@@ -129,7 +129,7 @@ def _differ(what: str, base: Any, new: Any) -> bool:
 def _is_unlike(what: str, base: Run, new: Run, live: bool) -> bool:
     """Whether a difference would pass for a change in the engine."""
     if what == "graph":  # who captured it, or why there is none, is shown but not refused
-        return len({run.method.graph in ("captured", "runtime") for run in (base, new)}) > 1
+        return base.method.has_graph != new.method.has_graph
     if what == "shapes":  # a tensor may have been renamed
         if base.shapes.keys() == new.shapes.keys():
             return True

@@ -26,7 +26,7 @@ class Serving:
         self._worker = sampler.worker
         self._progress = progress
         self.environment = sampler.run.environment
-        self.has_graph = sampler.run.method.graph in ("captured", "runtime")
+        self.has_graph = sampler.run.method.has_graph
         # For each model, the least and the most samples that it can run at once.
         self._batches = [sampler.model.answer.batches]
         for other in sampler.trial.colocated:

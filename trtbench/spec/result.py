@@ -182,6 +182,10 @@ class Method:
     company: int | None = None
     cores: tuple[int, ...] | None = None  #: those that its processes were held to
 
+    @property
+    def has_graph(self) -> bool:
+        return self.graph in ("captured", "runtime")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Slice:

@@ -136,7 +136,7 @@ def _settings(run: Run, traffic: Load, route: Route) -> Iterator[str]:
     kind = "KIND_CPU" if run.on_cpu else "KIND_GPU"
     profile = f' profile: ["{route.opt_profile}"]' if (run.engine.profiles or 1) > 1 else ""
     yield f"instance_group [{{ count: {run.method.streams or 1} kind: {kind}{profile} }}]"
-    if run.method.graph not in ("captured", "runtime") or run.method.provider:
+    if not run.method.has_graph or run.method.provider:
         return
     if _shapes_vary(run, route):
         yield "# NOT MEASURED: the run had a graph for every shape, and these settings have none."
