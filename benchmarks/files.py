@@ -1,9 +1,9 @@
 """Reading and writing large files. The inputs are made up, and no GPU is needed."""
 
-import dataclasses
 import gc
 import statistics
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _steps(folder, count):
         (past / f"{day}.json").write_text(result_json.render(_suite(count, day)))
     (path := folder / "new.json").write_text(result_json.render(new))
     entry = Entry("", [path], [RunSettings()], CompareSettings())
-    entries = [dataclasses.replace(entry, name=sweep.name) for sweep in new.sweeps]
+    entries = [replace(entry, name=sweep.name) for sweep in new.sweeps]
     yield None
     judged = compare(old, path, RunSettings(layers=True))
     yield "`compare`"

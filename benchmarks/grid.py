@@ -1,8 +1,8 @@
 """Every setting of a grid at one rate. It prints their number, and those that keep the p99."""
 
-import dataclasses
 import itertools
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench import LoadSettings, RunSettings
@@ -18,7 +18,7 @@ def holding(serving, rate, limit_ms):
     for streams, batch in itertools.product(STREAMS, BATCHES):
         full = Traffic(count=1, seconds=0.1, max_batch=batch, streams=streams)
         for delay in DELAYS_MS if serving.probe(full).load.achieved_per_s > 0.97 * rate else ():
-            own = dataclasses.replace(full, rate_per_s=rate, count=int(rate), max_delay_s=delay / 1e3)
+            own = replace(full, rate_per_s=rate, count=int(rate), max_delay_s=delay / 1e3)
             served = serving.probe(own)
             if not served.load.overloaded and served.metrics["request_ms"].p99 <= limit_ms:
                 yield f"batch {batch}, {delay} ms, {streams} streams"

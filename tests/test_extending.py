@@ -1,7 +1,7 @@
 """One declaration is enough for a metric or a setting to work everywhere."""
 
-import dataclasses
 import json
+from dataclasses import dataclass, replace
 
 import pytest
 
@@ -25,7 +25,7 @@ def wobble(monkeypatch):
 
 def run(hertz, name="net"):
     plain = results.run(name, created=f"2026-01-01T00:00:{hertz:02.0f}Z")
-    return dataclasses.replace(plain, metrics=plain.metrics | {"wobble_hz": results.summary(hertz)})
+    return replace(plain, metrics=plain.metrics | {"wobble_hz": results.summary(hertz)})
 
 
 @pytest.mark.parametrize("name", WITH_METRICS)
@@ -64,7 +64,7 @@ def test_a_setting_cannot_leave_its_meaning_out():
     with pytest.raises(TypeError, match="'replay' and 'comparability'"):
         setting(0, Flag("--x", ""), group="advanced", needs=None, rebuild=False)
 
-    @dataclasses.dataclass(frozen=True, kw_only=True)
+    @dataclass(frozen=True, kw_only=True)
     class Forgetful(Settings):
         bare: int = 0
 

@@ -1,9 +1,9 @@
 """Commands compile side by side, and have the GPU to themselves to measure."""
 
-import dataclasses
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -74,7 +74,7 @@ def test_nothing_compiles_while_another_command_measures(standin):
 def test_only_an_rtx_engine_with_no_kernels_yet_will_compile(host, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(host.folder))
     rtx = locate(host.engine("mlp"), None, host.folder)
-    classic = dataclasses.replace(rtx, header=Header(flavour="tensorrt"))
+    classic = replace(rtx, header=Header(flavour="tensorrt"))
     assert kernel_cache.will_compile(rtx, RunSettings())
     assert not kernel_cache.will_compile(classic, RunSettings())
     assert not kernel_cache.will_compile(rtx, RunSettings(use_runtime_cache=False))

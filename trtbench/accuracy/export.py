@@ -1,6 +1,6 @@
 """Exporting a module and holding the export to it, so that a wrong export is no wrong engine."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -37,7 +37,7 @@ def as_onnx(
             notices.append(notice("export-unchecked", message))
     is_fit = examples == "used" or (examples == "unless blank" and not exported.is_blank)
     if is_fit and not settings.build.quantised_types:
-        settings = dataclasses.replace(settings, inputs=(*exported.inputs, *settings.inputs))
+        settings = replace(settings, inputs=(*exported.inputs, *settings.inputs))
     return path, settings, notices
 
 

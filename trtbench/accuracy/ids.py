@@ -1,9 +1,9 @@
 """Generated ids that cover their table, without which a check of the outputs means little."""
 
 import contextlib
-import dataclasses
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.build import built_from
@@ -52,7 +52,7 @@ def ranges_in(text: str, harness: Harness, model: Path, settings: RunSettings) -
 
 
 def with_ranges(settings: RunSettings, ranges: Sequence[str]) -> RunSettings:
-    return dataclasses.replace(settings, inputs=(*settings.inputs, *ranges))
+    return replace(settings, inputs=(*settings.inputs, *ranges))
 
 
 def ids_not_covered(harness: Harness, model: Path, settings: RunSettings) -> list[Notice]:

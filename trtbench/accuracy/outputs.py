@@ -1,10 +1,10 @@
 """A model's outputs against their reference."""
 
-import dataclasses
 import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def _over_samples(name: str, samples: list[OutputCheck], outputs: Arrays, refere
 
     worst = max(samples, key=gravity)
     failed = sum(not sample.passed for sample in samples)
-    return dataclasses.replace(
+    return replace(
         worst,
         name=name,
         problem=worst.problem and f"{worst.problem}; {failed:,} of {len(samples):,} samples fail",

@@ -1,10 +1,9 @@
 """The builds of a search in the cache, which keeps all their files, and also their failures."""
 
 import contextlib
-import dataclasses
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtbench import codec
@@ -55,7 +54,7 @@ def store(key: str, build: KeptBuild) -> None:
 
 
 def store_failure(key: str, error: TrtbenchError, scratch_file: Path) -> None:
-    problem = dataclasses.replace(Problem.of(error), remedy=None)
+    problem = replace(Problem.of(error), remedy=None)
     with contextlib.suppress(TrtbenchError):
         disk.write_text(scratch_file, json.dumps(codec.encode(problem)))
         report = cache.BuildReport(disk.digest(scratch_file), Engine(), [])

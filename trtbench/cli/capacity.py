@@ -1,6 +1,6 @@
 """`trtbench capacity`"""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,7 +79,7 @@ def capacity(
 def _reworded(*names: str) -> list[Flag]:
     helps = _SEARCHED | _REWORDED
     named = [flags.BY_NAME[name] for name in names]
-    return [dataclasses.replace(flag, help=helps.get(flag.name, flag.help)) for flag in named]
+    return [replace(flag, help=helps.get(flag.name, flag.help)) for flag in named]
 
 
 COMMAND = Command(

@@ -1,6 +1,6 @@
 """`trtbench debug`"""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -112,7 +112,7 @@ def _reworded(*members: Flag) -> list[Flag]:
     reworded = []
     for flag in dict.fromkeys(members):
         if flag.name != "--no-check":
-            reworded.append(dataclasses.replace(flag, help=_REWORDED.get(flag.name, flag.help)))
+            reworded.append(replace(flag, help=_REWORDED.get(flag.name, flag.help)))
     return reworded
 
 

@@ -1,8 +1,8 @@
 """What every command that measures goes through: progress, workers, the journal and the output."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 
 from trtbench.errors import InputError, MachineError
 from trtbench.measure.harness import Harness
@@ -31,7 +31,7 @@ def measure_and_write(
         if journal:
             warn(journal.notices)
             warnings = [*result.warnings, *journal.reuse_notices()]
-            result = dataclasses.replace(result, warnings=warnings)
+            result = replace(result, warnings=warnings)
         try:
             out.write(result)
         finally:

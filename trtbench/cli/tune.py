@@ -1,6 +1,6 @@
 """`trtbench tune`"""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -84,7 +84,7 @@ def tune(
 
 _PANELS = {"The search": list(flags.TUNE)}
 for _title, _members in flags.FOR_TUNE.items():
-    _PANELS[_title] = [dataclasses.replace(flag, help=_REWORDED.get(flag.name, flag.help)) for flag in _members]
+    _PANELS[_title] = [replace(flag, help=_REWORDED.get(flag.name, flag.help)) for flag in _members]
 COMMAND = Command(
     tune,
     _PANELS,

@@ -1,14 +1,14 @@
 """The git commit and branch that the user's working directory is at."""
 
-import dataclasses
 import os
 import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from trtbench.spec.result import Run
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Checkout:
     """The place in a git repository's history that a working directory is at."""
 
@@ -16,7 +16,7 @@ class Checkout:
     branch: str | None = None  # None if it is detached
 
     def stamped(self, runs: Sequence[Run]) -> list[Run]:
-        return [dataclasses.replace(run, commit=self.commit, branch=self.branch) for run in runs]
+        return [replace(run, commit=self.commit, branch=self.branch) for run in runs]
 
 
 def checkout() -> Checkout:

@@ -1,10 +1,10 @@
 """Many samples, in a folder or a JSON file. Each stands for some plain `--input` values."""
 
 import contextlib
-import dataclasses
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ def as_typed(settings: RunSettings) -> RunSettings:
         inputs.append(text)
     if tuple(inputs) == settings.inputs:
         return settings
-    return dataclasses.replace(settings, inputs=tuple(inputs))
+    return replace(settings, inputs=tuple(inputs))
 
 
 def _count_in_json(text: str) -> int:

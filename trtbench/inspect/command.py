@@ -1,6 +1,6 @@
 """`inspect`: what an engine file or an ONNX model is."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError, NoGpuError, TrtbenchError, expected
@@ -72,4 +72,4 @@ def _with_work(contents: Contents) -> Contents:
         return contents
     run = with_work(Run(name="", layers=contents.layers))
     parameters = run.work.parameters if run.work else None
-    return dataclasses.replace(contents, layers=run.layers, flops=run.flops, parameters=parameters)
+    return replace(contents, layers=run.layers, flops=run.flops, parameters=parameters)

@@ -1,7 +1,7 @@
 """Why a run with layers is as slow as it is: its work, its card's roofs, and what to try."""
 
 import contextlib
-import dataclasses
+from dataclasses import replace
 
 from trtbench.build import built_from
 from trtbench.errors import TrtbenchError
@@ -30,7 +30,7 @@ def explained(harness: Harness, run: Run, settings: RunSettings) -> Run:
         except TrtbenchError as error:
             problems = [f"No layer has a bound, since the card's roofs were not measured. {error}"]
         notices = [notice("no-roofs", problem) for problem in problems]
-        run = dataclasses.replace(run, warnings=[*run.warnings, *notices])
+        run = replace(run, warnings=[*run.warnings, *notices])
     return with_advice(run)
 
 

@@ -1,8 +1,8 @@
 """The figures of traffic whose requests wait in a queue for each bucket."""
 
-import dataclasses
 from array import array
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,17 +35,17 @@ def served(parts: Sequence[Part], due: Floats, traffic: Traffic, arrivals: str) 
         by_bucket[str(part.bucket)] = own
         overloaded |= own.load.overloaded and (len(parts) == 1 or _has_backlog(part, due))
     timeline, requests = _merged(parts)
-    counted = dataclasses.replace(traffic, count=requests.size)
+    counted = replace(traffic, count=requests.size)
     whole = request_times.served(timeline, due[requests], counted, arrivals, overloaded)
     ceiling = whole.load.achieved_per_s if not traffic.rate_per_s else None
     slices = []
     for name, own in by_bucket.items():
         slices.append(Slice(name=name, metrics=own.metrics, samples=own.load.requests))
-    load = dataclasses.replace(
+    load = replace(
         whole.load, ceiling_per_s=ceiling and rounded(ceiling), buckets=list(traffic.buckets), by_bucket=slices
     )
     bucket_pools = {name: own.pools for name, own in by_bucket.items()}
-    return dataclasses.replace(whole, load=load, bucket_pools=bucket_pools)
+    return replace(whole, load=load, bucket_pools=bucket_pools)
 
 
 def _has_backlog(part: Part, due: Floats) -> bool:

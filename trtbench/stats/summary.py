@@ -1,8 +1,8 @@
 """Samples reduced to the figures that are printed and stored."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -115,7 +115,7 @@ class Series:
         count = sum(part.count for part in parts)
         mean = float(sum(part._sum for part in parts)) / count
         variance = max(float(sum(part._squares for part in parts)) / count - mean**2, 0)
-        return dataclasses.replace(
+        return replace(
             kept,
             count=count,
             min=rounded(min(part._least for part in parts)),

@@ -1,9 +1,9 @@
 """Which of a suite's cases to run: --filter and --shard."""
 
-import dataclasses
 import fnmatch
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from trtbench.errors import InputError, suggest
 from trtbench.spec.result import Result
@@ -12,7 +12,7 @@ from trtbench.units import listed
 from .suite_file import Entry
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Selection:
     """The part of a suite that one command runs."""
 

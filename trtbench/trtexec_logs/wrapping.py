@@ -3,10 +3,9 @@
 Wrapping leaves no line longer than some width, and unmarked pieces after those that reach it.
 """
 
-import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, pairwise
 
 from . import grammar, margins
@@ -126,7 +125,7 @@ def _find_wrap(lines: Sequence[str]) -> _Wrap | None:
         return None
     cuts_words = _cuts_words(lines, wrap)
     leaves_room = any(len(line) < width - 1 and (" = " in line or not _is_gap(line, rest)) for line, rest in breaks)
-    return dataclasses.replace(
+    return replace(
         wrap,
         at_spaces=leaves_room and not cuts_words,
         is_trimmed=not any(len(line) == width and line.endswith(" ") for line in lines),

@@ -1,12 +1,12 @@
 """The answer to each request. Imports are late, so that a worker pays only for what it uses."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
@@ -208,7 +208,7 @@ class Service:
         first = self._workload
         models = [workload.served for workload in (first, *self._colocated)]
         served = measure(models, request.traffics, lambda: first.energy().joules)
-        return served if request.pools else dataclasses.replace(served, pools={}, bucket_pools={})
+        return served if request.pools else replace(served, pools={}, bucket_pools={})
 
     @answer.register
     def _sensors(self, request: protocol.ReadSensors) -> Reading | None:
@@ -314,7 +314,7 @@ class Service:
     def _inspect(self, request: protocol.Inspect) -> Contents:
         if isinstance(request.source, str):
             model = _load_model(self._worker(request.settings, ("sensors",)), request.source)
-            tensors = [dataclasses.replace(tensor, example=None) for tensor in model.tensors]
+            tensors = [replace(tensor, example=None) for tensor in model.tensors]
             return Contents(tensors=tensors)
         if request.source.header:  # with no GPU, TensorRT would be imported in vain
             if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # the driver is slow to say the same

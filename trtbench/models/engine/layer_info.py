@@ -1,9 +1,9 @@
 """What an engine's layers are, from the inspector's JSON, which trtexec exports unchanged."""
 
-import dataclasses
 import math
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from typing import Any
 
 from trtbench.errors import InputError
@@ -77,7 +77,7 @@ def describe(timed: list[Layer], described: list[Layer]) -> list[Layer]:
 
 
 def _with_details(layer: Layer, details: Layer) -> Layer:
-    return dataclasses.replace(
+    return replace(
         layer,
         type=details.type or layer.type,
         precision=details.precision or layer.precision,

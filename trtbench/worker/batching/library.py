@@ -1,9 +1,9 @@
 """The requests that samples hold, and the shapes of the batches that they make."""
 
-import dataclasses
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -66,8 +66,8 @@ class SampleLibrary:
         self.full_size = settings.largest_batch or 1
         self.buckets = settings.buckets
         # Each batch's own shapes give its size, so these are the settings to plan it with.
-        load = dataclasses.replace(settings.load, max_batch=None)
-        self.settings = dataclasses.replace(settings, batch=None, load=load)
+        load = replace(settings.load, max_batch=None)
+        self.settings = replace(settings, batch=None, load=load)
         self.sample_shapes = {name: self._shapes_of(name) for name in feeds}
         self._first = next(iter(self.sample_shapes.values()))
         self._batch_axes: dict[str, int] = {}

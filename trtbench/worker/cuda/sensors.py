@@ -1,10 +1,10 @@
 """A GPU's sensors. NVML is absent or partial on Jetson, WSL and MIG, so any part may be None."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib
 import os
+from dataclasses import replace
 from typing import Any
 
 from trtbench.errors import MachineError
@@ -90,7 +90,7 @@ class Sensors:
         if not self._is_jetson:
             return reading
         from_files = {key: value for key, value in vars(jetson.reading()).items() if value}
-        return dataclasses.replace(reading, **from_files)
+        return replace(reading, **from_files)
 
     def _power_w(self) -> float | None:
         """The instant power. NVML's plain call gives a second's mean, with others' turns in it."""

@@ -1,10 +1,10 @@
 """The ways to time a model. Each is one file in this folder, which lists it in `PASSES`."""
 
 import abc
-import dataclasses
 import importlib
 import math
 import pkgutil
+from dataclasses import replace
 
 from trtbench.spec.protocol import Block, Schedule, Unavailable
 
@@ -53,7 +53,7 @@ class Pass(abc.ABC):
         yields = {}
         for metric in schedule.metrics or (schedule.name,):
             yields[metric] = samples * model.detail_metrics.get(metric, 1)
-        return dataclasses.replace(
+        return replace(
             schedule,
             fewest=max(min(math.ceil(schedule.fewest / samples), affordable), 1),
             warms_up=schedule.warms_up and model.turn_s < _WARM_S,
@@ -83,7 +83,7 @@ class Pass(abc.ABC):
         def kept(samples: list[float]) -> list[float]:
             return samples[len(samples) * lead // (count + lead) :]
 
-        return dataclasses.replace(
+        return replace(
             block,
             samples={metric: kept(samples) for metric, samples in block.samples.items()},
             stream_latency_ms=list(map(kept, block.stream_latency_ms)),

@@ -1,7 +1,7 @@
 """GPU time. The GPU starts only once a whole launch is queued, so it never waits for the host."""
 
-import dataclasses
 import functools
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trtbench.spec.protocol import Block, Schedule, Unavailable
@@ -34,7 +34,7 @@ class Held(Pass):
         if context.model.is_fixed:
             # Its times agree so closely that they show the card's state. One that was idle is 1%
             # slow for up to 0.2 s, which in a comparison both sides share.
-            self.schedule = dataclasses.replace(self.schedule, order_alone=55, stretch=8, warms_up=True, settles=True)
+            self.schedule = replace(self.schedule, order_alone=55, stretch=8, warms_up=True, settles=True)
 
     @classmethod
     def applies(cls, context: PassContext) -> bool:

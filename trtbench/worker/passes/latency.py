@@ -1,7 +1,7 @@
 """What a caller waits, with one request at a time on each stream, and the parts of that."""
 
-import dataclasses
 import time
+from dataclasses import replace
 
 from trtbench.spec.protocol import Block
 from trtbench.worker.runtime.calls import Request
@@ -23,11 +23,11 @@ class Latency(Pass):
         self._transfers = context.settings.transfers
         if context.is_one_gpu_launch:
             # Where the host sets the pace, processes differ by more than more samples could mend.
-            self.schedule = dataclasses.replace(LATENCY, stretch=1)
+            self.schedule = replace(LATENCY, stretch=1)
         elif not context.model.is_one_launch:
             # Such requests cannot overlap, so this pass gives their throughput too.
             metrics = ("latency_ms", *context.model.detail_metrics)
-            self.schedule = dataclasses.replace(LATENCY, metrics=metrics, share=0.5, counting=True)
+            self.schedule = replace(LATENCY, metrics=metrics, share=0.5, counting=True)
 
     def sample(self, count: int) -> Block:
         if not self.context.is_one_gpu_launch:
@@ -55,7 +55,7 @@ class Latency(Pass):
                 request.add_details(timings, waits[-1])
         block = context.block_of(timings, _BY_SHAPE)
         if self.schedule.counting:
-            return dataclasses.replace(block, inferences=len(waits), busy_ms=sum(waits))
+            return replace(block, inferences=len(waits), busy_ms=sum(waits))
         return block
 
     def _queue(self, request: Request) -> float:
@@ -112,7 +112,7 @@ class Latency(Pass):
             for stream in requests:
                 timings.whole["latency_ms"].append(waits[stream][index])
                 timings.whole["enqueue_ms"].append(enqueues[stream][index])
-        return dataclasses.replace(
+        return replace(
             context.block_of(timings, _BY_SHAPE, len(requests)),
             stream_latency_ms=[times[:count] for times in waits.values()],
         )

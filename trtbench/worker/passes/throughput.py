@@ -1,8 +1,8 @@
 """Inferences back to back on every stream."""
 
-import dataclasses
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trtbench.spec.protocol import Block, Schedule
 from trtbench.worker.runtime.calls import Call, Request
@@ -29,7 +29,7 @@ class Throughput(Pass):
 
             self._lined_up = Event(timing=False)
             # It is steady at once if the GPU sets the pace, and never if the host does.
-            self.schedule = dataclasses.replace(self.schedule, precision=None)
+            self.schedule = replace(self.schedule, precision=None)
 
     @classmethod
     def applies(cls, context: PassContext) -> bool:

@@ -1,8 +1,8 @@
 """The pipelined pass with a time stamp on every step, as trtexec exports it."""
 
-import dataclasses
 import time
 from collections import defaultdict
+from dataclasses import replace
 
 from trtbench.spec.protocol import Block, Schedule
 
@@ -50,7 +50,7 @@ class Stamped(Pass):
 class StampedOneAtATime(Stamped):
     """The same, with each inference waited for before the next is queued."""
 
-    schedule = dataclasses.replace(Stamped.schedule, name="serial-trace")
+    schedule = replace(Stamped.schedule, name="serial-trace")
     lag = 0
 
 

@@ -1,10 +1,10 @@
 """The optimisation profiles of an engine that is about to be built."""
 
-import dataclasses
 import itertools
 import math
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trtbench.errors import InputError
 from trtbench.models.batches import check_batch, dynamic_batch_axes, may_be_batch
@@ -62,7 +62,7 @@ def flags_give_every_size(tensors: Sequence[Tensor], settings: RunSettings) -> b
     """Whether nothing would have to be guessed, were there no --input."""
     guesses: list[str] = []
     try:
-        flags = dataclasses.replace(settings, inputs=())
+        flags = replace(settings, inputs=())
         choose_profiles(tensors, flags, lambda code, message, flag=None: guesses.append(message))
     except InputError:
         return False
@@ -76,8 +76,8 @@ def _for_batches(library: SampleLibrary, settings: RunSettings) -> tuple[RunSett
         return library.settings, list(highs)
     if settings.generates:
         return library.settings, [*lows, *opts, *highs]
-    build = dataclasses.replace(settings.build, min_shapes=lows, opt_shapes=opts, max_shapes=highs)
-    return dataclasses.replace(library.settings, build=build), list(highs)
+    build = replace(settings.build, min_shapes=lows, opt_shapes=opts, max_shapes=highs)
+    return replace(library.settings, build=build), list(highs)
 
 
 def _sample_shapes(inputs: Sequence[Tensor], settings: RunSettings, linked: Sequence[Shapes]) -> list[Shapes]:
@@ -155,7 +155,7 @@ def _for_generation(
     usual_prefills: list[Shapes] = []
     usual_steps: list[Shapes] = []
     for given, bound in itertools.product(_distinct(samples), (_MIN, _MAX, _OPT)):
-        at_bound = dataclasses.replace(settings, dims=settings.sizes(bound))
+        at_bound = replace(settings, dims=settings.sizes(bound))
         sizes = at_bound.sizes()
         calls = _decoder_calls(Decoder(tensors, at_bound), given, sizes)
         prefill, smallest_prefill, smallest_step, last_step, middle_step = (
@@ -181,7 +181,7 @@ def _decoder_calls(decoder: Decoder, given: Shapes, sizes: dict[str, int]) -> li
     if unsized:
         raise no_role(unsized)
     prompt_shape = decoder.prompt.shape[: decoder.prompt_axes]
-    smallest = dataclasses.replace(
+    smallest = replace(
         asked,
         batch=asked.batch if decoder.pins_batch(given) else 1,
         prompt=1 if prompt_shape[-1:] == (-1,) else asked.prompt,

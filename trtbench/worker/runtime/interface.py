@@ -5,9 +5,9 @@ Buffers, graphs, streams, batches, samples, generation and pipelines are the sam
 
 import abc
 import contextlib
-import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from trtbench.errors import InputError
@@ -98,7 +98,7 @@ class LoadedModel(abc.ABC):
         for index, tensor in enumerate(self.tensors):
             if tensor.mode == "input":
                 ranges = [profile[tensor.name] for profile in planned]
-                self.tensors[index] = dataclasses.replace(tensor, profiles=ranges)
+                self.tensors[index] = replace(tensor, profiles=ranges)
 
     def describe(self) -> Run:
         """What it alone knows of the run, such as its library."""

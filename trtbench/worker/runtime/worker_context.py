@@ -5,12 +5,12 @@ Starting CUDA takes most of a short run, so it goes on in a thread while Python 
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import platform
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from trtbench.spec.instruments import INSTRUMENTS
@@ -144,7 +144,7 @@ class WorkerContext:
 
     def environment(self, library: Environment) -> Environment:
         """What a runtime says of itself, with the host and the GPU added."""
-        on_host = dataclasses.replace(
+        on_host = replace(
             library,
             cpu=host.cpu_name(),
             platform=f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -155,7 +155,7 @@ class WorkerContext:
             return on_host
         from trtbench.worker.cuda.gpu import driver_cuda_version
 
-        return dataclasses.replace(
+        return replace(
             on_host,
             gpu=self.gpu.name,
             gpu_uuid=f"GPU-{self.gpu.uuid}",

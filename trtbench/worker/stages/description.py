@@ -1,11 +1,11 @@
 """What the result says of stages, of a generation and of a folder of samples."""
 
-import dataclasses
 import hashlib
 import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from trtbench.files import dtypes
@@ -78,7 +78,7 @@ def stage_result(stage: Stage, sample: int, graph: GraphState, memory: Mapping[s
         output_shapes={name: list(call_plan.last[name].shape) for name in outputs},
         resident=resident,
         memory_bytes=dict(memory),
-        generation=dataclasses.replace(generated, by_context=[]) if generated else None,
+        generation=replace(generated, by_context=[]) if generated else None,
     )
 
 
@@ -88,7 +88,7 @@ def layer_in_stage(layer: Layer, stage: Stage) -> Layer:
     if not name:
         return layer
     repeat = stage.source.repeat
-    return dataclasses.replace(
+    return replace(
         layer,
         name=f"/{name}/{layer.name.lstrip('/')}",
         onnx_nodes=[f"/{name}/{node.lstrip('/')}" for node in layer.onnx_nodes],

@@ -1,9 +1,9 @@
 """Loading the stages of a pipeline, linking them, and planning each sample's calls."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trtbench.errors import InputError
@@ -34,7 +34,7 @@ Links = Mapping[str, tuple[str, str]]  # the stage and the output that feed each
 Ports = Mapping[str, Port]  # where one sample's linked inputs lie
 
 
-@dataclasses.dataclass
+@dataclass
 class Stage:
     """One model of a pipeline, or a lone one that is run call by call, on one stream."""
 
@@ -56,7 +56,7 @@ class Stage:
         """The same on another stream, for a stage with no links and no tokens."""
         resources = self.resources.on(stream)
         call_plans = [CallPlan(resources, call_plan.feed, {}, self.source.repeat) for call_plan in self.call_plans]
-        return dataclasses.replace(self, resources=resources, call_plans=call_plans)
+        return replace(self, resources=resources, call_plans=call_plans)
 
 
 def plan_stages(sources: Sequence[StageSource], worker: WorkerContext, load: LoadModel) -> list[Stage]:

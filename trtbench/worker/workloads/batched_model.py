@@ -1,10 +1,10 @@
 """A model whose samples are put together in batches, and padded."""
 
-import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import cast
 
 from trtbench.files.dtypes import Array, Arrays
@@ -104,7 +104,7 @@ class BatchedModel(StagedModel):
         timed = list(itertools.chain(*(feed.rows for feed in self._feeds)))
         real_work = sum(math.prod(library.rows[row].lengths) for row in timed)
         padded_work = sum(feed.extent.work for feed in self._feeds)
-        dataset = dataclasses.replace(
+        dataset = replace(
             description.dataset(list(library.sample_shapes.values()), run.dataset.by_shape),
             batches=len(self._feeds),
             mean_batch=round(len(timed) / len(self._feeds), 4),
@@ -112,8 +112,8 @@ class BatchedModel(StagedModel):
         )
         generation = run.generation
         if generation and library.lengths_vary:
-            generation = dataclasses.replace(generation, prompt_tokens=None)
-        return dataclasses.replace(run, shapes=shapes, batch=library.full_size, dataset=dataset, generation=generation)
+            generation = replace(generation, prompt_tokens=None)
+        return replace(run, shapes=shapes, batch=library.full_size, dataset=dataset, generation=generation)
 
     def memory_bytes(self) -> dict[str, int]:
         """Under traffic, the inputs and outputs are those of the contexts that served it."""

@@ -1,10 +1,10 @@
 """A model in a closed loop: the passes that time it, its sensors, and its memory."""
 
-import dataclasses
 import functools
 import gc
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from trtbench.spec.protocol import Block, Energy, Finish, Footprint, Loaded, PrepareLayers, TakeBlock, Unavailable
@@ -41,7 +41,7 @@ class ClosedLoopWorkload:
 
     def _describe(self) -> Run:
         run = self.model.describe()
-        return dataclasses.replace(run, environment=self.worker.environment(run.environment))
+        return replace(run, environment=self.worker.environment(run.environment))
 
     def loaded(self) -> Loaded:
         return Loaded(
@@ -78,7 +78,7 @@ class ClosedLoopWorkload:
             return block
         seconds = time.perf_counter() - start
         reading = None if request.workers is None else self.reading(request.workers)
-        return dataclasses.replace(block, seconds=seconds, reading=reading)
+        return replace(block, seconds=seconds, reading=reading)
 
     def reading(self, workers: int) -> Reading | None:
         return self._sensed(lambda sensors: sensors.reading(workers))
@@ -121,7 +121,7 @@ class ClosedLoopWorkload:
             memory |= {"other": max(total - counted, 0), "total": total}
         if peak := host.peak_memory_bytes():
             memory["host_peak"] = peak
-        return dataclasses.replace(run, memory_bytes=memory)
+        return replace(run, memory_bytes=memory)
 
     def prepare_layers(self, request: PrepareLayers) -> None:
         self.model.prepare_layers(request.step, request.iterations, self._context.hold)
@@ -136,17 +136,17 @@ class ClosedLoopWorkload:
         if request.reads_use and context.is_one_gpu_launch:
             from trtbench.worker.extra_trials import gpu_use
 
-            run = dataclasses.replace(run, gpu_use=gpu_use(context, self.worker))
+            run = replace(run, gpu_use=gpu_use(context, self.worker))
         if request.tries_graph and context.is_one_gpu_launch:
             from trtbench.worker.extra_trials import graph_throughput
 
             tried = graph_throughput(context, self.worker)
-            run = dataclasses.replace(run, graph_throughput_per_s=tried or None)
+            run = replace(run, graph_throughput_per_s=tried or None)
         if request.layer_iterations:
             layers, profile = self.model.layers(request.layer_iterations, context.hold)
             if not request.layer_details:
                 layers = [Layer(name=layer.name, ms=layer.ms, mean_ms=layer.mean_ms) for layer in layers]
-                profile = dataclasses.replace(profile, timeline=[])
-            run = dataclasses.replace(run, layers=layers, layer_profile=profile)
+                profile = replace(profile, timeline=[])
+            run = replace(run, layers=layers, layer_profile=profile)
         memory = run.memory_bytes | self.model.last_memory_bytes()
-        return dataclasses.replace(run, memory_bytes=memory)
+        return replace(run, memory_bytes=memory)

@@ -1,9 +1,9 @@
 """One model with one sample, which stays in the buffers of each stream."""
 
 import contextlib
-import dataclasses
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from trtbench.files.dtypes import Array, Arrays
@@ -240,9 +240,9 @@ class FixedModel(ReadyModel):
         run = model.describe()
         method = run.method
         if self._worker.uses_gpu:
-            method = dataclasses.replace(method, graph=self._graph, opt_profile=self._profile)
+            method = replace(method, graph=self._graph, opt_profile=self._profile)
         tuned_for = profiles.opt_shapes(model.inputs, self._profile) if model.is_built else {}
-        return dataclasses.replace(
+        return replace(
             run,
             method=method,
             shapes={name: list(shape) for name, shape in self._shapes.items()},

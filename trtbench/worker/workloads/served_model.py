@@ -1,11 +1,11 @@
 """A model under traffic, alone or beside co-located models."""
 
-import dataclasses
 import gc
 import itertools
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from trtbench.files.traces.trace import Trace, read_trace
 from trtbench.spec.instruments import ENERGY_NEEDS_S
@@ -133,13 +133,13 @@ def measure(models: Sequence[ServedModel], traffics: Sequence[Traffic], energy_j
     if is_metered and joules_before is not None and joules_after:
         request_j = rounded((joules_after - joules_before) / served.load.requests)
     collation = models[0].model.collation
-    load = dataclasses.replace(
+    load = replace(
         served.load,
         routes=collation.routes(traffic.buckets) if collation else None,
         unbatched_inputs=_unbatched_inputs(models[0].model) or None,
         energy_per_request_j=request_j or None,
     )
-    return dataclasses.replace(served, load=load)
+    return replace(served, load=load)
 
 
 def _unbatched_inputs(model: ReadyModel) -> list[str]:
@@ -148,7 +148,7 @@ def _unbatched_inputs(model: ReadyModel) -> list[str]:
 
 
 def _warm_up(traffic: Traffic) -> Traffic:
-    return dataclasses.replace(traffic, rate_per_s=None, count=1, seconds=_WARM_UP_S)
+    return replace(traffic, rate_per_s=None, count=1, seconds=_WARM_UP_S)
 
 
 def _serve_in_threads(stretches: Sequence[Stretch], spin_s: float) -> None:

@@ -1,10 +1,10 @@
 """Stages as one model: a folder of samples, a generation, carried state or a pipeline."""
 
 import contextlib
-import dataclasses
 import itertools
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from trtbench.errors import InputError
@@ -223,7 +223,7 @@ class StagedModel(ReadyModel):
         if self.shape_groups:
             by_shape = description.by_shape(self._shapes, self.shape_groups)
             dataset = description.dataset(self._shapes, by_shape)
-        return dataclasses.replace(
+        return replace(
             first,
             engine=Engine() if self.stage_names else first.engine,
             method=self._method(first.method),
@@ -238,14 +238,14 @@ class StagedModel(ReadyModel):
 
     def _method(self, method: Method) -> Method:
         if self._stream.is_gpu:
-            method = dataclasses.replace(method, graph=min(self._graphs, key=_GRAPH_STATES.index))
+            method = replace(method, graph=min(self._graphs, key=_GRAPH_STATES.index))
         first = self._stages[0]
         if first.resources.model.is_built and not self.stage_names and not self.generates:
-            method = dataclasses.replace(method, opt_profile=first.call_plan(0).profiles[0])
+            method = replace(method, opt_profile=first.call_plan(0).profiles[0])
         # Eager is the usual way, so any other is the one to tell of.
         ways = [stage.resources.runners[-1].specialization for stage in self._stages]
         unusual = [way for way in ways if way not in (None, "eager")]
-        return dataclasses.replace(method, specialization=(unusual or ways)[0])
+        return replace(method, specialization=(unusual or ways)[0])
 
     def _cold_start_ms(self) -> dict[str, float]:
         steps = summed(map(_cold_start_ms, self._stages))

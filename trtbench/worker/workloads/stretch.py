@@ -1,8 +1,8 @@
 """One stretch of one model's traffic: its queues, its servers and its figures."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
@@ -121,7 +121,7 @@ class CollatedStretch(Stretch):
             if not count:
                 continue
             rate = traffic.rate_per_s and traffic.rate_per_s * count / traffic.count
-            share = dataclasses.replace(traffic, count=count, rate_per_s=rate)
+            share = replace(traffic, count=count, rate_per_s=rate)
             due, rows = self._due[requests], self._rows[requests]
             queue = Queue(self._collating_servers(collators), due.data, share, False, _taking(rows))
             queues.append(queue)
@@ -168,5 +168,5 @@ def _taking(rows: NDArray[np.intp]) -> SamplesOf:
 
 
 def _with_load(served: Served, padded_to: int | None, padding_share: float) -> Served:
-    load = dataclasses.replace(served.load, padded_to=padded_to, padding_share=padding_share)
-    return dataclasses.replace(served, load=load)
+    load = replace(served.load, padded_to=padded_to, padding_share=padding_share)
+    return replace(served, load=load)

@@ -1,12 +1,12 @@
 """Handing jobs to Ray, which places them, holds their GPUs and retries those of a lost node."""
 
-import dataclasses
 import functools
 import json
 import os
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ _ON_THE_HEAD = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
 _RUN: Any = ray.remote(max_calls=0, max_retries=_RETRIES)(node.run)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _JournalEntry:
     """An outcome in the journal. It stands while a slot of that name has the same software."""
 
@@ -44,7 +44,7 @@ class _JournalEntry:
     software: str  # as the node's inventory gave it
 
 
-@dataclasses.dataclass
+@dataclass
 class _SentTask:
     number: int  # its index among the tasks
     task: Task  # the job, and the slots that suit it

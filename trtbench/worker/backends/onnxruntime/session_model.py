@@ -1,7 +1,7 @@
 """An ONNX model on one of ONNX Runtime's providers."""
 
-import dataclasses
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError
@@ -43,7 +43,7 @@ class SessionModel(LoadedModel):
     def runner(self, stream: WorkStream, usage: Usage) -> Runner:
         if usage.moves or usage.shapes != 1:
             self.allows_graph = False
-            self.provider.settings = dataclasses.replace(self.settings, cuda_graph=False, require_graph=False)
+            self.provider.settings = replace(self.settings, cuda_graph=False, require_graph=False)
         ranges = self._ranges(usage)
         options = self.provider.options(stream.address, ranges)
         is_new = repr(options) not in self._sessions
@@ -103,6 +103,6 @@ def tensors_of(path: Path, settings: RunSettings) -> list[Tensor]:
         values = given.get(tensor.name, tensor.shape)
         holds_them = values != tensor.shape and tensor.shape in ((len(values),), ())
         is_shape_tensor = holds_them and tensor.dtype in ("int32", "int64")
-        marked.append(dataclasses.replace(tensor, is_shape_tensor=is_shape_tensor))
+        marked.append(replace(tensor, is_shape_tensor=is_shape_tensor))
     marked += [tensor for tensor in tensors if tensor.mode == "output"]
     return with_onnx_batch_axes(path, marked, settings)

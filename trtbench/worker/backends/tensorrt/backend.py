@@ -1,10 +1,10 @@
 """What a worker asks of TensorRT. Imports are late, so that they overlap with CUDA's start."""
 
 import contextlib
-import dataclasses
 import importlib
 import importlib.util
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -62,7 +62,7 @@ def inspect(worker: WorkerContext, plan: Plan) -> Contents:
 
     from .engine import LoadedEngine
 
-    alone = dataclasses.replace(worker.settings, ranks=None)
+    alone = replace(worker.settings, ranks=None)
     with contextlib.suppress(NeedsRanks):
         return LoadedEngine(trt, plan, alone, None).contents()
     nccl.load()  # it is not run, so the library is all that it can lack

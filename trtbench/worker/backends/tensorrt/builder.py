@@ -1,9 +1,9 @@
 """Building an engine from an ONNX model."""
 
-import dataclasses
 import itertools
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -143,7 +143,7 @@ class EngineBuilder:
         if detailed:
             config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED
         if probes:
-            options = dataclasses.replace(options, output_formats=(), mark_debug=())
+            options = replace(options, output_formats=(), mark_debug=())
         network, parser = self._network(source, options)
         _serialize_plugins(trt, parser, config, options)
         _add_profiles(trt, self._builder, config, self.inputs)
@@ -200,13 +200,13 @@ class EngineBuilder:
         if not self._is_for_a_run and flags_give_every_size(tensors, settings):
             if settings.inputs and not settings.build.changes_arithmetic:
                 warn("no-effect", "--input did nothing: it sets no size, and nothing is checked.")
-            settings = dataclasses.replace(settings, inputs=())
+            settings = replace(settings, inputs=())
         profiles = choose_profiles(tensors, settings, warn, self._linked)
         inputs = []
         for tensor in tensors:
             if tensor.mode == "input":
                 ranges = [profile[tensor.name] for profile in profiles]
-                inputs.append(dataclasses.replace(tensor, profiles=ranges))
+                inputs.append(replace(tensor, profiles=ranges))
         return inputs
 
 

@@ -4,9 +4,9 @@ So is each input's batch axis, which only the model's graph could tell, and any 
 """
 
 import contextlib
-import dataclasses
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from trtbench import codec
@@ -53,7 +53,7 @@ def with_axes(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     for tensor in tensors:
         axis = axes.get(tensor.name, "unknown")
         is_sound = tensor.mode == "input" and axis in ("none", *range(len(tensor.shape)))
-        marked.append(dataclasses.replace(tensor, batch_axis=axis) if is_sound else tensor)
+        marked.append(replace(tensor, batch_axis=axis) if is_sound else tensor)
     return marked
 
 

@@ -2,12 +2,12 @@
 
 import contextlib
 import ctypes
-import dataclasses
 import functools
 import json
 import mmap
 import os
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +56,7 @@ def details_of(trt: TensorRT, engine_sha256: str, settings: RunSettings) -> Any:
     if twin := layer_details.twin_of(engine_sha256):
         # The twin is our own, so any code in it is TensorRT's.
         has_code = settings.allow_host_code or settings.build.version_compatible
-        trusting = dataclasses.replace(settings, allow_host_code=has_code)
+        trusting = replace(settings, allow_host_code=has_code)
         with contextlib.suppress(TrtbenchError):
             if document := LoadedEngine(trt, twin, trusting, None).own_layer_json():
                 layer_details.keep(engine_sha256, document)

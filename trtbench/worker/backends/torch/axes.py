@@ -1,9 +1,9 @@
 """A module declares no shapes. Its inputs have their examples', but for the axes that flags set."""
 
-import dataclasses
 import itertools
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from trtbench.files.dtypes import Array, is_integer
@@ -23,7 +23,7 @@ def tensors_of(examples: Mapping[str, Array], outputs: Mapping[str, Array], sett
     inputs = [_tensor(name, "input", array) for name, array in examples.items()]
     is_from_trace = _has_lengths_from_trace(inputs, settings)
     if is_from_trace:
-        settings = dataclasses.replace(settings, dims={"seq": inputs[0].shape[1]})
+        settings = replace(settings, dims={"seq": inputs[0].shape[1]})
     names = _dimension_names(inputs, settings)
     tensors = []
     for tensor in inputs:
@@ -31,10 +31,10 @@ def tensors_of(examples: Mapping[str, Array], outputs: Mapping[str, Array], sett
         shape = tuple(-1 if dim else size for dim, size in zip(dims, tensor.shape, strict=True))
         # A trace's requests are generated, so that an export of the module gets the same ones.
         example = None if is_from_trace and "seq" in dims else examples[tensor.name]
-        tensors.append(dataclasses.replace(tensor, shape=shape, dims=dims, example=example))
+        tensors.append(replace(tensor, shape=shape, dims=dims, example=example))
     for name, array in outputs.items():
         shape = (-1,) * array.ndim if names else array.shape
-        tensors.append(dataclasses.replace(_tensor(name, "output", array), shape=shape))
+        tensors.append(replace(_tensor(name, "output", array), shape=shape))
     return with_batch_axes(tensors, settings)
 
 

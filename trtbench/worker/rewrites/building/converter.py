@@ -1,10 +1,9 @@
 """Making the 16-bit copies of a model that a build tries, each with its record."""
 
-import dataclasses
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -39,7 +38,7 @@ class Converter:
     def convert(self, also_kept: Iterable[ir.Node] = ()) -> ConvertedModel:
         """A copy that keeps in FP32 the nodes that are selected now, and those `also_kept`."""
         fp16 = self._selection.fp16_options(also_kept)
-        options = dataclasses.replace(self._options, fp16=fp16)
+        options = replace(self._options, fp16=fp16)
         model = self._selection.flow.model.clone()
         converted_nodes = self._to_fp16.rewrite(model, options)
         conversion = Conversion(

@@ -1,7 +1,7 @@
 """A build for `--provider cpu`: the rewritten and checked ONNX model, with no TensorRT."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -77,5 +77,5 @@ def _inputs(worker: WorkerContext, request: Build) -> list[Tensor]:
     for tensor in tensors:
         if tensor.mode == "input":
             ranges = [profile[tensor.name] for profile in profiles]
-            inputs.append(dataclasses.replace(tensor, profiles=ranges))
+            inputs.append(replace(tensor, profiles=ranges))
     return inputs

@@ -1,7 +1,7 @@
 """An INT8, FP8 or INT4 engine that is right, made from the checked 16-bit model."""
 
 import contextlib
-import dataclasses
+from dataclasses import replace
 
 from trtbench.errors import InputError
 from trtbench.spec.build_settings import BuildSettings
@@ -41,7 +41,7 @@ class QuantisedBuild:
         """Here NAME:fp16 only keeps a node from being quantised, and overrules no FP32."""
         named = self._quantiser.named
         in_fp32 = {written_name(node): "fp32" for node in named if named[node] == "fp32"}
-        return dataclasses.replace(settings, layer_precisions=in_fp32, layer_output_types={})
+        return replace(settings, layer_precisions=in_fp32, layer_output_types={})
 
     def run(self) -> tuple[Attempt, BuildCheck]:
         """The engine that is to be written, and how it was checked."""

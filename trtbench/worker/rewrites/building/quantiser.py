@@ -1,10 +1,10 @@
 """Choosing the products of a model that are quantised: as many as its check allows."""
 
-import dataclasses
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -201,7 +201,7 @@ class Quantiser:
         why = self._why_so_little()
         message = f"Only {share:.1%} of the weights are in {self._scheme.to.upper()}. {why}"
         self._checker.worker.warn("little-quantised", message)
-        return record, dataclasses.replace(check, summary=f"{message} {check.summary}")
+        return record, replace(check, summary=f"{message} {check.summary}")
 
 
 def _most_that_pass(blocks: list[Block], passes: Callable[[Sequence[Block]], bool]) -> list[Block]:

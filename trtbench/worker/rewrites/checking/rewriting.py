@@ -1,7 +1,7 @@
 """Applying a build's rewrites, and holding those of `--rewrite` to the original on the CPU."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -66,9 +66,9 @@ class Rewriting:
             check = BuildCheck(summary=failure.message)
         sentences = [f"Rewrote {', and '.join(changes)}.", check.summary]
         if later is None:
-            return dataclasses.replace(check, summary=" ".join(sentences))
+            return replace(check, summary=" ".join(sentences))
         on = later.on if check.on else []
-        return dataclasses.replace(later, on=on, summary=" ".join([*sentences, later.summary]))
+        return replace(later, on=on, summary=" ".join([*sentences, later.summary]))
 
     def _unchecked(self, why: str) -> BuildCheck:
         message = f"The rewritten model is unchecked. {why}."

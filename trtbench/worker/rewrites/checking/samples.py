@@ -1,10 +1,9 @@
 """The inputs that a build is checked on: the user's, and made-up ones where those do not reach."""
 
-import dataclasses
 import math
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,7 +57,7 @@ class Samples:
         # Raw bytes are for the engine, whose types and formats may not be the model's.
         formats = settings.build.input_formats
         self._reads_raw = not any(":" in text or "hw" in text for text in formats)
-        feeds = feeds_of(inputs, dataclasses.replace(settings, shapes={}, load=LoadSettings()))
+        feeds = feeds_of(inputs, replace(settings, shapes={}, load=LoadSettings()))
         first_feed = next(iter(feeds.values()))
         names = [tensor.name for tensor in inputs]
         self.not_given = [name for name in names if not self._is_real(first_feed, name)]
@@ -107,7 +106,7 @@ class Samples:
         return [Sample(name, True, shapes, profile, variant, feed) for variant in range(variants)]
 
     def with_other_ids(self, sample: Sample) -> list[Sample]:
-        return [dataclasses.replace(sample, variant=variant, has_other_ids=True) for variant in range(_MOST_GENERATED)]
+        return [replace(sample, variant=variant, has_other_ids=True) for variant in range(_MOST_GENERATED)]
 
     def _fit_to_profile(self, given: Shapes) -> tuple[Shapes, int | None]:
         """Every input's shape in the first profile that takes them, if need be at another batch."""

@@ -1,7 +1,7 @@
 """A model's inputs and their profiles, worked out with no TensorRT, which may fail to read it."""
 
-import dataclasses
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trtbench.errors import InputError
@@ -31,7 +31,7 @@ def inputs_of(model: Path, settings: RunSettings, warn: Warn) -> list[Tensor]:
     shaping = shape_tensors(parsed(model, skeleton(model)).graph, counts)
     for index, tensor in enumerate(tensors):
         if tensor.mode == "input" and tensor.name in shaping:
-            tensors[index] = dataclasses.replace(tensor, is_shape_tensor=True, dims=())
+            tensors[index] = replace(tensor, is_shape_tensor=True, dims=())
     tensors = with_onnx_batch_axes(model, tensors, settings)
     inputs = [tensor for tensor in tensors if tensor.mode == "input"]
     for tensor in inputs:
@@ -41,12 +41,12 @@ def inputs_of(model: Path, settings: RunSettings, warn: Warn) -> list[Tensor]:
             message = f"The input '{tensor.name}' is {tensor.dtype}, which TensorRT lacks."
             raise InputError(message, "Export the model with another type for it.") from None
     if flags_give_every_size(tensors, settings):
-        settings = dataclasses.replace(settings, inputs=())
+        settings = replace(settings, inputs=())
     profiles = choose_profiles(tensors, settings, warn)
     described = []
     for tensor in inputs:
         ranges = [profile[tensor.name] for profile in profiles]
-        described.append(dataclasses.replace(tensor, profiles=ranges))
+        described.append(replace(tensor, profiles=ranges))
     return described
 
 
@@ -61,7 +61,7 @@ def samples_for(inputs: Sequence[Tensor], settings: RunSettings, flow: Dataflow)
     if not any(sample.is_given for sample in samples.all):
         while len(samples.all) < _FEWEST_GENERATED:
             last = samples.all[-1]
-            samples.all.append(dataclasses.replace(last, variant=last.variant + 1))
+            samples.all.append(replace(last, variant=last.variant + 1))
     return samples
 
 
@@ -77,7 +77,7 @@ def profile_shapes(inputs: Sequence[Tensor], bound: str) -> tuple[Shapes, ...]:
 def trial_settings(settings: RunSettings, inputs: Sequence[Tensor], is_strongly_typed: bool) -> RunSettings:
     """Settings that hand a model with these inputs to the builder, and change nothing in it."""
     options = settings.build
-    build = dataclasses.replace(
+    build = replace(
         options,
         min_shapes=profile_shapes(inputs, "min"),
         opt_shapes=profile_shapes(inputs, "opt"),

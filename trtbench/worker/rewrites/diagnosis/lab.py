@@ -1,8 +1,8 @@
 """Where a search gets a variant's outputs, from a simulation or an engine, and tells its news."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +122,7 @@ class Lab:
         if self.diagnosis is None:
             self.diagnosis = Diagnosis(model=self.task.model, simulated=self.simulates, **findings)
         else:
-            self.diagnosis = dataclasses.replace(self.diagnosis, **findings)
+            self.diagnosis = replace(self.diagnosis, **findings)
         self._ask_parent(Step(diagnosis=self.diagnosis))
 
     def add(self, field: str, *items: object) -> None:
@@ -153,7 +153,7 @@ class Lab:
         trial = self._trial(model, self.inputs, engine.path, list(launches.values()))
         if variant.marked:
             trial = _without_formats(trial, "output_formats")
-        trial = dataclasses.replace(trial, is_built=is_built, is_long=is_long)
+        trial = replace(trial, is_built=is_built, is_long=is_long)
         engine.failure = self._run(trial, doing or "with the scores behind near ties as outputs")
         engine.launches |= launches
         self._engines[variant] = engine
@@ -213,5 +213,5 @@ class Lab:
 def _without_formats(trial: EngineTrial, *fields: str) -> EngineTrial:
     """The trial without flags that speak of tensors which its model may lack."""
     cleared: dict[str, Any] = dict.fromkeys(fields, ())
-    build = dataclasses.replace(trial.settings.build, **cleared)
-    return dataclasses.replace(trial, settings=dataclasses.replace(trial.settings, build=build))
+    build = replace(trial.settings.build, **cleared)
+    return replace(trial, settings=replace(trial.settings, build=build))
