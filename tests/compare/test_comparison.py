@@ -229,6 +229,13 @@ def test_each_kind_of_figure_has_its_own_noise(compare, gate, enqueue_ms, provid
     assert compare(base, new, gate=(gate,), noise=0.01).comparisons[0].interval[1] == 1.01
 
 
+@pytest.mark.parametrize("peak, code", [(280, 0), (310, 1)])
+def test_the_heap_s_luck_is_no_regression(compare, peak, code):
+    """One DINOv2 peaks at 252 or 280 MB."""
+    sides = ([run(method=Method(provider="cpu"), memory_bytes={"host_peak": x << 20})] for x in (252, peak))
+    assert compare(*sides, gate=("memory",)).exit_code == code
+
+
 def test_becoming_launch_bound_does_not_excuse_a_slowdown(compare):
     before = run().metrics | {"latency_ms": summary(2.2), "enqueue_ms": summary(0.02)}
     after = run().metrics | {"latency_ms": summary(3.3), "enqueue_ms": summary(3.2)}

@@ -30,8 +30,8 @@ LAUNCH_BOUND = Noise("launch-bound figures", 0.6)
 CPU = Noise("latency on the CPU", 0.8)
 SAME_FILE_ON_CPU = Noise("latency of one file on the CPU", 1.5)  # no change is likely
 CPU_RATE = Noise("throughput on the CPU", 1.2)  # a mean, which every stall of the host moves
-HOST_TAIL = Noise("p99 where the host sets the pace", 1.5)
-HOST_MEMORY = Noise("host memory", 0.02)
+HOST_TAIL = Noise("p99 where the host sets the pace", 2.5)
+HOST_MEMORY = Noise("host memory", 0.15)  # the heap keeps more or less of what loading freed
 GPU_MEMORY = Noise("GPU memory", 0.0)
 _MOST_USE = 0.8
 
