@@ -19,7 +19,7 @@ def draw():
         console.print("$ trtbench run resnet18.engine", style="green")
         terminal.show(result.result_parts(trtbench.load(RECORDED), False), console)
     # Rich's own export takes its font from the network.
-    rows = html.escape(captured.get()).splitlines()
+    rows = html.escape(captured.get()).replace("\x1b[0m  \x1b[2m", "  ").splitlines()  # one span for a heading
     text = "".join(f'<text x="16" y="{28 + 19 * i}">{row}</text>\n' for i, row in enumerate(rows))
     looks = {1: 'font-weight="700"', 2: 'fill="#999"', 32: 'fill="#8d8"', 33: 'fill="#eb5"'}
     for code, look in looks.items():
