@@ -1,6 +1,5 @@
 """`trtbench capacity`"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +9,7 @@ from trtbench.spec import flags
 from trtbench.spec.declaration import Flag, value_at
 from trtbench.spec.flags import Given
 
-from .command import LOADING, Command
+from .command import LOADING, Command, reworded
 from .output import DetailsOption, FilesOption, FormatOption, Output
 
 if TYPE_CHECKING:
@@ -76,18 +75,13 @@ def capacity(
     return measure_and_write(measure, out, journal=None)
 
 
-def _reworded(*names: str) -> list[Flag]:
-    helps = _SEARCHED | _REWORDED
-    named = [flags.BY_NAME[name] for name in names]
-    return [replace(flag, help=helps.get(flag.name, flag.help)) for flag in named]
-
-
+_SEARCH_FLAGS = [flags.BY_NAME[name] for name in (*_SEARCHED, *_REWORDED, "--arrivals", "--price")]
 COMMAND = Command(
     capacity,
     {
         "Output": flags.group("name"),
         "Limits": flags.group("limits"),
-        "The search": _reworded(*_SEARCHED, *_REWORDED, "--arrivals", "--price"),
+        "The search": reworded(_SEARCH_FLAGS, _SEARCHED | _REWORDED),
         "Reading a trace": [flag for flag in flags.group("load") if flag.name.startswith("--arrivals-")],
         "Workload": [
             flag for flag in flags.group("workload") if flag.name not in ("--batch", "--streams", "--buckets")

@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import typer
@@ -26,6 +26,11 @@ LOADING: Panels = {
     "Advanced: the builder": flags.group("builder"),
     "Advanced: the execution context": flags.group("advanced"),
 }
+
+
+def reworded(members: Iterable[Flag], helps: Mapping[str, str]) -> list[Flag]:
+    """The flags, with a command's own help for those that it names."""
+    return [replace(flag, help=helps.get(flag.name, flag.help)) for flag in members]
 
 
 @dataclass(frozen=True)

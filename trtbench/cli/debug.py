@@ -1,6 +1,5 @@
 """`trtbench debug`"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from trtbench.spec import flags
 from trtbench.spec.declaration import Flag
 from trtbench.spec.flags import Given
 
-from .command import Command
+from .command import Command, reworded
 from .output import OnnxOption, Output
 
 _FORMATS = ("table", "json", "markdown", "html", "junit")
@@ -109,15 +108,11 @@ _REWORDED = {
 
 
 def _reworded(*members: Flag) -> list[Flag]:
-    reworded = []
-    for flag in dict.fromkeys(members):
-        if flag.name != "--no-check":
-            reworded.append(replace(flag, help=_REWORDED.get(flag.name, flag.help)))
-    return reworded
+    return reworded((flag for flag in dict.fromkeys(members) if flag.name != "--no-check"), _REWORDED)
 
 
 def _named(names: str) -> list[Flag]:
-    return _reworded(*(flags.BY_NAME[name] for name in names.split()))
+    return _reworded(*flags.named(names))
 
 
 _JUDGING = flags.group("accuracy", "tolerance")

@@ -1,6 +1,5 @@
 """`trtbench tune`"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from trtbench.errors import InputError
 from trtbench.spec import flags
 from trtbench.spec.flags import Given
 
-from .command import Command
+from .command import Command, reworded
 from .output import DetailsOption, FormatOption, OnnxOption, Output
 
 _WINNER_SUFFIXES = (".engine", ".plan", ".trt", ".onnx")
@@ -84,7 +83,7 @@ def tune(
 
 _PANELS = {"The search": list(flags.TUNE)}
 for _title, _members in flags.FOR_TUNE.items():
-    _PANELS[_title] = [replace(flag, help=_REWORDED.get(flag.name, flag.help)) for flag in _members]
+    _PANELS[_title] = reworded(_members, _REWORDED)
 COMMAND = Command(
     tune,
     _PANELS,
