@@ -229,6 +229,15 @@ def test_each_kind_of_figure_has_its_own_noise(compare, gate, enqueue_ms, provid
     assert compare(base, new, gate=(gate,), noise=0.01).comparisons[0].interval[1] == 1.01
 
 
+@pytest.mark.parametrize("enqueue_ms, scatter", [(0.2, 1.27), (3, 3.31)])
+def test_the_measured_scatter_of_p99_is_no_regression(compare, enqueue_ms, scatter):
+    metrics = run().metrics | {"enqueue_ms": summary(enqueue_ms)}
+    sides = [
+        [run(metrics=metrics | {"latency_ms": replace(summary(2.5), p99=4 * x)})] for x in (1, scatter, 1.2 * scatter)
+    ]
+    assert [compare(sides[0], new, gate=("p99",)).exit_code for new in sides[1:]] == [0, 1]
+
+
 @pytest.mark.parametrize("peak, code", [(280, 0), (310, 1)])
 def test_the_heap_s_luck_is_no_regression(compare, peak, code):
     """One DINOv2 peaks at 252 or 280 MB."""
