@@ -9,7 +9,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.harness import MODELS, ROOT, Bench
+from .harness import MODELS, ROOT, Bench
 
 NEED_NO_GPU = (
     *("lengths-cpu", "quantising", "accuracy", "files", "suggested", "many-gpus"),

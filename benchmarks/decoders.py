@@ -6,7 +6,7 @@ position gives other tokens.
 
 import numpy as np
 
-from benchmarks.graph import Graph
+from .graph import Graph
 
 B, S, P = "batch_size", "sequence_length", "past_sequence_length"
 TOTAL = f"{P} + {S}"

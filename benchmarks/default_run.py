@@ -3,7 +3,7 @@
 import json
 import statistics
 
-from benchmarks.harness import median_us
+from .harness import median_us
 
 _PROCESSES = 5
 

@@ -12,9 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks import models
-from benchmarks.faults_models import NODE, PLANTED, network
-from benchmarks.harness import median_us
+from . import models
+from .faults_models import NODE, PLANTED, network
+from .harness import median_us
 
 _CPU = ("--provider", "cpu")
 _FP16 = ("--precision", "fp16")

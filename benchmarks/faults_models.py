@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.graph import Graph
+from .graph import Graph
 
 NODE = "/planted"
 

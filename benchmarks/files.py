@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.graph import Graph
 from trtbench import CompareSettings, compare, load
 from trtbench.compare.stored import SIZE_LIMIT
 from trtbench.files import result_json
@@ -19,6 +18,8 @@ from trtbench.spec.warnings import Notice
 from trtbench.stats import summary
 from trtbench.suite.baseline import BaselineFile
 from trtbench.suite.suite_file import Entry
+
+from .graph import Graph
 
 _METRICS = ("gpu_ms", "pipelined_gpu_ms", "latency_ms", "enqueue_ms", "h2d_ms", "d2h_ms")
 _STEPS = ("Enq", "H2d", "Compute", "D2h")

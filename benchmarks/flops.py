@@ -3,8 +3,8 @@
 import functools
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.exports import NAMES
-from benchmarks.roofline import FLAGS, share_with_a_bound
+from .exports import NAMES
+from .roofline import FLAGS, share_with_a_bound
 
 
 def exported(bench, name):

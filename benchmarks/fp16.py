@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from benchmarks import models
+from . import models
 
 _MODELS = {
     "ResNet-50": ("ResNet-50, batch 1", functools.partial(models.resnet, 50)),

@@ -5,8 +5,9 @@ import shutil
 import numpy as np
 import onnx
 
-from benchmarks.graph import Graph
 from trtbench.units import format_bytes
+
+from .graph import Graph
 
 _BUILD = ("--runtime", "rtx", "--precision", "fp16")
 

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks import pretrained
+from . import pretrained
 
 _FP16 = ("--precision", "fp16")
 # How each engine is built: from which file, and with which flags.

@@ -6,10 +6,11 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from benchmarks import pretrained
 from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import Kernels
+
+from . import pretrained
 
 LEAST_COSINE = 0.999
 _WITH_SAMPLES = ("flan-t5-small", "whisper-tiny", "minilm", "resnet-50")

@@ -5,7 +5,7 @@ import itertools
 import json
 import shutil
 
-from benchmarks import models
+from . import models
 
 _MODELS = ("one kernel", "ResNet-18", "BERT", "ViT", "ConvNeXt")
 _JOBS = 4

@@ -5,7 +5,7 @@ import statistics
 
 import numpy as np
 
-from benchmarks import decoders
+from . import decoders
 
 _PROMPT, _NEW = 128, 128
 _SIZE = {"layers": 8, "width": 512, "heads": 8, "vocabulary": 8000}

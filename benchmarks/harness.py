@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import models
+from . import models
 
 ROOT = Path(__file__).parent.parent
 _IMAGES = [f"x:{batch}x3x224x224" for batch in (1, 32, 32)]

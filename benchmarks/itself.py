@@ -2,7 +2,7 @@
 
 import statistics
 
-from benchmarks.verdicts import half_width
+from .verdicts import half_width
 
 _MODELS = ("ResNet-18", "ResNet-50, batch 1", "BERT", "ConvNeXt")
 _REPEATS = 5

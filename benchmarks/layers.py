@@ -1,6 +1,6 @@
 """Whether the layer table adds up."""
 
-from benchmarks.harness import median_us
+from .harness import median_us
 
 
 def _total_us(run):

@@ -11,12 +11,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from benchmarks import models
-from benchmarks.harness import ROOT
 from trtbench import LoadSettings, RunSettings
 from trtbench.measure.case import Case
 from trtbench.measure.harness import Harness
 from trtbench.spec.traffic import Traffic
+
+from . import models
+from .harness import ROOT
 
 _LIMIT_MS, _MAX_BATCH = 10, 64
 _GRID = ((64, 512), (32, 128, 512), (32, 64, 128, 256, 512), (24, 48, 64, 128, 256, 512))

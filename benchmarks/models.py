@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import helper
 
-from benchmarks.graph import Graph
+from .graph import Graph
 
 PLANTED_IN = {"ResNet-50": "/layer2/block1/conv2", "BERT": "/layer3/mlp/up"}
 _WIDTH = 384  # of BERT and the ViT

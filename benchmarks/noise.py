@@ -7,9 +7,10 @@ from collections import defaultdict
 import numpy as np
 
 import trtbench
-from benchmarks import models
 from trtbench.compare import noise
 from trtbench.spec.metrics import Figure
+
+from . import models
 
 _JOBS = 8
 _MEASURES = [Figure(m, "median") for m in ("gpu_ms", "pipelined_gpu_ms", "latency_ms")]

@@ -3,7 +3,7 @@
 import functools
 import statistics
 
-from benchmarks import models
+from . import models
 
 _TRIES = 10
 _LEAST, _MOST = 0.005, 0.01

@@ -9,7 +9,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
-from benchmarks.pretrained import MODELS
+from .pretrained import MODELS
 
 _COUNT = 200  # of the samples that a build gets, and again of those that are held out
 _BATCH = 8

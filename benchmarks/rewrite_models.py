@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import models
-from benchmarks.graph import Graph
+from . import models
+from .graph import Graph
 
 
 def _conv(g, x, before, after, size, scope, stride=1, dilation=1):

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from benchmarks.rewrite_models import MODELS
 from trtbench.models.onnx.rewritable import matching_rewrites
+
+from .rewrite_models import MODELS
 
 _BUILD = ("--runtime", "rtx", "--no-check", "--no-layer-details", "--share-gpu")
 _COMPARE = ("--require-graph", "--rounds", "2", "--check-outputs")

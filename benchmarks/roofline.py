@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks import models
-from benchmarks.graph import Graph
+from . import models
+from .graph import Graph
 
 FLAGS = ("--layers", "--cuda-graph", "--no-transfers")
 

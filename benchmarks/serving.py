@@ -2,7 +2,7 @@
 
 import json
 
-from benchmarks import models
+from . import models
 
 _GRAPH = "--require-graph"
 _LIMIT_MS, _SECONDS = 10, 5

@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import threading
 
-from benchmarks.harness import ROOT, median_us
+from .harness import ROOT, median_us
 
 _MODELS = ("one kernel", "ResNet-18", "BERT", "ResNet-50")
 _PROCESSES = 3

@@ -17,9 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.graph import Graph
-from benchmarks.harness import ROOT
 from tests.machines import Machine, wait_until
+
+from .graph import Graph
+from .harness import ROOT
 
 _WHEEL = Path(os.environ.get("PYTRITON", ROOT / "build/pytriton"))
 _HOST, _DELAY = "127.0.0.1", "--max-delay 100ms"

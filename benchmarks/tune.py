@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import numpy as np
 
-from benchmarks.rewrite_models import MODELS
+from .rewrite_models import MODELS
 
 _REAL = ("resnet-18", "t5-small", "minilm", "dinov2", "whisper-tiny", "flan-t5-small")
 _BOUND = 0.99  # of the cosine similarity

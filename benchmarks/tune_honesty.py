@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from benchmarks import models
-from benchmarks.graph import Graph
-from benchmarks.harness import ROOT
+from . import models
+from .graph import Graph
+from .harness import ROOT
 
 # It leaves out the blocks. If BLIND is set, it also gets past the build's own check.
 _WRONG_REWRITE = """

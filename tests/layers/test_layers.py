@@ -2,12 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.layers.layer_cases import layer
 from trtbench.layers.attribution import Traced, attribute, shared_times
 from trtbench.measure.assembly import assemble
 from trtbench.spec.check_settings import Limits
 from trtbench.spec.result import LayerProfile, Process, Run
 from trtbench.spec.trial import Record
+
+from .layer_cases import layer
 
 
 def test_overlap_is_shared_and_gaps_are_idle():

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.layers.layer_cases import changes, layer
 from trtbench.errors import InputError
 from trtbench.layers import alignment
+
+from .layer_cases import changes, layer
 
 
 def pairs(base, new):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.layers.layer_cases import compared, layer, measured, profile
+from .layer_cases import compared, layer, measured, profile
 
 NET = {
     f"/layer{stage}/layer{stage}.{block}/conv{conv}/Conv": 0.004 + 0.002 * conv

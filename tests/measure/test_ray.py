@@ -12,9 +12,10 @@ import pytest
 from tests.accuracy.test_commands import calls, prepare
 from tests.cluster import Cluster
 from tests.machines import codes, message
-from tests.measure.test_devices import logged, until, write_suite
 from trtbench.files import disk
 from trtbench.measure.pools.ray.store import Store
+
+from .test_devices import logged, until, write_suite
 
 pytest.importorskip("ray")
 

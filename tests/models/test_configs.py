@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.models.plans import find, make_plan, plan_bytes, refusal, write
+from .plans import find, make_plan, plan_bytes, refusal, write
 
 A, B = make_plan(600), make_plan(2048)
 INI = "[property]\nmodel-engine-file=../models/a 1.engine\nbatch-size=1\n"

@@ -13,7 +13,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.models.plans import (
+from trtbench.errors import InputError
+from trtbench.models.engine.header import MAGICS, declared_size, parse_header
+from trtbench.models.engine.locate import is_onnx_model
+from trtbench.spec.plan import Header, Plan
+
+from .plans import (
     SAMPLES,
     find,
     make_old_plan,
@@ -25,10 +30,6 @@ from tests.models.plans import (
     write,
     zipped,
 )
-from trtbench.errors import InputError
-from trtbench.models.engine.header import MAGICS, declared_size, parse_header
-from trtbench.models.engine.locate import is_onnx_model
-from trtbench.spec.plan import Header, Plan
 
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the sample plans are absent")
 

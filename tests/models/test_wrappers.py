@@ -13,7 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.models.plans import (
+from trtbench.errors import InputError
+from trtbench.models.engine.locate import is_onnx_model, locate
+
+from .plans import (
     context_node,
     engine_state,
     find,
@@ -28,8 +31,6 @@ from tests.models.plans import (
     write,
     zipped,
 )
-from trtbench.errors import InputError
-from trtbench.models.engine.locate import is_onnx_model, locate
 
 A, B = make_plan(600), make_plan(2048)
 CONFIG = b"""name: "net"  # default_model_filename: "old.plan"

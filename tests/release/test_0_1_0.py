@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.release.frozen import holds, stored, user_of
+from .frozen import holds, stored, user_of
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.release.frozen import user_of
+from .frozen import user_of
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ import re
 import pytest
 
 import trtbench
-from tests.release.frozen import SURFACES, holds, stored, unpack, user_of
+
+from .frozen import SURFACES, holds, stored, unpack, user_of
 
 
 def entries(part):

@@ -7,11 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import results
-from tests.report.test_html_layers import worked
 from trtbench.report.html import render
 from trtbench.spec.result import Process, Result, Sweep
 from trtbench.stats import plotting
 from trtbench.text import visible
+
+from .test_html_layers import worked
 
 
 def captions(result):

@@ -10,10 +10,11 @@ import subprocess
 import pytest
 
 from tests import results
-from tests.report.test_html_layers import worked
 from trtbench.report.html import render
 from trtbench.spec.result import Result
 from trtbench.text import visible
+
+from .test_html_layers import worked
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")

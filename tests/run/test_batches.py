@@ -8,7 +8,8 @@ import pytest
 
 from benchmarks.graph import Graph
 from tests.machines import CPU, QUICK, UNGATED, codes, one_line
-from tests.run.test_samples import folder
+
+from .test_samples import folder
 
 LENGTHS = [4, 32, 9, 5, 17]
 TRAFFIC = ("--input", "samples", "--rate", "20000/s", "--iterations", "400", "--warmup", "0s")

@@ -8,7 +8,8 @@ import pytest
 
 from tests import small_models
 from tests.machines import FP16, QUICK, ROOT, one_line
-from tests.worker.rewrites.graphs import saved
+
+from .graphs import saved
 
 TOY = '''
 """Subtracting what was added."""

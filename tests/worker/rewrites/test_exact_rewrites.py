@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from benchmarks.graph import Graph
 from tests.machines import QUICK, ROOT, one_line
-from tests.worker.rewrites.graphs import parse, random, saved
 from trtbench.models.onnx.rewritable import matching_rewrites
 from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.catalog import REWRITES
+
+from .graphs import parse, random, saved
 
 few = settings(max_examples=30)
 

@@ -5,9 +5,10 @@ import onnx
 import pytest
 
 from tests import small_models
-from tests.worker.rewrites.graphs import HARD_CASES, compute, convert, parse, random, saved, weight_types
 from trtbench.errors import InputError
 from trtbench.worker.rewrites import model_file
+
+from .graphs import HARD_CASES, compute, convert, parse, random, saved, weight_types
 
 
 def test_weights_are_halved_and_inputs_and_outputs_keep_their_types(half):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.worker.rewrites.graphs import HARD_CASES, compute, parse, random, weight_types
+from .graphs import HARD_CASES, compute, parse, random, weight_types
 
 RMS_NORM = "s = Pow(h, two) m = ReduceMean(s) r = Sqrt(m) y = Div(h, r)"
 HIDDEN = "a = MatMul(x, W1) r = Relu(a) h = MatMul(r, W2)"

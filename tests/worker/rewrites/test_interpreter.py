@@ -4,10 +4,11 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from tests.worker.rewrites.graphs import parse, random, saved
 from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.checking import interpreter
 from trtbench.worker.rewrites.checking.kernels import CannotRun, Kernels
+
+from .graphs import parse, random, saved
 
 BODY = """body = b (int64 i, bool c, float[3] s) => (bool d, float[3] t, float[3] row) {
     t = Add(s, w) m = ReduceMax<keepdims = 0>(t) d = Less(m, ten) row = Neg(t) }"""

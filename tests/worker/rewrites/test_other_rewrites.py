@@ -6,7 +6,8 @@ import pytest
 
 from tests import small_models
 from tests.machines import FP16, one_line
-from tests.worker.rewrites.graphs import compute, parse, saved
+
+from .graphs import compute, parse, saved
 
 
 @pytest.fixture

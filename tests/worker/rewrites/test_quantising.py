@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.worker.rewrites.graphs import compute, convolutional, parse, random, saved
 from trtbench.worker.rewrites import model_file
 from trtbench.worker.rewrites.checking.interpreter import Interpreter
 from trtbench.worker.rewrites.checking.kernels import Kernels
@@ -16,6 +15,8 @@ from trtbench.worker.rewrites.quantising.calibration import Calibration
 from trtbench.worker.rewrites.quantising.placement import Placement
 from trtbench.worker.rewrites.quantising.products import why_wide
 from trtbench.worker.rewrites.quantising.scheme import Scheme
+
+from .graphs import compute, convolutional, parse, random, saved
 
 # Each scheme, and the error that it may give a channel of one product, as a share of its size.
 SCHEMES = [

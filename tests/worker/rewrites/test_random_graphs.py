@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.machines import FP16, Machine
-from tests.worker.rewrites.graphs import compute, parse, random, saved
+
+from .graphs import compute, parse, random, saved
 
 SCALES = (1e-7, 1e-3, 0.25, 1.0, 40.0, 3e3, 1e6)
 # Each makes {y} from {x}. {a} and {b} are its own, {k} is a number and {w} a matrix of that size.
